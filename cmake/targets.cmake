@@ -1,0 +1,43 @@
+# How a folder of src/ becomes a library and a test program.
+
+# Applies the include root and the warnings that all product code is held to.
+function(keel_product_options target)
+  target_include_directories(${target} PUBLIC ${PROJECT_SOURCE_DIR}/src)
+  target_compile_options(${target} PRIVATE -Wall -Wextra -Wno-missing-field-initializers
+                                           $<$<BOOL:${KEEL_WERROR}>:-Werror>)
+endfunction()
+
+# keel_library(NAME [PUBLIC libraries...] [PRIVATE libraries...] [EXCLUDE regex] [TEST_LINKS libraries...])
+# Builds keel_NAME from the .cpp files in and under this folder, and NAME_test from its *_test.cpp files.
+# Files named main.cpp or *_fuzz.cpp are programs of their own and are left out.
+function(keel_library name)
+  cmake_parse_arguments(ARG "" "EXCLUDE" "PUBLIC;PRIVATE;TEST_LINKS" ${ARGN})
+  file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
+  if(ARG_EXCLUDE)
+    list(FILTER sources EXCLUDE REGEX "${ARG_EXCLUDE}")
+  endif()
+  set(tests ${sources})
+  list(FILTER tests INCLUDE REGEX "_test\\.cpp$")
+  list(FILTER sources EXCLUDE REGEX "(_test|_fuzz|/main)\\.cpp$")
+
+  add_library(keel_${name} STATIC ${sources})
+  keel_product_options(keel_${name})
+  target_link_libraries(keel_${name} PUBLIC ${ARG_PUBLIC} PRIVATE ${ARG_PRIVATE})
+
+  if(KEEL_TESTS AND tests)
+    add_executable(${name}_test ${tests})
+    target_link_libraries(${name}_test PRIVATE keel_${name} keel_test_support ${ARG_TEST_LINKS})
+    # Optimising test bodies would double their build time.
+    target_compile_options(${name}_test PRIVATE -O0)
+    add_test(NAME ${name} COMMAND ${name}_test)
+    set_tests_properties(${name} PROPERTIES ENVIRONMENT "RC_PARAMS=seed=1")
+  endif()
+endfunction()
+
+# keel_program(NAME SOURCE libraries...) puts a program at the top of the build folder.
+function(keel_program name source)
+  add_executable(${name} ${source})
+  keel_product_options(${name})
+  target_link_libraries(${name} PRIVATE ${ARGN})
+  set_target_properties(${name} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
+endfunction()

@@ -1,0 +1,33 @@
+# Everything needed to build, test and lint Keel. ./run creates it.
+name: keel
+channels:
+  - conda-forge
+dependencies:
+  # Tensors and vectors
+  - libtorch=2.13.*=cpu*
+  - libhwy=1.4.*
+  # Text and files
+  - simdjson=4.6.*
+  - nlohmann_json=3.12.*
+  - pcre2=10.47.*
+  - libutf8proc=2.11.*
+  - tomlplusplus=3.3.*
+  - xxhash=0.8.*
+  - zstd=1.5.*
+  - zlib=1.3.*
+  - libparquet=25.0.*
+  # Interfaces
+  - cli11=2.7.*
+  - fmt=12.1.*
+  - libcurl=8.23.*
+  # Building and testing
+  - cxx-compiler=2.0.*
+  - cmake=4.4.*
+  - ninja=1.13.*
+  - ccache=4.14.*
+  - pkg-config=0.29.*
+  - gtest=1.17.*
+  - gmock=1.17.*
+  - rapidcheck=2023.4.*
+  - clang-format=22.1.*
+  - clang-tools=22.1.*

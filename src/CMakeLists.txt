@@ -1,0 +1,7 @@
+# Each folder with a CMakeLists.txt is a target.
+file(GLOB targets CONFIGURE_DEPENDS core/*/CMakeLists.txt cluster/*/CMakeLists.txt)
+foreach(target ${targets})
+  cmake_path(GET target PARENT_PATH folder)
+  add_subdirectory(${folder})
+endforeach()
+add_subdirectory(cli)

@@ -1,0 +1,116 @@
+#include "cli/command.h"
+
+#include <CLI/CLI.hpp>
+#include <cstdio>
+
+#include "core/base/console.h"
+#include "core/base/error.h"
+#include "core/base/suggest.h"
+#include "core/base/system.h"
+
+namespace keel {
+namespace {
+
+CLI::Option& last_option(CLI::App& app) { return *app.get_options().back(); }
+
+void check_command_name(CLI::App& app, const std::string& word) {
+  std::vector<std::string> names;
+  for (const CLI::App* command : app.get_subcommands({})) names.push_back(command->get_name());
+  if (word.starts_with('-') || std::ranges::count(names, word) > 0) return;
+  refuse("there is no command \"{}\"; use {}", word, nearest_word(word, names).value_or(list_choices(names)));
+}
+
+}  // namespace
+
+template <class T>
+Command& Command::argument(const std::string& name, T& value, const std::string& help) {
+  CLI::Option* option = app_->add_option(name, value, help);
+  if (name.starts_with('-')) {
+    option->allow_extra_args(false);
+  } else {
+    option->required();
+  }
+  return *this;
+}
+
+template Command& Command::argument(const std::string&, std::string&, const std::string&);
+template Command& Command::argument(const std::string&, int64_t&, const std::string&);
+template Command& Command::argument(const std::string&, double&, const std::string&);
+template Command& Command::argument(const std::string&, std::optional<std::string>&, const std::string&);
+template Command& Command::argument(const std::string&, std::optional<int64_t>&, const std::string&);
+template Command& Command::argument(const std::string&, std::optional<double>&, const std::string&);
+template Command& Command::argument(const std::string&, std::vector<std::string>&, const std::string&);
+
+Command& Command::flag(const std::string& name, bool& value, const std::string& help) {
+  app_->add_flag(name, value, help);
+  return *this;
+}
+
+Command& Command::required(bool is_required) {
+  last_option(*app_).required(is_required);
+  return *this;
+}
+
+Command& Command::range(double lowest, double highest) {
+  last_option(*app_).check([=](const std::string& text) {
+    char* end = nullptr;
+    const double value = std::strtod(text.c_str(), &end);
+    if (!text.empty() && *end == '\0' && value >= lowest && value <= highest) return std::string();
+    return fmt::format("{} is not a number from {} to {}", text, lowest, highest);
+  });
+  return *this;
+}
+
+Command& Command::choices(const std::vector<std::string>& allowed) {
+  last_option(*app_).check(CLI::IsMember(allowed));
+  return *this;
+}
+
+Command& Command::json(bool& value) { return flag("--json", value, "Print only JSON on standard output"); }
+
+Command& Command::threads(int64_t& value) {
+  value = available_processors();
+  return argument("--threads", value, "Most threads to use (default: all processors)").range(1, 4096);
+}
+
+Command& Command::overrides(std::vector<std::string>& value) {
+  return argument("--set", value, "Override a recipe key, as KEY=VALUE; may be repeated");
+}
+
+void Command::run(std::function<void()> action) { app_->callback(std::move(action)); }
+
+CommandLine::CommandLine(const std::string& summary, const std::string& version)
+    : app_(std::make_unique<CLI::App>(summary, "keel")) {
+  app_->set_version_flag("--version", version);
+  app_->require_subcommand(1);
+}
+
+CommandLine::~CommandLine() = default;
+
+Command CommandLine::add(const std::string& name, const std::string& summary, const std::string& example) {
+  return Command(*app_->add_subcommand(name, summary)->footer("Example: " + example));
+}
+
+int CommandLine::run(int argc, char** argv) {
+  try {
+    if (argc < 2) {
+      print_note(app_->help());
+      return kExitBadInput;
+    }
+    check_command_name(*app_, argv[1]);
+    app_->parse(argc, argv);
+    if (std::fflush(stdout) != 0) fail_system("cannot write to standard output");
+    return 0;
+  } catch (const CLI::ParseError& error) {
+    return app_->exit(error) == 0 ? 0 : kExitBadInput;
+  } catch (const std::bad_alloc&) {
+    print_note("error: out of memory");
+    return kExitFailure;
+  } catch (const std::exception& error) {
+    const int status = exit_status(error);
+    note("{}{}", status == kExitStopped ? "" : "error: ", error.what());
+    return status;
+  }
+}
+
+}  // namespace keel

@@ -1,0 +1,58 @@
+// How a command declares its arguments. Only command.cpp includes the parser, which is slow to compile.
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+namespace CLI {  // NOLINT(readability-identifier-naming): the parser's own name
+class App;
+}
+
+namespace keel {
+
+class Command {
+ public:
+  explicit Command(CLI::App& app) : app_(&app) {}
+
+  // `name` is "MODEL" for a required positional argument and "--out" for an option. T is std::string,
+  // int64_t, double, an optional of one of them, or a vector of strings; an option that fills a vector may be
+  // repeated.
+  template <class T>
+  Command& argument(const std::string& name, T& value, const std::string& help);
+  Command& flag(const std::string& name, bool& value, const std::string& help);
+
+  // Rules for the argument declared last.
+  Command& required(bool is_required = true);
+  Command& range(double lowest, double highest);
+  Command& choices(const std::vector<std::string>& allowed);
+
+  // The options that many commands share.
+  Command& json(bool& value);
+  Command& threads(int64_t& value);
+  Command& overrides(std::vector<std::string>& value);
+
+  // What to do once the arguments are parsed. Failure is an exception.
+  void run(std::function<void()> action);
+
+ private:
+  CLI::App* app_;
+};
+
+class CommandLine {
+ public:
+  CommandLine(const std::string& summary, const std::string& version);
+  ~CommandLine();
+
+  Command add(const std::string& name, const std::string& summary, const std::string& example);
+  // Runs the chosen command, reports any error and returns the exit status.
+  int run(int argc, char** argv);
+
+ private:
+  std::unique_ptr<CLI::App> app_;
+};
+
+}  // namespace keel

@@ -1,0 +1,18 @@
+// The commands, each in the file of its name.
+#pragma once
+
+#include "cli/command.h"
+
+namespace keel {
+
+void add_train(CommandLine& line);
+void add_status(CommandLine& line);
+void add_stop(CommandLine& line);
+void add_eval(CommandLine& line);
+void add_generate(CommandLine& line);
+void add_export(CommandLine& line);
+void add_prepare(CommandLine& line);
+void add_batches(CommandLine& line);
+void add_tokenize(CommandLine& line);
+
+}  // namespace keel

@@ -1,0 +1,9 @@
+// keel: the command line and the supervisor.
+#include "cli/commands.h"
+#include "core/base/signals.h"
+
+int main(int argc, char** argv) {
+  keel::catch_stop_signals();
+  keel::CommandLine line("Keel trains language models.", "keel " KEEL_VERSION);
+  return line.run(argc, argv);
+}

@@ -1,0 +1,151 @@
+#include "core/base/file.h"
+
+#include <fcntl.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <atomic>
+#include <chrono>
+#include <thread>
+
+#include "core/base/error.h"
+#include "core/base/signals.h"
+#include "core/base/system.h"
+#include "core/base/units.h"
+
+namespace keel {
+namespace {
+
+// Open file description locks are inherited by children and, unlike flock, can be tested without being taken.
+struct flock whole_file_lock() {
+  struct flock lock{};
+  lock.l_type = F_WRLCK;
+  lock.l_whence = SEEK_SET;
+  return lock;
+}
+
+}  // namespace
+
+Descriptor::~Descriptor() {
+  if (number_ >= 0) close(number_);
+}
+
+InputFile::InputFile(Path path)
+    : path_(std::move(path)), descriptor_(open(path_.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK)) {
+  struct stat status{};
+  if (!descriptor_ || fstat(descriptor_.get(), &status) != 0) {
+    refuse("{}: {}; check the path", path_, std::strerror(errno));
+  }
+  if (S_ISDIR(status.st_mode)) refuse("{}: is a folder; name a file", path_);
+  if (!S_ISREG(status.st_mode)) refuse("{}: is a pipe or a device; save its content to a file first", path_);
+  size_ = status.st_size;
+}
+
+void InputFile::read(int64_t offset, void* out, int64_t bytes) const {
+  for (int64_t done = 0; done < bytes;) {
+    const ssize_t count =
+        pread(descriptor_.get(), static_cast<char*>(out) + done, bytes - done, offset + done);
+    if (count < 0 && errno == EINTR) continue;
+    if (count < 0) fail_system("cannot read {}", path_);
+    if (count == 0) fail("{}: ends at byte {}, before byte {}", path_, offset + done, offset + bytes);
+    done += count;
+  }
+}
+
+MappedFile::MappedFile(const Path& path) {
+  const InputFile file(path);
+  if (file.size() == 0) return;
+  void* address = mmap(nullptr, file.size(), PROT_READ, MAP_SHARED, file.descriptor(), 0);
+  if (address == MAP_FAILED) fail_system("cannot map {}", path);
+  bytes_ = {static_cast<const char*>(address), static_cast<size_t>(file.size())};
+}
+
+MappedFile::~MappedFile() {
+  if (!bytes_.empty()) munmap(const_cast<char*>(bytes_.data()), bytes_.size());
+}
+
+AtomicFile::AtomicFile(Path path) : path_(std::move(path)) {
+  static std::atomic<int> counter = 0;
+  temporary_ = path_;
+  temporary_ += fmt::format(".{}-{}-{}.partial", host_name(), getpid(), counter++);
+  descriptor_ = Descriptor(open(temporary_.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0666));
+  if (!descriptor_) fail_system("cannot create {}", path_);
+}
+
+AtomicFile::~AtomicFile() {
+  if (descriptor_) unlink(temporary_.c_str());
+}
+
+void AtomicFile::write(std::string_view bytes) { write_all(descriptor_.get(), bytes, path_); }
+
+void AtomicFile::commit() {
+  if (fsync(descriptor_.get()) != 0 || rename(temporary_.c_str(), path_.c_str()) != 0) {
+    fail_system("cannot write {}", path_);
+  }
+  descriptor_ = Descriptor();
+  sync_path(fs::absolute(path_).parent_path());
+}
+
+std::optional<FileLock> FileLock::try_acquire(const Path& path) {
+  Descriptor file(open(path.c_str(), O_RDWR | O_CREAT | O_CLOEXEC, 0666));
+  if (!file) fail_system("cannot create {}", path);
+  struct flock lock = whole_file_lock();
+  if (fcntl(file.get(), F_OFD_SETLK, &lock) == 0) return FileLock(std::move(file));
+  if (errno != EAGAIN && errno != EACCES) fail_system("cannot lock {}", path);
+  return std::nullopt;
+}
+
+FileLock FileLock::acquire(const Path& path) {
+  while (true) {
+    if (std::optional<FileLock> lock = try_acquire(path)) return std::move(*lock);
+    throw_if_stop_requested();
+    std::this_thread::sleep_for(std::chrono::milliseconds(50));
+  }
+}
+
+bool FileLock::is_held(const Path& path) {
+  const Descriptor file(open(path.c_str(), O_RDONLY | O_CLOEXEC));
+  struct flock lock = whole_file_lock();
+  return file && fcntl(file.get(), F_OFD_GETLK, &lock) == 0 && lock.l_type != F_UNLCK;
+}
+
+std::string read_file(const Path& path, int64_t limit_bytes) {
+  const InputFile file(path);
+  if (file.size() > limit_bytes) {
+    refuse("{}: has {}, and such a file may have at most {}; check that it is the right file", path,
+           format_bytes(file.size()), format_bytes(limit_bytes));
+  }
+  std::string content(file.size(), '\0');
+  file.read(0, content.data(), file.size());
+  return content;
+}
+
+void write_file_atomic(const Path& path, std::string_view content) {
+  AtomicFile file(path);
+  file.write(content);
+  file.commit();
+}
+
+void write_all(int descriptor, std::string_view bytes, const Path& name) {
+  while (!bytes.empty()) {
+    const ssize_t count = write(descriptor, bytes.data(), bytes.size());
+    if (count < 0 && errno == EINTR) continue;
+    if (count < 0) fail_system("cannot write {}", name);
+    bytes.remove_prefix(count);
+  }
+}
+
+void sync_path(const Path& path) {
+  const Descriptor file(open(path.c_str(), O_RDONLY | O_CLOEXEC));
+  // Some network file systems cannot sync a folder, and answer EINVAL.
+  if (!file || (fsync(file.get()) != 0 && errno != EINVAL)) fail_system("cannot write {}", path);
+}
+
+int64_t free_disk_bytes(const Path& path) {
+  Path existing = fs::absolute(path);
+  while (!fs::exists(existing)) existing = existing.parent_path();
+  return static_cast<int64_t>(fs::space(existing).available);
+}
+
+}  // namespace keel

@@ -1,0 +1,31 @@
+// The sequences that a run is fed, each found from its number alone.
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <string>
+
+#include "core/data/prepared_data.h"
+#include "core/data/sequence.h"
+#include "core/recipe/recipe.h"
+
+namespace keel {
+
+// Immutable, cheap to copy and safe to share between threads.
+class Batches {
+ public:
+  Batches(const Recipe& recipe, const PreparedData& data);
+
+  // The length of the run, from the recipe's steps, epochs or tokens.
+  int64_t steps() const;
+  // Sequence number `index` of the run; step s is fed global_batch of them from (s - 1) * global_batch.
+  Sequence sequence(int64_t index) const;
+  // Each source's tokens, share and epochs, for people.
+  std::string mixture_table() const;
+
+ private:
+  struct Plan;
+  std::shared_ptr<const Plan> plan_;
+};
+
+}  // namespace keel

@@ -1,0 +1,48 @@
+// A recipe's data, tokenized and split, as a worker needs to know it.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "core/base/json_fwd.h"
+#include "core/base/path.h"
+#include "core/recipe/recipe.h"
+
+namespace keel {
+
+// Some documents in shards of their own.
+struct DocumentSet {
+  std::string name;
+  std::vector<Path> shards;  // absolute prefixes, for Shard::open
+  int64_t documents = 0;
+  int64_t tokens = 0;  // with EOS
+  int64_t bytes = 0;   // of the text, as UTF-8; 0 if unknown
+};
+
+struct PreparedData {
+  std::vector<DocumentSet> training;    // one a source that is trained on
+  std::vector<DocumentSet> validation;  // one a source that has held-out documents
+};
+
+// For handing to a worker.
+Json to_json(const DocumentSet& set);
+Json to_json(const PreparedData& data);
+DocumentSet document_set_from_json(const Json& value);
+PreparedData prepared_data_from_json(const Json& value);
+
+// Tokenizes what the cache lacks with the tokenizer in `model_folder`, showing progress. Changes only caches.
+PreparedData prepare_data(const Recipe& recipe, const Path& model_folder);
+// The same for one corpus file that is to be scored. The set is named after the file.
+DocumentSet prepare_file(const Path& file, const Path& model_folder, int64_t threads,
+                         const std::optional<std::string>& eos);
+
+// Knows the data by content, as a flat object from a name that a user understands to a short value. With the
+// same fixed_settings, two runs get the same batches exactly when these are equal, wherever the files lie.
+Json data_identity(const PreparedData& data);
+
+// Writes the held-out documents into `folder` as NAME.jsonl, one file a source, each atomically.
+void write_validation_files(const PreparedData& data, const Path& folder);
+
+}  // namespace keel

@@ -1,0 +1,116 @@
+// A recipe file, checked and with its defaults filled in.
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "core/base/json_fwd.h"
+#include "core/base/path.h"
+#include "core/recipe/data_recipe.h"
+
+namespace keel {
+
+enum class Precision : uint8_t { kFp32, kBf16 };
+enum class Recompute : uint8_t { kNone, kSelective, kFull };
+enum class RateSchedule : uint8_t { kConstant, kLinear, kCosine, kWsd };
+
+struct ModelRecipe {
+  std::string from;          // as written: a folder relative to the recipe, a hub name or RUN@STEP
+  std::string revision;      // a hub branch, tag or commit; empty for the default branch
+  bool random_init = false;  // init = "random"; the default is "pretrained"
+};
+
+struct TrainRecipe {
+  // Exactly one of these three is set.
+  std::optional<int64_t> steps;
+  std::optional<double> epochs;
+  std::optional<int64_t> tokens;
+
+  int64_t global_batch = 0;
+  std::optional<int64_t> micro_batch;  // need not divide global_batch; unset, it is chosen to fit memory
+  Precision precision = Precision::kFp32;
+  Recompute recompute = Recompute::kNone;
+  std::string device = "auto";   // "cpu", "cuda", "xpu"
+  std::string kernels = "auto";  // "fused", "portable"
+  double dropout = 0;
+  std::optional<bool> deterministic;  // unset: true on the CPU
+  std::optional<int64_t> threads;
+};
+
+struct OptimizerRecipe {
+  double lr = 1e-4;
+  RateSchedule schedule = RateSchedule::kCosine;
+  int64_t warmup_steps = 0;
+  std::optional<int64_t> decay_steps;  // "wsd" only; unset, the last tenth of the run
+  double min_lr = 0;
+  double beta1 = 0.9;  // betas = [beta1, beta2]
+  double beta2 = 0.95;
+  double eps = 1e-8;
+  double weight_decay = 0.1;
+  double clip = 1;  // 0 turns clipping off
+};
+
+struct ParallelRecipe {
+  int64_t tensor = 1;
+  int64_t pipeline = 1;
+  int64_t data = 1;
+  int64_t zero = 1;
+  bool sequence = false;
+  std::string schedule = "1f1b";
+  int64_t chunks = 1;
+};
+
+struct EvalRecipe {
+  int64_t every = 0;  // steps; 0 scores only before the first step and after the last
+};
+
+struct CheckpointRecipe {
+  // `every` is a count of steps, a time such as "10m", or "auto", which sets neither and is the default.
+  std::optional<int64_t> every_steps;
+  std::optional<double> every_seconds;
+  int64_t keep = 3;
+};
+
+struct ExportRecipe {
+  std::optional<std::string> dtype;  // "float32", "float16" or "bfloat16"; unset, the source model's
+};
+
+struct Recipe {
+  Path file;  // absolute
+  Path out;   // absolute
+  uint64_t seed = 0;
+  ModelRecipe model;
+  DataRecipe data;
+  TrainRecipe train;
+  OptimizerRecipe optimizer;
+  ParallelRecipe parallel;
+  EvalRecipe eval;
+  CheckpointRecipe checkpoint;
+  ExportRecipe exported;  // [export]
+
+  // Where a dotted key was set, for messages: "swiss.toml:31" or "--set"; the file's name if it was not set.
+  std::string place(const std::string& key) const;
+
+  // What it was parsed from, from which a worker parses the same recipe.
+  std::string text;
+  std::vector<std::string> overrides;
+  std::map<std::string, std::string> places;
+};
+
+// Each override is KEY=VALUE.
+Recipe load_recipe(const Path& file, const std::vector<std::string>& overrides = {});
+// The same for text that was read from `file`. Touches no file.
+Recipe parse_recipe(const std::string& text, const Path& file,
+                    const std::vector<std::string>& overrides = {});
+
+// The settings that a resumed run must keep, as a flat object from dotted key to value with defaults filled
+// in. It leaves out the model and the data's files, which are compared by content.
+Json fixed_settings(const Recipe& recipe);
+
+// The learning rate of `step`, which counts from 1, in a run of `total_steps`.
+double learning_rate(const OptimizerRecipe& optimizer, int64_t step, int64_t total_steps);
+
+}  // namespace keel

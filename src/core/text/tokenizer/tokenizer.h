@@ -1,0 +1,81 @@
+// Byte-pair encoding as a tokenizer.json describes it, with the same ids as the `tokenizers` library.
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "core/base/path.h"
+
+namespace keel {
+
+using TokenId = int32_t;
+
+// Immutable, cheap to copy and safe to share between threads.
+class Tokenizer {
+ public:
+  // Reads tokenizer.json in `folder`. Refuses an unsupported component by name, and gives the command that
+  // converts a folder that has only tokenizer.model, or vocab.json and merges.txt.
+  static Tokenizer load(const Path& folder);
+
+  // One more than the largest id.
+  int64_t size() const;
+  // Identifies the tokenizer.json by content.
+  const std::string& hash() const;
+  std::optional<TokenId> find(std::string_view token) const;
+  // The text of `ids`. Ids that the vocabulary lacks give nothing.
+  std::string decode(std::span<const TokenId> ids, bool skip_special = true) const;
+
+  struct Tables;
+
+ private:
+  friend class Encoder;
+  std::shared_ptr<const Tables> tables_;
+};
+
+// What an encoder met that a user should hear of.
+struct EncodingCounts {
+  int64_t unencodable_bytes = 0;      // dropped, or turned into the unknown token
+  int64_t special_token_strings = 0;  // found in the text and encoded as those tokens
+};
+
+// Holds a word cache and scratch memory, so each thread needs its own.
+class Encoder {
+ public:
+  explicit Encoder(const Tokenizer& tokenizer);
+  Encoder(Encoder&&) noexcept;
+  ~Encoder();
+
+  // Appends the ids of `text`, which is valid UTF-8, with those that the post-processor adds, such as BOS.
+  void encode(std::string_view text, std::vector<TokenId>& ids);
+  const EncodingCounts& counts() const;
+
+ private:
+  struct State;
+  std::unique_ptr<State> state_;
+};
+
+// Decodes ids one at a time, holding text back until no later id can change it.
+class StreamDecoder {
+ public:
+  // `context` is the ids before the stream, such as a prompt; their text is not returned.
+  StreamDecoder(Tokenizer tokenizer, std::span<const TokenId> context);
+
+  // The text that `id` completes, which may be empty. Special tokens give none.
+  std::string add(TokenId id);
+  // Whatever is still held back.
+  std::string finish();
+
+ private:
+  Tokenizer tokenizer_;
+};
+
+// The ids that end a text, the first of which ends documents: eos_token_id in config.json, else eos_token in
+// tokenizer_config.json. Empty if the folder names none.
+std::vector<TokenId> find_eos_ids(const Path& folder, const Tokenizer& tokenizer);
+
+}  // namespace keel

@@ -1,0 +1,38 @@
+"""Where the built programs and the public data are, and how tests call them."""
+
+import json
+import os
+import subprocess
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parents[2]
+BUILD = Path(os.environ.get("KEEL_BUILD", ROOT / "build"))
+SHARED = ROOT.parent / "shared" / "data"
+
+
+def keel(*arguments, status=0, env=None, **options):
+    """Runs keel, checks its exit status and returns the finished process."""
+    result = subprocess.run(
+        [BUILD / "keel", *map(str, arguments)],
+        capture_output=True,
+        encoding="utf-8",
+        env={**os.environ, **(env or {})},
+        check=False,
+        **options,
+    )
+    assert result.returncode == status, result.stderr
+    return result
+
+
+def json_lines(text):
+    return [json.loads(line) for line in text.split("\n") if line]
+
+
+def keel_json(*arguments, **options):
+    """The objects that keel prints with --json."""
+    return json_lines(keel(*arguments, "--json", **options).stdout)
+
+
+def refusal(*arguments, **options):
+    """The message with which keel refuses bad input."""
+    return keel(*arguments, status=2, **options).stderr
