@@ -1,0 +1,1 @@
+keel_library(hub PUBLIC keel_base)
