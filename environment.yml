@@ -20,6 +20,7 @@ dependencies:
   - cli11=2.7.*
   - fmt=12.1.*
   - libcurl=8.23.*
+  - openssl=3.*
   # Building and testing
   - cxx-compiler=2.0.*
   - cmake=4.4.*

@@ -31,7 +31,8 @@ class HubUnreachable : public std::runtime_error {
 
 // `name` is a folder, relative to `base`, if one exists there; otherwise a hub name, whose files are brought
 // into the standard cache. `revision` is a branch, a tag or a commit, and empty for the default branch. A
-// file that the model lacks is not an error here: its reader says so.
+// file that a folder lacks is left for its reader to report. A hub model that lacks one is refused here,
+// before its weights are downloaded.
 ModelFolder fetch_model(const std::string& name, ModelFiles files, const Path& base = ".",
                         const std::string& revision = {});
 
