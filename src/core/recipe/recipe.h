@@ -106,11 +106,15 @@ Recipe load_recipe(const Path& file, const std::vector<std::string>& overrides =
 Recipe parse_recipe(const std::string& text, const Path& file,
                     const std::vector<std::string>& overrides = {});
 
+// Every key that a recipe may have, dotted and sorted.
+std::vector<std::string> recipe_keys();
+
 // The settings that a resumed run must keep, as a flat object from dotted key to value with defaults filled
 // in. It leaves out the model and the data's files, which are compared by content.
 Json fixed_settings(const Recipe& recipe);
 
-// The learning rate of `step`, which counts from 1, in a run of `total_steps`.
+// The learning rate of `step`, which counts from 1, in a run of `total_steps`. It is
+// lr * step / warmup_steps up to warmup_steps, and min_lr at the last step of any schedule that decays.
 double learning_rate(const OptimizerRecipe& optimizer, int64_t step, int64_t total_steps);
 
 }  // namespace keel

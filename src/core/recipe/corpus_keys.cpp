@@ -1,0 +1,26 @@
+#include "core/recipe/corpus_keys.h"
+
+namespace keel {
+
+CorpusOptions read_corpus_options(const TableReader& source, const std::string& source_name) {
+  if (source.is_string("format") && source.string("format") == "chat") {
+    source.reject("format",
+                  "is not supported by this version of Keel; train on text, such as a \"text\" field");
+  }
+  CorpusOptions options;
+  options.source = source_name;
+  options.format = source.choice("format", corpus_formats()).value_or(options.format);
+  options.encoding = source.choice("encoding", corpus_encodings()).value_or(options.encoding);
+  options.document = source.choice("document", corpus_documents()).value_or(options.document);
+  options.fields = source.strings("field").value_or(options.fields);
+  options.join = source.string("join", /*may_be_empty=*/true).value_or(options.join);
+  options.delimiter = source.choice("delimiter", corpus_delimiters()).value_or(options.delimiter);
+  options.quoting = source.choice("quoting", corpus_quotings()).value_or(options.quoting);
+  options.filter = source.string_lists("filter");
+  options.split_by = source.string("split_by").value_or("");
+  options.group_by = source.string("group_by").value_or("");
+  options.skip_bad_records = source.boolean("skip_bad_records").value_or(false);
+  return options;
+}
+
+}  // namespace keel
