@@ -32,3 +32,5 @@ dependencies:
   - rapidcheck=2023.4.*
   - clang-format=22.1.*
   - clang-tools=22.1.*
+  - clang-22=22.1.*  # the compiler headers that clang-tidy needs
+  - shellcheck=0.11.*
