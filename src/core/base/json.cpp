@@ -33,15 +33,13 @@ std::string reason_of(const Json::exception& error) {
   return std::string(message.substr(dash == std::string_view::npos ? message.find(' ') + 1 : dash + 3, 200));
 }
 
-}  // namespace
-
-Json parse_json(std::string_view text, std::string_view place) {
+Json parse_filtered(std::string_view text, std::string_view place, const Json::parser_callback_t& keep) {
   if (text.starts_with("\xFF\xFE") || text.starts_with("\xFE\xFF")) {
     refuse("{}: saved as UTF-16; save it as UTF-8", place);
   }
   check_depth(text, place);
   try {
-    return Json::parse(text);
+    return Json::parse(text, keep);
   } catch (const Json::parse_error& error) {
     const std::string_view before = text.substr(0, error.byte == 0 ? 0 : error.byte - 1);
     refuse("{}:{}: not valid JSON ({}); repair the file or fetch it again", place,
@@ -49,6 +47,17 @@ Json parse_json(std::string_view text, std::string_view place) {
   } catch (const Json::exception& error) {
     refuse("{}: not valid JSON ({}); repair the file or fetch it again", place, reason_of(error));
   }
+}
+
+}  // namespace
+
+Json parse_json(std::string_view text, std::string_view place) {
+  return parse_filtered(text, place, nullptr);
+}
+
+void check_json(std::string_view text, std::string_view place) {
+  parse_filtered(text, place,
+                 [](int /*depth*/, Json::parse_event_t /*event*/, Json& /*value*/) { return false; });
 }
 
 Json read_json_object(const Path& path) {

@@ -21,6 +21,8 @@ class Tokenizer {
   // Reads tokenizer.json in `folder`. Refuses an unsupported component by name, and gives the command that
   // converts a folder that has only tokenizer.model, or vocab.json and merges.txt.
   static Tokenizer load(const Path& folder);
+  // The same from the text of a tokenizer.json, with no warnings. `place` names it in a refusal.
+  static Tokenizer parse(std::string_view json, std::string_view place);
 
   // One more than the largest id.
   int64_t size() const;
@@ -34,6 +36,7 @@ class Tokenizer {
 
  private:
   friend class Encoder;
+  friend class StreamDecoder;
   std::shared_ptr<const Tables> tables_;
 };
 
@@ -47,10 +50,12 @@ struct EncodingCounts {
 class Encoder {
  public:
   explicit Encoder(const Tokenizer& tokenizer);
+  // With a word cache of at most `cache_bytes`, in place of a share of 128 MiB for each processor.
+  Encoder(const Tokenizer& tokenizer, size_t cache_bytes);
   Encoder(Encoder&&) noexcept;
   ~Encoder();
 
-  // Appends the ids of `text`, which is valid UTF-8, with those that the post-processor adds, such as BOS.
+  // Appends the ids of `text`, with those that the post-processor adds, such as BOS. Refuses invalid UTF-8.
   void encode(std::string_view text, std::vector<TokenId>& ids);
   const EncodingCounts& counts() const;
 
@@ -63,7 +68,9 @@ class Encoder {
 class StreamDecoder {
  public:
   // `context` is the ids before the stream, such as a prompt; their text is not returned.
-  StreamDecoder(Tokenizer tokenizer, std::span<const TokenId> context);
+  StreamDecoder(const Tokenizer& tokenizer, std::span<const TokenId> context);
+  StreamDecoder(StreamDecoder&&) noexcept;
+  ~StreamDecoder();
 
   // The text that `id` completes, which may be empty. Special tokens give none.
   std::string add(TokenId id);
@@ -71,7 +78,8 @@ class StreamDecoder {
   std::string finish();
 
  private:
-  Tokenizer tokenizer_;
+  struct State;
+  std::unique_ptr<State> state_;
 };
 
 // The ids that end a text, the first of which ends documents: eos_token_id in config.json, else eos_token in

@@ -1,0 +1,101 @@
+#include "core/text/tokenizer/bpe_model.h"
+
+#include "core/base/error.h"
+#include "core/text/tokenizer/unicode.h"
+
+namespace keel {
+
+void BpeModel::index_symbols() {
+  std::string spelled;
+  for (int byte = 0; byte < 256; ++byte) {
+    respell(std::string(1, static_cast<char>(byte)), spelled);
+    byte_symbols[byte] = spelling.byte_level || byte < 0x80 ? vocabulary.find(spelled) : kNoToken;
+    fallback_symbols[byte] = byte_fallback ? vocabulary.find(fmt::format("<0x{:02X}>", byte)) : kNoToken;
+  }
+}
+
+bool BpeModel::allows_cut_before_spaces() const {
+  const std::string& space = spelling.space;
+  if (space.empty() || ignore_merges || vocabulary.find(space) == kNoToken) return false;
+  for (TokenId id = 0; id < vocabulary.size(); ++id) {
+    if (!vocabulary.contains(id)) continue;
+    std::string_view token = vocabulary.spelling(id);
+    while (token.starts_with(space)) token.remove_prefix(space.size());
+    if (token.find(space) != std::string_view::npos) return false;
+  }
+  return true;
+}
+
+void BpeModel::respell(std::string_view word, std::string& out) const {
+  out.clear();
+  if (spelling.byte_level) {
+    append_byte_level(out, word);
+    return;
+  }
+  for (const char byte : word) {
+    if (byte == ' ' && !spelling.space.empty()) {
+      out += spelling.space;
+    } else {
+      out += byte;
+    }
+  }
+}
+
+bool SymbolReader::read(std::vector<TokenId>& symbols) {
+  constexpr size_t kPartBytes = 4096;
+  symbols.clear();
+  if (at_ == word_.size()) return false;
+  for (const size_t end = std::min(word_.size(), at_ + kPartBytes); at_ < end;) {
+    const TokenId symbol = model_->byte_symbols[static_cast<uint8_t>(word_[at_])];
+    if (symbol == kNoToken) {
+      read_rare(symbols);
+    } else {
+      flush_unknown(symbols);
+      symbols.push_back(symbol);
+      ++at_;
+    }
+  }
+  if (at_ == word_.size()) flush_unknown(symbols);
+  return true;
+}
+
+void SymbolReader::read_rare(std::vector<TokenId>& symbols) {
+  const size_t bytes = model_->spelling.byte_level ? 1 : character_at(word_, at_).bytes;
+  std::string_view character = word_.substr(at_, bytes);
+  std::string respelled;
+  if (bytes == 1) {
+    model_->respell(character, respelled);
+    character = respelled;
+  }
+  at_ += bytes;
+  if (const TokenId symbol = model_->vocabulary.find(character); symbol != kNoToken) {
+    flush_unknown(symbols);
+    symbols.push_back(symbol);
+    return;
+  }
+  const auto fallback = [&](char byte) { return model_->fallback_symbols[static_cast<uint8_t>(byte)]; };
+  if (std::ranges::none_of(character, [&](char byte) { return fallback(byte) == kNoToken; })) {
+    // As in the library, these go ahead of a pending unknown token.
+    for (const char byte : character) symbols.push_back(fallback(byte));
+    return;
+  }
+  unencodable_bytes_ += static_cast<int64_t>(bytes);
+  if (!model_->fuse_unknown) flush_unknown(symbols);
+  unknown_pending_ = model_->unknown_token.has_value();
+}
+
+void SymbolReader::flush_unknown(std::vector<TokenId>& symbols) {
+  if (!unknown_pending_) return;
+  unknown_pending_ = false;
+  const std::string token = model_->unknown_token.value_or("");
+  symbols.push_back(model_->vocabulary.find(token));
+  if (symbols.back() == kNoToken) {
+    refuse(
+        "the text has a character that tokenizer.json lacks, and its unk_token {:?} is not in its "
+        "vocabulary; "
+        "add that token, or set unk_token to null",
+        token);
+  }
+}
+
+}  // namespace keel

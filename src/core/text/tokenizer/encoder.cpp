@@ -1,0 +1,74 @@
+// A text's way through the pipeline.
+#include "core/base/error.h"
+#include "core/base/system.h"
+#include "core/text/tokenizer/tables.h"
+#include "core/text/tokenizer/unicode.h"
+#include "core/text/tokenizer/word_encoder.h"
+
+namespace keel {
+namespace {
+
+constexpr size_t kLargeTextBytes = size_t{1} << 20;
+
+// With a thread on every processor, the caches together stay within one budget.
+size_t default_cache_bytes() {
+  static const size_t bytes = std::max((size_t{128} << 20) / available_processors(), size_t{1} << 20);
+  return bytes;
+}
+
+}  // namespace
+
+struct Encoder::State {
+  State(std::shared_ptr<const Tokenizer::Tables> shared, size_t cache_bytes)
+      : tables(std::move(shared)), pre_tokenizer(tables->pre_tokenizer), words(tables->model, cache_bytes) {}
+
+  void encode(Piece document, std::vector<TokenId>& ids) {
+    const auto take_token = [&](const AddedToken& token) {
+      words.flush(ids);
+      ids.push_back(token.id);
+      if (token.special) ++counts.special_token_strings;
+    };
+    const auto take_words = [&](std::string_view text) { words.add(text, tables->splitter, ids); };
+    const auto take_normalized = [&](Piece piece) { pre_tokenizer.run(piece, take_words); };
+    const auto take_raw = [&](Piece piece) {
+      tables->normalized_tokens.split(normalize(tables->normalizer, piece, buffers), take_normalized,
+                                      take_token);
+    };
+    // Words are left over if the text before was refused.
+    words.discard();
+    tables->raw_tokens.split(document, take_raw, take_token);
+    words.flush(ids);
+    counts.unencodable_bytes = words.unencodable_bytes();
+  }
+
+  std::shared_ptr<const Tokenizer::Tables> tables;
+  std::array<std::string, 2> buffers;
+  PreTokenizer pre_tokenizer;
+  WordEncoder words;
+  EncodingCounts counts;
+};
+
+Encoder::Encoder(const Tokenizer& tokenizer) : Encoder(tokenizer, default_cache_bytes()) {}
+Encoder::Encoder(const Tokenizer& tokenizer, size_t cache_bytes)
+    : state_(std::make_unique<State>(tokenizer.tables_, cache_bytes)) {}
+Encoder::Encoder(Encoder&&) noexcept = default;
+Encoder::~Encoder() = default;
+
+void Encoder::encode(std::string_view text, std::vector<TokenId>& ids) {
+  if (!is_valid_utf8(text)) refuse("the text to encode is not valid UTF-8; convert it to UTF-8");
+  const Tokenizer::Tables& tables = *state_->tables;
+  const bool large = text.size() >= kLargeTextBytes;
+  // Room that is never touched costs nothing, while growing would hold two copies at once.
+  if (large && ids.size() < text.size()) ids.reserve(ids.size() + text.size() + text.size() / 8);
+  ids.insert(ids.end(), tables.ids_before.begin(), tables.ids_before.end());
+  if (!text.empty()) state_->encode({text, tables.marks_opening ? character_at(text, 0).bytes : 0}, ids);
+  ids.insert(ids.end(), tables.ids_after.begin(), tables.ids_after.end());
+  if (large) {
+    for (std::string& buffer : state_->buffers) std::string().swap(buffer);
+    state_->pre_tokenizer = PreTokenizer(tables.pre_tokenizer);
+  }
+}
+
+const EncodingCounts& Encoder::counts() const { return state_->counts; }
+
+}  // namespace keel

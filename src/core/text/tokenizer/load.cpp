@@ -1,0 +1,131 @@
+// The tokenizer's files in a model's folder.
+#include <mutex>
+#include <set>
+
+#include "core/base/console.h"
+#include "core/base/error.h"
+#include "core/base/file.h"
+#include "core/base/hash.h"
+#include "core/base/json.h"
+#include "core/text/tokenizer/tables.h"
+
+namespace keel {
+namespace {
+
+constexpr int64_t kMaxFileBytes = int64_t{256} << 20;
+
+std::string shell_quoted(const std::string& word) {
+  std::string quoted = "'";
+  for (const char c : word) quoted += c == '\'' ? std::string("'\\''") : std::string(1, c);
+  return quoted + "'";
+}
+
+[[noreturn]] void refuse_missing_file(const Path& folder) {
+  const bool sentencepiece = fs::exists(folder / "tokenizer.model");
+  if (!sentencepiece && !(fs::exists(folder / "vocab.json") && fs::exists(folder / "merges.txt"))) {
+    refuse("{}: has no tokenizer.json; copy that file from the model that this one was made from", folder);
+  }
+  // Without either configuration, transformers cannot tell which kind of tokenizer the files are for.
+  const bool configured = fs::exists(folder / "tokenizer_config.json") || fs::exists(folder / "config.json");
+  const char* guess = sentencepiece ? "LlamaTokenizer" : "GPT2Tokenizer";
+  refuse(
+      "{}: has {} but no tokenizer.json; convert with\n  pip install transformers{} && python -c 'import "
+      "sys, transformers; "
+      "transformers.{}.from_pretrained(sys.argv[1]).backend_tokenizer.save(sys.argv[1] + "
+      "\"/tokenizer.json\")' {}",
+      folder, sentencepiece ? "tokenizer.model" : "vocab.json and merges.txt",
+      sentencepiece ? " sentencepiece protobuf" : "", configured ? "AutoTokenizer" : guess,
+      shell_quoted(fs::absolute(folder)));
+}
+
+// `json` is followed by kJsonPaddingBytes of readable memory.
+std::shared_ptr<Tokenizer::Tables> read_tables(std::string_view json, std::string_view place) {
+  auto tables = std::make_shared<Tokenizer::Tables>();
+  tables->hash = content_hash(json);
+  if (json.starts_with("\xEF\xBB\xBF")) json.remove_prefix(3);
+  if (json.starts_with("version https://git-lfs")) {
+    refuse("{}: is a Git LFS pointer, not the file itself; run `git lfs pull` in its folder", place);
+  }
+  std::string problem =
+      "must be an object whose vocabulary gives each token a whole number and whose merges are "
+      "strings; repair the file or fetch it again";
+  bool check_syntax = true;
+  try {
+    if (const std::string rest = read_vocabulary(json, tables->model); !rest.empty()) {
+      const Json components = parse_json(rest, "the components");
+      check_syntax = false;
+      finish_tables(read_components(components, *tables), *tables);
+      return tables;
+    }
+  } catch (const InputError& error) {
+    problem = error.what();
+  }
+  if (check_syntax) check_json(json, place);
+  refuse("{}: {}", place, problem);
+}
+
+// A command may load one file several times.
+void warn_once(const std::string& message) {
+  static std::mutex mutex;
+  static std::set<std::string> given;
+  const std::scoped_lock lock(mutex);
+  if (given.insert(message).second) warn("{}", message);
+}
+
+// The value of `key` in a JSON file; null if the file or the key is not there.
+Json setting(const Path& file, const char* key) {
+  return fs::exists(file) ? read_json_object(file).value(key, Json()) : Json();
+}
+
+}  // namespace
+
+Tokenizer Tokenizer::load(const Path& folder) {
+  if (!fs::exists(folder / "tokenizer.json")) refuse_missing_file(folder);
+  const InputFile file(folder / "tokenizer.json");
+  if (file.size() > kMaxFileBytes) {
+    refuse("{}: has {}, and may have at most {}; check that it is the right file", file.path(),
+           format_bytes(file.size()), format_bytes(kMaxFileBytes));
+  }
+  ZeroedArray<char> json(file.size() + kJsonPaddingBytes);
+  file.read(0, json.data(), file.size());
+  Tokenizer tokenizer;
+  tokenizer.tables_ = read_tables({json.data(), static_cast<size_t>(file.size())}, file.path().native());
+  for (const std::string& remark : tokenizer.tables_->remarks)
+    warn_once(fmt::format("{}: {}", file.path(), remark));
+  return tokenizer;
+}
+
+Tokenizer Tokenizer::parse(std::string_view json, std::string_view place) {
+  const std::string padded = std::string(json) + std::string(kJsonPaddingBytes, '\0');
+  Tokenizer tokenizer;
+  tokenizer.tables_ = read_tables(std::string_view(padded).substr(0, json.size()), place);
+  return tokenizer;
+}
+
+std::vector<TokenId> find_eos_ids(const Path& folder, const Tokenizer& tokenizer) {
+  std::vector<TokenId> ids;
+  // Iterating gives the items of a list, a lone value once, and nothing for null.
+  for (const Json& id : setting(folder / "config.json", "eos_token_id")) {
+    if (!id.is_number_unsigned() || id.get<uint64_t>() >= static_cast<uint64_t>(tokenizer.size())) {
+      refuse(
+          "{}: eos_token_id = {} is not an id of tokenizer.json, whose ids run from 0 to {}; "
+          "correct it, or use the model's own tokenizer",
+          folder / "config.json", json_line(id), tokenizer.size() - 1);
+    }
+    ids.push_back(id.get<TokenId>());
+  }
+  if (!ids.empty()) return ids;
+  Json token = setting(folder / "tokenizer_config.json", "eos_token");
+  if (token.is_null()) return {};
+  if (token.contains("content")) token = Json(token["content"]);
+  const std::optional<TokenId> id =
+      token.is_string() ? tokenizer.find(token.get<std::string>()) : std::nullopt;
+  if (!id) {
+    refuse(
+        "{}: eos_token = {} is not a token of tokenizer.json; correct it, or use the model's own tokenizer",
+        folder / "tokenizer_config.json", json_line(token));
+  }
+  return {*id};
+}
+
+}  // namespace keel

@@ -1,0 +1,190 @@
+// The only file here that includes simdjson, which is slow to compile.
+#include <simdjson.h>
+
+#include "core/base/error.h"
+#include "core/text/tokenizer/tables.h"
+#include "core/text/tokenizer/unicode.h"
+
+namespace keel {
+namespace {
+
+namespace json = simdjson::ondemand;
+constexpr int kMaxKeys = 256;
+static_assert(kJsonPaddingBytes >= simdjson::SIMDJSON_PADDING);
+
+// Most strings have no escape, and are used where they lie.
+std::string_view text_of(json::value value) {
+  const std::string_view raw = value.raw_json_token();
+  if (raw.starts_with('"')) {
+    for (size_t at = 1; at < raw.size() && raw[at] != '\\'; ++at) {
+      if (raw[at] == '"') return raw.substr(1, at - 1);
+    }
+  }
+  return value.get_string();
+}
+
+void read_tokens(json::object tokens, Vocabulary& vocabulary) {
+  for (json::field field : tokens) {
+    std::string_view token = field.escaped_key();
+    if (token.find('\\') != std::string_view::npos) token = field.unescaped_key(false);
+    vocabulary.add(token, field.value().get_int64());
+  }
+}
+
+// Turns pairs of spellings into ids, a batch at a time so that the searches wait for memory together.
+class MergeResolver {
+ public:
+  explicit MergeResolver(const Vocabulary& vocabulary) : vocabulary_(&vocabulary) {
+    merges_.reserve(2 * vocabulary.count());
+  }
+
+  void add(std::string_view left, std::string_view right) {
+    Waiting& merge = waiting_[waiting_count_++];
+    merge.joined.assign(left).append(right);
+    merge.spellings = {left, right, merge.joined};
+    if (waiting_count_ == waiting_.size()) resolve();
+  }
+
+  std::vector<Merge> finish() {
+    resolve();
+    return std::move(merges_);
+  }
+
+ private:
+  struct Waiting {
+    std::string joined;
+    std::array<std::string_view, 3> spellings;
+    std::array<uint64_t, 3> hashes;
+  };
+
+  void resolve() {
+    const std::span<Waiting> batch(waiting_.data(), std::exchange(waiting_count_, 0));
+    if (merges_.size() + batch.size() > MergeTable::kMaxMerges) {
+      refuse("there are more than {} merges; use a smaller vocabulary", MergeTable::kMaxMerges);
+    }
+    for (Waiting& merge : batch) {
+      for (size_t part = 0; part < 3; ++part) {
+        merge.hashes[part] = Vocabulary::hash(merge.spellings[part]);
+        vocabulary_->prefetch(merge.hashes[part]);
+      }
+    }
+    for (const Waiting& merge : batch) merges_.push_back({id_of(merge, 0), id_of(merge, 1), id_of(merge, 2)});
+  }
+
+  TokenId id_of(const Waiting& merge, size_t part) const {
+    const TokenId id = vocabulary_->find(merge.spellings[part], merge.hashes[part]);
+    if (id == kNoToken) {
+      refuse(
+          "merge {} joins {:?} and {:?}, but {:?} is not in the vocabulary; repair the file or fetch it "
+          "again",
+          merges_.size() + 1, merge.spellings[0], merge.spellings[1], merge.spellings[part]);
+    }
+    return id;
+  }
+
+  const Vocabulary* vocabulary_;
+  std::array<Waiting, 32> waiting_{};
+  size_t waiting_count_ = 0;
+  std::vector<Merge> merges_;
+};
+
+// A merge is a pair of strings, or in older files one string with a space between the two.
+std::vector<Merge> read_merges(json::array list, const Vocabulary& vocabulary) {
+  MergeResolver resolver(vocabulary);
+  size_t number = 0;
+  for (json::value merge : list) {
+    ++number;
+    std::array<std::string_view, 2> parts;
+    size_t count = 0;
+    if (merge.type() == json::json_type::array) {
+      for (auto part : merge.get_array()) parts[count++ % 2] = text_of(part.value());
+    } else {
+      const std::string_view line = text_of(merge);
+      if (line.starts_with("#version")) continue;
+      const size_t space = line.find(' ');
+      parts = {line.substr(0, space), line.substr(space + 1)};
+      count = 1 + std::ranges::count(line, ' ');
+    }
+    if (count != 2) refuse("merge {} has {} parts, not 2; repair the file or fetch it again", number, count);
+    resolver.add(parts[0], parts[1]);
+  }
+  return resolver.finish();
+}
+
+void copy_field(json::field& field, std::string& rest) {
+  const std::string_view key = field.escaped_key();
+  rest += fmt::format("\"{}\":{},", key, field.value().raw_json().value());
+}
+
+void close_object(std::string& rest) {
+  if (rest.back() == ',') rest.pop_back();
+  rest += '}';
+}
+
+// Leaves empty stand-ins for the two in `rest`. Returns whether the merges came first and are yet to be read.
+bool read_model(json::object fields, BpeModel& model, std::string& rest) {
+  bool has_tokens = false;
+  bool merges_wait = false;
+  // With a prefix the merges are spelled in another way. It is refused later, by name.
+  bool prefixed = false;
+  rest += "\"model\":{";
+  for (json::field field : fields) {
+    const std::string_view key = field.escaped_key();
+    const json::json_type type = field.value().type();
+    if (key == "vocab" && type == json::json_type::object) {
+      read_tokens(field.value().get_object(), model.vocabulary);
+      model.vocabulary.index();
+      has_tokens = true;
+      rest += "\"vocab\":{},";
+    } else if (key == "merges" && type == json::json_type::array) {
+      merges_wait = !has_tokens;
+      if (has_tokens && !prefixed)
+        model.merges = MergeTable(read_merges(field.value().get_array(), model.vocabulary));
+      rest += "\"merges\":[],";
+    } else {
+      if (key == "continuing_subword_prefix" && type == json::json_type::string) {
+        prefixed = !field.value().raw_json_token().starts_with("\"\"");
+      }
+      copy_field(field, rest);
+    }
+  }
+  close_object(rest);
+  rest += ',';
+  return merges_wait && has_tokens && !prefixed;
+}
+
+}  // namespace
+
+std::string read_vocabulary(std::string_view text, BpeModel& model) {
+  try {
+    json::parser parser;
+    json::document document = parser.iterate(text.data(), text.size(), text.size() + kJsonPaddingBytes);
+    std::string rest = "{";
+    bool has_model = false;
+    bool merges_wait = false;
+    int keys = 0;
+    for (json::field field : document.get_object()) {
+      if (++keys > kMaxKeys)
+        refuse("has more than {} keys, so it is no tokenizer; check that it is the right file", kMaxKeys);
+      if (field.escaped_key() == "model" && field.value().type() == json::json_type::object) {
+        if (std::exchange(has_model, true)) refuse("there are two models; remove one");
+        merges_wait = read_model(field.value().get_object(), model, rest);
+      } else {
+        copy_field(field, rest);
+      }
+    }
+    if (!document.at_end()) return {};
+    if (merges_wait)
+      model.merges =
+          MergeTable(read_merges(document.at_pointer("/model/merges").get_array(), model.vocabulary));
+    close_object(rest);
+    return rest;
+  } catch (const simdjson::simdjson_error& error) {
+    if (error.error() == simdjson::MEMALLOC) throw std::bad_alloc();
+    return {};
+  }
+}
+
+bool is_valid_utf8(std::string_view text) { return simdjson::validate_utf8(text.data(), text.size()); }
+
+}  // namespace keel

@@ -1,0 +1,51 @@
+// All that a loaded tokenizer holds, and the three stages of loading it.
+#pragma once
+
+#include <map>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "core/base/json_fwd.h"
+#include "core/text/tokenizer/added_tokens.h"
+#include "core/text/tokenizer/bpe_model.h"
+#include "core/text/tokenizer/decoder.h"
+#include "core/text/tokenizer/normalizer.h"
+#include "core/text/tokenizer/pre_tokenizer.h"
+#include "core/text/tokenizer/splitter.h"
+#include "core/text/tokenizer/tokenizer.h"
+
+namespace keel {
+
+// In the order that a text passes through.
+struct Tokenizer::Tables {
+  AddedTokenFinder raw_tokens;
+  std::vector<NormalizerStep> normalizer;
+  AddedTokenFinder normalized_tokens;
+  std::vector<PreTokenizerStep> pre_tokenizer;
+  bool marks_opening = false;  // whether a step asks for Piece::opening_bytes
+  Splitter splitter = Splitter::kNone;
+  BpeModel model;
+  std::vector<TokenId> ids_before, ids_after;  // what the post-processor adds
+  std::vector<DecoderStep> decoder;
+
+  std::map<std::string, TokenId, std::less<>> added_ids;
+  std::map<TokenId, std::string> added_spellings;  // for the decoder
+  std::vector<bool> is_skipped;                    // by id, when special tokens are
+  int64_t size = 0;
+  std::string hash;
+  std::vector<std::string> remarks;
+};
+
+// How many readable bytes must follow the text that read_vocabulary is given.
+inline constexpr size_t kJsonPaddingBytes = 64;
+
+// Reads the vocabulary and the merges, which are nearly all of a tokenizer.json, and returns the rest as
+// JSON. Empty if the text is not valid JSON.
+std::string read_vocabulary(std::string_view json, BpeModel& model);
+// Reads that rest. Returns the added tokens as the file lists them.
+std::vector<AddedToken> read_components(const Json& file, Tokenizer::Tables& tables);
+// Numbers the added tokens, and exchanges steps for faster ones that give the same ids.
+void finish_tables(std::vector<AddedToken> listed, Tokenizer::Tables& tables);
+
+}  // namespace keel

@@ -1,0 +1,75 @@
+#include "core/text/tokenizer/vocabulary.h"
+
+#include <bit>
+
+#include "core/base/error.h"
+#include "core/text/tokenizer/byte_vector.h"
+
+namespace keel {
+namespace {
+
+constexpr uint32_t kIdMask = (1U << kTokenIdBits) - 1;
+
+uint32_t tag_of(uint64_t hash) { return static_cast<uint32_t>(hash) & ~kIdMask; }
+
+}  // namespace
+
+void Vocabulary::add(std::string_view token, int64_t id) {
+  if (id < 0 || id > kMaxTokenId) {
+    refuse("the token {:?} has the id {}, outside 0 to {}; repair the file or fetch it again", token, id,
+           kMaxTokenId);
+  }
+  if (id >= size()) places_.resize(id + 1);
+  if (places_[id].start != kUnused) {
+    refuse("the tokens {:?} and {:?} both have the id {}; give each its own",
+           spelling(static_cast<TokenId>(id)), token, id);
+  }
+  places_[id] = {static_cast<uint32_t>(text_.size()), static_cast<uint32_t>(token.size())};
+  text_ += token;
+  ++count_;
+  longest_bytes_ = std::max(longest_bytes_, token.size());
+}
+
+void Vocabulary::index() {
+  slots_ = ZeroedArray<uint32_t>(std::bit_ceil<size_t>(3 * count_ + 2));
+  shift_ = 64 - std::countr_zero(slots_.size());
+  for (TokenId id = 0; id < size(); ++id) {
+    if (!contains(id)) continue;
+    const uint64_t code = hash(spelling(id));
+    uint32_t& slot = slots_[slot_of(spelling(id), code)];
+    if (slot != 0) refuse("the token {:?} is in the vocabulary twice; remove one", spelling(id));
+    slot = tag_of(code) | (id + 1);
+  }
+}
+
+uint64_t Vocabulary::hash(std::string_view token) {
+  const char* bytes = token.data();
+  const size_t size = token.size();
+  if (size >= 8) {
+    uint64_t state = size;
+    for (size_t at = 0; at + 8 < size; at += 8)
+      state = mix_words(state, load_unaligned<uint64_t>(bytes + at));
+    return mix_words(state, load_unaligned<uint64_t>(bytes + size - 8));
+  }
+  if (size >= 4) {
+    return mix_words(load_unaligned<uint32_t>(bytes) | size << 32,
+                     load_unaligned<uint32_t>(bytes + size - 4));
+  }
+  const auto byte = [&](size_t at) { return uint64_t{static_cast<uint8_t>(bytes[at])}; };
+  return mix_words(size, size == 0 ? 0 : byte(0) | byte(size / 2) << 8 | byte(size - 1) << 16);
+}
+
+size_t Vocabulary::slot_of(std::string_view token, uint64_t hash) const {
+  for (size_t at = hash >> shift_;; at = (at + 1) & (slots_.size() - 1)) {
+    const uint32_t slot = slots_[at];
+    if (slot == 0) return at;
+    if ((slot & ~kIdMask) == tag_of(hash) && spelling(static_cast<TokenId>(slot & kIdMask) - 1) == token)
+      return at;
+  }
+}
+
+TokenId Vocabulary::find(std::string_view token, uint64_t hash) const {
+  return static_cast<TokenId>(slots_[slot_of(token, hash)] & kIdMask) - 1;
+}
+
+}  // namespace keel
