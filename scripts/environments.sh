@@ -31,7 +31,7 @@ install_packages() {
   python3 -m pip --version >/dev/null 2>&1 ||
     refuse "found no micromamba, mamba or conda, and no python3 with pip; install any one of them"
   rm -rf "$cache/installer"
-  python3 -m pip install --quiet --target "$cache/installer" 'py-rattler==0.*'
+  PIP_ROOT_USER_ACTION=ignore python3 -m pip install --quiet --target "$cache/installer" 'py-rattler==0.30.*'
   PYTHONPATH=$cache/installer python3 scripts/install_with_rattler.py "$1" "${packages[@]}"
 }
 

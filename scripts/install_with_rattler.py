@@ -1,6 +1,7 @@
 """install_with_rattler.py FOLDER PACKAGE... installs from conda-forge on a machine that has only pip."""
 
 import asyncio
+import re
 import sys
 from pathlib import Path
 
@@ -9,8 +10,10 @@ from rattler import PrefixRecord, VirtualPackage, install, solve
 
 async def install_packages(folder: Path, packages: list[str]) -> None:
     present = [PrefixRecord.from_path(path) for path in folder.glob("conda-meta/*.json")]
+    # rattler reads NAME=VERSION=BUILD only with spaces between the parts.
+    specs = [re.sub(r"^([\w.-]+)=([^=]+)=", r"\1 \2 ", package) for package in packages]
     records = await solve(
-        ["conda-forge"], packages, locked_packages=present, virtual_packages=VirtualPackage.detect()
+        ["conda-forge"], specs, locked_packages=present, virtual_packages=VirtualPackage.detect()
     )
     await install(records, folder, installed_packages=present, show_progress=sys.stderr.isatty())
 
