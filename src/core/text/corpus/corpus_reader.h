@@ -15,13 +15,13 @@ namespace keel {
 
 // The views last until the callback that was given them returns.
 struct Document {
-  std::string_view text;   // valid UTF-8, never empty
+  std::string_view text;   // valid UTF-8; empty only with CorpusOptions::keep_empty
   std::string_view split;  // the value of CorpusOptions::split_by, if that is set
   std::string_view group;  // the value of CorpusOptions::group_by, if that is set
   int64_t line = 0;        // where the record starts, from 1; the row in a Parquet file
 };
 
-// Records that gave no document.
+// Records that gave no document, or an empty one.
 struct ReadCounts {
   int64_t empty = 0;
   int64_t filtered = 0;
@@ -48,10 +48,18 @@ class CorpusReader {
   virtual std::vector<std::string> remarks() const = 0;
 };
 
-std::unique_ptr<CorpusReader> open_corpus(const Path& file, const CorpusOptions& options);
+// No document depends on these sizes; tests make them small.
+struct CorpusLimits {
+  size_t chunk_bytes = size_t{256} << 10;
+  size_t record_bytes = size_t{256} << 20;  // a longer record is refused
+};
+
+// Refuses a file that is no corpus, or a table that lacks a field.
+std::unique_ptr<CorpusReader> open_corpus(const Path& file, const CorpusOptions& options,
+                                          CorpusLimits limits = {});
 
 // The files that names, folders and globs relative to `base` stand for, in an order that is the same on every
-// machine. Refuses one that matches nothing.
+// machine. Refuses one that matches nothing, and notes on standard error what it leaves out.
 std::vector<Path> find_corpus_files(const std::vector<std::string>& patterns, const Path& base);
 
 }  // namespace keel

@@ -1,0 +1,152 @@
+#include "core/text/corpus/parquet_reader.h"
+
+#include <dlfcn.h>
+
+#include <algorithm>
+
+#include "core/base/error.h"
+#include "core/base/system.h"
+#include "core/base/units.h"
+#include "core/text/corpus/parquet_table.h"
+
+namespace keel {
+namespace {
+
+// The module stays loaded for good, so its objects and exceptions may outlive any reader.
+auto load_module(const Path& file) {
+  const Path module = program_folder() / "keel-parquet.so";
+  if (!fs::exists(module)) {
+    refuse("{}: is Parquet, which needs {}; build Keel with libparquet, or write the data as JSON Lines",
+           file, module);
+  }
+  void* library = dlopen(module.c_str(), RTLD_NOW | RTLD_LOCAL);
+  void* entry = library == nullptr ? nullptr : dlsym(library, "keel_open_parquet_table");
+  if (entry == nullptr) fail("cannot load {}: {}", module, dlerror());
+  return reinterpret_cast<decltype(&keel_open_parquet_table)>(entry);
+}
+
+class ParquetChunk final : public CorpusChunk {
+ public:
+  ParquetChunk(std::shared_ptr<Reading> reading, std::vector<Value::Kind> kinds, ParquetRows rows,
+               int64_t first_row)
+      : reading_(std::move(reading)),
+        kinds_(std::move(kinds)),
+        rows_(std::move(rows)),
+        first_row_(first_row) {}
+
+  ReadCounts parse(const std::function<void(const Document&)>& take) override {
+    RecordSink sink(*reading_, Encoding::kUtf8, take);
+    std::vector<Value> values(kinds_.size());
+    std::string_view rest = rows_.bytes;
+    int64_t row = first_row_;
+    for (auto length = rows_.lengths.begin(); length != rows_.lengths.end(); ++row) {
+      bool is_text = true;
+      for (size_t i = 0; i < values.size(); ++i, ++length) {
+        values[i] = {length->has_value() ? kinds_[i] : Value::Kind::kNull,
+                     rest.substr(0, length->value_or(0))};
+        rest.remove_prefix(values[i].text.size());
+        is_text = is_text && sink.check_cell(values[i].text, row);
+      }
+      if (is_text) sink.add(values, row);
+    }
+    return sink.finish();
+  }
+
+ private:
+  std::shared_ptr<Reading> reading_;
+  std::vector<Value::Kind> kinds_;
+  ParquetRows rows_;
+  int64_t first_row_;
+};
+
+class ParquetReader final : public CorpusReader {
+ public:
+  ParquetReader(std::shared_ptr<Reading> reading, CorpusLimits limits)
+      : reading_(std::move(reading)),
+        limits_(limits),
+        file_bytes_(static_cast<double>(fs::file_size(reading_->file()))) {
+    const auto open = load_module(reading_->file());
+    std::vector<ParquetColumn> columns;
+    guarded([&] {
+      table_.reset(open(reading_->file().c_str()));
+      columns = table_->columns();
+    });
+    std::vector<int> chosen;
+    for (size_t field = 0; field < reading_->fields().size(); ++field) {
+      chosen.push_back(find_column(columns, field));
+      kinds_.push_back(columns[chosen.back()].type == ParquetColumn::Type::kString ? Value::Kind::kString
+                                                                                   : Value::Kind::kScalar);
+    }
+    table_->select(chosen);
+  }
+
+  std::unique_ptr<CorpusChunk> next() override {
+    ParquetRows rows;
+    guarded([&] { rows = table_->read(limits_.chunk_bytes); });
+    if (rows.lengths.empty()) return nullptr;
+    const int64_t first_row = rows_read_ + 1;
+    rows_read_ += std::ssize(rows.lengths) / std::ssize(kinds_);
+    if (rows.bytes.size() > limits_.record_bytes + limits_.chunk_bytes) {
+      refuse("{}:{}: a record may have at most {}, and this one is longer; split it", reading_->file(),
+             rows_read_, format_bytes(static_cast<int64_t>(limits_.record_bytes)));
+    }
+    return std::make_unique<ParquetChunk>(reading_, kinds_, std::move(rows), first_row);
+  }
+
+  // Columns that are not chosen are never read, so this goes by rows.
+  int64_t bytes_read() const override {
+    const int64_t rows = table_->row_count();
+    const double share = rows_read_ >= rows ? 1 : static_cast<double>(rows_read_) / static_cast<double>(rows);
+    return static_cast<int64_t>(file_bytes_ * share);
+  }
+
+  std::vector<std::string> remarks() const override { return reading_->remarks(); }
+
+ private:
+  void guarded(const std::function<void()>& action) const {
+    try {
+      action();
+    } catch (const std::bad_alloc&) {
+      throw;
+    } catch (const std::exception& error) {
+      std::string_view reason = error.what();
+      refuse("{}: the Parquet data is damaged or cut short ({}); copy or download the file again",
+             reading_->file(), reason.substr(0, reason.find('\n')));
+    }
+  }
+
+  int find_column(const std::vector<ParquetColumn>& columns, size_t field) const {
+    const std::string& name = reading_->fields()[field];
+    const auto column = std::ranges::find(columns, name, &ParquetColumn::name);
+    if (column == columns.end()) {
+      std::vector<std::string> names(columns.size());
+      std::ranges::transform(columns, names.begin(), &ParquetColumn::name);
+      refuse("{}: {}", reading_->file(), reading_->describe_missing(field, names));
+    }
+    const bool is_text = field < reading_->options().fields.size();
+    if (column->type == ParquetColumn::Type::kUnsupported ||
+        (is_text && column->type != ParquetColumn::Type::kString)) {
+      refuse("{}: the column {} has the type {}; choose a column of {}", reading_->file(), quote(name),
+             column->type_name, is_text ? "strings" : "strings, numbers, truth values or dates");
+    }
+    if (std::ranges::count(columns, name, &ParquetColumn::name) > 1) {
+      refuse("{}: two columns are named {}; rename one", reading_->file(), quote(name));
+    }
+    return static_cast<int>(column - columns.begin());
+  }
+
+  std::shared_ptr<Reading> reading_;
+  CorpusLimits limits_;
+  double file_bytes_;
+  std::unique_ptr<ParquetTable> table_;
+  std::vector<Value::Kind> kinds_;
+  int64_t rows_read_ = 0;
+};
+
+}  // namespace
+
+std::unique_ptr<CorpusReader> open_parquet(std::shared_ptr<Reading> reading, CorpusLimits limits) {
+  return std::make_unique<ParquetReader>(std::move(reading), limits);
+}
+
+}  // namespace keel

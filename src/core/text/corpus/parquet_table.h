@@ -1,0 +1,40 @@
+// The interface of the module that reads Parquet. libparquet brings dozens of shared libraries, which `keel`
+// must not load at every start, so only the module links it. Both sides come from one build.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+namespace keel {
+
+struct ParquetColumn {
+  enum class Type : uint8_t { kString, kScalar, kUnsupported };
+  std::string name;  // dotted inside a struct
+  Type type = Type::kUnsupported;
+  std::string type_name;
+};
+
+// Cells row by row, numbers written out.
+struct ParquetRows {
+  std::string bytes;
+  std::vector<std::optional<size_t>> lengths;  // nothing for null
+};
+
+// Its functions throw std::exception for a damaged file.
+class ParquetTable {
+ public:
+  virtual ~ParquetTable() = default;
+  virtual std::vector<ParquetColumn> columns() const = 0;
+  virtual int64_t row_count() const = 0;
+  // Chooses the columns that read() gives, by index; none may be unsupported.
+  virtual void select(const std::vector<int>& columns) = 0;
+  // The next rows, of about `bytes` in all; none at the end.
+  virtual ParquetRows read(size_t bytes) = 0;
+};
+
+// The module's one entry. The caller owns the result.
+extern "C" ParquetTable* keel_open_parquet_table(const char* path);
+
+}  // namespace keel

@@ -1,0 +1,109 @@
+// What all formats share: choosing, joining and filtering a record's fields, and accounting for the rest.
+#pragma once
+
+#include <array>
+#include <functional>
+#include <mutex>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "core/text/corpus/corpus_reader.h"
+#include "core/text/corpus/encoding.h"
+
+namespace keel {
+
+// One field of one record.
+struct Value {
+  enum class Kind : uint8_t {
+    kMissing,
+    kNull,
+    kString,
+    kScalar,    // a number or a truth value; `text` writes it out
+    kUnusable,  // `text` says why, as in "is a list"
+  };
+  Kind kind = Kind::kMissing;
+  std::string_view text;
+};
+
+// What can be remarked on once a file has been read.
+enum class Event : uint8_t {
+  kBad,
+  kFiltered,
+  kBlank,
+  kNullPart,
+  kRepeatedHeader,
+  kKeptReturn,
+  kUnquoted,
+  kCount
+};
+
+// How often an event happened, and its first case.
+struct Tally {
+  int64_t count = 0;
+  int64_t line = 0;
+  std::string detail;
+};
+using Tallies = std::array<Tally, static_cast<size_t>(Event::kCount)>;
+
+// One file being read; shared by its reader and its chunks.
+class Reading {
+ public:
+  Reading(Path file, CorpusOptions options);
+
+  const Path& file() const { return file_; }
+  const CorpusOptions& options() const { return options_; }
+  // The fields that a format must fetch, in the order of RecordSink::add's values.
+  const std::vector<std::string>& fields() const { return fields_; }
+
+  // `no "text" field; found "id", "body". Pass --field body`, for the field of that index.
+  std::string describe_missing(size_t field, const std::vector<std::string>& found) const;
+  // Safe from several threads.
+  void merge(const Tallies& tallies, int64_t documents);
+  std::vector<std::string> remarks() const;
+
+ private:
+  Path file_;
+  CorpusOptions options_;
+  std::vector<std::string> fields_;  // the text's, then the filter's, split_by and group_by
+  mutable std::mutex mutex_;
+  Tallies tallies_;
+  int64_t documents_ = 0;
+};
+
+// Takes the records of one chunk.
+class RecordSink {
+ public:
+  RecordSink(Reading& reading, Encoding encoding, const std::function<void(const Document&)>& take)
+      : reading_(reading), encoding_(encoding), take_(take) {}
+
+  const Reading& reading() const { return reading_; }
+
+  // A record with a value for each of Reading::fields(), its strings valid UTF-8. `names` lists the record's
+  // fields for a message, and is called only if one is missing.
+  void add(std::span<const Value> values, int64_t line,
+           const std::function<std::vector<std::string>()>& names = {});
+  // Refuses a record, or counts it if bad ones are skipped. `problem` ends with its own cure.
+  void bad(int64_t line, const std::string& problem);
+  // Whether `bytes`, which start at `line`, are UTF-8, without NULs. If not, calls bad().
+  bool check_text(std::string_view bytes, int64_t line);
+  // The same for a cell of a binary format, which has no lines and no encoding, and may hold NULs.
+  bool check_cell(std::string_view bytes, int64_t row);
+  void tally(Event event, int64_t line, std::string_view detail = {});
+  ReadCounts finish();
+
+ private:
+  bool is_usable(const Value& value, size_t field, int64_t line,
+                 const std::function<std::vector<std::string>()>& names);
+
+  Reading& reading_;
+  Encoding encoding_;
+  const std::function<void(const Document&)>& take_;
+  Tallies tallies_;
+  int64_t documents_ = 0;
+  int64_t empty_ = 0;
+  std::string joined_;
+};
+
+}  // namespace keel

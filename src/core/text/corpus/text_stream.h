@@ -1,0 +1,53 @@
+// A corpus file as UTF-8, from which the front is taken piece by piece.
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "core/text/corpus/byte_stream.h"
+#include "core/text/corpus/encoding.h"
+
+namespace keel {
+
+// Spare capacity after each piece, which simdjson may read.
+inline constexpr size_t kPaddingBytes = 64;
+
+class TextStream {
+ public:
+  // Reads the first few hundred kilobytes, by which a format can be judged.
+  TextStream(const Path& file, const std::string& encoding, bool is_plain_text);
+
+  // What has been read and not yet taken.
+  std::string_view text() const { return text_; }
+  // Whether that is all the rest of the file.
+  bool ended() const { return ended_; }
+  // Reads on until text() has at least `bytes` or the file ends.
+  void fill(size_t bytes);
+  std::string take(size_t bytes);
+  // Turns CRLF and CR into LF, in text() and in all that follows.
+  void normalise_line_ends();
+
+  Encoding encoding() const { return decoder_.encoding(); }
+  int64_t disk_bytes_read() const { return bytes_->disk_bytes_read(); }
+  std::vector<std::string> remarks() const;
+
+ private:
+  void read_raw(size_t bytes);
+  void replace_returns(size_t from);
+
+  std::unique_ptr<ByteStream> bytes_;
+  TextDecoder decoder_;
+  std::string text_;
+  bool ended_ = false;
+  bool normalising_ = false;
+  bool after_return_ = false;  // the last block ended with CR
+  int64_t returns_ = 0;
+};
+
+// How often `byte` occurs; several times faster than std::count.
+int64_t count_byte(std::string_view text, char byte);
+
+}  // namespace keel
