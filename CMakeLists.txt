@@ -16,6 +16,7 @@ endif()
 
 find_package(Threads REQUIRED)
 find_package(PkgConfig REQUIRED)
+include(cmake/fuzz.cmake)
 include(cmake/targets.cmake)
 if(KEEL_TESTS)
   enable_testing()

@@ -6,7 +6,7 @@
 #include "core/text/tokenizer/byte_vector.h"
 #include "core/text/tokenizer/unicode.h"
 
-namespace keel {
+namespace keel::bpe {
 
 AddedTokenFinder::AddedTokenFinder(std::vector<AddedToken> tokens) : tokens_(std::move(tokens)) {
   std::ranges::sort(tokens_, {}, &AddedToken::content);
@@ -82,4 +82,4 @@ void AddedTokenFinder::split(Piece piece, const std::function<void(Piece)>& take
   if (passed < text.size()) take_text(piece.part(passed, text.size()));
 }
 
-}  // namespace keel
+}  // namespace keel::bpe

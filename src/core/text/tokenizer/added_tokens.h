@@ -9,7 +9,7 @@
 #include "core/text/tokenizer/normalizer.h"
 #include "core/text/tokenizer/tokenizer.h"
 
-namespace keel {
+namespace keel::bpe {
 
 struct AddedToken {
   std::string content;
@@ -44,4 +44,4 @@ class AddedTokenFinder {
   size_t most_leading_spaces_ = 0;
 };
 
-}  // namespace keel
+}  // namespace keel::bpe

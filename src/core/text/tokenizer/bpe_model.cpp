@@ -3,7 +3,7 @@
 #include "core/base/error.h"
 #include "core/text/tokenizer/unicode.h"
 
-namespace keel {
+namespace keel::bpe {
 
 void BpeModel::index_symbols() {
   std::string spelled;
@@ -98,4 +98,4 @@ void SymbolReader::flush_unknown(std::vector<TokenId>& symbols) {
   }
 }
 
-}  // namespace keel
+}  // namespace keel::bpe

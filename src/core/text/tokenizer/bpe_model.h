@@ -10,7 +10,7 @@
 #include "core/text/tokenizer/merge_table.h"
 #include "core/text/tokenizer/vocabulary.h"
 
-namespace keel {
+namespace keel::bpe {
 
 // How the words that reach the model differ from the vocabulary's spelling. Leaving the last respelling of a
 // pipeline to the model saves a pass over the text and keeps words short.
@@ -60,4 +60,4 @@ class SymbolReader {
   int64_t unencodable_bytes_ = 0;
 };
 
-}  // namespace keel
+}  // namespace keel::bpe

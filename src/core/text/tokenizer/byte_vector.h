@@ -9,7 +9,7 @@
 #include <cstring>
 #include <string_view>
 
-namespace keel {
+namespace keel::bpe {
 
 static_assert(std::endian::native == std::endian::little);
 
@@ -83,4 +83,4 @@ inline uint64_t mix_words(uint64_t first, uint64_t second) {
   return (static_cast<uint64_t>(product) ^ static_cast<uint64_t>(product >> 64)) * 0xBF58476D1CE4E5B9;
 }
 
-}  // namespace keel
+}  // namespace keel::bpe

@@ -8,7 +8,7 @@
 #include "core/text/tokenizer/unicode.h"
 
 // NOLINTBEGIN(misc-no-recursion): a level for each step, and loading limits those
-namespace keel {
+namespace keel::bpe {
 namespace {
 
 using Kind = DecoderStep::Kind;
@@ -145,5 +145,5 @@ void Decoder::finish(std::string& text) {
   }
 }
 
-}  // namespace keel
+}  // namespace keel::bpe
 // NOLINTEND(misc-no-recursion)

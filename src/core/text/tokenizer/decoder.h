@@ -9,7 +9,7 @@
 
 #include "core/text/tokenizer/pattern.h"
 
-namespace keel {
+namespace keel::bpe {
 
 struct DecoderStep {
   enum class Kind : uint8_t {
@@ -53,4 +53,4 @@ class Decoder {
   std::vector<Stage> stages_;
 };
 
-}  // namespace keel
+}  // namespace keel::bpe

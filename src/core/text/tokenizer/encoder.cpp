@@ -19,19 +19,19 @@ size_t default_cache_bytes() {
 }  // namespace
 
 struct Encoder::State {
-  State(std::shared_ptr<const Tokenizer::Tables> shared, size_t cache_bytes)
+  State(std::shared_ptr<const bpe::Tables> shared, size_t cache_bytes)
       : tables(std::move(shared)), pre_tokenizer(tables->pre_tokenizer), words(tables->model, cache_bytes) {}
 
-  void encode(Piece document, std::vector<TokenId>& ids) {
-    const auto take_token = [&](const AddedToken& token) {
+  void encode(bpe::Piece document, std::vector<TokenId>& ids) {
+    const auto take_token = [&](const bpe::AddedToken& token) {
       words.flush(ids);
       ids.push_back(token.id);
       if (token.special) ++counts.special_token_strings;
     };
     const auto take_words = [&](std::string_view text) { words.add(text, tables->splitter, ids); };
-    const auto take_normalized = [&](Piece piece) { pre_tokenizer.run(piece, take_words); };
-    const auto take_raw = [&](Piece piece) {
-      tables->normalized_tokens.split(normalize(tables->normalizer, piece, buffers), take_normalized,
+    const auto take_normalized = [&](bpe::Piece piece) { pre_tokenizer.run(piece, take_words); };
+    const auto take_raw = [&](bpe::Piece piece) {
+      tables->normalized_tokens.split(bpe::normalize(tables->normalizer, piece, buffers), take_normalized,
                                       take_token);
     };
     // Words are left over if the text before was refused.
@@ -41,10 +41,10 @@ struct Encoder::State {
     counts.unencodable_bytes = words.unencodable_bytes();
   }
 
-  std::shared_ptr<const Tokenizer::Tables> tables;
+  std::shared_ptr<const bpe::Tables> tables;
   std::array<std::string, 2> buffers;
-  PreTokenizer pre_tokenizer;
-  WordEncoder words;
+  bpe::PreTokenizer pre_tokenizer;
+  bpe::WordEncoder words;
   EncodingCounts counts;
 };
 
@@ -55,17 +55,17 @@ Encoder::Encoder(Encoder&&) noexcept = default;
 Encoder::~Encoder() = default;
 
 void Encoder::encode(std::string_view text, std::vector<TokenId>& ids) {
-  if (!is_valid_utf8(text)) refuse("the text to encode is not valid UTF-8; convert it to UTF-8");
-  const Tokenizer::Tables& tables = *state_->tables;
+  if (!bpe::is_valid_utf8(text)) refuse("the text to encode is not valid UTF-8; convert it to UTF-8");
+  const bpe::Tables& tables = *state_->tables;
   const bool large = text.size() >= kLargeTextBytes;
   // Room that is never touched costs nothing, while growing would hold two copies at once.
   if (large && ids.size() < text.size()) ids.reserve(ids.size() + text.size() + text.size() / 8);
   ids.insert(ids.end(), tables.ids_before.begin(), tables.ids_before.end());
-  if (!text.empty()) state_->encode({text, tables.marks_opening ? character_at(text, 0).bytes : 0}, ids);
+  if (!text.empty()) state_->encode({text, tables.marks_opening ? bpe::character_at(text, 0).bytes : 0}, ids);
   ids.insert(ids.end(), tables.ids_after.begin(), tables.ids_after.end());
   if (large) {
     for (std::string& buffer : state_->buffers) std::string().swap(buffer);
-    state_->pre_tokenizer = PreTokenizer(tables.pre_tokenizer);
+    state_->pre_tokenizer = bpe::PreTokenizer(tables.pre_tokenizer);
   }
 }
 

@@ -6,10 +6,8 @@
 #include "core/text/tokenizer/tables.h"
 #include "core/text/tokenizer/unicode.h"
 
-namespace keel {
+namespace keel::bpe {
 namespace {
-
-using Tables = Tokenizer::Tables;
 
 std::string normalized(const Tables& tables, std::string_view text) {
   std::array<std::string, 2> buffers;
@@ -150,4 +148,4 @@ void finish_tables(std::vector<AddedToken> listed, Tables& tables) {
   tables.splitter = take_splitter(tables.pre_tokenizer, tables.model);
 }
 
-}  // namespace keel
+}  // namespace keel::bpe

@@ -39,8 +39,8 @@ std::string shell_quoted(const std::string& word) {
 }
 
 // `json` is followed by kJsonPaddingBytes of readable memory.
-std::shared_ptr<Tokenizer::Tables> read_tables(std::string_view json, std::string_view place) {
-  auto tables = std::make_shared<Tokenizer::Tables>();
+std::shared_ptr<bpe::Tables> read_tables(std::string_view json, std::string_view place) {
+  auto tables = std::make_shared<bpe::Tables>();
   tables->hash = content_hash(json);
   if (json.starts_with("\xEF\xBB\xBF")) json.remove_prefix(3);
   if (json.starts_with("version https://git-lfs")) {
@@ -51,10 +51,10 @@ std::shared_ptr<Tokenizer::Tables> read_tables(std::string_view json, std::strin
       "strings; repair the file or fetch it again";
   bool check_syntax = true;
   try {
-    if (const std::string rest = read_vocabulary(json, tables->model); !rest.empty()) {
+    if (const std::string rest = bpe::read_vocabulary(json, tables->model); !rest.empty()) {
       const Json components = parse_json(rest, "the components");
       check_syntax = false;
-      finish_tables(read_components(components, *tables), *tables);
+      bpe::finish_tables(bpe::read_components(components, *tables), *tables);
       return tables;
     }
   } catch (const InputError& error) {
@@ -86,7 +86,7 @@ Tokenizer Tokenizer::load(const Path& folder) {
     refuse("{}: has {}, and may have at most {}; check that it is the right file", file.path(),
            format_bytes(file.size()), format_bytes(kMaxFileBytes));
   }
-  ZeroedArray<char> json(file.size() + kJsonPaddingBytes);
+  bpe::ZeroedArray<char> json(file.size() + bpe::kJsonPaddingBytes);
   file.read(0, json.data(), file.size());
   Tokenizer tokenizer;
   tokenizer.tables_ = read_tables({json.data(), static_cast<size_t>(file.size())}, file.path().native());
@@ -96,7 +96,7 @@ Tokenizer Tokenizer::load(const Path& folder) {
 }
 
 Tokenizer Tokenizer::parse(std::string_view json, std::string_view place) {
-  const std::string padded = std::string(json) + std::string(kJsonPaddingBytes, '\0');
+  const std::string padded = std::string(json) + std::string(bpe::kJsonPaddingBytes, '\0');
   Tokenizer tokenizer;
   tokenizer.tables_ = read_tables(std::string_view(padded).substr(0, json.size()), place);
   return tokenizer;

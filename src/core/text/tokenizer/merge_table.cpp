@@ -1,6 +1,6 @@
 #include "core/text/tokenizer/merge_table.h"
 
-namespace keel {
+namespace keel::bpe {
 
 MergeTable::MergeTable(std::span<const Merge> merges)
     : buckets_(std::bit_ceil(merges.size() * 3 / 4 + 2)), shift_(64 - std::countr_zero(buckets_.size())) {
@@ -23,4 +23,4 @@ uint64_t& MergeTable::slot_of(uint64_t key) {
   }
 }
 
-}  // namespace keel
+}  // namespace keel::bpe

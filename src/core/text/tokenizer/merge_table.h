@@ -11,7 +11,7 @@
 #include "core/text/tokenizer/vocabulary.h"
 #include "core/text/tokenizer/zeroed_array.h"
 
-namespace keel {
+namespace keel::bpe {
 
 struct Merge {
   TokenId left;
@@ -61,4 +61,4 @@ class MergeTable {
   std::vector<TokenId> joined_;  // by rank
 };
 
-}  // namespace keel
+}  // namespace keel::bpe

@@ -5,7 +5,7 @@
 #include "core/base/error.h"
 #include "core/text/tokenizer/byte_vector.h"
 
-namespace keel {
+namespace keel::bpe {
 namespace {
 
 constexpr uint32_t kNoRank = MergeTable::kNoRank;
@@ -191,4 +191,4 @@ void Merger::merge_with_heap(std::span<const TokenId> symbols) {
   }
 }
 
-}  // namespace keel
+}  // namespace keel::bpe

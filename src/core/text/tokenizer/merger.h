@@ -7,7 +7,7 @@
 
 #include "core/text/tokenizer/merge_table.h"
 
-namespace keel {
+namespace keel::bpe {
 
 // Holds scratch memory, so each thread needs its own.
 class Merger {
@@ -43,4 +43,4 @@ class Merger {
   std::vector<uint64_t> heap_;
 };
 
-}  // namespace keel
+}  // namespace keel::bpe

@@ -9,7 +9,7 @@
 #include "core/text/tokenizer/byte_vector.h"
 #include "core/text/tokenizer/unicode.h"
 
-namespace keel {
+namespace keel::bpe {
 namespace {
 
 using Kind = NormalizerStep::Kind;
@@ -149,4 +149,4 @@ Piece normalize(std::span<const NormalizerStep> steps, Piece piece, std::array<s
   return piece;
 }
 
-}  // namespace keel
+}  // namespace keel::bpe

@@ -9,7 +9,7 @@
 
 #include "core/text/tokenizer/pattern.h"
 
-namespace keel {
+namespace keel::bpe {
 
 // A stretch of a document on its way to the model.
 struct Piece {
@@ -43,4 +43,4 @@ struct NormalizerStep {
 // The result lies in `piece` or in one of `buffers`, in which `piece` must not lie.
 Piece normalize(std::span<const NormalizerStep> steps, Piece piece, std::array<std::string, 2>& buffers);
 
-}  // namespace keel
+}  // namespace keel::bpe

@@ -10,7 +10,7 @@
 #include "core/text/tokenizer/regex_dialect.h"
 #include "core/text/tokenizer/unicode.h"
 
-namespace keel {
+namespace keel::bpe {
 namespace {
 
 template <class T>
@@ -154,4 +154,4 @@ bool replace_matches(std::string_view text, const Pattern& pattern, std::string_
   return found;
 }
 
-}  // namespace keel
+}  // namespace keel::bpe

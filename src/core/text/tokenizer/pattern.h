@@ -7,7 +7,7 @@
 #include <string>
 #include <string_view>
 
-namespace keel {
+namespace keel::bpe {
 
 // Immutable and safe to share between threads. All text is valid UTF-8.
 class Pattern {
@@ -46,4 +46,4 @@ class Pattern {
 bool replace_matches(std::string_view text, const Pattern& pattern, std::string_view content,
                      std::string& out);
 
-}  // namespace keel
+}  // namespace keel::bpe

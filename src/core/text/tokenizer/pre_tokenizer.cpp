@@ -3,7 +3,7 @@
 #include "core/text/tokenizer/unicode.h"
 
 // NOLINTBEGIN(misc-no-recursion): a level for each step, and loading limits those
-namespace keel {
+namespace keel::bpe {
 namespace {
 
 // Whether a stretch stays with the one before it.
@@ -72,5 +72,5 @@ void PreTokenizer::run_from(size_t index, Piece piece, const Take& take) {
   }
 }
 
-}  // namespace keel
+}  // namespace keel::bpe
 // NOLINTEND(misc-no-recursion)

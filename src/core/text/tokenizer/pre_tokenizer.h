@@ -12,7 +12,7 @@
 #include "core/text/tokenizer/normalizer.h"
 #include "core/text/tokenizer/pattern.h"
 
-namespace keel {
+namespace keel::bpe {
 
 // What becomes of the matches of a pattern.
 enum class SplitBehavior : uint8_t { kRemoved, kIsolated, kMergedWithPrevious, kMergedWithNext, kContiguous };
@@ -52,4 +52,4 @@ class PreTokenizer {
   std::vector<std::array<std::string, 2>> buffers_;  // by step
 };
 
-}  // namespace keel
+}  // namespace keel::bpe

@@ -5,7 +5,7 @@
 #include "core/text/tokenizer/tables.h"
 #include "core/text/tokenizer/unicode.h"
 
-namespace keel {
+namespace keel::bpe {
 namespace {
 
 constexpr size_t kMaxComponents = 32;
@@ -140,7 +140,7 @@ std::string read_prepend_scheme(const Node& metaspace) {
 }
 
 // With `keep_spaces`, a space stands for the replacement from here on, in place of the other way round.
-void read_metaspace(const Node& node, bool keep_spaces, Tokenizer::Tables& tables) {
+void read_metaspace(const Node& node, bool keep_spaces, Tables& tables) {
   std::string from = " ";
   std::string to = node["replacement"].character();
   if (keep_spaces) {
@@ -156,7 +156,7 @@ void read_metaspace(const Node& node, bool keep_spaces, Tokenizer::Tables& table
     steps.emplace_back(SplitStep{Pattern::literal(to), SplitBehavior::kMergedWithNext});
 }
 
-void read_pre_tokenizer(const Node& node, bool is_last, Tokenizer::Tables& tables) {
+void read_pre_tokenizer(const Node& node, bool is_last, Tables& tables) {
   std::vector<PreTokenizerStep>& steps = tables.pre_tokenizer;
   const std::string type = node["type"].one_of({"ByteLevel", "Metaspace", "Split", "Digits", "Punctuation",
                                                 "Whitespace", "WhitespaceSplit", "CharDelimiterSplit"});
@@ -185,7 +185,7 @@ void read_pre_tokenizer(const Node& node, bool is_last, Tokenizer::Tables& table
   }
 }
 
-void read_template(const Node& node, Tokenizer::Tables& tables) {
+void read_template(const Node& node, Tables& tables) {
   int texts = 0;
   for (const Node& item : node["single"].items()) {
     if (item["Sequence"].is_set()) {
@@ -200,7 +200,7 @@ void read_template(const Node& node, Tokenizer::Tables& tables) {
   if (texts != 1) node["single"].unsupported("it must hold the text exactly once");
 }
 
-void read_post_processor(const Node& node, Tokenizer::Tables& tables) {
+void read_post_processor(const Node& node, Tables& tables) {
   const std::string type =
       node["type"].one_of({"ByteLevel", "TemplateProcessing", "RobertaProcessing", "BertProcessing"});
   if (type == "ByteLevel") return;  // it changes offsets only
@@ -271,7 +271,7 @@ AddedToken read_added_token(const Node& node) {
 
 }  // namespace
 
-std::vector<AddedToken> read_components(const Json& json, Tokenizer::Tables& tables) {
+std::vector<AddedToken> read_components(const Json& json, Tables& tables) {
   const Node file(&json, "");
   if (file["version"].is_set()) file["version"].one_of({"1.0"});
   read_model_options(file["model"], tables.model);
@@ -296,4 +296,4 @@ std::vector<AddedToken> read_components(const Json& json, Tokenizer::Tables& tab
   return added;
 }
 
-}  // namespace keel
+}  // namespace keel::bpe

@@ -5,7 +5,7 @@
 #include "core/text/tokenizer/tables.h"
 #include "core/text/tokenizer/unicode.h"
 
-namespace keel {
+namespace keel::bpe {
 namespace {
 
 namespace json = simdjson::ondemand;
@@ -187,4 +187,4 @@ std::string read_vocabulary(std::string_view text, BpeModel& model) {
 
 bool is_valid_utf8(std::string_view text) { return simdjson::validate_utf8(text.data(), text.size()); }
 
-}  // namespace keel
+}  // namespace keel::bpe

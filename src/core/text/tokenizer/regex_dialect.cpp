@@ -9,7 +9,7 @@
 #include "core/base/error.h"
 #include "core/text/tokenizer/unicode.h"
 
-namespace keel {
+namespace keel::bpe {
 namespace {
 
 constexpr size_t kMaxPatternBytes = 64 << 10;
@@ -228,4 +228,4 @@ std::string translate_regex(std::string_view source) {
   return Translator(source).run();
 }
 
-}  // namespace keel
+}  // namespace keel::bpe

@@ -5,7 +5,7 @@
 #include "core/text/tokenizer/byte_vector.h"
 #include "core/text/tokenizer/unicode.h"
 
-namespace keel {
+namespace keel::bpe {
 namespace {
 
 constexpr uint64_t bit(size_t place) { return place < 64 ? uint64_t{1} << place : 0; }
@@ -218,4 +218,4 @@ size_t cut_words(Splitter splitter, std::string_view text, WordCuts& cuts) {
   return 1;
 }
 
-}  // namespace keel
+}  // namespace keel::bpe

@@ -5,7 +5,7 @@
 #include <cstdint>
 #include <string_view>
 
-namespace keel {
+namespace keel::bpe {
 
 enum class Splitter : uint8_t {
   kNone,         // the text is one word
@@ -33,4 +33,4 @@ using WordCuts = std::array<size_t, kBatchWords + 1>;
 // Cuts the first words, at least one, from valid UTF-8 that is not empty, and returns their count.
 size_t cut_words(Splitter splitter, std::string_view text, WordCuts& cuts);
 
-}  // namespace keel
+}  // namespace keel::bpe

@@ -15,10 +15,10 @@
 #include "core/text/tokenizer/splitter.h"
 #include "core/text/tokenizer/tokenizer.h"
 
-namespace keel {
+namespace keel::bpe {
 
 // In the order that a text passes through.
-struct Tokenizer::Tables {
+struct Tables {
   AddedTokenFinder raw_tokens;
   std::vector<NormalizerStep> normalizer;
   AddedTokenFinder normalized_tokens;
@@ -44,8 +44,8 @@ inline constexpr size_t kJsonPaddingBytes = 64;
 // JSON. Empty if the text is not valid JSON.
 std::string read_vocabulary(std::string_view json, BpeModel& model);
 // Reads that rest. Returns the added tokens as the file lists them.
-std::vector<AddedToken> read_components(const Json& file, Tokenizer::Tables& tables);
+std::vector<AddedToken> read_components(const Json& file, Tables& tables);
 // Numbers the added tokens, and exchanges steps for faster ones that give the same ids.
-void finish_tables(std::vector<AddedToken> listed, Tokenizer::Tables& tables);
+void finish_tables(std::vector<AddedToken> listed, Tables& tables);
 
-}  // namespace keel
+}  // namespace keel::bpe

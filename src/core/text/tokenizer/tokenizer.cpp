@@ -8,7 +8,7 @@
 namespace keel {
 namespace {
 
-void decode_id(const Tokenizer::Tables& tables, TokenId id, bool skip_special, Decoder& decoder,
+void decode_id(const bpe::Tables& tables, TokenId id, bool skip_special, bpe::Decoder& decoder,
                std::string& text) {
   if (id < 0 || id >= tables.size || (skip_special && tables.is_skipped[id])) return;
   if (const auto added = tables.added_spellings.find(id); added != tables.added_spellings.end()) {
@@ -28,34 +28,34 @@ std::optional<TokenId> Tokenizer::find(std::string_view token) const {
   if (const auto added = tables_->added_ids.find(token); added != tables_->added_ids.end())
     return added->second;
   const TokenId id = tables_->model.vocabulary.find(token);
-  return id == kNoToken ? std::nullopt : std::optional(id);
+  return id == bpe::kNoToken ? std::nullopt : std::optional(id);
 }
 
 std::string Tokenizer::decode(std::span<const TokenId> ids, bool skip_special) const {
   std::string text;
-  Decoder decoder(tables_->decoder);
+  bpe::Decoder decoder(tables_->decoder);
   for (const TokenId id : ids) decode_id(*tables_, id, skip_special, decoder, text);
   decoder.finish(text);
   return text;
 }
 
 struct StreamDecoder::State {
-  std::shared_ptr<const Tokenizer::Tables> tables;
-  Decoder decoder;
+  std::shared_ptr<const bpe::Tables> tables;
+  bpe::Decoder decoder;
   std::string held_context;  // the end of the context's text, which the decoder has yet to give
 
   std::string without_context(std::string text) {
     size_t shared = std::ranges::mismatch(text, held_context).in1 - text.begin();
-    while (shared > 0 && is_continuation(text[shared])) --shared;
+    while (shared > 0 && bpe::is_continuation(text[shared])) --shared;
     held_context.erase(0, shared < text.size() ? std::string::npos : shared);
     return text.erase(0, shared);
   }
 };
 
 StreamDecoder::StreamDecoder(const Tokenizer& tokenizer, std::span<const TokenId> context)
-    : state_(std::make_unique<State>(State{tokenizer.tables_, Decoder(tokenizer.tables_->decoder)})) {
+    : state_(std::make_unique<State>(State{tokenizer.tables_, bpe::Decoder(tokenizer.tables_->decoder)})) {
   for (const TokenId id : context) add(id);
-  Decoder(state_->decoder).finish(state_->held_context);
+  bpe::Decoder(state_->decoder).finish(state_->held_context);
 }
 
 StreamDecoder::StreamDecoder(StreamDecoder&&) noexcept = default;

@@ -13,6 +13,10 @@
 
 namespace keel {
 
+namespace bpe {
+struct Tables;
+}
+
 using TokenId = int32_t;
 
 // Immutable, cheap to copy and safe to share between threads.
@@ -32,12 +36,10 @@ class Tokenizer {
   // The text of `ids`. Ids that the vocabulary lacks give nothing.
   std::string decode(std::span<const TokenId> ids, bool skip_special = true) const;
 
-  struct Tables;
-
  private:
   friend class Encoder;
   friend class StreamDecoder;
-  std::shared_ptr<const Tables> tables_;
+  std::shared_ptr<const bpe::Tables> tables_;
 };
 
 // What an encoder met that a user should hear of.

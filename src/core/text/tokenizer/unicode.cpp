@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-namespace keel {
+namespace keel::bpe {
 namespace {
 
 constexpr auto kClassRuns = std::to_array<uint32_t>({
@@ -83,4 +83,4 @@ void append_byte_level(std::string& spelling, std::string_view bytes) {
   for (const char byte : bytes) append_character(spelling, byte_level_character(byte));
 }
 
-}  // namespace keel
+}  // namespace keel::bpe

@@ -7,7 +7,7 @@
 #include <string>
 #include <string_view>
 
-namespace keel {
+namespace keel::bpe {
 
 // The library's parts follow different versions of Unicode, hence the near twins.
 enum CharacterClass : uint8_t {
@@ -73,4 +73,4 @@ char32_t byte_level_character(uint8_t byte);
 std::optional<uint8_t> byte_level_byte(char32_t code);
 void append_byte_level(std::string& spelling, std::string_view bytes);
 
-}  // namespace keel
+}  // namespace keel::bpe

@@ -5,7 +5,7 @@
 #include "core/base/error.h"
 #include "core/text/tokenizer/byte_vector.h"
 
-namespace keel {
+namespace keel::bpe {
 namespace {
 
 constexpr uint32_t kIdMask = (1U << kTokenIdBits) - 1;
@@ -72,4 +72,4 @@ TokenId Vocabulary::find(std::string_view token, uint64_t hash) const {
   return static_cast<TokenId>(slots_[slot_of(token, hash)] & kIdMask) - 1;
 }
 
-}  // namespace keel
+}  // namespace keel::bpe

@@ -9,7 +9,7 @@
 #include "core/text/tokenizer/tokenizer.h"
 #include "core/text/tokenizer/zeroed_array.h"
 
-namespace keel {
+namespace keel::bpe {
 
 inline constexpr int kTokenIdBits = 21;
 inline constexpr TokenId kMaxTokenId = 2'000'000;
@@ -56,4 +56,4 @@ class Vocabulary {
   size_t longest_bytes_ = 0;
 };
 
-}  // namespace keel
+}  // namespace keel::bpe

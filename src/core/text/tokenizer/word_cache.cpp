@@ -1,6 +1,6 @@
 #include "core/text/tokenizer/word_cache.h"
 
-namespace keel {
+namespace keel::bpe {
 namespace {
 
 size_t total_cells(size_t bytes) {
@@ -48,4 +48,4 @@ void WordCache::clear_if_full() {
   full_ = false;
 }
 
-}  // namespace keel
+}  // namespace keel::bpe

@@ -9,7 +9,7 @@
 #include "core/text/tokenizer/tokenizer.h"
 #include "core/text/tokenizer/zeroed_array.h"
 
-namespace keel {
+namespace keel::bpe {
 
 // Entries lie end to end in the order they came, so the frequent ones share a few lines of the processor's
 // cache. Every word that is passed in must be followed by kPaddingBytes of readable memory.
@@ -86,4 +86,4 @@ class WordCache {
   bool full_ = false;
 };
 
-}  // namespace keel
+}  // namespace keel::bpe

@@ -1,6 +1,6 @@
 #include "core/text/tokenizer/word_encoder.h"
 
-namespace keel {
+namespace keel::bpe {
 namespace {
 
 // So many tokens are copied for each word, whatever its count.
@@ -129,4 +129,4 @@ void WordEncoder::merge(std::string_view word, std::vector<TokenId>& ids) {
   unencodable_bytes_ += reader.unencodable_bytes();
 }
 
-}  // namespace keel
+}  // namespace keel::bpe

@@ -11,7 +11,7 @@
 #include "core/text/tokenizer/splitter.h"
 #include "core/text/tokenizer/word_cache.h"
 
-namespace keel {
+namespace keel::bpe {
 
 class WordEncoder {
  public:
@@ -46,4 +46,4 @@ class WordEncoder {
   std::string respelled_;
 };
 
-}  // namespace keel
+}  // namespace keel::bpe

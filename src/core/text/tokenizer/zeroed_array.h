@@ -8,7 +8,7 @@
 #include <new>
 #include <utility>
 
-namespace keel {
+namespace keel::bpe {
 
 // Zeroed elements that cost nothing until touched. A large array asks for huge pages: with small ones, page
 // faults and address translation take longer than the work on the table.
@@ -53,4 +53,4 @@ class ZeroedArray {
   size_t size_ = 0;
 };
 
-}  // namespace keel
+}  // namespace keel::bpe
