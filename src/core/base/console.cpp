@@ -1,5 +1,6 @@
 #include "core/base/console.h"
 
+#include <fcntl.h>
 #include <sys/ioctl.h>
 #include <unistd.h>
 
@@ -7,6 +8,8 @@
 #include <cstdio>
 #include <mutex>
 
+#include "core/base/error.h"
+#include "core/base/file.h"
 #include "core/base/system.h"
 
 namespace keel {
@@ -16,6 +19,7 @@ constexpr std::string_view kEraseLine = "\r\x1B[K";
 
 std::mutex screen_mutex;
 std::string bar_on_screen;
+Descriptor note_log;
 
 bool on_terminal() {
   static const bool terminal = isatty(STDERR_FILENO) == 1 && environment("TERM") != "dumb";
@@ -42,6 +46,13 @@ void replace_bar(std::string bar) {
 void print_note(std::string_view line) {
   const std::scoped_lock lock(screen_mutex);
   emit(fmt::format("{}{}\n{}", bar_on_screen.empty() ? "" : kEraseLine, printable(line), bar_on_screen));
+  if (note_log) dprintf(note_log.get(), "%s\n", printable(line).c_str());
+}
+
+void copy_notes_to(const std::string& file) {
+  const std::scoped_lock lock(screen_mutex);
+  note_log = Descriptor(open(file.c_str(), O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0666));
+  if (!note_log) fail_system("cannot create {}", file);
 }
 
 std::string printable(std::string_view text) {

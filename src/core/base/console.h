@@ -13,6 +13,9 @@ namespace keel {
 // Prints a line above any progress bar. Safe from several threads.
 void print_note(std::string_view line);
 
+// From now on, notes are also added to the end of this file.
+void copy_notes_to(const std::string& file);
+
 template <class... Args>
 void note(fmt::format_string<Args...> format, Args&&... args) {
   print_note(fmt::format(format, std::forward<Args>(args)...));
