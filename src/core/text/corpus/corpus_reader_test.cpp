@@ -1,7 +1,7 @@
 #include "core/text/corpus/corpus_reader.h"
 
+#include "core/text/corpus/whole_corpus.h"
 #include "support/helpers.h"
-#include "support/whole_corpus.h"
 
 namespace keel {
 namespace {
@@ -62,6 +62,8 @@ TEST(JsonLines, ABadRecordStopsOrIsCounted) {
       {"{\"text\": \"caf\xC3\"}", "is not UTF-8"},
       {"{\"text\": \"a\0\"}"s, "NUL byte"},
       {"Once upon\x1B[2J", "`Once upon\\x1b[2J`. If the file is plain text, pass --format text"},
+      {"{\"text\": \"a\xED\xA0\x80\"}", "is not UTF-8"},
+      {R"({"data": [{"text": "a"}]})", R"(holds its records in the list "data")"},
       {"[1]", "is not a JSON object"},
       {"{\"a\":" + std::string(2000, '[') + std::string(2000, ']') + "}", "levels deep"},
   };
@@ -196,6 +198,7 @@ TEST(Csv, RefusesWhatWouldLoseText) {
       {"id,text\n1,\"a \\\"b\\\" c\"\n", ":2: the row has text after a closing quote"},
       {"Title\nid;body\n1;a, b, c\n", ":2: no \"text\" field; found \"id\", \"body\". Pass --field body"},
       {"kind,body\nimage,a\ntext,b\n", ":1: no \"text\" field"},
+      {"id,body\n1,\"a\n\ntext\nb\"\n", ":1: no \"text\" field"},
       {"Text,TEXT\na,b\n", ":1: columns 1 and 2 are both named \"text\""},
       {"id,text\n1," + std::string(70000, ',') + "\n", "more than 65536 cells"},
   };
@@ -214,8 +217,9 @@ TEST(Encodings, AreFoundOrNamed) {
               HasSubstr("is not UTF-8"));  // Windows-1251
   EXPECT_THAT(refused("a.txt", "\xFF\xFE\n\0\x3D\xD8x\0"s), HasSubstr(":2: has half a UTF-16"));
   EXPECT_THAT(refused("a.txt", "\xFF\xFEx\0y"s), HasSubstr("has half a UTF-16"));
-  EXPECT_THAT(refused("a.txt", "f\xFCr" + std::string(5000, '\n') + "für"),
-              HasSubstr(":5001: mixes Windows-1252"));
+  EXPECT_THAT(refused("a.txt", "f\xFCr" + std::string(5000, '\n') + "für"), HasSubstr(":1: is not UTF-8"));
+  EXPECT_THAT(refused("a.txt", "f\xFCr" + std::string(300000, '\n') + "Да"),
+              HasSubstr(":300001: mixes Windows-1252"));
 }
 
 TEST(Encodings, HoldAcrossTheEdgeOfABlock) {

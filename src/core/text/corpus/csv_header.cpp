@@ -89,16 +89,18 @@ std::vector<Candidate> read_candidates(std::string_view sample, int64_t line, Cs
 }
 
 const Candidate& choose_header(const std::vector<Candidate>& candidates, const Reading& reading) {
+  const auto is_row = [](const Candidate& line) { return line.filled >= 2 && !line.raw.starts_with('#'); };
   const Candidate* chosen = nullptr;
   const Candidate* nearest = &candidates.front();
   for (size_t i = 0; i < candidates.size(); ++i) {
     const Candidate& candidate = candidates[i];
     // Right below a full row, a line is a record that happens to hold a field's name.
-    if (i > 0 && candidates[i - 1].filled >= std::max<size_t>(candidate.filled, 2) &&
-        (candidate.filled == 1 || candidates[i - 1].dialect.delimiter == candidate.dialect.delimiter) &&
-        !candidates[i - 1].raw.starts_with('#')) {
+    if (i > 0 && is_row(candidates[i - 1]) && candidates[i - 1].filled >= candidate.filled &&
+        candidates[i - 1].dialect.delimiter == candidate.dialect.delimiter) {
       continue;
     }
+    // And anywhere below a row, a lone name is a line of some cell.
+    if (candidate.filled == 1 && std::any_of(candidates.data(), &candidate, is_row)) continue;
     const auto promise = [](const Candidate& c) {
       return std::pair(c.matches(), std::min<size_t>(c.filled, 2));
     };

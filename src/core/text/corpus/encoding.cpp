@@ -12,6 +12,7 @@ namespace {
 using namespace std::string_view_literals;
 
 constexpr size_t kSampleBytes = 4096;
+constexpr size_t kLookAheadBytes = 8;  // two characters of UTF-8
 constexpr char kUndecodable = '\xFF';
 
 // Windows-1252's bytes 0x80 to 0x9F, with 0 where it has no character. The others are their code points.
@@ -53,35 +54,41 @@ size_t find_non_ascii(std::string_view text, size_t at) {
   return at;
 }
 
-// Whether `text` starts with the UTF-8 of a Western letter or punctuation mark. Other sequences prove little:
-// Windows-1252's "ß“" is valid UTF-8 too.
-bool starts_with_western_utf8(std::string_view text) {
+// Whether `text` starts with the UTF-8 of a Latin letter, a punctuation mark, an emoji or two other
+// characters. One other character proves little: Windows-1252's "ß“" is valid UTF-8 too.
+bool starts_with_sure_utf8(std::string_view text) {
   const uint8_t lead = byte_at(text, 0);
-  return (lead == 0xC2 || lead == 0xC3 || text.starts_with("\xE2\x80")) && character_bytes(text) > 0;
+  const size_t length = character_bytes(text);
+  if (length < 2) return false;
+  return lead <= 0xC5 || lead == 0xE2 || lead >= 0xEF || character_bytes(text.substr(length)) > 1;
 }
 
-// Western text has few bytes above ASCII in a row. Cyrillic, Greek and Asian code pages have long runs, and
-// the bytes listed here are rare in it but common in damaged UTF-8 and in Central European code pages.
+// A cut Latin letter, punctuation mark or emoji, an overlong NUL, or a surrogate. Ã is rare outside "ÃO".
+bool starts_with_damaged_utf8(std::string_view text) {
+  return (text.starts_with("\xC3") && !text.starts_with("\xC3O")) || text.starts_with("\xE2\x80") ||
+         text.starts_with("\xF0\x9F") || text.starts_with("\xC0\x80") ||
+         (text.starts_with("\xED") && (byte_at(text, 1) & 0xE0) == 0xA0 && (byte_at(text, 2) & 0xC0) == 0x80);
+}
+
+// Western text has few bytes above ASCII in a row, where Cyrillic, Greek and Asian code pages have long runs.
+// The bytes listed here are rare in it, but common in binary data and in Central European code pages.
 bool looks_like_windows1252(std::string_view sample) {
-  constexpr std::string_view kUnlikely = "\x81\x8D\x8F\x90\x9D\xA5\xB9\xFE\xFF";
+  constexpr std::string_view kUnlikely = "\x81\x8D\x8F\x90\x9D\xA5\xB3\xB9\xFE\xFF";
   size_t invalid = 0;
   size_t valid = 0;
-  size_t crowded = 0;
+  size_t odd = 0;
   size_t run = 0;
   for (size_t at = 0; at < sample.size(); ++at) {
-    const uint8_t byte = byte_at(sample, at);
-    run = byte < 0x80 ? 0 : run + 1;
-    if (byte < 0x80) continue;
-    if (starts_with_western_utf8(sample.substr(at)) || kUnlikely.find(sample[at]) != std::string_view::npos) {
-      return false;
-    }
-    if (byte == 0xC3 && byte_at(sample, at + 1) != 'O') return false;  // Ã is rare outside "ÃO"
-    if (run > 3) ++crowded;
-    const size_t length = character_bytes(sample.substr(at));
+    run = byte_at(sample, at) < 0x80 ? 0 : run + 1;
+    if (run == 0) continue;
+    const std::string_view rest = sample.substr(at);
+    if (starts_with_sure_utf8(rest)) return false;
+    if (run > 3 || kUnlikely.find(rest[0]) != std::string_view::npos || starts_with_damaged_utf8(rest)) ++odd;
+    const size_t length = character_bytes(rest);
     ++(length == 0 ? invalid : valid);
     at += std::max<size_t>(length, 1) - 1;
   }
-  return invalid > valid && crowded * 10 < invalid;
+  return invalid > valid && odd * 20 < invalid;
 }
 
 // In UTF-16 of any alphabet from Latin to Arabic, every other byte is below the tab's.
@@ -95,7 +102,7 @@ std::optional<Encoding> guess_utf16(std::string_view sample, bool is_certain) {
 
 // Each returns how many bytes it used.
 size_t decode_windows1252(std::string_view bytes, bool is_guess, bool is_last, std::string& out) {
-  const size_t end = is_last ? bytes.size() : bytes.size() - std::min<size_t>(bytes.size(), 2);
+  const size_t end = is_last ? bytes.size() : bytes.size() - std::min(bytes.size(), kLookAheadBytes);
   for (size_t at = 0; at < end; ++at) {
     const size_t ascii_end = find_non_ascii(bytes.substr(0, end), at);
     out += bytes.substr(at, ascii_end - at);
@@ -103,7 +110,7 @@ size_t decode_windows1252(std::string_view bytes, bool is_guess, bool is_last, s
     if (at == end) break;
     const uint8_t byte = byte_at(bytes, at);
     const uint32_t code = byte < 0xA0 ? kWindowsExtras[byte - 0x80] : byte;
-    if (code == 0 || (is_guess && starts_with_western_utf8(bytes.substr(at)))) {
+    if (code == 0 || (is_guess && starts_with_sure_utf8(bytes.substr(at)))) {
       out += kUndecodable;
     } else {
       append_character(out, code);
@@ -169,9 +176,9 @@ void TextDecoder::choose_by_content(std::string& text, size_t from, bool is_last
     text.resize(first);
     return;
   }
-  std::string_view sample = std::string_view(text).substr(first, kSampleBytes);
-  if (sample.size() == kSampleBytes) {
-    // The cut may have split a character.
+  std::string_view sample = std::string_view(text).substr(first);
+  if (!is_last) {
+    // The block's end may have split a character.
     for (int i = 0; i < 3 && byte_at(sample, sample.size() - 1) >= 0x80; ++i) sample.remove_suffix(1);
   }
   encoding_ = looks_like_windows1252(sample) ? Encoding::kWindows1252 : Encoding::kUtf8;

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <charconv>
+#include <optional>
 
 #include "core/text/corpus/text_stream.h"
 
@@ -150,6 +151,15 @@ void list_fields(dom::element parent, const std::string& prefix, std::vector<std
   }
 }
 
+// The key of a list in `record` whose first item has `field`.
+std::optional<std::string_view> find_wrapped_records(dom::element record, const std::string& field) {
+  const dom::object object = record.get_object().value_unsafe();
+  for (const auto [key, value] : object) {
+    if (value.at(0)[field].error() == simdjson::SUCCESS) return key;
+  }
+  return std::nullopt;
+}
+
 }  // namespace
 
 class JsonRecordParser::State {
@@ -176,6 +186,15 @@ class JsonRecordParser::State {
     } else if (root.is_object()) {
       for (size_t i = 0; i < values_.size(); ++i)
         values_[i] = fetch(root, sink_.reading().fields()[i], written_[i]);
+      const auto key = values_[0].kind == Kind::kMissing && sink_.reading().options().filter.empty()
+                           ? find_wrapped_records(root, sink_.reading().fields()[0])
+                           : std::nullopt;
+      if (key) {
+        sink_.bad(line,
+                  fmt::format("holds its records in the list {}. Save that list alone, as `jq .NAME` does",
+                              quote(*key)));
+        return;
+      }
       sink_.add(values_, line, [&] {
         std::vector<std::string> names;
         list_fields(root, "", names);

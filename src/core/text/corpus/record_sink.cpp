@@ -127,6 +127,8 @@ bool RecordSink::check_text(std::string_view bytes, int64_t line) {
                           where, how_to_set(options, "encoding", "windows-1252"));
   } else if (encoding_ == Encoding::kWindows1252) {
     problem = "mixes Windows-1252 with UTF-8 or another encoding. Convert each part to UTF-8";
+    if (options.encoding == "auto")
+      problem += ", or " + how_to_set(options, "encoding", "utf-8") + " to find the other lines";
   } else {
     problem = "has half a UTF-16 or UTF-32 character, so it is damaged or cut short. Save it again as UTF-8";
   }
