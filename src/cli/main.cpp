@@ -5,5 +5,7 @@
 int main(int argc, char** argv) {
   keel::catch_stop_signals();
   keel::CommandLine line("Keel trains language models.", "keel " KEEL_VERSION);
+  keel::add_prepare(line);
+  keel::add_batches(line);
   return line.run(argc, argv);
 }

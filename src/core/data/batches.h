@@ -19,7 +19,10 @@ class Batches {
   // The length of the run, from the recipe's steps, epochs or tokens.
   int64_t steps() const;
   // Sequence number `index` of the run; step s is fed global_batch of them from (s - 1) * global_batch.
+  // A run that is given in epochs fills its last step with sequences of no tokens.
   Sequence sequence(int64_t index) const;
+  // The name of the training set that it comes from; empty for such a filler.
+  std::string source(int64_t index) const;
   // Each source's tokens, share and epochs, for people.
   std::string mixture_table() const;
 

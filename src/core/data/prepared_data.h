@@ -8,22 +8,34 @@
 
 #include "core/base/json_fwd.h"
 #include "core/base/path.h"
+#include "core/data/text_counts.h"
 #include "core/recipe/recipe.h"
+#include "core/text/corpus/corpus_options.h"
+#include "core/text/tokenizer/tokenizer.h"
 
 namespace keel {
 
-// Some documents in shards of their own.
+// A validation set is all the documents of its shards. A training set is those that `stretches` picks from
+// them, and is read through Batches.
 struct DocumentSet {
   std::string name;
   std::vector<Path> shards;  // absolute prefixes, for Shard::open
   int64_t documents = 0;
   int64_t tokens = 0;  // with EOS
   int64_t bytes = 0;   // of the text, as UTF-8; 0 if unknown
+
+  std::string source;  // in the recipe; the same as `name` unless a field splits it
+  std::string hash;    // of a training set's tokens
+  Path stretches;      // of a training set
+  Path text;           // of a validation set, as JSON Lines
 };
 
 struct PreparedData {
   std::vector<DocumentSet> training;    // one a source that is trained on
   std::vector<DocumentSet> validation;  // one a source that has held-out documents
+  TokenId eos = 0;
+  int64_t vocabulary = 0;  // every id is below it
+  TextCounts counts;       // of all the sets
 };
 
 // For handing to a worker.
@@ -36,7 +48,7 @@ PreparedData prepared_data_from_json(const Json& value);
 PreparedData prepare_data(const Recipe& recipe, const Path& model_folder);
 // The same for one corpus file that is to be scored. The set is named after the file.
 DocumentSet prepare_file(const Path& file, const Path& model_folder, int64_t threads,
-                         const std::optional<std::string>& eos);
+                         const std::optional<std::string>& eos, const CorpusOptions& options = {});
 
 // Knows the data by content, as a flat object from a name that a user understands to a short value. With the
 // same fixed_settings, two runs get the same batches exactly when these are equal, wherever the files lie.

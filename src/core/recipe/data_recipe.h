@@ -19,6 +19,13 @@ struct SourceRecipe {
   std::optional<double> weight;
   std::optional<double> repeat;
   CorpusOptions corpus;
+  std::optional<bool> deduplicate;  // unset, that of [data]
+
+  // At most one of these is set. With none, the share of [data] is held out.
+  std::optional<double> validation;
+  std::optional<int64_t> validation_documents;
+  std::vector<std::string> validation_files;
+  bool evaluation_only = false;
 };
 
 struct DataRecipe {
@@ -26,6 +33,9 @@ struct DataRecipe {
   double validation = 0;
   double temperature = 1;
   bool isolate_documents = true;
+  bool deduplicate = false;
+  std::optional<std::string> eos;    // a token, or its id in digits
+  std::optional<std::string> cache;  // as written, relative to the recipe
   std::vector<SourceRecipe> sources;
 };
 

@@ -1,0 +1,128 @@
+// keel prepare: tokenizes corpus files into shards, or readies all that a recipe needs.
+#include <memory>
+
+#include "cli/commands.h"
+#include "cli/corpus_flags.h"
+#include "core/base/console.h"
+#include "core/base/error.h"
+#include "core/base/json.h"
+#include "core/base/system.h"
+#include "core/base/table.h"
+#include "core/data/batches.h"
+#include "core/data/shard_folder.h"
+#include "core/hub/model_folder.h"
+
+namespace keel {
+namespace {
+
+struct Arguments {
+  std::string model_or_recipe;
+  std::vector<std::string> files;
+  std::optional<std::string> out;
+  std::optional<std::string> eos;
+  CorpusFlags corpus;
+  bool deduplicate = false;
+  bool overwrite = false;
+  std::vector<std::string> overrides;
+  std::optional<int64_t> threads;
+  bool json = false;
+};
+
+void prepare_files(const Arguments& arguments) {
+  if (!arguments.out) refuse("--out is missing; name a folder for the shards, as in --out shards");
+  if (arguments.out->empty()) refuse("--out is empty; name a folder for the shards");
+  if (!arguments.overrides.empty()) refuse("--set changes a recipe, and none is given; remove it");
+  const ShardList list =
+      write_shard_folder({.model_folder = fetch_model(arguments.model_or_recipe, ModelFiles::kTokenizer).path,
+                          .eos = arguments.eos,
+                          .patterns = arguments.files,
+                          .options = arguments.corpus.options(),
+                          .deduplicate = arguments.deduplicate,
+                          .out = *arguments.out,
+                          .overwrite = arguments.overwrite,
+                          .threads = arguments.threads.value_or(available_processors())});
+  const TextCounts& counts = list.counts;
+  for (const std::string& remark : list.remarks) print_note(remark);
+  for (const std::string& loss : describe_losses(counts)) print_note(loss);
+  if (arguments.json) {
+    Json result = to_json(counts);
+    for (const std::string& name : list.shards)
+      result["shards"].push_back((Path(*arguments.out) / name).native());
+    print_json(result);
+    return;
+  }
+  fmt::print("{}\n", format_table({{"folder", "shards", "documents", "tokens", "text"},
+                                   {*arguments.out, format_count(std::ssize(list.shards)),
+                                    format_count(counts.documents), format_count(counts.tokens),
+                                    format_bytes(counts.bytes)}}));
+}
+
+Json sets_to_json(const std::vector<DocumentSet>& sets) {
+  Json list = Json::array();
+  for (const DocumentSet& set : sets) {
+    list.push_back(
+        {{"name", set.name}, {"documents", set.documents}, {"tokens", set.tokens}, {"bytes", set.bytes}});
+  }
+  return list;
+}
+
+void prepare_recipe(const Arguments& arguments) {
+  if (arguments.out || fs::is_directory(arguments.model_or_recipe)) {
+    refuse("no corpus FILE is given; use keel prepare MODEL FILE... --out DIR, or keel prepare RECIPE");
+  }
+  if (arguments.eos || arguments.deduplicate || arguments.overwrite ||
+      arguments.corpus.options() != CorpusOptions{}) {
+    refuse(
+        "the flags for reading files go with keel prepare MODEL FILE...; with a recipe, set its keys, as in "
+        "--set data.deduplicate=true");
+  }
+  Recipe recipe = load_recipe(arguments.model_or_recipe, arguments.overrides);
+  if (arguments.threads) recipe.train.threads = arguments.threads;
+  const ModelFiles needed = recipe.model.random_init ? ModelFiles::kTokenizer : ModelFiles::kWeights;
+  const ModelFolder model =
+      fetch_model(recipe.model.from, needed, recipe.file.parent_path(), recipe.model.revision);
+  const PreparedData data = prepare_data(recipe, model.path);
+  const Batches batches(recipe, data);
+  if (arguments.json) {
+    Json result = to_json(data.counts);
+    result["steps"] = batches.steps();
+    result["training"] = sets_to_json(data.training);
+    result["validation"] = sets_to_json(data.validation);
+    print_json(result);
+    return;
+  }
+  fmt::print("{}\n", batches.mixture_table());
+  std::vector<std::vector<std::string>> rows = {{"validation", "documents", "tokens"}};
+  for (const DocumentSet& set : data.validation) {
+    rows.push_back({set.name, format_count(set.documents), format_count(set.tokens)});
+  }
+  if (!data.validation.empty()) fmt::print("\n{}\n", format_table(rows));
+  fmt::print("\nready for {}\n", count_of(batches.steps(), "step"));
+}
+
+}  // namespace
+
+void add_prepare(CommandLine& line) {
+  const auto arguments = std::make_shared<Arguments>();
+  Command command =
+      line.add("prepare", "Tokenize corpus files into shards, or download and tokenize for a recipe",
+               "keel prepare HuggingFaceTB/SmolLM2-135M corpus/ --out shards");
+  command.argument("MODEL", arguments->model_or_recipe, "A model's folder or hub name; or a RECIPE, alone")
+      .argument("FILE", arguments->files, "Corpus files, folders or globs")
+      .required(false)
+      .argument("--out", arguments->out, "The folder for the shards")
+      .flag("--overwrite", arguments->overwrite,
+            "Replace shards there that came from other files or another tokenizer")
+      .argument("--eos", arguments->eos, "The token or id that ends a document, if the model names none")
+      .flag("--deduplicate", arguments->deduplicate, "Keep only the first of identical documents");
+  add_corpus_flags(command, arguments->corpus, /*with_split_by=*/true);
+  command.overrides(arguments->overrides)
+      .argument("--threads", arguments->threads,
+                "Most threads to use (default: train.threads, else all processors)")
+      .range(1, 4096)
+      .json(arguments->json)
+      .run(
+          [arguments] { arguments->files.empty() ? prepare_recipe(*arguments) : prepare_files(*arguments); });
+}
+
+}  // namespace keel

@@ -1,0 +1,27 @@
+// Deals the documents of pools into training and validation sets, once for each content and rule.
+#pragma once
+
+#include <cstdint>
+#include <vector>
+
+#include "core/data/pool.h"
+#include "core/data/prepared_data.h"
+#include "core/data/vocabulary.h"
+
+namespace keel {
+
+// What became of one pool. No set is empty.
+struct Dealt {
+  std::vector<DocumentSet> training;
+  std::vector<DocumentSet> validation;
+  int64_t empty = 0;
+  int64_t duplicates = 0;
+  int64_t held_elsewhere = 0;  // left out of training because another pool holds the same ids out
+  int64_t eos_added = 0;
+};
+
+// One result a pool. They are kept under `cache`, which processes may share.
+std::vector<Dealt> deal(const std::vector<Pool>& pools, const Vocabulary& vocabulary, const Path& cache,
+                        int64_t threads);
+
+}  // namespace keel

@@ -1,0 +1,33 @@
+// Corpus files in the groups that become shards, known by their content.
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "core/base/path.h"
+#include "core/text/corpus/corpus_options.h"
+
+namespace keel {
+
+// One file, or small ones in a row: a shard for each of a million files would cost more than their text.
+struct FileGroup {
+  std::vector<Path> files;
+  CorpusOptions options;
+  int64_t bytes = 0;
+  std::string stamp;    // of the files' places, sizes and times when they were found
+  std::string content;  // empty until identify()
+};
+
+// The files as one group.
+FileGroup one_group(const std::vector<Path>& files);
+std::vector<FileGroup> group_files(const std::vector<Path>& files, const CorpusOptions& options);
+// Fills in `content`. A large group's is remembered in `cache` until the system reports a change to a file.
+void identify(FileGroup& group, const Path& cache);
+void identify_all(std::vector<FileGroup>& groups, const Path& cache, int64_t threads);
+// Refuses a group whose files were changed after they were found.
+void check_unchanged(const FileGroup& group);
+// A file's name without its extensions for format and compression: "de" for corpus/de.jsonl.gz.
+std::string corpus_name(const Path& file);
+
+}  // namespace keel

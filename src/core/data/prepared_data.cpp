@@ -1,0 +1,213 @@
+#include "core/data/prepared_data.h"
+
+#include <algorithm>
+#include <map>
+
+#include "core/base/console.h"
+#include "core/base/error.h"
+#include "core/base/system.h"
+#include "core/data/deal.h"
+#include "core/data/shard_source.h"
+#include "core/data/tokenize_groups.h"
+
+namespace keel {
+namespace {
+
+// Below either, a validation loss says more about which documents were drawn than about the model.
+constexpr int64_t kFewDocuments = 10;
+constexpr int64_t kFewTokens = 2000;
+
+// One list of files on its way from names to sets.
+struct Input {
+  std::string place;  // for messages
+  std::vector<std::string> patterns;
+  CorpusOptions options;
+  Pool pool;
+
+  TextCounts losses;
+  Dealt dealt;
+};
+
+struct Workshop {
+  Path base;
+  Path cache;
+  int64_t threads = 1;
+  Vocabulary vocabulary;
+};
+
+// Fills in each input's shards. All the text goes through one pipeline, which keeps the threads busy.
+void find_and_tokenize(std::vector<Input>& inputs, const Workshop& shop) {
+  std::vector<FileGroup> groups;
+  std::vector<Input*> owners;
+  for (Input& input : inputs) {
+    const SourceFiles files = find_source_files(input.patterns, shop.base);
+    if (!files.shards.empty() && !corpus_options_key(input.options).empty()) {
+      refuse(
+          "{} names shards, which are already tokenized; remove its settings for reading text, or give them "
+          "to keel prepare",
+          input.place);
+    }
+    Pool& pool = input.pool;
+    pool.shards = check_shards(files.shards, shop.vocabulary, pool.hold_out.any() || pool.deduplicate,
+                               shop.cache, shop.threads);
+    for (FileGroup& group : group_files(files.text, input.options)) groups.push_back(std::move(group));
+    owners.resize(groups.size(), &input);
+  }
+  identify_all(groups, shop.cache, shop.threads);
+  const Path folder = shop.cache / "tokens";
+  const std::vector<Sidecar> sidecars = tokenize_groups(groups, shop.vocabulary, folder, shop.threads);
+  for (const std::string& line : describe_remarks(groups, sidecars)) print_note(line);
+  for (size_t i = 0; i < groups.size(); ++i) {
+    owners[i]->losses += sidecars[i].counts;
+    owners[i]->pool.shards.push_back(pool_shard(folder / sidecars[i].key, sidecars[i]));
+    owners[i]->pool.shards.back().text = std::move(groups[i]);
+  }
+}
+
+void report(const Input& input) {
+  const std::string& source = input.pool.source;
+  const Dealt& dealt = input.dealt;
+  if (dealt.training.empty() && dealt.validation.empty() && dealt.held_elsewhere == 0) {
+    refuse_empty(input.place, input.losses);
+  }
+  for (const std::string& loss : describe_losses(input.losses)) note("{}: {}", source, loss);
+  if (dealt.eos_added > 0) note("{}: EOS added to {}", source, count_of(dealt.eos_added, "document"));
+  if (dealt.held_elsewhere > 0) {
+    note("{}: {} left out of training for being in a validation set", source,
+         count_of(dealt.held_elsewhere, "document"));
+  }
+  const std::vector<PoolShard>& shards = input.pool.shards;
+  const auto sampled =
+      std::ranges::count_if(shards, [](const PoolShard& shard) { return shard.records.empty(); });
+  if (sampled > 0) {
+    note("{}: {} checked by samples; EOS added to the documents of {}", source,
+         count_of(sampled, "large shard"), std::ranges::count_if(shards, &PoolShard::lacks_eos));
+  }
+}
+
+void prepare_inputs(std::vector<Input>& inputs, const Workshop& shop) {
+  find_and_tokenize(inputs, shop);
+  std::vector<Pool> pools;
+  pools.reserve(inputs.size());
+  for (const Input& input : inputs) pools.push_back(input.pool);
+  std::vector<Dealt> results = deal(pools, shop.vocabulary, shop.cache, shop.threads);
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    Input& input = inputs[i];
+    input.dealt = std::move(results[i]);
+    input.losses.empty += input.dealt.empty;
+    input.losses.duplicates += input.dealt.duplicates;
+    report(input);
+  }
+}
+
+std::vector<Input> inputs_of(const Recipe& recipe) {
+  std::vector<Input> inputs;
+  for (const SourceRecipe& source : recipe.data.sources) {
+    const auto add = [&](const std::string& key, const std::vector<std::string>& patterns, HoldOut hold_out) {
+      const std::string place = recipe.place(fmt::format("data.source.{}.{}", source.name, key));
+      inputs.push_back({.place = fmt::format("{}: source \"{}\" ({})", place, source.name, patterns.front()),
+                        .patterns = patterns,
+                        .options = source.corpus,
+                        .pool = {.source = source.name,
+                                 .hold_out = hold_out,
+                                 .deduplicate = source.deduplicate.value_or(recipe.data.deduplicate)}});
+    };
+    if (source.evaluation_only) {
+      add("files", source.files, {.all = true});
+    } else if (!source.validation_files.empty()) {
+      add("files", source.files, {});
+      add("validation_files", source.validation_files, {.all = true});
+    } else if (source.validation_documents) {
+      add("files", source.files, {.documents = *source.validation_documents});
+    } else {
+      add("files", source.files, {.share = source.validation.value_or(recipe.data.validation)});
+    }
+  }
+  return inputs;
+}
+
+void check_sides(const Input& input) {
+  const Dealt& dealt = input.dealt;
+  const auto lacks = [](const std::vector<DocumentSet>& sets, const DocumentSet& set) {
+    return std::ranges::find(sets, set.name, &DocumentSet::name) == sets.end();
+  };
+  if (!input.pool.hold_out.all && dealt.training.empty()) {
+    refuse(
+        "{} has nothing left to train on: every document is in a validation set; hold out fewer, add text, "
+        "or set evaluation_only = true",
+        input.place);
+  }
+  for (const DocumentSet& set : dealt.training) {
+    if (input.pool.hold_out.any() && lacks(dealt.validation, set)) {
+      warn(
+          "the validation set of \"{}\" is empty: none of its {} was drawn; set validation_documents on the "
+          "source, or a larger share",
+          set.name, count_of(set.documents, "document"));
+    }
+  }
+  for (const DocumentSet& set : dealt.validation) {
+    if (!input.pool.hold_out.all && lacks(dealt.training, set)) {
+      warn("\"{}\" is not trained on: all its documents are held out", set.name);
+    }
+    if (set.documents < kFewDocuments || set.tokens < kFewTokens) {
+      warn(
+          "the validation set of \"{}\" has only {} and {}, so its loss will be noisy; give the source more "
+          "with validation_documents or validation_files",
+          set.name, count_of(set.documents, "document"), count_of(set.tokens, "token"));
+    }
+  }
+}
+
+// Totals the sets, and refuses two sources that give a set the same name.
+void count_sets(PreparedData& data, const Recipe& recipe) {
+  data.counts.documents = data.counts.tokens = data.counts.bytes = 0;
+  std::map<std::string, std::string> sources;
+  for (const std::vector<DocumentSet>* sets : {&data.training, &data.validation}) {
+    for (const DocumentSet& set : *sets) {
+      data.counts += {.documents = set.documents, .tokens = set.tokens, .bytes = set.bytes};
+      const std::string& other = sources.emplace(set.name, set.source).first->second;
+      if (other == set.source) continue;
+      refuse("{}: the sources \"{}\" and \"{}\" both give one named \"{}\"; rename one of them",
+             recipe.place("data.source." + set.source + ".name"), other, set.source, set.name);
+    }
+  }
+}
+
+}  // namespace
+
+PreparedData prepare_data(const Recipe& recipe, const Path& model_folder) {
+  const Path base = recipe.file.parent_path();
+  const Workshop shop{.base = base,
+                      .cache = (recipe.data.cache ? base / *recipe.data.cache : cache_folder()) / "data",
+                      .threads = recipe.train.threads.value_or(available_processors()),
+                      .vocabulary = load_vocabulary(model_folder, recipe.data.eos, "data.eos")};
+  std::vector<Input> inputs = inputs_of(recipe);
+  prepare_inputs(inputs, shop);
+  PreparedData data{.eos = shop.vocabulary.eos, .vocabulary = shop.vocabulary.size};
+  for (const Input& input : inputs) {
+    check_sides(input);
+    const Dealt& dealt = input.dealt;
+    data.training.insert(data.training.end(), dealt.training.begin(), dealt.training.end());
+    data.validation.insert(data.validation.end(), dealt.validation.begin(), dealt.validation.end());
+    data.counts += input.losses;
+  }
+  count_sets(data, recipe);
+  return data;
+}
+
+DocumentSet prepare_file(const Path& file, const Path& model_folder, int64_t threads,
+                         const std::optional<std::string>& eos, const CorpusOptions& options) {
+  if (!options.split_by.empty())
+    refuse("{}: is scored as one set; use --filter in place of --split-by", file);
+  std::vector<Input> inputs = {{.place = file,
+                                .patterns = {file},
+                                .options = options,
+                                .pool = {.source = corpus_name(file), .hold_out = {.all = true}}}};
+  prepare_inputs(inputs, {.base = ".",
+                          .cache = cache_folder() / "data",
+                          .threads = threads,
+                          .vocabulary = load_vocabulary(model_folder, eos, "--eos")});
+  return inputs[0].dealt.validation.at(0);
+}
+
+}  // namespace keel

@@ -1,0 +1,72 @@
+#include "core/data/text_counts.h"
+
+#include <array>
+
+#include "core/base/error.h"
+#include "core/base/json.h"
+#include "core/base/units.h"
+
+namespace keel {
+namespace {
+
+struct Field {
+  const char* key;
+  int64_t TextCounts::* member;
+  std::string_view noun;  // empty for what is no loss
+  std::string_view fate;
+};
+
+constexpr auto kFields = std::to_array<Field>({
+    {"documents", &TextCounts::documents},
+    {"tokens", &TextCounts::tokens},
+    {"bytes", &TextCounts::bytes},
+    {"skipped", &TextCounts::skipped, "bad record", "skipped"},
+    {"empty", &TextCounts::empty, "empty document", "left out"},
+    {"filtered", &TextCounts::filtered, "record", "left out by the filter"},
+    {"duplicates", &TextCounts::duplicates, "duplicate document", "left out"},
+    {"unencodable_bytes", &TextCounts::unencodable_bytes, "byte", "that the vocabulary cannot encode"},
+    {"special_token_strings", &TextCounts::special_token_strings, "special-token string",
+     "in the text, encoded as special tokens"},
+});
+
+}  // namespace
+
+TextCounts& TextCounts::operator+=(const TextCounts& other) {
+  for (const Field& field : kFields) this->*field.member += other.*field.member;
+  return *this;
+}
+
+Json to_json(const TextCounts& counts) {
+  Json value = Json::object();
+  for (const Field& field : kFields) value[field.key] = counts.*field.member;
+  return value;
+}
+
+TextCounts text_counts_from_json(const Json& value) {
+  TextCounts counts;
+  for (const Field& field : kFields) value.at(field.key).get_to(counts.*field.member);
+  return counts;
+}
+
+std::vector<std::string> describe_losses(const TextCounts& counts) {
+  std::vector<std::string> phrases;
+  for (const Field& field : kFields) {
+    const int64_t count = counts.*field.member;
+    if (count == 0 || field.noun.empty()) continue;
+    phrases.push_back(fmt::format("{} {}", count_of(count, field.noun), field.fate));
+  }
+  return phrases;
+}
+
+void refuse_empty(const std::string& place, const TextCounts& counts) {
+  std::string losses;
+  for (const std::string& loss : describe_losses(counts)) losses += ", " + loss;
+  refuse("{}: the corpus is empty (no documents{}); check {}", place, losses,
+         counts.filtered > 0 ? "the filter's values" : "that these are the right files and field");
+}
+
+std::string count_of(int64_t count, std::string_view noun) {
+  return fmt::format("{} {}{}", format_count(count), noun, count == 1 ? "" : "s");
+}
+
+}  // namespace keel

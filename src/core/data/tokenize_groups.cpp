@@ -1,0 +1,287 @@
+#include "core/data/tokenize_groups.h"
+
+#include <algorithm>
+#include <limits>
+#include <map>
+#include <optional>
+
+#include "core/base/console.h"
+#include "core/base/error.h"
+#include "core/data/chunk_pipeline.h"
+#include "core/data/parallel_for.h"
+#include "core/data/shard_writer.h"
+
+namespace keel {
+namespace {
+
+// Raised when the same input would give other shards, so that stale ones are not found.
+constexpr int kRevision = 1;
+constexpr size_t kMostRemarks = 20;
+
+// What a thread keeps from file to file. The alignment keeps threads off each other's cache lines.
+struct alignas(128) Worker {
+  std::optional<Encoder> encoder;
+  std::vector<TokenId> ids;
+};
+
+// Numbers the values of the split field in the order in which they appear.
+class SplitNumbers {
+ public:
+  uint32_t number(std::string_view value, const Path& file, const CorpusOptions& options) {
+    if (const auto known = numbers_.find(value); known != numbers_.end()) return known->second;
+    if (values_.size() == kMostSplits) {
+      refuse(
+          "{}: the field \"{}\" has more than {} values, too many to split by; choose a field with fewer, "
+          "such as the language",
+          file, options.split_by, kMostSplits);
+    }
+    values_.emplace_back(value);
+    return numbers_[values_.back()] = static_cast<uint32_t>(values_.size() - 1);
+  }
+  const std::vector<std::string>& values() const { return values_; }
+
+ private:
+  std::map<std::string, uint32_t, std::less<>> numbers_;
+  std::vector<std::string> values_;
+};
+
+struct TokenizedChunk {
+  std::string packed;
+  std::vector<DocumentRecord> records;
+  SplitNumbers splits;
+  TextCounts losses;
+};
+
+class TokenizingSink : public GroupSink {
+ public:
+  TokenizingSink(const FileGroup& group, const Vocabulary& vocabulary, const Path& prefix, FileLock lock,
+                 std::vector<Worker>& workers, std::optional<Sidecar>& result)
+      : group_(group),
+        vocabulary_(vocabulary),
+        lock_(std::move(lock)),
+        writer_(prefix, vocabulary),
+        workers_(workers),
+        result_(result) {
+    writer_.sidecar().key = prefix.filename();
+  }
+
+  std::function<void()> parse(CorpusChunk& chunk, int64_t worker_number) override {
+    constexpr size_t kUsualPackedBytes = 1 << 18;
+    constexpr size_t kKeptIds = 1 << 20;
+    Worker& worker = workers_[worker_number];
+    if (!worker.encoder) worker.encoder.emplace(vocabulary_.tokenizer);
+    const EncodingCounts before = worker.encoder->counts();
+    TokenizedChunk result;
+    result.packed.reserve(kUsualPackedBytes);
+    const ReadCounts read = chunk.parse([&](const Document& document) { add(document, worker, result); });
+    if (worker.ids.capacity() > kKeptIds) worker.ids = std::vector<TokenId>();
+    const EncodingCounts& after = worker.encoder->counts();
+    result.losses = {.skipped = read.bad,
+                     .empty = read.empty,
+                     .filtered = read.filtered,
+                     .unencodable_bytes = after.unencodable_bytes - before.unencodable_bytes,
+                     .special_token_strings = after.special_token_strings - before.special_token_strings};
+    return [this, result = std::move(result)]() mutable { write(result); };
+  }
+
+  void end_file(size_t file, const std::vector<std::string>& texts) override {
+    std::vector<Remark>& remarks = writer_.sidecar().remarks;
+    for (const std::string& text : texts) {
+      auto remark = std::ranges::find(remarks, text, &Remark::text);
+      if (remark == remarks.end()) remark = remarks.insert(remark, {text, static_cast<int64_t>(file)});
+      ++remark->files;
+    }
+  }
+
+  void finish() override {
+    check_unchanged(group_);
+    writer_.sidecar().splits = splits_.values();
+    writer_.commit();
+    result_ = writer_.sidecar();
+  }
+
+ private:
+  void add(const Document& document, Worker& worker, TokenizedChunk& result) const {
+    constexpr size_t kLongest = std::numeric_limits<int32_t>::max();
+    std::vector<TokenId>& ids = worker.ids;
+    ids.clear();
+    worker.encoder->encode(document.text, ids);
+    if (ids.empty() || ids.back() != vocabulary_.eos) ids.push_back(vocabulary_.eos);
+    if (std::max(ids.size(), document.text.size()) > kLongest) {
+      refuse("{}:{}: a document may have at most 2 GiB; cut it into parts", group_.files.front(),
+             document.line);
+    }
+    writer_.pack(ids, result.packed);
+    const CorpusOptions& options = group_.options;
+    const uint64_t text_hash = hash64(document.text);
+    result.records.push_back({.text_hash = text_hash,
+                              .ids_hash = hash_ids(ids),
+                              .group_hash = options.group_by.empty() ? text_hash : hash64(document.group),
+                              .tokens = static_cast<uint32_t>(ids.size()),
+                              .bytes = static_cast<uint32_t>(document.text.size()),
+                              .split = options.split_by.empty()
+                                           ? 0
+                                           : result.splits.number(document.split, group_.files[0], options)});
+  }
+
+  void write(TokenizedChunk& chunk) {
+    std::vector<uint32_t> numbers;
+    for (const std::string& value : chunk.splits.values()) {
+      numbers.push_back(splits_.number(value, group_.files.front(), group_.options));
+    }
+    if (!numbers.empty()) {
+      for (DocumentRecord& record : chunk.records) record.split = numbers[record.split];
+    }
+    writer_.add_packed(chunk.packed, chunk.records);
+    writer_.sidecar().counts += chunk.losses;
+  }
+
+  const FileGroup& group_;
+  const Vocabulary& vocabulary_;
+  FileLock lock_;
+  ShardWriter writer_;
+  SplitNumbers splits_;
+  std::vector<Worker>& workers_;
+  std::optional<Sidecar>& result_;
+};
+
+std::string describe_progress(int64_t done_bytes, int64_t total_bytes, double seconds) {
+  const double rate = static_cast<double>(std::max<int64_t>(done_bytes, 1)) / seconds;
+  return fmt::format("{} of {}, {}/s, {} left", format_bytes(done_bytes), format_bytes(total_bytes),
+                     format_bytes(static_cast<int64_t>(rate)),
+                     format_seconds(static_cast<double>(total_bytes - done_bytes) / rate));
+}
+
+class Tokenization {
+ public:
+  Tokenization(const std::vector<FileGroup>& groups, const Vocabulary& vocabulary, const Path& folder,
+               int64_t threads)
+      : groups_(groups),
+        vocabulary_(vocabulary),
+        folder_(folder),
+        workers_(threads),
+        sidecars_(groups.size()) {
+    int64_t bytes = 0;
+    for (const FileGroup& group : groups) {
+      prefixes_.push_back(folder / shard_key(group, vocabulary));
+      bytes += group.bytes;
+    }
+    thorough_ = bytes <= kFullCheckBytes;
+  }
+
+  std::vector<Sidecar> run() {
+    parallel_for(groups_.size(), std::ssize(workers_), "checking shards", [&](size_t i) { look_up(i); });
+    for (std::vector<size_t> todo = missing(); !todo.empty(); todo = missing()) {
+      tokenize(todo);
+      // What is still missing was being made by another process, or by this one for a file's twin.
+      for (const size_t i : missing()) {
+        if (FileLock::is_held(lock_path(i)))
+          note("waiting for another process to tokenize {}", groups_[i].files[0]);
+        const FileLock lock = FileLock::acquire(lock_path(i));
+        look_up(i);
+      }
+    }
+    std::vector<Sidecar> result;
+    result.reserve(sidecars_.size());
+    for (std::optional<Sidecar>& sidecar : sidecars_) {
+      if (sidecar) result.push_back(std::move(*sidecar));
+    }
+    return result;
+  }
+
+ private:
+  Path lock_path(size_t i) const { return with_suffix(prefixes_[i], ".lock"); }
+
+  bool look_up(size_t i) { return (sidecars_[i] = find_intact_shard(prefixes_[i], thorough_)).has_value(); }
+
+  std::vector<size_t> missing() const {
+    std::vector<size_t> indices;
+    for (size_t i = 0; i < groups_.size(); ++i) {
+      if (!sidecars_[i]) indices.push_back(i);
+    }
+    return indices;
+  }
+
+  std::unique_ptr<GroupSink> open(size_t i) {
+    std::optional<FileLock> lock = FileLock::try_acquire(lock_path(i));
+    if (!lock || look_up(i)) return nullptr;
+    return std::make_unique<TokenizingSink>(groups_[i], vocabulary_, prefixes_[i], std::move(*lock), workers_,
+                                            sidecars_[i]);
+  }
+
+  void tokenize(const std::vector<size_t>& todo) {
+    create_folder(folder_);
+    ChunkPipeline pipeline{.threads = std::ssize(workers_),
+                           .open = [&](size_t at) { return open(todo[at]); }};
+    int64_t total_bytes = 1;
+    size_t files = 0;
+    for (const size_t i : todo) {
+      pipeline.groups.push_back(&groups_[i]);
+      total_bytes += groups_[i].bytes;
+      files += groups_[i].files.size();
+    }
+    if (todo.size() < groups_.size()) {
+      note("continuing from the finished files: {} left to tokenize",
+           count_of(static_cast<int64_t>(files), "file"));
+    }
+    Progress progress("tokenizing");
+    const Stopwatch stopwatch;
+    pipeline.progress = [&](int64_t bytes) {
+      progress.update(static_cast<double>(bytes) / static_cast<double>(total_bytes),
+                      describe_progress(bytes, total_bytes, stopwatch.seconds()));
+    };
+    run_pipeline(pipeline);
+  }
+
+  const std::vector<FileGroup>& groups_;
+  const Vocabulary& vocabulary_;
+  const Path& folder_;
+  std::vector<Worker> workers_;
+  std::vector<std::optional<Sidecar>> sidecars_;
+  std::vector<Path> prefixes_;
+  bool thorough_ = true;
+};
+
+}  // namespace
+
+std::string shard_key(const FileGroup& group, const Vocabulary& vocabulary) {
+  return content_hash(fmt::format("{} {} {} {} {}", kRevision, group.content, vocabulary.tokenizer.hash(),
+                                  vocabulary.eos, corpus_options_key(group.options)));
+}
+
+std::vector<Sidecar> tokenize_groups(const std::vector<FileGroup>& groups, const Vocabulary& vocabulary,
+                                     const Path& folder, int64_t threads) {
+  return Tokenization(groups, vocabulary, folder, threads).run();
+}
+
+std::vector<std::string> describe_remarks(std::span<const FileGroup> groups,
+                                          std::span<const Sidecar> sidecars) {
+  struct Said {
+    std::string text;
+    Path first_file;
+    int64_t files = 0;
+  };
+  std::vector<Said> said;
+  int64_t untold = 0;
+  for (size_t i = 0; i < groups.size(); ++i) {
+    for (const Remark& remark : sidecars[i].remarks) {
+      if (const auto same = std::ranges::find(said, remark.text, &Said::text); same != said.end()) {
+        same->files += remark.files;
+      } else if (said.size() < kMostRemarks) {
+        said.push_back({remark.text, groups[i].files.at(remark.first_file), remark.files});
+      } else {
+        untold += remark.files;
+      }
+    }
+  }
+  std::vector<std::string> lines;
+  for (const auto& [text, file, files] : said) {
+    lines.push_back(
+        fmt::format("{}{}: {}", file, files > 1 ? " and " + count_of(files - 1, "other file") : "", text));
+  }
+  if (untold > 0)
+    lines.push_back(fmt::format("and {} in the shards' sidecars", count_of(untold, "more remark")));
+  return lines;
+}
+
+}  // namespace keel

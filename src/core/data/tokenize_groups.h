@@ -1,0 +1,29 @@
+// Turns groups of corpus files into shards that are named by their content, making only those that are
+// missing.
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "core/data/file_group.h"
+#include "core/data/sidecar.h"
+#include "core/data/vocabulary.h"
+
+namespace keel {
+
+// The most sources that a field may split one into.
+inline constexpr size_t kMostSplits = 1000;
+
+// Stands for everything that the shard of an identified group depends on.
+std::string shard_key(const FileGroup& group, const Vocabulary& vocabulary);
+
+// Leaves each group's shard at FOLDER/KEY and returns the sidecars. Processes may share the folder.
+std::vector<Sidecar> tokenize_groups(const std::vector<FileGroup>& groups, const Vocabulary& vocabulary,
+                                     const Path& folder, int64_t threads);
+
+// What the readers said of the groups' files, a line each, with like remarks told once.
+std::vector<std::string> describe_remarks(std::span<const FileGroup> groups,
+                                          std::span<const Sidecar> sidecars);
+
+}  // namespace keel

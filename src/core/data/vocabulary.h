@@ -1,0 +1,23 @@
+// A model's tokenizer with the token that ends its documents.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+
+#include "core/base/path.h"
+#include "core/text/tokenizer/tokenizer.h"
+
+namespace keel {
+
+struct Vocabulary {
+  Tokenizer tokenizer;
+  TokenId eos = 0;
+  int64_t size = 0;  // every id is below it
+};
+
+// `eos`, a token or its id, serves where the folder names none. `setting` is what a user calls it.
+Vocabulary load_vocabulary(const Path& model_folder, const std::optional<std::string>& eos,
+                           const std::string& setting);
+
+}  // namespace keel
