@@ -61,11 +61,20 @@ std::string printable(std::string_view text) {
     const auto byte = static_cast<unsigned char>(c);
     if ((byte < 0x20 && c != '\n' && c != '\t') || byte == 0x7F) {
       result += fmt::format("\\x{:02x}", byte);
+    } else if (byte >= 0x80 && byte < 0xA0 && result.ends_with('\xC2')) {
+      // U+0080 to U+009F are control characters too.
+      result.replace(result.size() - 1, 1, fmt::format("\\x{:02x}", byte));
     } else {
       result += c;
     }
   }
   return result;
+}
+
+std::string printable_line(std::string_view text) {
+  std::string line = printable(text);
+  std::ranges::replace_if(line, [](char c) { return c == '\n' || c == '\t'; }, ' ');
+  return line;
 }
 
 Progress::Progress(std::string label, double plain_seconds)
@@ -88,8 +97,8 @@ void Progress::update(double share, std::string_view detail, bool always) {
   const size_t text_width = label_.size() + detail.size() + 10;
   const size_t width = std::min<size_t>(room > text_width ? room - text_width : 0, 30);
   const std::string filled(static_cast<size_t>(share * static_cast<double>(width)), '#');
-  replace_bar(printable(fmt::format("{} [{:.<{}}] {:3}%  {}", label_, filled, width, percent, detail))
-                  .substr(0, room));
+  const std::string line = fmt::format("{} [{:.<{}}] {:3}%  {}", label_, filled, width, percent, detail);
+  replace_bar(fmt::format("{:.{}}", printable_line(line), room));
 }
 
 }  // namespace keel

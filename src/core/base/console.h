@@ -28,6 +28,8 @@ void warn(fmt::format_string<Args...> format, Args&&... args) {
 
 // Replaces control characters other than line ends and tabs, so that users' text cannot drive the terminal.
 std::string printable(std::string_view text);
+// The same, with spaces for line ends and tabs.
+std::string printable_line(std::string_view text);
 
 // A bar on a terminal, erased when this object ends. Elsewhere, a plain line every `plain_seconds`.
 class Progress {

@@ -67,7 +67,8 @@ MappedFile::~MappedFile() {
 
 AtomicFile::AtomicFile(Path path) : path_(std::move(path)) {
   static std::atomic<int> counter = 0;
-  temporary_ = path_;
+  // The name is cut so that the suffix fits in the 255 bytes that a name may have.
+  temporary_ = path_.parent_path() / path_.filename().native().substr(0, 150);
   temporary_ += fmt::format(".{}-{}-{}.partial", host_name(), getpid(), counter++);
   descriptor_ = Descriptor(open(temporary_.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0666));
   if (!descriptor_) fail_system("cannot create {}", path_);

@@ -1,30 +1,14 @@
 #include "core/base/json.h"
 
 #include <algorithm>
+#include <unordered_map>
+#include <vector>
 
 #include "core/base/error.h"
 #include "core/base/file.h"
 
 namespace keel {
 namespace {
-
-// Copying and printing a document recurse, so depth is bounded before one is built.
-void check_depth(std::string_view text, std::string_view place) {
-  int depth = 0;
-  bool in_string = false;
-  for (size_t i = 0; i < text.size(); ++i) {
-    const char c = text[i];
-    if (c == '"') {
-      in_string = !in_string;
-    } else if (in_string) {
-      if (c == '\\') ++i;
-    } else if (c == ']' || c == '}') {
-      --depth;
-    } else if ((c == '[' || c == '{') && ++depth > kMaxJsonDepth) {
-      refuse("{}: nested more than {} levels deep; check that it is the right file", place, kMaxJsonDepth);
-    }
-  }
-}
 
 // The library's message without its error number and position.
 std::string reason_of(const Json::exception& error) {
@@ -33,32 +17,94 @@ std::string reason_of(const Json::exception& error) {
   return std::string(message.substr(dash == std::string_view::npos ? message.find(' ') + 1 : dash + 3, 200));
 }
 
-Json parse_filtered(std::string_view text, std::string_view place, const Json::parser_callback_t& keep) {
-  if (text.starts_with("\xFF\xFE") || text.starts_with("\xFE\xFF")) {
-    refuse("{}: saved as UTF-16; save it as UTF-8", place);
+// Builds a document from the parser's events. The library's own builder compares each key with all those
+// before it, which for the index of a large model takes billions of comparisons.
+class Builder {
+ public:
+  Builder(std::string_view text, std::string_view place) : text_(text), place_(place) {}
+
+  Json build() {
+    Json::sax_parse(text_, this);
+    return std::move(open_.front().values.front());
   }
-  check_depth(text, place);
-  try {
-    return Json::parse(text, keep);
-  } catch (const Json::parse_error& error) {
-    const std::string_view before = text.substr(0, error.byte == 0 ? 0 : error.byte - 1);
-    refuse("{}:{}: not valid JSON ({}); repair the file or fetch it again", place,
+
+  bool null() { return add(nullptr); }
+  bool boolean(bool value) { return add(value); }
+  bool number_integer(int64_t value) { return add(value); }
+  bool number_unsigned(uint64_t value) { return add(value); }
+  bool number_float(double value, const std::string& /*text*/) { return add(value); }
+  bool string(std::string& value) { return add(value); }
+  bool binary(Json::binary_t& value) { return add(value); }
+  bool start_array(size_t /*count*/) { return start(); }
+  bool start_object(size_t /*count*/) { return start(); }
+  bool end_array() { return add(end().values); }
+
+  bool key(std::string& name) {
+    open_.back().keys.push_back(name);
+    return true;
+  }
+
+  // A repeated key keeps its first place and takes its last value.
+  bool end_object() {
+    Container members = end();
+    Json::object_t object;
+    object.reserve(members.keys.size());
+    std::unordered_map<std::string_view, Json*> slots;
+    for (size_t i = 0; i < members.keys.size(); ++i) {
+      Json*& slot = slots[members.keys[i]];
+      if (slot == nullptr) slot = &object.emplace_back(members.keys[i], nullptr).second;
+      *slot = std::move(members.values[i]);
+    }
+    return add(std::move(object));
+  }
+
+  bool parse_error(size_t bytes_read, const std::string& /*token*/, const Json::exception& error) const {
+    const std::string_view before = text_.substr(0, bytes_read == 0 ? 0 : bytes_read - 1);
+    refuse("{}:{}: not valid JSON ({}); repair the file or fetch it again", place_,
            1 + std::ranges::count(before, '\n'), reason_of(error));
-  } catch (const Json::exception& error) {
-    refuse("{}: not valid JSON ({}); repair the file or fetch it again", place, reason_of(error));
   }
-}
+
+ private:
+  struct Container {
+    std::vector<std::string> keys;  // empty for an array
+    Json::array_t values;
+  };
+
+  bool add(Json value) {
+    open_.back().values.push_back(std::move(value));
+    return true;
+  }
+
+  // Copying and printing a document recurse, so its depth is bounded.
+  bool start() {
+    if (std::ssize(open_) > kMaxJsonDepth) {
+      refuse("{}: nested more than {} levels deep; check that it is the right file", place_, kMaxJsonDepth);
+    }
+    open_.emplace_back();
+    return true;
+  }
+
+  Container end() {
+    Container container = std::move(open_.back());
+    open_.pop_back();
+    return container;
+  }
+
+  std::string_view text_;
+  std::string_view place_;
+  std::vector<Container> open_ = std::vector<Container>(1);  // the first receives the document
+};
 
 }  // namespace
 
 Json parse_json(std::string_view text, std::string_view place) {
-  return parse_filtered(text, place, nullptr);
+  if (text.starts_with("\xFF\xFE") || text.starts_with("\xFE\xFF")) {
+    refuse("{}: saved as UTF-16; save it as UTF-8", place);
+  }
+  return Builder(text, place).build();
 }
 
-void check_json(std::string_view text, std::string_view place) {
-  parse_filtered(text, place,
-                 [](int /*depth*/, Json::parse_event_t /*event*/, Json& /*value*/) { return false; });
-}
+void check_json(std::string_view text, std::string_view place) { parse_json(text, place); }
 
 Json read_json_object(const Path& path) {
   Json value = parse_json(read_file(path, int64_t{64} << 20), path.native());
@@ -80,7 +126,7 @@ void print_json(const Json& value) { fmt::print("{}\n", json_line(value)); }
 
 void check_format_version(const Json& document, int newest, const Path& path) {
   const auto version = document.find("version");
-  if (version == document.end() || !version->is_number_integer()) {
+  if (version == document.end() || !version->is_number_integer() || *version < 0) {
     refuse("{}: has no format version; it was not written by Keel, or is damaged", path);
   }
   if (*version > newest) {

@@ -14,7 +14,7 @@ inline constexpr int kMaxJsonDepth = 64;
 
 // Refuses broken JSON, naming `place` and the line. Skips a byte-order mark.
 Json parse_json(std::string_view text, std::string_view place);
-// The same refusals, without building the document, which is slow for an object of very many keys.
+// The same refusals, for a caller that reads the text by other means.
 void check_json(std::string_view text, std::string_view place);
 // Reads a file of at most 64 MiB that holds one object.
 Json read_json_object(const Path& path);

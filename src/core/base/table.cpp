@@ -7,12 +7,6 @@
 namespace keel {
 namespace {
 
-std::string one_line(const std::string& cell) {
-  std::string text = printable(cell);
-  std::ranges::replace_if(text, [](char c) { return c == '\n' || c == '\t'; }, ' ');
-  return text;
-}
-
 size_t characters(const std::string& text) {
   return std::ranges::count_if(text, [](char c) { return (c & 0xC0) != 0x80; });
 }
@@ -23,13 +17,14 @@ std::string format_table(const std::vector<std::vector<std::string>>& rows) {
   std::vector<size_t> widths;
   for (const auto& row : rows) {
     widths.resize(std::max(widths.size(), row.size()));
-    for (size_t i = 0; i < row.size(); ++i) widths[i] = std::max(widths[i], characters(one_line(row[i])));
+    for (size_t i = 0; i < row.size(); ++i)
+      widths[i] = std::max(widths[i], characters(printable_line(row[i])));
   }
   std::string table;
   for (const auto& row : rows) {
     if (&row != rows.data()) table += '\n';
     for (size_t i = 0; i < row.size(); ++i) {
-      const std::string cell = one_line(row[i]);
+      const std::string cell = printable_line(row[i]);
       const size_t gap = widths[i] - characters(cell);
       if (i > 0) table.append(gap + 2, ' ');
       table += cell;

@@ -12,7 +12,7 @@ std::string format_bytes(int64_t bytes) {
   constexpr std::array kUnits = {"B", "KiB", "MiB", "GiB", "TiB", "PiB"};
   auto value = static_cast<double>(bytes);
   size_t unit = 0;
-  for (; value >= 1024 && unit + 1 < kUnits.size(); ++unit) value /= 1024;
+  for (; std::abs(value) >= 1023.95 && unit + 1 < kUnits.size(); ++unit) value /= 1024;
   return fmt::format("{:.{}f} {}", value, unit == 0 ? 0 : 1, kUnits[unit]);
 }
 
@@ -24,6 +24,7 @@ std::string format_count(int64_t count) {
 }
 
 std::string format_seconds(double seconds) {
+  if (std::isnan(seconds) || std::abs(seconds) > 1e15) return "?";
   if (seconds < 9.95) return fmt::format("{:.1f}s", seconds);
   const int64_t whole = std::llround(seconds);
   if (whole < 60) return fmt::format("{}s", whole);
@@ -47,6 +48,7 @@ std::optional<double> parse_seconds(std::string_view text) {
     total += value * kUnitSeconds[unit];
     at = next + 1;
   }
+  if (!std::isfinite(total)) return std::nullopt;
   return total;
 }
 

@@ -13,7 +13,7 @@ namespace keel {
 std::string format_bytes(int64_t bytes);
 // "1,234,567".
 std::string format_count(int64_t count);
-// "4.2s", "3m07s", "2h05m", "3d04h".
+// "4.2s", "3m07s", "2h05m", "3d04h"; "?" for a time that is not finite.
 std::string format_seconds(double seconds);
 // Reads "90s", "10m", "1.5h", "2d" or a sum such as "1h30m".
 std::optional<double> parse_seconds(std::string_view text);

@@ -1,6 +1,7 @@
 // Local folders and the rules for names. tests/hub/ has the hub itself.
 #include "core/hub/model_folder.h"
 
+#include <gtest/gtest.h>
 #include <rapidcheck/gtest.h>
 
 #include "core/hub/names.h"
@@ -56,7 +57,8 @@ TEST(Names, FollowTheHubsRules) {
 }
 
 RC_GTEST_PROP(Names, AnAcceptedNameStaysInsideItsFolder, ()) {
-  const auto name = *rc::gen::resize(8, rc::gen::container<std::string>(rc::gen::element('a', 'a', '.', '/')));
+  const auto name =
+      *rc::gen::resize(8, rc::gen::container<std::string>(rc::gen::element('a', 'a', '.', '/')));
   const Path inside = (Path("/cache/refs") / name).lexically_normal();
   if (is_revision(name) || is_hub_name(name)) RC_ASSERT(inside.native() == "/cache/refs/" + name);
   if (is_plain_name(name)) RC_ASSERT(inside.parent_path() == Path("/cache/refs"));
