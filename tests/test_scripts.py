@@ -1,0 +1,124 @@
+"""./run's care of its environments, with a stand-in for the package manager, and the rules of its lint."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+
+import pytest
+
+from support.programs import BUILD, ROOT
+
+sys.path.append(str(ROOT / "scripts"))
+import includes  # noqa: E402
+import tidy  # noqa: E402
+
+# Logs its call and installs one file a package, unless it is told to fail half-way.
+PACKAGE_MANAGER = """#!/usr/bin/env bash
+echo "$*" >>calls
+mkdir -p "$5/conda-meta"
+[ ! -e fail ] || { touch "$5/debris"; exit 1; }
+for package in "${@:9}"; do touch "$5/conda-meta/$package.json"; done
+"""
+
+
+def write(path, text):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(text)
+    return path
+
+
+class Checkout:
+    def __init__(self, folder):
+        self.folder = folder
+        self.tools = folder / "a cache" / "keel" / "env"
+        write(folder / "bin" / "micromamba", PACKAGE_MANAGER).chmod(0o755)
+
+    def install(self, *packages, status=0):
+        """Returns the package manager's calls."""
+        lines = "".join(f"  - {package}  # why\n" for package in packages)
+        write(
+            self.folder / "environment.yml", f"channels:\n  - conda-forge\ndependencies:\n  # Group\n{lines}"
+        )
+        calls = write(self.folder / "calls", "")
+        environment = {
+            "PATH": f"{self.folder}/bin:{os.defpath}",
+            "XDG_CACHE_HOME": str(self.tools.parents[1]),
+        }
+        script = ["bash", "-euc", 'source "$0"; use_tools', ROOT / "scripts" / "environments.sh"]
+        assert subprocess.run(script, cwd=self.folder, env=environment, check=False).returncode == status
+        return calls.read_text().splitlines()
+
+
+def test_an_environment_follows_its_list(tmp_path):
+    checkout = Checkout(tmp_path)
+    options = f"--yes --quiet --prefix {checkout.tools} --override-channels --channel conda-forge"
+    assert checkout.install("fmt=12.*") == [f"create {options} fmt=12.*"]
+    assert checkout.install("fmt=12.*") == []
+    assert checkout.install("fmt=13.*", "zstd") == [f"install {options} fmt=13.* zstd"]
+    # What satisfied the first list has changed since.
+    assert checkout.install("fmt=12.*") == [f"install {options} fmt=12.*"]
+
+
+def test_a_half_made_environment_is_made_again(tmp_path):
+    checkout = Checkout(tmp_path)
+    write(tmp_path / "fail", "")
+    checkout.install("fmt", status=1)
+    (tmp_path / "fail").unlink()
+    assert checkout.install("fmt")[0].startswith("create")
+    assert not (checkout.tools / "debris").exists()
+
+
+def test_a_failed_update_keeps_the_environment_and_is_tried_again(tmp_path):
+    checkout = Checkout(tmp_path)
+    checkout.install("fmt")
+    write(tmp_path / "fail", "")
+    checkout.install("fmt", "zstd", status=1)
+    assert checkout.install("fmt") == []
+    (tmp_path / "fail").unlink()
+    assert checkout.install("fmt", "zstd")[0].startswith("install")
+
+
+@pytest.mark.parametrize("arguments", [[], ["bild"], ["bench", "nothing"], ["demo", "--fast"]])
+def test_bad_usage_is_status_2(arguments):
+    assert subprocess.run([ROOT / "run", *arguments], capture_output=True, check=False).returncode == 2
+
+
+@pytest.mark.parametrize(
+    ("layer", "included", "allowed"),
+    [
+        ("cli", '"cluster/plan/plan.h"', True),
+        ("engine", '"core/base/file.h"', True),
+        ("engine", "<ATen/ops/mm.h>", True),
+        ("core", '"cluster/plan/plan.h"', False),
+        ("cli", '"engine/model/model.h"', False),
+        ("engine", '"cli/command.h"', False),
+        ("cluster", "<mpi.h>", False),
+        ("core", '"c10/util/Half.h"', False),
+        ("core", '"../cli/command.h"', False),
+    ],
+)
+def test_includes_point_one_way(tmp_path, layer, included, allowed):
+    file = write(tmp_path / "src" / layer / "a.h", f"#pragma once\n#  include {included}\n")
+    places = [finding.partition(": ")[0] for finding in includes.wrong_includes(file, tmp_path)]
+    assert places == ([] if allowed else [f"src/{layer}/a.h:2"])
+
+
+@pytest.mark.skipif(not shutil.which("clang-tidy-22"), reason="needs the clang-tidy of ./run test")
+def test_a_remembered_pass_ends_when_a_header_changes(tmp_path):
+    shutil.copy(ROOT / ".clang-tidy", tmp_path)
+    source = write(tmp_path / "src" / "core" / "a.cpp", '#include "core/b.h"\n')
+    write(source.with_name("b.h"), '#include "c.h"\n')
+    header = write(source.with_name("c.h"), "int well_named();\n")
+    compiler = json.loads((BUILD / "compile_commands.json").read_text())[0]["command"].split()[0]
+    database = [{"file": str(source), "command": f"{compiler} -I{tmp_path}/src -c {source}"}]
+    write(tmp_path / "build" / "compile_commands.json", json.dumps(database))
+    checker = tidy.Tidy(tmp_path, tools=tmp_path, passed=tmp_path / "passed")
+
+    assert checker.findings_in(source) == []
+    assert len(list((tmp_path / "passed").iterdir())) == 1
+    header.write_text("int BadlyNamed();\n")
+    for _ in range(2):
+        (finding,) = checker.findings_in(source)
+        assert finding.startswith("src/core/c.h:1:5: error: invalid case style")
