@@ -11,7 +11,7 @@ from rattler import PrefixRecord, VirtualPackage, install, solve
 async def install_packages(folder: Path, packages: list[str]) -> None:
     present = [PrefixRecord.from_path(path) for path in folder.glob("conda-meta/*.json")]
     # rattler reads NAME=VERSION=BUILD only with spaces between the parts.
-    specs = [re.sub(r"^([\w.-]+)=([^=]+)=", r"\1 \2 ", package) for package in packages]
+    specs = [re.sub(r"(?<![<>!=~])=(?!=)", " ", package) for package in packages]
     records = await solve(
         ["conda-forge"], specs, locked_packages=present, virtual_packages=VirtualPackage.detect()
     )
