@@ -1,6 +1,7 @@
 """install_with_rattler.py FOLDER PACKAGE... installs from conda-forge on a machine that has only pip."""
 
 import asyncio
+import os
 import re
 import sys
 from pathlib import Path
@@ -20,3 +21,5 @@ async def install_packages(folder: Path, packages: list[str]) -> None:
 
 if __name__ == "__main__":
     asyncio.run(install_packages(Path(sys.argv[1]), sys.argv[2:]))
+    # One time in four, rattler's threads crash an interpreter that is shutting down, after the work is done.
+    os._exit(0)
