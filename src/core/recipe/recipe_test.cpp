@@ -172,7 +172,9 @@ TEST(Recipe, RefusalsNameThePlaceTheValueAndTheCure) {
       {"deterministic = True", "in lower case"},
       {"dropout = 0,1", "write a number as"},
       {"dropout: 0.1", "a recipe is TOML"},
-      {"steps = 3", "give each key and table once"},
+      {"a = 2024-01-02T/3:04:05", "12: cannot read"},
+{"a = 0\"ê", "12: cannot read"},
+{"steps = 3", "give each key and table once"},
       {"a = " + std::string(100, '['), "nested more than 16 levels"},
       {"a" + std::string(100, '.') + " = 1", "nested more than 16 levels"},
       {"# \xFF", "12: is not UTF-8"},
@@ -243,6 +245,10 @@ TEST(Recipe, ReadsFilesAsEditorsSaveThem) {
     EXPECT_EQ(parse_recipe(text, "a.toml").text, kSmallest);
   }
   EXPECT_THAT(parse("# Z\xFCrich").text, HasSubstr("Zürich"));
+}
+
+TEST(Recipe, AnAccentIsNotWhiteSpace) {
+  EXPECT_EQ(parse("", {"model.revision=\"\"\"a\\\n  ê\"\"\""}).model.revision, "aê");
 }
 
 TEST(Recipe, TildeIsTheHomeFolder) {

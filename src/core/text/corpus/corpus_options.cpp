@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <set>
 
+#include "core/base/shell.h"
 #include "core/text/corpus/encoding.h"
 
 namespace keel {
@@ -62,9 +63,7 @@ std::string how_to_set(const CorpusOptions& options, std::string_view key, std::
   });
   if (is_word) return fmt::format("pass --{} {}", flag, value);
   // The value may come from the file, and the advice may be pasted into a shell.
-  std::string word;
-  for (const char c : excerpt(value)) word += c == '\'' ? std::string("'\\''") : std::string(1, c);
-  return fmt::format("pass --{} '{}'", flag, word);
+  return fmt::format("pass --{} {}", flag, shell_word(excerpt(value)));
 }
 
 }  // namespace keel

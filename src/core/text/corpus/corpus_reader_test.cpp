@@ -135,7 +135,8 @@ TEST(JsonArray, RefusesBrokenStructure) {
     EXPECT_THAT(message("[\"a\",\n{\"text\": \"b"), HasSubstr(":2: the file ends inside"));
     EXPECT_THAT(message("[\"a\"\n\"b\"]"), HasSubstr(":2: a comma is missing"));
     EXPECT_THAT(message("[\"a\"]\n[\"b\"]"), HasSubstr(":2: more follows"));
-    EXPECT_THAT(message("[\"a\",\n7]"), HasSubstr(":2: is not a JSON object"));
+    EXPECT_THAT(message("[7, \"a long way from the end\"]"), HasSubstr(":1: is not a JSON object"));
+EXPECT_THAT(message("[\"a\",\n7]"), HasSubstr(":2: is not a JSON object"));
   }
 }
 

@@ -98,7 +98,8 @@ class JsonValues final : public TextFormat {
             "file",
             sink.reading().file(), line_at(at));
       }
-      const size_t end = value_end(text, at);
+      // A piece may end with a bare word, whose end only the next piece shows.
+      const size_t end = piece.is_last ? value_end(text, at) : std::min(value_end(text, at), text.size());
       if (end == kNone) {
         sink.bad(
             line_at(at),

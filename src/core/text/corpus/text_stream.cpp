@@ -17,7 +17,10 @@ constexpr size_t kBlockBytes = size_t{256} << 10;
 
 TextStream::TextStream(const Path& file, const std::string& encoding, bool is_plain_text)
     : bytes_(open_bytes(file)), decoder_(encoding) {
-  read_raw(kBlockBytes);
+  // A folder may hold a million tiny files, which should not each cost a block.
+  constexpr size_t kTinyBytes = 8192;
+  read_raw(kTinyBytes);
+  if (!ended_) read_raw(kBlockBytes - kTinyBytes);
   refuse_foreign_file(file, text_, is_plain_text);
   decoder_.decode(text_, 0, ended_);
 }
