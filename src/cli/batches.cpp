@@ -10,7 +10,7 @@
 #include "core/base/json.h"
 #include "core/base/signals.h"
 #include "core/base/table.h"
-#include "core/hub/model_folder.h"
+#include "core/run/model_source.h"
 
 namespace keel {
 namespace {
@@ -40,9 +40,8 @@ std::string opening_text(const Sequence& sequence, const Tokenizer& tokenizer) {
 void show_batches(const Arguments& arguments) {
   Recipe recipe = load_recipe(arguments.recipe, arguments.overrides);
   if (arguments.threads) recipe.train.threads = arguments.threads;
-  const ModelFolder model = fetch_model(recipe.model.from, ModelFiles::kTokenizer, recipe.file.parent_path(),
-                                        recipe.model.revision);
-  const Batches batches(recipe, prepare_data(recipe, model.path));
+  const ModelSource model = open_recipe_model(recipe, ModelFiles::kTokenizer);
+  const Batches batches(recipe, prepare_data(recipe, model.folder));
   if (arguments.from > batches.steps()) {
     refuse("--from {} is past the run's last step; give at most {}", arguments.from, batches.steps());
   }
@@ -52,7 +51,7 @@ void show_batches(const Arguments& arguments) {
   const int64_t batch = recipe.train.global_batch;
 
   std::optional<Tokenizer> tokenizer;
-  if (!arguments.json) tokenizer = Tokenizer::load(model.path);
+  if (!arguments.json) tokenizer = Tokenizer::load(model.folder);
   std::vector<std::vector<std::string>> rows = {
       {"step", "source", "tokens", "labels", "stretches", "begins"}};
   const int64_t first = (arguments.from - 1) * batch;

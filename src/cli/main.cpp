@@ -5,6 +5,12 @@
 int main(int argc, char** argv) {
   keel::catch_stop_signals();
   keel::CommandLine line("Keel trains language models.", "keel " KEEL_VERSION);
+  keel::add_train(line);
+  keel::add_status(line);
+  keel::add_stop(line);
+  keel::add_eval(line);
+  keel::add_generate(line);
+  keel::add_export(line);
   keel::add_prepare(line);
   keel::add_batches(line);
   return line.run(argc, argv);

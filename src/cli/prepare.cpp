@@ -10,7 +10,7 @@
 #include "core/base/table.h"
 #include "core/data/batches.h"
 #include "core/data/shard_folder.h"
-#include "core/hub/model_folder.h"
+#include "core/run/model_source.h"
 
 namespace keel {
 namespace {
@@ -32,15 +32,15 @@ void prepare_files(const Arguments& arguments) {
   if (!arguments.out) refuse("--out is missing; name a folder for the shards, as in --out shards");
   if (arguments.out->empty()) refuse("--out is empty; name a folder for the shards");
   if (!arguments.overrides.empty()) refuse("--set changes a recipe, and none is given; remove it");
-  const ShardList list =
-      write_shard_folder({.model_folder = fetch_model(arguments.model_or_recipe, ModelFiles::kTokenizer).path,
-                          .eos = arguments.eos,
-                          .patterns = arguments.files,
-                          .options = arguments.corpus.options(),
-                          .deduplicate = arguments.deduplicate,
-                          .out = *arguments.out,
-                          .overwrite = arguments.overwrite,
-                          .threads = arguments.threads.value_or(available_processors())});
+  const ShardList list = write_shard_folder(
+      {.model_folder = open_model(arguments.model_or_recipe, ModelFiles::kTokenizer).folder,
+       .eos = arguments.eos,
+       .patterns = arguments.files,
+       .options = arguments.corpus.options(),
+       .deduplicate = arguments.deduplicate,
+       .out = *arguments.out,
+       .overwrite = arguments.overwrite,
+       .threads = arguments.threads.value_or(available_processors())});
   const TextCounts& counts = list.counts;
   for (const std::string& remark : list.remarks) print_note(remark);
   for (const std::string& loss : describe_losses(counts)) print_note(loss);
@@ -78,10 +78,8 @@ void prepare_recipe(const Arguments& arguments) {
   }
   Recipe recipe = load_recipe(arguments.model_or_recipe, arguments.overrides);
   if (arguments.threads) recipe.train.threads = arguments.threads;
-  const ModelFiles needed = recipe.model.random_init ? ModelFiles::kTokenizer : ModelFiles::kWeights;
-  const ModelFolder model =
-      fetch_model(recipe.model.from, needed, recipe.file.parent_path(), recipe.model.revision);
-  const PreparedData data = prepare_data(recipe, model.path);
+  const ModelSource model = open_recipe_model(recipe, ModelFiles::kWeights);
+  const PreparedData data = prepare_data(recipe, model.folder);
   const Batches batches(recipe, data);
   if (arguments.json) {
     Json result = to_json(data.counts);

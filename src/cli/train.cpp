@@ -1,0 +1,38 @@
+#include "cluster/supervise/train.h"
+
+#include "cli/commands.h"
+#include "core/base/console.h"
+#include "core/base/json.h"
+#include "core/run/run_status.h"
+
+namespace keel {
+
+void add_train(CommandLine& line) {
+  struct Arguments {
+    std::string recipe;
+    std::vector<std::string> overrides;
+    TrainOptions options;
+    bool json = false;
+  };
+  const auto given = std::make_shared<Arguments>();
+  line.add("train", "Train as a recipe says, or continue its run",
+           "keel train swiss.toml --set optimizer.lr=3e-4")
+      .argument("RECIPE", given->recipe, "The recipe's file")
+      .overrides(given->overrides)
+      .argument("--stop-after", given->options.stop_after, "Save and stop after this step")
+      .range(0, 1e15)
+      .flag("--dry-run", given->options.dry_run, "Check everything and show the plan, but do not train")
+      .json(given->json)
+      .run([given] {
+        const Recipe recipe = load_recipe(given->recipe, given->overrides);
+        const std::string outcome = train(recipe, given->options);
+        if (!given->json) {
+          fmt::print("{}\n", printable(outcome));
+          return;
+        }
+        print_note(outcome);
+        print_json(given->options.dry_run ? Json{{"ok", true}} : current_status(RunFolder(recipe.out)));
+      });
+}
+
+}  // namespace keel

@@ -1,0 +1,91 @@
+#include "cluster/supervise/journal.h"
+
+namespace keel {
+namespace {
+
+RunStatus running_status(const RunFolder& run, int64_t step, int64_t steps, std::vector<RankStatus> ranks) {
+  const RunStatus stored = read_run_status(run);
+  return {.state = "running",
+          .step = step,
+          .steps = steps,
+          .restarts = stored.restarts,
+          .wall_seconds = stored.wall_seconds,
+          .ranks = std::move(ranks)};
+}
+
+}  // namespace
+
+Journal::Journal(RunFolder run, int64_t step, int64_t tokens, int64_t steps, std::vector<RankStatus> ranks,
+                 Stopwatch since_start)
+    : run_(std::move(run)),
+      status_(running_status(run_, step, steps, std::move(ranks))),
+      tokens_(tokens),
+      earlier_seconds_(status_.wall_seconds),
+      since_start_(since_start),
+      metrics_(run_.metrics(),
+               [&](const Json& line) {
+                 if (line.value("step", int64_t{0}) > step) return false;
+                 status_.kept_seconds += line.value("step_seconds", 0.0);
+                 return true;
+               }),
+      events_(run_.events(), [&](const Json& line) {
+        // A run with no checkpoint starts over, perhaps from another recipe.
+        if (step > 0 && line.value("kind", "") == "eval" && line.at("step") <= step)
+          validations_[line["step"]] = line.at("sources");
+        return true;
+      }) {
+  write_status();
+}
+
+void Journal::add_step(const StepResult& result, double seconds) {
+  tokens_ += result.tokens;
+  metrics_.append({{"step", ++status_.step},
+                   {"loss", result.loss},
+                   {"grad_norm", result.grad_norm},
+                   {"lr", result.lr},
+                   {"tokens", tokens_},
+                   {"step_seconds", seconds},
+                   {"tokens_per_second", static_cast<double>(result.tokens) / seconds},
+                   {"mfu", nullptr}});
+  status_.kept_seconds += seconds;
+  if (result.peak_tensor_bytes > 0) status_.peak_tensor_bytes = result.peak_tensor_bytes;
+  if (since_status_.seconds() > 1) write_status();
+}
+
+void Journal::add_validation(const std::vector<SetScore>& scores) {
+  Json sources = Json::array();
+  SetScore all;
+  for (const SetScore& score : scores) {
+    sources.push_back(to_json(score));
+    all.labels += score.labels;
+    all.loss_sum += score.loss_sum;
+  }
+  add_event("eval", {{"loss", all.loss()}, {"sources", sources}});
+  validations_[status_.step] = sources;
+}
+
+void Journal::add_event(const std::string& kind, const Json& details) {
+  Json event = {{"time", unix_seconds()}, {"kind", kind}, {"step", status_.step}};
+  event.update(details);
+  events_.append(event);
+}
+
+void Journal::sync() const {
+  metrics_.sync();
+  events_.sync();
+}
+
+void Journal::end(const std::string& state, const std::string& reason) {
+  status_.state = state;
+  status_.reason = reason;
+  status_.ranks.clear();
+  write_status();
+}
+
+void Journal::write_status() {
+  status_.wall_seconds = earlier_seconds_ + since_start_.seconds();
+  write_run_status(run_, status_);
+  since_status_ = {};
+}
+
+}  // namespace keel

@@ -1,0 +1,37 @@
+// Everything about a run that is settled, and checked, before its folder is touched.
+#pragma once
+
+#include <optional>
+#include <string>
+
+#include "cluster/supervise/worker_client.h"
+#include "core/layout/memory_ledger.h"
+#include "core/run/run_record.h"
+
+namespace keel {
+
+struct TrainingPlan {
+  Recipe recipe;
+  ModelSource source;
+  ModelSpec spec;
+  PreparedData data;
+  std::string mixture_table;
+  RunRecord record;
+  DType export_dtype = DType::kFloat32;
+  // Set by fit_to_machine.
+  DeviceFacts device;
+  MemoryLedger memory;
+  int64_t disk_bytes = 0;  // at the most
+
+  int64_t checkpoint_bytes() const;
+};
+
+// Fetches the model and prepares the data. Refuses a recipe that would not continue the run in its folder.
+// For a `dry_run`, weights on the hub are left there.
+TrainingPlan plan_training(const Recipe& recipe, bool dry_run);
+// Opens the worker's device and settles the micro-batch. Refuses too little memory or disk.
+void fit_to_machine(TrainingPlan& plan, WorkerClient& worker);
+// For people.
+std::string describe_plan(const TrainingPlan& plan);
+
+}  // namespace keel

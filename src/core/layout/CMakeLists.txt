@@ -1,0 +1,1 @@
+keel_library(layout PUBLIC keel_spec keel_recipe)

@@ -1,0 +1,1 @@
+keel_library(run PUBLIC keel_weights keel_hub keel_recipe)

@@ -1,0 +1,29 @@
+// A JSON Lines file that grows a line at a time and that a kill may have cut anywhere.
+#pragma once
+
+#include <functional>
+
+#include "core/base/file.h"
+#include "core/base/json_fwd.h"
+
+namespace keel {
+
+class JsonLog {
+ public:
+  // Passes each stored line to `keep` until it returns false, and drops the rest and any unfinished last
+  // line.
+  JsonLog(const Path& path, const std::function<bool(const Json&)>& keep);
+
+  void append(const Json& line);
+  // Makes the lines so far survive a power cut.
+  void sync() const { sync_path(path_); }
+
+ private:
+  Path path_;
+  Descriptor descriptor_;
+};
+
+// The last whole line of such a file; null if it has none.
+Json last_json_line(const Path& path);
+
+}  // namespace keel

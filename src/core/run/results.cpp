@@ -1,0 +1,29 @@
+#include "core/run/results.h"
+
+#include <cmath>
+#include <numbers>
+
+#include "core/base/json.h"
+
+namespace keel {
+
+Json to_json(const SetScore& score) {
+  const auto figure = [&](double value) {
+    return score.labels > 0 && std::isfinite(value) ? Json(value) : Json();
+  };
+  return {
+      {"name", score.name},
+      {"documents", score.documents},
+      {"tokens", score.labels},
+      {"loss", figure(score.loss())},
+      {"perplexity", figure(std::exp(score.loss()))},
+      {"bits_per_byte", figure(score.loss_sum / std::numbers::ln2 / static_cast<double>(score.text_bytes))}};
+}
+
+std::string format_figure(const Json& figure, int decimals) {
+  if (!figure.is_number()) return "-";
+  const double value = figure.get<double>();
+  return value < 1e9 ? fmt::format("{:.{}f}", value, decimals) : fmt::format("{:.3g}", value);
+}
+
+}  // namespace keel

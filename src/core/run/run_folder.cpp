@@ -1,0 +1,51 @@
+#include "core/run/run_folder.h"
+
+#include <unistd.h>
+
+#include <algorithm>
+#include <charconv>
+
+#include "core/base/error.h"
+
+namespace keel {
+
+RunFolder RunFolder::open(const Path& path) {
+  RunFolder run(path);
+  if (!run.holds_run())
+    refuse("{} holds no run: it has no run.json. Name the folder that a recipe gives as `out`", path);
+  return run;
+}
+
+Path RunFolder::checkpoint(int64_t step) const { return checkpoints() / fmt::format("step-{:08}", step); }
+
+std::vector<int64_t> RunFolder::checkpoint_steps() const {
+  std::vector<int64_t> steps;
+  if (!fs::is_directory(checkpoints())) return steps;
+  for (const auto& entry : fs::directory_iterator(checkpoints())) {
+    const std::string name = entry.path().filename();
+    int64_t step = 0;
+    std::from_chars(name.data() + (name.find('-') + 1), name.data() + name.size(), step);
+    if (entry.path() == checkpoint(step)) steps.push_back(step);
+  }
+  std::ranges::sort(steps);
+  return steps;
+}
+
+void RunFolder::check_free() const {
+  Path existing = path_;
+  while (!fs::exists(existing)) existing = existing.parent_path();
+  if (!fs::is_directory(existing)) refuse("{} is a file; set `out` to a folder", existing);
+  if (access(existing.c_str(), W_OK | X_OK) != 0) {
+    refuse("cannot write in {}: {}; set `out` to another folder", existing, std::strerror(errno));
+  }
+  if (holds_run()) return;
+  for (const Path& own :
+       {status(), metrics(), events(), validation(), final_model(), model_files(), checkpoints()}) {
+    if (fs::exists(own)) {
+      refuse("{} exists, but the folder has no run.json, so it is not a run's; set `out` to another folder",
+             own);
+    }
+  }
+}
+
+}  // namespace keel

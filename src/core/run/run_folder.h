@@ -1,0 +1,42 @@
+// Where everything lies within a run's folder.
+#pragma once
+
+#include <cstdint>
+#include <vector>
+
+#include "core/base/path.h"
+
+namespace keel {
+
+class RunFolder {
+ public:
+  explicit RunFolder(const Path& path) : path_(fs::absolute(path)) {}
+  // Refuses a folder that holds no run.
+  static RunFolder open(const Path& path);
+
+  const Path& path() const { return path_; }
+  Path record() const { return path_ / "run.json"; }
+  Path status() const { return path_ / "status.json"; }
+  Path metrics() const { return path_ / "metrics.jsonl"; }
+  Path events() const { return path_ / "events.jsonl"; }
+  Path lock() const { return path_ / ".lock"; }
+  Path stop_request() const { return path_ / ".stop"; }
+  Path logs() const { return path_ / "logs"; }
+  Path validation() const { return path_ / "validation"; }
+  Path final_model() const { return path_ / "final"; }
+  // The config.json and tokenizer that the run started from, so that it outlives its source.
+  Path model_files() const { return path_ / "model-files"; }
+  Path checkpoints() const { return path_ / "checkpoints"; }
+  Path checkpoint(int64_t step) const;
+
+  bool holds_run() const { return fs::exists(record()); }
+  // In ascending order.
+  std::vector<int64_t> checkpoint_steps() const;
+  // Refuses a folder that is no run's but has files that a run would overwrite.
+  void check_free() const;
+
+ private:
+  Path path_;
+};
+
+}  // namespace keel

@@ -1,0 +1,57 @@
+#include "core/run/run_record.h"
+
+#include "core/base/error.h"
+
+namespace keel {
+
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(ModelRecord, from, revision, commit, dtype, config_hash, weights_hash)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(RunRecord, model, settings, data, steps, micro_batch)
+
+namespace {
+
+constexpr int kVersion = 1;
+
+void describe_changed_keys(const Json& stored, const Json& now, std::string& lines) {
+  Json all = stored;
+  all.update(now);
+  for (const auto& item : all.items()) {
+    const Json before = stored.value(item.key(), Json());
+    const Json after = now.value(item.key(), Json());
+    const auto show = [](const Json& value) { return value.is_null() ? "not set" : json_line(value); };
+    if (before != after)
+      lines += fmt::format("  {}: was {}, is now {}\n", item.key(), show(before), show(after));
+  }
+}
+
+}  // namespace
+
+std::optional<RunRecord> read_run_record(const RunFolder& run) {
+  if (!run.holds_run()) return {};
+  const Json document = read_json_object(run.record());
+  check_format_version(document, kVersion, run.record());
+  try {
+    return document.get<RunRecord>();
+  } catch (const Json::exception& error) {
+    refuse("{} is damaged ({}); restore it from a copy", run.record(), error.what());
+  }
+}
+
+void write_run_record(const RunFolder& run, const RunRecord& record) {
+  Json document = {{"version", kVersion}};
+  document.update(record);
+  write_json_atomic(run.record(), document);
+}
+
+std::string describe_differences(const RunRecord& stored, const RunRecord& now) {
+  std::string lines;
+  const bool same_config = stored.model.config_hash == now.model.config_hash;
+  if (!same_config || stored.model.weights_hash != now.model.weights_hash) {
+    lines += fmt::format("  model.from: was \"{}\", is now \"{}\", with {}\n", stored.model.from,
+                         now.model.from, same_config ? "other initial weights" : "another config.json");
+  }
+  describe_changed_keys(stored.settings, now.settings, lines);
+  describe_changed_keys(stored.data, now.data, lines);
+  return lines;
+}
+
+}  // namespace keel

@@ -1,0 +1,38 @@
+// run.json: what makes a run the run it is. A recipe may continue a run only if it gives the same.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+
+#include "core/base/json.h"
+#include "core/run/run_folder.h"
+
+namespace keel {
+
+// The model that a run started from.
+struct ModelRecord {
+  std::string from;  // as the recipe wrote them
+  std::string revision;
+  std::string commit;  // the hub's; empty for any other model
+  std::string dtype;   // of its weights
+  std::string config_hash;
+  std::string weights_hash;  // "random" for random ones
+};
+
+struct RunRecord {
+  ModelRecord model;
+  Json settings;  // fixed_settings
+  Json data;      // data_identity
+  int64_t steps = 0;
+  int64_t micro_batch = 0;  // as last used, so that a resumed run sums in the same order
+};
+
+// Empty if the folder holds no run.
+std::optional<RunRecord> read_run_record(const RunFolder& run);
+void write_run_record(const RunFolder& run, const RunRecord& record);
+
+// A line for each way in which `now` would not continue `stored`; empty if it would.
+std::string describe_differences(const RunRecord& stored, const RunRecord& now);
+
+}  // namespace keel

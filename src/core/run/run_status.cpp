@@ -1,0 +1,58 @@
+#include "core/run/run_status.h"
+
+#include <algorithm>
+
+#include "core/base/file.h"
+#include "core/base/json.h"
+#include "core/run/json_log.h"
+
+namespace keel {
+
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(RankStatus, rank, host, pid)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(RunStatus, state, reason, step, steps, restarts, wall_seconds,
+                                                kept_seconds, peak_tensor_bytes, ranks)
+
+namespace {
+constexpr int kVersion = 1;
+}  // namespace
+
+double RunStatus::effective_time() const {
+  return wall_seconds > 0 ? std::min(kept_seconds / wall_seconds, 1.0) : 0;
+}
+
+RunStatus read_run_status(const RunFolder& run) {
+  if (!fs::exists(run.status())) return {};
+  const Json document = read_json_object(run.status());
+  check_format_version(document, kVersion, run.status());
+  return document.get<RunStatus>();
+}
+
+void write_run_status(const RunFolder& run, const RunStatus& status) {
+  Json document = {{"version", kVersion}};
+  document.update(status);
+  write_json_atomic(run.status(), document);
+}
+
+Json current_status(const RunFolder& run) {
+  // Asked before and after, since the supervisor may start or end while its status is read.
+  const bool was_supervised = FileLock::is_held(run.lock());
+  RunStatus status = read_run_status(run);
+  const bool supervised = was_supervised || FileLock::is_held(run.lock());
+  if (!supervised && (status.state == "running" || status.state == "queued")) {
+    status.state = "failed";
+    status.reason = "keel train was killed, or its machine went down; run it again to continue";
+    status.ranks.clear();
+  }
+
+  const Json newest = last_json_line(run.metrics());
+  if (newest.is_object()) status.step = newest.value("step", status.step);
+  Json result = status;
+  result["effective_time"] = status.effective_time();
+  for (const char* key : {"loss", "tokens", "tokens_per_second"}) {
+    result[key] = newest.is_object() ? newest.value(key, Json()) : Json();
+  }
+  result["checkpoints"] = run.checkpoint_steps();
+  return result;
+}
+
+}  // namespace keel

@@ -1,0 +1,1 @@
+keel_library(spec PUBLIC keel_base)

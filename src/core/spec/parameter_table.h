@@ -1,0 +1,50 @@
+// Every trained tensor of a model. The table alone drives loading, initialisation, saving and memory
+// estimates.
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "core/spec/model_spec.h"
+
+namespace keel {
+
+// Where a part lies in a Hugging Face folder.
+struct HubPlace {
+  std::string name;
+  std::vector<int64_t> shape;  // of the whole stored tensor
+  int64_t first_row = 0;       // of the part within it, once it is turned the right way
+  bool transposed = false;
+};
+
+// A tensor as checkpoints know it, whatever it is fused with. A matrix is [out, in]; a vector is one column.
+struct Part {
+  std::string name;  // "blocks.3.query.weight"
+  int64_t rows = 0;
+  int64_t columns = 1;
+  double init_mean = 0;
+  double init_std = 0;
+  HubPlace hub;
+};
+
+// A tensor as the engine computes with it: its parts, one below the other.
+struct Parameter {
+  std::string name;  // "blocks.3.qkv.weight"
+  bool is_matrix = false;
+  std::vector<Part> parts;
+
+  int64_t rows() const;
+  int64_t columns() const { return parts.front().columns; }
+  int64_t size() const { return rows() * columns(); }
+};
+
+// In the order of the forward pass. A tied head has no entry: it uses "embedding.weight".
+std::vector<Parameter> parameter_table(const ModelSpec& spec);
+std::vector<Part> all_parts(const ModelSpec& spec);
+int64_t count_parameters(const ModelSpec& spec);
+
+// Floating-point operations to train on one token, with attention over `seq_len` positions counted in full.
+double training_flops_per_token(const ModelSpec& spec, int64_t seq_len);
+
+}  // namespace keel

@@ -1,0 +1,27 @@
+# Torch's own CMake package insists on protobuf and MKL development files; the headers and three libraries suffice.
+# For a pip wheel, put its torch folder on CMAKE_PREFIX_PATH.
+find_path(TORCH_INCLUDE_DIR ATen/ATen.h REQUIRED)
+foreach(library torch torch_cpu c10)
+  find_library(TORCH_${library}_LIBRARY ${library} HINTS ${TORCH_INCLUDE_DIR}/../lib REQUIRED)
+endforeach()
+find_package(OpenMP REQUIRED COMPONENTS CXX)
+add_library(keel_aten INTERFACE)
+target_include_directories(keel_aten SYSTEM INTERFACE ${TORCH_INCLUDE_DIR})
+# libtorch has no symbols of its own: it loads the device back ends, which register themselves.
+target_link_libraries(keel_aten INTERFACE -Wl,--push-state,--no-as-needed ${TORCH_torch_LIBRARY} -Wl,--pop-state
+                                          ${TORCH_torch_cpu_LIBRARY} ${TORCH_c10_LIBRARY})
+
+# The SIMD kernels see no ATen, and compile once for each instruction set.
+find_package(hwy REQUIRED)
+add_library(keel_simd STATIC kernels/cpu/simd.cpp)
+keel_product_options(keel_simd)
+target_link_libraries(keel_simd PUBLIC hwy::hwy keel_spec)
+
+keel_library(engine PUBLIC keel_aten keel_simd keel_run keel_layout keel_data PRIVATE OpenMP::OpenMP_CXX
+             EXCLUDE "cpu/simd\\.cpp$")
+target_precompile_headers(keel_engine PRIVATE <ATen/TensorOperators.h> <ATen/core/Tensor.h>)
+keel_program(keel-worker worker/main.cpp keel_engine)
+add_dependencies(keel keel-worker)
+if(KEEL_TESTS)
+  keel_program(logits_probe ${PROJECT_SOURCE_DIR}/tests/support/logits_probe.cpp keel_engine)
+endif()

@@ -1,0 +1,28 @@
+#include "engine/infer/generator.h"
+
+#include "core/base/hash.h"
+#include "engine/infer/scorer.h"
+
+namespace keel {
+
+Generator::Generator(const Model& model, std::vector<TokenId> prompt, const Sampling& sampling, uint64_t seed,
+                     int64_t vocabulary)
+    : model_(model),
+      unread_(std::move(prompt)),
+      sampling_(sampling),
+      key_(hash64("sampling", seed)),
+      vocabulary_(vocabulary),
+      cache_{std::vector<Tensor>(model.spec().blocks.size())} {}
+
+TokenId Generator::next() {
+  const Sequence sequence = unlabelled_sequence(unread_, cache_.tokens);
+  MicroBatch batch = pack_micro_batch({&sequence, 1}, model_.spec(), model_.device());
+  batch.cache = &cache_;
+  const Tensor logits = model_.logits(batch, 1).slice(1, 0, vocabulary_).cpu();
+  cache_.tokens += sequence.tokens;
+  unread_ = {choose_token({logits.data_ptr<float>(), static_cast<size_t>(logits.numel())}, sampling_,
+                          unit_interval(random_bits(key_, cache_.tokens)))};
+  return unread_.front();
+}
+
+}  // namespace keel

@@ -1,0 +1,155 @@
+// Hands tensors to the SIMD kernels.
+#include <ATen/ops/empty.h>
+#include <ATen/ops/scalar_tensor.h>
+
+#include "engine/kernels/cpu/simd.h"
+#include "engine/kernels/kernels.h"
+
+namespace keel {
+namespace {
+
+// A vector becomes one row.
+simd::Matrix plain(const Tensor& x) {
+  if (!x.defined()) return {};
+  const bool is_bf16 = x.scalar_type() == at::kBFloat16;
+  TORCH_CHECK(x.is_cpu() && (is_bf16 || x.scalar_type() == at::kFloat) && x.dim() <= 2 &&
+              (x.stride(-1) == 1 || x.size(-1) == 1));
+  return {x.data_ptr(), x.dim() == 2 ? x.size(0) : 1, x.size(-1), x.stride(0), is_bf16};
+}
+
+template <class Number = float>
+Number* numbers(const Tensor& x) {
+  if (!x.defined()) return nullptr;
+  TORCH_CHECK(x.is_cpu() && x.is_contiguous());
+  return x.data_ptr<Number>();
+}
+
+simd::Factor factor(const Tensor& x) {
+  TORCH_CHECK(x.stride(0) == 1 || x.stride(1) == 1);
+  return {x.data_ptr<float>(), x.stride(0), x.stride(1)};
+}
+
+simd::NormCall norm_call(const Tensor& x, const Norm& norm) {
+  return {plain(x), plain(norm.weight.value), plain(norm.bias.value), norm.kind == NormKind::kLayer,
+          static_cast<float>(norm.eps)};
+}
+
+simd::AttentionCall attention_call(const QueryKeyValue& in, const Attended& attended,
+                                   std::span<const int64_t> offsets, const AttentionShape& shape) {
+  return {plain(in.query), plain(in.key), plain(in.value), plain(attended.out), numbers(attended.log_sum_exp),
+          offsets,         shape};
+}
+
+// MKL uses its fastest code only on Intel's processors; on others ours is faster.
+bool library_products_are_best() {
+#ifdef __x86_64__
+  return __builtin_cpu_is("intel");
+#else
+  return true;
+#endif
+}
+
+class CpuKernels : public Kernels {
+ public:
+  std::string name() const override { return std::string("fused ") + table_.instructions; }
+
+  void multiply(const Tensor& out, const Tensor& a, const Tensor& b, bool accumulate) const override {
+    if (a.scalar_type() == at::kBFloat16 && !has_bf16_products_) {
+      // The same products and fp32 sums that the instructions would give.
+      const Tensor sums = out.to(at::kFloat);
+      multiply(sums, a.to(at::kFloat), b.to(at::kFloat), accumulate);
+      if (!sums.is_same(out)) out.copy_(sums);
+    } else if (a.scalar_type() == at::kBFloat16 || !own_products_) {
+      Kernels::multiply(out, a, b, accumulate);
+    } else {
+      table_.multiply(plain(out), factor(a), factor(b), a.size(1), accumulate);
+    }
+  }
+
+  Tensor normalize(const Tensor& x, const Norm& norm) const override {
+    Tensor y = at::empty(x.sizes(), x.options());
+    table_.normalize(norm_call(x, norm), plain(y));
+    return y;
+  }
+
+  void normalize_backward(const Tensor& gradient, const Tensor& x, const Norm& norm,
+                          const Tensor& skip) const override {
+    table_.normalize_backward(norm_call(x, norm), plain(gradient), plain(skip), numbers(norm.weight.gradient),
+                              numbers(norm.bias.gradient));
+  }
+
+  void rotate(const Tensor& x, const Tensor& rotation, bool backward) const override {
+    table_.rotate(plain(x), plain(rotation), backward);
+  }
+
+  Attended attend(const QueryKeyValue& in, std::span<const int64_t> offsets,
+                  const AttentionShape& shape) const override {
+    // The fused form puts a query in each lane, and generation has only one.
+    if (in.key.size(0) != in.query.size(0)) return Kernels::attend(in, offsets, shape);
+    Attended attended = empty_attended(in, shape);
+    table_.attend(attention_call(in, attended, offsets, shape));
+    return attended;
+  }
+
+  void attend_backward(const Tensor& out_gradient, const QueryKeyValue& in, const Attended& attended,
+                       std::span<const int64_t> offsets, const AttentionShape& shape,
+                       const QueryKeyValue& gradients) const override {
+    const Tensor workspace =
+        at::empty({2, shape.heads, in.query.size(0), simd::padded_head_dim(shape.head_dim)}, at::kFloat);
+    table_.attend_backward(attention_call(in, attended, offsets, shape),
+                           {plain(out_gradient), plain(gradients.query), plain(gradients.key),
+                            plain(gradients.value), numbers(workspace)});
+  }
+
+  Tensor activate(const Tensor& wide, Activation activation, bool gated) const override {
+    Tensor out = at::empty({wide.size(0), wide.size(1) / (gated ? 2 : 1)}, wide.options());
+    table_.activate(plain(wide), plain(out), activation);
+    return out;
+  }
+
+  void activate_backward(const Tensor& gradient, const Tensor& wide, Activation activation,
+                         bool /*gated*/) const override {
+    table_.activate_backward(plain(gradient), plain(wide), activation);
+  }
+
+  void add_branch(const Tensor& branch, const Tensor& residual, double scale,
+                  const Dropout& dropout) const override {
+    table_.add_branch(
+        plain(branch), plain(residual), static_cast<float>(scale / (1 - dropout.rate)),
+        {numbers<int64_t>(dropout.token_keys), dropout.site_key, dropout_threshold(dropout.rate)});
+  }
+
+  Tensor log_sum_exp(const Tensor& logits, double scale) const override {
+    Tensor out = at::empty({logits.size(0)}, at::kFloat);
+    table_.log_sum_exp(plain(logits), static_cast<float>(scale), numbers(out));
+    return out;
+  }
+
+  void cross_entropy_backward(const Tensor& logits, const Tensor& log_sum_exp, const Tensor& labels,
+                              double scale, double weight) const override {
+    table_.cross_entropy_backward(plain(logits), numbers(log_sum_exp), numbers<int64_t>(labels),
+                                  static_cast<float>(scale), static_cast<float>(weight));
+  }
+
+  Tensor sum_squares(const Tensor& x) const override {
+    return at::scalar_tensor(table_.sum_squares(numbers(x), x.numel()), at::kDouble);
+  }
+
+  void adamw(const AdamTensors& tensors, const Tensor& gradient_scale, const AdamStep& step) const override {
+    table_.adamw({numbers(tensors.weight), numbers(tensors.gradient), numbers(tensors.moment1),
+                  numbers(tensors.moment2), plain(tensors.rounded), tensors.weight.numel(),
+                  gradient_scale.item<float>()},
+                 step);
+  }
+
+ private:
+  simd::Table table_ = simd::best_table();
+  bool has_bf16_products_ = simd::has_bf16_products();
+  bool own_products_ = table_.lanes >= 8 && !library_products_are_best();
+};
+
+}  // namespace
+
+std::unique_ptr<Kernels> fused_cpu_kernels() { return std::make_unique<CpuKernels>(); }
+
+}  // namespace keel

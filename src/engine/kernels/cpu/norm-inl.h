@@ -1,0 +1,93 @@
+// Part of simd.cpp: RMS and layer norms. A row's statistics are cheaper to compute again than to keep.
+
+namespace keel::simd::HWY_NAMESPACE {
+
+// A row of x, read at unit size.
+class UnitRow {
+ public:
+  HWY_INLINE UnitRow(const NormCall& call, const float* x) : x_(x), mean_(all(0)) {
+    const int64_t size = call.x.columns;
+    if (call.centred)
+      mean_ = all(sum_over(size, [&](auto at) HWY_ATTR { return at.read(x); }) / static_cast<float>(size));
+    const float squares = sum_over(size, [&](auto at) HWY_ATTR {
+      const Vector centred = at.read(x, mean_) - mean_;
+      return centred * centred;
+    });
+    scale_ = all(1 / std::sqrt(squares / static_cast<float>(size) + call.eps));
+  }
+
+  template <class At>
+  HWY_INLINE Vector read(At at) const {
+    return (at.read(x_) - mean_) * scale_;
+  }
+  HWY_INLINE Vector scale() const { return scale_; }
+
+ private:
+  const float* x_;
+  Vector mean_;
+  Vector scale_;
+};
+
+// A weight or a bias in fp32; zeros for one that is missing.
+inline std::vector<float> widened(const Matrix& vector, int64_t size) {
+  std::vector<float> numbers(size);
+  if (vector.data != nullptr) copy_row(vector, 0, numbers.data());
+  return numbers;
+}
+
+inline void normalize(const NormCall& call, const Matrix& y) {
+  const std::vector<float> weight = widened(call.weight, y.columns);
+  const std::vector<float> bias = widened(call.bias, y.columns);
+  for_each_row(y, [&](int64_t row, auto spare) HWY_ATTR {
+    const UnitRow unit(call, read_row(call.x, row, spare(0)));
+    float* out = row_to_fill(y, row, spare(1));
+    for_each_vector(y.columns, [&](auto at) HWY_ATTR {
+      at.write(out, hn::MulAdd(unit.read(at), at.read(weight.data()), at.read(bias.data())));
+    });
+    write_row(y, row, out);
+  });
+}
+
+inline void normalize_backward(const NormCall& call, const Matrix& gradient, const Matrix& skip,
+                               float* weight_gradient, float* bias_gradient) {
+  const int64_t size = gradient.columns;
+  const std::vector<float> weight = widened(call.weight, size);
+  // Each task sums its own rows, and the tasks' sums are added in order.
+  const int64_t task_rows = rows_per_task(gradient);
+  const int64_t tasks = ceil_div(gradient.rows, task_rows);
+  const int64_t task_size = bias_gradient == nullptr ? size : 2 * size;
+  std::vector<float> task_sums(tasks * task_size);
+  for_each_row(gradient, [&](int64_t row, auto spare) HWY_ATTR {
+    const UnitRow unit(call, read_row(call.x, row, spare(0)));
+    float* slopes = read_row(gradient, row, spare(1));
+    const float* skipped = read_row(skip, row, spare(2));
+    float* sums = &task_sums[row / task_rows * task_size];
+    Vector total = all(0);
+    const float along = sum_over(size, [&](auto at) HWY_ATTR {
+      const Vector slope = at.read(slopes);
+      at.write(sums, hn::MulAdd(slope, unit.read(at), at.read(sums)));
+      if (bias_gradient != nullptr) at.write(sums + size, slope + at.read(sums + size));
+      const Vector unit_slope = slope * at.read(weight.data());
+      total += unit_slope;
+      return unit_slope * unit.read(at);
+    });
+    const Vector mean_along = all(along / static_cast<float>(size));
+    const Vector mean = all(call.centred ? hn::ReduceSum(kFloats, total) / static_cast<float>(size) : 0);
+    for_each_vector(size, [&](auto at) HWY_ATTR {
+      const Vector slope =
+          (at.read(slopes) * at.read(weight.data()) - mean - unit.read(at) * mean_along) * unit.scale();
+      at.write(slopes, skipped == nullptr ? slope : slope + at.read(skipped));
+    });
+    write_row(gradient, row, slopes);
+  });
+
+  const auto add_sums = [&](const float* sums, float* to) HWY_ATTR {
+    for_each_vector(size, [&](auto at) HWY_ATTR { at.write(to, at.read(to) + at.read(sums)); });
+  };
+  for (int64_t task = 0; task < tasks; ++task) {
+    add_sums(&task_sums[task * task_size], weight_gradient);
+    if (bias_gradient != nullptr) add_sums(&task_sums[task * task_size + size], bias_gradient);
+  }
+}
+
+}  // namespace keel::simd::HWY_NAMESPACE

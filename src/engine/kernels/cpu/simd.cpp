@@ -1,0 +1,72 @@
+// Highway compiles this file once for each instruction set, and the *-inl.h files with it.
+#include "engine/kernels/cpu/simd.h"
+
+#include <unistd.h>
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+#include <cstring>
+#include <numbers>
+#include <numeric>
+#include <utility>
+#include <vector>
+
+#include "core/base/units.h"
+#include "engine/kernels/cpu/tasks.h"
+
+// The kernels need vectors of a known size, and gain nothing from the sets between these.
+#define HWY_DISABLED_TARGETS \
+  ~(HWY_AVX3 | HWY_AVX2 | HWY_SSE2 | HWY_NEON_WITHOUT_AES | HWY_EMU128 | HWY_SCALAR)
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "engine/kernels/cpu/simd.cpp"
+// clang-format off
+#include <hwy/foreach_target.h>
+#include <hwy/highway.h>
+
+HWY_BEFORE_NAMESPACE();
+#include "engine/kernels/cpu/vectors-inl.h"
+#include "engine/kernels/cpu/tiles-inl.h"
+#include "engine/kernels/cpu/multiply-inl.h"
+#include "engine/kernels/cpu/attention-inl.h"
+#include "engine/kernels/cpu/norm-inl.h"
+#include "engine/kernels/cpu/pointwise-inl.h"
+#include "engine/kernels/cpu/training-inl.h"
+// clang-format on
+
+namespace keel::simd::HWY_NAMESPACE {
+
+static Table table() {
+  return {HWY_TARGET == HWY_AVX3 ? "AVX-512" : hwy::TargetName(HWY_TARGET),
+          kLanes,
+          multiply,
+          normalize,
+          normalize_backward,
+          rotate,
+          attend,
+          attend_backward,
+          activate,
+          activate_backward,
+          add_branch,
+          log_sum_exp,
+          cross_entropy_backward,
+          sum_squares,
+          adamw};
+}
+
+}  // namespace keel::simd::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace keel::simd {
+
+HWY_EXPORT(table);
+
+Table best_table() { return HWY_DYNAMIC_DISPATCH(table)(); }
+
+bool has_bf16_products() {
+  return (hwy::SupportedTargets() & (HWY_AVX3_ZEN4 | HWY_AVX3_SPR | HWY_NEON_BF16)) != 0;
+}
+
+}  // namespace keel::simd
+#endif

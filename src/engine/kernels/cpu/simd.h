@@ -1,0 +1,97 @@
+// The fused CPU kernels on plain memory. kernels.h says what each computes. No result depends on the thread
+// count.
+#pragma once
+
+#include <cstdint>
+#include <span>
+
+#include "core/spec/model_spec.h"
+#include "engine/kernels/settings.h"
+
+namespace keel::simd {
+
+// Rows of fp32 or bf16 numbers. One with no data stands for an undefined tensor.
+struct Matrix {
+  void* data = nullptr;
+  int64_t rows = 0;
+  int64_t columns = 0;
+  int64_t stride = 0;
+  bool is_bf16 = false;
+
+  void* row(int64_t index) const { return static_cast<char*>(data) + index * stride * (is_bf16 ? 2 : 4); }
+  Matrix part(int64_t first_row, int64_t row_count, int64_t first_column, int64_t column_count) const {
+    return {static_cast<char*>(row(first_row)) + first_column * (is_bf16 ? 2 : 4), row_count, column_count,
+            stride, is_bf16};
+  }
+};
+
+// An fp32 factor of a product: element (i, j) is data[i * row_step + j * column_step], and one step is 1.
+struct Factor {
+  const float* data;
+  int64_t row_step;
+  int64_t column_step;
+
+  Factor from(int64_t row, int64_t column) const {
+    return {data + row * row_step + column * column_step, row_step, column_step};
+  }
+};
+
+struct NormCall {
+  Matrix x, weight, bias;
+  bool centred;
+  float eps;
+};
+
+struct AttentionCall {
+  Matrix query, key, value, out;
+  float* log_sum_exp;
+  std::span<const int64_t> offsets;
+  AttentionShape shape;
+};
+
+struct AttentionGradients {
+  Matrix out, query, key, value;
+  float* workspace;  // [2, heads, tokens, padded_head_dim]
+};
+
+constexpr int64_t padded_head_dim(int64_t head_dim) { return (head_dim + 15) / 16 * 16; }
+
+struct DropoutCall {
+  const int64_t* token_keys;  // null for none
+  uint32_t site_key;
+  uint32_t threshold;
+};
+
+struct AdamCall {
+  float *weight, *gradient, *moment1, *moment2;
+  Matrix rounded;
+  int64_t size;
+  float gradient_scale;
+};
+
+struct Table {
+  const char* instructions;
+  int64_t lanes;
+  void (*multiply)(const Matrix& out, Factor a, Factor b, int64_t depth, bool accumulate);
+  void (*normalize)(const NormCall& call, const Matrix& y);
+  void (*normalize_backward)(const NormCall& call, const Matrix& gradient, const Matrix& skip,
+                             float* weight_gradient, float* bias_gradient);
+  void (*rotate)(const Matrix& x, const Matrix& rotation, bool backward);
+  void (*attend)(const AttentionCall& call);
+  void (*attend_backward)(const AttentionCall& call, const AttentionGradients& gradients);
+  void (*activate)(const Matrix& wide, const Matrix& out, Activation activation);
+  void (*activate_backward)(const Matrix& gradient, const Matrix& wide, Activation activation);
+  void (*add_branch)(const Matrix& branch, const Matrix& residual, float scale, const DropoutCall& dropout);
+  void (*log_sum_exp)(const Matrix& logits, float scale, float* out);
+  void (*cross_entropy_backward)(const Matrix& logits, const float* log_sum_exp, const int64_t* labels,
+                                 float scale, float weight);
+  double (*sum_squares)(const float* x, int64_t size);
+  void (*adamw)(const AdamCall& call, const AdamStep& step);
+};
+
+// For the best instruction set that this processor has.
+Table best_table();
+// Whether it has instructions for bf16 products.
+bool has_bf16_products();
+
+}  // namespace keel::simd

@@ -1,0 +1,114 @@
+// The arithmetic of a model. This class is the portable form, in ATen operations, which runs on any device
+// and is the reference; a device's fused form overrides what it does faster.
+//
+// Activations and weights are fp32 or bf16, all alike within a call; sums are taken in fp32, and gradients of
+// weights are fp32 and are added to. A matrix has a row a token, and may be a range of another's columns.
+#pragma once
+
+#include <ATen/TensorOperators.h>
+#include <ATen/core/Tensor.h>
+
+#include <memory>
+#include <span>
+#include <string>
+
+#include "core/spec/model_spec.h"
+#include "engine/kernels/settings.h"
+
+namespace keel {
+
+using Tensor = at::Tensor;
+
+// A parameter as layers see it. Both are undefined for one that the model lacks, and the gradient in
+// inference.
+struct Weight {
+  Tensor value;
+  Tensor gradient;
+};
+
+struct Norm {
+  NormKind kind;
+  double eps;
+  const Weight& weight;
+  const Weight& bias;
+};
+
+// Also used for their gradients.
+struct QueryKeyValue {
+  Tensor query;  // [tokens, heads * head_dim]
+  Tensor key;    // [tokens, kv_heads * head_dim]
+  Tensor value;
+};
+
+struct Attended {
+  Tensor out;          // [tokens, heads * head_dim]
+  Tensor log_sum_exp;  // [heads, tokens], fp32
+};
+
+struct Dropout {
+  double rate = 0;
+  Tensor token_keys;  // [tokens], int64 below 2^32; undefined if the rate is 0
+  uint32_t site_key = 0;
+};
+
+// Flat and fp32, but for `rounded`: the bf16 copy of the weight, if there is one.
+struct AdamTensors {
+  Tensor weight, gradient, moment1, moment2, rounded;
+};
+
+class Kernels {
+ public:
+  virtual ~Kernels() = default;
+  // For people: "portable", or "fused" and the instructions in use.
+  virtual std::string name() const;
+
+  // out = a b, or out += a b. Either factor may be transposed, and `out` may be fp32 when they are not.
+  virtual void multiply(const Tensor& out, const Tensor& a, const Tensor& b, bool accumulate) const;
+
+  virtual Tensor normalize(const Tensor& x, const Norm& norm) const;
+  // Overwrites `gradient` with that of x, plus `skip` if it is defined, and adds to the norm's own gradients.
+  virtual void normalize_backward(const Tensor& gradient, const Tensor& x, const Norm& norm,
+                                  const Tensor& skip) const;
+
+  // Rotates each head of x in place. A token's row of `rotation`, in fp32, has its cosines and then its
+  // sines.
+  virtual void rotate(const Tensor& x, const Tensor& rotation, bool backward) const;
+
+  // Causal attention within each stretch of tokens between neighbouring `offsets`. With a single stretch
+  // there may be more keys than queries, and the queries are the last tokens.
+  virtual Attended attend(const QueryKeyValue& in, std::span<const int64_t> offsets,
+                          const AttentionShape& shape) const;
+  // Overwrites `gradients`.
+  virtual void attend_backward(const Tensor& out_gradient, const QueryKeyValue& in, const Attended& attended,
+                               std::span<const int64_t> offsets, const AttentionShape& shape,
+                               const QueryKeyValue& gradients) const;
+
+  // f(wide), or with `gated`, f(left half of wide) * right half.
+  virtual Tensor activate(const Tensor& wide, Activation activation, bool gated) const;
+  // Overwrites `wide` with its gradient, and `gradient` with what activate() gave, which is thus never kept.
+  virtual void activate_backward(const Tensor& gradient, const Tensor& wide, Activation activation,
+                                 bool gated) const;
+
+  // branch = residual + scale * dropout(branch). `residual` may be undefined.
+  virtual void add_branch(const Tensor& branch, const Tensor& residual, double scale,
+                          const Dropout& dropout) const;
+
+  // Of each row of scale * logits, in fp32.
+  virtual Tensor log_sum_exp(const Tensor& logits, double scale) const;
+  // Overwrites the logits with the gradient of `weight` times the sum of their cross-entropies.
+  virtual void cross_entropy_backward(const Tensor& logits, const Tensor& log_sum_exp, const Tensor& labels,
+                                      double scale, double weight) const;
+
+  // Of a flat fp32 tensor, as an fp64 scalar.
+  virtual Tensor sum_squares(const Tensor& x) const;
+  // Updates with the gradient times the scalar `gradient_scale`, then zeroes the gradient.
+  virtual void adamw(const AdamTensors& tensors, const Tensor& gradient_scale, const AdamStep& step) const;
+
+ protected:
+  static Attended empty_attended(const QueryKeyValue& in, const AttentionShape& shape);
+};
+
+// The fused form for the CPU, in the best vector instructions that it has.
+std::unique_ptr<Kernels> fused_cpu_kernels();
+
+}  // namespace keel

@@ -1,0 +1,115 @@
+// Portable attention, a band of queries at a time so that no whole score matrix is held.
+#include <ATen/ops/arange.h>
+#include <ATen/ops/empty.h>
+#include <ATen/ops/zeros.h>
+
+#include "engine/kernels/kernels.h"
+
+namespace keel {
+namespace {
+
+// Some neighbouring queries, and the keys that any of them sees.
+struct Band {
+  int64_t first_query;
+  int64_t queries;
+  int64_t first_key;
+  int64_t keys;
+};
+
+std::vector<Band> split_into_bands(const QueryKeyValue& in, std::span<const int64_t> offsets,
+                                   int64_t window) {
+  constexpr int64_t kQueries = 256;
+  const int64_t earlier_keys = in.key.size(0) - in.query.size(0);
+  std::vector<Band> bands;
+  for (size_t i = 0; i + 1 < offsets.size(); ++i) {
+    for (int64_t first = offsets[i]; first < offsets[i + 1]; first += kQueries) {
+      const int64_t queries = std::min(kQueries, offsets[i + 1] - first);
+      const int64_t first_key =
+          window > 0 ? std::max(offsets[i], earlier_keys + first - window + 1) : offsets[i];
+      bands.push_back({first, queries, first_key, earlier_keys + first + queries - first_key});
+    }
+  }
+  return bands;
+}
+
+// A band's rows of a tensor with a column group for each query head, viewed as [kv_heads, group, queries,
+// width].
+Tensor query_rows(const Tensor& x, const Band& band, const AttentionShape& shape) {
+  return x.narrow(0, band.first_query, band.queries)
+      .unflatten(1, {shape.kv_heads, shape.heads / shape.kv_heads, -1})
+      .permute({1, 2, 0, 3});
+}
+
+// The same in fp32, as [kv_heads, group * queries, width].
+Tensor read_queries(const Tensor& x, const Band& band, const AttentionShape& shape) {
+  return query_rows(x, band, shape).to(at::kFloat).flatten(1, 2);
+}
+
+void write_queries(const Tensor& x, const Band& band, const AttentionShape& shape, const Tensor& values) {
+  query_rows(x, band, shape).copy_(values.unflatten(1, {-1, band.queries}));
+}
+
+// In fp32, as [kv_heads, keys, head_dim]; a view if `x` is fp32.
+Tensor key_rows(const Tensor& x, const Band& band, const AttentionShape& shape) {
+  return x.narrow(0, band.first_key, band.keys)
+      .unflatten(1, {shape.kv_heads, -1})
+      .transpose(0, 1)
+      .to(at::kFloat);
+}
+
+// [kv_heads, group * queries, keys], with minus infinity for what a query does not see.
+Tensor masked_scores(const Tensor& query, const Tensor& key, const Band& band, const AttentionShape& shape) {
+  Tensor scores = query.bmm(key.mT()).mul_(shape.scale);
+  if (band.queries == 1) return scores;
+  const Tensor places = at::arange(band.keys, query.options().dtype(at::kLong));
+  const Tensor distance = places.slice(0, band.keys - band.queries).unsqueeze(1) - places;
+  const Tensor hidden = shape.window > 0 ? (distance < 0).logical_or(distance >= shape.window) : distance < 0;
+  scores.unflatten(1, {-1, band.queries}).masked_fill_(hidden, -INFINITY);
+  return scores;
+}
+
+}  // namespace
+
+Attended Kernels::empty_attended(const QueryKeyValue& in, const AttentionShape& shape) {
+  return {at::empty(in.query.sizes(), in.query.options()),
+          at::empty({shape.heads, in.query.size(0)}, in.query.options().dtype(at::kFloat))};
+}
+
+Attended Kernels::attend(const QueryKeyValue& in, std::span<const int64_t> offsets,
+                         const AttentionShape& shape) const {
+  Attended result = empty_attended(in, shape);
+  for (const Band& band : split_into_bands(in, offsets, shape.window)) {
+    const Tensor scores =
+        masked_scores(read_queries(in.query, band, shape), key_rows(in.key, band, shape), band, shape);
+    const Tensor log_sum_exp = scores.logsumexp(2, true);
+    write_queries(result.out, band, shape,
+                  scores.sub_(log_sum_exp).exp_().bmm(key_rows(in.value, band, shape)));
+    write_queries(result.log_sum_exp.t(), band, shape, log_sum_exp);
+  }
+  return result;
+}
+
+void Kernels::attend_backward(const Tensor& out_gradient, const QueryKeyValue& in, const Attended& attended,
+                              std::span<const int64_t> offsets, const AttentionShape& shape,
+                              const QueryKeyValue& gradients) const {
+  const Tensor key_sums = at::zeros(in.key.sizes(), in.key.options().dtype(at::kFloat));
+  const Tensor value_sums = at::zeros(in.key.sizes(), key_sums.options());
+  for (const Band& band : split_into_bands(in, offsets, shape.window)) {
+    const Tensor query = read_queries(in.query, band, shape);
+    const Tensor key = key_rows(in.key, band, shape);
+    const Tensor upstream = read_queries(out_gradient, band, shape);
+    const Tensor shares = masked_scores(query, key, band, shape)
+                              .sub_(read_queries(attended.log_sum_exp.t(), band, shape))
+                              .exp_();
+    const Tensor mean = (upstream * read_queries(attended.out, band, shape)).sum(2, true);
+    const Tensor score_gradient =
+        upstream.bmm(key_rows(in.value, band, shape).mT()).sub_(mean).mul_(shares).mul_(shape.scale);
+    write_queries(gradients.query, band, shape, score_gradient.bmm(key));
+    key_rows(key_sums, band, shape).add_(score_gradient.mT().bmm(query));
+    key_rows(value_sums, band, shape).add_(shares.mT().bmm(upstream));
+  }
+  gradients.key.copy_(key_sums);
+  gradients.value.copy_(value_sums);
+}
+
+}  // namespace keel

@@ -1,0 +1,151 @@
+// The portable kernels, but for attention.
+#include <ATen/ops/arange.h>
+#include <ATen/ops/cat.h>
+#include <ATen/ops/full.h>
+#include <ATen/ops/gelu.h>
+#include <ATen/ops/gelu_backward.h>
+#include <ATen/ops/silu.h>
+#include <ATen/ops/silu_backward.h>
+
+#include "engine/kernels/kernels.h"
+
+namespace keel {
+namespace {
+
+// May be the tensor itself.
+Tensor fp32(const Tensor& x) { return x.to(at::kFloat); }
+
+Tensor row_means(const Tensor& x) { return x.mean(1, true); }
+
+// The rows at unit size, and what they were multiplied by.
+std::pair<Tensor, Tensor> standardize(const Tensor& x, const Norm& norm) {
+  const Tensor centred = norm.kind == NormKind::kLayer ? fp32(x) - row_means(fp32(x)) : fp32(x);
+  const Tensor scale = (row_means(centred.square()) + norm.eps).rsqrt();
+  return {centred * scale, scale};
+}
+
+const char* gelu_form(Activation activation) { return activation == Activation::kGeluTanh ? "tanh" : "none"; }
+
+Tensor curve(const Tensor& x, Activation activation) {
+  if (activation == Activation::kSilu) return at::silu(x);
+  if (activation == Activation::kRelu) return x.relu();
+  return at::gelu(x, gelu_form(activation));
+}
+
+Tensor curve_backward(const Tensor& gradient, const Tensor& x, Activation activation) {
+  if (activation == Activation::kSilu) return at::silu_backward(gradient, x);
+  if (activation == Activation::kRelu) return gradient * (x > 0);
+  return at::gelu_backward(gradient, x, gelu_form(activation));
+}
+
+Tensor mix(Tensor x) {
+  constexpr int64_t kLow32 = 0xFFFFFFFF;
+  const auto fold = [](const Tensor& bits, int count) {
+    return bits.bitwise_xor(bits.bitwise_right_shift(count));
+  };
+  x = fold(x.bitwise_and(kLow32), 16).mul(int64_t{kMixA}).bitwise_and(kLow32);
+  return fold(fold(x, 15).mul(int64_t{kMixB}).bitwise_and(kLow32), 15);
+}
+
+}  // namespace
+
+std::string Kernels::name() const { return "portable"; }
+
+void Kernels::multiply(const Tensor& out, const Tensor& a, const Tensor& b, bool accumulate) const {
+  if (out.scalar_type() == a.scalar_type()) {
+    out.addmm_(a, b, accumulate ? 1 : 0);
+  } else if (accumulate) {
+    out.add_(a.mm(b));
+  } else {
+    out.copy_(a.mm(b));
+  }
+}
+
+Tensor Kernels::normalize(const Tensor& x, const Norm& norm) const {
+  const Tensor y = standardize(x, norm).first * norm.weight.value;
+  return (norm.bias.value.defined() ? y + norm.bias.value : y).to(x.scalar_type());
+}
+
+void Kernels::normalize_backward(const Tensor& gradient, const Tensor& x, const Norm& norm,
+                                 const Tensor& skip) const {
+  const auto [unit, scale] = standardize(x, norm);
+  norm.weight.gradient.add_((fp32(gradient) * unit).sum(0));
+  if (norm.bias.value.defined()) norm.bias.gradient.add_(fp32(gradient).sum(0));
+  const Tensor unit_gradient = fp32(gradient) * norm.weight.value;
+  Tensor result = unit_gradient - unit * row_means(unit_gradient * unit);
+  if (norm.kind == NormKind::kLayer) result -= row_means(unit_gradient);
+  result *= scale;
+  gradient.copy_(skip.defined() ? result + skip : result);
+}
+
+void Kernels::rotate(const Tensor& x, const Tensor& rotation, bool backward) const {
+  const Tensor heads = x.unflatten(1, {-1, rotation.size(1)});
+  const std::vector<Tensor> halves = fp32(heads).chunk(2, 2);
+  const std::vector<Tensor> table = rotation.unsqueeze(1).chunk(2, 2);
+  const Tensor& cosine = table[0];
+  const Tensor sine = backward ? -table[1] : table[1];
+  heads.copy_(at::cat({halves[0] * cosine - halves[1] * sine, halves[1] * cosine + halves[0] * sine}, 2));
+}
+
+Tensor Kernels::activate(const Tensor& wide, Activation activation, bool gated) const {
+  const std::vector<Tensor> halves = fp32(wide).chunk(gated ? 2 : 1, 1);
+  const Tensor active = curve(halves[0], activation);
+  return (gated ? active * halves[1] : active).to(wide.scalar_type());
+}
+
+void Kernels::activate_backward(const Tensor& gradient, const Tensor& wide, Activation activation,
+                                bool gated) const {
+  const Tensor result = Kernels::activate(wide, activation, gated);
+  const std::vector<Tensor> halves = fp32(wide).chunk(gated ? 2 : 1, 1);
+  const Tensor upstream = fp32(gradient);
+  if (gated) {
+    wide.copy_(at::cat({curve_backward(upstream * halves[1], halves[0], activation),
+                        upstream * curve(halves[0], activation)},
+                       1));
+  } else {
+    wide.copy_(curve_backward(upstream, halves[0], activation));
+  }
+  gradient.copy_(result);
+}
+
+void Kernels::add_branch(const Tensor& branch, const Tensor& residual, double scale,
+                         const Dropout& dropout) const {
+  Tensor result = fp32(branch) * (scale / (1 - dropout.rate));
+  if (dropout.rate > 0) {
+    const Tensor rows = mix(dropout.token_keys.bitwise_xor(int64_t{dropout.site_key})).unsqueeze(1);
+    const Tensor columns = at::arange(branch.size(1), rows.options()) * int64_t{kMixStep};
+    result *= mix(rows + columns) >= int64_t{dropout_threshold(dropout.rate)};
+  }
+  branch.copy_(residual.defined() ? result + residual : result);
+}
+
+Tensor Kernels::log_sum_exp(const Tensor& logits, double scale) const {
+  return (fp32(logits) * scale).logsumexp(1);
+}
+
+void Kernels::cross_entropy_backward(const Tensor& logits, const Tensor& log_sum_exp, const Tensor& labels,
+                                     double scale, double weight) const {
+  const Tensor shares = (fp32(logits) * scale).sub_(log_sum_exp.unsqueeze(1)).exp_();
+  shares.scatter_add_(1, labels.unsqueeze(1), at::full({labels.size(0), 1}, -1, shares.options()));
+  logits.copy_(shares.mul_(scale * weight));
+}
+
+Tensor Kernels::sum_squares(const Tensor& x) const {
+  constexpr int64_t kChunk = 1 << 24;
+  Tensor sum = at::full({}, 0, x.options().dtype(at::kDouble));
+  for (const Tensor& chunk : x.split(kChunk)) sum += chunk.square().sum();
+  return sum;
+}
+
+void Kernels::adamw(const AdamTensors& tensors, const Tensor& gradient_scale, const AdamStep& step) const {
+  const Tensor& gradient = tensors.gradient.mul_(gradient_scale);
+  tensors.moment1.lerp_(gradient, 1 - step.beta1);
+  tensors.moment2.mul_(step.beta2).addcmul_(gradient, gradient, 1 - step.beta2);
+  // The gradient's memory is free to hold the divisor.
+  const Tensor& divisor = gradient.copy_(tensors.moment2).sqrt_().div_(step.root_correction).add_(step.eps);
+  tensors.weight.mul_(step.decay_factor).addcdiv_(tensors.moment1, divisor, -step.step_size);
+  gradient.zero_();
+  if (tensors.rounded.defined()) tensors.rounded.copy_(tensors.weight);
+}
+
+}  // namespace keel

@@ -1,0 +1,44 @@
+// The first half of a block: x + out(attention(norm(x))).
+#pragma once
+
+#include "engine/model/linear.h"
+
+namespace keel {
+
+class AttentionBranch {
+ public:
+  struct Kept {
+    Tensor x;
+    Attended attended;
+    // These may be dropped, and are then computed again.
+    Tensor qkv;                      // as attention took it
+    std::array<Tensor, 2> unnormed;  // queries and keys before their norms, a head a row
+    // From backward_input for backward_weight.
+    Tensor out_gradient, qkv_gradient;
+  };
+
+  AttentionBranch(const LayerContext& context, int64_t block);
+
+  Tensor forward(const Tensor& x, const MicroBatch& batch, Kept& kept) const;
+  Tensor backward_input(const Tensor& gradient, const MicroBatch& batch, Kept& kept) const;
+  void backward_weight(const Kept& kept) const;
+
+ private:
+  AttentionBranch(const LayerContext& context, int64_t block, const std::string& prefix);
+
+  void project(const MicroBatch& batch, Kept& kept) const;
+  QueryKeyValue split(const Tensor& qkv) const;
+  void rotate(const Tensor& qkv, const MicroBatch& batch, bool backward) const;
+  QueryKeyValue extend_cache(const Tensor& qkv, KeyValueCache& cache) const;
+  Dropout dropout(const MicroBatch& batch) const { return batch.dropout(2 * block_ + 1); }
+
+  const ModelSpec& spec_;
+  const Kernels& kernels_;
+  int64_t block_;
+  AttentionShape shape_;
+  Norm norm_;
+  std::array<Norm, 2> head_norms_;  // of queries and keys
+  Linear qkv_, out_;
+};
+
+}  // namespace keel

@@ -1,0 +1,101 @@
+// A transformer block. Norms and activations are never kept for the backward pass: they cost less to compute
+// again than to hold.
+#include "engine/model/attention_branch.h"
+
+namespace keel {
+namespace {
+
+// The second half of a block: x + down(activation(widen(norm(x)))).
+class MlpBranch {
+ public:
+  struct Kept {
+    Tensor x;
+    Tensor wide;  // may be dropped; backward_input turns it into its gradient
+    // From backward_input for backward_weight.
+    Tensor active, down_gradient;
+  };
+
+  MlpBranch(const LayerContext& context, int64_t block)
+      : spec_(context.spec),
+        kernels_(context.kernels),
+        dropout_site_(2 * block + 2),
+        norm_(context.norm(fmt::format("blocks.{}.mlp_norm", block))),
+        widen_(context, fmt::format("blocks.{}.widen", block)),
+        down_(context, fmt::format("blocks.{}.down", block)) {}
+
+  Tensor forward(const Tensor& x, const MicroBatch& batch, Kept& kept) const {
+    kept = {.x = x, .wide = widen_.forward(kernels_.normalize(x, norm_))};
+    Tensor y = down_.forward(kernels_.activate(kept.wide, spec_.activation, spec_.gated));
+    kernels_.add_branch(y, x, spec_.residual_scale, batch.dropout(dropout_site_));
+    return y;
+  }
+
+  Tensor backward_input(const Tensor& gradient, const MicroBatch& batch, Kept& kept) const {
+    if (!kept.wide.defined()) kept.wide = widen_.forward(kernels_.normalize(kept.x, norm_));
+    kept.down_gradient =
+        branch_gradient(kernels_, gradient, spec_.residual_scale, batch.dropout(dropout_site_));
+    kept.active = down_.backward_input(kept.down_gradient);
+    kernels_.activate_backward(kept.active, kept.wide, spec_.activation, spec_.gated);
+    Tensor x_gradient = widen_.backward_input(kept.wide);
+    kernels_.normalize_backward(x_gradient, kept.x, norm_, gradient);
+    return x_gradient;
+  }
+
+  void backward_weight(const Kept& kept) const {
+    down_.backward_weight(kept.down_gradient, kept.active);
+    widen_.backward_weight(kept.wide, kernels_.normalize(kept.x, norm_));
+  }
+
+ private:
+  const ModelSpec& spec_;
+  const Kernels& kernels_;
+  int64_t dropout_site_;
+  Norm norm_;
+  Linear widen_, down_;
+};
+
+class Block : public Layer {
+ public:
+  Block(const LayerContext& context, int64_t index)
+      : attention_(context, index), mlp_(context, index), recompute_(context.recompute) {}
+
+  Tensor forward(const Tensor& x, const MicroBatch& batch, Saved* saved) const override {
+    Kept kept;
+    Tensor y = mlp_.forward(attention_.forward(x, batch, kept.attention), batch, kept.mlp);
+    if (recompute_ == Recompute::kSelective) kept = {{x, kept.attention.attended}, {kept.mlp.x}};
+    if (recompute_ == Recompute::kFull) kept = {{x}, {}};
+    if (saved != nullptr) *saved = std::move(kept);
+    return y;
+  }
+
+  Tensor backward_input(const Tensor& gradient, const MicroBatch& batch, Saved& saved) const override {
+    Kept& kept = std::any_cast<Kept&>(saved);
+    if (!kept.mlp.x.defined())
+      kept.mlp.x = attention_.forward(Tensor(kept.attention.x), batch, kept.attention);
+    return attention_.backward_input(mlp_.backward_input(gradient, batch, kept.mlp), batch, kept.attention);
+  }
+
+  void backward_weight(const MicroBatch& /*batch*/, Saved& saved) const override {
+    const Kept& kept = std::any_cast<Kept&>(saved);
+    attention_.backward_weight(kept.attention);
+    mlp_.backward_weight(kept.mlp);
+  }
+
+ private:
+  struct Kept {
+    AttentionBranch::Kept attention;
+    MlpBranch::Kept mlp;
+  };
+
+  AttentionBranch attention_;
+  MlpBranch mlp_;
+  Recompute recompute_;
+};
+
+}  // namespace
+
+std::unique_ptr<Layer> make_block(const LayerContext& context, int64_t index) {
+  return std::make_unique<Block>(context, index);
+}
+
+}  // namespace keel

@@ -1,0 +1,29 @@
+// The last layer: the final norm, the logits and the cross-entropy. It holds the logits of one chunk of
+// tokens at a time, and so computes their gradients with the loss.
+#pragma once
+
+#include "engine/model/linear.h"
+
+namespace keel {
+
+class Head : public Layer {
+ public:
+  explicit Head(const LayerContext& context);
+
+  // The sum of the labels' losses, as an fp64 scalar.
+  Tensor forward(const Tensor& x, const MicroBatch& batch, Saved* saved) const override;
+  // Takes no gradient.
+  Tensor backward_input(const Tensor& gradient, const MicroBatch& batch, Saved& saved) const override;
+  void backward_weight(const MicroBatch& /*batch*/, Saved& /*saved*/) const override {}
+
+  // In fp32, for a few tokens.
+  Tensor logits(const Tensor& x) const;
+
+ private:
+  const ModelSpec& spec_;
+  const Kernels& kernels_;
+  Norm norm_;
+  Linear linear_;
+};
+
+}  // namespace keel

@@ -1,0 +1,44 @@
+// A model is a list of layers, each with its backward pass written out in two halves.
+#pragma once
+
+#include <any>
+#include <memory>
+#include <string>
+
+#include "core/recipe/recipe.h"
+#include "engine/model/micro_batch.h"
+#include "engine/model/parameters.h"
+
+namespace keel {
+
+// What a layer keeps of one micro-batch between its passes.
+using Saved = std::any;
+
+class Layer {
+ public:
+  virtual ~Layer() = default;
+  // `saved` is null when no backward pass follows.
+  virtual Tensor forward(const Tensor& x, const MicroBatch& batch, Saved* saved) const = 0;
+  // The gradient of the input, which the layer before waits for.
+  virtual Tensor backward_input(const Tensor& gradient, const MicroBatch& batch, Saved& saved) const = 0;
+  // Adds to the gradients of the weights, at any time after that.
+  virtual void backward_weight(const MicroBatch& batch, Saved& saved) const = 0;
+};
+
+// What layers are built from. All of it must outlive them.
+struct LayerContext {
+  const ModelSpec& spec;
+  const Kernels& kernels;
+  const Parameters& parameters;
+  Recompute recompute;
+
+  Norm norm(const std::string& name) const {
+    return {spec.norm, spec.norm_eps, parameters.weight(name + ".weight"), parameters.weight(name + ".bias")};
+  }
+};
+
+// Takes no input.
+std::unique_ptr<Layer> make_embedding(const LayerContext& context);
+std::unique_ptr<Layer> make_block(const LayerContext& context, int64_t index);
+
+}  // namespace keel

@@ -1,0 +1,50 @@
+// keel-worker: one rank. keel starts it with a connection on kWorkerDescriptor.
+#include <sys/stat.h>
+
+#include "core/base/console.h"
+#include "core/base/error.h"
+#include "core/base/json.h"
+#include "core/run/channel.h"
+#include "engine/worker/worker.h"
+
+namespace keel {
+namespace {
+
+Json answer_or_explain(Worker& worker, const Json& request) {
+  try {
+    return worker.answer(request);
+  } catch (const std::bad_alloc&) {
+    return {{"error", "out of memory"}, {"status", kExitFailure}};
+  } catch (const c10::Error& error) {
+    print_note(error.what());
+    return {{"error", error.what_without_backtrace()}, {"status", kExitFailure}};
+  } catch (const std::exception& error) {
+    return {{"error", error.what()}, {"status", exit_status(error)}};
+  }
+}
+
+int serve() {
+  struct stat connection{};
+  if (fstat(kWorkerDescriptor, &connection) != 0 || !S_ISSOCK(connection.st_mode)) {
+    print_note("keel-worker is started by keel; see keel --help");
+    return kExitBadInput;
+  }
+  Channel supervisor{Descriptor(kWorkerDescriptor)};
+  Worker worker;
+  while (const std::optional<Json> request = supervisor.receive()) {
+    if (!supervisor.send(answer_or_explain(worker, *request))) break;
+  }
+  return 0;
+}
+
+}  // namespace
+}  // namespace keel
+
+int main() {
+  try {
+    return keel::serve();
+  } catch (const std::exception& error) {
+    keel::print_note(error.what());
+    return keel::kExitFailure;
+  }
+}

@@ -1,0 +1,36 @@
+// One rank. It does what its supervisor asks, one request at a time, and decides nothing itself.
+#pragma once
+
+#include <optional>
+
+#include "core/base/json_fwd.h"
+#include "engine/infer/generator.h"
+#include "engine/infer/scorer.h"
+#include "engine/train/trainer.h"
+
+namespace keel {
+
+class Worker {
+ public:
+  // cluster/supervise/worker_client.h has the other side of each request.
+  Json answer(const Json& request);
+
+ private:
+  Json open_device(const Json& request);
+  Json load_model(const Json& request);
+  Json start_training(const Json& request);
+  Json take_step(const Json& request);
+  Json save(const Json& request);
+  Json start_scoring(const Json& request);
+  Json score_next(const Json& request);
+  Json start_generating(const Json& request);
+  Json generate_next(const Json& request);
+
+  std::optional<Device> device_;
+  std::optional<Model> model_;
+  std::optional<Trainer> trainer_;
+  std::optional<Scorer> scorer_;
+  std::optional<Generator> generator_;
+};
+
+}  // namespace keel
