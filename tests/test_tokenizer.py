@@ -110,6 +110,15 @@ FAMILIES = {
     "metaspace": lambda: train(norm.NFKC(), pre.Metaspace(), decoders.Metaspace(), unk_token="<unk>"),
     "tokens across spaces": lambda: sentencepiece(llama2_normalizer(), train_on=pre.Metaspace(split=False)),
     "some byte tokens": lambda: sentencepiece(llama2_normalizer(), byte_tokens=BYTE_TOKENS[:0xE3]),
+    "letters apart": lambda: sentencepiece(
+        llama2_normalizer(), train_on=pre.Sequence([pre.Metaspace(), isolate("▁?[A-Za-z]+")])
+    ),
+    "dropped characters": lambda: sentencepiece(
+        llama2_normalizer(),
+        train_on=pre.Sequence([pre.Metaspace(split=False), isolate("▁+[^▁]*")]),
+        byte_tokens=[],
+        unk_token=None,
+    ),
     "whole words": lambda: sentencepiece(None, pre.Metaspace(split=False), ignore_merges=True),
 }
 

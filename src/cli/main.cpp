@@ -11,6 +11,7 @@ int main(int argc, char** argv) {
   keel::add_eval(line);
   keel::add_generate(line);
   keel::add_export(line);
+  keel::add_tokenize(line);
   keel::add_prepare(line);
   keel::add_batches(line);
   return line.run(argc, argv);

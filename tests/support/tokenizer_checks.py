@@ -87,7 +87,7 @@ def assert_same_as_library(folder, texts, id_lists=(), library=None):
             assert difference is None, f"{difference!a} for {request[:300]!a}"
 
 
-def assert_same_on_random_input(folder, seed, count):
+def assert_same_on_random_input(folder, seed, count, more_texts=()):
     library = load(folder)
     added = library.get_added_tokens_decoder()
     rng = random.Random(seed)
@@ -95,7 +95,7 @@ def assert_same_on_random_input(folder, seed, count):
     pools = [range(300), range(library.get_vocab_size() + 3), [*added, *range(125, 200)]]
     id_lists = [rng.choices(rng.choice(pools), k=rng.randrange(12)) for _ in range(count)]
     texts = random_texts(seed, count, [token.content for token in added.values()])
-    assert_same_as_library(folder, texts, id_lists, library)
+    assert_same_as_library(folder, [*texts, *more_texts], id_lists, library)
 
 
 def isolate(pattern):

@@ -4,6 +4,15 @@
 #include "core/text/tokenizer/unicode.h"
 
 namespace keel::bpe {
+namespace {
+
+constexpr bool is_ascii_letter(char byte) { return (byte | 0x20) >= 'a' && (byte | 0x20) <= 'z'; }
+
+constexpr bool letter_meets_sign(char left, char right) {
+  return ((left | right) & 0x80) == 0 && is_ascii_letter(left) != is_ascii_letter(right);
+}
+
+}  // namespace
 
 void BpeModel::index_symbols() {
   std::string spelled;
@@ -14,16 +23,52 @@ void BpeModel::index_symbols() {
   }
 }
 
-bool BpeModel::allows_cut_before_spaces() const {
+Splitter BpeModel::harmless_splitter() const {
   const std::string& space = spelling.space;
-  if (space.empty() || ignore_merges || vocabulary.find(space) == kNoToken) return false;
-  for (TokenId id = 0; id < vocabulary.size(); ++id) {
-    if (!vocabulary.contains(id)) continue;
-    std::string_view token = vocabulary.spelling(id);
-    while (token.starts_with(space)) token.remove_prefix(space.size());
-    if (token.find(space) != std::string_view::npos) return false;
+  if (space.empty() || ignore_merges || vocabulary.find(space) == kNoToken) return Splitter::kNone;
+  // A character that leaves no symbol would let its neighbours merge.
+  const auto has_symbol = [&](int byte) { return byte_symbols[byte] != kNoToken; };
+  bool drops_nothing = true;
+  bool letters_stand_apart = true;
+  for (int byte = 0; byte < 256; ++byte) {
+    drops_nothing &= has_symbol(byte) || fallback_symbols[byte] != kNoToken;
+    if (is_ascii_letter(static_cast<char>(byte))) letters_stand_apart &= has_symbol(byte);
   }
-  return true;
+  if (!drops_nothing && (!unknown_token || unknown_token->ends_with(space))) return Splitter::kNone;
+  letters_stand_apart &= drops_nothing;
+  for (const TokenId id : merges.all_joined()) {
+    std::string_view token = vocabulary.spelling(id);
+    letters_stand_apart &= std::ranges::adjacent_find(token, letter_meets_sign) == token.end();
+    while (token.starts_with(space)) token.remove_prefix(space.size());
+    if (token.find(space) != std::string_view::npos) return Splitter::kNone;
+  }
+  return letters_stand_apart ? Splitter::kRunsOfSpacesAndLetters : Splitter::kRunsOfSpaces;
+}
+
+size_t BpeModel::plain_symbols(std::string_view word, std::span<TokenId> symbols) const {
+  if (word.size() > symbols.size()) return 0;
+  size_t count = 0;
+  for (size_t at = 0; at < word.size();) {
+    symbols[count] = byte_symbols[static_cast<uint8_t>(word[at])];
+    if (symbols[count] != kNoToken) [[likely]] {
+      ++count;
+      ++at;
+      continue;
+    }
+    if (spelling.byte_level || word[at] == ' ') return 0;
+    const std::string_view character = word.substr(at, character_at(word, at).bytes);
+    at += character.size();
+    symbols[count] = vocabulary.find(character);
+    if (symbols[count] != kNoToken) {
+      ++count;
+      continue;
+    }
+    for (const char byte : character) {
+      symbols[count] = fallback_symbols[static_cast<uint8_t>(byte)];
+      if (symbols[count++] == kNoToken) return 0;
+    }
+  }
+  return count;
 }
 
 void BpeModel::respell(std::string_view word, std::string& out) const {

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "core/text/tokenizer/merge_table.h"
+#include "core/text/tokenizer/splitter.h"
 #include "core/text/tokenizer/vocabulary.h"
 
 namespace keel::bpe {
@@ -33,8 +34,11 @@ struct BpeModel {
 
   // Fills the two tables from the rest.
   void index_symbols();
-  // Whether cutting a word before each run of spaces leaves its tokens as they are.
-  bool allows_cut_before_spaces() const;
+  // For a pipeline that cuts no words: the finest splitter whose cuts no merge can cross. Short words come
+  // again, and the cache saves merging them.
+  Splitter harmless_splitter() const;
+  // Writes the symbols of `word` and returns their count; 0 if they may not fit, or a character is unknown.
+  size_t plain_symbols(std::string_view word, std::span<TokenId> symbols) const;
   // Replaces `out` with `word` as the vocabulary would spell it.
   void respell(std::string_view word, std::string& out) const;
 };

@@ -121,8 +121,7 @@ Splitter splitter_for(const SplitStep& step) {
 // Hands the last steps of the pre-tokenizer to a written-out splitter, if one does the same.
 Splitter take_splitter(std::vector<PreTokenizerStep>& steps, const BpeModel& model) {
   const Splitter splitter = last_split(steps) != nullptr ? splitter_for(*last_split(steps)) : Splitter::kNone;
-  if (splitter == Splitter::kNone)
-    return model.allows_cut_before_spaces() ? Splitter::kRunsOfSpaces : splitter;
+  if (splitter == Splitter::kNone) return model.harmless_splitter();
   steps.pop_back();
   const SplitStep* digits = last_split(steps);
   if (splitter != Splitter::kGpt2 || digits == nullptr || digits->pattern.classes() != kNumericClass ||

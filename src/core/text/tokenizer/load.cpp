@@ -7,18 +7,13 @@
 #include "core/base/file.h"
 #include "core/base/hash.h"
 #include "core/base/json.h"
+#include "core/base/shell.h"
 #include "core/text/tokenizer/tables.h"
 
 namespace keel {
 namespace {
 
 constexpr int64_t kMaxFileBytes = int64_t{256} << 20;
-
-std::string shell_quoted(const std::string& word) {
-  std::string quoted = "'";
-  for (const char c : word) quoted += c == '\'' ? std::string("'\\''") : std::string(1, c);
-  return quoted + "'";
-}
 
 [[noreturn]] void refuse_missing_file(const Path& folder) {
   const bool sentencepiece = fs::exists(folder / "tokenizer.model");
@@ -35,7 +30,7 @@ std::string shell_quoted(const std::string& word) {
       "\"/tokenizer.json\")' {}",
       folder, sentencepiece ? "tokenizer.model" : "vocab.json and merges.txt",
       sentencepiece ? " sentencepiece protobuf" : "", configured ? "AutoTokenizer" : guess,
-      shell_quoted(fs::absolute(folder)));
+      shell_word(fs::absolute(folder).native()));
 }
 
 // `json` is followed by kJsonPaddingBytes of readable memory.

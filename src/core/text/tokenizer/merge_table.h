@@ -30,35 +30,48 @@ class MergeTable {
   // `merges` is in order of rank. Of two merges of one pair, the later counts.
   explicit MergeTable(std::span<const Merge> merges);
 
+  // A search for a pair, begun. Its memory is on the way while other work is done.
+  struct Search {
+    uint64_t key;
+    size_t bucket;
+  };
+  Search search(TokenId left, TokenId right) const {
+    const uint64_t key = (static_cast<uint64_t>(left + 1) << kTokenIdBits | static_cast<uint32_t>(right))
+                         << kRankBits;
+    const size_t bucket = (key >> kRankBits) * 0x9E3779B97F4A7C15 >> shift_;
+    __builtin_prefetch(&buckets_[bucket]);
+    return {key, bucket};
+  }
+
   // The rank of a pair, or kNoRank. Whether a pair merges is unpredictable, so no branch depends on it.
-  uint32_t rank(TokenId left, TokenId right) const {
-    const uint64_t key = key_of(left, right);
-    for (size_t at = home_of(key);; at = (at + 1) & (buckets_.size() - 1)) {
-      const Bucket& slots = buckets_[at];
+  uint32_t rank(Search pair) const {
+    const auto lower = [](uint64_t a, uint64_t b) { return a < b ? a : b; };
+    for (size_t at = pair.bucket;; at = (at + 1) & (buckets_.size() - 1)) {
       // Only the pair's own slot leaves nothing but a rank.
-      const uint64_t least =
-          std::min(std::min(slots[0] ^ key, slots[1] ^ key), std::min(slots[2] ^ key, slots[3] ^ key));
-      if (slots[3] == 0 || least < kNoRank) [[likely]] {
-        return static_cast<uint32_t>(std::min<uint64_t>(least, kNoRank));
+      uint64_t least = kNoRank;
+#pragma GCC unroll 4
+      for (const uint64_t slot : buckets_[at]) least = lower(least, slot ^ pair.key);
+      if (buckets_[at].back() == 0 || least < kNoRank) [[likely]] {
+        return static_cast<uint32_t>(least);
       }
     }
   }
 
+  void prefetch_joined(uint32_t rank) const {
+    __builtin_prefetch(&joined_[std::min<size_t>(rank, joined_.size() - 1)]);
+  }
   TokenId joined(uint32_t rank) const { return joined_[rank]; }
+  std::span<const TokenId> all_joined() const { return std::span(joined_).first(joined_.size() - 1); }
 
  private:
   // Each slot is a key and a rank, or zero. A bucket fills from the front and spills into the next.
   using Bucket = std::array<uint64_t, 4>;
 
-  static uint64_t key_of(TokenId left, TokenId right) {
-    return (static_cast<uint64_t>(left + 1) << kTokenIdBits | static_cast<uint64_t>(right)) << kRankBits;
-  }
-  size_t home_of(uint64_t key) const { return (key >> kRankBits) * 0x9E3779B97F4A7C15 >> shift_; }
-  uint64_t& slot_of(uint64_t key);
+  uint64_t& slot_of(Search pair);
 
   ZeroedArray<Bucket> buckets_;
-  int shift_ = 0;
-  std::vector<TokenId> joined_;  // by rank
+  size_t shift_ = 0;
+  std::vector<TokenId> joined_;  // by rank, with a spare at the end
 };
 
 }  // namespace keel::bpe

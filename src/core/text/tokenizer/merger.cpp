@@ -3,7 +3,7 @@
 #include <functional>
 
 #include "core/base/error.h"
-#include "core/text/tokenizer/byte_vector.h"
+#include "core/text/tokenizer/short_words.h"
 
 namespace keel::bpe {
 namespace {
@@ -11,78 +11,9 @@ namespace {
 constexpr uint32_t kNoRank = MergeTable::kNoRank;
 constexpr size_t kRememberedTokens = size_t{1} << 16;
 
-// A candidate is a pair's rank above its place. The top bit makes it an ordinary positive float, in the same
-// order, since every processor's baseline has a vector minimum of floats but not of integers.
-constexpr uint32_t candidate(uint32_t rank, uint32_t place) { return 1U << 29 | rank << 6 | place; }
-constexpr uint32_t kNoCandidate = candidate(kNoRank, 0);
-
-template <size_t Places>
-uint32_t least_candidate(const std::array<uint32_t, Places>& candidates) {
-  using Floats = float __attribute__((vector_size(16)));
-  const auto lower = [](Floats a, Floats b) { return a < b ? a : b; };
-  const auto four = [&](size_t at) { return load_unaligned<Floats>(&candidates[at]); };
-  const auto sixteen = [&](size_t at) {
-    return lower(lower(four(at), four(at + 4)), lower(four(at + 8), four(at + 12)));
-  };
-  Floats least = sixteen(0);
-  for (size_t at = 16; at < Places; at += 16) least = lower(least, sixteen(at));
-  least = lower(least, __builtin_shufflevector(least, least, 2, 3, 0, 1));
-  least = lower(least, __builtin_shufflevector(least, least, 1, 0, 3, 2));
-  return std::bit_cast<uint32_t>(static_cast<float>(least[0]));
-}
-
-// Writes the tokens, and returns a bit for each symbol that starts one.
-template <size_t Places>
-uint64_t merge_in_places(const MergeTable& table, std::span<const TokenId> symbols, TokenId*& tokens) {
-  // Symbols take the places from 1 on, between two edges.
-  const auto count = static_cast<uint32_t>(symbols.size());
-  std::array<TokenId, Places> ids;
-  std::array<uint32_t, Places> candidates;
-  candidates.fill(kNoCandidate);
-  ids[0] = ids[count + 1] = MergeTable::kEdge;
-  ids[1] = symbols[0];
-  uint32_t best = kNoCandidate;
-  for (uint32_t place = 1; place < count; ++place) {
-    ids[place + 1] = symbols[place];
-    candidates[place] = candidate(table.rank(symbols[place - 1], symbols[place]), place);
-    best = std::min(best, candidates[place]);
-  }
-  uint64_t alive = ~uint64_t{0} >> (62 - count);
-  while (best < kNoCandidate) {
-    const uint32_t place = best & 63;
-    const TokenId joined = table.joined(best >> 6 & kNoRank);
-    const uint64_t later = alive & ~uint64_t{1} << place;
-    const uint32_t right = __builtin_ctzll(later);
-    const uint32_t after = __builtin_ctzll(later & (later - 1));
-    const uint32_t before = 63 - __builtin_clzll(alive & ((uint64_t{1} << place) - 1));
-    alive ^= uint64_t{1} << right;
-    ids[place] = joined;
-    // The search among the untouched pairs runs while the two new ones wait for memory.
-    candidates[before] = candidates[place] = candidates[right] = kNoCandidate;
-    const uint32_t untouched = least_candidate(candidates);
-    candidates[before] = candidate(table.rank(ids[before], joined), before);
-    candidates[place] = candidate(table.rank(joined, ids[after]), place);
-    best = std::min(untouched, std::min(candidates[before], candidates[place]));
-  }
-  const uint64_t starts = (alive >> 1) ^ (uint64_t{1} << count);
-  for (uint64_t rest = starts; rest != 0; rest &= rest - 1) *tokens++ = ids[__builtin_ctzll(rest) + 1];
-  return starts;
-}
-
-uint64_t merge_few(const MergeTable& table, std::span<const TokenId> symbols, TokenId*& tokens) {
-  if (symbols.empty()) return 0;
-  if (symbols.size() <= 14) return merge_in_places<16>(table, symbols, tokens);
-  if (symbols.size() <= 30) return merge_in_places<32>(table, symbols, tokens);
-  return merge_in_places<64>(table, symbols, tokens);
-}
+constexpr size_t kShortSymbols = ShortWord::kMaxSymbols;
 
 }  // namespace
-
-size_t Merger::merge_short(std::span<const TokenId> symbols, TokenId* tokens) const {
-  TokenId* end = tokens;
-  merge_few(*table_, symbols, end);
-  return end - tokens;
-}
 
 void Merger::start_word() {
   symbols_.clear();
@@ -145,8 +76,12 @@ void Merger::merge_window(std::span<const TokenId> symbols) {
   if (symbols.size() > kShortSymbols) {
     merge_with_heap(symbols);
   } else {
-    TokenId* tokens = window_tokens_.data();
-    for (uint64_t starts = merge_few(*table_, symbols, tokens); starts != 0; starts &= starts - 1) {
+    ShortWord word;
+    std::ranges::copy(symbols, word.symbols().begin());
+    word.set_symbol_count(symbols.size());
+    ShortWord::merge(*table_, {&word, 1});
+    for (uint64_t starts = word.token_starts(); starts != 0; starts &= starts - 1) {
+      window_tokens_[window_starts_.size()] = word.token_at(std::countr_zero(starts));
       window_starts_.push_back(std::countr_zero(starts));
     }
   }
@@ -160,7 +95,9 @@ void Merger::merge_with_heap(std::span<const TokenId> symbols) {
   ids.push_back(MergeTable::kEdge);
   previous_.resize(count + 1);
   next_.resize(count);
-  const auto rank_at = [&](uint32_t place) { return table_->rank(ids[place], ids[next_[place]]); };
+  const auto rank_at = [&](uint32_t place) {
+    return table_->rank(table_->search(ids[place], ids[next_[place]]));
+  };
   const auto offer = [&](uint32_t place) {
     const uint64_t rank = rank_at(place);
     if (rank == kNoRank) return;

@@ -1,4 +1,5 @@
-// Applies the merges to a word: again and again the pair of lowest rank, and of equals the leftmost.
+// Applies the merges to a word of any length: again and again the pair of lowest rank, and of equals the
+// leftmost.
 #pragma once
 
 #include <cstdint>
@@ -12,15 +13,9 @@ namespace keel::bpe {
 // Holds scratch memory, so each thread needs its own.
 class Merger {
  public:
-  // The most symbols that merge_short takes.
-  static constexpr size_t kShortSymbols = 62;
-
   explicit Merger(const MergeTable& table) : table_(&table) {}
 
-  // Writes the tokens of a short word to `tokens`, which may be its symbols, and returns their count.
-  size_t merge_short(std::span<const TokenId> symbols, TokenId* tokens) const;
-
-  // A word of any length arrives in parts. Time is linear in its length and memory is bounded.
+  // A word arrives in parts. Time is linear in its length and memory is bounded.
   void start_word();
   // `ids` ends with the tokens of the word so far, and afterwards with those of the longer word.
   void extend_word(std::span<const TokenId> symbols, std::vector<TokenId>& ids);

@@ -64,10 +64,6 @@ TEST(Merger, FollowsTheDefinitionWhateverTheOrderOfTheMerges) {
     for (TokenId& symbol : symbols) symbol = below(letters);
     const Ids expected = merge_plainly(merges, symbols);
     ASSERT_EQ(merge_in_parts(merges, symbols, 1 + below(300)), expected);
-    if (symbols.size() > Merger::kShortSymbols) continue;
-    const MergeTable table(merges);
-    symbols.resize(Merger(table).merge_short(symbols, symbols.data()));
-    ASSERT_EQ(symbols, expected);
   }
 }
 

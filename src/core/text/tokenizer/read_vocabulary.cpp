@@ -39,10 +39,11 @@ class MergeResolver {
   }
 
   void add(std::string_view left, std::string_view right) {
-    Waiting& merge = waiting_[waiting_count_++];
-    merge.joined.assign(left).append(right);
-    merge.spellings = {left, right, merge.joined};
-    if (waiting_count_ == waiting_.size()) resolve();
+    std::string& joined = joined_[waiting_ / 3];
+    joined.assign(left).append(right);
+    for (const std::string_view spelling : {left, right, std::string_view(joined)})
+      spellings_[waiting_++] = spelling;
+    if (waiting_ == spellings_.size()) resolve();
   }
 
   std::vector<Merge> finish() {
@@ -51,40 +52,28 @@ class MergeResolver {
   }
 
  private:
-  struct Waiting {
-    std::string joined;
-    std::array<std::string_view, 3> spellings;
-    std::array<uint64_t, 3> hashes;
-  };
-
   void resolve() {
-    const std::span<Waiting> batch(waiting_.data(), std::exchange(waiting_count_, 0));
-    if (merges_.size() + batch.size() > MergeTable::kMaxMerges) {
+    const size_t count = std::exchange(waiting_, 0);
+    if (merges_.size() + count / 3 > MergeTable::kMaxMerges) {
       refuse("there are more than {} merges; use a smaller vocabulary", MergeTable::kMaxMerges);
     }
-    for (Waiting& merge : batch) {
-      for (size_t part = 0; part < 3; ++part) {
-        merge.hashes[part] = Vocabulary::hash(merge.spellings[part]);
-        vocabulary_->prefetch(merge.hashes[part]);
+    std::array<TokenId, Vocabulary::kSideBySide> ids;
+    vocabulary_->find_all(std::span(spellings_).first(count), ids);
+    for (size_t at = 0; at < count; ++at) {
+      if (ids[at] == kNoToken) {
+        refuse(
+            "merge {} joins {:?} and {:?}, but {:?} is not in the vocabulary; repair the file or fetch it "
+            "again",
+            merges_.size() + at / 3 + 1, spellings_[at / 3 * 3], spellings_[at / 3 * 3 + 1], spellings_[at]);
       }
     }
-    for (const Waiting& merge : batch) merges_.push_back({id_of(merge, 0), id_of(merge, 1), id_of(merge, 2)});
-  }
-
-  TokenId id_of(const Waiting& merge, size_t part) const {
-    const TokenId id = vocabulary_->find(merge.spellings[part], merge.hashes[part]);
-    if (id == kNoToken) {
-      refuse(
-          "merge {} joins {:?} and {:?}, but {:?} is not in the vocabulary; repair the file or fetch it "
-          "again",
-          merges_.size() + 1, merge.spellings[0], merge.spellings[1], merge.spellings[part]);
-    }
-    return id;
+    for (size_t at = 0; at < count; at += 3) merges_.push_back({ids[at], ids[at + 1], ids[at + 2]});
   }
 
   const Vocabulary* vocabulary_;
-  std::array<Waiting, 32> waiting_{};
-  size_t waiting_count_ = 0;
+  std::array<std::string_view, Vocabulary::kSideBySide> spellings_;  // three for each merge
+  std::array<std::string, Vocabulary::kSideBySide / 3> joined_;
+  size_t waiting_ = 0;
   std::vector<Merge> merges_;
 };
 

@@ -8,9 +8,19 @@
 namespace keel::bpe {
 namespace {
 
+// Callers may not take all the words they are given, so few long ones are cut at once.
+constexpr size_t kEnoughBytes = 8 << 10;
+
 constexpr uint64_t bit(size_t place) { return place < 64 ? uint64_t{1} << place : 0; }
 constexpr uint64_t run_starts(uint64_t mask) { return mask & ~(mask << 1); }
+// std::popcount is a call to a library on the baseline of x86.
+constexpr size_t count_bits(uint64_t mask) {
+  mask -= mask >> 1 & 0x5555555555555555;
+  mask = (mask & 0x3333333333333333) + (mask >> 2 & 0x3333333333333333);
+  return ((mask + (mask >> 4)) & 0x0F0F0F0F0F0F0F0F) * 0x0101010101010101 >> 56;
+}
 constexpr bool is_llama_like(Splitter kind) { return kind == Splitter::kQwen || kind == Splitter::kLlama3; }
+constexpr bool looks_ahead(Splitter kind) { return kind < Splitter::kEachSpace; }
 constexpr uint8_t number_class(Splitter kind) {
   return kind == Splitter::kDigitsGpt2 ? kNumericClass : kNumberClass;
 }
@@ -52,10 +62,14 @@ struct Classes {
   }
 };
 
+inline uint64_t ascii_letters(const ByteBlock& block) {
+  return block.where([](ByteVector b) { return ((b | 0x20) >= 'a') & ((b | 0x20) <= 'z'); });
+}
+
 [[gnu::always_inline]] inline Classes classify(const ByteBlock& block, std::string_view text, uint8_t numbers,
                                                const CharacterClasses& table) {
   Classes is{};
-  is.letters = block.where([](ByteVector b) { return ((b | 0x20) >= 'a') & ((b | 0x20) <= 'z'); });
+  is.letters = ascii_letters(block);
   is.numbers = block.where([](ByteVector b) { return (b >= '0') & (b <= '9'); });
   is.blanks = block.equal_to(' ');
   is.spaces = is.blanks | block.where([](ByteVector b) { return (b >= '\t') & (b <= '\r'); });
@@ -113,10 +127,16 @@ uint64_t llama_starts(const Classes& is, uint64_t line_ends, bool lone_digits) {
 
 // The places in the first block of `text`, other than 0, where a word surely starts.
 template <Splitter Kind>
-uint64_t word_starts(std::string_view text, const CharacterClasses& table) {
+[[gnu::always_inline]] inline uint64_t word_starts(std::string_view text, const CharacterClasses& table) {
   const ByteBlock block(text);
   if constexpr (Kind == Splitter::kEachSpace) return block.equal_to(' ') & ~bit(0);
   if constexpr (Kind == Splitter::kRunsOfSpaces) return run_starts(block.equal_to(' ')) & ~bit(0);
+  if constexpr (Kind == Splitter::kRunsOfSpacesAndLetters) {
+    const uint64_t blanks = block.equal_to(' ');
+    const uint64_t letters = ascii_letters(block);
+    const uint64_t signs = block.where([](ByteVector b) { return ~b; }) & ~(letters | blanks);
+    return (run_starts(blanks) | (letters & signs << 1) | (signs & letters << 1)) & ~bit(0);
+  }
   const Classes is = classify(block, text, number_class(Kind), table);
   uint64_t starts = 0;
   if constexpr (is_llama_like(Kind)) {
@@ -152,9 +172,6 @@ size_t spaces_end(Splitter kind, std::string_view text) {
 // The end of the first word where its block shows no other: it is the last word, a long one, or stands before
 // long white space. That rules out a contraction or a group of digits with anything after it.
 size_t lone_word_end(Splitter kind, std::string_view text) {
-  if (kind == Splitter::kEachSpace) return std::min(text.find(' ', 1), text.size());
-  if (kind == Splitter::kRunsOfSpaces)
-    return std::min(text.find(' ', text.find_first_not_of(' ')), text.size());
   const size_t second = character_at(text, 0).bytes;
   if (second == text.size()) return second;
   const uint8_t numbers = number_class(kind);
@@ -166,26 +183,36 @@ size_t lone_word_end(Splitter kind, std::string_view text) {
   return is_llama_like(kind) ? std::min(text.find_first_not_of("\r\n", end), text.size()) : end;
 }
 
+// The same for a splitter that goes by two neighbouring bytes alone.
 template <Splitter Kind>
-size_t cut_blocks(std::string_view text, WordCuts& cuts) {
+size_t next_start(std::string_view text, const CharacterClasses& table) {
+  for (size_t at = ByteBlock::kBytes - 1; at < text.size(); at += ByteBlock::kBytes - 1) {
+    if (const uint64_t starts = word_starts<Kind>(text.substr(at), table))
+      return at + std::countr_zero(starts);
+  }
+  return text.size();
+}
+
+template <Splitter Kind>
+size_t cut_blocks(std::string_view text, size_t offset, std::span<size_t> ends) {
   const CharacterClasses& table = CharacterClasses::get();
   size_t words = 0;
-  for (size_t at = 0; at < text.size() && words + ByteBlock::kBytes <= kBatchWords;) {
+  for (size_t at = 0; at < std::min(text.size(), kEnoughBytes) && words + kLeastCuts <= ends.size();) {
     const std::string_view rest(text.data() + at, text.size() - at);
     uint64_t starts = word_starts<Kind>(rest, table);
     if (starts == 0) {
-      at += lone_word_end(Kind, rest);
-      cuts[++words] = at;
+      at += looks_ahead(Kind) ? lone_word_end(Kind, rest) : next_start<Kind>(rest, table);
+      ends[words++] = offset + at;
       continue;
     }
     const size_t last = at + 63 - std::countl_zero(starts);
     // Sixteen at a time, whether there are so many or not: the count is unpredictable.
-    size_t* out = &cuts[words + 1];
-    words += std::popcount(starts);
+    size_t* out = &ends[words];
+    words += count_bits(starts);
     for (; starts != 0; out += 16) {
 #pragma GCC unroll 16
       for (int index = 0; index < 16; ++index) {
-        out[index] = at + __builtin_ctzll(starts | bit(63));
+        out[index] = offset + at + __builtin_ctzll(starts | bit(63));
         starts &= starts - 1;
       }
     }
@@ -196,25 +223,26 @@ size_t cut_blocks(std::string_view text, WordCuts& cuts) {
 
 }  // namespace
 
-size_t cut_words(Splitter splitter, std::string_view text, WordCuts& cuts) {
-  cuts[0] = 0;
+size_t cut_words(Splitter splitter, std::string_view text, size_t offset, std::span<size_t> ends) {
   switch (splitter) {
     case Splitter::kGpt2:
-      return cut_blocks<Splitter::kGpt2>(text, cuts);
+      return cut_blocks<Splitter::kGpt2>(text, offset, ends);
     case Splitter::kDigitsGpt2:
-      return cut_blocks<Splitter::kDigitsGpt2>(text, cuts);
+      return cut_blocks<Splitter::kDigitsGpt2>(text, offset, ends);
     case Splitter::kQwen:
-      return cut_blocks<Splitter::kQwen>(text, cuts);
+      return cut_blocks<Splitter::kQwen>(text, offset, ends);
     case Splitter::kLlama3:
-      return cut_blocks<Splitter::kLlama3>(text, cuts);
+      return cut_blocks<Splitter::kLlama3>(text, offset, ends);
     case Splitter::kEachSpace:
-      return cut_blocks<Splitter::kEachSpace>(text, cuts);
+      return cut_blocks<Splitter::kEachSpace>(text, offset, ends);
     case Splitter::kRunsOfSpaces:
-      return cut_blocks<Splitter::kRunsOfSpaces>(text, cuts);
+      return cut_blocks<Splitter::kRunsOfSpaces>(text, offset, ends);
+    case Splitter::kRunsOfSpacesAndLetters:
+      return cut_blocks<Splitter::kRunsOfSpacesAndLetters>(text, offset, ends);
     case Splitter::kNone:
       break;
   }
-  cuts[1] = text.size();
+  ends[0] = offset + text.size();
   return 1;
 }
 

@@ -1,7 +1,9 @@
 // The model's tokens: from spelling to id and back.
 #pragma once
 
+#include <array>
 #include <cstdint>
+#include <span>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -33,11 +35,10 @@ class Vocabulary {
   }
 
   // The id of `token`, or kNoToken.
-  TokenId find(std::string_view token) const { return find(token, hash(token)); }
-  // The same in steps, so that many searches can wait for memory together.
-  static uint64_t hash(std::string_view token);
-  void prefetch(uint64_t hash) const { __builtin_prefetch(&slots_[hash >> shift_]); }
-  TokenId find(std::string_view token, uint64_t hash) const;
+  TokenId find(std::string_view token) const;
+  // The same for several tokens, which wait for memory together.
+  static constexpr size_t kSideBySide = 96;
+  void find_all(std::span<const std::string_view> tokens, std::array<TokenId, kSideBySide>& ids) const;
 
  private:
   static constexpr uint32_t kUnused = ~uint32_t{0};

@@ -25,6 +25,7 @@ WordCache::Entry WordCache::find(std::string_view word, uint64_t hash) const {
 }
 
 void WordCache::add(std::string_view word, uint64_t hash, std::span<const TokenId> tokens) {
+  if (word.size() > kMaxWordBytes) return;
   const size_t word_cells = (word.size() + 3) / 4;
   const size_t cells = 1 + word_cells + tokens.size();
   if (used_cells_ + cells + kPaddingBytes / 4 > cells_.size()) {

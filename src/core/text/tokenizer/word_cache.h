@@ -39,7 +39,8 @@ class WordCache {
                << at;
       };
       const uint64_t different = ~uint64_t{same(0) | same(16)};
-      return word_bytes() == text.size() && static_cast<size_t>(__builtin_ctzll(different)) >= text.size();
+      const size_t agreeing = std::min<size_t>(__builtin_ctzll(different), text.size());
+      return ((agreeing ^ text.size()) | (word_bytes() ^ text.size())) == 0;
     }
     void prefetch() const {
       __builtin_prefetch(cells_);
@@ -65,7 +66,7 @@ class WordCache {
   Entry guess(uint64_t hash) const { return entry_of(slots_[hash >> shift_], hash); }
   // The word's entry, or one with no word.
   Entry find(std::string_view word, uint64_t hash) const;
-  // Does nothing if there is no room. Entries stay where they are.
+  // Does nothing if the word is too long or there is no room. Entries stay where they are.
   void add(std::string_view word, uint64_t hash, std::span<const TokenId> tokens);
   // Starts afresh if an entry was turned away, which also lets the cache follow a change of language.
   void clear_if_full();

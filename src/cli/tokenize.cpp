@@ -1,0 +1,104 @@
+// keel tokenize: prints the ids of each document.
+#include <unistd.h>
+
+#include <charconv>
+#include <memory>
+
+#include "cli/commands.h"
+#include "cli/corpus_flags.h"
+#include "core/base/console.h"
+#include "core/base/file.h"
+#include "core/data/chunk_pipeline.h"
+#include "core/data/text_counts.h"
+#include "core/hub/model_folder.h"
+#include "core/text/tokenizer/tokenizer.h"
+
+namespace keel {
+namespace {
+
+struct Arguments {
+  std::string model;
+  std::string file;
+  CorpusFlags corpus;
+  int64_t threads = 1;
+  bool json = false;
+};
+
+// Not with fmt::join, which takes longer than tokenizing.
+void append_line(std::span<const TokenId> ids, std::string& lines) {
+  lines += '[';
+  for (const TokenId id : ids) {
+    std::array<char, 16> digits;
+    char* end = std::to_chars(digits.data(), digits.data() + digits.size() - 1, id).ptr;
+    *end++ = ',';
+    lines.append(digits.data(), end - digits.data());
+  }
+  if (!ids.empty()) lines.pop_back();
+  lines += "]\n";
+}
+
+class PrintingSink : public GroupSink {
+ public:
+  PrintingSink(Tokenizer tokenizer, const FileGroup& group, int64_t threads)
+      : tokenizer_(std::move(tokenizer)), group_(&group), encoders_(threads) {}
+
+  std::function<void()> parse(CorpusChunk& chunk, int64_t worker) override {
+    std::optional<Encoder>& slot = encoders_[worker];
+    Encoder& encoder = slot ? *slot : slot.emplace(tokenizer_);
+    const EncodingCounts before = encoder.counts();
+    std::string lines;
+    std::vector<TokenId> ids;
+    const ReadCounts read = chunk.parse([&](const Document& document) {
+      ids.clear();
+      encoder.encode(document.text, ids);
+      append_line(ids, lines);
+    });
+    const TextCounts losses{
+        .skipped = read.bad,
+        .filtered = read.filtered,
+        .unencodable_bytes = encoder.counts().unencodable_bytes - before.unencodable_bytes,
+        .special_token_strings = encoder.counts().special_token_strings - before.special_token_strings};
+    return [this, lines = std::move(lines), losses] {
+      write_all(STDOUT_FILENO, lines, "standard output");
+      losses_ += losses;
+    };
+  }
+
+  void end_file(size_t file, const std::vector<std::string>& remarks) override {
+    for (const std::string& remark : remarks) note("{}: {}", group_->files[file], remark);
+  }
+
+  void finish() override {
+    for (const std::string& loss : describe_losses(losses_)) print_note(loss);
+  }
+
+ private:
+  Tokenizer tokenizer_;
+  const FileGroup* group_;
+  std::vector<std::optional<Encoder>> encoders_;  // by worker
+  TextCounts losses_;
+};
+
+void tokenize(const Arguments& arguments) {
+  FileGroup group{.files = find_corpus_files({arguments.file}, ""), .options = arguments.corpus.options()};
+  // So that line n of the output is document n of the file.
+  group.options.keep_empty = true;
+  const Tokenizer tokenizer = Tokenizer::load(fetch_model(arguments.model, ModelFiles::kTokenizer).path);
+  run_pipeline({.groups = {&group}, .threads = arguments.threads, .open = [&](size_t /*group*/) {
+                  return std::make_unique<PrintingSink>(tokenizer, group, arguments.threads);
+                }});
+}
+
+}  // namespace
+
+void add_tokenize(CommandLine& line) {
+  const auto arguments = std::make_shared<Arguments>();
+  Command command = line.add("tokenize", "Print each document's token ids, as one JSON array a line",
+                             "keel tokenize HuggingFaceTB/SmolLM2-135M corpus/de.jsonl");
+  command.argument("MODEL", arguments->model, "A model's folder or hub name; only tokenizer.json is needed")
+      .argument("FILE", arguments->file, "A corpus file, folder or glob");
+  add_corpus_flags(command, arguments->corpus);
+  command.threads(arguments->threads).json(arguments->json).run([arguments] { tokenize(*arguments); });
+}
+
+}  // namespace keel
