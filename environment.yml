@@ -3,9 +3,10 @@ name: keel
 channels:
   - conda-forge
 dependencies:
-  # Tensors and vectors
+  # Tensors, vectors and ranks
   - libtorch=2.13.*=cpu*
   - libhwy=1.4.*
+  - openmpi=5.0.*
   # Text and files
   - simdjson=4.6.*
   - nlohmann_json=3.12.*
