@@ -139,6 +139,12 @@ std::vector<std::string> companion_files(const Path& folder) {
   for (const char* name : kCompanionFiles) {
     if (fs::is_regular_file(folder / name)) names.emplace_back(name);
   }
+  const Path templates = "additional_chat_templates";
+  std::error_code ignored;
+  for (const auto& entry : fs::directory_iterator(folder / templates, ignored)) {
+    if (entry.path().extension() == ".jinja") names.push_back(templates / entry.path().filename());
+  }
+  std::ranges::sort(names);
   return names;
 }
 

@@ -37,7 +37,7 @@ ModelFolder fetch_model(const std::string& name, ModelFiles files, const Path& b
                         const std::string& revision = {});
 
 // The names of the files in `folder` that go with a model unchanged: the tokenizer's, chat templates and
-// generation_config.json.
+// generation_config.json. A name may start with a subfolder.
 std::vector<std::string> companion_files(const Path& folder);
 
 }  // namespace keel

@@ -39,12 +39,14 @@ TEST(FetchModel, RefusesWhatIsNeitherFolderNorHubName) {
 
 TEST(CompanionFiles, AreTheTokenizersAndNotTheModels) {
   const ScratchFolder scratch;
-  for (const char* name : {"config.json", "model.safetensors", "README.md", "tokenizer.json",
-                           "chat_template.jinja", "generation_config.json"}) {
+  for (const char* name :
+       {"config.json", "model.safetensors", "README.md", "tokenizer.json", "chat_template.jinja",
+        "generation_config.json", "additional_chat_templates/tools.jinja"}) {
     scratch.write(name, "x");
   }
   EXPECT_THAT(companion_files(scratch.path()),
-              ElementsAre("chat_template.jinja", "generation_config.json", "tokenizer.json"));
+              ElementsAre("additional_chat_templates/tools.jinja", "chat_template.jinja",
+                          "generation_config.json", "tokenizer.json"));
 }
 
 TEST(Names, FollowTheHubsRules) {
