@@ -55,8 +55,8 @@ struct Flaw {
   std::string reason;
 };
 
-// Looks outside strings and comments for nesting, since toml++ recurses for each part of a dotted key, and for
-// the characters that word processors slip in.
+// Looks outside strings and comments for nesting, since toml++ recurses for each part of a dotted key, and
+// for the characters that word processors slip in.
 std::optional<Flaw> find_flaw(std::string_view text) {
   constexpr std::array kCurlyQuotes = {"“", "”", "„", "‘", "’", "‚", "«", "»"};
   int brackets = 0;

@@ -59,10 +59,11 @@ Setting& choose_item(Setting& list, std::string_view& rest, std::string_view key
     }
   }
   if (chosen == nullptr) {
-    length = std::min(rest.find('.'), rest.size());
+    const std::string_view digits = rest.substr(0, rest.find('.'));
+    length = digits.size();
     size_t index = 0;
-    const auto [end, error] = std::from_chars(rest.data(), rest.data() + length, index);
-    if (error != std::errc() || end != rest.data() + length || index > list.items.size() ||
+    const auto [end, error] = std::from_chars(digits.data(), digits.data() + digits.size(), index);
+    if (error != std::errc() || end != digits.data() + length || index > list.items.size() ||
         length == rest.size()) {
       names.push_back(fmt::format("an index from 0, as in {}0.KEY", key.substr(0, key.size() - rest.size())));
       refuse("--set {}: does not name a key of one {}; choose one by {}", excerpt(key), list.key,

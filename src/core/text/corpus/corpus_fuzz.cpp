@@ -53,7 +53,9 @@ void check(std::string_view input) {
   const bool is_compressed = input.find("\x1F\x8B") != input.npos || input.find("\xB5\x2F\xFD") != input.npos;
   if (is_compressed) return;
   if (const auto chunked = answer(file, options, 1 + (second >> 4)); chunked != whole) {
-    const auto summary = [](const auto& one) { return one.index() == 0 ? std::get<0>(one).remarks : std::get<1>(one); };
+    const auto summary = [](const auto& one) {
+      return one.index() == 0 ? std::get<0>(one).remarks : std::get<1>(one);
+    };
     fail("the size of chunks matters:\n{}\n{}", summary(whole), summary(chunked));
   }
 }

@@ -51,7 +51,7 @@ class CorpusReader {
 // No document depends on these sizes; tests make them small.
 struct CorpusLimits {
   size_t chunk_bytes = size_t{256} << 10;
-  size_t record_bytes = size_t{256} << 20;  // a longer record is refused
+  size_t record_bytes = size_t{200} << 20;  // a longer record is refused
 };
 
 // Refuses a file that is no corpus, or a table that lacks a field.

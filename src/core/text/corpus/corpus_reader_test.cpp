@@ -64,6 +64,9 @@ TEST(JsonLines, ABadRecordStopsOrIsCounted) {
       {"Once upon\x1B[2J", "`Once upon\\x1b[2J`. If the file is plain text, pass --format text"},
       {"{\"text\": \"a\xED\xA0\x80\"}", "is not UTF-8"},
       {R"({"data": [{"text": "a"}]})", R"(holds its records in the list "data")"},
+      {"```json", "code fence"},
+      {"// exported", "is a comment"},
+      {R"({"text": "a",})", "a comma follows the last field"},
       {"[1]", "is not a JSON object"},
       {"{\"a\":" + std::string(2000, '[') + std::string(2000, ']') + "}", "levels deep"},
   };
@@ -136,7 +139,7 @@ TEST(JsonArray, RefusesBrokenStructure) {
     EXPECT_THAT(message("[\"a\"\n\"b\"]"), HasSubstr(":2: a comma is missing"));
     EXPECT_THAT(message("[\"a\"]\n[\"b\"]"), HasSubstr(":2: more follows"));
     EXPECT_THAT(message("[7, \"a long way from the end\"]"), HasSubstr(":1: is not a JSON object"));
-EXPECT_THAT(message("[\"a\",\n7]"), HasSubstr(":2: is not a JSON object"));
+    EXPECT_THAT(message("[\"a\",\n7]"), HasSubstr(":2: is not a JSON object"));
   }
 }
 
@@ -167,6 +170,7 @@ TEST(Csv, ReadsTablesAsSpreadsheetsSaveThem) {
       "Export of \"news\", 2024\n\n\"id\",\"Text\",,\n1,\"a, \"\"b\"\"\nc\",,\n2,d\n",
       "Text\nid\ttext\n1\t\"a, \"\"b\"\"\nc\"\nid\ttext\n2\td\n",
       "id, text\n1, \"a, \"\"b\"\"\nc\"\n2, d\n",
+      "id, text\n1,\"a, \"\"b\"\"\nc\"\n2, d\n",
       "id,text\r1,\"a, \"\"b\"\"\nc\"\r2,d\r",
       "text\n\"a, \"\"b\"\"\nc\"\n\"\"\nd\n",
   };

@@ -14,6 +14,9 @@ class Csv final : public TextFormat {
   size_t whole_records(std::string_view text, bool is_first) const override {
     size_t end = is_first ? header_.bytes : 0;
     if (end > text.size()) return 0;
+    // Before the first quote, every line is a row.
+    const std::string_view bare = text.substr(0, header_.dialect.quoted ? text.find('"', end) : text.size());
+    end = std::max(end, bare.rfind(newline()) + 1);
     CsvRow row;
     for (std::string_view rest = text.substr(end); !rest.empty();) {
       row.take(rest, header_.dialect);

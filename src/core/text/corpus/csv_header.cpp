@@ -117,20 +117,20 @@ const Candidate& choose_header(const std::vector<Candidate>& candidates, const R
          reading.describe_missing(field, nearest->names));
 }
 
-// Whether all cells but the first start with a space, in the header and the row below.
-bool is_padded(std::string_view table, const CsvDialect& dialect) {
+// Whether a space follows the header's delimiters, and no bare cell in it or the row below lacks one.
+bool is_padded(std::string_view table, CsvDialect dialect) {
+  dialect.padded = true;
   CsvRow row;
-  CsvDialect padded = dialect;
-  padded.padded = true;
-  for (int i = 0; i < 2; ++i) {
-    row.take(table, padded);
-    if (row.cells.size() < 2) return false;
-    for (size_t column = 1; column < row.cells.size(); ++column) {
-      const CsvCell& cell = row.cells[column];
-      if (!cell.raw.empty() && cell.raw.data()[cell.quoted ? -2 : -1] != ' ') return false;
+  bool has_space = false;
+  for (const bool is_header : {true, false}) {
+    row.take(table, dialect);
+    for (const CsvCell& cell : std::span(row.cells).subspan(1)) {
+      const bool follows_space = *(cell.raw.data() - (cell.quoted ? 2 : 1)) == ' ';
+      if (!follows_space && !cell.quoted && !cell.raw.empty()) return false;
+      has_space = has_space || (is_header && follows_space);
     }
   }
-  return true;
+  return has_space;
 }
 
 // Much TSV has no quoting, and then a cell may start with a quotation. It shows by quotes that no quoting

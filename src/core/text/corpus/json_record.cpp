@@ -63,6 +63,8 @@ std::string explain(simdjson::error_code error, std::string_view record, bool en
     return fmt::format("is nested more than {} levels deep. Flatten the record",
                        simdjson::DEFAULT_MAX_DEPTH - 1);
   }
+  if (record.starts_with("```")) return "is a Markdown code fence. Remove it";
+  if (record.starts_with("//")) return "is a comment, which JSON does not allow. Remove it";
   if (!record.starts_with('{') && !record.starts_with('"')) {
     return fmt::format("is not a JSON object: `{}`. If the file is plain text, {}", shown,
                        how_to_set(options, "format", "text"));
@@ -80,6 +82,7 @@ std::string explain(simdjson::error_code error, std::string_view record, bool en
   if (error == simdjson::NUMBER_ERROR) reason = "a number is malformed or too large";
   if (record.starts_with("{'")) reason = "single quotes, as Python's print writes; use json.dumps";
   if (record.starts_with("{“")) reason = "curly quotes, as word processors write";
+  if (record.ends_with(",}") || record.ends_with(", }")) reason = "a comma follows the last field";
   if (record.ends_with(',')) reason = "a comma follows the record";
   return fmt::format("is not valid JSON ({}): `{}`. Repair the record", reason, shown);
 }
