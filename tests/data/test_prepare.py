@@ -107,6 +107,16 @@ def test_nothing_is_left_out_silently(tmp_path):
             assert words in result.stderr
 
 
+def test_like_remarks_on_many_files_are_summed_up(tmp_path, model):
+    for i in range(40):
+        (tmp_path / f"{i:02}.txt").write_bytes(b"\xef\xbb\xbf" + b"line\r\n" * (i + 1))
+    lines = keel("prepare", model.folder, tmp_path, "--out", tmp_path / "out").stderr.splitlines()
+    assert read_folder(tmp_path / "out") == model.encode("line\n" * (i + 1) for i in range(40))
+    assert len(lines) == 7
+    assert "00.txt and 39 other files: dropped the UTF-8 byte-order mark" in lines[0]
+    assert lines[-1].startswith("35 more files: line endings")
+
+
 def test_duplicates_are_dropped_and_a_field_splits_the_shards(tmp_path, model):
     records = [{"text": text, "lang": ["de", "a/b"][i % 2]} for i, text in enumerate(TEXTS)]
     files = [

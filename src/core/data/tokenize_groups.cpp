@@ -16,7 +16,7 @@ namespace {
 
 // Raised when the same input would give other shards, so that stale ones are not found.
 constexpr int kRevision = 1;
-constexpr size_t kMostRemarks = 20;
+constexpr int64_t kMostLinesOfAKind = 5;
 
 // What a thread keeps from file to file. The alignment keeps threads off each other's cache lines.
 struct alignas(128) Worker {
@@ -170,7 +170,10 @@ class Tokenization {
   }
 
   std::vector<Sidecar> run() {
-    parallel_for(groups_.size(), std::ssize(workers_), "checking shards", [&](size_t i) { look_up(i); });
+    std::vector<size_t> stored = missing();
+    std::erase_if(stored, [&](size_t i) { return !fs::exists(with_suffix(prefixes_[i], kSidecarSuffix)); });
+    parallel_for(stored.size(), std::ssize(workers_), "checking shards",
+                 [&](size_t at) { look_up(stored[at]); });
     for (std::vector<size_t> todo = missing(); !todo.empty(); todo = missing()) {
       tokenize(todo);
       // What is still missing was being made by another process, or by this one for a file's twin.
@@ -192,7 +195,11 @@ class Tokenization {
  private:
   Path lock_path(size_t i) const { return with_suffix(prefixes_[i], ".lock"); }
 
-  bool look_up(size_t i) { return (sidecars_[i] = find_intact_shard(prefixes_[i], thorough_)).has_value(); }
+  bool look_up(size_t i) {
+    std::optional<Sidecar> sidecar = find_intact_shard(prefixes_[i], thorough_);
+    if (sidecar && sidecar->key == prefixes_[i].filename()) sidecars_[i] = std::move(sidecar);
+    return sidecars_[i].has_value();
+  }
 
   std::vector<size_t> missing() const {
     std::vector<size_t> indices;
@@ -256,31 +263,27 @@ std::vector<Sidecar> tokenize_groups(const std::vector<FileGroup>& groups, const
 
 std::vector<std::string> describe_remarks(std::span<const FileGroup> groups,
                                           std::span<const Sidecar> sidecars) {
-  struct Said {
-    std::string text;
-    Path first_file;
-    int64_t files = 0;
+  // Remarks of one kind differ only after a colon, in their counts and places.
+  struct Kind {
+    int64_t lines = 0;
+    int64_t untold_files = 0;
   };
-  std::vector<Said> said;
-  int64_t untold = 0;
+  std::map<std::string, Kind> kinds;
+  std::vector<std::string> lines;
   for (size_t i = 0; i < groups.size(); ++i) {
-    for (const Remark& remark : sidecars[i].remarks) {
-      if (const auto same = std::ranges::find(said, remark.text, &Said::text); same != said.end()) {
-        same->files += remark.files;
-      } else if (said.size() < kMostRemarks) {
-        said.push_back({remark.text, groups[i].files.at(remark.first_file), remark.files});
-      } else {
-        untold += remark.files;
+    for (const auto& [text, first_file, files] : sidecars[i].remarks) {
+      Kind& kind = kinds[text.substr(0, text.find(": "))];
+      if (++kind.lines > kMostLinesOfAKind) {
+        kind.untold_files += files;
+        continue;
       }
+      const std::string others = files > 1 ? " and " + count_of(files - 1, "other file") : "";
+      lines.push_back(fmt::format("{}{}: {}", groups[i].files.at(first_file), others, text));
     }
   }
-  std::vector<std::string> lines;
-  for (const auto& [text, file, files] : said) {
-    lines.push_back(
-        fmt::format("{}{}: {}", file, files > 1 ? " and " + count_of(files - 1, "other file") : "", text));
+  for (const auto& [text, kind] : kinds) {
+    if (kind.untold_files > 0) lines.push_back(fmt::format("{}: {}", count_of(kind.untold_files, "more file"), text));
   }
-  if (untold > 0)
-    lines.push_back(fmt::format("and {} in the shards' sidecars", count_of(untold, "more remark")));
   return lines;
 }
 

@@ -115,8 +115,10 @@ void add_fixed_data_settings(const DataRecipe& data, Json& settings) {
   settings["data.temperature"] = data.temperature;
   settings["data.isolate_documents"] = data.isolate_documents;
   for (const SourceRecipe& source : data.sources) {
-    if (source.weight) settings["data.source." + source.name + ".weight"] = *source.weight;
-    if (source.repeat) settings["data.source." + source.name + ".repeat"] = *source.repeat;
+    if (source.evaluation_only) continue;
+    const std::string key =
+        fmt::format("data.source.{}.{}", source.name, source.weight ? "weight" : "repeat");
+    settings[key] = source.weight.value_or(source.repeat.value_or(1));
   }
 }
 
