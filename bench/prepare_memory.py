@@ -35,7 +35,9 @@ def sample_text() -> str:
 def write_short_documents(folder: Path, size: int) -> None:
     """One in ten is a copy."""
     text = sample_text()
-    records = (json.dumps({"text": f"@ {i} {text[i * 9 : i * 9 + 30]}"}, ensure_ascii=False) for i in range(10_000))
+    records = (
+        json.dumps({"text": f"@ {i} {text[i * 9 : i * 9 + 30]}"}, ensure_ascii=False) for i in range(10_000)
+    )
     block = "".join(record + "\n" for record in records).encode()
     with (folder / "a.jsonl").open("wb") as file:
         for i in range(size // len(block)):

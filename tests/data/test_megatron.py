@@ -159,24 +159,36 @@ def test_damaged_shards_are_refused_by_name(tmp_path, model, suffix):
         assert path.name in refusal("batches", recipe_of(tmp_path, model, "out"))
 
 
+def write_sparse(prefix, count, length):
+    """A shard that takes no disk: its ids are 0 but for the last, and no document has its EOS."""
+    prefix.parent.mkdir(exist_ok=True)
+    numbers = np.arange(count + 1, dtype="<i8")
+    tables = (np.full(count, length, "<i4"), numbers[:-1] * length * 2, numbers)
+    header = b"MMIDIDX\0\0" + struct.pack("<QBQQ", 1, 8, count, count + 1)
+    prefix.with_suffix(".idx").write_bytes(header + b"".join(table.tobytes() for table in tables))
+    with prefix.with_suffix(".bin").open("wb") as file:
+        file.seek(count * length * 2 - 2)
+        file.write(b"\5\0")
+
+
+def test_a_large_source_is_sampled_shard_by_shard(tmp_path, model, write):
+    write_sparse(tmp_path / "s" / "large", 100, 10_000_000)
+    expected = model.encode(TEXTS)
+    write("s/with", expected)
+    write("s/without", [ids[:-1] for ids in expected])
+    write("s/mixed", [ids[: -1 if i < 60 else None] for i, ids in enumerate(expected)])
+    recipe = recipe_of(tmp_path, model, "s")
+    assert keel_json("prepare", recipe)[0]["tokens"] == 100 * 10_000_001 + 3 * sum(map(len, expected))
+    assert "3 large shards checked by samples" in keel("prepare", recipe).stderr
+    write("s/with", [*expected, [400, 1]])
+    assert "holds the id 400" in refusal("prepare", recipe)
+    (tmp_path / "s" / "large.bin").unlink()
+
+
 def test_any_step_of_a_trillion_tokens_is_found_without_reading_them(tmp_path, model):
-    # Sparse files: all their ids are 0, but for the last of each, and no document has its EOS.
     shards, count, length = 500, 200, 10_000_000
-    index = (
-        b"MMIDIDX\0\0"
-        + struct.pack("<QBQQ", 1, 8, count, count + 1)
-        + np.full(count, length, "<i4").tobytes()
-    )
-    index += (np.arange(count, dtype="<i8") * length * 2).tobytes() + np.arange(
-        count + 1, dtype="<i8"
-    ).tobytes()
     for i in range(shards):
-        folder = tmp_path / ("big" if i >= 100 else "small")
-        folder.mkdir(exist_ok=True)
-        (folder / f"{i}.idx").write_bytes(index)
-        with open(folder / f"{i}.bin", "wb") as file:
-            file.seek(count * length * 2 - 2)
-            file.write(b"\5\0")
+        write_sparse(tmp_path / ("big" if i >= 100 else "small") / str(i), count, length)
     sources = {"big": {"files": ["big"]}, "small": {"files": ["small"], "repeat": 4}}
     recipe = write_recipe(
         tmp_path, model, sources, {"epochs": 1, "global_batch": 512}, seq_len=128, cache="cache"

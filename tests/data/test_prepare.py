@@ -56,6 +56,14 @@ def test_shards_hold_every_document_in_order_whatever_the_threads(tmp_path, mode
         assert snapshot(tmp_path / str(threads)) == snapshot(tmp_path / "1")
 
 
+def test_no_environment_is_needed(tmp_path, model):
+    corpus = write_corpus(tmp_path / "a.jsonl", TEXTS)
+    subprocess.run(
+        [BUILD / "keel", "prepare", model.folder, corpus, "--out", "out/"], env={}, cwd=tmp_path, check=True
+    )
+    assert read_folder(tmp_path / "out") == model.encode(TEXTS)
+
+
 def test_eos_comes_from_the_config_then_the_tokenizer_config_then_the_flag(tmp_path):
     model = Model(tmp_path / "model")
     corpus = write_corpus(tmp_path / "a.jsonl", ["a"])
@@ -115,6 +123,14 @@ def test_like_remarks_on_many_files_are_summed_up(tmp_path, model):
     assert len(lines) == 7
     assert "00.txt and 39 other files: dropped the UTF-8 byte-order mark" in lines[0]
     assert lines[-1].startswith("35 more files: line endings")
+
+
+def test_values_of_a_split_field_that_look_alike_draw_a_warning(tmp_path, model):
+    values = ["de", "fr", "DE", "de", " fr ", "de-CH", "de_ch"]
+    corpus = write_corpus(tmp_path / "a.jsonl", [{"text": "a", "lang": value} for value in values])
+    notes = keel("prepare", model.folder, corpus, "--out", tmp_path / "out", "--split-by", "lang").stderr
+    pairs = ['"de" and "DE"', '"fr" and " fr "', '"de-CH" and "de_ch"']
+    assert all(pair in line for pair, line in zip(pairs, notes.splitlines(), strict=True))
 
 
 def test_duplicates_are_dropped_and_a_field_splits_the_shards(tmp_path, model):

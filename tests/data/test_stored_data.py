@@ -1,7 +1,7 @@
 """What version 1 stored still opens, and still gives the batches that it gave then.
 
-The fixture's text is made-up words. batches.json is a record of Keel's own output: if it stops matching, a run
-that is resumed after an upgrade would be fed other data, so the code is what has to change.
+The fixture's text is made-up words. batches.json is a record of Keel's own output: if it stops matching,
+a run that is resumed after an upgrade would be fed other data, so the code is what has to change.
 """
 
 import json

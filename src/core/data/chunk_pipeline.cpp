@@ -8,6 +8,7 @@
 #include <map>
 #include <mutex>
 #include <thread>
+#include <utility>
 
 #include "core/base/signals.h"
 
@@ -21,7 +22,7 @@ struct Piece {
   std::unique_ptr<CorpusChunk> chunk;
   std::function<void()> deliver;
   std::exception_ptr error;
-  int64_t bytes = 0;
+  int64_t bytes = 0;  // what it holds, as far as is known
   bool last = false;
 };
 
@@ -37,8 +38,28 @@ struct Stream {
   bool exhausted = false;
   bool delivering = false;
   int64_t issued = 0;
+  int64_t last_huge_bytes = 0;  // of the last piece's text if that was huge, else 0
   int64_t delivered = 0;
   std::map<int64_t, Piece> ready;
+};
+
+// A compressed file does not tell how large a chunk is, so its documents are watched as they are parsed.
+class WatchedChunk : public CorpusChunk {
+ public:
+  WatchedChunk(CorpusChunk& chunk, std::function<void(int64_t)> on_huge)
+      : chunk_(chunk), on_huge_(std::move(on_huge)) {}
+
+  ReadCounts parse(const std::function<void(const Document&)>& take) override {
+    constexpr int64_t kHugeBytes = 1 << 20;
+    return chunk_.parse([&](const Document& document) {
+      if (std::ssize(document.text) > kHugeBytes) on_huge_(std::ssize(document.text));
+      take(document);
+    });
+  }
+
+ private:
+  CorpusChunk& chunk_;
+  std::function<void(int64_t)> on_huge_;
 };
 
 template <class Action>
@@ -82,12 +103,12 @@ class Runner {
 
   Stream* pick_stream() {
     // A huge document takes several times its size, so few are in flight at once.
-    constexpr int64_t kBytesPerThread = 16 << 20;
+    const int64_t most_bytes = std::max<int64_t>(32, 8 * pipeline_.threads) << 20;
     constexpr int64_t kSpare = 8;
     // One thread decompresses about as fast as four tokenize.
     const int64_t most_readers = std::min<int64_t>(1 + pipeline_.threads / 4, 16);
     if (pieces_in_flight_ >= 2 * pipeline_.threads + kSpare) return nullptr;
-    if (bytes_in_flight_ >= kBytesPerThread * pipeline_.threads) return nullptr;
+    if (bytes_in_flight_ >= most_bytes) return nullptr;
     int64_t readers = 0;
     for (Stream& stream : streams_) {
       if (stream.exhausted) continue;
@@ -118,6 +139,24 @@ class Runner {
     piece.last = ++stream.file == group.files.size();
   }
 
+  void parse(Stream& stream, Piece& piece, int64_t worker, Lock& lock) {
+    const auto count_at_least = [&](int64_t bytes) {
+      bytes_in_flight_ += std::max<int64_t>(bytes - piece.bytes, 0);
+      piece.bytes = std::max(piece.bytes, bytes);
+    };
+    // After one huge document, expect another.
+    count_at_least(std::exchange(stream.last_huge_bytes, 0));
+    lock.unlock();
+    workers_wake_.notify_one();
+    WatchedChunk watched(*piece.chunk, [&](int64_t bytes) {
+      const std::scoped_lock inner(mutex_);
+      count_at_least(stream.last_huge_bytes = bytes);
+    });
+    piece.error = error_of([&] { piece.deliver = stream.sink->parse(watched, worker); });
+    piece.chunk.reset();
+    lock.lock();
+  }
+
   void work(int64_t worker) {
     Lock lock(mutex_);
     while (!all_read()) {
@@ -137,13 +176,7 @@ class Runner {
       stream->exhausted |= piece.last || piece.error;
       bytes_in_flight_ += piece.bytes;
       bytes_read_ += piece.bytes;
-      if (piece.chunk) {
-        lock.unlock();
-        workers_wake_.notify_one();
-        piece.error = error_of([&] { piece.deliver = stream->sink->parse(*piece.chunk, worker); });
-        piece.chunk.reset();
-        lock.lock();
-      }
+      if (piece.chunk) parse(*stream, piece, worker, lock);
       stream->ready.emplace(ticket, std::move(piece));
       deliver(*stream, lock);
     }

@@ -173,7 +173,7 @@ std::string key_of(const std::vector<Pool>& pools, const Vocabulary& vocabulary)
 }
 
 // The one file of a set that no sidecar guards.
-Path& own_file(DocumentSet& set) { return set.stretches.empty() ? set.text : set.stretches; }
+Path& own_file(DocumentSet& set) { return set.extents.empty() ? set.text : set.extents; }
 
 // Files are stored by name alone, so that the cache can move.
 Json stored_sets(std::vector<DocumentSet> sets) {

@@ -43,7 +43,7 @@ Json to_json(const DocumentSet& set) {
           {"bytes", set.bytes},
           {"source", set.source},
           {"hash", set.hash},
-          {"stretches", set.stretches.native()},
+          {"extents", set.extents.native()},
           {"text", set.text.native()}};
 }
 
@@ -64,7 +64,7 @@ DocumentSet document_set_from_json(const Json& value) {
           .bytes = value.at("bytes"),
           .source = value.at("source"),
           .hash = value.at("hash"),
-          .stretches = value.at("stretches").get<std::string>(),
+          .extents = value.at("extents").get<std::string>(),
           .text = value.at("text").get<std::string>()};
 }
 

@@ -89,7 +89,7 @@ std::vector<FileGroup> group_files(const std::vector<Path>& files, const CorpusO
 
 void identify(FileGroup& group, const Path& cache) {
   const Path memo = cache / "hashes" / group.stamp;
-  const bool remember = group.bytes >= kRememberedBytes && has_settled(group);
+  const bool remember = !cache.empty() && group.bytes >= kRememberedBytes && has_settled(group);
   std::error_code unreadable;
   if (remember && fs::file_size(memo, unreadable) == kHashDigits) {
     group.content = read_file(memo);

@@ -22,7 +22,8 @@ struct FileGroup {
 // The files as one group.
 FileGroup one_group(const std::vector<Path>& files);
 std::vector<FileGroup> group_files(const std::vector<Path>& files, const CorpusOptions& options);
-// Fills in `content`. A large group's is remembered in `cache` until the system reports a change to a file.
+// Fills in `content`. A large group's is remembered in `cache`, if given, until the system reports a change
+// to a file.
 void identify(FileGroup& group, const Path& cache);
 void identify_all(std::vector<FileGroup>& groups, const Path& cache, int64_t threads);
 // Refuses a group whose files were changed after they were found.

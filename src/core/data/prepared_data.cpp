@@ -7,6 +7,7 @@
 #include "core/base/error.h"
 #include "core/base/system.h"
 #include "core/data/deal.h"
+#include "core/data/remarks.h"
 #include "core/data/shard_source.h"
 #include "core/data/tokenize_groups.h"
 

@@ -15,7 +15,7 @@
 
 namespace keel {
 
-// A validation set is all the documents of its shards. A training set is those that `stretches` picks from
+// A validation set is all the documents of its shards. A training set is those that `extents` picks from
 // them, and is read through Batches.
 struct DocumentSet {
   std::string name;
@@ -26,7 +26,7 @@ struct DocumentSet {
 
   std::string source;  // in the recipe; the same as `name` unless a field splits it
   std::string hash;    // of a training set's tokens
-  Path stretches;      // of a training set
+  Path extents;        // of a training set
   Path text;           // of a validation set, as JSON Lines
 };
 

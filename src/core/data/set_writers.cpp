@@ -36,7 +36,7 @@ class TextSink : public GroupSink {
 }  // namespace
 
 TrainingWriter::TrainingWriter(DocumentSet set, const Path& prefix)
-    : set_(std::move(set)), file_(set_.stretches = with_suffix(prefix, ".stretches")) {}
+    : set_(std::move(set)), file_(set_.extents = with_suffix(prefix, ".extents")) {}
 
 void TrainingWriter::add(uint32_t shard, int64_t document, const DocumentRecord& record) {
   extend({.first_document = document, .documents = 1, .shard = shard, .lacks_eos = record.lacks_eos},
@@ -53,18 +53,18 @@ void TrainingWriter::add_whole(uint32_t shard, const PoolShard& sampled) {
   hasher_.add(sampled.key);
 }
 
-void TrainingWriter::extend(const Stretch& stretch, int64_t tokens) {
-  const bool continues = last_.documents > 0 && last_.shard == stretch.shard &&
-                         last_.lacks_eos == stretch.lacks_eos &&
-                         last_.first_document + last_.documents == stretch.first_document;
+void TrainingWriter::extend(const Extent& extent, int64_t tokens) {
+  const bool continues = last_.documents > 0 && last_.shard == extent.shard &&
+                         last_.lacks_eos == extent.lacks_eos &&
+                         last_.first_document + last_.documents == extent.first_document;
   if (continues) {
-    last_.documents += stretch.documents;
+    last_.documents += extent.documents;
   } else {
     if (last_.documents > 0) file_.put(last_);
-    last_ = stretch;
+    last_ = extent;
     last_.start = set_.tokens;
   }
-  set_.documents += stretch.documents;
+  set_.documents += extent.documents;
   set_.tokens += tokens;
 }
 

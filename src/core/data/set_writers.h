@@ -1,4 +1,4 @@
-// Stores a training set as stretches of its shards, and a validation set as a shard and a text of its own.
+// Stores a training set as extents of its shards, and a validation set as a shard and a text of its own.
 #pragma once
 
 #include <cstdint>
@@ -22,12 +22,12 @@ class TrainingWriter {
   DocumentSet commit();
 
  private:
-  void extend(const Stretch& stretch, int64_t tokens);
+  void extend(const Extent& extent, int64_t tokens);
 
   DocumentSet set_;
   BufferedFile file_;
   ContentHasher hasher_;
-  Stretch last_;
+  Extent last_;
 };
 
 class ValidationWriter {

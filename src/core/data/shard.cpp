@@ -2,9 +2,9 @@
 
 #include <algorithm>
 #include <array>
-#include <cstring>
-#include <limits>
+#include <cmath>
 #include <string>
+#include <utility>
 
 #include "core/base/error.h"
 #include "core/base/file.h"
@@ -31,15 +31,20 @@ std::vector<T> read_values(const InputFile& file, int64_t offset, int64_t count)
 }
 
 template <class T>
-void append_ids(const InputFile& file, int64_t first, int64_t count, std::vector<TokenId>& ids) {
-  constexpr auto kLargest = static_cast<double>(std::numeric_limits<TokenId>::max());
-  for (const T value : read_values<T>(file, first * static_cast<int64_t>(sizeof(T)), count)) {
-    const auto number = static_cast<double>(value);
-    if (!(number >= 0 && number <= kLargest) || number != static_cast<TokenId>(number)) {
-      refuse_damaged(file, fmt::format("holds {}, which is not a token id", number));
-    }
-    ids.push_back(static_cast<TokenId>(number));
+bool is_id(T value) {
+  if constexpr (std::is_integral_v<T>) {
+    return value >= 0 && std::in_range<TokenId>(value);
+  } else {
+    return value >= 0 && value < 0x1p31 && value == std::floor(value);
   }
+}
+
+template <class T>
+void append_ids(const InputFile& file, int64_t first, int64_t count, std::vector<TokenId>& ids) {
+  const std::vector<T> values = read_values<T>(file, first * static_cast<int64_t>(sizeof(T)), count);
+  const auto wrong = std::ranges::find_if_not(values, [](T value) { return is_id(value); });
+  if (wrong != values.end()) refuse_damaged(file, fmt::format("holds {}, which is not a token id", *wrong));
+  ids.insert(ids.end(), values.begin(), values.end());
 }
 
 struct IdReader {

@@ -9,6 +9,7 @@
 #include "core/base/system.h"
 #include "core/data/duplicates.h"
 #include "core/data/pool.h"
+#include "core/data/remarks.h"
 #include "core/data/shard_writer.h"
 #include "core/data/tokenize_groups.h"
 #include "core/text/corpus/corpus_reader.h"
@@ -33,6 +34,15 @@ std::vector<Path> find_text_files(const std::vector<std::string>& patterns) {
   if (files.empty())
     refuse("{}: is shards, which a recipe's source can name as they are; name text here", patterns.front());
   return files;
+}
+
+// Here a cache only saves hashing, so a process with no home folder does without.
+Path optional_cache() {
+  try {
+    return cache_folder() / "data";
+  } catch (const InputError&) {
+    return {};
+  }
 }
 
 // Copies the documents that are kept into one shard for each value of the split field.
@@ -80,7 +90,7 @@ class FolderJob {
     const auto policy = request.threads > 1 ? std::launch::async : std::launch::deferred;
     std::future<void> found = std::async(policy, [&] {
       groups_ = group_files(find_text_files(request.patterns), request.options);
-      identify_all(groups_, cache_folder() / "data", std::max<int64_t>(request.threads - 1, 1));
+      identify_all(groups_, optional_cache(), std::max<int64_t>(request.threads - 1, 1));
     });
     vocabulary_ = load_vocabulary(request.model_folder, request.eos, "--eos");
     found.get();

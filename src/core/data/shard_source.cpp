@@ -14,6 +14,8 @@
 namespace keel {
 namespace {
 
+constexpr int kRecordsVersion = 1;
+
 bool names_shard_file(const Path& path) {
   return path.extension() == kTokensSuffix || path.extension() == kIndexSuffix;
 }
@@ -116,8 +118,8 @@ PoolShard scan_shard(const Path& prefix, const Shard& shard, const Vocabulary& v
                      const Path& cache) {
   FileGroup files = one_group({with_suffix(prefix, kTokensSuffix), with_suffix(prefix, kIndexSuffix)});
   identify(files, cache);
-  const std::string key =
-      content_hash(fmt::format("{} {} {}", files.content, vocabulary.eos, vocabulary.size));
+  const std::string key = content_hash(
+      fmt::format("{} {} {} {}", kRecordsVersion, files.content, vocabulary.eos, vocabulary.size));
   const Path records = with_suffix(cache / "records" / key, kRecordsSuffix);
   const auto is_there = [&] {
     std::error_code missing;

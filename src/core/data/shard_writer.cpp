@@ -64,7 +64,9 @@ void ShardWriter::add_packed(std::string_view packed, std::span<const DocumentRe
 }
 
 void ShardWriter::add(std::span<const TokenId> ids, DocumentRecord record) {
-  std::string packed;
+  // Kept from call to call, and by the thread, since a thousand writers may be open.
+  thread_local std::string packed;
+  packed.clear();
   pack(ids, packed);
   if (record.lacks_eos != 0) pack(std::span(&sidecar_.eos, 1), packed);
   record.lacks_eos = 0;

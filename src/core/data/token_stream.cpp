@@ -38,19 +38,18 @@ TokenStream::TokenStream(DocumentSet set, const PreparedData& data, std::shared_
     : set_(std::move(set)),
       eos_(data.eos),
       vocabulary_(data.vocabulary),
-      stretches_(set_.stretches),
+      extents_(set_.extents),
       shards_(std::move(shards)) {}
 
 TokenSlice TokenStream::read(int64_t first, int64_t count) const {
-  const std::string_view bytes = stretches_.bytes();
-  const std::span all(reinterpret_cast<const Stretch*>(bytes.data()), bytes.size() / sizeof(Stretch));
+  const std::string_view bytes = extents_.bytes();
+  const std::span all(reinterpret_cast<const Extent*>(bytes.data()), bytes.size() / sizeof(Extent));
   TokenSlice slice;
-  auto next = std::ranges::upper_bound(all, first, {}, &Stretch::start);
+  auto next = std::ranges::upper_bound(all, first, {}, &Extent::start);
   for (; std::ssize(slice.ids) < count; ++next) {
     const int64_t place = first + std::ssize(slice.ids);
     const int64_t end = std::min(first + count, next == all.end() ? set_.tokens : next->start);
-    if (next != all.begin() && place < end)
-      read_stretch(next[-1], place - next[-1].start, end - place, slice);
+    if (next != all.begin() && place < end) read_extent(next[-1], place - next[-1].start, end - place, slice);
     if (place >= end || first + std::ssize(slice.ids) != end) {
       refuse("the shards of source \"{}\" changed after they were checked; run the command again", set_.name);
     }
@@ -58,16 +57,15 @@ TokenSlice TokenStream::read(int64_t first, int64_t count) const {
   return slice;
 }
 
-void TokenStream::read_stretch(const Stretch& stretch, int64_t offset, int64_t count,
-                               TokenSlice& slice) const {
-  const Path& prefix = set_.shards.at(stretch.shard);
+void TokenStream::read_extent(const Extent& extent, int64_t offset, int64_t count, TokenSlice& slice) const {
+  const Path& prefix = set_.shards.at(extent.shard);
   const Shard shard = shards_->get(prefix);
-  const int64_t base = shard.document_start(stretch.first_document);
+  const int64_t base = shard.document_start(extent.first_document);
   const auto tokens_before = [&](int64_t document) {
-    return shard.document_start(document) - base + (document - stretch.first_document) * stretch.lacks_eos;
+    return shard.document_start(document) - base + (document - extent.first_document) * extent.lacks_eos;
   };
-  const int64_t end_document = stretch.first_document + stretch.documents;
-  int64_t document = stretch.first_document;
+  const int64_t end_document = extent.first_document + extent.documents;
+  int64_t document = extent.first_document;
   for (int64_t beyond = offset == 0 ? document : end_document; beyond - document > 1;) {
     const int64_t middle = document + (beyond - document) / 2;
     (tokens_before(middle) <= offset ? document : beyond) = middle;
@@ -80,7 +78,7 @@ void TokenStream::read_stretch(const Stretch& stretch, int64_t offset, int64_t c
     const size_t before = slice.ids.size();
     shard.read_tokens(starts[0] + skipped, stored, slice.ids);
     check_ids(std::span(slice.ids).subspan(before), vocabulary_, prefix, document);
-    if (stored < count && stretch.lacks_eos != 0) slice.ids.push_back(eos_);
+    if (stored < count && extent.lacks_eos != 0) slice.ids.push_back(eos_);
     slice.starts_document.resize(slice.ids.size());
     if (skipped == 0 && slice.ids.size() > before) slice.starts_document[before] = true;
     count -= static_cast<int64_t>(slice.ids.size() - before);

@@ -14,16 +14,16 @@
 
 namespace keel {
 
-// Documents that follow each other both in a shard and in a set. A set's file of stretches lists them in
+// Documents that follow each other both in a shard and in a set. A set's file of extents lists them in
 // order, so leaving out held-out documents and duplicates copies no tokens.
-struct Stretch {
+struct Extent {
   int64_t start = 0;  // the set's tokens before it
   int64_t first_document = 0;
   int64_t documents = 0;
   uint32_t shard = 0;
   uint32_t lacks_eos = 0;  // 1 if each document is to get an EOS
 };
-static_assert(sizeof(Stretch) == 32);
+static_assert(sizeof(Extent) == 32);
 
 // Keeps the most recently used shards open, within a small part of the limit on descriptors. Thread-safe.
 class OpenShards {
@@ -51,12 +51,12 @@ class TokenStream {
   TokenSlice read(int64_t first, int64_t count) const;
 
  private:
-  void read_stretch(const Stretch& stretch, int64_t offset, int64_t count, TokenSlice& slice) const;
+  void read_extent(const Extent& extent, int64_t offset, int64_t count, TokenSlice& slice) const;
 
   DocumentSet set_;
   TokenId eos_;
   int64_t vocabulary_;
-  MappedFile stretches_;
+  MappedFile extents_;
   std::shared_ptr<OpenShards> shards_;
 };
 

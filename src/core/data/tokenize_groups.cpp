@@ -16,7 +16,6 @@ namespace {
 
 // Raised when the same input would give other shards, so that stale ones are not found.
 constexpr int kRevision = 1;
-constexpr int64_t kMostLinesOfAKind = 5;
 
 // What a thread keeps from file to file. The alignment keeps threads off each other's cache lines.
 struct alignas(128) Worker {
@@ -259,32 +258,6 @@ std::string shard_key(const FileGroup& group, const Vocabulary& vocabulary) {
 std::vector<Sidecar> tokenize_groups(const std::vector<FileGroup>& groups, const Vocabulary& vocabulary,
                                      const Path& folder, int64_t threads) {
   return Tokenization(groups, vocabulary, folder, threads).run();
-}
-
-std::vector<std::string> describe_remarks(std::span<const FileGroup> groups,
-                                          std::span<const Sidecar> sidecars) {
-  // Remarks of one kind differ only after a colon, in their counts and places.
-  struct Kind {
-    int64_t lines = 0;
-    int64_t untold_files = 0;
-  };
-  std::map<std::string, Kind> kinds;
-  std::vector<std::string> lines;
-  for (size_t i = 0; i < groups.size(); ++i) {
-    for (const auto& [text, first_file, files] : sidecars[i].remarks) {
-      Kind& kind = kinds[text.substr(0, text.find(": "))];
-      if (++kind.lines > kMostLinesOfAKind) {
-        kind.untold_files += files;
-        continue;
-      }
-      const std::string others = files > 1 ? " and " + count_of(files - 1, "other file") : "";
-      lines.push_back(fmt::format("{}{}: {}", groups[i].files.at(first_file), others, text));
-    }
-  }
-  for (const auto& [text, kind] : kinds) {
-    if (kind.untold_files > 0) lines.push_back(fmt::format("{}: {}", count_of(kind.untold_files, "more file"), text));
-  }
-  return lines;
 }
 
 }  // namespace keel

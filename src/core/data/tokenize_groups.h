@@ -22,8 +22,4 @@ std::string shard_key(const FileGroup& group, const Vocabulary& vocabulary);
 std::vector<Sidecar> tokenize_groups(const std::vector<FileGroup>& groups, const Vocabulary& vocabulary,
                                      const Path& folder, int64_t threads);
 
-// What the readers said of the groups' files, with only a count for the many that are alike.
-std::vector<std::string> describe_remarks(std::span<const FileGroup> groups,
-                                          std::span<const Sidecar> sidecars);
-
 }  // namespace keel
