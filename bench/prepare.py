@@ -1,7 +1,7 @@
 """Times `keel prepare` beside tokenizers, gigatoken and tiktoken, and checks that their ids agree.
 
-Keel is timed as a whole process: it starts, loads the tokenizer, parses the JSON, encodes with a cold cache, and
-writes and syncs the shards. A peer is timed for its encoding call alone, and again with loading and reading.
+Keel is timed as a whole process: it starts, loads the tokenizer, parses the JSON, encodes with a cold cache,
+and writes and syncs the shards. A peer is timed for its encoding call alone, and with loading and reading.
 """
 
 import argparse
@@ -19,8 +19,9 @@ from pathlib import Path
 from statistics import median
 
 import numpy as np
-import prepare_peer
 from numpy.typing import ArrayLike
+
+import prepare_peer
 
 ROOT = Path(__file__).resolve().parents[1]
 KEEL = Path(os.environ.get("KEEL_BUILD", ROOT / "build")) / "keel"
@@ -99,9 +100,7 @@ def compare(bench: Bench, models: list[Path], files: list[Path], rounds: int) ->
     """Prints the table of speeds, and gives what falls short."""
     megabytes = sum(file.stat().st_size for file in files) / 1e6
     print(f"{megabytes:.1f} MB on {bench.threads} threads, the median of {rounds} interleaved rounds.")
-    print(
-        "A peer's cell: MB/s of its encoding call (Keel's speed-up over that, and over its loading and reading too)."
-    )
+    print("A peer's cell: MB/s of its encoding call (Keel's speed-up over that, and with its loading too).")
     print_header("Vocabulary", "Keel, MB/s", *prepare_peer.LOADERS)
     for model in models:
         runs: dict[str, list[Run]] = {program: [] for program in ["keel", *prepare_peer.LOADERS]}

@@ -44,7 +44,7 @@ class PrintingSink : public GroupSink {
 
   std::function<void()> parse(CorpusChunk& chunk, int64_t worker) override {
     std::optional<Encoder>& slot = encoders_[worker];
-    Encoder& encoder = slot ? *slot : slot.emplace(tokenizer_);
+    Encoder& encoder = slot ? *slot : slot.emplace(tokenizer_, Encoder::cache_share(std::ssize(encoders_)));
     const EncodingCounts before = encoder.counts();
     std::string lines;
     std::vector<TokenId> ids;

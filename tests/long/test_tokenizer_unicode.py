@@ -1,4 +1,4 @@
-"""Every code point through every component that depends on Unicode tables, against the `tokenizers` library."""
+"""Every code point through every component that depends on Unicode tables, against `tokenizers`."""
 
 import unicodedata
 

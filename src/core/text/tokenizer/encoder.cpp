@@ -10,12 +10,6 @@ namespace {
 
 constexpr size_t kLargeTextBytes = size_t{1} << 20;
 
-// With a thread on every processor, the caches together stay within one budget.
-size_t default_cache_bytes() {
-  static const size_t bytes = std::max((size_t{128} << 20) / available_processors(), size_t{1} << 20);
-  return bytes;
-}
-
 }  // namespace
 
 struct Encoder::State {
@@ -48,7 +42,11 @@ struct Encoder::State {
   EncodingCounts counts;
 };
 
-Encoder::Encoder(const Tokenizer& tokenizer) : Encoder(tokenizer, default_cache_bytes()) {}
+size_t Encoder::cache_share(int64_t threads) {
+  return std::max((size_t{128} << 20) / static_cast<size_t>(threads), size_t{1} << 20);
+}
+
+Encoder::Encoder(const Tokenizer& tokenizer) : Encoder(tokenizer, cache_share(available_processors())) {}
 Encoder::Encoder(const Tokenizer& tokenizer, size_t cache_bytes)
     : state_(std::make_unique<State>(tokenizer.tables_, cache_bytes)) {}
 Encoder::Encoder(Encoder&&) noexcept = default;

@@ -41,9 +41,7 @@ std::shared_ptr<bpe::Tables> read_tables(std::string_view json, std::string_view
   if (json.starts_with("version https://git-lfs")) {
     refuse("{}: is a Git LFS pointer, not the file itself; run `git lfs pull` in its folder", place);
   }
-  std::string problem =
-      "must be an object whose vocabulary gives each token a whole number and whose merges are "
-      "strings; repair the file or fetch it again";
+  std::string problem = "must be an object whose merges are strings; repair the file or fetch it again";
   bool check_syntax = true;
   try {
     if (const std::string rest = bpe::read_vocabulary(json, tables->model); !rest.empty()) {

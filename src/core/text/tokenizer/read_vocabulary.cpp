@@ -27,7 +27,11 @@ void read_tokens(json::object tokens, Vocabulary& vocabulary) {
   for (json::field field : tokens) {
     std::string_view token = field.escaped_key();
     if (token.find('\\') != std::string_view::npos) token = field.unescaped_key(false);
-    vocabulary.add(token, field.value().get_int64());
+    int64_t id = 0;
+    if (field.value().get(id) != simdjson::SUCCESS) {
+      refuse("the id of the token {:?} is not a whole number; repair the file or fetch it again", token);
+    }
+    vocabulary.add(token, id);
   }
 }
 

@@ -72,6 +72,9 @@ inline void ShortWord::rank_new_pairs(const MergeTable& table) {
 void ShortWord::merge(const MergeTable& table, std::span<ShortWord> words) {
   std::array<ShortWord*, kMostSideBySide> places;
   std::span<ShortWord*> unfinished(places.data(), words.size());
+  for (const ShortWord& word : words) {
+    for (size_t place = 1; place < word.count_; ++place) table.search(word.ids_[place], word.ids_[place + 1]);
+  }
   for (size_t index = 0; index < words.size(); ++index) {
     words[index].start(table);
     unfinished[index] = &words[index];

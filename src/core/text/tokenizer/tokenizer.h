@@ -51,8 +51,11 @@ struct EncodingCounts {
 // Holds a word cache and scratch memory, so each thread needs its own.
 class Encoder {
  public:
+  // The `cache_bytes` that keeps so many encoders within one budget.
+  static size_t cache_share(int64_t threads);
+
+  // With a word cache of at most `cache_bytes`; by default, the share of one processor.
   explicit Encoder(const Tokenizer& tokenizer);
-  // With a word cache of at most `cache_bytes`, in place of a share of 128 MiB for each processor.
   Encoder(const Tokenizer& tokenizer, size_t cache_bytes);
   Encoder(Encoder&&) noexcept;
   ~Encoder();

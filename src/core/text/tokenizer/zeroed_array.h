@@ -18,7 +18,7 @@ class ZeroedArray {
   ZeroedArray() = default;
   explicit ZeroedArray(size_t size) : size_(size) {
     const size_t bytes = size * sizeof(T);
-    const bool large = bytes >= kHugePageBytes / 4;
+    const bool large = bytes >= kHugePageBytes;
     mapped_bytes_ =
         large ? (bytes + kHugePageBytes - 1) / kHugePageBytes * kHugePageBytes + kHugePageBytes : bytes + 1;
     mapping_ = mmap(nullptr, mapped_bytes_, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);

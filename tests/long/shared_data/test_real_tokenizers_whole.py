@@ -1,4 +1,4 @@
-"""Decoded text of the whole corpus, much random text and very long words, against the `tokenizers` library."""
+"""Ids and decoded text of the whole corpus, random text and very long words, against `tokenizers`."""
 
 import random
 import string
