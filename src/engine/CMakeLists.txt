@@ -11,17 +11,18 @@ target_include_directories(keel_aten SYSTEM INTERFACE ${TORCH_INCLUDE_DIR})
 target_link_libraries(keel_aten INTERFACE -Wl,--push-state,--no-as-needed ${TORCH_torch_LIBRARY} -Wl,--pop-state
                                           ${TORCH_torch_cpu_LIBRARY} ${TORCH_c10_LIBRARY})
 
-# The SIMD kernels see no ATen, and compile once for each instruction set.
+# The SIMD kernels compile once for each instruction set, so they do without ATen's precompiled header.
 find_package(hwy REQUIRED)
-add_library(keel_simd STATIC kernels/cpu/simd.cpp)
+add_library(keel_simd STATIC kernels/cpu/simd.cpp kernels/cpu/tasks.cpp)
 keel_product_options(keel_simd)
-target_link_libraries(keel_simd PUBLIC hwy::hwy keel_spec)
+target_link_libraries(keel_simd PUBLIC hwy::hwy keel_spec PRIVATE keel_aten OpenMP::OpenMP_CXX)
 
 keel_library(engine PUBLIC keel_aten keel_simd keel_run keel_layout keel_data PRIVATE OpenMP::OpenMP_CXX
-             EXCLUDE "cpu/simd\\.cpp$")
+             EXCLUDE "cpu/(simd|tasks)\\.cpp$")
 target_precompile_headers(keel_engine PRIVATE <ATen/TensorOperators.h> <ATen/core/Tensor.h>)
 keel_program(keel-worker worker/main.cpp keel_engine)
 add_dependencies(keel keel-worker)
 if(KEEL_TESTS)
   keel_program(logits_probe ${PROJECT_SOURCE_DIR}/tests/support/logits_probe.cpp keel_engine)
+  keel_program(bench_products ${PROJECT_SOURCE_DIR}/bench/products.cpp keel_engine)
 endif()

@@ -1,0 +1,100 @@
+"""A model shape with random weights and made-up text, and Keel timed on it."""
+
+import json
+import os
+import random
+import shutil
+import subprocess
+import time
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+ROOT = Path(__file__).resolve().parents[1]
+BUILD = Path(os.environ.get("KEEL_BUILD", ROOT / "build"))
+SEQ_LEN = 512
+
+SMOLLM2_135M: dict[str, Any] = {
+    "model_type": "llama",
+    "vocab_size": 49152,
+    "hidden_size": 576,
+    "intermediate_size": 1536,
+    "num_hidden_layers": 30,
+    "num_attention_heads": 9,
+    "num_key_value_heads": 3,
+    "tie_word_embeddings": True,
+    "eos_token_id": 1,
+}
+
+RECIPE = f"""
+out = "run"
+model = {{ from = ".", init = "random" }}
+train = {{ device = "cpu" }}
+optimizer = {{ lr = 1e-4, schedule = "constant" }}
+[data]
+seq_len = {SEQ_LEN}
+isolate_documents = false
+[[data.source]]
+name = "text"
+files = ["text.jsonl"]
+"""
+
+
+def write_workload(folder: Path, config: dict[str, Any]) -> None:
+    (folder / "config.json").write_text(json.dumps(config))
+    shutil.copy(ROOT / "tests" / "fixtures" / "tiny-llama" / "tokenizer.json", folder)
+    letters = random.Random(0).choices("abcdefghijklmnopqrstuvwxyz ", k=200_000)
+    (folder / "text.jsonl").write_text(json.dumps({"text": "".join(letters)}) + "\n")
+    (folder / "recipe.toml").write_text(RECIPE)
+
+
+def peak_gib(pid: int) -> float:
+    """The most that a living process has had resident."""
+    try:
+        lines = Path(f"/proc/{pid}/status").read_text().splitlines()
+    except OSError:
+        return 0
+    return sum(int(line.split()[1]) for line in lines if line.startswith("VmHWM")) / 2**20
+
+
+@dataclass
+class KeelRun:
+    steps: list[dict[str, Any]]  # metrics, without the first step's
+    peak_gib: float  # of all its processes together
+    device: str
+
+
+def run_keel(folder: Path, settings: dict[str, Any]) -> KeelRun:
+    """A whole `keel train`, with its checkpoint and export."""
+    out = folder / "run"
+    shutil.rmtree(out, ignore_errors=True)
+    overrides = [word for key, value in settings.items() for word in ("--set", f"{key}={json.dumps(value)}")]
+    peaks: dict[int, float] = {}
+    with open(folder / "keel.log", "w") as log:
+        process = subprocess.Popen(
+            [str(BUILD / "keel"), "train", str(folder / "recipe.toml"), *overrides],
+            stdout=log,
+            stderr=log,
+            env=os.environ | {"KEEL_CACHE": str(folder / "cache")},
+        )
+        while process.poll() is None:
+            ranks = (
+                json.loads((out / "status.json").read_text())["ranks"]
+                if (out / "status.json").exists()
+                else []
+            )
+            for pid in [process.pid, *(rank["pid"] for rank in ranks)]:
+                peaks[pid] = max(peaks.get(pid, 0), peak_gib(pid))
+            time.sleep(0.25)
+    if process.returncode != 0:
+        raise SystemExit((folder / "keel.log").read_text())
+    steps = [json.loads(line) for line in (out / "metrics.jsonl").read_text().splitlines()]
+    start = json.loads((out / "events.jsonl").read_text().splitlines()[0])
+    return KeelRun(steps[1:], sum(peaks.values()), start["device"])
+
+
+def processor_name() -> str:
+    lines = Path("/proc/cpuinfo").read_text().splitlines()
+    return next(
+        (line.partition(":")[2].strip() for line in lines if line.startswith("model name")), "unknown"
+    )

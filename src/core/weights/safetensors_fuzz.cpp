@@ -1,0 +1,22 @@
+// A safetensors file is refused, or every tensor in it can be read.
+#include <sys/mman.h>
+
+#include "core/base/error.h"
+#include "core/weights/safetensors.h"
+
+extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
+  using namespace keel;
+  const Descriptor memory(memfd_create("weights", 0));
+  write_all(memory.get(), {reinterpret_cast<const char*>(data), size}, "memory");
+  try {
+    const SafetensorsFile file(fmt::format("/proc/self/fd/{}", memory.get()));
+    for (const auto& [name, tensor] : file.tensors()) {
+      if (!find_dtype(tensor.dtype) || tensor.shape.size() != 2 || tensor.bytes == 0) continue;
+      std::vector<float> numbers(shape_size(tensor.shape));
+      file.read(tensor, {0, tensor.shape[0], 0, tensor.shape[1]}, numbers.data(), tensor.shape[1]);
+    }
+  } catch (const InputError&) {
+    return 0;
+  }
+  return 0;
+}

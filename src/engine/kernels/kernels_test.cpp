@@ -1,0 +1,216 @@
+// The fused kernels against the portable ones, in every instruction set that this processor has. The portable
+// ones are held to transformers by the tests that train.
+#include "engine/kernels/kernels.h"
+
+#include <ATen/Parallel.h>
+#include <ATen/ops/_fused_adamw.h>
+#include <ATen/ops/empty.h>
+#include <ATen/ops/ones.h>
+#include <ATen/ops/randint.h>
+#include <ATen/ops/randn.h>
+#include <ATen/ops/zeros.h>
+#include <gtest/gtest.h>
+#include <hwy/targets.h>
+
+#include <functional>
+#include <random>
+
+#include "engine/kernels/cpu/simd.h"
+
+namespace keel {
+namespace {
+
+using Results = std::vector<Tensor>;
+
+double distance(const Tensor& found, const Tensor& expected) {
+  const Tensor exact = expected.to(at::kDouble);
+  return ((found.to(at::kDouble) - exact).norm() / exact.norm().clamp_min(1e-30)).item<double>();
+}
+
+// The parameters are an instruction set and the type of the activations.
+class Fused : public testing::TestWithParam<std::tuple<int64_t, at::ScalarType>> {
+ protected:
+  void SetUp() override {
+    if ((hwy::SupportedTargets() & std::get<0>(GetParam())) == 0) GTEST_SKIP() << "this processor lacks it";
+    hwy::SetSupportedTargetsForTest(std::get<0>(GetParam()));
+  }
+  void TearDown() override { hwy::SetSupportedTargetsForTest(0); }
+
+  static at::ScalarType type() { return std::get<1>(GetParam()); }
+  // Columns of a wider matrix, as queries, keys and values are.
+  static Tensor matrix(int64_t rows, int64_t columns) {
+    return at::randn({rows, columns + 3}).to(type()).slice(1, 1, columns + 1);
+  }
+  int64_t up_to(int64_t most) { return 1 + static_cast<int64_t>(random_() % most); }
+
+  static void expect_agreement(const std::function<Results(const Kernels&)>& compute) {
+    const Results expected = compute(Kernels());
+    at::set_num_threads(1);
+    const Results found = compute(*fused_cpu_kernels());
+    at::set_num_threads(3);
+    const Results threaded = compute(*fused_cpu_kernels());
+    at::set_num_threads(1);
+    for (size_t i = 0; i < expected.size(); ++i) {
+      EXPECT_LT(distance(found[i], expected[i]), type() == at::kFloat ? 1e-5 : 1e-2)
+          << i << ": " << found[i].sizes();
+      EXPECT_TRUE(found[i].equal(threaded[i])) << i;
+    }
+  }
+
+ private:
+  std::mt19937 random_{1};
+};
+
+INSTANTIATE_TEST_SUITE_P(Cpu, Fused,
+                         testing::Combine(testing::Values(HWY_AVX3, HWY_AVX2, HWY_SSE2, HWY_NEON_WITHOUT_AES),
+                                          testing::Values(at::kFloat, at::kBFloat16)));
+
+TEST_P(Fused, Products) {
+  for (int trial = 0; trial < 24; ++trial) {
+    const int64_t rows = trial % 5 == 0 ? 1 : up_to(220);
+    const int64_t columns = up_to(trial % 7 == 0 ? 1500 : 150);
+    const int64_t depth = up_to(700);
+    const Tensor a = trial % 2 == 0 ? matrix(rows, depth) : matrix(depth, rows).t();
+    const Tensor b = trial % 4 < 2 ? matrix(columns, depth).t() : matrix(depth, columns);
+    const bool accumulate = trial % 3 == 0;
+    const Tensor start = accumulate ? at::randn({rows, columns}) : at::empty({rows, columns}).fill_(NAN);
+    const Tensor expected = a.to(at::kDouble).mm(b.to(at::kDouble)) + start.nan_to_num();
+    const Tensor out = start.clone();
+    fused_cpu_kernels()->multiply(out, a, b, accumulate);
+    EXPECT_LT(distance(out, expected), type() == at::kFloat ? 1e-6 : 1e-2)
+        << rows << " " << columns << " " << depth;
+    if (type() != at::kFloat) continue;
+    // Where the library's product is preferred, ours is reached only this way.
+    at::set_num_threads(3);
+    simd::best_table().multiply({start.data_ptr(), rows, columns, columns},
+                                {a.data_ptr<float>(), a.stride(0), a.stride(1)},
+                                {b.data_ptr<float>(), b.stride(0), b.stride(1)}, depth, accumulate);
+    at::set_num_threads(1);
+    EXPECT_LT(distance(start, expected), 1e-6) << rows << " " << columns << " " << depth;
+  }
+}
+
+TEST_P(Fused, Attention) {
+  for (int trial = 0; trial < 12; ++trial) {
+    const int64_t kv_heads = up_to(2);
+    const AttentionShape shape{kv_heads * up_to(3), kv_heads, trial % 4 == 0 ? 64 : 2 * up_to(45),
+                               trial % 2 == 0 ? 0 : 1 + up_to(130), 0.4};
+    std::vector<int64_t> offsets = {0, 1};
+    for (const int64_t longest : {300, 70, 5}) offsets.push_back(offsets.back() + up_to(longest));
+    const auto heads = [&](int64_t count) { return matrix(offsets.back(), count * shape.head_dim); };
+    const QueryKeyValue in{heads(shape.heads), heads(kv_heads), heads(kv_heads)};
+    const Tensor upstream = heads(shape.heads);
+    expect_agreement([&](const Kernels& kernels) {
+      const QueryKeyValue gradients{heads(shape.heads), heads(kv_heads), heads(kv_heads)};
+      const Attended attended = kernels.attend(in, offsets, shape);
+      kernels.attend_backward(upstream, in, attended, offsets, shape, gradients);
+      return Results{attended.out, attended.log_sum_exp, gradients.query, gradients.key, gradients.value};
+    });
+  }
+}
+
+TEST_P(Fused, Norms) {
+  for (const NormKind kind : {NormKind::kRms, NormKind::kLayer}) {
+    for (const int64_t size : {3, 64, 203}) {
+      const Tensor x = matrix(400, size) + 2;
+      const Tensor values = matrix(2, size);
+      const Tensor upstream = matrix(400, size);
+      const Tensor skip = size == 64 ? Tensor() : matrix(400, size);
+      expect_agreement([&](const Kernels& kernels) {
+        const Tensor sums = at::ones({2, size});
+        const Weight weight{values[0], sums[0]};
+        const Weight bias = kind == NormKind::kLayer ? Weight{values[1], sums[1]} : Weight{};
+        const Tensor gradient = upstream.clone();
+        kernels.normalize_backward(gradient, x, {kind, 1e-2, weight, bias}, skip);
+        return Results{kernels.normalize(x, {kind, 1e-2, weight, bias}), gradient, sums};
+      });
+    }
+  }
+}
+
+TEST_P(Fused, Rotation) {
+  for (const int64_t head_dim : {2, 20, 128}) {
+    const Tensor x = matrix(50, 3 * head_dim);
+    const Tensor rotation = at::randn({50, head_dim});
+    expect_agreement([&](const Kernels& kernels) {
+      Results results = {x.clone(), x.clone()};
+      kernels.rotate(results[0], rotation, false);
+      kernels.rotate(results[1], rotation, true);
+      return results;
+    });
+  }
+}
+
+TEST_P(Fused, Activations) {
+  for (const Activation activation :
+       {Activation::kSilu, Activation::kGeluTanh, Activation::kGelu, Activation::kRelu}) {
+    for (const double size : {0.1, 3.0, 200.0}) {
+      const bool gated = size != 3;
+      const Tensor x = matrix(300, 154) * size;
+      const Tensor upstream = matrix(300, gated ? 77 : 154);
+      expect_agreement([&](const Kernels& kernels) {
+        Results results = {kernels.activate(x, activation, gated), upstream.clone(), x.clone()};
+        kernels.activate_backward(results[1], results[2], activation, gated);
+        return results;
+      });
+    }
+  }
+}
+
+TEST_P(Fused, DropoutIsUnbiasedAndUncorrelated) {
+  const Tensor keys = at::randint(int64_t{1} << 32, {500}, at::kLong);
+  const auto dropped = [&](const Kernels& kernels, uint32_t site) {
+    Tensor branch = at::ones({500, 203}, type());
+    kernels.add_branch(branch, at::ones({500, 203}, type()), 2, {0.25, keys, site});
+    return branch;
+  };
+  expect_agreement([&](const Kernels& kernels) { return Results{dropped(kernels, 1)}; });
+  const Tensor mask = (dropped(Kernels(), 1) == 1).to(at::kFloat);
+  EXPECT_NEAR(mask.mean().item<double>(), 0.25, 0.005);
+  EXPECT_NEAR(dropped(Kernels(), 1).to(at::kFloat).mean().item<double>(), 3, 0.03);
+  for (const Tensor& other :
+       {mask.roll(1, 0), mask.roll(1, 1), (dropped(Kernels(), 2) == 1).to(at::kFloat)}) {
+    EXPECT_NEAR((mask * other).mean().item<double>(), 0.25 * 0.25, 0.003);
+  }
+}
+
+TEST_P(Fused, CrossEntropy) {
+  for (const int64_t vocabulary : {5, 331, 50257}) {
+    const Tensor logits = matrix(9, vocabulary) * 10 - 20;
+    const Tensor labels = at::randint(vocabulary, {9}, at::kLong);
+    expect_agreement([&](const Kernels& kernels) {
+      Results results = {kernels.log_sum_exp(logits, 0.7), logits.clone()};
+      kernels.cross_entropy_backward(results[1], results[0], labels, 0.7, 0.1);
+      return results;
+    });
+  }
+}
+
+TEST_P(Fused, AdamWIsPyTorchs) {
+  constexpr int64_t kSize = 140'003;
+  const Tensor start = at::randn({kSize}) * 0.01;
+  // Gradients from far below eps to far above it.
+  const Tensor gradients = at::randn({5, kSize}) * (at::randn({kSize}) * 4 - 14).exp();
+  const Results expected = {start.clone(), at::zeros({kSize}), at::zeros({kSize})};
+  for (int step = 1; step <= 5; ++step) {
+    at::_fused_adamw_({expected[0]}, {gradients[step - 1] * 0.5}, {expected[1]}, {expected[2]}, {},
+                      {at::ones({}) * step}, 1e-2, 0.9, 0.95, 0.1, 1e-8, false, false);
+  }
+  expect_agreement([&](const Kernels& kernels) {
+    const AdamTensors state{start.clone(), at::zeros({kSize}), at::zeros({kSize}), at::zeros({kSize}),
+                            at::zeros({kSize}, type())};
+    for (int step = 1; step <= 5; ++step) {
+      state.gradient.add_(gradients[step - 1]);
+      kernels.adamw(state, at::ones({}) * 0.5,
+                    {0.9, 0.95, 1e-8, 1 - 1e-2 * 0.1, 1e-2 / (1 - std::pow(0.9, step)),
+                     std::sqrt(1 - std::pow(0.95, step))});
+    }
+    EXPECT_LT(distance(state.weight - start, expected[0] - start), 1e-6);
+    EXPECT_LT(distance(state.moment2, expected[2]), 1e-6);
+    EXPECT_TRUE(state.rounded.equal(state.weight.to(type())));
+    return Results{state.weight, state.moment1, kernels.sum_squares(start)};
+  });
+}
+
+}  // namespace
+}  // namespace keel
