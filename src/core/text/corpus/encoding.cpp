@@ -100,6 +100,19 @@ std::optional<Encoding> guess_utf16(std::string_view sample, bool is_certain) {
   return small[0] > small[1] ? Encoding::kUtf16Be : Encoding::kUtf16Le;
 }
 
+// Copies the run of ASCII that UTF-16 has from `at`, and returns its end. Decoding is serial, and this is most of it.
+size_t append_ascii_units(std::string_view bytes, size_t at, bool big_endian, std::string& out) {
+  const size_t low = big_endian ? 1 : 0;
+  std::array<char, 256> run;
+  size_t count = 0;
+  for (; count < run.size() && at + 2 <= bytes.size(); at += 2) {
+    if (((bytes[at + low] & 0x80) | bytes[at + 1 - low]) != 0) break;
+    run[count++] = bytes[at + low];
+  }
+  if (count > 0) out.append(run.data(), count);
+  return at;
+}
+
 // Each returns how many bytes it used.
 size_t decode_windows1252(std::string_view bytes, bool is_guess, bool is_last, std::string& out) {
   const size_t end = is_last ? bytes.size() : bytes.size() - std::min(bytes.size(), kLookAheadBytes);
@@ -130,6 +143,8 @@ size_t decode_wide(std::string_view bytes, Encoding encoding, bool is_last, std:
   };
   size_t at = 0;
   for (; at + width <= bytes.size(); at += width) {
+    if (width == 2) at = append_ascii_units(bytes, at, big_endian, out);
+    if (at + width > bytes.size()) break;
     uint32_t code = unit_at(at);
     if (width == 2 && (code & 0xFC00) == 0xD800) {
       if (at + 4 > bytes.size()) break;
