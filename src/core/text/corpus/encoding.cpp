@@ -100,7 +100,8 @@ std::optional<Encoding> guess_utf16(std::string_view sample, bool is_certain) {
   return small[0] > small[1] ? Encoding::kUtf16Be : Encoding::kUtf16Le;
 }
 
-// Copies the run of ASCII that UTF-16 has from `at`, and returns its end. Decoding is serial, and this is most of it.
+// Copies the run of ASCII that UTF-16 has from `at`, and returns its end. Decoding is serial, and this is
+// most of it.
 size_t append_ascii_units(std::string_view bytes, size_t at, bool big_endian, std::string& out) {
   const size_t low = big_endian ? 1 : 0;
   std::array<char, 256> run;
