@@ -42,7 +42,7 @@ def piece_ends(splitter: pre_tokenizers.PreTokenizer, frame: str, length: int) -
 
 def changes(normalizer: normalizers.Normalizer, prefix: str = "") -> dict[str, str]:
     """What each character becomes after `prefix`, where that is something else."""
-    found = {}
+    found: dict[str, str] = {}
     for block in BLOCKS:
         some = [c for c in block if c != "\0"]
         results = normalizer.normalize_str("\0".join(prefix + c for c in some)).split("\0")

@@ -4,7 +4,7 @@ import json
 import random
 import subprocess
 
-from tokenizers import AddedToken, Regex, Tokenizer, models, normalizers, pre_tokenizers
+from tokenizers import AddedToken, Regex, Tokenizer, decoders, models, normalizers, pre_tokenizers
 
 from support.programs import BUILD, json_lines
 
@@ -115,6 +115,7 @@ def cut_revealing(pre_tokenizer=None, normalizer=None):
     tokenizer = Tokenizer(models.BPE({token: index for index, token in enumerate(tokens)}, merges))
     tokenizer.pre_tokenizer = pre_tokenizer or byte_level()
     tokenizer.normalizer = normalizer
+    tokenizer.decoder = decoders.ByteLevel()
     return tokenizer
 
 
@@ -124,8 +125,9 @@ def marks_words():
     return tokenizer
 
 
-def removing(pattern):
-    return cut_revealing(normalizer=normalizers.Replace(Regex(pattern), ""))
+def keeping(pattern):
+    """Keeps only the characters that match, which are the fewer."""
+    return cut_revealing(normalizer=normalizers.Replace(Regex(f"(?:(?!{pattern})(?:.|\\n)){{1,64}}"), ""))
 
 
 CATEGORIES = [r"\p{L}", r"\p{Lu}", r"\p{Ll}", r"[\p{Lt}\p{Lm}]", r"\p{M}", r"\p{N}", r"\p{P}", r"\p{S}"]
@@ -144,7 +146,7 @@ CHARACTER_CHECKS = {
     "nfd": (lambda: cut_revealing(normalizer=normalizers.NFD()), "\u0345{0}\u0334 "),
     "nfkc": (lambda: cut_revealing(normalizer=normalizers.NFKC()), "{0}{0}\uac00{0}"),
     "nfkd": (lambda: cut_revealing(normalizer=normalizers.NFKD()), "{0}"),
-    **{pattern: (lambda pattern=pattern: removing(pattern), "{0}") for pattern in CATEGORIES + SETS},
+    **{pattern: (lambda pattern=pattern: keeping(pattern), "{0}") for pattern in CATEGORIES + SETS},
 }
 
 
@@ -153,7 +155,11 @@ def assert_same_on_characters(folder, check, codes):
     framed = [frame.format(chr(code)) for code in codes if not 0xD800 <= code < 0xE000]
     texts = ["".join(framed[start : start + 64]) for start in range(0, len(framed), 64)]
     library = make()
-    answers = probe(save(library, folder), texts)
-    for text, answer, encoding in zip(texts, answers, library.encode_batch_fast(texts), strict=True):
-        difference = first_difference(answer[0], encoding.ids)
-        assert difference is None, f"{difference} for {text!a}"
+    # A normalizer's work shows in the decoded text, which the library gives much sooner than ids.
+    if library.normalizer is None:
+        column, expected = 0, [encoding.ids for encoding in library.encode_batch_fast(texts)]
+    else:
+        column, expected = 1, map(library.normalizer.normalize_str, texts)
+    for text, answer, wanted in zip(texts, probe(save(library, folder), texts), expected, strict=True):
+        difference = first_difference(answer[column], wanted)
+        assert difference is None, f"{difference!a} for {text!a}"

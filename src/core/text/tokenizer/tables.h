@@ -42,9 +42,9 @@ inline constexpr size_t kJsonPaddingBytes = 64;
 
 // Reads the vocabulary and the merges, which are nearly all of a tokenizer.json, and returns the rest as
 // JSON. Empty if the text is not valid JSON.
-std::string read_vocabulary(std::string_view json, BpeModel& model);
+std::string read_vocabulary(std::string_view text, BpeModel& model);
 // Reads that rest. Returns the added tokens as the file lists them.
-std::vector<AddedToken> read_components(const Json& file, Tables& tables);
+std::vector<AddedToken> read_components(const Json& json, Tables& tables);
 // Numbers the added tokens, and exchanges steps for faster ones that give the same ids.
 void finish_tables(std::vector<AddedToken> listed, Tables& tables);
 
