@@ -79,10 +79,14 @@ class Bench:
         seconds, peak_mb = map(float, usage.split())
         return Run(seconds, seconds, digest, peak_mb)
 
-    def run(self, program: str, model: Path, files: list[Path]) -> Run:
+    def run(self, program: str, model: Path, files: list[Path]) -> Run | None:
+        """None if the program cannot load this tokenizer."""
         if program == "keel":
             return self.run_keel(model, files)
         result = json.loads(output_of(prepare_peer.__file__, program, model, self.threads, *files)[-1])
+        if "refusal" in result:
+            print(f"{program} cannot load {model.name}: {result['refusal']}", file=sys.stderr)
+            return None
         return Run(result["encode"], result["total"], result["digest"])
 
 
@@ -104,11 +108,12 @@ def compare(bench: Bench, models: list[Path], files: list[Path], rounds: int) ->
     print_header("Vocabulary", "Keel, MB/s", *prepare_peer.LOADERS)
     for model in models:
         runs: dict[str, list[Run]] = {program: [] for program in ["keel", *prepare_peer.LOADERS]}
-        if prepare_peer.tiktoken_pattern(prepare_peer.describe(model)) is None:
-            del runs["tiktoken"]
         for _ in range(rounds):
-            for program, results in runs.items():
-                results.append(bench.run(program, model, files))
+            for program in list(runs):
+                if run := bench.run(program, model, files):
+                    runs[program].append(run)
+                else:
+                    del runs[program]
         seconds = {program: median(run.seconds for run in results) for program, results in runs.items()}
         agrees = {
             program: {run.digest for run in runs[program]} == {runs["tokenizers"][0].digest}

@@ -43,13 +43,14 @@ def read_texts(files: list[Path]) -> list[str]:
     return [json.loads(line)["text"] for file in files for line in file.read_bytes().splitlines()]
 
 
-def tiktoken_pattern(description: dict[str, Any]) -> str | None:
-    """None for a pipeline that is more than one pattern over bytes, which is all that tiktoken has."""
+def tiktoken_pattern(description: dict[str, Any]) -> str:
     first = description["pre_tokenizer"] or {"type": None}
     first = first.get("pretokenizers", [first])[0]
     if first["type"] == "Split":
         return str(first["pattern"]["Regex"])
-    return GPT2_PATTERN if first["type"] == "ByteLevel" else None
+    if first["type"] == "ByteLevel":
+        return GPT2_PATTERN
+    raise RuntimeError("tiktoken takes one pattern over bytes, and no other pipeline")
 
 
 def load_tokenizers(library: Any, model: Path, files: list[Path]) -> Encode:
@@ -75,15 +76,14 @@ def load_gigatoken(library: Any, model: Path, files: list[Path]) -> Encode:
 
 def load_tiktoken(library: Any, model: Path, files: list[Path]) -> Encode:
     description = describe(model)
+    pattern = tiktoken_pattern(description)
     shifted = [byte for byte in range(256) if not chr(byte).isprintable() or byte == ord(" ")]
     unshift = {256 + index: byte for index, byte in enumerate(shifted)}
     ranks = {
         token.translate(unshift).encode("latin-1"): rank
         for token, rank in description["model"]["vocab"].items()
     }
-    encoding = library.Encoding(
-        "bench", pat_str=tiktoken_pattern(description), mergeable_ranks=ranks, special_tokens={}
-    )
+    encoding = library.Encoding("bench", pat_str=pattern, mergeable_ranks=ranks, special_tokens={})
     texts = read_texts(files)
 
     def encode() -> Callable[[], Iterable[ArrayLike]]:
@@ -104,7 +104,11 @@ def main() -> None:
         # It would otherwise import this while it is timed.
         importlib.import_module("awkward")
     started = time.perf_counter()
-    encode = LOADERS[peer](library, Path(model), [Path(file) for file in files])
+    try:
+        encode = LOADERS[peer](library, Path(model), [Path(file) for file in files])
+    except RuntimeError as error:
+        print(json.dumps({"refusal": str(error).splitlines()[0]}))
+        return
     loaded = time.perf_counter()
     ids = encode()
     ended = time.perf_counter()

@@ -68,7 +68,8 @@ class TokenizingSink : public GroupSink {
     constexpr size_t kUsualPackedBytes = 1 << 18;
     constexpr size_t kKeptIds = 1 << 20;
     Worker& worker = workers_[worker_number];
-    if (!worker.encoder) worker.encoder.emplace(vocabulary_.tokenizer);
+    if (!worker.encoder)
+      worker.encoder.emplace(vocabulary_.tokenizer, Encoder::cache_share(std::ssize(workers_)));
     const EncodingCounts before = worker.encoder->counts();
     TokenizedChunk result;
     result.packed.reserve(kUsualPackedBytes);
