@@ -37,7 +37,7 @@ void measure(const ModelSpec& spec, int64_t tokens, int64_t threads) {
   for (const Parameter& parameter : parameter_table(spec)) {
     const bool is_head = parameter.name == "embedding.weight";
     if (!parameter.is_matrix || !(is_head || parameter.name.starts_with("blocks.0."))) continue;
-    const int64_t rows = is_head ? std::min(tokens, head_chunk_tokens(spec)) : tokens;
+    const int64_t rows = is_head ? std::min(tokens, head_chunk_tokens(spec, Mesh())) : tokens;
     const double times = is_head ? static_cast<double>(tokens) / static_cast<double>(rows)
                                  : static_cast<double>(spec.blocks.size());
     const double work = 6e-9 * static_cast<double>(rows * parameter.size());

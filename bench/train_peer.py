@@ -2,6 +2,7 @@
 
 import sys
 import time
+from typing import Any
 
 import torch
 from transformers import AutoConfig, AutoModelForCausalLM
@@ -9,22 +10,34 @@ from transformers import AutoConfig, AutoModelForCausalLM
 from workload import SEQ_LEN
 
 
+def load_model(folder: str) -> Any:
+    config = AutoConfig.from_pretrained(folder, use_cache=False)
+    return AutoModelForCausalLM.from_config(config, attn_implementation="sdpa").train()
+
+
+def make_optimizer(model: Any) -> Any:
+    return torch.optim.AdamW(model.parameters(), 1e-4, (0.9, 0.95), weight_decay=0.1, fused=True)
+
+
+def take_step(model: Any, forward: Any, optimizer: Any, batch: int, precision: str) -> None:
+    ids = torch.randint(model.config.vocab_size, (batch, SEQ_LEN))
+    with torch.autocast("cpu", torch.bfloat16, enabled=precision == "bf16"):
+        loss = forward(input_ids=ids, labels=ids).loss
+    loss.backward()
+    torch.nn.utils.clip_grad_norm_(model.parameters(), 1.0)
+    optimizer.step()
+    optimizer.zero_grad()
+
+
 def main() -> None:
     folder, mode, precision, batch, threads = sys.argv[1:]
     torch.set_num_threads(int(threads))
-    config = AutoConfig.from_pretrained(folder, use_cache=False)
-    model = AutoModelForCausalLM.from_config(config, attn_implementation="sdpa").train()
+    model = load_model(folder)
     forward = torch.compile(model) if mode == "compiled" else model
-    optimizer = torch.optim.AdamW(model.parameters(), 1e-4, (0.9, 0.95), weight_decay=0.1, fused=True)
+    optimizer = make_optimizer(model)
     for _ in sys.stdin:
         start = time.perf_counter()
-        ids = torch.randint(config.vocab_size, (int(batch), SEQ_LEN))
-        with torch.autocast("cpu", torch.bfloat16, enabled=precision == "bf16"):
-            loss = forward(input_ids=ids, labels=ids).loss
-        loss.backward()
-        torch.nn.utils.clip_grad_norm_(model.parameters(), 1.0)
-        optimizer.step()
-        optimizer.zero_grad()
+        take_step(model, forward, optimizer, int(batch), precision)
         print(time.perf_counter() - start, flush=True)
 
 

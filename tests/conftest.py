@@ -1,8 +1,10 @@
 """Keeps tests out of the user's cache, and tells CTest when a whole file was skipped."""
 
+import shutil
+
 import pytest
 
-from support.programs import SHARED
+from support.programs import ROOT, SHARED
 
 SKIPPED_STATUS = 77
 
@@ -12,6 +14,12 @@ def private_cache(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("KEEL_CACHE", str(tmp_path_factory.mktemp("cache")))
         yield
+
+
+@pytest.fixture
+def model(tmp_path):
+    """A copy of a tiny Llama that transformers saved, for tests that need no reference."""
+    return shutil.copytree(ROOT / "tests" / "fixtures" / "tiny-llama", tmp_path / "model")
 
 
 def pytest_runtest_setup(item):

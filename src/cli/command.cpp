@@ -15,8 +15,11 @@ CLI::Option& last_option(CLI::App& app) { return *app.get_options().back(); }
 
 void check_command_name(CLI::App& app, const std::string& word) {
   std::vector<std::string> names;
-  for (const CLI::App* command : app.get_subcommands({})) names.push_back(command->get_name());
-  if (word.starts_with('-') || std::ranges::count(names, word) > 0) return;
+  for (const CLI::App* command : app.get_subcommands({})) {
+if (command->get_name() == word) return;
+ if (!command->get_group().empty()) names.push_back(command->get_name());
+}
+  if (word.starts_with('-') ) return;
   refuse("there is no command \"{}\"; use {}", word, nearest_word(word, names).value_or(list_choices(names)));
 }
 
@@ -75,6 +78,11 @@ Command& Command::threads(int64_t& value) {
 
 Command& Command::overrides(std::vector<std::string>& value) {
   return argument("--set", value, "Override a recipe key, as KEY=VALUE; may be repeated");
+}
+
+Command& Command::hidden() {
+ app_->group("");
+ return *this;
 }
 
 void Command::run(std::function<void()> action) { app_->callback(std::move(action)); }

@@ -35,7 +35,10 @@ class Command {
   Command& threads(int64_t& value);
   Command& overrides(std::vector<std::string>& value);
 
-  // What to do once the arguments are parsed. Failure is an exception.
+  // Keeps a command that only Keel itself calls out of the help.
+ Command& hidden();
+
+ // What to do once the arguments are parsed. Failure is an exception.
   void run(std::function<void()> action);
 
  private:

@@ -14,5 +14,6 @@ void add_export(CommandLine& line);
 void add_prepare(CommandLine& line);
 void add_batches(CommandLine& line);
 void add_tokenize(CommandLine& line);
+void add_rank(CommandLine& line);
 
 }  // namespace keel

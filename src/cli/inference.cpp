@@ -18,7 +18,7 @@ Command& add_inference_flags(Command& command, InferenceFlags& flags) {
 }
 
 Inference::Inference(const InferenceFlags& flags)
-    : device_(flags.device),
+    : device_(flags.device), worker_(1, {}, flags.device.threads),
       source_(open_model(flags.model, ModelFiles::kWeights)),
       spec_(load_model_spec(source_.folder)),
       tokenizer_(Tokenizer::load(source_.folder)) {

@@ -14,5 +14,6 @@ int main(int argc, char** argv) {
   keel::add_tokenize(line);
   keel::add_prepare(line);
   keel::add_batches(line);
-  return line.run(argc, argv);
+  keel::add_rank(line);
+ return line.run(argc, argv);
 }

@@ -10,7 +10,7 @@
 #include "core/base/file.h"
 #include "core/data/chunk_pipeline.h"
 #include "core/data/text_counts.h"
-#include "core/hub/model_folder.h"
+#include "core/run/model_source.h"
 #include "core/text/tokenizer/tokenizer.h"
 
 namespace keel {
@@ -83,7 +83,7 @@ void tokenize(const Arguments& arguments) {
   FileGroup group{.files = find_corpus_files({arguments.file}, ""), .options = arguments.corpus.options()};
   // So that line n of the output is document n of the file.
   group.options.keep_empty = true;
-  const Tokenizer tokenizer = Tokenizer::load(fetch_model(arguments.model, ModelFiles::kTokenizer).path);
+  const Tokenizer tokenizer = Tokenizer::load(open_model(arguments.model, ModelFiles::kTokenizer).folder);
   run_pipeline({.groups = {&group}, .threads = arguments.threads, .open = [&](size_t /*group*/) {
                   return std::make_unique<PrintingSink>(tokenizer, group, arguments.threads);
                 }});

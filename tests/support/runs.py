@@ -47,9 +47,9 @@ class Run:
     def train(self, *arguments, changes=None, **options):
         return keel("train", self.recipe, *arguments, *flatten(changes or {}), **options)
 
-    def start(self, *arguments, **options):
+    def start(self, *arguments, wrapper=(), **options):
         """Trains in the background, in a process group of its own as a shell would."""
-        command = [BUILD / "keel", "train", self.recipe, *arguments]
+        command = [*wrapper, BUILD / "keel", "train", self.recipe, *arguments]
         options = {"stdout": subprocess.DEVNULL, "stderr": subprocess.PIPE, "text": True} | options
         return subprocess.Popen(command, process_group=0, **options)
 

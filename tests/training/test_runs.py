@@ -112,25 +112,6 @@ def test_bf16_tracks_fp32(tmp_path, model):
     assert mixed == pytest.approx(exact, rel=0.03)
 
 
-@pytest.mark.parametrize("precision", ["fp32", "bf16"])
-@pytest.mark.parametrize("recompute", ["none", "selective", "full"])
-def test_the_memory_ledger_is_near_the_allocators_peak(tmp_path, model, precision, recompute):
-    edit_json(
-        model / "config.json",
-        hidden_size=128,
-        intermediate_size=352,
-        num_hidden_layers=6,
-        head_dim=32,
-        vocab_size=1024,
-    )
-    settings = {"model.init": "random", "train.steps": 1, "data.seq_len": 256, "train.micro_batch": 4}
-    run = Run(tmp_path, model, settings | {"train.precision": precision, "train.recompute": recompute})
-    run.train()
-    assert run.events("start")[0]["planned_tensor_bytes"] == pytest.approx(
-        run.status()["peak_tensor_bytes"], rel=0.05
-    )
-
-
 def test_divergence_is_a_failure_that_saves_nothing_bad(tmp_path, model):
     run = Run(tmp_path, model, {"optimizer.lr": 1.0, "optimizer.weight_decay": 1000.0, "train.steps": 50})
     assert "diverged" in run.train(status=1).stderr

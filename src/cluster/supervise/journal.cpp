@@ -39,6 +39,11 @@ Journal::Journal(RunFolder run, int64_t step, int64_t tokens, int64_t steps, std
 
 void Journal::add_step(const StepResult& result, double seconds) {
   tokens_ += result.tokens;
+  const auto mean = [&](double RankTimes::* share) {
+    double total = 0;
+    for (const RankResult& rank : result.ranks) total += rank.times.*share;
+    return total / static_cast<double>(result.ranks.size());
+  };
   metrics_.append({{"step", ++status_.step},
                    {"loss", result.loss},
                    {"grad_norm", result.grad_norm},
@@ -46,9 +51,14 @@ void Journal::add_step(const StepResult& result, double seconds) {
                    {"tokens", tokens_},
                    {"step_seconds", seconds},
                    {"tokens_per_second", static_cast<double>(result.tokens) / seconds},
-                   {"mfu", nullptr}});
+                   {"mfu", nullptr},
+ {"compute_seconds", mean(&RankTimes::compute_seconds)},
+ {"communication_seconds", mean(&RankTimes::communication_seconds)},
+ {"data_communication_seconds", mean(&RankTimes::data_communication_seconds)},
+ {"bubble_seconds", mean(&RankTimes::bubble_seconds)}});
   status_.kept_seconds += seconds;
-  if (result.peak_tensor_bytes > 0) status_.peak_tensor_bytes = result.peak_tensor_bytes;
+  status_.peak_tensor_bytes.clear();
+ for (const RankResult& rank : result.ranks) status_.peak_tensor_bytes.push_back(rank.peak_tensor_bytes);
   if (since_status_.seconds() > 1) write_status();
 }
 

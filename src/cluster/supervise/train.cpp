@@ -1,7 +1,9 @@
 #include "cluster/supervise/train.h"
 
+#include <algorithm>
 #include <thread>
 
+#include "cluster/supervise/machine_fit.h"
 #include "cluster/supervise/training_loop.h"
 #include "core/base/error.h"
 #include "core/base/signals.h"
@@ -56,22 +58,51 @@ Path new_log(const RunFolder& run) {
 }
 
 void record_failure(Journal& journal, const std::exception& error) {
-  const bool is_crash = dynamic_cast<const WorkerLost*>(&error) != nullptr;
+  Json event = {{"cause", "error"}, {"rank", nullptr}, {"host", host_name()}, {"message", error.what()}};
+  if (const auto* failure = dynamic_cast<const RankFailure*>(&error)) {
+    event.update({{"cause", failure->is_crash ? "crash" : "error"},
+                  {"rank", failure->rank},
+                  {"host", journal.status().ranks.at(failure->rank).host}});
+  }
   try {
-    journal.add_event("failure", {{"cause", is_crash ? "crash" : "error"},
-                                  {"rank", 0},
-                                  {"host", host_name()},
-                                  {"message", error.what()}});
+    journal.add_event("failure", event);
     journal.end("failed", error.what());
   } catch (const std::exception& second) {
     warn("the failure could not be recorded: {}", second.what());
   }
 }
 
-std::string supervise(const TrainingPlan& plan, WorkerClient& worker, Journal& journal, int64_t last_step) {
+// Starts the ranks, and settles what depends on their machines. A dry run asks one worker here, for the kind
+// of device.
+std::unique_ptr<WorkerClient> start_ranks(TrainingPlan& plan, const std::vector<Host>& hosts, bool dry_run) {
+  const TrainRecipe& train = plan.recipe.train;
+  const Mesh mesh(plan.recipe.parallel);
+  auto workers = std::make_unique<WorkerClient>(
+      dry_run ? 1 : mesh.ranks(), dry_run ? std::vector<Host>() : hosts, train.threads.value_or(0));
+  plan.device = workers->open_device({.device = train.device,
+                                      .kernels = train.kernels,
+                                      .precision = train.precision,
+                                      .deterministic = train.deterministic.value_or(false)});
+  std::vector<RankFacts> ranks = workers->ranks();
+  for (int64_t rank = 0; rank < std::ssize(ranks); ++rank) {
+    if (ranks[rank].host == ranks[rank - rank % mesh.size(Axis::kTensor)].host) continue;
+    fail("mpirun spread a tensor group over two hosts; name the hosts with --hosts");
+  }
+  if (const auto crowded = std::ranges::find(ranks, false, &RankFacts::is_bound); crowded != ranks.end()) {
+    warn("{} has fewer processors than its ranks have threads, so they will take turns", crowded->host);
+  }
+  if (dry_run) ranks.assign(hosts.empty() ? mesh.ranks() : 0, RankFacts(ranks.front()));
+  fit_memory(plan, plan.device.is_cpu ? ranks : std::vector<RankFacts>());
+  fit_disk(plan);
+  return workers;
+}
+
+std::string supervise(const TrainingPlan& plan, WorkerClient& worker, Journal& journal,
+                      const TrainOptions& options) {
   const RunFolder run(plan.recipe.out);
   try {
-    TrainingLoop(plan, worker, journal).run(last_step);
+    TrainingLoop(plan, worker, journal, {run.trace(), options.traced_steps})
+        .run(std::min(options.stop_after.value_or(INT64_MAX), plan.record.steps));
   } catch (const Stopped&) {
     journal.add_event("stop");
     journal.end("stopped");
@@ -110,19 +141,18 @@ std::string train(const Recipe& recipe, const TrainOptions& options) {
   std::optional<FileLock> lock;
   if (run.holds_run() && !options.dry_run) lock = lock_run(run);
 
-  WorkerClient worker;
+  const std::vector<Host> hosts =
+      options.hosts ? place_ranks(read_hosts(*options.hosts), Mesh(recipe.parallel)) : std::vector<Host>();
   TrainingPlan plan = plan_training(recipe, options.dry_run);
   if (is_finished(plan, run))
     return fmt::format("The run has finished already. The model is in {}", run.final_model());
-  fit_to_machine(plan, worker);
+  const std::unique_ptr<WorkerClient> workers = start_ranks(plan, hosts, options.dry_run);
   if (options.dry_run) return describe_plan(plan);
 
   const int64_t step = newest_sound_checkpoint(run, plan.spec);
   const ModelSource start =
       step > 0 ? ModelSource{.folder = plan.source.folder, .checkpoint = run.checkpoint(step)} : plan.source;
-  worker.load_model(start, recipe.train.recompute);
-  worker.start_training(recipe, plan.data, plan.record.micro_batch,
-                        step > 0 ? start.checkpoint : std::nullopt);
+  workers->start_training(recipe, start, step > 0, plan.data, plan.record.micro_batch);
   throw_if_stop_requested();
 
   if (!lock) {
@@ -133,18 +163,27 @@ std::string train(const Recipe& recipe, const TrainOptions& options) {
   set_up_folder(plan, run, step == 0);
   const Path log = new_log(run);
   copy_notes_to(log);
-  worker.log_to(log);
+  workers->log_to(log);
   print_note(describe_plan(plan));
   if (step > 0) note("continuing from the checkpoint of step {}", step);
   if (step == 0 && start.checkpoint) note("starting from that checkpoint's weights, with a fresh optimizer");
 
+  std::vector<RankStatus> ranks;
+  std::vector<int64_t> planned_bytes;
+  std::vector<std::string> host_names;
+  for (const RankFacts& rank : workers->ranks()) {
+    planned_bytes.push_back(plan.memory[ranks.size()].total_bytes());
+    if (rank.local_rank == 0) host_names.push_back(rank.host);
+    ranks.push_back({std::ssize(ranks), rank.host, rank.pid});
+  }
   Journal journal(run, step, step > 0 ? Checkpoint(run.checkpoint(step)).tokens() : 0, plan.record.steps,
-                  {{0, host_name(), worker.pid()}}, since_start);
-  journal.add_event("start", {{"device", plan.device.description},
+                  ranks, since_start);
+  journal.add_event("start", {{"layout", plan.record.layout},
+                              {"hosts", host_names},
+                              {"device", plan.device.description},
                               {"micro_batch", plan.record.micro_batch},
-                              {"planned_tensor_bytes", plan.memory.total_bytes()}});
-  return supervise(plan, worker, journal,
-                   std::min(options.stop_after.value_or(INT64_MAX), plan.record.steps));
+                              {"planned_tensor_bytes", planned_bytes}});
+  return supervise(plan, *workers, journal, options);
 }
 
 bool stop_run(const RunFolder& run) {

@@ -12,6 +12,8 @@ namespace keel {
 struct TrainOptions {
   std::optional<int64_t> stop_after;  // a step
   bool dry_run = false;
+ std::optional<std::string> hosts;  // for read_hosts
+ int64_t traced_steps = 0;
 };
 
 // Starts or continues the run, and returns what it came to, for people.

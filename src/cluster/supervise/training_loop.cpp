@@ -9,10 +9,10 @@
 
 namespace keel {
 
-TrainingLoop::TrainingLoop(const TrainingPlan& plan, WorkerClient& worker, Journal& journal)
+TrainingLoop::TrainingLoop(const TrainingPlan& plan, WorkerClient& worker, Journal& journal, TraceFile trace)
     : plan_(plan),
       worker_(worker),
-      journal_(journal),
+      journal_(journal), trace_(std::move(trace)),
       run_(plan.recipe.out),
       checkpoints_(run_, plan.recipe.checkpoint, step(), plan.checkpoint_bytes()) {}
 
@@ -40,7 +40,7 @@ void TrainingLoop::run(int64_t last_step) {
 
 void TrainingLoop::take_step(int64_t last_step) {
   const Stopwatch stepping;
-  const StepResult result = worker_.take_step(step() + 1);
+  const StepResult result = worker_.take_step(step() + 1, trace_.wants_step());
   const double seconds = stepping.seconds();
   if (!std::isfinite(result.loss) || !std::isfinite(result.grad_norm)) {
     fail(
@@ -50,6 +50,7 @@ void TrainingLoop::take_step(int64_t last_step) {
         step() + 1, result.loss, result.grad_norm);
   }
   journal_.add_step(result, seconds);
+ if (trace_.wants_step()) trace_.add(step(), result);
 
   const bool is_first = step_seconds_ == 0;
   step_seconds_ = is_first ? seconds : std::lerp(step_seconds_, seconds, 0.2);

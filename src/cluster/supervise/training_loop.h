@@ -3,6 +3,7 @@
 
 #include "cluster/supervise/checkpoint_keeper.h"
 #include "cluster/supervise/journal.h"
+#include "cluster/supervise/trace_file.h"
 #include "cluster/supervise/training_plan.h"
 #include "core/base/console.h"
 
@@ -11,7 +12,7 @@ namespace keel {
 class TrainingLoop {
  public:
   // The worker is ready for the step after the journal's.
-  TrainingLoop(const TrainingPlan& plan, WorkerClient& worker, Journal& journal);
+  TrainingLoop(const TrainingPlan& plan, WorkerClient& worker, Journal& journal, TraceFile trace);
 
   // Trains up to `last_step` and saves; finishes the run if that is its last. Asked to stop, it saves and
   // throws Stopped.
@@ -28,7 +29,8 @@ class TrainingLoop {
   const TrainingPlan& plan_;
   WorkerClient& worker_;
   Journal& journal_;
-  RunFolder run_;
+  TraceFile trace_;
+ RunFolder run_;
   CheckpointKeeper checkpoints_;
   std::optional<Progress> progress_;
   double step_seconds_ = 0;  // smoothed

@@ -3,11 +3,13 @@
 #include <algorithm>
 
 #include "cluster/supervise/model_checks.h"
+
 #include "core/base/console.h"
 #include "core/base/error.h"
 #include "core/base/file.h"
 #include "core/base/hash.h"
-#include "core/base/system.h"
+#include "core/base/units.h"
+
 #include "core/data/batches.h"
 #include "core/run/checkpoint.h"
 #include "core/run/json_log.h"
@@ -46,75 +48,11 @@ void check_continues(TrainingPlan& plan, const RunRecord& stored) {
   const RunFolder run(plan.recipe.out);
   const std::string differences = describe_differences(stored, plan.record);
   if (differences.empty()) {
-    plan.record.micro_batch = stored.micro_batch;
+    if (stored.layout == plan.record.layout) plan.record.micro_batch = stored.micro_batch;
   } else if (!run.checkpoint_steps().empty() || fs::exists(run.final_model()) ||
              !last_json_line(run.metrics()).is_null()) {
     refuse("{} would not continue the run in {}:\n{}Undo that, or set `out` to a new folder",
            plan.recipe.file.filename(), run.path(), differences);
-  }
-}
-
-void fit_memory(TrainingPlan& plan) {
-  const Recipe& recipe = plan.recipe;
-  const TrainRecipe& train = recipe.train;
-  const int64_t available = plan.device.is_cpu ? available_memory_bytes() : INT64_MAX;
-  const auto ledger = [&](int64_t micro_batch, Recompute recompute) {
-    return training_memory(plan.spec, train.precision, recompute, micro_batch * recipe.data.seq_len);
-  };
-  const auto needed = [&](int64_t micro_batch, Recompute recompute) {
-    return ledger(micro_batch, recompute).total_bytes() + kWorkerOverheadBytes;
-  };
-  const auto largest_fitting = [&](int64_t micro_batch) {
-    while (micro_batch > 1 && needed(micro_batch, train.recompute) > available)
-      micro_batch = ceil_div(micro_batch, 2);
-    return micro_batch;
-  };
-
-  // More tokens than this make the products no faster.
-  const int64_t ample_tokens = plan.device.is_cpu ? 2048 : 8192;
-  int64_t& micro_batch = plan.record.micro_batch;
-  if (micro_batch == 0) micro_batch = std::max<int64_t>(ample_tokens / recipe.data.seq_len, 1);
-  micro_batch =
-      std::min(train.micro_batch.value_or(largest_fitting(std::min(micro_batch, train.global_batch))),
-               train.global_batch);
-  plan.memory = ledger(micro_batch, train.recompute);
-  if (needed(micro_batch, train.recompute) <= available) return;
-
-  std::string cure = "use a smaller model or a larger machine";
-  if (plan.memory.state_bytes + kWorkerOverheadBytes < available) cure = "lower data.seq_len";
-  if (needed(1, Recompute::kFull) <= available)
-    cure = "set train.recompute = \"full\" and train.micro_batch = 1";
-  if (needed(1, train.recompute) <= available)
-    cure = fmt::format("set train.micro_batch = {}", largest_fitting(micro_batch));
-  refuse(
-      "{}: training needs {} of memory ({} for weights, gradients and optimizer state), and {} is available; "
-      "{}",
-      recipe.file.filename(), format_bytes(needed(micro_batch, train.recompute)),
-      format_bytes(plan.memory.state_bytes), format_bytes(available), cure);
-}
-
-void fit_disk(TrainingPlan& plan) {
-  const CheckpointRecipe& policy = plan.recipe.checkpoint;
-  const int64_t saves =
-      policy.every_steps ? ceil_div(plan.record.steps, *policy.every_steps) : plan.record.steps;
-  // The oldest goes only once the new one is whole.
-  const int64_t checkpoints = std::min(saves, policy.keep + 1);
-  const int64_t final_bytes = count_parameters(plan.spec) * dtype_bytes(plan.export_dtype);
-  plan.disk_bytes = std::max(checkpoints * plan.checkpoint_bytes(),
-                             std::min(saves, policy.keep) * plan.checkpoint_bytes() + final_bytes);
-
-  const RunFolder run(plan.recipe.out);
-  const std::vector<int64_t> saved = run.checkpoint_steps();
-  const bool is_trained = !saved.empty() && saved.back() == plan.record.steps;
-  const int64_t needed =
-      is_trained ? final_bytes : plan.disk_bytes - std::ssize(saved) * plan.checkpoint_bytes();
-  if (const int64_t free = free_disk_bytes(run.path()); needed > free) {
-    refuse(
-        "{}: the run needs {} more of disk space ({} checkpoints of {}, and the final model), and {} has {} "
-        "free; "
-        "lower checkpoint.keep, make room, or set `out` to a folder elsewhere",
-        plan.recipe.place("out"), format_bytes(needed), checkpoints, format_bytes(plan.checkpoint_bytes()),
-        run.path(), format_bytes(free));
   }
 }
 
@@ -132,6 +70,7 @@ TrainingPlan plan_training(const Recipe& recipe, bool dry_run) {
   plan.spec = load_model_spec(plan.source.folder);
   check_vocabulary(plan.source, plan.spec, Tokenizer::load(plan.source.folder));
   check_length(plan.spec, recipe.data.seq_len, recipe.place("data.seq_len") + ": data.seq_len");
+  check_layout(recipe, plan.spec);
   const bool has_weights = !dry_run || plan.source.commit.empty();
   if (!dry_run && !recipe.model.random_init && !plan.source.commit.empty()) {
     plan.source =
@@ -149,19 +88,20 @@ TrainingPlan plan_training(const Recipe& recipe, bool dry_run) {
   const Batches batches(recipe, plan.data);
   plan.mixture_table = batches.mixture_table();
   plan.record.steps = batches.steps();
+  plan.record.layout = Mesh(recipe.parallel).describe();
+  if (recipe.optimizer.warmup_steps > plan.record.steps) {
+    warn("{}: the run's {} steps end within its warm-up", recipe.place("optimizer.warmup_steps"),
+         plan.record.steps);
+  }
+  if (plan.record.steps == 1 && learning_rate(recipe.optimizer, 1, 1) == 0) {
+    warn(
+        "the run's only step is its last, whose learning rate is 0; use optimizer.schedule = \"constant\" to "
+        "learn from it");
+  }
   plan.record.settings = fixed_settings(recipe);
   plan.record.data = data_identity(plan.data);
   if (stored) check_continues(plan, *stored);
   return plan;
-}
-
-void fit_to_machine(TrainingPlan& plan, WorkerClient& worker) {
-  const TrainRecipe& train = plan.recipe.train;
-  plan.device = worker.open_device({train.device, train.kernels, train.precision,
-                                    train.threads.value_or(available_processors()),
-                                    train.deterministic.value_or(false)});
-  fit_memory(plan);
-  fit_disk(plan);
 }
 
 std::string describe_plan(const TrainingPlan& plan) {
@@ -170,18 +110,20 @@ std::string describe_plan(const TrainingPlan& plan) {
   const int64_t step_tokens = recipe.train.global_batch * recipe.data.seq_len;
   const double flops = training_flops_per_token(plan.spec, recipe.data.seq_len) *
                        static_cast<double>(step_tokens) * static_cast<double>(plan.record.steps);
+  const MemoryLedger& fullest = *std::ranges::max_element(plan.memory, {}, &MemoryLedger::total_bytes);
   return fmt::format(
       "{}\n\n"
       "model   {}{}: {}, {} parameters{}\n"
       "steps   {} of {} x {} tokens, in micro-batches of {}; {:.2g} FLOP in all\n"
+      "layout  {}\n"
       "device  {}\n"
-      "needs   {} of memory, up to {} of disk\n",
+      "needs   {} of memory{}, up to {} of disk\n",
       plan.mixture_table, recipe.model.from, commit.empty() ? "" : " at " + commit.substr(0, 10),
       plan.spec.family, format_count(count_parameters(plan.spec)),
       recipe.model.random_init ? ", from random weights" : "", format_count(plan.record.steps),
       recipe.train.global_batch, format_count(recipe.data.seq_len), plan.record.micro_batch, flops,
-      plan.device.description, format_bytes(plan.memory.total_bytes() + kWorkerOverheadBytes),
-      format_bytes(plan.disk_bytes));
+      plan.record.layout, plan.device.description, format_bytes(fullest.total_bytes() + kWorkerOverheadBytes),
+      plan.memory.size() > 1 ? " on the fullest rank" : "", format_bytes(plan.disk_bytes));
 }
 
 }  // namespace keel

@@ -18,9 +18,9 @@ struct TrainingPlan {
   std::string mixture_table;
   RunRecord record;
   DType export_dtype = DType::kFloat32;
-  // Set by fit_to_machine.
+  // These depend on the machines.
   DeviceFacts device;
-  MemoryLedger memory;
+  std::vector<MemoryLedger> memory;  // by rank
   int64_t disk_bytes = 0;  // at the most
 
   int64_t checkpoint_bytes() const;
@@ -29,8 +29,6 @@ struct TrainingPlan {
 // Fetches the model and prepares the data. Refuses a recipe that would not continue the run in its folder.
 // For a `dry_run`, weights on the hub are left there.
 TrainingPlan plan_training(const Recipe& recipe, bool dry_run);
-// Opens the worker's device and settles the micro-batch. Refuses too little memory or disk.
-void fit_to_machine(TrainingPlan& plan, WorkerClient& worker);
 // For people.
 std::string describe_plan(const TrainingPlan& plan);
 

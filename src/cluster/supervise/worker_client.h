@@ -1,4 +1,4 @@
-// What a supervisor can ask of its worker, in the order that it must ask.
+// What a supervisor can ask of its workers, in the order that it must ask.
 #pragma once
 
 #include <functional>
@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "cluster/supervise/worker_process.h"
+#include "cluster/supervise/ranks.h"
 #include "core/data/prepared_data.h"
 #include "core/run/device_request.h"
 #include "core/run/model_source.h"
@@ -21,17 +21,21 @@ struct DeviceFacts {
 
 class WorkerClient {
  public:
-  pid_t pid() const { return process_.pid(); }
-  // From now on the worker's output goes to the end of this file.
+    // As for Ranks. A single worker loads its libraries while the caller goes on.
+  WorkerClient(int64_t count, const std::vector<Host>& hosts, int64_t threads) : ranks_(count, hosts, threads) {}
+
+  const std::vector<RankFacts>& ranks() const { return ranks_.facts(); }
+  // From now on the workers' output goes to the end of this file.
   void log_to(const Path& file);
 
-  DeviceFacts open_device(const DeviceRequest& request);
-  // A model that is to be trained has a `recompute` policy.
-  void load_model(const ModelSource& source, std::optional<Recompute> recompute = {});
+  // Each rank has its own threads and index, whatever `request` says.
+  DeviceFacts open_device(DeviceRequest request);
+  // For scoring and generating on one rank.
+  void load_model(const ModelSource& source);
 
-  void start_training(const Recipe& recipe, const PreparedData& data, int64_t micro_batch,
-                      const std::optional<Path>& checkpoint);
-  StepResult take_step(int64_t step);
+  // With `resumes`, the source is a checkpoint whose optimizer state is read too.
+  void start_training(const Recipe& recipe, const ModelSource& source, bool resumes, const PreparedData& data, int64_t micro_batch);
+  StepResult take_step(int64_t step, bool traced);
   // Returns the files' entries for the manifest.
   Json save(const Path& folder);
 
@@ -44,7 +48,10 @@ class WorkerClient {
   TokenId generate_next();
 
  private:
-  WorkerProcess process_;
+  // Asks all ranks the same, and returns the first one's answer.
+ Json ask(const char* request, const Json& arguments);
+
+ Ranks ranks_;
 };
 
 }  // namespace keel

@@ -1,1 +1,1 @@
-keel_library(layout PUBLIC keel_spec keel_recipe)
+keel_library(layout PUBLIC keel_weights keel_recipe)

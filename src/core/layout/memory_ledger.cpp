@@ -1,45 +1,146 @@
 #include "core/layout/memory_ledger.h"
 
 #include <algorithm>
+#include <deque>
 
-#include "core/spec/parameter_table.h"
+#include "core/base/units.h"
+#include "core/layout/layer_memory.h"
+#include "core/layout/schedule.h"
 
 namespace keel {
+namespace {
 
-int64_t head_chunk_tokens(const ModelSpec& spec) {
+constexpr int64_t kFloat = 4;
+
+// Follows model.cpp and pipeline.cpp in engine/model.
+class Replay {
+ public:
+  Replay(const ModelSpec& spec, const Mesh& mesh, const RankShare& share, const Workload& workload)
+      : share_(share),
+        memory_(model_memory(spec, mesh, share, workload)),
+        head_(head_layer(spec)),
+        width_(precision_bytes(workload.precision)) {}
+
+  int64_t peak_bytes(const std::vector<Action>& actions) {
+    for (const Action& action : actions) {
+      const Range layers = share_.stages[action.stage];
+      if (action.kind == Action::Kind::kExchange) {
+        tally_.add(std::ssize(action.receives) * memory_.message_bytes);
+        exchanges_.push_back(&action);
+      } else if (action.kind == Action::Kind::kForward) {
+        await({action.micro_batch, action.stage, false});
+        tally_.add(memory_.micro_batch_bytes);
+        forward(layers);
+      } else {
+        const bool inputs = action.kind != Action::Kind::kBackwardWeight;
+        const bool weights = action.kind != Action::Kind::kBackwardInput;
+        if (inputs) await({action.micro_batch, action.stage, true});
+        backward(layers, inputs, weights);
+        if (weights) tally_.add(-memory_.micro_batch_bytes);
+      }
+    }
+    return tally_.peak;
+  }
+
+ private:
+  const LayerMemory& layer_memory(int64_t layer) const {
+    if (layer == 0) return memory_.embedding;
+    return layer == head_ ? memory_.head : memory_.block;
+  }
+
+  // How many numbers a layer needs whole that ZeRO shards from `stage` on.
+  int64_t sharded_size(int64_t layer, int64_t stage) const {
+    int64_t size = 0;
+    for (const size_t index : share_.used_by[layer]) {
+      const LocalParameter& parameter = share_.parameters[index];
+      if (parameter.zero >= stage) size += parameter.padded_rows * parameter.columns;
+    }
+    return size;
+  }
+
+  int64_t value_bytes(int64_t layer) const { return sharded_size(layer, kShardsValues) * width_; }
+
+  // A layer's whole gradients stay until the next layer's are ready to be sent.
+  void with_gradients(int64_t layer, const MemoryChange& pass) {
+    const int64_t bytes = sharded_size(layer, kShardsGradients) * kFloat;
+    tally_.add(bytes);
+    tally_.add(pass);
+    tally_.add(-std::exchange(reducing_bytes_, bytes));
+  }
+
+  // What was sent is freed when a later message has arrived.
+  void await(const Message& message) {
+    const auto carries = [&](const Action* exchange) {
+      return std::ranges::count(exchange->receives, message) > 0;
+    };
+    while (std::ranges::any_of(exchanges_, carries)) {
+      tally_.add(-std::ssize(exchanges_.front()->sends) * memory_.message_bytes);
+      exchanges_.pop_front();
+    }
+  }
+
+  void forward(Range layers) {
+    tally_.add(value_bytes(layers.first));
+    for (int64_t layer = layers.first; layer < layers.end(); ++layer) {
+      if (layers.contains(layer + 1)) tally_.add(value_bytes(layer + 1));
+      if (layer == head_) {
+        with_gradients(layer, memory_.head.forward);
+      } else {
+        tally_.add(layer_memory(layer).forward);
+      }
+      tally_.add(-value_bytes(layer));
+    }
+  }
+
+  void backward(Range layers, bool inputs, bool weights) {
+    const auto block_bytes = [&](int64_t layer) {
+      return layers.contains(layer) && layer > 0 && layer < head_ ? value_bytes(layer) : 0;
+    };
+    if (inputs) tally_.add(block_bytes(layers.end() - 1));
+    for (int64_t layer = layers.end() - 1; layer >= layers.first; --layer) {
+      if (inputs) {
+        tally_.add(block_bytes(layer - 1));
+        tally_.add(layer_memory(layer).backward_input);
+        tally_.add(-block_bytes(layer));
+      }
+      if (weights && layer != head_) with_gradients(layer, layer_memory(layer).backward_weight);
+    }
+  }
+
+  const RankShare& share_;
+  ModelMemory memory_;
+  int64_t head_;
+  int64_t width_;
+  MemoryChange tally_;
+  int64_t reducing_bytes_ = 0;
+  std::deque<const Action*> exchanges_;
+};
+
+}  // namespace
+
+int64_t head_chunk_tokens(const ModelSpec& spec, const Mesh& mesh) {
   // Each chunk passes over the head's weights and gradients, so it must not be too short.
   constexpr int64_t kLogits = int64_t{1} << 25;
-  return std::clamp<int64_t>(kLogits / spec.vocab_size / 256 * 256, 512, 4096);
+  return std::clamp<int64_t>(kLogits / ceil_div(spec.vocab_size, mesh.size(Axis::kTensor)) / 256 * 256, 512,
+                             4096);
 }
 
-MemoryLedger training_memory(const ModelSpec& spec, Precision precision, Recompute recompute,
-                             int64_t tokens) {
-  constexpr int64_t kFloat = 4;
-  const int64_t width = precision_bytes(precision);
-  // Bytes a token.
-  const int64_t hidden = spec.hidden_size * width;
-  const int64_t query = spec.heads * spec.head_dim * width;
-  const int64_t key = spec.kv_heads * spec.head_dim * width;
-  const int64_t qkv = query + 2 * key;
-  const int64_t mlp = spec.mlp_size * width;
-  const int64_t products = qkv + (spec.qk_norm ? query + key : 0) + (spec.gated ? 2 : 1) * mlp;
-  const int64_t whole_block = 2 * hidden + query + spec.heads * kFloat + products;
-
-  int64_t kept = whole_block;
-  if (recompute == Recompute::kSelective) kept = whole_block - products;
-  if (recompute == Recompute::kFull) kept = hidden;
-
-  // Attention's backward pass sums the gradients of keys and values for each query head, in fp32.
-  const int64_t attention = qkv + query + 2 * spec.heads * spec.head_dim * kFloat;
-  const int64_t block =
-      (whole_block - kept + 2 * hidden + mlp + std::max(attention, qkv + 2 * hidden)) * tokens;
-  const int64_t head =
-      3 * hidden * tokens + std::min(tokens, head_chunk_tokens(spec)) * spec.vocab_size * width;
-  const int64_t rotation = spec.rope ? spec.head_dim * kFloat : 0;
-
-  return {.state_bytes = count_parameters(spec) * (4 * kFloat + (precision == Precision::kFp32 ? 0 : width)),
-          .saved_bytes = (kept * std::ssize(spec.blocks) + rotation) * tokens,
-          .transient_bytes = std::max(block, head)};
+MemoryLedger training_memory(const ModelSpec& spec, const Mesh& mesh, const Workload& workload) {
+  const RankShare share(spec, mesh);
+  const int64_t width = precision_bytes(workload.precision);
+  // Two moments, and master weights unless those are the values themselves.
+  const int64_t optimizer_bytes = (width == kFloat ? 2 : 3) * kFloat;
+  MemoryLedger ledger;
+  for (const LocalParameter& parameter : share.parameters) {
+    ledger.state_bytes += parameter.held_size(kShardsValues) * width +
+                          parameter.held_size(kShardsGradients) * kFloat +
+                          parameter.held_size(kShardsOptimizer) * optimizer_bytes;
+  }
+  // More micro-batches than this only repeat the pipeline's steady state.
+  const int64_t micro_batches = std::min(workload.micro_batches, 4 * mesh.size(Axis::kPipeline));
+  ledger.working_bytes = Replay(spec, mesh, share, workload)
+                             .peak_bytes(make_schedule(mesh, micro_batches)[mesh.index(Axis::kPipeline)]);
+  return ledger;
 }
 
 }  // namespace keel

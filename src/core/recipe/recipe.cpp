@@ -86,10 +86,8 @@ OptimizerRecipe read_optimizer(const TableReader& table) {
 
 ParallelRecipe read_parallel(const TableReader& table) {
   const auto degree = [&](const std::string& key) {
-    const int64_t value = table.integer(key, 1, kMostRanks).value_or(1);
-    if (value != 1) table.reject(key, fmt::format("{}, which trains in one process; use 1", kNotSupported));
-    return value;
-  };
+    return table.integer(key, 1, kMostRanks).value_or(1);
+};
   ParallelRecipe parallel;
   parallel.tensor = degree("tensor");
   parallel.pipeline = degree("pipeline");

@@ -162,7 +162,7 @@ TEST(Recipe, RefusalsNameThePlaceTheValueAndTheCure) {
       {"[optimizer]\ndecay_steps = 5", "belongs to schedule = \"wsd\""},
       {"[checkpoint]\nevery = \"50\"", "must be a count of steps without quotes"},
       {"[[eval]]", "must be a table"},
-      {"[parallel]\ntensor = 2", "13: parallel.tensor = 2 is not supported by this version"},
+      {"[parallel]\ntensor = 0", "13: parallel.tensor = 0"},
       {"[parallel]\nauto = true", "13: parallel.auto is not supported by this version"},
       {"[lora]\nrank = 8", "12: [lora] is not supported by this version"},
       {"[job]", "12: [job] is not supported by this version"},

@@ -9,12 +9,13 @@ Json to_json(const DeviceRequest& request) {
           {"kernels", request.kernels},
           {"precision", request.precision},
           {"threads", request.threads},
-          {"deterministic", request.deterministic}};
+          {"deterministic", request.deterministic},
+{"index", request.index}};
 }
 
 DeviceRequest device_request_from_json(const Json& value) {
   return {value.at("device"), value.at("kernels"), value.at("precision"), value.at("threads"),
-          value.at("deterministic")};
+          value.at("deterministic"), value.at("index")};
 }
 
 }  // namespace keel

@@ -15,6 +15,7 @@ struct DeviceRequest {
   Precision precision = Precision::kFp32;
   int64_t threads = 1;
   bool deterministic = false;
+ int64_t index = 0;  // among the host's accelerators
 };
 
 Json to_json(const DeviceRequest& request);

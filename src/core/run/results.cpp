@@ -7,6 +7,15 @@
 
 namespace keel {
 
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(TraceSpan, name, start_seconds, seconds)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(RankTimes, compute_seconds, communication_seconds, data_communication_seconds, bubble_seconds, spans)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(RankResult, times, peak_tensor_bytes)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(StepResult, loss, grad_norm, lr, tokens, ranks)
+
+Json to_json(const StepResult& result) { return result; }
+
+StepResult step_result_from_json(const Json& value) { return value.get<StepResult>(); }
+
 Json to_json(const SetScore& score) {
   const auto figure = [&](double value) {
     return score.labels > 0 && std::isfinite(value) ? Json(value) : Json();

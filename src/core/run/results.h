@@ -3,18 +3,42 @@
 
 #include <cstdint>
 #include <string>
+#include <vector>
 
 #include "core/base/json_fwd.h"
 
 namespace keel {
+
+struct TraceSpan {
+  std::string name;
+  double start_seconds = 0;  // since 1970
+  double seconds = 0;
+};
+
+// Where one rank's time went in a step.
+struct RankTimes {
+  double compute_seconds = 0;
+  double communication_seconds = 0;       // waiting for collectives, which includes waiting for slower peers
+  double data_communication_seconds = 0;  // the part of that along the data axis
+  double bubble_seconds = 0;              // waiting for other pipeline stages
+  std::vector<TraceSpan> spans;
+};
+
+struct RankResult {
+  RankTimes times;
+  int64_t peak_tensor_bytes = 0;  // since the worker started; 0 if the device does not tell
+};
 
 struct StepResult {
   double loss = 0;
   double grad_norm = 0;
   double lr = 0;
   int64_t tokens = 0;
-  int64_t peak_tensor_bytes = 0;  // since the worker started; 0 if the device does not tell
+  std::vector<RankResult> ranks;  // a worker gives only its own
 };
+
+Json to_json(const StepResult& result);
+StepResult step_result_from_json(const Json& value);
 
 struct SetScore {
   std::string name;

@@ -19,7 +19,8 @@ class RunFolder {
   Path status() const { return path_ / "status.json"; }
   Path metrics() const { return path_ / "metrics.jsonl"; }
   Path events() const { return path_ / "events.jsonl"; }
-  Path lock() const { return path_ / ".lock"; }
+  Path trace() const { return path_ / "trace.json"; }
+ Path lock() const { return path_ / ".lock"; }
   Path stop_request() const { return path_ / ".stop"; }
   Path logs() const { return path_ / "logs"; }
   Path validation() const { return path_ / "validation"; }

@@ -5,7 +5,7 @@
 namespace keel {
 
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(ModelRecord, from, revision, commit, dtype, config_hash, weights_hash)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(RunRecord, model, settings, data, steps, micro_batch)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(RunRecord, model, settings, data, steps, layout, micro_batch)
 
 namespace {
 

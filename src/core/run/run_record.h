@@ -25,7 +25,9 @@ struct RunRecord {
   Json settings;  // fixed_settings
   Json data;      // data_identity
   int64_t steps = 0;
-  int64_t micro_batch = 0;  // as last used, so that a resumed run sums in the same order
+  // As last used, so that a run that resumes under the same layout sums in the same order.
+ std::string layout;
+ int64_t micro_batch = 0;
 };
 
 // Empty if the folder holds no run.

@@ -24,7 +24,7 @@ struct RunStatus {
   int64_t restarts = 0;           // automatic ones
   double wall_seconds = 0;        // over all the times it was started
   double kept_seconds = 0;        // in steps that were not redone
-  int64_t peak_tensor_bytes = 0;  // since it was last started; 0 if unknown
+  std::vector<int64_t> peak_tensor_bytes;  // of each rank since it was last started; 0 if unknown
   std::vector<RankStatus> ranks;
 
   double effective_time() const;

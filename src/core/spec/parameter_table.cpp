@@ -5,87 +5,86 @@
 namespace keel {
 namespace {
 
+struct Side {
+  int64_t size = 0;
+  Extent extent = Extent::kWhole;
+};
+
 // One module of a family, to be fused with others.
 struct Module {
   std::string name;
   std::string hub_name;
-  int64_t rows;
+  Side rows;
 };
 
-// Adds the parameters that share a prefix, such as a block's.
-class Scope {
- public:
-  Scope(const ModelSpec& spec, std::vector<Parameter>& table, std::string prefix, std::string hub_prefix,
-        bool transposed = false)
-      : spec_(spec),
-        table_(table),
-        prefix_(std::move(prefix)),
-        hub_prefix_(std::move(hub_prefix)),
-        transposed_(transposed) {}
+// Adds parameters of one layer that share a prefix.
+struct Scope {
+  const ModelSpec& spec;
+  std::vector<Parameter>& table;
+  int64_t layer;
+  std::string prefix;
+  std::string hub_prefix;
+  bool transposed = false;
 
-  void linear(const std::string& name, const std::vector<Module>& modules, int64_t columns, double init_std,
-              bool bias = false) {
+  void linear(const std::string& name, const std::vector<Module>& modules, Side columns, double init_std,
+              bool bias = false) const {
     add(name, ".weight", modules, columns, 0, init_std);
-    if (bias) add(name, ".bias", modules, 0, 0, 0);
+    if (bias) add(name, ".bias", modules, {}, 0, 0);
   }
 
-  void linear(const Module& module, int64_t columns, double init_std, bool bias = false) {
+  void linear(const Module& module, Side columns, double init_std, bool bias = false) const {
     linear(module.name, {module}, columns, init_std, bias);
   }
 
-  void norm(const Module& module) {
-    add(module.name, ".weight", {module}, 0, 1, 0);
-    if (spec_.norm == NormKind::kLayer) add(module.name, ".bias", {module}, 0, 0, 0);
+  void norm(const Module& module) const {
+    add(module.name, ".weight", {module}, {}, 1, 0);
+    if (spec.norm == NormKind::kLayer) add(module.name, ".bias", {module}, {}, 0, 0);
   }
 
- private:
   // A vector has 0 columns here.
-  void add(const std::string& name, const char* suffix, const std::vector<Module>& modules, int64_t columns,
-           double init_mean, double init_std) {
-    Parameter parameter{.name = prefix_ + name + suffix, .is_matrix = columns > 0};
+  void add(const std::string& name, const char* suffix, const std::vector<Module>& modules, Side columns,
+           double init_mean, double init_std) const {
+    Parameter parameter{.name = prefix + name + suffix, .layer = layer, .is_matrix = columns.size > 0};
     for (const Module& module : modules) {
-      HubPlace hub{.name = hub_prefix_ + module.hub_name + suffix, .transposed = transposed_ && columns > 0};
+      HubPlace hub{.name = hub_prefix + module.hub_name + suffix,
+                   .transposed = transposed && parameter.is_matrix};
       int64_t stored_rows = 0;
       for (const Module& other : modules) {
         if (&other == &module) hub.first_row = stored_rows;
-        if (other.hub_name == module.hub_name) stored_rows += other.rows;
+        if (other.hub_name == module.hub_name) stored_rows += other.rows.size;
       }
       hub.shape = {stored_rows};
-      if (columns > 0) hub.shape.insert(hub.transposed ? hub.shape.begin() : hub.shape.end(), columns);
-      parameter.parts.push_back({prefix_ + module.name + suffix, module.rows, std::max<int64_t>(columns, 1),
-                                 init_mean, init_std, hub});
+      if (parameter.is_matrix)
+        hub.shape.insert(hub.transposed ? hub.shape.begin() : hub.shape.end(), columns.size);
+      parameter.parts.push_back({prefix + module.name + suffix, module.rows.size,
+                                 std::max<int64_t>(columns.size, 1), init_mean, init_std, hub,
+                                 module.rows.extent, columns.extent});
     }
-    table_.push_back(std::move(parameter));
+    table.push_back(std::move(parameter));
   }
-
-  const ModelSpec& spec_;
-  std::vector<Parameter>& table_;
-  std::string prefix_;
-  std::string hub_prefix_;
-  bool transposed_;
 };
 
-void add_block(const ModelSpec& spec, Scope block) {
+void add_block(const ModelSpec& spec, const Scope& block) {
   const HubNames& names = spec.names;
-  const int64_t hidden = spec.hidden_size;
-  const int64_t query_size = spec.heads * spec.head_dim;
-  const int64_t key_size = spec.kv_heads * spec.head_dim;
+  const Side hidden{spec.hidden_size};
+  const Side queries{spec.heads * spec.head_dim, Extent::kQueryHeads};
+  const Side keys{spec.kv_heads * spec.head_dim, Extent::kKeyValueHeads};
+  const Side mlp{spec.mlp_size, Extent::kMlp};
   block.norm({"attention_norm", names.attention_norm, hidden});
-  block.linear(
-      "qkv",
-      {{"query", names.query, query_size}, {"key", names.key, key_size}, {"value", names.value, key_size}},
-      hidden, spec.init_std, spec.qkv_bias);
+  block.linear("qkv",
+               {{"query", names.query, queries}, {"key", names.key, keys}, {"value", names.value, keys}},
+               hidden, spec.init_std, spec.qkv_bias);
   if (spec.qk_norm) {
-    block.norm({"query_norm", names.query_norm, spec.head_dim});
-    block.norm({"key_norm", names.key_norm, spec.head_dim});
+    block.norm({"query_norm", names.query_norm, {spec.head_dim, Extent::kOneHead}});
+    block.norm({"key_norm", names.key_norm, {spec.head_dim, Extent::kOneHead}});
   }
-  block.linear({"out", names.out, hidden}, query_size, spec.branch_init_std, spec.out_bias);
+  block.linear({"out", names.out, hidden}, queries, spec.branch_init_std, spec.out_bias);
 
   block.norm({"mlp_norm", names.mlp_norm, hidden});
-  std::vector<Module> widening = {{"up", names.up, spec.mlp_size}};
-  if (spec.gated) widening.insert(widening.begin(), {"gate", names.gate, spec.mlp_size});
+  std::vector<Module> widening = {{"up", names.up, mlp}};
+  if (spec.gated) widening.insert(widening.begin(), {"gate", names.gate, mlp});
   block.linear("widen", widening, hidden, spec.init_std, spec.mlp_bias);
-  block.linear({"down", names.down, hidden}, spec.mlp_size, spec.branch_init_std, spec.mlp_bias);
+  block.linear({"down", names.down, hidden}, mlp, spec.branch_init_std, spec.mlp_bias);
 }
 
 }  // namespace
@@ -99,16 +98,18 @@ int64_t Parameter::rows() const {
 std::vector<Parameter> parameter_table(const ModelSpec& spec) {
   const HubNames& names = spec.names;
   std::vector<Parameter> table;
-  Scope body(spec, table, "", names.prefix);
-  body.linear({"embedding", names.embedding, spec.vocab_size}, spec.hidden_size, spec.init_std);
-  if (!spec.rope) body.linear({"positions", names.positions, spec.context}, spec.hidden_size, spec.init_std);
-  for (size_t i = 0; i < spec.blocks.size(); ++i) {
-    add_block(spec, Scope(spec, table, fmt::format("blocks.{}.", i),
-                          fmt::format("{}{}.{}.", names.prefix, names.blocks, i), names.transposed));
+  const Side hidden{spec.hidden_size};
+  const Side vocabulary{spec.vocab_size, Extent::kVocabulary};
+  const Scope first{spec, table, 0, "", names.prefix};
+  first.linear({"embedding", names.embedding, vocabulary}, hidden, spec.init_std);
+  if (!spec.rope) first.linear({"positions", names.positions, {spec.context}}, hidden, spec.init_std);
+  for (int64_t i = 0; i < std::ssize(spec.blocks); ++i) {
+    add_block(spec, {spec, table, i + 1, fmt::format("blocks.{}.", i),
+                     fmt::format("{}{}.{}.", names.prefix, names.blocks, i), names.transposed});
   }
-  body.norm({"final_norm", names.final_norm, spec.hidden_size});
+  Scope{spec, table, head_layer(spec), "", names.prefix}.norm({"final_norm", names.final_norm, hidden});
   if (!spec.tied)
-    Scope(spec, table, "", "").linear({"head", names.head, spec.vocab_size}, spec.hidden_size, spec.init_std);
+    Scope{spec, table, head_layer(spec)}.linear({"head", names.head, vocabulary}, hidden, spec.init_std);
   return table;
 }
 

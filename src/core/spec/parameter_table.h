@@ -10,6 +10,16 @@
 
 namespace keel {
 
+// What a side of a tensor runs over, which says how tensor parallelism may cut it.
+enum class Extent : uint8_t {
+  kWhole,
+  kOneHead,  // whole too, but each rank applies it to its own heads
+  kQueryHeads,
+  kKeyValueHeads,
+  kMlp,
+  kVocabulary,
+};
+
 // Where a part lies in a Hugging Face folder.
 struct HubPlace {
   std::string name;
@@ -26,11 +36,14 @@ struct Part {
   double init_mean = 0;
   double init_std = 0;
   HubPlace hub;
+  Extent row_extent = Extent::kWhole;
+  Extent column_extent = Extent::kWhole;
 };
 
 // A tensor as the engine computes with it: its parts, one below the other.
 struct Parameter {
-  std::string name;  // "blocks.3.qkv.weight"
+  std::string name;   // "blocks.3.qkv.weight"
+  int64_t layer = 0;  // 0 is the embedding, then come the blocks, then the head
   bool is_matrix = false;
   std::vector<Part> parts;
 
@@ -38,6 +51,8 @@ struct Parameter {
   int64_t columns() const { return parts.front().columns; }
   int64_t size() const { return rows() * columns(); }
 };
+
+inline int64_t head_layer(const ModelSpec& spec) { return std::ssize(spec.blocks) + 1; }
 
 // In the order of the forward pass. A tied head has no entry: it uses "embedding.weight".
 std::vector<Parameter> parameter_table(const ModelSpec& spec);

@@ -3,6 +3,9 @@
 #include <ATen/Context.h>
 #include <ATen/Parallel.h>
 #include <ATen/ops/empty.h>
+#include <c10/core/impl/VirtualGuardImpl.h>
+#include <sys/mman.h>
+#include <unistd.h>
 
 #include "core/base/error.h"
 #include "engine/device/cpu_allocator.h"
@@ -11,9 +14,20 @@
 namespace keel {
 namespace {
 
-at::Device choose_place(const std::string& name) {
-  if ((name == "auto" || name == "cuda") && at::hasCUDA()) return {at::kCUDA, 0};
-  if ((name == "auto" || name == "xpu") && at::hasXPU()) return {at::kXPU, 0};
+at::Device take_accelerator(at::DeviceType type, int64_t index) {
+  const c10::impl::VirtualGuardImpl runtime(type);
+  if (index >= runtime.deviceCount()) {
+    refuse("a host has {} {} devices, and more ranks than that; add hosts, or lower a degree in [parallel]",
+           int{runtime.deviceCount()}, c10::DeviceTypeName(type, true));
+  }
+  const at::Device place(type, static_cast<at::DeviceIndex>(index));
+  runtime.setDevice(place);
+  return place;
+}
+
+at::Device choose_place(const std::string& name, int64_t index) {
+  if ((name == "auto" || name == "cuda") && at::hasCUDA()) return take_accelerator(at::kCUDA, index);
+  if ((name == "auto" || name == "xpu") && at::hasXPU()) return take_accelerator(at::kXPU, index);
   if (name == "auto" || name == "cpu") return at::kCPU;
   refuse(
       "the device \"{}\" was asked for, but this machine has none or this build's LibTorch lacks it; use "
@@ -31,7 +45,7 @@ Tensor copy_to(at::Device place, std::span<const Number> numbers) {
 }  // namespace
 
 Device::Device(const DeviceRequest& request)
-    : place_(choose_place(request.device)),
+    : place_(choose_place(request.device, request.index)),
       compute_type_(request.precision == Precision::kBf16 ? at::kBFloat16 : at::kFloat) {
   if (request.kernels == "fused" && !is_cpu()) {
     refuse("fused kernels were asked for, but there are none for {}; use \"portable\"", place_.str());
@@ -43,6 +57,9 @@ Device::Device(const DeviceRequest& request)
   // Numbers below 1e-38 mean nothing here, and some processors take a hundred times as long over them.
   at::parallel_for(0, request.threads, 1,
                    [](int64_t /*first*/, int64_t /*end*/) { at::Context::setFlushDenormal(true); });
+  // LLVM's OpenMP has made this to detect a second copy of itself, and would leave it behind when the worker
+  // is killed.
+  shm_unlink(fmt::format("/__KMP_REGISTERED_LIB_{}_{}", getpid(), getuid()).c_str());
   // What Keel uses on the CPU is deterministic anyway.
   if (request.deterministic && !is_cpu()) {
     setenv("CUBLAS_WORKSPACE_CONFIG", ":4096:8", 0);

@@ -16,7 +16,7 @@ Generator::Generator(const Model& model, std::vector<TokenId> prompt, const Samp
 
 TokenId Generator::next() {
   const Sequence sequence = unlabelled_sequence(unread_, cache_.tokens);
-  MicroBatch batch = pack_micro_batch({&sequence, 1}, model_.spec(), model_.device());
+  MicroBatch batch = model_.pack({{&sequence, 1}});
   batch.cache = &cache_;
   const Tensor logits = model_.logits(batch, 1).slice(1, 0, vocabulary_).cpu();
   cache_.tokens += sequence.tokens;

@@ -5,7 +5,7 @@
 
 #include "core/data/prepared_data.h"
 #include "core/data/shard.h"
-#include "engine/model/model.h"
+#include "engine/model/pipeline.h"
 
 namespace keel {
 
@@ -17,16 +17,18 @@ struct Score {
 class Scorer {
  public:
   // A window has `seq_len` inputs, and a batch is `batch_tokens`, or one window if that is more.
-  Scorer(const Model& model, DocumentSet set, int64_t seq_len, int64_t batch_tokens);
+  Scorer(Model& model, DocumentSet set, int64_t seq_len, int64_t batch_tokens);
 
-  // The next batch; it has no labels once all is scored.
+  // Scores a batch for each rank of the data and pipeline axes. All ranks get the sum, which has no labels once all is scored.
   Score next();
 
  private:
   // Moves on to a document with something left to score, if there is one.
   bool find_text();
+  // Empty at the end. Adds its labels to `labels`.
+  std::vector<Sequence> next_batch(int64_t& labels);
 
-  const Model& model_;
+  Model& model_;
   DocumentSet set_;
   int64_t seq_len_;
   int64_t batch_tokens_;

@@ -95,7 +95,8 @@ class Kernels {
 
   // Of each row of scale * logits, in fp32.
   virtual Tensor log_sum_exp(const Tensor& logits, double scale) const;
-  // Overwrites the logits with the gradient of `weight` times the sum of their cross-entropies.
+  // Overwrites the logits with the gradient of `weight` times the sum of their cross-entropies. A
+  // label of -1 is in another rank's share of the vocabulary.
   virtual void cross_entropy_backward(const Tensor& logits, const Tensor& log_sum_exp, const Tensor& labels,
                                       double scale, double weight) const;
 

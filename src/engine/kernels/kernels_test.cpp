@@ -27,14 +27,17 @@ double distance(const Tensor& found, const Tensor& expected) {
   return ((found.to(at::kDouble) - exact).norm() / exact.norm().clamp_min(1e-30)).item<double>();
 }
 
+std::vector<int64_t> instruction_sets() {
+  std::vector<int64_t> sets = {HWY_AVX3, HWY_AVX2, HWY_SSE2, HWY_NEON_WITHOUT_AES};
+  std::erase_if(sets, [](int64_t set) { return (hwy::SupportedTargets() & set) == 0; });
+  return sets;
+}
+
 // The parameters are an instruction set and the type of the activations.
 class Fused : public testing::TestWithParam<std::tuple<int64_t, at::ScalarType>> {
  protected:
-  void SetUp() override {
-    if ((hwy::SupportedTargets() & std::get<0>(GetParam())) == 0) GTEST_SKIP() << "this processor lacks it";
-    hwy::SetSupportedTargetsForTest(std::get<0>(GetParam()));
-  }
-  void TearDown() override { hwy::SetSupportedTargetsForTest(0); }
+  void SetUp() override { hwy::SetSupportedTargetsForTest(std::get<0>(GetParam())); }
+void TearDown() override { hwy::SetSupportedTargetsForTest(0); }
 
   static at::ScalarType type() { return std::get<1>(GetParam()); }
   // Columns of a wider matrix, as queries, keys and values are.
@@ -62,7 +65,7 @@ class Fused : public testing::TestWithParam<std::tuple<int64_t, at::ScalarType>>
 };
 
 INSTANTIATE_TEST_SUITE_P(Cpu, Fused,
-                         testing::Combine(testing::Values(HWY_AVX3, HWY_AVX2, HWY_SSE2, HWY_NEON_WITHOUT_AES),
+                         testing::Combine(testing::ValuesIn(instruction_sets()),
                                           testing::Values(at::kFloat, at::kBFloat16)));
 
 TEST_P(Fused, Products) {
@@ -177,7 +180,7 @@ TEST_P(Fused, DropoutIsUnbiasedAndUncorrelated) {
 TEST_P(Fused, CrossEntropy) {
   for (const int64_t vocabulary : {5, 331, 50257}) {
     const Tensor logits = matrix(9, vocabulary) * 10 - 20;
-    const Tensor labels = at::randint(vocabulary, {9}, at::kLong);
+    const Tensor labels = at::randint(-1, vocabulary, {9}, at::kLong);
     expect_agreement([&](const Kernels& kernels) {
       Results results = {kernels.log_sum_exp(logits, 0.7), logits.clone()};
       kernels.cross_entropy_backward(results[1], results[0], labels, 0.7, 0.1);

@@ -9,12 +9,12 @@ AttentionBranch::AttentionBranch(const LayerContext& context, int64_t block, con
     : spec_(context.spec),
       kernels_(context.kernels),
       block_(block),
-      shape_{spec_.heads, spec_.kv_heads, spec_.head_dim, spec_.blocks[block].window,
+      shape_{context.share.heads.count, context.share.kv_heads.count, spec_.head_dim, spec_.blocks[block].window,
              spec_.blocks[block].attention_scale},
-      norm_(context.norm(prefix + "attention_norm")),
+      
       head_norms_{context.norm(prefix + "query_norm"), context.norm(prefix + "key_norm")},
-      qkv_(context, prefix + "qkv"),
-      out_(context, prefix + "out") {}
+      qkv_(context, prefix + "attention_norm", prefix + "qkv"),
+      out_(context, prefix + "out", 2 * block + 1) {}
 
 QueryKeyValue AttentionBranch::split(const Tensor& qkv) const {
   const int64_t key_size = shape_.kv_heads * shape_.head_dim;
@@ -30,7 +30,7 @@ void AttentionBranch::rotate(const Tensor& qkv, const MicroBatch& batch, bool ba
 }
 
 void AttentionBranch::project(const MicroBatch& batch, Kept& kept) const {
-  kept.qkv = qkv_.forward(kernels_.normalize(kept.x, norm_));
+  kept.qkv = qkv_.forward(kept.x);
   if (spec_.qk_norm) {
     const QueryKeyValue in = split(kept.qkv);
     for (int i = 0; const Tensor& heads : {in.query, in.key}) {
@@ -61,14 +61,12 @@ Tensor AttentionBranch::forward(const Tensor& x, const MicroBatch& batch, Kept& 
   project(batch, kept);
   const QueryKeyValue in = batch.cache == nullptr ? split(kept.qkv) : extend_cache(kept.qkv, *batch.cache);
   kept.attended = kernels_.attend(in, batch.offsets, shape_);
-  Tensor y = out_.forward(kept.attended.out);
-  kernels_.add_branch(y, x, spec_.residual_scale, dropout(batch));
-  return y;
+  return out_.forward(kept.attended.out, x, batch);
 }
 
 Tensor AttentionBranch::backward_input(const Tensor& gradient, const MicroBatch& batch, Kept& kept) const {
   if (!kept.qkv.defined()) project(batch, kept);
-  kept.out_gradient = branch_gradient(kernels_, gradient, spec_.residual_scale, dropout(batch));
+  kept.out_gradient = out_.product_gradient(gradient, batch);
   kept.qkv_gradient = kept.qkv.new_empty(kept.qkv.sizes());
   const QueryKeyValue gradients = split(kept.qkv_gradient);
   kernels_.attend_backward(out_.backward_input(kept.out_gradient), split(kept.qkv), kept.attended,
@@ -84,14 +82,12 @@ Tensor AttentionBranch::backward_input(const Tensor& gradient, const MicroBatch&
       kept.unnormed[i++].reset();
     }
   }
-  Tensor x_gradient = qkv_.backward_input(kept.qkv_gradient);
-  kernels_.normalize_backward(x_gradient, kept.x, norm_, gradient);
-  return x_gradient;
+  return qkv_.backward_input(kept.qkv_gradient, kept.x, gradient);
 }
 
 void AttentionBranch::backward_weight(const Kept& kept) const {
   out_.backward_weight(kept.out_gradient, kept.attended.out);
-  qkv_.backward_weight(kept.qkv_gradient, kernels_.normalize(kept.x, norm_));
+  qkv_.backward_weight(kept.qkv_gradient, kept.x);
 }
 
 }  // namespace keel

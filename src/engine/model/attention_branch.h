@@ -30,15 +30,14 @@ class AttentionBranch {
   QueryKeyValue split(const Tensor& qkv) const;
   void rotate(const Tensor& qkv, const MicroBatch& batch, bool backward) const;
   QueryKeyValue extend_cache(const Tensor& qkv, KeyValueCache& cache) const;
-  Dropout dropout(const MicroBatch& batch) const { return batch.dropout(2 * block_ + 1); }
-
-  const ModelSpec& spec_;
+  
+const ModelSpec& spec_;
   const Kernels& kernels_;
   int64_t block_;
   AttentionShape shape_;
-  Norm norm_;
   std::array<Norm, 2> head_norms_;  // of queries and keys
-  Linear qkv_, out_;
+ BranchStart qkv_;
+ BranchEnd out_;
 };
 
 }  // namespace keel

@@ -16,42 +16,33 @@ class MlpBranch {
   };
 
   MlpBranch(const LayerContext& context, int64_t block)
-      : spec_(context.spec),
-        kernels_(context.kernels),
-        dropout_site_(2 * block + 2),
-        norm_(context.norm(fmt::format("blocks.{}.mlp_norm", block))),
-        widen_(context, fmt::format("blocks.{}.widen", block)),
-        down_(context, fmt::format("blocks.{}.down", block)) {}
+      : spec_(context.spec), kernels_(context.kernels),
+        widen_(context, fmt::format("blocks.{}.mlp_norm", block), fmt::format("blocks.{}.widen", block)),
+        down_(context, fmt::format("blocks.{}.down", block), 2 * block + 2) {}
 
   Tensor forward(const Tensor& x, const MicroBatch& batch, Kept& kept) const {
-    kept = {.x = x, .wide = widen_.forward(kernels_.normalize(x, norm_))};
-    Tensor y = down_.forward(kernels_.activate(kept.wide, spec_.activation, spec_.gated));
-    kernels_.add_branch(y, x, spec_.residual_scale, batch.dropout(dropout_site_));
-    return y;
+    kept = {.x = x, .wide = widen_.forward(x)};
+    return down_.forward(kernels_.activate(kept.wide, spec_.activation, spec_.gated), x, batch);
   }
 
   Tensor backward_input(const Tensor& gradient, const MicroBatch& batch, Kept& kept) const {
-    if (!kept.wide.defined()) kept.wide = widen_.forward(kernels_.normalize(kept.x, norm_));
-    kept.down_gradient =
-        branch_gradient(kernels_, gradient, spec_.residual_scale, batch.dropout(dropout_site_));
+    if (!kept.wide.defined()) kept.wide = widen_.forward(kept.x);
+    kept.down_gradient = down_.product_gradient(gradient, batch);
     kept.active = down_.backward_input(kept.down_gradient);
     kernels_.activate_backward(kept.active, kept.wide, spec_.activation, spec_.gated);
-    Tensor x_gradient = widen_.backward_input(kept.wide);
-    kernels_.normalize_backward(x_gradient, kept.x, norm_, gradient);
-    return x_gradient;
+    return widen_.backward_input(kept.wide, kept.x, gradient);
   }
 
   void backward_weight(const Kept& kept) const {
     down_.backward_weight(kept.down_gradient, kept.active);
-    widen_.backward_weight(kept.wide, kernels_.normalize(kept.x, norm_));
+    widen_.backward_weight(kept.wide, kept.x);
   }
 
  private:
   const ModelSpec& spec_;
   const Kernels& kernels_;
-  int64_t dropout_site_;
-  Norm norm_;
-  Linear widen_, down_;
+  BranchStart widen_;
+  BranchEnd down_;
 };
 
 class Block : public Layer {

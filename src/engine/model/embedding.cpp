@@ -1,4 +1,5 @@
-// The first layer: looks up tokens, and positions where the model has a table of them.
+// The first layer: looks up tokens, each tensor rank in its share of the vocabulary, and positions where the model has a
+// table of them.
 #include "engine/model/linear.h"
 
 namespace keel {
@@ -9,14 +10,13 @@ constexpr int64_t kDropoutSite = 0;
 class Embedding : public Layer {
  public:
   explicit Embedding(const LayerContext& context)
-      : spec_(context.spec),
-        kernels_(context.kernels),
-        tokens_(context.parameters.weight("embedding.weight")),
-        positions_(context.parameters.weight("positions.weight")) {}
+      : spec_(context.spec), kernels_(context.kernels), split_(context.groups), vocabulary_(context.share.vocabulary),
+        tokens_(context.parameters.weight("embedding.weight")), positions_(context.parameters.weight("positions.weight")) {}
 
   Tensor forward(const Tensor& /*x*/, const MicroBatch& batch, Saved* /*saved*/) const override {
-    Tensor x = tokens_.value.index_select(0, batch.ids);
-    if (!spec_.rope) x += positions_.value.index_select(0, batch.positions);
+    const auto [rows, elsewhere] = find_in_share(batch.ids, vocabulary_);
+    Tensor x = split_.reduce(tokens_.value.index_select(0, rows).masked_fill_(elsewhere.unsqueeze(1), 0));
+    if (!spec_.rope) x += positions_.value.index_select(0, split_.own_rows(batch.positions));
     kernels_.add_branch(x, {}, spec_.embedding_scale, batch.dropout(kDropoutSite));
     return x;
   }
@@ -27,25 +27,32 @@ class Embedding : public Layer {
   }
 
   void backward_weight(const MicroBatch& batch, Saved& saved) const override {
-    Tensor gradient = branch_gradient(kernels_, std::any_cast<Tensor>(saved), spec_.embedding_scale,
-                                      batch.dropout(kDropoutSite))
-                          .to(at::kFloat);
-    if (!spec_.rope) positions_.gradient.index_add_(0, batch.positions, gradient);
-    if (spec_.padding_id) gradient = gradient.masked_fill((batch.ids == *spec_.padding_id).unsqueeze(1), 0);
-    tokens_.gradient.index_add_(0, batch.ids, gradient);
+    const Tensor gradient =
+        split_.gather(branch_gradient(kernels_, std::any_cast<Tensor>(saved), spec_.embedding_scale, batch.dropout(kDropoutSite)))
+            .to(at::kFloat, false, true);
+    if (!spec_.rope) positions_.gradient.index_add_(0, split_.own_rows(batch.positions), split_.own_rows(gradient));
+    auto [rows, skipped] = find_in_share(batch.ids, vocabulary_);
+    if (spec_.padding_id) skipped.logical_or_(batch.ids == *spec_.padding_id);
+    tokens_.gradient.index_add_(0, rows, gradient.masked_fill_(skipped.unsqueeze(1), 0));
   }
 
  private:
   const ModelSpec& spec_;
   const Kernels& kernels_;
+  TensorSplit split_;
+  Range vocabulary_;
   const Weight& tokens_;
   const Weight& positions_;
 };
 
 }  // namespace
 
-std::unique_ptr<Layer> make_embedding(const LayerContext& context) {
-  return std::make_unique<Embedding>(context);
+std::pair<Tensor, Tensor> find_in_share(const Tensor& ids, Range vocabulary) {
+  const Tensor shifted = ids - vocabulary.first;
+  const Tensor rows = shifted.clamp(0, vocabulary.count - 1);
+  return {rows, rows != shifted};
 }
+
+std::unique_ptr<Layer> make_embedding(const LayerContext& context) { return std::make_unique<Embedding>(context); }
 
 }  // namespace keel

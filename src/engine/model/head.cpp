@@ -1,48 +1,56 @@
 #include "engine/model/head.h"
 
-#include "core/base/units.h"
 #include "core/layout/memory_ledger.h"
 
 namespace keel {
 
 Head::Head(const LayerContext& context)
-    : spec_(context.spec),
-      kernels_(context.kernels),
-      norm_(context.norm("final_norm")),
-      linear_(context, spec_.tied ? "embedding" : "head") {}
+    : kernels_(context.kernels), split_(context.groups), vocabulary_(context.share.vocabulary), scale_(context.spec.logit_scale),
+      chunk_tokens_(head_chunk_tokens(context.spec, context.groups.mesh)), norm_(context.norm("final_norm")),
+      linear_(context, context.spec.tied ? "embedding" : "head") {}
 
-Tensor Head::forward(const Tensor& x, const MicroBatch& batch, Saved* saved) const {
-  const Tensor& rows = batch.labelled_rows;
-  const Tensor labelled = rows.defined() ? x.index_select(0, rows) : x;
-  // Each chunk of it becomes its gradient once it has been used.
-  const Tensor normed = kernels_.normalize(labelled, norm_);
-  Tensor loss = x.new_zeros({}, at::kDouble);
-  const int64_t chunk_tokens = head_chunk_tokens(spec_);
-  for (int64_t first = 0; first < normed.size(0); first += chunk_tokens) {
-    const Tensor chunk = normed.slice(0, first, first + chunk_tokens);
-    const Tensor labels = batch.labels.slice(0, first, first + chunk_tokens);
-    const Tensor logits = linear_.forward(chunk);
-    const Tensor log_sum_exp = kernels_.log_sum_exp(logits, spec_.logit_scale);
-    const Tensor right = logits.gather(1, labels.unsqueeze(1)).squeeze(1).to(at::kFloat) * spec_.logit_scale;
-    loss += (log_sum_exp - right).sum(at::kDouble);
-    if (saved == nullptr) continue;
-    kernels_.cross_entropy_backward(logits, log_sum_exp, labels, spec_.logit_scale, batch.loss_weight);
+Tensor Head::score_chunk(const Tensor& chunk, const Tensor& labels, const double* loss_weight) const {
+  const Tensor logits = linear_.forward(chunk);
+  const auto [columns, elsewhere] = find_in_share(labels, vocabulary_);
+  // Each tensor rank tells the others, for its share of the vocabulary, the log-sum-exp and the label's logit.
+  const Group& group = split_.group();
+  const Tensor told = logits.new_empty({group.size(), 2, labels.size(0)}, at::kFloat);
+  const Tensor own = told[group.index()];
+  own[0].copy_(kernels_.log_sum_exp(logits, scale_));
+  own[1].copy_(logits.gather(1, columns.unsqueeze(1)).squeeze(1)).mul_(scale_).masked_fill_(elsewhere, 0);
+  group.all_gather({told}).wait();
+
+  const Tensor log_sum_exp = told.select(1, 0).logsumexp(0);
+  if (loss_weight != nullptr) {
+    kernels_.cross_entropy_backward(logits, log_sum_exp, columns.masked_fill(elsewhere, -1), scale_, *loss_weight);
     linear_.backward_weight(logits, chunk);
     chunk.copy_(linear_.backward_input(logits));
   }
-  if (saved != nullptr) {
-    kernels_.normalize_backward(normed, labelled, norm_, {});
-    *saved = rows.defined() ? x.new_zeros(x.sizes()).index_copy_(0, rows, normed) : normed;
+  return (log_sum_exp - told.select(1, 1).sum(0)).sum(at::kDouble);
+}
+
+Tensor Head::forward(const Tensor& x, const MicroBatch& batch, Saved* saved) const {
+  const Tensor& rows = batch.labelled_rows;
+  Tensor normed = split_.gather(kernels_.normalize(x, norm_));
+  if (rows.defined()) normed = normed.index_select(0, rows);
+  Tensor loss = x.new_zeros({}, at::kDouble);
+  for (int64_t first = 0; first < normed.size(0); first += chunk_tokens_) {
+    const int64_t end = first + chunk_tokens_;
+    loss += score_chunk(normed.slice(0, first, end), batch.labels.slice(0, first, end), saved == nullptr ? nullptr : &batch.loss_weight);
   }
+  if (saved == nullptr) return loss;
+
+  if (rows.defined()) normed = x.new_zeros({batch.ids.size(0), x.size(1)}).index_copy_(0, rows, normed);
+  const Tensor gradient = split_.reduce(std::move(normed));
+  kernels_.normalize_backward(gradient, x, norm_, {});
+  *saved = gradient;
   return loss;
 }
 
 Tensor Head::backward_input(const Tensor& /*gradient*/, const MicroBatch& /*batch*/, Saved& saved) const {
-  return std::any_cast<Tensor>(saved);
+  return std::any_cast<Tensor>(std::exchange(saved, {}));
 }
 
-Tensor Head::logits(const Tensor& x) const {
-  return linear_.forward(kernels_.normalize(x, norm_)).to(at::kFloat) * spec_.logit_scale;
-}
+Tensor Head::logits(const Tensor& x) const { return linear_.forward(kernels_.normalize(x, norm_)).to(at::kFloat) * scale_; }
 
 }  // namespace keel

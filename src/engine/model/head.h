@@ -20,8 +20,14 @@ class Head : public Layer {
   Tensor logits(const Tensor& x) const;
 
  private:
-  const ModelSpec& spec_;
+  // Returns the chunk's loss. With a `loss_weight`, overwrites the chunk with this rank's term of its gradient.
+  Tensor score_chunk(const Tensor& chunk, const Tensor& labels, const double* loss_weight) const;
+
   const Kernels& kernels_;
+  TensorSplit split_;
+  Range vocabulary_;
+  double scale_;
+  int64_t chunk_tokens_;
   Norm norm_;
   Linear linear_;
 };

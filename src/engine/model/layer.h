@@ -28,7 +28,9 @@ class Layer {
 // What layers are built from. All of it must outlive them.
 struct LayerContext {
   const ModelSpec& spec;
-  const Kernels& kernels;
+  const RankShare& share;
+const Kernels& kernels;
+const Groups& groups;
   const Parameters& parameters;
   Recompute recompute;
 
@@ -36,6 +38,9 @@ struct LayerContext {
     return {spec.norm, spec.norm_eps, parameters.weight(name + ".weight"), parameters.weight(name + ".bias")};
   }
 };
+
+// The row of each id within a share of the vocabulary, and whether it lies elsewhere, which makes that row meaningless.
+std::pair<Tensor, Tensor> find_in_share(const Tensor& ids, Range vocabulary);
 
 // Takes no input.
 std::unique_ptr<Layer> make_embedding(const LayerContext& context);

@@ -1,16 +1,21 @@
 #include "engine/model/linear.h"
 
 namespace keel {
+namespace {
+
+void add_bias_gradient(const Weight& bias, const Tensor& gradient) {
+  if (bias.value.defined()) bias.gradient.add_(gradient.sum(0, false, at::kFloat));
+}
+
+}  // namespace
 
 Linear::Linear(const LayerContext& context, const std::string& name)
-    : kernels_(context.kernels),
-      weight_(context.parameters.weight(name + ".weight")),
-      bias_(context.parameters.weight(name + ".bias")) {}
+    : kernels_(context.kernels), weight_(context.parameters.weight(name + ".weight")) {}
 
-Tensor Linear::forward(const Tensor& x) const {
+Tensor Linear::forward(const Tensor& x, const Tensor& bias) const {
   Tensor y = x.new_empty({x.size(0), weight_.value.size(0)});
-  if (bias_.value.defined()) y.copy_(bias_.value);
-  kernels_.multiply(y, x, weight_.value.t(), bias_.value.defined());
+  if (bias.defined()) y.copy_(bias);
+  kernels_.multiply(y, x, weight_.value.t(), bias.defined());
   return y;
 }
 
@@ -20,9 +25,47 @@ Tensor Linear::backward_input(const Tensor& gradient) const {
   return x_gradient;
 }
 
-void Linear::backward_weight(const Tensor& gradient, const Tensor& x) const {
-  kernels_.multiply(weight_.gradient, gradient.t(), x, true);
-  if (bias_.value.defined()) bias_.gradient.add_(gradient.sum(0, false, at::kFloat));
+void Linear::backward_weight(const Tensor& gradient, const Tensor& x) const { kernels_.multiply(weight_.gradient, gradient.t(), x, true); }
+
+BranchStart::BranchStart(const LayerContext& context, const std::string& norm_name, const std::string& name)
+    : kernels_(context.kernels), split_(context.groups), norm_(context.norm(norm_name)), linear_(context, name),
+      bias_(context.parameters.weight(name + ".bias")) {}
+
+Tensor BranchStart::forward(const Tensor& x) const {
+  const Tensor normed = split_.gather(kernels_.normalize(x, norm_));
+  return linear_.forward(normed, bias_.value);
+}
+
+Tensor BranchStart::backward_input(const Tensor& gradient, const Tensor& x, const Tensor& skip) const {
+  Tensor x_gradient = split_.reduce(linear_.backward_input(gradient));
+  kernels_.normalize_backward(x_gradient, x, norm_, skip);
+  return x_gradient;
+}
+
+void BranchStart::backward_weight(const Tensor& gradient, const Tensor& x) const {
+  const Tensor normed = split_.gather(kernels_.normalize(x, norm_));
+  linear_.backward_weight(gradient, normed);
+  add_bias_gradient(bias_, gradient);
+}
+
+BranchEnd::BranchEnd(const LayerContext& context, const std::string& name, int64_t dropout_site)
+    : kernels_(context.kernels), split_(context.groups), scale_(context.spec.residual_scale), dropout_site_(dropout_site),
+      linear_(context, name), bias_(context.parameters.weight(name + ".bias")) {}
+
+Tensor BranchEnd::forward(const Tensor& x, const Tensor& residual, const MicroBatch& batch) const {
+  // One term carries the bias.
+  Tensor y = split_.reduce(linear_.forward(x, split_.group().index() == 0 ? bias_.value : Tensor()));
+  kernels_.add_branch(y, residual, scale_, batch.dropout(dropout_site_));
+  return y;
+}
+
+Tensor BranchEnd::product_gradient(const Tensor& gradient, const MicroBatch& batch) const {
+  return split_.gather(branch_gradient(kernels_, gradient, scale_, batch.dropout(dropout_site_)));
+}
+
+void BranchEnd::backward_weight(const Tensor& product_gradient, const Tensor& x) const {
+  linear_.backward_weight(product_gradient, x);
+  add_bias_gradient(bias_, split_.own_rows(product_gradient));
 }
 
 Tensor branch_gradient(const Kernels& kernels, const Tensor& gradient, double scale, const Dropout& dropout) {

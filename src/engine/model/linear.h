@@ -1,4 +1,4 @@
-// A product with a weight, and its two gradients. Every weight product goes through here.
+// Products with a weight, and their two gradients. Every weight product goes through Linear.
 #pragma once
 
 #include "engine/model/layer.h"
@@ -7,16 +7,54 @@ namespace keel {
 
 class Linear {
  public:
-  // The weight is NAME.weight, and there is a bias if the model has NAME.bias.
+  // The weight is NAME.weight.
   Linear(const LayerContext& context, const std::string& name);
 
-  Tensor forward(const Tensor& x) const;
+  // Adds `bias` if that is defined.
+  Tensor forward(const Tensor& x, const Tensor& bias = {}) const;
   Tensor backward_input(const Tensor& gradient) const;
   void backward_weight(const Tensor& gradient, const Tensor& x) const;
 
  private:
   const Kernels& kernels_;
   const Weight& weight_;
+};
+
+// How a residual branch starts: a norm, then a product of which each tensor rank makes some of the columns.
+class BranchStart {
+ public:
+  BranchStart(const LayerContext& context, const std::string& norm_name, const std::string& name);
+
+  Tensor forward(const Tensor& x) const;
+  // The gradient of x, with that of the path around the branch, `skip`.
+  Tensor backward_input(const Tensor& gradient, const Tensor& x, const Tensor& skip) const;
+  void backward_weight(const Tensor& gradient, const Tensor& x) const;
+
+ private:
+  const Kernels& kernels_;
+  TensorSplit split_;
+  Norm norm_;
+  Linear linear_;
+  const Weight& bias_;
+};
+
+// How it ends: a product of which each tensor rank makes one term, then dropout and the sum with the residual stream.
+class BranchEnd {
+ public:
+  BranchEnd(const LayerContext& context, const std::string& name, int64_t dropout_site);
+
+  Tensor forward(const Tensor& x, const Tensor& residual, const MicroBatch& batch) const;
+  // The gradient of the product, which the next two take.
+  Tensor product_gradient(const Tensor& gradient, const MicroBatch& batch) const;
+  Tensor backward_input(const Tensor& product_gradient) const { return linear_.backward_input(product_gradient); }
+  void backward_weight(const Tensor& product_gradient, const Tensor& x) const;
+
+ private:
+  const Kernels& kernels_;
+  TensorSplit split_;
+  double scale_;
+  int64_t dropout_site_;
+  Linear linear_;
   const Weight& bias_;
 };
 

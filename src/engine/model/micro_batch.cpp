@@ -2,74 +2,76 @@
 
 #include <ATen/ops/cat.h>
 
-#include <algorithm>
-
 #include "core/base/error.h"
 #include "core/base/hash.h"
+#include "core/base/units.h"
 
 namespace keel {
+namespace {
 
-Dropout MicroBatch::dropout(int64_t site) const {
-  return {dropout_rate, dropout_keys, static_cast<uint32_t>(random_bits(0, site))};
-}
-
-MicroBatch pack_micro_batch(std::span<const Sequence> sequences, const ModelSpec& spec,
-                            const Device& device) {
-  const auto checked = [&](TokenId id) {
-    if (id < 0 || id >= spec.vocab_size) {
-      fail("the data has token {}, but the model has only {}; prepare it with this model's tokenizer", id,
-           spec.vocab_size);
-    }
-    return id;
-  };
-  MicroBatch batch;
-  std::vector<int64_t> ids;
-  std::vector<int64_t> positions;
-  std::vector<int64_t> labels;
-  std::vector<int64_t> labelled_rows;
-  for (const Sequence& sequence : sequences) {
-    for (int64_t i = 0; i < sequence.tokens; ++i) {
-      if (i == 0 || sequence.position_ids[i] == 0) batch.offsets.push_back(std::ssize(ids));
-      if (sequence.labels[i] != kNoLabel) {
-        labels.push_back(checked(sequence.labels[i]));
-        labelled_rows.push_back(std::ssize(ids));
-      }
-      ids.push_back(checked(sequence.input_ids[i]));
-      positions.push_back(sequence.position_ids[i]);
-    }
-  }
-  batch.offsets.push_back(std::ssize(ids));
-  batch.ids = device.upload(ids);
-  batch.positions = device.upload(positions);
-  batch.labels = device.upload(labels);
-  if (labels.size() != ids.size()) batch.labelled_rows = device.upload(labelled_rows);
-  if (spec.rope) {
-    const Tensor angles = batch.positions.to(at::kFloat).outer(device.upload(spec.rope->frequencies));
-    batch.rotation = at::cat({angles.cos(), angles.sin()}, 1).mul_(spec.rope->amplitude);
-  }
-  return batch;
-}
-
-void add_dropout(MicroBatch& batch, std::span<const Sequence> sequences, int64_t first_index, double rate,
-                 uint64_t seed, const Device& device) {
-  if (rate == 0) return;
-  const uint64_t run_key = hash64("dropout", seed);
+std::vector<int64_t> token_keys(const Feed& feed) {
+  const uint64_t run_key = hash64("dropout", feed.seed);
   std::vector<int64_t> keys;
-  for (int64_t i = 0; i < std::ssize(sequences); ++i) {
-    const uint64_t sequence_key = random_bits(run_key, first_index + i);
-    for (int64_t token = 0; token < sequences[i].tokens; ++token) {
+  for (int64_t i = 0; i < std::ssize(feed.sequences); ++i) {
+    const uint64_t sequence_key = random_bits(run_key, feed.first_index + i);
+    for (int64_t token = 0; token < feed.sequences[i].tokens; ++token) {
       keys.push_back(static_cast<int64_t>(random_bits(sequence_key, token) >> 32));
     }
   }
-  batch.dropout_rate = rate;
-  batch.dropout_keys = device.upload(keys);
+  return keys;
 }
 
-int64_t count_labels(std::span<const Sequence> sequences) {
-  int64_t count = 0;
-  for (const Sequence& sequence : sequences)
-    count += std::ssize(sequence.labels) - std::ranges::count(sequence.labels, kNoLabel);
-  return count;
+TokenId checked(TokenId id, const ModelSpec& spec) {
+  if (id < 0 || id >= spec.vocab_size) {
+    fail("the data has token {}, but the model has only {}; prepare it with this model's tokenizer", id, spec.vocab_size);
+  }
+  return id;
 }
+
+}  // namespace
+
+int64_t Feed::rows(const TensorSplit& split) const {
+  int64_t tokens = 0;
+  for (const Sequence& sequence : sequences) tokens += sequence.tokens;
+  return round_up(std::max<int64_t>(tokens, 1), split.cuts());
+}
+
+MicroBatch::MicroBatch(const Feed& feed, const ModelSpec& spec, const Device& device, const TensorSplit& split)
+    : loss_weight(feed.loss_weight), dropout_rate(feed.dropout_rate) {
+  std::vector<int64_t> host_ids;
+  std::vector<int64_t> host_positions;
+  std::vector<int64_t> host_labels;
+  std::vector<int64_t> host_rows;
+  for (const Sequence& sequence : feed.sequences) {
+    for (int64_t i = 0; i < sequence.tokens; ++i) {
+      if (i == 0 || sequence.position_ids[i] == 0) offsets.push_back(std::ssize(host_ids));
+      if (sequence.labels[i] != kNoLabel) {
+        host_labels.push_back(checked(sequence.labels[i], spec));
+        host_rows.push_back(std::ssize(host_ids));
+      }
+      host_ids.push_back(checked(sequence.input_ids[i], spec));
+      host_positions.push_back(sequence.position_ids[i]);
+    }
+  }
+  const int64_t rows = feed.rows(split);
+  if (rows > std::ssize(host_ids)) offsets.push_back(std::ssize(host_ids));
+  offsets.push_back(rows);
+  const auto upload_rows = [&](std::vector<int64_t> numbers) {
+    numbers.resize(rows);
+    return device.upload(numbers);
+  };
+
+  ids = upload_rows(std::move(host_ids));
+  positions = upload_rows(std::move(host_positions));
+  labels = device.upload(host_labels);
+  if (std::ssize(host_rows) < rows) labelled_rows = device.upload(host_rows);
+  if (dropout_rate > 0) dropout_keys = split.own_rows(upload_rows(token_keys(feed)));
+  if (spec.rope) {
+    const Tensor angles = positions.to(at::kFloat).outer(device.upload(spec.rope->frequencies));
+    rotation = at::cat({angles.cos(), angles.sin()}, 1).mul_(spec.rope->amplitude);
+  }
+}
+
+Dropout MicroBatch::dropout(int64_t site) const { return {dropout_rate, dropout_keys, static_cast<uint32_t>(random_bits(0, site))}; }
 
 }  // namespace keel

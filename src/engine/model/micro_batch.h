@@ -6,6 +6,7 @@
 
 #include "core/data/sequence.h"
 #include "engine/device/device.h"
+#include "engine/model/tensor_split.h"
 
 namespace keel {
 
@@ -15,7 +16,25 @@ struct KeyValueCache {
   int64_t tokens = 0;
 };
 
+// What a micro-batch is made from. It may have no sequences.
+struct Feed {
+  std::span<const Sequence> sequences;
+  double loss_weight = 0;  // of each label
+  // A token's dropout masks are keyed by the seed and by its place in the run, whatever the layout.
+  double dropout_rate = 0;
+  uint64_t seed = 0;
+  int64_t first_index = 0;  // the number of the first sequence in the run
+
+  // The rows of the micro-batch: at least one, and as many for each share of the split. The surplus have no label.
+  int64_t rows(const TensorSplit& split) const;
+};
+
 struct MicroBatch {
+  MicroBatch(const Feed& feed, const ModelSpec& spec, const Device& device, const TensorSplit& split);
+
+  // The mask for one place in the model.
+  Dropout dropout(int64_t site) const;
+
   Tensor ids;                    // [tokens]
   Tensor positions;              // [tokens]
   Tensor rotation;               // [tokens, head_dim], for a model with rotary positions
@@ -23,21 +42,10 @@ struct MicroBatch {
   Tensor labels;                 // only those that exist
   Tensor labelled_rows;          // whose they are; undefined if every token has one
 
-  double loss_weight = 0;  // of each label in the step's loss
-  double dropout_rate = 0;
-  Tensor dropout_keys;
+  double loss_weight;
+  double dropout_rate;
+  Tensor dropout_keys;  // for this rank's rows of the residual stream
   KeyValueCache* cache = nullptr;
-
-  // The mask for one place in the model.
-  Dropout dropout(int64_t site) const;
 };
-
-// The sequences must have a token among them.
-MicroBatch pack_micro_batch(std::span<const Sequence> sequences, const ModelSpec& spec, const Device& device);
-// Keys each token's masks by the seed and by its place in the run, whatever the micro-batch. `first_index` is
-// the number of the first sequence.
-void add_dropout(MicroBatch& batch, std::span<const Sequence> sequences, int64_t first_index, double rate,
-                 uint64_t seed, const Device& device);
-int64_t count_labels(std::span<const Sequence> sequences);
 
 }  // namespace keel

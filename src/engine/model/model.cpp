@@ -2,41 +2,68 @@
 
 namespace keel {
 
-Model::Model(ModelSpec spec, const Device& device, const WeightSource& weights,
-             std::optional<Recompute> recompute)
-    : spec_(std::move(spec)), device_(device), parameters_(spec_, device, weights, recompute.has_value()) {
-  const LayerContext context{spec_, device.kernels(), parameters_, recompute.value_or(Recompute::kNone)};
-  layers_.push_back(make_embedding(context));
-  for (int64_t i = 0; i < std::ssize(spec_.blocks); ++i) layers_.push_back(make_block(context, i));
-  auto head = std::make_unique<Head>(context);
-  head_ = head.get();
-  layers_.push_back(std::move(head));
+Model::Model(ModelSpec spec, const Device& device, const Groups& groups, const WeightSource& weights, std::optional<Recompute> recompute)
+    : spec_(std::move(spec)), device_(device), groups_(groups), share_(spec_, groups.mesh),
+      parameters_(share_, device, groups, weights, recompute.has_value()), layers_(share_.used_by.size()) {
+  const LayerContext context{spec_, share_, device.kernels(), groups, parameters_, recompute.value_or(Recompute::kNone)};
+  for (int64_t layer = 0; layer <= head_layer(spec_); ++layer) {
+    if (share_.used_by[layer].empty()) continue;
+    if (layer == head_layer(spec_)) {
+      layers_[layer] = std::make_unique<Head>(context);
+    } else {
+      layers_[layer] = layer == 0 ? make_embedding(context) : make_block(context, layer - 1);
+    }
+  }
 }
 
-Tensor Model::hidden_states(const MicroBatch& batch) const {
-  Tensor x;
-  for (size_t i = 0; i + 1 < layers_.size(); ++i) x = layers_[i]->forward(x, batch, nullptr);
-  return x;
-}
-
-Tensor Model::score(const MicroBatch& batch) const {
-  return head_->forward(hidden_states(batch), batch, nullptr);
-}
-
-Tensor Model::score_and_differentiate(const MicroBatch& batch) const {
-  std::vector<Saved> saved(layers_.size());
-  Tensor x;
-  for (size_t i = 0; i < layers_.size(); ++i) x = layers_[i]->forward(x, batch, &saved[i]);
-  Tensor gradient;
-  for (size_t i = layers_.size(); i-- > 0; saved.pop_back()) {
-    gradient = layers_[i]->backward_input(gradient, batch, saved[i]);
-    layers_[i]->backward_weight(batch, saved[i]);
+Tensor Model::forward(int64_t stage, Tensor x, const MicroBatch& batch, std::vector<Saved>* saved) {
+  const Range layers = share_.stages[stage];
+  if (saved != nullptr) saved->resize(layers.count);
+  parameters_.fetch_values(layers.first);
+  for (int64_t layer = layers.first; layer < layers.end(); ++layer) {
+    if (layers.contains(layer + 1)) parameters_.fetch_values(layer + 1);
+    parameters_.await_values(layer);
+    const bool adds_gradients = saved != nullptr && layer == head_layer(spec_);
+    if (adds_gradients) parameters_.open_gradients(layer);
+    x = layers_[layer]->forward(x, batch, saved == nullptr ? nullptr : &(*saved)[layer - layers.first]);
+    if (adds_gradients) parameters_.close_gradients();
+    parameters_.release_values(layer);
   }
   return x;
 }
 
+Tensor Model::backward(int64_t stage, Tensor gradient, const MicroBatch& batch, std::vector<Saved>& saved, Halves halves) {
+  const Range layers = share_.stages[stage];
+  // Only blocks compute with their weights here, and the head has added to its gradients already.
+  const auto fetch_block = [&](int64_t layer) {
+    if (halves.input && layers.contains(layer) && layer > 0 && layer < head_layer(spec_)) parameters_.fetch_values(layer);
+  };
+  fetch_block(layers.end() - 1);
+  for (int64_t layer = layers.end() - 1; layer >= layers.first; --layer) {
+    Saved& kept = saved[layer - layers.first];
+    fetch_block(layer - 1);
+    if (halves.input) {
+      parameters_.await_values(layer);
+      gradient = layers_[layer]->backward_input(gradient, batch, kept);
+      parameters_.release_values(layer);
+    }
+    if (!halves.weights) continue;
+    if (layer < head_layer(spec_)) {
+      parameters_.open_gradients(layer);
+      layers_[layer]->backward_weight(batch, kept);
+      kept.reset();
+      parameters_.close_gradients();
+    }
+    if (halves.is_last) parameters_.finish_gradients(layer);
+  }
+  return gradient;
+}
+
 Tensor Model::logits(const MicroBatch& batch, int64_t tokens) const {
-  return head_->logits(hidden_states(batch).slice(0, -tokens));
+  TORCH_CHECK(groups_.mesh.ranks() == 1);
+  Tensor x;
+  for (int64_t layer = 0; layer < head_layer(spec_); ++layer) x = layers_[layer]->forward(x, batch, nullptr);
+  return dynamic_cast<const Head&>(*layers_.back()).logits(x.slice(0, -tokens));
 }
 
 }  // namespace keel

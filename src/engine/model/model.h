@@ -1,4 +1,4 @@
-// A whole model on one device.
+// One rank's part of a model: the layers of its stages, and its share of their parameters.
 #pragma once
 
 #include <memory>
@@ -11,30 +11,37 @@ namespace keel {
 
 class Model {
  public:
-  // A model that is to be trained has a `recompute` policy. `device` must outlive it.
-  Model(ModelSpec spec, const Device& device, const WeightSource& weights,
-        std::optional<Recompute> recompute = {});
+  // A model that is to be trained has a `recompute` policy. `device` and `groups` must outlive it.
+  Model(ModelSpec spec, const Device& device, const Groups& groups, const WeightSource& weights, std::optional<Recompute> recompute = {});
 
   const ModelSpec& spec() const { return spec_; }
   const Device& device() const { return device_; }
-  const Parameters& parameters() const { return parameters_; }
+  const Groups& groups() const { return groups_; }
+  Parameters& parameters() { return parameters_; }
+  MicroBatch pack(const Feed& feed) const { return {feed, spec_, device_, TensorSplit(groups_)}; }
 
-  // The sum of the labels' losses, as an fp64 scalar on the device.
-  Tensor score(const MicroBatch& batch) const;
-  // The same, adding its gradients, times the batch's loss_weight, to the parameters'.
-  Tensor score_and_differentiate(const MicroBatch& batch) const;
-  // Those of the last `tokens` tokens, in fp32.
+  // The first stage takes no input, and the last gives the sum of the labels' losses. `saved` is null when no backward pass
+  // follows.
+  Tensor forward(int64_t stage, Tensor x, const MicroBatch& batch, std::vector<Saved>* saved);
+
+  struct Halves {
+    bool input;
+    bool weights;
+    bool is_last;  // of the step's micro-batches
+  };
+  // The last stage takes no gradient, and the first gives none.
+  Tensor backward(int64_t stage, Tensor gradient, const MicroBatch& batch, std::vector<Saved>& saved, Halves halves);
+
+  // Those of the last `tokens` tokens, in fp32. For a model that one rank holds whole.
   Tensor logits(const MicroBatch& batch, int64_t tokens) const;
 
  private:
-  // The input of the head.
-  Tensor hidden_states(const MicroBatch& batch) const;
-
   ModelSpec spec_;
   const Device& device_;
+  const Groups& groups_;
+  RankShare share_;
   Parameters parameters_;
-  std::vector<std::unique_ptr<Layer>> layers_;
-  const Head* head_;  // the last of them
+  std::vector<std::unique_ptr<Layer>> layers_;  // null for another rank's
 };
 
 }  // namespace keel

@@ -16,22 +16,20 @@ TEST(Model, GradientsWithDropoutAreTheSlopeOfTheLoss) {
       "residual_multiplier": 0.7, "embedding_multiplier": 2})"),
                        "config.json");
   const Device device({.device = "cpu"});
-  const Model model(spec, device, *random_weights(1), Recompute::kFull);
-  std::vector<Sequence> sequences = {unlabelled_sequence(std::vector{3, 1, 4, 1, 5, 9, 2, 6})};
+  const Groups groups;
+ Model model(spec, device, groups, *random_weights(1), Recompute::kFull);
+std::vector<Sequence> sequences = {unlabelled_sequence(std::vector{3, 1, 4, 1, 5, 9, 2, 6})};
   sequences[0].labels = {1, 4, 1, 5, 9, 2, 6, 5};
-  MicroBatch batch = pack_micro_batch(sequences, spec, device);
-  batch.loss_weight = 1;
-  add_dropout(batch, sequences, 0, 0.3, 1, device);
-  model.score_and_differentiate(batch);
+  const std::vector<Feed> feeds = {{.sequences = sequences, .loss_weight = 1, .dropout_rate = 0.3}};
+  const auto loss = [&](bool training) { return run_pipeline(model, make_schedule(Mesh(), 1, training)[0], feeds, training).item<double>(); };
+  loss(true);
 
   constexpr double kStep = 3e-3;
-  const Parameters& parameters = model.parameters();
-  for (const Parameters::Slot& slot : parameters.slots()) {
-    const Tensor gradient = slot.flat(parameters.gradients());
-    const auto slope = gradient.norm().item<double>();
+  for (const Parameters::Slot& slot : model.parameters().slots()) {
+    const auto slope = slot.gradients.norm().item<double>();
     const auto loss_after = [&](double step) {
-      slot.flat(parameters.master()).add_(gradient, step / slope);
-      return model.score(batch).item<double>();
+      slot.master.add_(slot.gradients, step / slope);
+      return loss(false);
     };
     const double above = loss_after(kStep);
     const double below = loss_after(-2 * kStep);

@@ -7,62 +7,180 @@
 #include "engine/kernels/cpu/tasks.h"
 
 namespace keel {
+namespace {
 
-Parameters::Parameters(const ModelSpec& spec, const Device& device, const WeightSource& source,
-                       bool trainable) {
-  constexpr int64_t kAlignment = 64;
-  int64_t size = 0;
-  for (const Parameter& parameter : parameter_table(spec)) {
-    slots_.push_back({parameter, size});
-    size += round_up(parameter.size(), kAlignment);
+int64_t whole_size(const LocalParameter& parameter) { return parameter.padded_rows * parameter.columns; }
+
+// As a layer sees it.
+Tensor shaped(const Tensor& whole, const LocalParameter& parameter) {
+  const Tensor numbers = whole.narrow(0, 0, parameter.rows * parameter.columns);
+  return parameter.is_matrix ? numbers.view({parameter.rows, parameter.columns}) : numbers;
+}
+
+}  // namespace
+
+Tensor Parameters::Slot::updated(const Tensor& held) const {
+  if (held.numel() == parameter.held_size(kShardsOptimizer)) return held;
+  return held.narrow(0, parameter.first_owned_row * parameter.columns, parameter.owned_rows * parameter.columns);
+}
+
+Tensor Parameters::Slot::numbers(const Tensor& held, const LocalPart& part) const {
+  const int64_t first_held_row = held.numel() == whole_size(parameter) ? 0 : parameter.first_owned_row;
+  return held.narrow(0, (part.first_row - first_held_row) * parameter.columns, part.box.size());
+}
+
+Parameters::Parameters(const RankShare& share, const Device& device, const Groups& groups, const WeightSource& source, bool trainable)
+    : share_(share), groups_(groups), publishing_(share.used_by.size()), fetching_(share.used_by.size()) {
+  const std::vector<Tensor> values = allocate(kShardsValues, device.compute());
+  const bool has_own_master = trainable && values.front().scalar_type() != at::kFloat;
+  std::vector<Tensor> masters = has_own_master ? allocate(kShardsOptimizer, device.fp32()) : values;
+  const std::vector<Tensor> gradients = trainable ? allocate(kShardsGradients, device.fp32()) : std::vector<Tensor>(values.size());
+  slots_.reserve(values.size());
+  for (size_t i = 0; i < values.size(); ++i) {
+    const LocalParameter& parameter = share.parameters[i];
+    Slot& slot = slots_.emplace_back(Slot{parameter, values[i], gradients[i]});
+    slot.master = masters[i] = slot.updated(masters[i]);
+    if (parameter.zero < kShardsValues) slot.weight.value = shaped(slot.values, parameter);
+    if (parameter.zero < kShardsGradients && trainable) slot.weight.gradient = shaped(slot.gradients, parameter);
+    weights_[parameter.name] = &slot.weight;
   }
-  master_ = at::zeros({size}, trainable ? device.fp32() : device.compute());
-  fill(master_, source);
-  values_ = master_.to(device.compute());
-  if (trainable) gradients_ = at::zeros({size}, device.fp32());
 
+  fill(masters, source);
   for (const Slot& slot : slots_) {
-    const auto shaped = [&](const Tensor& buffer) {
-      if (!buffer.defined()) return Tensor();
-      return slot.parameter.is_matrix ? slot.flat(buffer).view({slot.parameter.rows(), -1})
-                                      : slot.flat(buffer);
-    };
-    weights_[slot.parameter.name] = {shaped(values_), shaped(gradients_)};
+    if (has_own_master) slot.updated(slot.values).copy_(slot.master);
   }
+  publish();
 }
 
 const Weight& Parameters::weight(const std::string& name) const {
   const auto found = weights_.find(name);
-  return found == weights_.end() ? missing_ : found->second;
+  return found == weights_.end() ? missing_ : *found->second;
 }
 
-void Parameters::fill(const Tensor& buffer, const WeightSource& source) const {
-  struct Read {
-    const Part* part;
-    Box box;
-    int64_t offset;
-  };
-  std::vector<Read> reads;
-  for (const Slot& slot : slots_) {
-    int64_t offset = slot.offset;
-    for (const Part& part : slot.parameter.parts) {
+std::vector<Tensor> Parameters::allocate(int64_t stage, const at::TensorOptions& options) const {
+  constexpr int64_t kAlignment = 64;
+  int64_t size = 0;
+  for (const LocalParameter& parameter : share_.parameters) size += round_up(parameter.held_size(stage), kAlignment);
+  const Tensor buffer = at::zeros({size}, options);
+  std::vector<Tensor> pieces;
+  int64_t offset = 0;
+  for (const LocalParameter& parameter : share_.parameters) {
+    pieces.push_back(buffer.narrow(0, offset, parameter.held_size(stage)));
+    offset += round_up(parameter.held_size(stage), kAlignment);
+  }
+  return pieces;
+}
+
+void Parameters::fill(const std::vector<Tensor>& pieces, const WeightSource& source) const {
+  std::vector<std::pair<LocalPart, Tensor>> reads;
+  for (size_t i = 0; i < slots_.size(); ++i) {
+    for (const LocalPart& part : slots_[i].updated_parts()) {
       // Any rows of a transposed tensor take a pass over all of it.
-      const int64_t rows_at_once = part.hub.transposed ? part.rows : ceil_div(1 << 20, part.columns);
-      for (int64_t row = 0; row < part.rows; row += rows_at_once) {
-        reads.push_back({&part, {row, std::min(rows_at_once, part.rows - row), 0, part.columns}, offset});
-        offset += reads.back().box.size();
+      const int64_t rows_at_once = part.part.hub.transposed ? part.box.rows : ceil_div(1 << 20, part.box.columns);
+      for (int64_t row = 0; row < part.box.rows; row += rows_at_once) {
+        LocalPart some = part;
+        some.first_row += row;
+        some.box.first_row += row;
+        some.box.rows = std::min(rows_at_once, part.box.rows - row);
+        reads.emplace_back(some, slots_[i].numbers(pieces[i], some));
       }
     }
   }
-
-  const bool in_place = buffer.is_cpu() && buffer.scalar_type() == at::kFloat;
   run_tasks(std::ssize(reads), [&](int64_t index) {
-    const Read& read = reads[index];
-    const Tensor target = buffer.narrow(0, read.offset, read.box.size());
-    const Tensor host = in_place ? target : at::empty({read.box.size()}, at::kFloat);
-    source.read(*read.part, read.box, host.data_ptr<float>());
+    const auto& [part, target] = reads[index];
+    const bool in_place = target.is_cpu() && target.scalar_type() == at::kFloat;
+    const Tensor host = in_place ? target : at::empty({target.numel()}, at::kFloat);
+    source.read(part.part, part.box, host.data_ptr<float>());
     if (!in_place) target.copy_(host);
   });
+}
+
+void Parameters::fetch_values(int64_t layer) {
+  std::vector<Tensor> wholes;
+  for (const size_t index : share_.used_by[layer]) {
+    Slot& slot = slots_[index];
+    if (slot.parameter.zero < kShardsValues) continue;
+    wholes.push_back(slot.values.new_empty({whole_size(slot.parameter)}));
+    groups_.data.share(wholes.back()).copy_(slot.values);
+    slot.weight.value = shaped(wholes.back(), slot.parameter);
+  }
+  fetching_[layer] = groups_.data.all_gather(std::move(wholes));
+}
+
+void Parameters::await_values(int64_t layer) {
+  publishing_[layer].wait();
+  fetching_[layer].wait();
+}
+
+void Parameters::release_values(int64_t layer) {
+  for (const size_t index : share_.used_by[layer]) {
+    if (slots_[index].parameter.zero >= kShardsValues) slots_[index].weight.value.reset();
+  }
+}
+
+void Parameters::open_gradients(int64_t layer) {
+  for (const size_t index : share_.used_by[layer]) {
+    Slot& slot = slots_[index];
+    if (slot.parameter.zero < kShardsGradients) continue;
+    open_.emplace_back(&slot, slot.gradients.new_zeros({whole_size(slot.parameter)}));
+    slot.weight.gradient = shaped(open_.back().second, slot.parameter);
+  }
+}
+
+void Parameters::close_gradients() {
+  await_sharded_gradients();
+  std::vector<Tensor> wholes;
+  for (const auto& [slot, whole] : open_) {
+    slot->weight.gradient.reset();
+    wholes.push_back(whole);
+  }
+  being_reduced_ = std::exchange(open_, {});
+  reducing_ = groups_.data.reduce_scatter(std::move(wholes));
+}
+
+void Parameters::await_sharded_gradients() {
+  reducing_.wait();
+  for (const auto& [slot, whole] : std::exchange(being_reduced_, {})) slot->gradients.add_(groups_.data.share(whole));
+}
+
+void Parameters::finish_gradients(int64_t layer) {
+  std::vector<Tensor> wholes;
+  for (const size_t index : share_.used_by[layer]) {
+    const Slot& slot = slots_[index];
+    if (slot.parameter.layer == layer && slot.parameter.zero < kShardsGradients) wholes.push_back(slot.gradients);
+  }
+  const Group& data = groups_.data;
+  finishing_.push_back(groups_.mesh.parallel().zero == 0 ? data.all_reduce(wholes) : data.reduce_scatter(wholes));
+}
+
+void Parameters::await_gradients() {
+  await_sharded_gradients();
+  for (; !finishing_.empty(); finishing_.pop_front()) finishing_.front().wait();
+}
+
+void Parameters::sum_over_copies() {
+  std::map<Copies, std::vector<Tensor>> shared;
+  for (const Slot& slot : slots_) {
+    for (const LocalPart& part : slot.updated_parts()) shared[part.copies].push_back(slot.numbers(slot.gradients, part));
+  }
+  for (const Tensor& gradient : shared[Copies::kTensorMean]) gradient.div_(groups_.tensor.size());
+  groups_.tensor.all_reduce(shared[Copies::kTensorMean]).wait();
+  groups_.tensor.all_reduce(shared[Copies::kTensorSum]).wait();
+  groups_.key_value_head.all_reduce(shared[Copies::kKeyValueHead]).wait();
+  groups_.ends.all_reduce(shared[Copies::kTied]).wait();
+}
+
+void Parameters::publish() {
+  std::map<int64_t, std::vector<Tensor>> wholes;
+  for (const Slot& slot : slots_) {
+    const LocalParameter& parameter = slot.parameter;
+    if (parameter.zero >= kShardsOptimizer && parameter.zero < kShardsValues) wholes[parameter.layer].push_back(slot.values);
+    if (parameter.zero == kShardsOptimizer) {
+      slot.gradients.slice(0, 0, parameter.first_owned_row * parameter.columns).zero_();
+      slot.gradients.slice(0, (parameter.first_owned_row + parameter.owned_rows) * parameter.columns).zero_();
+    }
+  }
+  for (auto& [layer, tensors] : wholes) publishing_[layer] = groups_.data.all_gather(std::move(tensors));
 }
 
 }  // namespace keel

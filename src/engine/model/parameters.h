@@ -1,47 +1,76 @@
-// A model's parameters, in flat buffers that are laid out by the parameter table.
+// One rank's parameters, in flat buffers, and the traffic that keeps them in step with other ranks': ZeRO's gathering and
+// reducing, a layer at a time, and the sums over copies.
 #pragma once
 
+#include <deque>
 #include <map>
 #include <string>
 #include <vector>
 
+#include "core/layout/rank_share.h"
 #include "core/weights/weight_source.h"
+#include "engine/comm/groups.h"
 #include "engine/device/device.h"
 
 namespace keel {
 
 class Parameters {
  public:
-  // Where a parameter lies in every flat buffer.
   struct Slot {
-    Parameter parameter;
-    int64_t offset;
+    const LocalParameter& parameter;
+    // Flat. Each holds all the local rows with their padding, or under ZeRO only the owned ones.
+    Tensor values, gradients, master;
+    Weight weight;
 
-    Tensor flat(const Tensor& buffer) const { return buffer.narrow(0, offset, parameter.size()); }
+    // Of such a buffer: what this rank's optimizer updates, and a part's numbers.
+    Tensor updated(const Tensor& held) const;
+    Tensor numbers(const Tensor& held, const LocalPart& part) const;
+    std::vector<LocalPart> updated_parts() const { return parameter.zero > 0 ? parameter.owned_parts() : parameter.parts; }
   };
 
-  // With `trainable`, there are fp32 master weights and gradients.
-  Parameters(const ModelSpec& spec, const Device& device, const WeightSource& source, bool trainable);
+  // With `trainable`, there are fp32 master weights and gradients. Each rank reads only what it updates.
+  Parameters(const RankShare& share, const Device& device, const Groups& groups, const WeightSource& source, bool trainable);
   Parameters(const Parameters&) = delete;
   Parameters& operator=(const Parameters&) = delete;
 
-  // Undefined tensors for a name that the table lacks. The reference lasts as long as this object.
+  // Undefined tensors for a name that this rank lacks. The reference lasts as long as this object.
   const Weight& weight(const std::string& name) const;
-
   const std::vector<Slot>& slots() const { return slots_; }
-  const Tensor& master() const { return master_; }
-  const Tensor& gradients() const { return gradients_; }
-  // What layers compute with: the master weights themselves in fp32.
-  const Tensor& values() const { return values_; }
 
-  // Reads every part into its place in a flat buffer.
-  void fill(const Tensor& buffer, const WeightSource& source) const;
+  // One flat buffer of zeros, cut into a piece a slot, for something that ZeRO shards from `stage` on.
+  std::vector<Tensor> allocate(int64_t stage, const at::TensorOptions& options) const;
+  // Reads the updated parts into such pieces.
+  void fill(const std::vector<Tensor>& pieces, const WeightSource& source) const;
+
+  // A layer may compute with its weights between await_values and release_values. Fetching early hides the gathering.
+  void fetch_values(int64_t layer);
+  void await_values(int64_t layer);
+  void release_values(int64_t layer);
+  // It may add to its matrices' gradients between these, and to its vectors' at any time.
+  void open_gradients(int64_t layer);
+  void close_gradients();
+  // It will add nothing more in this step.
+  void finish_gradients(int64_t layer);
+
+  // After these two, the gradients that this rank updates are those of the whole batch.
+  void await_gradients();
+  void sum_over_copies();
+  // After the optimizer has changed its share and zeroed that share's gradients.
+  void publish();
 
  private:
+  void await_sharded_gradients();
+
+  const RankShare& share_;
+  const Groups& groups_;
   std::vector<Slot> slots_;
-  Tensor master_, gradients_, values_;
-  std::map<std::string, Weight> weights_;
+  std::map<std::string, const Weight*> weights_;
   Weight missing_;
+
+  std::vector<Handle> publishing_, fetching_;  // by layer
+  std::deque<Handle> finishing_;
+  Handle reducing_;
+  std::vector<std::pair<Slot*, Tensor>> open_, being_reduced_;  // whole gradients, under ZeRO 2 and 3
 };
 
 }  // namespace keel

@@ -6,34 +6,38 @@
 
 namespace keel {
 
-Optimizer::Optimizer(const OptimizerRecipe& recipe, const Parameters& parameters, const Kernels& kernels)
-    : recipe_(recipe), parameters_(parameters), kernels_(kernels) {
-  const Tensor& master = parameters.master();
-  for (const std::string name : kCheckpointStates)
-    states_[name] = name == kWeightState ? master : master.new_zeros(master.sizes());
+Optimizer::Optimizer(const OptimizerRecipe& recipe, const Parameters& parameters, const Device& device)
+    : recipe_(recipe), parameters_(parameters), kernels_(device.kernels()) {
+  for (const Parameters::Slot& slot : parameters.slots()) states_[kWeightState].push_back(slot.master);
+  for (const std::string name : kCheckpointStates) {
+    if (name != kWeightState) states_[name] = parameters.allocate(kShardsOptimizer, device.fp32());
+  }
 }
 
-Tensor Optimizer::update(int64_t step, double lr) const {
-  Tensor norm = kernels_.sum_squares(parameters_.gradients()).sqrt();
-  // As in PyTorch's clip_grad_norm_.
-  const Tensor gradient_scale =
-      (recipe_.clip > 0 ? ((norm + 1e-6).reciprocal() * recipe_.clip).clamp_max(1) : norm.new_ones({}))
-          .to(at::kFloat);
+Tensor Optimizer::sum_squares() const {
+  Tensor sum = parameters_.slots().front().gradients.new_zeros({1}, at::kDouble);
+  for (const Parameters::Slot& slot : parameters_.slots()) {
+    for (const LocalPart& part : slot.parameter.owned_parts()) {
+      if (part.is_first_copy) sum += kernels_.sum_squares(slot.numbers(slot.gradients, part));
+    }
+  }
+  return sum;
+}
 
+void Optimizer::update(int64_t step, double lr, const Tensor& scale, const Tensor& norm) const {
+  // As in PyTorch's clip_grad_norm_.
+  const Tensor gradient_scale = (recipe_.clip > 0 ? scale * ((norm + 1e-6).reciprocal() * recipe_.clip).clamp_max(1) : scale).to(at::kFloat);
   AdamStep settings{.beta1 = recipe_.beta1,
                     .beta2 = recipe_.beta2,
                     .eps = recipe_.eps,
                     .step_size = lr / (1 - std::pow(recipe_.beta1, step)),
                     .root_correction = std::sqrt(1 - std::pow(recipe_.beta2, step))};
-  const bool is_rounded = !parameters_.values().is_same(parameters_.master());
-  for (const Parameters::Slot& slot : parameters_.slots()) {
+  for (size_t i = 0; const Parameters::Slot& slot : parameters_.slots()) {
     settings.decay_factor = slot.parameter.is_matrix ? 1 - lr * recipe_.weight_decay : 1;
-    kernels_.adamw(
-        {slot.flat(parameters_.master()), slot.flat(parameters_.gradients()), slot.flat(state("moment1")),
-         slot.flat(state("moment2")), is_rounded ? slot.flat(parameters_.values()) : Tensor()},
-        gradient_scale, settings);
+    const Tensor rounded = slot.values.scalar_type() == at::kFloat ? Tensor() : slot.updated(slot.values);
+    kernels_.adamw({slot.master, slot.updated(slot.gradients), state("moment1")[i], state("moment2")[i], rounded}, gradient_scale, settings);
+    ++i;
   }
-  return norm;
 }
 
 }  // namespace keel

@@ -1,4 +1,4 @@
-// AdamW, with the gradient clipped by its norm over the whole model.
+// AdamW on the share of each parameter that this rank updates.
 #pragma once
 
 #include <string>
@@ -10,19 +10,20 @@ namespace keel {
 
 class Optimizer {
  public:
-  Optimizer(const OptimizerRecipe& recipe, const Parameters& parameters, const Kernels& kernels);
+  Optimizer(const OptimizerRecipe& recipe, const Parameters& parameters, const Device& device);
 
-  // Updates the weights and zeroes the gradients. Returns their norm before clipping, as a scalar on the
-  // device.
-  Tensor update(int64_t step, double lr) const;
-  // The flat buffer of one of kCheckpointStates.
-  const Tensor& state(const std::string& name) const { return states_.at(name); }
+  // This rank's term of the gradient's squared norm, in which every number of the model is counted once.
+  Tensor sum_squares() const;
+  // Updates with the gradients times `scale`, clipped by `norm`, which is theirs after that scaling. Then zeroes them.
+  void update(int64_t step, double lr, const Tensor& scale, const Tensor& norm) const;
+  // One of kCheckpointStates, a piece a slot.
+  const std::vector<Tensor>& state(const std::string& name) const { return states_.at(name); }
 
  private:
   OptimizerRecipe recipe_;
   const Parameters& parameters_;
   const Kernels& kernels_;
-  std::map<std::string, Tensor> states_;
+  std::map<std::string, std::vector<Tensor>> states_;
 };
 
 }  // namespace keel

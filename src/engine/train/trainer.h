@@ -1,10 +1,10 @@
-// Takes training steps, and saves and restores their state.
+// Takes this rank's part in training steps, and saves and restores its share of their state.
 #pragma once
 
 #include "core/data/batches.h"
 #include "core/run/checkpoint.h"
 #include "core/run/results.h"
-#include "engine/model/model.h"
+#include "engine/model/pipeline.h"
 #include "engine/train/optimizer.h"
 
 namespace keel {
@@ -12,9 +12,10 @@ namespace keel {
 class Trainer {
  public:
   // `micro_batch` counts sequences. `model` must outlive the trainer.
-  Trainer(const Model& model, Recipe recipe, const PreparedData& data, int64_t micro_batch);
+  Trainer(Model& model, Recipe recipe, const PreparedData& data, int64_t micro_batch);
 
-  StepResult take_step(int64_t step) const;
+  // All ranks get the same loss, norm and tokens.
+  StepResult take_step(int64_t step, bool traced);
 
   // Reads the optimizer's state; the model was made with the checkpoint's weights.
   void restore(const Checkpoint& checkpoint) const;
@@ -22,10 +23,12 @@ class Trainer {
   Json save(const Path& folder) const;
 
  private:
-  const Model& model_;
+  Model& model_;
   Recipe recipe_;
   Batches batches_;
   int64_t micro_batch_;
+  int64_t micro_batches_;
+  std::vector<Action> actions_;
   Optimizer optimizer_;
 };
 

@@ -1,5 +1,6 @@
 // keel-worker: one rank. keel starts it with a connection on kWorkerDescriptor.
 #include <sys/stat.h>
+#include <unistd.h>
 
 #include "core/base/console.h"
 #include "core/base/error.h"
@@ -31,10 +32,10 @@ int serve() {
   }
   Channel supervisor{Descriptor(kWorkerDescriptor)};
   Worker worker;
-  while (const std::optional<Json> request = supervisor.receive()) {
-    if (!supervisor.send(answer_or_explain(worker, *request))) break;
-  }
-  return 0;
+  std::optional<Json> request = supervisor.receive();
+  while (request && supervisor.send(answer_or_explain(worker, *request))) request = supervisor.receive();
+  // Calls to peers may be outstanding, so nothing is unwound.
+  _exit(0);
 }
 
 }  // namespace

@@ -52,29 +52,23 @@ Json Worker::open_device(const Json& request) {
 Json Worker::load_model(const Json& request) {
   const ModelSource source = model_source_from_json(request.at("model"));
   const ModelSpec spec = load_model_spec(source.folder);
-  std::optional<Recompute> recompute;
-  if (request.contains("recompute")) recompute = request["recompute"].get<Recompute>();
-  model_.emplace(spec, started(device_), *open_weights(source, spec), recompute);
+  model_.emplace(spec, started(device_), groups_.emplace(), *open_weights(source, spec));
   return Json::object();
 }
 
 Json Worker::start_training(const Json& request) {
-  const Trainer& trainer = trainer_.emplace(
-      started(model_),
-      parse_recipe(request.at("recipe"), request.at("file").get<std::string>(), request.at("overrides")),
-      prepared_data_from_json(request.at("data")), request.at("micro_batch").get<int64_t>());
-  if (request.contains("checkpoint")) trainer.restore(Checkpoint(request["checkpoint"].get<std::string>()));
+  const Recipe recipe = parse_recipe(request.at("recipe"), request.at("file").get<std::string>(), request.at("overrides"));
+  const ModelSource source = model_source_from_json(request.at("model"));
+  const ModelSpec spec = load_model_spec(source.folder);
+  const Mesh mesh(recipe.parallel, request.at("rank").get<int64_t>());
+  const Groups& groups = groups_.emplace(mesh, RankShare(spec, mesh).key_value_copies, request.at("strict").get<bool>());
+  Model& model = model_.emplace(spec, started(device_), groups, *open_weights(source, spec), recipe.train.recompute);
+  const Trainer& trainer = trainer_.emplace(model, recipe, prepared_data_from_json(request.at("data")), request.at("micro_batch").get<int64_t>());
+  if (request.at("resumes")) trainer.restore(Checkpoint(source.checkpoint.value()));
   return Json::object();
 }
 
-Json Worker::take_step(const Json& request) {
-  const StepResult result = started(trainer_).take_step(request.at("step"));
-  return {{"loss", result.loss},
-          {"grad_norm", result.grad_norm},
-          {"lr", result.lr},
-          {"tokens", result.tokens},
-          {"peak_tensor_bytes", result.peak_tensor_bytes}};
-}
+Json Worker::take_step(const Json& request) { return to_json(started(trainer_).take_step(request.at("step"), request.at("traced"))); }
 
 Json Worker::save(const Json& request) {
   return {{"files", started(trainer_).save(request.at("folder").get<std::string>())}};

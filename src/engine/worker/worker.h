@@ -27,7 +27,8 @@ class Worker {
   Json generate_next(const Json& request);
 
   std::optional<Device> device_;
-  std::optional<Model> model_;
+  std::optional<Groups> groups_;
+ std::optional<Model> model_;
   std::optional<Trainer> trainer_;
   std::optional<Scorer> scorer_;
   std::optional<Generator> generator_;

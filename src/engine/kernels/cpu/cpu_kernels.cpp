@@ -55,11 +55,8 @@ class CpuKernels : public Kernels {
 
   void multiply(const Tensor& out, const Tensor& a, const Tensor& b, bool accumulate) const override {
     if (a.scalar_type() == at::kBFloat16 && !has_bf16_products_) {
-      // The same products and fp32 sums that the instructions would give.
-      const Tensor sums = out.to(at::kFloat);
-      multiply(sums, a.to(at::kFloat), b.to(at::kFloat), accumulate);
-      if (!sums.is_same(out)) out.copy_(sums);
-    } else if (a.scalar_type() == at::kBFloat16 || !own_products_) {
+      emulate_bf16(out, a, b, accumulate);
+} else if (a.scalar_type() == at::kBFloat16 || !own_products_) {
       Kernels::multiply(out, a, b, accumulate);
     } else {
       table_.multiply(plain(out), factor(a), factor(b), a.size(1), accumulate);
@@ -143,6 +140,22 @@ class CpuKernels : public Kernels {
   }
 
  private:
+  // The same products and fp32 sums that the instructions would give, in blocks that take a few megabytes.
+  void emulate_bf16(const Tensor& out, const Tensor& a, const Tensor& b, bool accumulate) const {
+    constexpr int64_t kSide = 1024;
+    const auto block = [](const Tensor& x, int64_t row, int64_t column) { return x.slice(0, row, row + kSide).slice(1, column, column + kSide); };
+    for (int64_t row = 0; row < out.size(0); row += kSide) {
+      for (int64_t column = 0; column < out.size(1); column += kSide) {
+        const Tensor sums = block(out, row, column).to(at::kFloat);
+        for (int64_t k = 0; k < a.size(1); k += kSide) {
+          multiply(sums, block(a, row, k).to(at::kFloat), block(b, k, column).to(at::kFloat), accumulate || k > 0);
+        }
+        if (out.scalar_type() != at::kFloat) block(out, row, column).copy_(sums);
+      }
+    }
+  }
+
+
   simd::Table table_ = simd::best_table();
   bool has_bf16_products_ = simd::has_bf16_products();
   bool own_products_ = table_.lanes >= 8 && !library_products_are_best();

@@ -38,7 +38,7 @@ inline void cross_entropy_backward(const Matrix& logits, const float* log_sum_ex
     for_each_vector(logits.columns, [=](auto at) HWY_ATTR {
       at.write(numbers, exponential(hn::MulSub(at.read(numbers), all(scale), log_total)) * all(factor));
     });
-    numbers[labels[row]] -= factor;
+    if (labels[row] >= 0) numbers[labels[row]] -= factor;
     write_row(logits, row, numbers);
   });
 }

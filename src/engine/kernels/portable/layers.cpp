@@ -126,7 +126,7 @@ Tensor Kernels::log_sum_exp(const Tensor& logits, double scale) const {
 void Kernels::cross_entropy_backward(const Tensor& logits, const Tensor& log_sum_exp, const Tensor& labels,
                                      double scale, double weight) const {
   const Tensor shares = (fp32(logits) * scale).sub_(log_sum_exp.unsqueeze(1)).exp_();
-  shares.scatter_add_(1, labels.unsqueeze(1), at::full({labels.size(0), 1}, -1, shares.options()));
+  shares.scatter_add_(1, labels.clamp_min(0).unsqueeze(1), -fp32(labels >= 0).unsqueeze(1));
   logits.copy_(shares.mul_(scale * weight));
 }
 

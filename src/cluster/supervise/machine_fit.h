@@ -1,0 +1,13 @@
+// Fits a planned run to the machines that its ranks are on.
+#pragma once
+
+#include "cluster/supervise/training_plan.h"
+
+namespace keel {
+
+// Settles the micro-batch, and fills in each rank's memory. `ranks` says where each is; without them memory is not checked.
+void fit_memory(TrainingPlan& plan, const std::vector<RankFacts>& ranks);
+// Refuses too little disk.
+void fit_disk(TrainingPlan& plan);
+
+}  // namespace keel

@@ -1,0 +1,57 @@
+#include "engine/comm/group.h"
+
+namespace keel {
+
+Handle& Handle::operator=(Handle&& other) noexcept {
+  std::swap(flight_, other.flight_);
+  return *this;
+}
+
+// A call is dropped only after an error, when its peers may never answer. The back end may still write to the
+// tensors, so they are left to the end of the process.
+Handle::~Handle() { [[maybe_unused]] const Flight* abandoned = flight_.release(); }
+
+void Handle::wait() {
+  if (!flight_) return;
+  const Timeline::Span span(flight_->timeline, flight_->reason);
+  flight_->finish();
+  flight_.reset();
+}
+
+Group::Group(int64_t size, int64_t index, std::unique_ptr<Backend> backend, Timeline& timeline, Wait reason)
+    : size_(size), index_(index), backend_(std::move(backend)), timeline_(&timeline), reason_(reason) {}
+
+Tensor Group::share(const Tensor& whole) const {
+  TORCH_CHECK(whole.size(0) % size_ == 0);
+  const int64_t rows = whole.size(0) / size_;
+  return whole.narrow(0, index_ * rows, rows);
+}
+
+Handle Group::all_reduce(std::vector<Tensor> tensors) const {
+  return start({Call::Kind::kAllReduce, std::move(tensors)});
+}
+
+Handle Group::reduce_scatter(std::vector<Tensor> tensors) const {
+  return start({Call::Kind::kReduceScatter, std::move(tensors)});
+}
+
+Handle Group::all_gather(std::vector<Tensor> tensors) const {
+  return start({Call::Kind::kAllGather, std::move(tensors)});
+}
+
+Handle Group::exchange(std::vector<Tensor> tensors, std::vector<Call::Route> routes) const {
+  return start({Call::Kind::kExchange, std::move(tensors), std::move(routes)});
+}
+
+Handle Group::start(Call call) const {
+  Handle handle;
+  if (size_ == 1 || call.tensors.empty()) return handle;
+  for (const Tensor& tensor : call.tensors) TORCH_CHECK(tensor.is_contiguous());
+  const Timeline::Span span(*timeline_, reason_);
+  std::function<void()> finish = backend_->start(call);
+  handle.flight_ = std::make_unique<Handle::Flight>(
+      Handle::Flight{std::move(call), std::move(finish), *timeline_, reason_});
+  return handle;
+}
+
+}  // namespace keel

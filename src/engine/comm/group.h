@@ -1,0 +1,90 @@
+// Collectives over some ranks, written to NCCL's rules: no tags, calls matched by their order, and results
+// that are there only after wait(). One thread makes all calls, in an order that is consistent across groups.
+// Tensors are contiguous.
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <vector>
+
+#include "engine/comm/timeline.h"
+#include "engine/kernels/kernels.h"
+
+namespace keel {
+
+// What a group is asked to do.
+struct Call {
+  enum class Kind : uint8_t { kAllReduce, kReduceScatter, kAllGather, kExchange };
+  // In an exchange, each tensor has one.
+  struct Route {
+    int64_t peer;  // an index in the group
+    bool is_send;
+  };
+
+  Kind kind;
+  std::vector<Tensor> tensors;
+  std::vector<Route> routes;
+};
+
+// Carries a group's calls out in order.
+class Backend {
+ public:
+  virtual ~Backend() = default;
+  // Returns what waits for the call. The caller keeps the tensors alive until then.
+  virtual std::function<void()> start(const Call& call) = 0;
+};
+
+// A call in flight, which holds its tensors. Until wait(), they must not be changed, nor its outputs read.
+class [[nodiscard]] Handle {
+ public:
+  Handle() = default;
+  Handle(Handle&&) = default;
+  Handle& operator=(Handle&& other) noexcept;
+  ~Handle();
+
+  // Does nothing the second time.
+  void wait();
+
+ private:
+  friend class Group;
+  struct Flight {
+    Call call;
+    std::function<void()> finish;
+    Timeline& timeline;
+    Wait reason;
+  };
+  std::unique_ptr<Flight> flight_;
+};
+
+class Group {
+ public:
+  // A group of one, which does nothing.
+  Group() = default;
+  // Time spent waiting is put down to `reason`.
+  Group(int64_t size, int64_t index, std::unique_ptr<Backend> backend, Timeline& timeline, Wait reason);
+
+  int64_t size() const { return size_; }
+  int64_t index() const { return index_; }
+  // This rank's share of a tensor's rows, whose number the group's size must divide.
+  Tensor share(const Tensor& whole) const;
+
+  // Sums in place. Every rank gets the same bits, however the tensors are grouped into calls.
+  Handle all_reduce(std::vector<Tensor> tensors) const;
+  // Leaves the sums in this rank's share of each, and nothing of use in the rest.
+  Handle reduce_scatter(std::vector<Tensor> tensors) const;
+  // Fills each from every rank's share of it.
+  Handle all_gather(std::vector<Tensor> tensors) const;
+  // Sends and receives all at once, since neighbours send to each other.
+  Handle exchange(std::vector<Tensor> tensors, std::vector<Call::Route> routes) const;
+
+ private:
+  Handle start(Call call) const;
+
+  int64_t size_ = 1;
+  int64_t index_ = 0;
+  std::unique_ptr<Backend> backend_;
+  Timeline* timeline_ = nullptr;
+  Wait reason_ = Wait::kData;
+};
+
+}  // namespace keel

@@ -1,0 +1,192 @@
+#include "engine/comm/host_backend.h"
+
+#include <condition_variable>
+#include <deque>
+#include <future>
+#include <thread>
+
+#include "core/base/units.h"
+#include "core/layout/mesh.h"
+#include "engine/comm/transport.h"
+
+namespace keel {
+namespace {
+
+struct Numbers {
+  std::byte* data;
+  int64_t count;
+  at::ScalarType type;
+
+  std::span<std::byte> bytes() const { return {data, count * c10::elementSize(type)}; }
+  Numbers part(Range range) const { return {data + range.first * c10::elementSize(type), range.count, type}; }
+};
+
+// Adds in the order of the ranks, and bf16 in fp32, so the sum does not depend on who takes it.
+template <class Stored, class Sum = Stored>
+void add_up(const std::vector<const std::byte*>& terms, const Numbers& out) {
+  constexpr int64_t kBlock = 1024;
+  std::array<Sum, kBlock> sums{};
+  for (int64_t first = 0; first < out.count; first += kBlock) {
+    const int64_t count = std::min(kBlock, out.count - first);
+    sums.fill(0);
+    for (const std::byte* term : terms) {
+      const Stored* numbers = reinterpret_cast<const Stored*>(term) + first;
+#pragma omp simd
+      for (int64_t i = 0; i < count; ++i) sums[i] += static_cast<Sum>(numbers[i]);
+    }
+    std::copy_n(sums.begin(), count, reinterpret_cast<Stored*>(out.data) + first);
+  }
+}
+
+class Collectives {
+ public:
+  Collectives(std::vector<int64_t> members, int64_t index, int lane, bool unbuffered)
+      : members_(std::move(members)),
+        size_(std::ssize(members_)),
+        index_(index),
+        lane_(lane),
+        unbuffered_(unbuffered) {}
+
+  void run(Call::Kind kind, const std::vector<Numbers>& tensors, const std::vector<Call::Route>& routes) {
+    if (kind == Call::Kind::kExchange) {
+      std::vector<Parcel> parcels;
+      for (size_t i = 0; i < tensors.size(); ++i)
+        parcels.push_back({tensors[i].bytes(), members_[routes[i].peer], routes[i].is_send});
+      transfer(parcels, lane_, unbuffered_);
+      return;
+    }
+    if (kind != Call::Kind::kAllGather) reduce_scatter(tensors);
+    if (kind != Call::Kind::kReduceScatter) all_gather(tensors);
+  }
+
+ private:
+  // The same stretch of every rank's share of a tensor.
+  struct Slice {
+    Numbers tensor;
+    Range range;
+    int64_t inbox_bytes;  // where the terms for it start, within each rank's part of the inbox
+  };
+
+  Numbers share(const Numbers& tensor, int64_t member, Range within = {0, INT64_MAX}) const {
+    const Range whole = even_share(tensor.count, size_, member);
+    return tensor.part(
+        {whole.first + within.first, std::clamp<int64_t>(whole.count - within.first, 0, within.count)});
+  }
+
+  // In rounds, so that what arrives is added while it is still in cache, and takes little memory.
+  void reduce_scatter(const std::vector<Numbers>& tensors) {
+    const int64_t round_bytes = round_up(std::max<int64_t>((4 << 20) / size_, 64 << 10), 8);
+    inbox_.resize(round_bytes * size_);
+    std::vector<Slice> round;
+    int64_t filled_bytes = 0;
+    for (const Numbers& tensor : tensors) {
+      const auto width = static_cast<int64_t>(c10::elementSize(tensor.type));
+      const int64_t longest = ceil_div(tensor.count, size_);
+      for (int64_t first = 0; first < longest; first = round.back().range.end()) {
+        if (filled_bytes == round_bytes) {
+          reduce_round(std::exchange(round, {}), round_bytes);
+          filled_bytes = 0;
+        }
+        round.push_back(
+            {tensor, {first, std::min(longest - first, (round_bytes - filled_bytes) / width)}, filled_bytes});
+        filled_bytes += round_up(round.back().range.count * width, 8);
+      }
+    }
+    reduce_round(round, round_bytes);
+  }
+
+  void reduce_round(const std::vector<Slice>& round, int64_t round_bytes) {
+    const auto arrival = [&](const Slice& slice, int64_t member) {
+      return &inbox_[member * round_bytes + slice.inbox_bytes];
+    };
+    std::vector<Parcel> parcels;
+    for (const Slice& slice : round) {
+      const size_t own_bytes = share(slice.tensor, index_, slice.range).bytes().size();
+      for (int64_t ahead = 1; ahead < size_; ++ahead) {
+        const int64_t member = (index_ + ahead) % size_;
+        parcels.push_back({{arrival(slice, member), own_bytes}, members_[member], false});
+        parcels.push_back({share(slice.tensor, member, slice.range).bytes(), members_[member], true});
+      }
+    }
+    transfer(parcels, lane_, unbuffered_);
+
+    std::vector<const std::byte*> terms(size_);
+    for (const Slice& slice : round) {
+      const Numbers own = share(slice.tensor, index_, slice.range);
+      for (int64_t member = 0; member < size_; ++member)
+        terms[member] = member == index_ ? own.data : arrival(slice, member);
+      if (own.type == at::kFloat) {
+        add_up<float>(terms, own);
+      } else if (own.type == at::kDouble) {
+        add_up<double>(terms, own);
+      } else {
+        TORCH_CHECK(own.type == at::kBFloat16);
+        add_up<at::BFloat16, float>(terms, own);
+      }
+    }
+  }
+
+  void all_gather(const std::vector<Numbers>& tensors) const {
+    std::vector<Parcel> parcels;
+    for (const Numbers& tensor : tensors) {
+      for (int64_t ahead = 1; ahead < size_; ++ahead) {
+        const int64_t member = (index_ + ahead) % size_;
+        parcels.push_back({share(tensor, member).bytes(), members_[member], false});
+        parcels.push_back({share(tensor, index_).bytes(), members_[member], true});
+      }
+    }
+    transfer(parcels, lane_, unbuffered_);
+  }
+
+  std::vector<int64_t> members_;
+  int64_t size_, index_;
+  int lane_;
+  bool unbuffered_;
+  std::vector<std::byte> inbox_;
+};
+
+class HostBackend : public Backend {
+ public:
+  explicit HostBackend(Collectives collectives)
+      : collectives_(std::move(collectives)), thread_([this](const std::stop_token& stop) { serve(stop); }) {}
+
+  std::function<void()> start(const Call& call) override {
+    std::vector<Numbers> tensors;
+    for (const Tensor& tensor : call.tensors)
+      tensors.push_back({static_cast<std::byte*>(tensor.data_ptr()), tensor.numel(), tensor.scalar_type()});
+    std::packaged_task<void()> task(
+        [this, kind = call.kind, tensors, routes = call.routes] { collectives_.run(kind, tensors, routes); });
+    const std::shared_future<void> done = task.get_future();
+    const std::scoped_lock lock(mutex_);
+    queue_.push_back(std::move(task));
+    changed_.notify_one();
+    return [done] { done.get(); };
+  }
+
+ private:
+  void serve(const std::stop_token& stop) {
+    std::unique_lock lock(mutex_);
+    while (changed_.wait(lock, stop, [&] { return !queue_.empty(); })) {
+      std::packaged_task<void()> task = std::move(queue_.front());
+      queue_.pop_front();
+      lock.unlock();
+      task();
+      lock.lock();
+    }
+  }
+
+  Collectives collectives_;
+  std::mutex mutex_;
+  std::condition_variable_any changed_;
+  std::deque<std::packaged_task<void()>> queue_;
+  std::jthread thread_;
+};
+
+}  // namespace
+
+std::unique_ptr<Backend> host_backend(std::vector<int64_t> members, int64_t index, int lane,
+                                      bool unbuffered) {
+  return std::make_unique<HostBackend>(Collectives(std::move(members), index, lane, unbuffered));
+}
+
+}  // namespace keel

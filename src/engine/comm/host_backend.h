@@ -1,0 +1,13 @@
+// Collectives on host memory, made of the transport's messages. A thread of its own carries the calls out in
+// order, as a stream does on a GPU, so they overlap computation; MPI's non-blocking collectives would stand
+// still meanwhile.
+#pragma once
+
+#include "engine/comm/group.h"
+
+namespace keel {
+
+// `members` are ranks, of which this one is number `index`. Groups that share two ranks need different lanes.
+std::unique_ptr<Backend> host_backend(std::vector<int64_t> members, int64_t index, int lane, bool unbuffered);
+
+}  // namespace keel

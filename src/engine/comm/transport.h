@@ -1,0 +1,23 @@
+// Bytes between ranks. It is all that Keel takes from MPI.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <span>
+
+namespace keel {
+
+struct Parcel {
+  std::span<std::byte> bytes;
+  int64_t rank;
+  bool is_send;
+};
+
+// Joins the ranks that were launched together. Fails unless this is number `rank` of `ranks`.
+void open_transport(int64_t rank, int64_t ranks);
+// Returns when all have been sent or received. Between two ranks, parcels of one `lane` are matched in order.
+// With `unbuffered`, a send lasts until its receiver has turned up. Safe from several threads, with a lane
+// each.
+void transfer(std::span<const Parcel> parcels, int lane, bool unbuffered);
+
+}  // namespace keel

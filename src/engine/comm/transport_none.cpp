@@ -1,0 +1,15 @@
+// The transport of a build without MPI.
+#include "core/base/error.h"
+#include "engine/comm/transport.h"
+
+namespace keel {
+
+void open_transport(int64_t /*rank*/, int64_t /*ranks*/) {
+  refuse("this Keel was built without MPI, so it trains in one process; build it with -DKEEL_MPI=ON");
+}
+
+void transfer(std::span<const Parcel> /*parcels*/, int /*lane*/, bool /*unbuffered*/) {
+  open_transport(0, 0);
+}
+
+}  // namespace keel

@@ -1,0 +1,113 @@
+#include "engine/model/pipeline.h"
+
+#include <ATen/ops/empty.h>
+#include <ATen/ops/zeros.h>
+
+#include <deque>
+#include <map>
+
+namespace keel {
+namespace {
+
+using Kind = Action::Kind;
+
+// The messages between stages, from when they are made or asked for until they are used.
+class Mail {
+ public:
+  Mail(const Model& model, std::span<const Feed> feeds) : model_(model), feeds_(feeds) {}
+
+  void post(const Message& message, Tensor tensor) { outgoing_[message] = std::move(tensor); }
+
+  void exchange(const Action& action) {
+    const Group& group = model_.groups().pipeline;
+    const TensorSplit split(model_.groups());
+    std::vector<Tensor> tensors;
+    std::vector<Call::Route> routes;
+    for (const Message& message : action.sends) {
+      tensors.push_back(outgoing_.extract(message).mapped());
+      routes.push_back({message.stage % group.size(), true});
+    }
+    for (const Message& message : action.receives) {
+      const int64_t rows = feeds_[message.micro_batch].rows(split) / split.cuts();
+      tensors.push_back(at::empty({rows, model_.spec().hidden_size}, model_.device().compute()));
+      routes.push_back({message.sending_stage() % group.size(), false});
+      incoming_[message] = {tensors.back(), finished_ + exchanges_.size() + 1};
+    }
+    exchanges_.push_back(group.exchange(std::move(tensors), std::move(routes)));
+  }
+
+  // Undefined for a message that no stage sends: the input of the first, and the gradient of the last.
+  Tensor take(const Message& message) {
+    const auto found = incoming_.extract(message);
+    if (found.empty()) return {};
+    finish(found.mapped().exchanges);
+    return found.mapped().tensor;
+  }
+
+  void finish_all() { finish(finished_ + exchanges_.size()); }
+
+ private:
+  struct Incoming {
+    Tensor tensor;
+    size_t exchanges;  // how many must have finished for it to be there
+  };
+
+  void finish(size_t count) {
+    for (; finished_ < count; ++finished_, exchanges_.pop_front()) exchanges_.front().wait();
+  }
+
+  const Model& model_;
+  std::span<const Feed> feeds_;
+  std::map<Message, Tensor> outgoing_;
+  std::map<Message, Incoming> incoming_;
+  std::deque<Handle> exchanges_;
+  size_t finished_ = 0;
+};
+
+// A micro-batch between its forward and its backward pass through a stage.
+struct Flight {
+  MicroBatch batch;
+  std::vector<Saved> saved;
+};
+
+std::string label(const Action& action) {
+  constexpr std::array<const char*, 4> kNames = {"forward", "backward", "backward input", "backward weight"};
+  return fmt::format("{} {}, stage {}", kNames.at(static_cast<size_t>(action.kind)), action.micro_batch, action.stage);
+}
+
+}  // namespace
+
+Tensor run_pipeline(Model& model, std::span<const Action> actions, std::span<const Feed> feeds, bool training) {
+  Tensor loss = at::zeros({1}, model.device().fp32().dtype(at::kDouble));
+  Mail mail(model, feeds);
+  std::map<std::pair<int64_t, int64_t>, Flight> flights;
+  for (const Action& action : actions) {
+    if (action.kind == Kind::kExchange) {
+      mail.exchange(action);
+      continue;
+    }
+    const auto [micro_batch, stage] = std::pair(action.micro_batch, action.stage);
+    const Model::Halves halves{action.kind != Kind::kBackwardWeight, action.kind != Kind::kBackwardInput, micro_batch + 1 == std::ssize(feeds)};
+    Tensor input = halves.input ? mail.take({micro_batch, stage, action.kind != Kind::kForward}) : Tensor();
+    const Timeline::Span span(model.groups().timeline, label(action));
+    if (action.kind == Kind::kForward) {
+      Flight flight{model.pack(feeds[micro_batch])};
+      const Tensor output = model.forward(stage, std::move(input), flight.batch, training ? &flight.saved : nullptr);
+      if (training) flights.emplace(std::pair(micro_batch, stage), std::move(flight));
+      if (stage + 1 == model.groups().mesh.stages()) {
+        loss += output;
+      } else {
+        mail.post({micro_batch, stage + 1, false}, output);
+      }
+    } else {
+      Flight& flight = flights.at({micro_batch, stage});
+      const Tensor output = model.backward(stage, std::move(input), flight.batch, flight.saved, halves);
+      if (output.defined()) mail.post({micro_batch, stage - 1, true}, output);
+      if (halves.weights) flights.erase({micro_batch, stage});
+    }
+  }
+  mail.finish_all();
+  return loss;
+}
+
+}  // namespace keel

@@ -1,0 +1,47 @@
+"""Every combination of the three axes up to eight ranks, with each ZeRO stage and schedule in turn."""
+
+import itertools
+
+import pytest
+
+from support.layouts import OneProcess, layout
+
+DEGREES = [
+    (t, p, d)
+    for t, p, d in itertools.product([1, 2, 3, 4, 6], range(1, 8), range(1, 9))
+    if 1 < t * p * d <= 8
+]
+
+
+def matrix():
+    schedules = itertools.cycle(["", "zero-bubble", "c2 interleaved", "", "c2 zero-bubble"])
+    extras = itertools.cycle(["m1", "m2 selective", "m3", "m1 full", "m2 portable", "m7", "m2"])
+    sequence = itertools.cycle(["", "sequence", "sequence"])
+    for number, (t, p, d) in enumerate(DEGREES):
+        # Each ZeRO stage meets each mix of the other axes at two data ranks; larger degrees take one each.
+        for zero in range(4) if d == 2 and max(t, p) <= 2 else [number % 4]:
+            for model in ("llama" if t != 3 else "granite", "gpt2"):
+                schedule = next(schedules)
+                schedule = schedule.replace("c2", "") if p > 3 else schedule
+                yield model, f"t{t} p{p} d{d} z{zero} {schedule} {next(sequence)} {next(extras)}"
+
+
+@pytest.fixture(scope="module")
+def one(tmp_path_factory):
+    return OneProcess(tmp_path_factory)
+
+
+@pytest.mark.parametrize(("model", "text"), list(matrix()))
+def test_a_layout_matches_one_process(one, tmp_path, model, text):
+    one.assert_matches(one.train(tmp_path, model, layout(text)), model)
+
+
+@pytest.mark.parametrize(
+    ("model", "text"), [("llama", "t2 d2 z3 sequence"), ("gpt2", "p2 d2 z1 zero-bubble m2")]
+)
+def test_bf16_tracks_one_process_for_200_steps(one, tmp_path, model, text):
+    settings = {"train.steps": 200, "optimizer.lr": 1e-3}
+    exact = one.train(tmp_path / "exact", model, settings).metrics("loss")
+    assert exact[-1] < exact[0] - 2
+    mixed = one.train(tmp_path / "mixed", model, settings | layout(text + " bf16")).metrics("loss")
+    assert mixed == pytest.approx(exact, rel=0.02)

@@ -1,0 +1,186 @@
+"""Starting, watching and losing ranks, and what they report."""
+
+import json
+import os
+import signal
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from support.layouts import layout
+from support.runs import Run, edit_json, is_alive, wait_until
+
+
+@pytest.fixture
+def endless(tmp_path, model):
+    run = Run(tmp_path, model, {"train.steps": 10**7, "checkpoint.every": 5} | layout("p2"))
+    process = run.start()
+    wait_until(lambda: len(run.metrics()) > 5 or process.poll() is not None)
+    pids = [rank["pid"] for rank in run.status()["ranks"]]
+    environment = dict(
+        entry.split("=", 1) for entry in Path(f"/proc/{pids[0]}/environ").read_text().split("\0") if entry
+    )
+    yield run, process, pids, Path(environment["OMPI_MCA_btl_sm_backing_directory"])
+    process.kill()
+    process.communicate()
+    wait_until(lambda: not any(map(is_alive, pids)))
+
+
+def test_ctrl_c_saves_and_the_run_goes_on_bit_for_bit(endless, tmp_path):
+    run, process, pids, scratch = endless
+    if len(os.sched_getaffinity(0)) > 1:
+        assert not os.sched_getaffinity(pids[0]) & os.sched_getaffinity(pids[1])
+    os.killpg(process.pid, signal.SIGINT)
+    assert process.wait() == 75
+    assert not scratch.exists()
+    last = run.status()["checkpoints"][-1] + 2
+    run.train("--stop-after", last)
+    twin = Run(tmp_path / "twin", run.settings["model.from"], run.settings)
+    twin.train("--stop-after", last)
+    assert (run.checkpoint(last) / "manifest.json").read_text() == (
+        twin.checkpoint(last) / "manifest.json"
+    ).read_text()
+
+
+def test_a_dead_rank_is_named_and_ends_the_others(endless):
+    run, process, pids, scratch = endless
+    os.kill(pids[1], signal.SIGSEGV)
+    assert process.wait() == 1
+    assert "rank 1 on" in process.stderr.read()
+    [failure] = run.events("failure")
+    assert (failure["cause"], failure["rank"]) == ("crash", 1)
+    assert not is_alive(pids[0])
+    assert not scratch.exists()
+
+
+def test_ranks_end_with_their_supervisor(endless):
+    _, process, pids, scratch = endless
+    process.kill()
+    wait_until(lambda: not any(map(is_alive, pids)) and not scratch.exists())
+
+
+def test_one_rank_needs_no_mpi_and_a_broken_launcher_is_reported(tmp_path, model):
+    broken = {"KEEL_MPIRUN": str(tmp_path / "no-mpirun")}
+    assert "no-mpirun" in Run(tmp_path / "two", model, layout("d2")).train(env=broken, status=1).stderr
+    Run(tmp_path / "one", model).train(env=broken)
+
+
+@pytest.mark.parametrize(
+    ("text", "words"),
+    [
+        ("t3", "parallel.tensor = 3 does not divide the model's 4 attention heads; use 1, 2 or 4"),
+        ("p5", "set parallel.pipeline to at most 4"),
+        ("p2 c3 interleaved", "set parallel.chunks to at most 2"),
+        ("p2 c2", "needs parallel.schedule"),
+    ],
+)
+def test_a_layout_that_cannot_work_is_refused(tmp_path, model, text, words):
+    run = Run(tmp_path, model, layout(text))
+    assert words in run.train(status=2).stderr
+    assert not run.out.exists()
+
+
+def test_times_add_up_and_the_trace_has_every_pass(tmp_path, model):
+    run = Run(tmp_path, model, layout("p2 d2 m1 zero-bubble"))
+    run.train("--trace", 2)
+    for line in run.metrics():
+        parts = [line[key + "_seconds"] for key in ("compute", "communication", "bubble")]
+        assert min(parts) > 0
+        assert sum(parts) < line["step_seconds"]
+        assert 0 < line["data_communication_seconds"] < line["communication_seconds"]
+    events = json.loads((run.out / "trace.json").read_text())["traceEvents"]
+    assert [event["args"]["name"] for event in events if event["ph"] == "M"] == [
+        f"rank {i}" for i in range(4)
+    ]
+    passes = [event for event in events if ", stage" in event["name"]]
+    assert len(passes) == 2 * 4 * 2 * 3  # steps, ranks, micro-batches, kinds
+    assert min(event["ts"] for event in passes) >= 0
+    assert 0 < sum(event["dur"] for event in passes) < 4e6 * sum(run.metrics("step_seconds")[:2])
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "m2",
+        "m2 selective",
+        "m2 full",
+        "d2 z0 m1",
+        "d2 z1 m1 full",
+        "d2 z2 m1",
+        "d3 z3 m1 full",
+        "t2 sequence m2",
+        "t2 d2 z3 m1 selective",
+        "p2 d2 z2 zero-bubble m1",
+        "p2 c2 interleaved m1",
+        "m2 bf16",
+        "d2 z1 m1 bf16",
+        "d2 z3 m1 bf16",
+    ],
+)
+def test_the_memory_ledger_is_near_each_ranks_peak(tmp_path, model, text):
+    shape = {
+        "hidden_size": 128,
+        "intermediate_size": 352,
+        "num_hidden_layers": 6,
+        "head_dim": 32,
+        "vocab_size": 1024,
+    }
+    edit_json(model / "config.json", **shape)
+    run = Run(
+        tmp_path,
+        model,
+        {"model.init": "random", "train.steps": 2, "data.seq_len": 256, "train.global_batch": 6}
+        | layout(text),
+    )
+    if "emulated" in run.train().stderr:
+        pytest.skip("emulating bf16 takes a few megabytes more, which this small a model would show")
+    assert run.events("start")[0]["planned_tensor_bytes"] == pytest.approx(
+        run.status()["peak_tensor_bytes"], rel=0.05
+    )
+
+
+TWO_HOSTS = """
+set -eu
+hostname first
+unshare --net --uts sh -c 'hostname second; exec sleep 300' &
+export SECOND=$!
+trap 'kill $SECOND' EXIT
+until [ "$(nsenter --target $SECOND --uts hostname)" = second ]; do sleep 0.05; done
+ip link add near type veth peer name far netns $SECOND
+ip address add 10.7.0.1/24 dev near; ip link set near up; ip link set lo up
+nsenter --target $SECOND --net sh -c 'ip address add 10.7.0.2/24 dev far; ip link set far up'
+nsenter --target $SECOND --net ip link set lo up
+"$@"
+grep near /proc/net/dev > traffic
+"""
+# Stands in for ssh: drops its options and the host's name, and runs the rest on the second host.
+REMOTE_SHELL = """#!/bin/sh
+while [ "${1#-}" != "$1" ]; do shift; done
+shift
+exec nsenter --target "$SECOND" --net --uts sh -c "$*"
+"""
+
+
+def test_two_hosts_over_tcp(tmp_path, model):
+    namespaces = ["unshare", "--user", "--map-root-user", "--net", "--uts"]
+    path = {"PATH": os.environ["PATH"] + ":/usr/sbin:/sbin"}
+    probe = subprocess.run([*namespaces, "ip", "link", "add", "type", "veth"], env=path, capture_output=True)
+    if probe.returncode != 0:
+        pytest.skip(f"this needs iproute2 and the right to make network namespaces: {probe.stderr}")
+    shell = tmp_path / "remote-shell"
+    shell.write_text(REMOTE_SHELL)
+    shell.chmod(0o755)
+    (tmp_path / "hosts").write_text("10.7.0.1 slots=2\n10.7.0.2 slots=2\n")
+
+    spread, together = (Run(tmp_path / name, model, layout("t2 d2 z2")) for name in ("spread", "together"))
+    options = {"PRTE_MCA_plm_ssh_agent": str(shell), "OMPI_MCA_pml": "ob1", "OMPI_MCA_btl": "self,sm,tcp"}
+    wrapper = [*namespaces, "bash", "-c", TWO_HOSTS, "two-hosts"]
+    process = spread.start("--hosts", "hosts", wrapper=wrapper, cwd=tmp_path, env=os.environ | path | options)
+    message = process.communicate()[1]
+    assert process.returncode == 0, message
+    assert spread.events("start")[0]["hosts"] == ["first", "second"]
+    received_bytes = int((tmp_path / "traffic").read_text().split()[1])
+    assert received_bytes > 5 * (model / "model.safetensors").stat().st_size / 2
+    together.train()
+    assert spread.final_bytes() == together.final_bytes()

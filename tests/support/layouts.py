@@ -1,0 +1,71 @@
+"""Runs under a parallel layout, held to the same run in one process."""
+
+import functools
+import re
+
+import pytest
+
+from support.reference import assert_tensors_agree, changes_of, load_model, make_model
+from support.runs import Run
+
+STRICT = {"KEEL_STRICT_COLLECTIVES": "1"}
+
+# Five blocks, 331 tokens and an MLP of 100 or 77 divide evenly among almost no ranks.
+MODELS = {
+    "llama": ("llama-biases", {"num_hidden_layers": 5, "num_attention_heads": 12, "pad_token_id": 222}),
+    "qwen3": ("qwen3", {"num_hidden_layers": 5, "num_attention_heads": 6, "num_key_value_heads": 1}),
+    "granite": ("granite", {"num_hidden_layers": 5, "num_key_value_heads": 3}),
+    "gpt2": ("gpt2", {"n_layer": 5, "n_head": 12, "n_inner": 77}),
+}
+SETTINGS = {"train.global_batch": 7, "train.dropout": 0.1, "data.validation": 0.05, "data.seq_len": 45}
+WORDS = {
+    "sequence": {"parallel.sequence": True},
+    "interleaved": {"parallel.schedule": "interleaved"},
+    "zero-bubble": {"parallel.schedule": "zero-bubble"},
+    "selective": {"train.recompute": "selective"},
+    "full": {"train.recompute": "full"},
+    "portable": {"train.kernels": "portable"},
+    "bf16": {"train.precision": "bf16"},
+}
+NUMBERS = {
+    "t": "parallel.tensor",
+    "p": "parallel.pipeline",
+    "d": "parallel.data",
+    "z": "parallel.zero",
+    "c": "parallel.chunks",
+    "m": "train.micro_batch",
+}
+
+
+def layout(text):
+    """The settings for a short form such as "t2 d3 z1 sequence"."""
+    settings = {}
+    for word in text.split():
+        settings |= {NUMBERS[word[0]]: int(word[1:])} if re.fullmatch(r"[a-z]\d+", word) else WORDS[word]
+    return settings
+
+
+class OneProcess:
+    """Each model, and what one process makes of it."""
+
+    def __init__(self, folders):
+        self.model = functools.cache(
+            lambda name: make_model(folders.mktemp(name), MODELS[name][0], **MODELS[name][1])
+        )
+        self.run = functools.cache(lambda name: self.train(folders.mktemp("one"), name))
+
+    def train(self, folder, name, settings=None):
+        run = Run(folder, self.model(name), SETTINGS | (settings or {}))
+        run.train(env=STRICT)
+        return run
+
+    def assert_matches(self, run, name):
+        expected = self.run(name)
+        assert min(expected.metrics("grad_norm")) > expected.settings["optimizer.clip"]
+        assert run.metrics("tokens") == expected.metrics("tokens")
+        for key in ("loss", "grad_norm"):
+            assert run.metrics(key) == pytest.approx(expected.metrics(key), rel=1e-5)
+        scores = [[event["loss"] for event in one.events("eval")] for one in (run, expected)]
+        assert scores[0] == pytest.approx(scores[1], rel=1e-5)
+        initial = load_model(self.model(name)).state_dict()
+        assert_tensors_agree(changes_of(run, initial), changes_of(expected, initial), 3e-4)
