@@ -28,14 +28,7 @@ fi
 
 heading "Training on a model-written sample in five languages"
 echo "Three paragraphs of each are held out and scored. Keel will warn, rightly, that this is very little."
-result=$("$keel" train "$recipe" --set "out=$out" "${settings[@]}")
-heading "Perplexity of the held-out text, before and after; lower is better"
-if [ -f "$out/demo.txt" ]; then
-  cat "$out/demo.txt"
-  echo "These figures are from an earlier demo. To train again, remove $out"
-else
-  tee "$out/demo.txt" <<<"$result"
-fi
+"$keel" train "$recipe" --set "out=$out" "${settings[@]}"
 
 heading "The trained model writes"
 for prompt in "${prompts[@]}"; do continue_prompt "$out/final" "$prompt"; done

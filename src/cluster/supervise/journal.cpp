@@ -15,6 +15,16 @@ RunStatus running_status(const RunFolder& run, int64_t step, int64_t steps, std:
 
 }  // namespace
 
+Validations read_validations(const RunFolder& run, int64_t step) {
+  Validations validations;
+  const JsonLog events(run.events(), [&](const Json& line) {
+    if (line.value("kind", "") == "eval" && line.at("step") <= step)
+      validations[line["step"]] = line.at("sources");
+    return true;
+  });
+  return validations;
+}
+
 Journal::Journal(RunFolder run, int64_t step, int64_t tokens, int64_t steps, std::vector<RankStatus> ranks,
                  Stopwatch since_start)
     : run_(std::move(run)),
@@ -28,12 +38,9 @@ Journal::Journal(RunFolder run, int64_t step, int64_t tokens, int64_t steps, std
                  status_.kept_seconds += line.value("step_seconds", 0.0);
                  return true;
                }),
-      events_(run_.events(), [&](const Json& line) {
-        // A run with no checkpoint starts over, perhaps from another recipe.
-        if (step > 0 && line.value("kind", "") == "eval" && line.at("step") <= step)
-          validations_[line["step"]] = line.at("sources");
-        return true;
-      }) {
+      events_(run_.events(), [](const Json& /*line*/) { return true; }) {
+  // A run with no checkpoint starts over, perhaps from another recipe.
+  if (step > 0) validations_ = read_validations(run_, step);
   write_status();
 }
 
@@ -52,13 +59,13 @@ void Journal::add_step(const StepResult& result, double seconds) {
                    {"step_seconds", seconds},
                    {"tokens_per_second", static_cast<double>(result.tokens) / seconds},
                    {"mfu", nullptr},
- {"compute_seconds", mean(&RankTimes::compute_seconds)},
- {"communication_seconds", mean(&RankTimes::communication_seconds)},
- {"data_communication_seconds", mean(&RankTimes::data_communication_seconds)},
- {"bubble_seconds", mean(&RankTimes::bubble_seconds)}});
+                   {"compute_seconds", mean(&RankTimes::compute_seconds)},
+                   {"communication_seconds", mean(&RankTimes::communication_seconds)},
+                   {"data_communication_seconds", mean(&RankTimes::data_communication_seconds)},
+                   {"bubble_seconds", mean(&RankTimes::bubble_seconds)}});
   status_.kept_seconds += seconds;
   status_.peak_tensor_bytes.clear();
- for (const RankResult& rank : result.ranks) status_.peak_tensor_bytes.push_back(rank.peak_tensor_bytes);
+  for (const RankResult& rank : result.ranks) status_.peak_tensor_bytes.push_back(rank.peak_tensor_bytes);
   if (since_status_.seconds() > 1) write_status();
 }
 

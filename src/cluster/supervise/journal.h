@@ -12,6 +12,12 @@
 
 namespace keel {
 
+// The sources' scores, as in the eval events, by step.
+using Validations = std::map<int64_t, Json>;
+
+// Those that are stored, up to `step`. For the holder of the run's lock.
+Validations read_validations(const RunFolder& run, int64_t step);
+
 class Journal {
  public:
   // The run goes on after `step`, having trained on `tokens`. Metrics of later steps are dropped, as those
@@ -21,8 +27,7 @@ class Journal {
 
   const RunStatus& status() const { return status_; }
   int64_t tokens() const { return tokens_; }
-  // The sources' scores, as in the eval events, by step.
-  const std::map<int64_t, Json>& validations() const { return validations_; }
+  const Validations& validations() const { return validations_; }
 
   // Records the next step.
   void add_step(const StepResult& result, double seconds);
@@ -41,7 +46,7 @@ class Journal {
   double earlier_seconds_;
   Stopwatch since_start_;
   Stopwatch since_status_;
-  std::map<int64_t, Json> validations_;
+  Validations validations_;
   JsonLog metrics_;
   JsonLog events_;
 };

@@ -122,8 +122,7 @@ std::string supervise(const TrainingPlan& plan, WorkerClient& worker, Journal& j
   const bool finished = step == plan.record.steps;
   journal.add_event(finished ? "finish" : "stop");
   journal.end(finished ? "finished" : "stopped");
-  const std::string summary =
-      journal.validations().size() > 1 ? validation_summary(journal.validations()) + "\n\n" : "";
+  const std::string summary = validation_summary(journal.validations());
   if (!finished)
     return fmt::format("{}Stopped after step {} of {}. Without --stop-after the run continues.", summary,
                        step, plan.record.steps);
@@ -144,8 +143,10 @@ std::string train(const Recipe& recipe, const TrainOptions& options) {
   const std::vector<Host> hosts =
       options.hosts ? place_ranks(read_hosts(*options.hosts), Mesh(recipe.parallel)) : std::vector<Host>();
   TrainingPlan plan = plan_training(recipe, options.dry_run);
-  if (is_finished(plan, run))
-    return fmt::format("The run has finished already. The model is in {}", run.final_model());
+  if (!options.dry_run && is_finished(plan, run)) {
+    return fmt::format("{}The run has finished already. The model is in {}",
+                       validation_summary(read_validations(run, plan.record.steps)), run.final_model());
+  }
   const std::unique_ptr<WorkerClient> workers = start_ranks(plan, hosts, options.dry_run);
   if (options.dry_run) return describe_plan(plan);
 

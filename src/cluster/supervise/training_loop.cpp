@@ -12,7 +12,8 @@ namespace keel {
 TrainingLoop::TrainingLoop(const TrainingPlan& plan, WorkerClient& worker, Journal& journal, TraceFile trace)
     : plan_(plan),
       worker_(worker),
-      journal_(journal), trace_(std::move(trace)),
+      journal_(journal),
+      trace_(std::move(trace)),
       run_(plan.recipe.out),
       checkpoints_(run_, plan.recipe.checkpoint, step(), plan.checkpoint_bytes()) {}
 
@@ -50,7 +51,7 @@ void TrainingLoop::take_step(int64_t last_step) {
         step() + 1, result.loss, result.grad_norm);
   }
   journal_.add_step(result, seconds);
- if (trace_.wants_step()) trace_.add(step(), result);
+  if (trace_.wants_step()) trace_.add(step(), result);
 
   const bool is_first = step_seconds_ == 0;
   step_seconds_ = is_first ? seconds : std::lerp(step_seconds_, seconds, 0.2);
@@ -94,7 +95,8 @@ void TrainingLoop::finish() {
                {plan_.export_dtype}, run_.final_model());
 }
 
-std::string validation_summary(const std::map<int64_t, Json>& validations) {
+std::string validation_summary(const Validations& validations) {
+  if (validations.size() < 2) return {};
   const auto& [first_step, first] = *validations.begin();
   const auto& [last_step, last] = *validations.rbegin();
   std::vector<std::vector<std::string>> rows = {{"validation", "tokens",
@@ -112,7 +114,7 @@ std::string validation_summary(const std::map<int64_t, Json>& validations) {
                         ? fmt::format("{:+.1f}%", 100 * (now.get<double>() / before.get<double>() - 1))
                         : "-"});
   }
-  return format_table(rows);
+  return format_table(rows) + "\n\n";
 }
 
 }  // namespace keel

@@ -30,13 +30,14 @@ class TrainingLoop {
   WorkerClient& worker_;
   Journal& journal_;
   TraceFile trace_;
- RunFolder run_;
+  RunFolder run_;
   CheckpointKeeper checkpoints_;
   std::optional<Progress> progress_;
   double step_seconds_ = 0;  // smoothed
 };
 
-// Perplexity by source at the first and the last of `validations`, which is not empty.
-std::string validation_summary(const std::map<int64_t, Json>& validations);
+// Perplexity by source at the first and the last of `validations`, and a blank line; empty if there are not
+// two.
+std::string validation_summary(const Validations& validations);
 
 }  // namespace keel

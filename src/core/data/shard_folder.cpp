@@ -5,6 +5,7 @@
 #include <map>
 #include <set>
 
+#include "core/base/console.h"
 #include "core/base/error.h"
 #include "core/base/system.h"
 #include "core/data/duplicates.h"
@@ -198,7 +199,10 @@ class FolderJob {
       staged.push_back({staging_ / sidecars[i].key, name_of(i)});
       shards.push_back(pool_shard(staged.back().prefix, sidecars[i]));
     }
-    if (staged.empty()) refuse_empty(request_.patterns.front(), list_.counts);
+    if (staged.empty()) {
+      for (const std::string& remark : list_.remarks) print_note(remark);
+      refuse_empty(request_.patterns.front(), list_.counts);
+    }
     if (!request_.deduplicate && request_.options.split_by.empty()) return staged;
     return regroup(shards, request_, vocabulary_, staging_, list_.counts);
   }
