@@ -1,0 +1,33 @@
+// One page that needs no other file, no script and no network. All text is escaped.
+#pragma once
+
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "cluster/site/chart.h"
+
+namespace keel {
+
+// Parts appear in the order in which they are added.
+class HtmlPage {
+ public:
+  explicit HtmlPage(std::string_view title) : title_(escape_html(title)) {}
+
+  void heading(std::string_view text);
+  void paragraph(std::string_view text);
+  void list(const std::vector<std::string>& items);
+  // Takes what format_table does: the first row is the header.
+  void table(const std::vector<std::vector<std::string>>& rows);
+  void lines(const Chart& chart) { body_ += line_chart(chart) + '\n'; }
+  void scatter(const Chart& chart) { body_ += scatter_chart(chart) + '\n'; }
+  void bars(const BarChart& chart) { body_ += bar_chart(chart) + '\n'; }
+
+  std::string html() const;
+
+ private:
+  std::string title_;
+  std::string body_;
+};
+
+}  // namespace keel
