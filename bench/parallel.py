@@ -53,9 +53,8 @@ def peer_seconds(folder: Path, mode: str) -> float:
 def measure(folder: Path, label: str) -> dict[str, float]:
     if label in PEERS:
         return {"step_seconds": peer_seconds(folder, label)}
-    return run_keel(
-        folder, {"train.steps": 2, "train.global_batch": BATCH, "train.threads": 1} | LAYOUTS[label]
-    ).steps[0]
+    settings = {"train.steps": 3, "train.global_batch": BATCH, "train.threads": 1, "checkpoint.every": 3}
+    return run_keel(folder, settings | LAYOUTS[label], kill_after=2).steps[0]
 
 
 def print_table(rounds: list[dict[str, dict[str, float]]]) -> None:

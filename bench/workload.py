@@ -61,11 +61,16 @@ def peak_gib(pid: int) -> float:
 class KeelRun:
     steps: list[dict[str, Any]]  # metrics, without the first step's
     peak_gib: float  # of all its processes together
+    peak_tensor_gib: float  # of its fullest rank
     device: str
 
 
-def run_keel(folder: Path, settings: dict[str, Any]) -> KeelRun:
-    """A whole `keel train`, with its checkpoint and export."""
+def whole_lines(file: Path) -> list[dict[str, Any]]:
+    return [json.loads(line) for line in file.read_text().split("\n")[:-1]] if file.exists() else []
+
+
+def run_keel(folder: Path, settings: dict[str, Any], kill_after: int | None = None) -> KeelRun:
+    """A whole `keel train`, with its checkpoint and export, unless it is killed after so many steps."""
     out = folder / "run"
     shutil.rmtree(out, ignore_errors=True)
     overrides = [word for key, value in settings.items() for word in ("--set", f"{key}={json.dumps(value)}")]
@@ -85,12 +90,15 @@ def run_keel(folder: Path, settings: dict[str, Any]) -> KeelRun:
             )
             for pid in [process.pid, *(rank["pid"] for rank in ranks)]:
                 peaks[pid] = max(peaks.get(pid, 0), peak_gib(pid))
+            if kill_after and len(whole_lines(out / "metrics.jsonl")) >= kill_after:
+                process.kill()
             time.sleep(0.25)
-    if process.returncode != 0:
+    steps = whole_lines(out / "metrics.jsonl")
+    if process.returncode != 0 and not (kill_after and len(steps) >= kill_after):
         raise SystemExit((folder / "keel.log").read_text())
-    steps = [json.loads(line) for line in (out / "metrics.jsonl").read_text().splitlines()]
-    start = json.loads((out / "events.jsonl").read_text().splitlines()[0])
-    return KeelRun(steps[1:], sum(peaks.values()), start["device"])
+    tensor_bytes = max(json.loads((out / "status.json").read_text())["peak_tensor_bytes"], default=0)
+    device = whole_lines(out / "events.jsonl")[0]["device"]
+    return KeelRun(steps[1:], sum(peaks.values()), tensor_bytes / 2**30, device)
 
 
 def processor_name() -> str:

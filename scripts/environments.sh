@@ -1,10 +1,12 @@
-# Creates and updates the two environments, from conda-forge and PyPI. Sourced by ./run, in the checkout's root.
+# Creates and updates the environments, from conda-forge and PyPI. Sourced by ./run, in the checkout's root.
 # shellcheck shell=bash
 
 cache=${XDG_CACHE_HOME:-$HOME/.cache}/keel
 tools=$cache/env
 reference=$cache/reference
+cuda=$cache/cuda
 export KEEL_REFERENCE_PYTHON=$reference/bin/python
+export KEEL_CUDA_WHEELS=$cuda/lib/python3.12/site-packages
 
 refuse() {
   echo "error: $*" >&2
@@ -108,4 +110,14 @@ use_tools() {
 # Installs the Python that tests, lint and benchmarks use, with any further lists of requirements.
 use_reference() {
   maintain "$reference" fill_reference "$@"
+}
+
+fill_cuda() {
+  satisfy "$cuda" scripts/cuda-environment.yml install_packages "$cuda"
+  KEEL_REFERENCE_PYTHON=$cuda/bin/python satisfy "$cuda" scripts/cuda-requirements.txt install_requirements --no-compile
+}
+
+# Installs LibTorch for CUDA, and nvcc.
+use_cuda() {
+  maintain "$cuda" fill_cuda
 }

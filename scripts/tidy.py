@@ -47,8 +47,10 @@ class Tidy:
     def __init__(self, root: Path, tools: Path, passed: Path) -> None:
         self.root = root
         self.passed = passed
-        entries = json.loads((root / "build" / "compile_commands.json").read_text())
-        self.commands = {Path(entry["file"]): shlex.split(entry["command"]) for entry in entries}
+        self.commands: dict[Path, list[str]] = {}
+        for listing in (root / build / "compile_commands.json" for build in ("build-cuda", "build")):
+            entries = json.loads(listing.read_text()) if listing.exists() else []
+            self.commands |= {Path(entry["file"]): shlex.split(entry["command"]) for entry in entries}
         # The packages' names stand for clang-tidy's version and for every header outside the project.
         self.packages = sorted(path.name for path in tools.glob("conda-meta/*.json"))
 
@@ -67,6 +69,9 @@ class Tidy:
         return self.passed / hashlib.sha256(description.encode()).hexdigest()
 
     def findings_in(self, source: Path) -> list[str]:
+        if source.parent == self.root / "src" / "engine" / "cuda" and source not in self.commands:
+            print(f"{source.name} is not analysed until ./run build cuda has been run")
+            return []
         flags = self.flags(source)
         marker = self.marker(source, flags)
         if marker.exists():

@@ -37,11 +37,13 @@ std::string opening_text(const Sequence& sequence, const Tokenizer& tokenizer) {
   return json_line(tokenizer.decode(ids, /*skip_special=*/false));
 }
 
-void show_batches(const Arguments& arguments) {
+void show_batches(Arguments arguments) {
   Recipe recipe = load_recipe(arguments.recipe, arguments.overrides);
   if (arguments.threads) recipe.train.threads = arguments.threads;
   const ModelSource model = open_recipe_model(recipe, ModelFiles::kTokenizer);
-  const Batches batches(recipe, prepare_data(recipe, model.folder));
+  const ParentRecord parent = find_parent(recipe, model).value_or(ParentRecord());
+  const Batches batches(recipe, prepare_data(recipe, model.folder), parent.sequence_shift);
+  arguments.from = std::max(arguments.from, parent.step + 1);
   if (arguments.from > batches.steps()) {
     refuse("--from {} is past the run's last step; give at most {}", arguments.from, batches.steps());
   }

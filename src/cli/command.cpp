@@ -16,10 +16,10 @@ CLI::Option& last_option(CLI::App& app) { return *app.get_options().back(); }
 void check_command_name(CLI::App& app, const std::string& word) {
   std::vector<std::string> names;
   for (const CLI::App* command : app.get_subcommands({})) {
-if (command->get_name() == word) return;
- if (!command->get_group().empty()) names.push_back(command->get_name());
-}
-  if (word.starts_with('-') ) return;
+    if (command->get_name() == word) return;
+    if (!command->get_group().empty()) names.push_back(command->get_name());
+  }
+  if (word.starts_with('-')) return;
   refuse("there is no command \"{}\"; use {}", word, nearest_word(word, names).value_or(list_choices(names)));
 }
 
@@ -81,8 +81,8 @@ Command& Command::overrides(std::vector<std::string>& value) {
 }
 
 Command& Command::hidden() {
- app_->group("");
- return *this;
+  app_->group("");
+  return *this;
 }
 
 void Command::run(std::function<void()> action) { app_->callback(std::move(action)); }

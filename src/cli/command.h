@@ -36,9 +36,9 @@ class Command {
   Command& overrides(std::vector<std::string>& value);
 
   // Keeps a command that only Keel itself calls out of the help.
- Command& hidden();
+  Command& hidden();
 
- // What to do once the arguments are parsed. Failure is an exception.
+  // What to do once the arguments are parsed. Failure is an exception.
   void run(std::function<void()> action);
 
  private:

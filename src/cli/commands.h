@@ -8,6 +8,9 @@ namespace keel {
 void add_train(CommandLine& line);
 void add_status(CommandLine& line);
 void add_stop(CommandLine& line);
+void add_submit(CommandLine& line);
+void add_drill(CommandLine& line);
+void add_doctor(CommandLine& line);
 void add_eval(CommandLine& line);
 void add_generate(CommandLine& line);
 void add_export(CommandLine& line);

@@ -1,3 +1,4 @@
+#include <set>
 #include "cli/commands.h"
 #include "cli/corpus_flags.h"
 #include "cli/inference.h"
@@ -32,6 +33,13 @@ void evaluate(const Arguments& given) {
   for (const Path& file : files) {
     sets.push_back(prepare_file(file, model.source().folder, given.inference.device.threads, given.eos,
                                 given.corpus.options()));
+  }
+
+  // Namesakes in different folders go by their paths.
+  std::multiset<std::string> names;
+  for (const DocumentSet& set : sets) names.insert(set.name);
+  for (size_t i = 0; i < sets.size(); ++i) {
+    if (names.count(sets[i].name) > 1) sets[i].name = fs::proximate(files[i]);
   }
 
   WorkerClient& worker = model.load();

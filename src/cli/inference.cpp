@@ -18,16 +18,19 @@ Command& add_inference_flags(Command& command, InferenceFlags& flags) {
 }
 
 Inference::Inference(const InferenceFlags& flags)
-    : device_(flags.device), worker_(1, {}, flags.device.threads),
+    : device_(flags.device),
+      worker_(1, std::vector<Host>(), flags.device.threads),
       source_(open_model(flags.model, ModelFiles::kWeights)),
       spec_(load_model_spec(source_.folder)),
       tokenizer_(Tokenizer::load(source_.folder)) {
   device_.precision = flags.precision == "bf16" ? Precision::kBf16 : Precision::kFp32;
   check_vocabulary(source_, spec_, tokenizer_);
+  check_custom_code(source_, spec_);
 }
 
 WorkerClient& Inference::load() {
-  if (worker_.open_device(device_).is_cpu) check_inference_memory(spec_, device_.precision);
+  check_inference_memory(spec_, device_.precision, worker_.open_devices(device_).front());
+  worker_.insist_on("quick");
   verify_weights(source_, spec_);
   worker_.load_model(source_);
   return worker_;

@@ -8,6 +8,9 @@ int main(int argc, char** argv) {
   keel::add_train(line);
   keel::add_status(line);
   keel::add_stop(line);
+  keel::add_submit(line);
+  keel::add_drill(line);
+  keel::add_doctor(line);
   keel::add_eval(line);
   keel::add_generate(line);
   keel::add_export(line);
@@ -15,5 +18,5 @@ int main(int argc, char** argv) {
   keel::add_prepare(line);
   keel::add_batches(line);
   keel::add_rank(line);
- return line.run(argc, argv);
+  return line.run(argc, argv);
 }

@@ -1,7 +1,6 @@
 #include "cli/commands.h"
-#include "cluster/supervise/train.h"
+#include "cluster/supervise/job.h"
 #include "core/base/json.h"
-#include "core/run/run_status.h"
 
 namespace keel {
 
@@ -14,7 +13,7 @@ void add_stop(CommandLine& line) {
       .run([=] {
         const RunFolder run = RunFolder::open(*folder);
         const bool was_running = stop_run(run);
-        const Json status = current_status(run);
+        const Json status = status_with_job(run);
         if (*json) {
           print_json(status);
         } else {

@@ -22,10 +22,12 @@ void add_train(CommandLine& line) {
       .argument("--stop-after", given->options.stop_after, "Save and stop after this step")
       .range(0, 1e15)
       .flag("--dry-run", given->options.dry_run, "Check everything and show the plan, but do not train")
-      .argument("--hosts", given->options.hosts, "A host file, or a list such as a:8,b:8 (default: this machine)")
- .argument("--trace", given->options.traced_steps, "Record this many steps in the run's trace.json, for Perfetto")
- .range(0, 1000)
- .json(given->json)
+      .argument("--hosts", given->options.hosts,
+                "A host file, or a list such as a:8,b:8 (default: the job's hosts, or this machine)")
+      .argument("--trace", given->options.traced_steps,
+                "Record this many steps in the run's trace.json, for Perfetto")
+      .range(0, 1000)
+      .json(given->json)
       .run([given] {
         const Recipe recipe = load_recipe(given->recipe, given->overrides);
         const std::string outcome = train(recipe, given->options);

@@ -15,7 +15,7 @@ DEGREES = [
 
 def matrix():
     schedules = itertools.cycle(["", "zero-bubble", "c2 interleaved", "", "c2 zero-bubble"])
-    extras = itertools.cycle(["m1", "m2 selective", "m3", "m1 full", "m2 portable", "m7", "m2"])
+    extras = itertools.cycle(["m1", "m2 selective", "m3", "m1 full", "m2 portable staged", "m7", "m2"])
     sequence = itertools.cycle(["", "sequence", "sequence"])
     for number, (t, p, d) in enumerate(DEGREES):
         # Each ZeRO stage meets each mix of the other axes at two data ranks; larger degrees take one each.
@@ -31,7 +31,7 @@ def one(tmp_path_factory):
     return OneProcess(tmp_path_factory)
 
 
-@pytest.mark.parametrize(("model", "text"), list(matrix()))
+@pytest.mark.parametrize(("model", "text"), [*matrix(), ("llama-16", "t8 sequence")])
 def test_a_layout_matches_one_process(one, tmp_path, model, text):
     one.assert_matches(one.train(tmp_path, model, layout(text)), model)
 

@@ -67,3 +67,14 @@ def test_zero_stages_and_the_strict_mode_change_no_bit(one, tmp_path):
         run = Run(tmp_path / text, one.model("llama"), SETTINGS | layout(text))
         run.train()
         assert run.final_bytes() == first.final_bytes()
+
+
+@pytest.mark.parametrize(
+    ("model", "text"),
+    [("llama", "t2 p2 d2 z3 sequence m1"), ("gpt2", "t2 p2 d2 z2 m2 portable staged")],
+)
+def test_without_the_strict_mode_where_communication_overlaps(one, tmp_path, model, text):
+    """The second takes the path of Intel's and AMD's accelerators."""
+    run = Run(tmp_path, one.model(model), SETTINGS | layout(text))
+    assert ("staged through the host" in run.train().stderr) == ("staged" in text)
+    one.assert_matches(run, model)

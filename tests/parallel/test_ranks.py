@@ -3,18 +3,20 @@
 import json
 import os
 import signal
-import subprocess
 from pathlib import Path
 
 import pytest
 
+from support.hosts import two_hosts
 from support.layouts import layout
 from support.runs import Run, edit_json, is_alive, wait_until
 
 
 @pytest.fixture
 def endless(tmp_path, model):
-    run = Run(tmp_path, model, {"train.steps": 10**7, "checkpoint.every": 5} | layout("p2"))
+    run = Run(
+        tmp_path, model, {"train.steps": 10**7, "checkpoint.every": 5, "recovery.retries": 0} | layout("p2")
+    )
     process = run.start()
     wait_until(lambda: len(run.metrics()) > 5 or process.poll() is not None)
     pids = [rank["pid"] for rank in run.status()["ranks"]]
@@ -52,6 +54,23 @@ def test_a_dead_rank_is_named_and_ends_the_others(endless):
     assert (failure["cause"], failure["rank"]) == ("crash", 1)
     assert not is_alive(pids[0])
     assert not scratch.exists()
+
+
+def test_sigterm_to_every_process_still_saves(endless):
+    run, process, pids, _ = endless
+    family = {process.pid}
+    for pid in pids:
+        while pid != process.pid:
+            family.add(pid)
+            pid = int(Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[1])
+    # The supervisor hears of it last, as on a slow step.
+    for pid in family - {process.pid}:
+        os.kill(pid, signal.SIGTERM)
+    steps = len(run.metrics())
+    wait_until(lambda: len(run.metrics()) > steps + 200 or process.poll() is not None)
+    process.terminate()
+    assert process.wait() == 75
+    assert run.status()["checkpoints"][-1] == len(run.metrics())
 
 
 def test_ranks_end_with_their_supervisor(endless):
@@ -113,6 +132,7 @@ def test_times_add_up_and_the_trace_has_every_pass(tmp_path, model):
         "t2 d2 z3 m1 selective",
         "p2 d2 z2 zero-bubble m1",
         "p2 c2 interleaved m1",
+        "d4 z1 m2",
         "m2 bf16",
         "d2 z1 m1 bf16",
         "d2 z3 m1 bf16",
@@ -140,43 +160,10 @@ def test_the_memory_ledger_is_near_each_ranks_peak(tmp_path, model, text):
     )
 
 
-TWO_HOSTS = """
-set -eu
-hostname first
-unshare --net --uts sh -c 'hostname second; exec sleep 300' &
-export SECOND=$!
-trap 'kill $SECOND' EXIT
-until [ "$(nsenter --target $SECOND --uts hostname)" = second ]; do sleep 0.05; done
-ip link add near type veth peer name far netns $SECOND
-ip address add 10.7.0.1/24 dev near; ip link set near up; ip link set lo up
-nsenter --target $SECOND --net sh -c 'ip address add 10.7.0.2/24 dev far; ip link set far up'
-nsenter --target $SECOND --net ip link set lo up
-"$@"
-grep near /proc/net/dev > traffic
-"""
-# Stands in for ssh: drops its options and the host's name, and runs the rest on the second host.
-REMOTE_SHELL = """#!/bin/sh
-while [ "${1#-}" != "$1" ]; do shift; done
-shift
-exec nsenter --target "$SECOND" --net --uts sh -c "$*"
-"""
-
-
 def test_two_hosts_over_tcp(tmp_path, model):
-    namespaces = ["unshare", "--user", "--map-root-user", "--net", "--uts"]
-    path = {"PATH": os.environ["PATH"] + ":/usr/sbin:/sbin"}
-    probe = subprocess.run([*namespaces, "ip", "link", "add", "type", "veth"], env=path, capture_output=True)
-    if probe.returncode != 0:
-        pytest.skip(f"this needs iproute2 and the right to make network namespaces: {probe.stderr}")
-    shell = tmp_path / "remote-shell"
-    shell.write_text(REMOTE_SHELL)
-    shell.chmod(0o755)
     (tmp_path / "hosts").write_text("10.7.0.1 slots=2\n10.7.0.2 slots=2\n")
-
     spread, together = (Run(tmp_path / name, model, layout("t2 d2 z2")) for name in ("spread", "together"))
-    options = {"PRTE_MCA_plm_ssh_agent": str(shell), "OMPI_MCA_pml": "ob1", "OMPI_MCA_btl": "self,sm,tcp"}
-    wrapper = [*namespaces, "bash", "-c", TWO_HOSTS, "two-hosts"]
-    process = spread.start("--hosts", "hosts", wrapper=wrapper, cwd=tmp_path, env=os.environ | path | options)
+    process = spread.start("--hosts", "hosts", **two_hosts(tmp_path))
     message = process.communicate()[1]
     assert process.returncode == 0, message
     assert spread.events("start")[0]["hosts"] == ["first", "second"]
@@ -184,3 +171,15 @@ def test_two_hosts_over_tcp(tmp_path, model):
     assert received_bytes > 5 * (model / "model.safetensors").stat().st_size / 2
     together.train()
     assert spread.final_bytes() == together.final_bytes()
+
+
+def test_a_build_without_mpi_reaches_another_host_by_ssh(tmp_path, model):
+    run = Run(tmp_path / "it's far", model)
+    process = run.start("--hosts", "10.7.0.2", **two_hosts(tmp_path, KEEL_LAUNCHER="ssh"))
+    message = process.communicate()[1]
+    assert process.returncode == 0, message
+    assert run.events("start")[0]["hosts"] == ["second"]
+
+
+def test_a_mistyped_host_file_is_not_taken_for_a_host(tmp_path, model):
+    assert "no file host.txt" in Run(tmp_path, model).train("--hosts", "host.txt", status=2).stderr

@@ -13,6 +13,7 @@ STRICT = {"KEEL_STRICT_COLLECTIVES": "1"}
 # Five blocks, 331 tokens and an MLP of 100 or 77 divide evenly among almost no ranks.
 MODELS = {
     "llama": ("llama-biases", {"num_hidden_layers": 5, "num_attention_heads": 12, "pad_token_id": 222}),
+    "llama-16": ("llama-biases", {"num_hidden_layers": 2, "num_attention_heads": 16, "hidden_size": 64}),
     "qwen3": ("qwen3", {"num_hidden_layers": 5, "num_attention_heads": 6, "num_key_value_heads": 1}),
     "granite": ("granite", {"num_hidden_layers": 5, "num_key_value_heads": 3}),
     "gpt2": ("gpt2", {"n_layer": 5, "n_head": 12, "n_inner": 77}),
@@ -25,6 +26,7 @@ WORDS = {
     "selective": {"train.recompute": "selective"},
     "full": {"train.recompute": "full"},
     "portable": {"train.kernels": "portable"},
+    "staged": {"train.collectives": "staged"},
     "bf16": {"train.precision": "bf16"},
 }
 NUMBERS = {

@@ -7,11 +7,10 @@ namespace keel {
 namespace {
 
 bool write_logits(const std::vector<std::string>& arguments) {
-  
   const ModelSpec spec = load_model_spec(arguments.at(0));
   const Device device({.device = "cpu", .kernels = arguments.at(1), .threads = 2});
   const Groups groups;
- const Model model(spec, device, groups, *open_hub_weights(arguments.at(0), spec));
+  const Model model(spec, device, groups, *open_hub_weights(arguments.at(0), spec));
   std::vector<TokenId> ids;
   for (size_t i = 2; i < arguments.size(); ++i) ids.push_back(std::stoi(arguments[i]));
   const Sequence sequence = unlabelled_sequence(ids);
@@ -23,7 +22,7 @@ bool write_logits(const std::vector<std::string>& arguments) {
 }  // namespace keel
 
 int main(int argc, char** argv) try {
- return keel::write_logits({argv + 1, argv + argc}) ? 0 : 1;
+  return keel::write_logits({argv + 1, argv + argc}) ? 0 : 1;
 } catch (const std::exception& error) {
   std::fputs(error.what(), stderr);
   return 1;

@@ -63,6 +63,10 @@ BAD_MODELS = {
     "eos out of range": (config(eos_token_id=331), "331"),
     "other family": (config(model_type="mixtral"), 'model_type = "mixtral" is not supported'),
     "other rope": (config(rope_scaling={"type": "dynamic", "factor": 2}), 'rope_scaling.type = "dynamic"'),
+    "two ropes": (
+        config(rope_scaling={"type": "linear", "factor": 2}, rope_parameters={"rope_theta": 5e5}),
+        "is ignored by transformers",
+    ),
     "broken config": (write("config.json", '{\n"model_type": "llama",\n}'), "config.json:3"),
     "no tokenizer": (lambda model: (model / "tokenizer.json").rename(model / "tokenizer.model"), "python"),
 }

@@ -44,12 +44,13 @@ def course(run):
 @pytest.fixture
 def endless(tmp_path, model):
     """A run in training that would not finish by itself, with its supervisor and its worker's pid."""
-    run = Run(tmp_path / "endless", model, SETTINGS | {"train.steps": 10**7})
+    run = Run(tmp_path / "endless", model, SETTINGS | {"train.steps": 10**7, "recovery.retries": 0})
     process = run.start()
     wait_until(lambda: len(run.metrics()) >= 9)
     yield run, process, run.status()["ranks"][0]["pid"]
     process.kill()
-    process.communicate()
+    process.wait()
+    process.stderr.close()
 
 
 def assert_continues_as_if_undisturbed(run, tmp_path):
@@ -61,13 +62,17 @@ def assert_continues_as_if_undisturbed(run, tmp_path):
     assert snapshot(run.checkpoint(last)) == snapshot(twin.checkpoint(last))
 
 
-@pytest.mark.parametrize("how", ["ctrl-c", "sigterm-to-all", "keel stop"])
+@pytest.mark.parametrize("how", ["ctrl-c", "ctrl-c with tee", "sigterm-to-all", "sigusr1", "keel stop"])
 def test_a_clean_stop_saves_and_continues(endless, tmp_path, how):
     run, process, worker = endless
     assert run.status()["state"] == "running"
     if how == "keel stop":
         assert keel_json("stop", run.out)[0]["state"] == "stopped"
-    elif how == "ctrl-c":
+    elif how == "sigusr1":
+        process.send_signal(signal.SIGUSR1)
+    elif how.startswith("ctrl-c"):
+        if "tee" in how:
+            process.stderr.close()
         os.killpg(process.pid, signal.SIGINT)
     else:
         os.kill(worker, signal.SIGTERM)
@@ -126,14 +131,15 @@ def test_what_may_change_on_resume(run, undisturbed):
 
 def test_another_micro_batch_keeps_samples_and_dropout_masks(run, undisturbed):
     run.train("--stop-after", 5)
-    run.train(
-        "--stop-after", 10, changes={"train.micro_batch": 3, "train.threads": 2, "train.kernels": "portable"}
-    )
+    changes = {"train.micro_batch": 3, "train.threads": 2, "train.kernels": "portable"}
+    assert "last bits will differ" in run.train("--stop-after", 10, changes=changes).stderr
     assert run.metrics("loss") == pytest.approx(undisturbed.metrics("loss")[:10], rel=1e-5)
 
 
 def test_a_moved_run_needs_neither_its_model_nor_the_cache(tmp_path, model, undisturbed):
     Run(tmp_path / "first", "../model", SETTINGS).train("--stop-after", 9)
+    (model / "model.safetensors").unlink()
+    Run(tmp_path / "first", "../model", SETTINGS).train("--stop-after", 10)
     shutil.rmtree(model)
     (tmp_path / "first").rename(tmp_path / "second")
     run = Run(tmp_path / "second", "../model", SETTINGS)
@@ -198,6 +204,33 @@ def test_a_run_is_never_started_over_in_silence(run):
     assert "checksum" in refusal("export", run.out, "--out", run.folder / "exported")
     edit_json(run.checkpoint(2) / "manifest.json", version=999)
     assert "upgrade Keel" in run.train(status=2).stderr
+    shutil.rmtree(run.checkpoint(2))
+    assert "starts over" in run.train().stderr
+    shutil.rmtree(run.out / "checkpoints")
+    keel("export", run.out, "--out", run.folder / "exported")
+    shutil.rmtree(run.out / "final")
+    assert "has finished" in run.train(status=2).stderr
+
+
+def test_another_hosts_lease_keeps_the_folder_where_locks_do_not(run):
+    run.train("--stop-after", 2)
+    lease = run.out / ".lease"
+    lease.write_text("elsewhere 1 1\n")
+    assert run.status()["state"] == "running"
+    process = run.start()
+    wait_until(lambda: lease.touch() or process.poll() is not None)
+    assert process.returncode == 2
+    assert "from elsewhere" in process.communicate()[1]
+    os.utime(lease, (1, 1))
+    run.train("--stop-after", 3)
+    assert not lease.exists()
+
+
+def test_a_holder_whose_lease_was_taken_ends(endless):
+    run, process, worker = endless
+    (run.out / ".lease").write_text("elsewhere 1 1\n")
+    assert process.wait() == 1
+    wait_until(lambda: not is_alive(worker))
 
 
 def test_a_finished_run_stays_as_it_is(undisturbed):

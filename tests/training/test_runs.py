@@ -8,9 +8,9 @@ import shutil
 
 import pytest
 
-from support.data_rules import documents
+from support.data_rules import documents, write_corpus
 from support.programs import ROOT, keel, keel_json, refusal
-from support.runs import Run, edit_json
+from support.runs import Run, edit_json, edit_json
 
 
 def test_the_folder_and_what_is_shown(tmp_path, model):
@@ -45,11 +45,17 @@ def test_the_folder_and_what_is_shown(tmp_path, model):
         assert line["loss"] == pytest.approx(losses[step], rel=1e-6)
     assert "use 4, 8 or 10" in refusal("eval", f"{run.out}@5", run.corpus)
 
-    keel("export", run.out, "--out", tmp_path / "exported")
+    (tmp_path / "exported").mkdir()
+    folder_itself = (tmp_path / "exported").stat().st_ino
+    keel("export", run.out, "--out", ".", cwd=tmp_path / "exported")
+    assert (tmp_path / "exported").stat().st_ino == folder_itself
+    assert sorted(os.listdir(tmp_path / "exported")) == sorted(os.listdir(run.out / "final"))
     assert (tmp_path / "exported" / "model.safetensors").read_bytes() == run.final_bytes()
     assert "not a new or empty folder" in refusal("export", run.out, "--out", tmp_path / "exported")
 
+    (run.out / "final" / "README.md").write_text("mine")
     run.train(changes={"export.dtype": "bfloat16"})
+    assert (run.out / "final-earlier-1" / "README.md").read_text() == "mine"
     assert json.loads((run.out / "final" / "config.json").read_text())["torch_dtype"] == "bfloat16"
     assert len(run.metrics()) == 10
 
@@ -82,9 +88,21 @@ def test_a_dry_run_changes_nothing(tmp_path, model):
 def test_a_run_can_start_from_another_runs_checkpoint(tmp_path, model):
     parent = Run(tmp_path / "parent", model, {"data.validation": 0.2})
     parent.train()
-    child = Run(tmp_path / "child", "../parent/run@5", {"data.validation": 0.2})
+    child = Run(tmp_path / "child", "../parent/run@5", {"data.validation": 0.2, "model.init": "weights"})
     child.train()
     assert child.events("eval")[0]["loss"] == parent.events("eval")[-1]["loss"]
+
+
+def test_files_of_one_name_are_told_apart(tmp_path, model):
+    for language in ("de", "fr"):
+        write_corpus(tmp_path / language / "test.jsonl", documents(3))
+    lines = keel_json("eval", model, "de/test.jsonl", "fr/test.jsonl", cwd=tmp_path)
+    assert [line["name"] for line in lines] == ["de/test.jsonl", "fr/test.jsonl"]
+
+
+def test_a_models_own_code_draws_a_warning(model):
+    edit_json(model / "config.json", auto_map={"AutoModelForCausalLM": "mine.Model"})
+    assert "auto_map" in keel("generate", model, "--prompt", "a", "--max-tokens", 1).stderr
 
 
 def test_dropout_acts_in_training_only_and_follows_the_seed(tmp_path, model):

@@ -1,39 +1,70 @@
 // When a run saves, which checkpoints stay, and which one it goes on from.
 #pragma once
 
-#include <functional>
-#include <optional>
+#include <future>
 
-#include "core/base/units.h"
-#include "core/recipe/recipe.h"
-#include "core/run/checkpoint.h"
-#include "core/run/run_folder.h"
+#include "cluster/supervise/journal.h"
+#include "cluster/supervise/training_plan.h"
+#include "core/base/staged_folder.h"
 
 namespace keel {
 
-// The step of the newest checkpoint that verifies, warning of newer ones that do not; 0 if there are none at
-// all. Refuses a run whose checkpoints are all damaged, rather than start it over.
-int64_t newest_sound_checkpoint(const RunFolder& run, const ModelSpec& spec);
+struct SoundCheckpoint {
+  int64_t step = 0;                        // 0 if there is none at all
+  std::map<int64_t, std::string> damaged;  // the newer ones, with what is wrong
+};
 
-// Young and Daly's interval between saves, which loses the least time to saving and to redoing together.
-double best_save_interval_seconds(double save_seconds, double seconds_between_failures);
+// The newest checkpoint that verifies. Refuses a run whose checkpoints are all damaged, rather than start it
+// over.
+SoundCheckpoint newest_sound_checkpoint(const RunFolder& run, const ModelSpec& spec, WorkerClient& workers);
+void set_damaged_aside(const RunFolder& run, const SoundCheckpoint& found, Journal& journal);
+
+// What saving has cost so far. It outlives an attempt.
+struct SaveTimes {
+  double cost_seconds = 0;  // taken from training
+  double seconds = 0;       // from the start until the checkpoint is whole
+  bool are_measured = false;
+
+  // A guess, until the first save.
+  static SaveTimes guess(const TrainingPlan& plan);
+};
+
+// The time between saves for `every = "auto"`.
+double automatic_interval_seconds(const SaveTimes& times, double expected_failure_seconds);
 
 class CheckpointKeeper {
  public:
-  // The run goes on from `step`. Later checkpoints are damaged ones, and are set aside.
-  CheckpointKeeper(RunFolder run, const CheckpointRecipe& policy, int64_t step, int64_t checkpoint_bytes);
+  // The run goes on from the journal's step.
+  CheckpointKeeper(const TrainingPlan& plan, WorkerClient& workers, Journal& journal, SaveTimes& times);
 
-  int64_t saved_step() const { return saved_step_; }
+  bool has_saved(int64_t step) const { return step == begun_step_; }
   bool is_due(int64_t step) const;
-  // `write` fills a folder and returns the files' entries. Returns how long it took.
-  double save(int64_t step, int64_t tokens, const std::function<Json(const Path&)>& write);
+  // Starts saving the journal's step, once any earlier save has ended. `checking_seconds` went into making
+  // sure of it. Unless `may_overlap` and memory allows, it returns only when the checkpoint is whole.
+  void save(bool may_overlap, double checking_seconds);
+  // Takes a save that is under way further, without waiting.
+  void poll();
+  void finish();
 
  private:
+  bool is_snapshot(int64_t step) const;
+  // In a thread of its own. Returns how long the save has taken.
+  double commit(const Json& texts);
+
+  const TrainingPlan& plan_;
+  WorkerClient& workers_;
+  Journal& journal_;
+  SaveTimes& times_;
   RunFolder run_;
-  CheckpointRecipe policy_;
-  int64_t saved_step_;
-  double save_seconds_;  // a guess until the first save
-  Stopwatch since_saved_;
+  int64_t begun_step_;
+  Stopwatch since_begun_;
+  // Of the save that is under way.
+  std::unique_ptr<StagedFolder> folder_;
+  int64_t tokens_ = 0;
+  std::vector<int64_t> skipped_steps_;
+  double stalled_seconds_ = 0;
+  double cost_seconds_ = 0;
+  std::future<double> committed_;
 };
 
 }  // namespace keel

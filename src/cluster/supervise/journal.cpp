@@ -1,16 +1,26 @@
 #include "cluster/supervise/journal.h"
+#include "cluster/scheduler/scheduler.h"
 
 namespace keel {
 namespace {
 
-RunStatus running_status(const RunFolder& run, int64_t step, int64_t steps, std::vector<RankStatus> ranks) {
-  const RunStatus stored = read_run_status(run);
-  return {.state = "running",
-          .step = step,
-          .steps = steps,
-          .restarts = stored.restarts,
-          .wall_seconds = stored.wall_seconds,
-          .ranks = std::move(ranks)};
+void add_health(const std::vector<RankResult>& ranks, Json& metrics) {
+  DeviceHealth all{0, 0, 0, 0};
+  DeviceHealth least{0, 0, 0, 0};
+  for (const RankResult& rank : ranks) {
+    const DeviceHealth& one = rank.health;
+    all = {std::max(all.celsius, one.celsius), all.watts + one.watts,
+           all.corrected_ecc_errors + one.corrected_ecc_errors,
+           all.uncorrected_ecc_errors + one.uncorrected_ecc_errors};
+    least = {std::min(least.celsius, one.celsius), std::min(least.watts, one.watts),
+             std::min(least.corrected_ecc_errors, one.corrected_ecc_errors),
+             std::min(least.uncorrected_ecc_errors, one.uncorrected_ecc_errors)};
+  }
+  // A figure is given only if all devices have it.
+  if (least.celsius >= 0) metrics["device_celsius"] = all.celsius;
+  if (least.watts >= 0) metrics["device_watts"] = all.watts;
+  if (least.corrected_ecc_errors >= 0) metrics["corrected_ecc_errors"] = all.corrected_ecc_errors;
+  if (least.uncorrected_ecc_errors >= 0) metrics["uncorrected_ecc_errors"] = all.uncorrected_ecc_errors;
 }
 
 }  // namespace
@@ -25,48 +35,100 @@ Validations read_validations(const RunFolder& run, int64_t step) {
   return validations;
 }
 
-Journal::Journal(RunFolder run, int64_t step, int64_t tokens, int64_t steps, std::vector<RankStatus> ranks,
-                 Stopwatch since_start)
+Journal::Journal(RunFolder run, int64_t steps, const std::string& supervisor, Stopwatch since_start)
     : run_(std::move(run)),
-      status_(running_status(run_, step, steps, std::move(ranks))),
-      tokens_(tokens),
+      status_(read_run_status(run_)),
       earlier_seconds_(status_.wall_seconds),
       since_start_(since_start),
-      metrics_(run_.metrics(),
-               [&](const Json& line) {
-                 if (line.value("step", int64_t{0}) > step) return false;
-                 status_.kept_seconds += line.value("step_seconds", 0.0);
-                 return true;
-               }),
+      since_accounted_(since_start),
       events_(run_.events(), [](const Json& /*line*/) { return true; }) {
+  status_.steps = steps;
+  status_.supervisor = supervisor;
+  status_.state = "running";
+  status_.reason.clear();
+  const Scheduler* scheduler = enclosing_scheduler();
+  status_.scheduler = scheduler == nullptr ? "" : scheduler->name();
+  status_.job_id = scheduler == nullptr ? "" : scheduler->own_job();
+}
+
+void Journal::begin(int64_t step, int64_t tokens, bool starts_over, std::vector<RankStatus> ranks,
+                    double flops_per_token, double peak_flops) {
+  status_.step = step;
+  status_.kept_seconds = 0;
+  status_.ranks = std::move(ranks);
+  tokens_ = tokens;
+  peak_tokens_per_second_ = peak_flops / flops_per_token;
+  recent_steps_.clear();
+  skipped_steps_.clear();
+  metrics_.emplace(run_.metrics(), [&](const Json& line) {
+    if (line.value("step", int64_t{0}) > step) return false;
+    remember(line);
+    return true;
+  });
   // A run with no checkpoint starts over, perhaps from another recipe.
-  if (step > 0) validations_ = read_validations(run_, step);
+  if (!starts_over) validations_ = read_validations(run_, step);
+  validations_.erase(validations_.upper_bound(step), validations_.end());
+  add_overhead(&Overheads::starting, since_accounted_.seconds());
   write_status();
 }
 
+void Journal::remember(const Json& metrics) {
+  constexpr size_t kRecentSteps = 32;
+  if (metrics.contains("skipped")) return skipped_steps_.push_back(metrics.at("step"));
+  status_.kept_seconds += metrics.value("step_seconds", 0.0);
+  recent_steps_.push_back(
+      {metrics.value("step", int64_t{0}), metrics.value("loss", 0.0), metrics.value("grad_norm", 0.0)});
+  if (recent_steps_.size() > kRecentSteps) recent_steps_.pop_front();
+}
+
 void Journal::add_step(const StepResult& result, double seconds) {
-  tokens_ += result.tokens;
+  const int64_t tokens = result.is_within_limits ? result.tokens : 0;
+  tokens_ += tokens;
+  const double rate = static_cast<double>(tokens) / seconds;
   const auto mean = [&](double RankTimes::* share) {
     double total = 0;
     for (const RankResult& rank : result.ranks) total += rank.times.*share;
     return total / static_cast<double>(result.ranks.size());
   };
-  metrics_.append({{"step", ++status_.step},
-                   {"loss", result.loss},
-                   {"grad_norm", result.grad_norm},
-                   {"lr", result.lr},
-                   {"tokens", tokens_},
-                   {"step_seconds", seconds},
-                   {"tokens_per_second", static_cast<double>(result.tokens) / seconds},
-                   {"mfu", nullptr},
-                   {"compute_seconds", mean(&RankTimes::compute_seconds)},
-                   {"communication_seconds", mean(&RankTimes::communication_seconds)},
-                   {"data_communication_seconds", mean(&RankTimes::data_communication_seconds)},
-                   {"bubble_seconds", mean(&RankTimes::bubble_seconds)}});
-  status_.kept_seconds += seconds;
+  Json metrics = {{"step", ++status_.step},
+                  {"loss", result.loss},
+                  {"grad_norm", result.grad_norm},
+                  {"lr", result.is_within_limits ? result.lr : 0},
+                  {"tokens", tokens_},
+                  {"step_seconds", seconds},
+                  {"tokens_per_second", rate},
+                  {"mfu", peak_tokens_per_second_ > 0 ? Json(rate / peak_tokens_per_second_) : Json()},
+                  {"compute_seconds", mean(&RankTimes::compute_seconds)},
+                  {"communication_seconds", mean(&RankTimes::communication_seconds)},
+                  {"data_communication_seconds", mean(&RankTimes::data_communication_seconds)},
+                  {"bubble_seconds", mean(&RankTimes::bubble_seconds)}};
+  add_health(result.ranks, metrics);
+  if (!result.is_within_limits) {
+    metrics["skipped"] = true;
+    add_event("skip", {{"cause", "batch"}, {"loss", result.loss}, {"grad_norm", result.grad_norm}});
+  }
+  if (metrics_) metrics_->append(metrics);
+  remember(metrics);
+  since_accounted_ = {};
   status_.peak_tensor_bytes.clear();
   for (const RankResult& rank : result.ranks) status_.peak_tensor_bytes.push_back(rank.peak_tensor_bytes);
   if (since_status_.seconds() > 1) write_status();
+}
+
+void Journal::add_overhead(double Overheads::* kind, double seconds) {
+  status_.overhead_seconds.*kind += seconds;
+  since_accounted_ = {};
+}
+
+void Journal::lose_ranks() {
+  add_overhead(status_.ranks.empty() ? &Overheads::starting : &Overheads::detecting,
+               since_accounted_.seconds());
+  status_.ranks.clear();
+}
+
+void Journal::count_restart() {
+  ++status_.restarts;
+  write_status();
 }
 
 void Journal::add_validation(const std::vector<SetScore>& scores) {
@@ -88,7 +150,7 @@ void Journal::add_event(const std::string& kind, const Json& details) {
 }
 
 void Journal::sync() const {
-  metrics_.sync();
+  if (metrics_) metrics_->sync();
   events_.sync();
 }
 
@@ -100,7 +162,7 @@ void Journal::end(const std::string& state, const std::string& reason) {
 }
 
 void Journal::write_status() {
-  status_.wall_seconds = earlier_seconds_ + since_start_.seconds();
+  status_.wall_seconds = wall_seconds();
   write_run_status(run_, status_);
   since_status_ = {};
 }

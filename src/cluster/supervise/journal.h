@@ -4,6 +4,8 @@
 #include <map>
 #include <string>
 
+#include <deque>
+#include <optional>
 #include "core/base/json.h"
 #include "core/base/units.h"
 #include "core/run/json_log.h"
@@ -20,34 +22,70 @@ Validations read_validations(const RunFolder& run, int64_t step);
 
 class Journal {
  public:
-  // The run goes on after `step`, having trained on `tokens`. Metrics of later steps are dropped, as those
-  // are redone.
-  Journal(RunFolder run, int64_t step, int64_t tokens, int64_t steps, std::vector<RankStatus> ranks,
-          Stopwatch since_start);
+  struct Step {
+    int64_t step;
+    double loss, grad_norm;
+  };
+
+  // Puts the time for which it lasts down to one of the overheads, unless a failure ends it.
+  class Overhead {
+   public:
+    Overhead(Journal& journal, double Overheads::* kind) : journal_(journal), kind_(kind) {}
+    Overhead(const Overhead&) = delete;
+    Overhead& operator=(const Overhead&) = delete;
+    ~Overhead() {
+      if (std::uncaught_exceptions() == 0) journal_.add_overhead(kind_, watch_.seconds());
+    }
+
+   private:
+    Journal& journal_;
+    double Overheads::* kind_;
+    Stopwatch watch_;
+  };
+
+  // `supervisor` is the token of the run's lock.
+  Journal(RunFolder run, int64_t steps, const std::string& supervisor, Stopwatch since_start);
 
   const RunStatus& status() const { return status_; }
+  double wall_seconds() const { return earlier_seconds_ + since_start_.seconds(); }
   int64_t tokens() const { return tokens_; }
   const Validations& validations() const { return validations_; }
+  // The last few that were applied.
+  const std::deque<Step>& recent_steps() const { return recent_steps_; }
+  const std::vector<int64_t>& skipped_steps() const { return skipped_steps_; }
 
-  // Records the next step.
+  // New ranks go on after `step`, having trained on `tokens`. Metrics of later steps are dropped, as those
+  // are redone. `peak_flops` is theirs together, or 0 if it is not known.
+  void begin(int64_t step, int64_t tokens, bool starts_over, std::vector<RankStatus> ranks,
+             double flops_per_token, double peak_flops);
+  // Records the next step, as skipped if it was not within its limits.
   void add_step(const StepResult& result, double seconds);
   void add_validation(const std::vector<SetScore>& scores);
   void add_event(const std::string& kind, const Json& details = Json::object());
+  void add_overhead(double Overheads::* kind, double seconds);
+  // The ranks are gone; the time since the last that was accounted for went into finding that out.
+  void lose_ranks();
+  void count_restart();
   // Before a checkpoint, which must not outlive the metrics of its steps.
   void sync() const;
   void end(const std::string& state, const std::string& reason = {});
 
  private:
+  void remember(const Json& metrics);
   void write_status();
 
   RunFolder run_;
   RunStatus status_;
-  int64_t tokens_;
+  int64_t tokens_ = 0;
   double earlier_seconds_;
+  double peak_tokens_per_second_ = 0;
   Stopwatch since_start_;
   Stopwatch since_status_;
+  Stopwatch since_accounted_;
   Validations validations_;
-  JsonLog metrics_;
+  std::deque<Step> recent_steps_;
+  std::vector<int64_t> skipped_steps_;
+  std::optional<JsonLog> metrics_;
   JsonLog events_;
 };
 

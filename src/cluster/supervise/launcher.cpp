@@ -1,30 +1,30 @@
 #include "cluster/supervise/launcher.h"
 
-#include <fcntl.h>
 #include <fmt/ranges.h>
-#include <sys/mman.h>
+#include <sys/wait.h>
 #include <unistd.h>
 
 #include <csignal>
 
+#include "cluster/scheduler/scheduler.h"
+#include "cluster/supervise/rank_parent.h"
 #include "core/base/error.h"
+#include "core/base/shell.h"
 #include "core/base/system.h"
+#include "core/base/units.h"
 
 namespace keel {
 namespace {
 
-// A shell around mpirun removes the scratch folder, $0, so that it goes even if the supervisor was killed.
-constexpr const char* kWrapper = R"(trap : TERM; "$@"; status=$?; rm -rf "$0"; exit $status)";
-
-std::string mpirun_program() {
-#ifdef KEEL_MPIRUN
-  // The name of the link, not its target, tells Open MPI how to behave.
-  return environment("KEEL_MPIRUN").value_or(Path(KEEL_MPIRUN).replace_filename("mpirun"));
-#else
-  refuse(
-      "this Keel was built without MPI, so it trains in one process; use degrees of 1 in [parallel], or "
-      "build it with MPI");
-#endif
+std::string choose_way() {
+  const Scheduler* scheduler = enclosing_scheduler();
+  std::string native = "ssh";
+  if (scheduler != nullptr) native = scheduler == &slurm() ? "srun" : "blaunch";
+  std::string way = environment("KEEL_LAUNCHER").value_or(mpirun_program().empty() ? native : "mpirun");
+  if (way != "ssh" && way != native && (way != "mpirun" || mpirun_program().empty())) {
+    refuse("KEEL_LAUNCHER is {}, which cannot be used here; unset it, or set it to {}", way, native);
+  }
+  return way;
 }
 
 // Shared memory lies here too, so that removing the folder leaves nothing, however the ranks ended.
@@ -35,63 +35,134 @@ Path make_scratch() {
   return pattern;
 }
 
+// Returns in a child. This process stays to remove the folder after it, even if the supervisor was killed.
+void remove_afterwards(const Path& folder) {
+  const pid_t child = fork();
+  if (child <= 0) return;
+  std::signal(SIGHUP, SIG_IGN);
+  for (const auto& entry : std::vector(fs::directory_iterator("/proc/self/fd"), {}))
+    close(std::stoi(entry.path().filename()));
+  int status = 0;
+  waitpid(child, &status, 0);
+  std::error_code ignored;
+  fs::remove_all(folder, ignored);
+  _exit(WIFEXITED(status) ? WEXITSTATUS(status) : kExitFailure);
+}
+
+std::string list_places(const std::vector<Host>& hosts) {
+  std::string places;
+  for (const Host& host : hosts)
+    places += fmt::format("{}{}:{}", places.empty() ? "" : ",", host.name, host.ranks);
+  return places;
+}
+
 }  // namespace
+
+std::string mpirun_program() {
+#ifdef KEEL_MPIRUN
+  // The name of the link, not its target, tells Open MPI how to behave.
+  return environment("KEEL_MPIRUN").value_or(Path(KEEL_MPIRUN).replace_filename("mpirun"));
+#else
+  return {};
+#endif
+}
 
 Launcher::Launcher(int64_t ranks, const std::vector<Host>& hosts, int64_t threads,
                    const Rendezvous& rendezvous)
-    : output_(memfd_create("mpirun", MFD_CLOEXEC)) {
-  if (!output_) fail_system("cannot keep mpirun's output");
+    : name_(choose_way()), secret_(rendezvous.secret()), is_local_(hosts.empty()) {
+  std::vector<std::string> command = {program_folder() / "keel", "rank", rendezvous.whereabouts(),
+                                      std::to_string(threads)};
+  if (name_ == "mpirun") {
+    start_mpirun(ranks, hosts, std::move(command));
+  } else {
+    start_on_hosts(name_, is_local_ ? std::vector(1, Host{"localhost", ranks}) : hosts, std::move(command));
+  }
+}
+
+void Launcher::start(const std::vector<std::string>& command, const std::function<void()>& prepare) {
+  const Descriptor input = memory_file(name_ == "ssh" ? secret_ + "\n" : "");
+  processes_.emplace_back(command, [&] {
+    hand_down(input.get(), STDIN_FILENO);
+    hand_down(output_.get(), STDOUT_FILENO);
+    hand_down(output_.get(), STDERR_FILENO);
+    setenv(kSecretVariable, secret_.c_str(), 1);
+    // A scheduler signals all of a job's processes, and a launcher would then kill the ranks before they had
+    // saved.
+    sigset_t deaf{};
+    sigemptyset(&deaf);
+    for (const int number : {SIGINT, SIGTERM, SIGUSR1, SIGUSR2}) sigaddset(&deaf, number);
+    sigprocmask(SIG_BLOCK, &deaf, nullptr);
+    prepare();
+  });
+}
+
+void Launcher::start_on_hosts(const std::string& way, const std::vector<Host>& hosts,
+                              std::vector<std::string> rank_command) {
+  rank_command.insert(rank_command.end(), {"--hosts", list_places(hosts)});
+  if (is_local_) return start(rank_command);
+  std::vector<std::string> names;
+  for (const Host& host : hosts) names.push_back(host.name);
+  if (way != "ssh") return start(enclosing_scheduler()->on_each(names, rank_command));
+  for (const std::string& name : names) {
+    std::string line = fmt::format("env {}={}", kHostVariable, name);
+    for (const std::string& word : rank_command) line += " " + shell_word(word);
+    start({"ssh", "-oBatchMode=yes", name, line});
+  }
+}
+
+void Launcher::start_mpirun(int64_t ranks, const std::vector<Host>& hosts,
+                            std::vector<std::string> rank_command) {
   // Each rank binds itself, to as many processors as it has threads.
   std::vector<std::string> command = {mpirun_program(),     "-n",   std::to_string(ranks),
                                       "--bind-to",          "none", "--map-by",
                                       "slot:oversubscribe", "-x",   kSecretVariable};
   if (geteuid() == 0) command.emplace_back("--allow-run-as-root");
-  std::vector<std::string> places;
-  for (const Host& host : hosts) places.push_back(fmt::format("{}:{}", host.name, host.ranks));
-  if (!hosts.empty()) command.insert(command.end(), {"--host", fmt::to_string(fmt::join(places, ","))});
-  command.insert(command.end(),
-                 {program_folder() / "keel", "rank", rendezvous.whereabouts(), std::to_string(threads)});
+  if (!is_local_) command.insert(command.end(), {"--host", list_places(hosts)});
+  command.insert(command.end(), rank_command.begin(), rank_command.end());
 
   scratch_ = make_scratch();
-  command.insert(command.begin(), {"/bin/sh", "-c", kWrapper, scratch_});
-  process_.emplace(command, [&] {
-    dup2(open("/dev/null", O_RDONLY | O_CLOEXEC), STDIN_FILENO);
-    dup2(output_.get(), STDOUT_FILENO);
-    dup2(STDOUT_FILENO, STDERR_FILENO);
-    setenv(kSecretVariable, rendezvous.secret().c_str(), 1);
+  const bool is_under_lsf = enclosing_scheduler() == &lsf();
+  start(command, [&] {
+    // Of each pair of names, the second is Open MPI 4's.
+    const auto set = [](const char* name, const char* old_name, const char* value) {
+      for (const char* one : {name, old_name}) setenv(one, value, 0);
+    };
     // Ranks end when their supervisor hangs up, without MPI's farewell, which could wait for a dead peer.
-    setenv("PRTE_MCA_prte_allowed_exit_without_sync", "1", 0);
+    set("PRTE_MCA_prte_allowed_exit_without_sync", "OMPI_MCA_orte_allowed_exit_without_sync", "1");
     setenv("OMPI_MCA_mpi_yield_when_idle", "0", 0);
-    if (!hosts.empty()) return;
-    // One machine needs no network, and probing for one takes seconds.
-    setenv("OMPI_MCA_pml", "ob1", 0);
-    setenv("OMPI_MCA_btl", "self,sm", 0);
-    setenv("OMPI_MCA_btl_sm_backing_directory", scratch_.c_str(), 0);
-    setenv("PRTE_MCA_ras", "^slurm,lsf,pbs,gridengine", 0);
-    setenv("TMPDIR", scratch_.c_str(), 1);
+    // For an Open MPI that was built without LSF's library.
+    if (is_under_lsf) setenv("PRTE_MCA_plm_ssh_agent", "blaunch", 0);
+    if (is_local_) {
+      // One machine needs no network, and probing for one takes seconds.
+      setenv("OMPI_MCA_pml", "ob1", 0);
+      setenv("OMPI_MCA_btl", "self,vader", 0);
+      set("OMPI_MCA_btl_sm_backing_directory", "OMPI_MCA_btl_vader_backing_directory", scratch_.c_str());
+      set("PRTE_MCA_ras", "OMPI_MCA_ras", "^slurm,lsf,pbs,gridengine");
+      setenv("TMPDIR", scratch_.c_str(), 1);
+    }
+    remove_afterwards(scratch_);
   });
 }
 
 Launcher::~Launcher() {
-  if (!process_->await_end(3)) kill(-process_->pid(), SIGTERM);
-  process_->await_end(5);
-  process_.reset();
+  // On other hosts it has helpers of its own to end.
+  for (const double grace_seconds : {1.0, 3.0}) {
+    const Stopwatch waiting;
+    for (ChildProcess& process : processes_) {
+      if (!is_local_ && !process.await_end(grace_seconds - waiting.seconds())) kill(-process.pid(), SIGHUP);
+    }
+  }
+  processes_.clear();
   std::error_code ignored;
-  fs::remove_all(scratch_, ignored);
+  if (!scratch_.empty()) fs::remove_all(scratch_, ignored);
 }
 
-void Launcher::check() {
-  if (const std::optional<std::string> end = process_->await_end(0))
-    fail("mpirun {} before all ranks had started{}", *end, output());
-}
-
-std::string Launcher::output() const {
-  constexpr int64_t kShownBytes = 3000;
-  const int64_t size = lseek(output_.get(), 0, SEEK_END);
-  std::string text(kShownBytes, '\0');
-  text.resize(std::max<ssize_t>(
-      pread(output_.get(), text.data(), text.size(), std::max<int64_t>(size - kShownBytes, 0)), 0));
-  return text.empty() ? text : "\n" + text;
+std::optional<std::string> Launcher::end() {
+  for (ChildProcess& process : processes_) {
+    if (const std::optional<std::string> end = process.await_end(0))
+      return fmt::format("{} {}", name_ == "mpirun" || !is_local_ ? name_ : "keel rank", *end);
+  }
+  return {};
 }
 
 }  // namespace keel

@@ -1,13 +1,16 @@
-// Open MPI's mpirun, starting `keel rank` for each rank.
+// What starts `keel rank` for each rank: Open MPI's mpirun, or where MPI is not needed, srun, blaunch or ssh.
 #pragma once
 
-#include <optional>
+#include <list>
 
-#include "cluster/supervise/child_process.h"
 #include "cluster/supervise/rendezvous.h"
+#include "core/base/subprocess.h"
 #include "core/layout/hosts.h"
 
 namespace keel {
+
+// Empty in a build without MPI.
+std::string mpirun_program();
 
 class Launcher {
  public:
@@ -18,15 +21,23 @@ class Launcher {
   // The ranks' connections must be closed first, which ends them.
   ~Launcher();
 
-  // Fails if mpirun has ended.
-  void check();
-  // The end of what it and the ranks have printed, with a line end before it.
-  std::string output() const;
+  // How it ended, if it has.
+  std::optional<std::string> end();
+  // The end of what it and the ranks have printed.
+  std::string output() const { return read_end(output_, 3000); }
 
  private:
-  Descriptor output_;
+  void start_mpirun(int64_t ranks, const std::vector<Host>& hosts, std::vector<std::string> rank_command);
+  void start_on_hosts(const std::string& way, const std::vector<Host>& hosts,
+                      std::vector<std::string> rank_command);
+  void start(const std::vector<std::string>& command, const std::function<void()>& prepare = [] {});
+
+  std::string name_;
+  std::string secret_;
+  bool is_local_;
+  Descriptor output_ = memory_file();
   Path scratch_;
-  std::optional<ChildProcess> process_;
+  std::list<ChildProcess> processes_;
 };
 
 }  // namespace keel

@@ -5,8 +5,10 @@
 
 namespace keel {
 
-// Settles the micro-batch, and fills in each rank's memory. `ranks` says where each is; without them memory is not checked.
-void fit_memory(TrainingPlan& plan, const std::vector<RankFacts>& ranks);
+// Settles the micro-batch and the way of saving, and fills in each rank's memory. `ranks` and `devices` say
+// where each is; without them memory is not checked.
+void fit_memory(TrainingPlan& plan, const std::vector<RankFacts>& ranks,
+                const std::vector<DeviceFacts>& devices);
 // Refuses too little disk.
 void fit_disk(TrainingPlan& plan);
 

@@ -1,25 +1,67 @@
 #include "cluster/supervise/rank_parent.h"
 
+#include <fcntl.h>
 #include <poll.h>
 #include <sched.h>
+#include <sys/prctl.h>
+#include <sys/wait.h>
+#include <unistd.h>
 
 #include <algorithm>
+#include <csignal>
 #include <fstream>
+#include <iostream>
 
-#include "cluster/supervise/child_process.h"
+#include "cluster/supervise/kernel_log.h"
 #include "cluster/supervise/rendezvous.h"
 #include "core/base/error.h"
 #include "core/base/json.h"
+#include "core/base/subprocess.h"
 #include "core/base/system.h"
+#include "core/base/units.h"
+#include "core/layout/hosts.h"
 #include "core/run/channel.h"
+#include "core/run/vitals.h"
 
 namespace keel {
 namespace {
 
-std::string from_launcher(const char* variable) {
-  const std::optional<std::string> value = environment(variable);
-  if (!value) refuse("{} is not set; `keel rank` is started by `keel train`, through Open MPI's mpirun", variable);
-  return *value;
+struct Seat {
+  int64_t rank = 0;
+  int64_t local_rank = 0;
+  int64_t local_ranks = 1;
+};
+
+std::string own_host() { return environment("SLURMD_NODENAME").value_or(host_name()); }
+
+Seat seat_from_mpirun() {
+  const auto number = [](const char* variable) {
+    const std::optional<std::string> value = environment(variable);
+    if (!value)
+      refuse("{} is not set; `keel rank` is started by `keel train`, through Open MPI's mpirun", variable);
+    return std::stoll(*value);
+  };
+  return {number("OMPI_COMM_WORLD_RANK"), number("OMPI_COMM_WORLD_LOCAL_RANK"),
+          number("OMPI_COMM_WORLD_LOCAL_SIZE")};
+}
+
+// Returns in a process for each of this host's ranks.
+Seat fork_ranks(const std::vector<Host>& hosts) {
+  const std::string own = environment(kHostVariable).value_or(own_host());
+  int64_t first = 0;
+  for (const Host& host : hosts) {
+    if (hosts.size() > 1 && !is_same_host(host.name, own)) {
+      first += host.ranks;
+      continue;
+    }
+    for (int64_t index = 1; index < host.ranks; ++index) {
+      const pid_t child = fork();
+      if (child < 0) fail_system("cannot start a rank");
+      if (child == 0) return {first + index, index, host.ranks};
+    }
+    return {first, 0, host.ranks};
+  }
+  fail("{} is not among the run's hosts; name them as they name themselves", own);
 }
 
 std::vector<Processor> allowed_processors() {
@@ -44,14 +86,108 @@ void bind_to(const std::vector<int>& ids) {
   if (sched_setaffinity(0, sizeof set, &set) != 0) fail_system("cannot bind to processors");
 }
 
-bool hangs_up(const Channel& supervisor, int milliseconds) {
-  pollfd watched{supervisor.descriptor(), POLLRDHUP};
-  return poll(&watched, 1, milliseconds) > 0;
+std::vector<std::string> worker_command() {
+  const Path program = program_folder() / "keel-worker";
+  if (access(program.c_str(), X_OK) != 0)
+    fail("{} is missing, so this Keel cannot run models; build it with LibTorch (./run build)", program);
+  return {program};
 }
+
+class Parent {
+ public:
+  explicit Parent(Channel& supervisor) : supervisor_(supervisor) {
+    auto [own_end, workers_end] = Channel::pair();
+    const auto [memory, view] = create_vitals();
+    vitals_ = view;
+    worker_.emplace(worker_command(), [&, parent = getpid()] {
+      // Signals are for the supervisor, which has the worker save before it ends.
+      for (const int number : {SIGINT, SIGTERM, SIGHUP, SIGUSR1, SIGUSR2, SIGXFSZ})
+        std::signal(number, SIG_IGN);
+      prctl(PR_SET_PDEATHSIG, SIGKILL);
+      if (getppid() != parent) _exit(kExitFailure);
+      const int moved = fcntl(memory.get(), F_DUPFD_CLOEXEC, kVitalsDescriptor);
+      hand_down(workers_end.descriptor(), kChannelDescriptor);
+      hand_down(moved, kVitalsDescriptor);
+      hand_down(STDERR_FILENO, STDOUT_FILENO);
+    });
+    to_worker_.emplace(std::move(own_end));
+  }
+
+  pid_t worker_pid() const { return worker_->pid(); }
+  bool reads_kernel_log() const { return log_.is_readable(); }
+
+  // Until the supervisor hangs up. Ending sooner would have mpirun kill the other ranks, and the supervisor
+  // might hear of those first.
+  void serve() {
+    while (true) {
+      std::array<pollfd, 2> watched = {
+          {{supervisor_.descriptor(), POLLIN}, {to_worker_ ? to_worker_->descriptor() : -1, POLLIN}}};
+      poll(watched.data(), watched.size(), signals_.empty() ? -1 : 2);
+      send_due_signals();
+      if (watched[1].revents != 0) hear_worker();
+      if (watched[0].revents != 0 && !supervisor_.take_in()) return;
+      while (const std::optional<Json> message = supervisor_.next()) {
+        if (message->contains("for_parent")) {
+          answer(*message);
+        } else if (to_worker_) {
+          to_worker_->send(*message);
+        }
+      }
+    }
+  }
+
+ private:
+  void hear_worker() {
+    if (to_worker_ && to_worker_->take_in()) {
+      while (const std::optional<Json> message = to_worker_->next()) supervisor_.send(*message);
+      return;
+    }
+    to_worker_.reset();
+    std::string end = worker_->await_end(10).value_or("closed its connection");
+    if (end == "was killed" && log_.ran_out_of_memory(worker_pid()))
+      end += " by the system, which ran out of memory";
+    if (vitals_->last_words.front() != 0) end = fmt::format("failed: {}", vitals_->last_words.data());
+    supervisor_.send({{"ended", end}});
+  }
+
+  void answer(const Json& message) {
+    const Json& question = message.at("for_parent");
+    if (question == "vitals")
+      supervisor_.send(
+          {{"vitals", {vitals_->pulse.load(), vitals_->progress.load(), vitals_->waits > 0, is_stopped()}}});
+    if (question == "kernel_log") supervisor_.send({{"kernel_log", log_.lines()}});
+    if (question != "signals") return;
+    for (const Json& signal : message.at("signals"))
+      signals_.emplace(age_.seconds() + signal.at(0).get<double>(), signal.at(1));
+  }
+
+  // By a signal or by a debugger.
+  bool is_stopped() const {
+    std::string facts;
+    std::getline(std::ifstream(fmt::format("/proc/{}/stat", worker_pid())), facts);
+    const size_t name_end = facts.rfind(") ");
+    return name_end != std::string::npos && (facts[name_end + 2] == 'T' || facts[name_end + 2] == 't');
+  }
+
+  void send_due_signals() {
+    for (; !signals_.empty() && signals_.begin()->first <= age_.seconds(); signals_.erase(signals_.begin())) {
+      if (to_worker_) kill(worker_pid(), signals_.begin()->second);
+    }
+  }
+
+  Channel& supervisor_;
+  KernelLog log_;
+  const Vitals* vitals_ = nullptr;
+  std::optional<ChildProcess> worker_;
+  std::optional<Channel> to_worker_;  // empty once it has ended
+  Stopwatch age_;
+  std::multimap<double, int> signals_;  // that a drill has ordered, by when
+};
 
 }  // namespace
 
-std::vector<int> share_of_processors(std::vector<Processor> processors, int64_t ranks, int64_t index, int64_t threads) {
+std::vector<int> share_of_processors(std::vector<Processor> processors, int64_t ranks, int64_t index,
+                                     int64_t threads) {
   const int64_t each = std::ssize(processors) / ranks;
   std::ranges::sort(processors);
   std::vector<int> ids;
@@ -59,27 +195,39 @@ std::vector<int> share_of_processors(std::vector<Processor> processors, int64_t 
   return ids;
 }
 
-void run_rank(const std::string& whereabouts, int64_t threads) {
-  const int64_t local_rank = std::stoll(from_launcher("OMPI_COMM_WORLD_LOCAL_RANK"));
-  const int64_t local_ranks = std::stoll(from_launcher("OMPI_COMM_WORLD_LOCAL_SIZE"));
-  if (threads == 0) threads = std::max<int64_t>(available_processors() / local_ranks, 1);
-  const std::vector<int> processors = share_of_processors(allowed_processors(), local_ranks, local_rank, threads);
+void run_rank(const std::string& whereabouts, int64_t threads, const std::string& hosts) {
+  const bool is_alone = whereabouts == "-";
+  // ssh passes no variables on.
+  std::string secret = environment(kSecretVariable).value_or("");
+  if (!is_alone && secret.empty()) std::cin >> secret;
+  Seat seat;
+  if (!is_alone) seat = hosts.empty() ? seat_from_mpirun() : fork_ranks(read_hosts(hosts));
+  if (threads == 0) threads = std::max<int64_t>(available_processors() / seat.local_ranks, 1);
+  const std::vector<int> processors =
+      share_of_processors(allowed_processors(), seat.local_ranks, seat.local_rank, threads);
   bind_to(processors);
+  // OpenMP's threads spin between tasks, which would starve those that they share a processor with.
+  if (processors.empty()) setenv("OMP_WAIT_POLICY", "passive", 0);
 
-  Descriptor socket = join_supervisor(whereabouts, from_launcher(kSecretVariable), std::stoll(from_launcher("OMPI_COMM_WORLD_RANK")));
-  const int64_t memory_bytes = available_memory_bytes();
-  const std::unique_ptr<ChildProcess> worker = start_worker(socket);
-  // The worker shares the connection, but speaks only when asked.
-  Channel supervisor(std::move(socket));
-  supervisor.send({{"host", host_name()}, {"pid", worker->pid()}, {"local_rank", local_rank}, {"threads", threads},
-                   {"is_bound", !processors.empty()}, {"memory_bytes", memory_bytes}});
-  while (!hangs_up(supervisor, 50)) {
-    if (const std::optional<std::string> end = worker->await_end(0)) {
-      supervisor.send({{"ended", *end}});
-      // Ending now would have mpirun kill the other ranks, and the supervisor might hear of those first.
-      hangs_up(supervisor, 60'000);
-      return;
-    }
+  Channel supervisor(is_alone ? Descriptor(kChannelDescriptor)
+                              : join_supervisor(whereabouts, secret, seat.rank));
+  fcntl(supervisor.descriptor(), F_SETFD, FD_CLOEXEC);
+  Json facts = {{"host", own_host()},
+                {"local_rank", seat.local_rank},
+                {"threads", threads},
+                {"is_bound", is_alone || !processors.empty()},
+                {"host_memory_bytes", shared_memory_room_bytes()},
+                {"memory_bytes", available_memory_bytes()}};
+  try {
+    Parent parent(supervisor);
+    facts.update({{"pid", parent.worker_pid()}, {"reads_kernel_log", parent.reads_kernel_log()}});
+    supervisor.send(facts);
+    parent.serve();
+  } catch (const std::exception& error) {
+    supervisor.send({{"error", error.what()}, {"status", kExitBadInput}});
+  }
+  // A scheduler ends the host's other ranks with this process.
+  while (wait(nullptr) > 0) {
   }
 }
 

@@ -20,7 +20,8 @@
 namespace keel {
 namespace {
 
-// A greeting is the secret and the rank, of fixed lengths, so nothing is parsed before the secret has matched.
+// A greeting is the secret and the rank, of fixed lengths, so nothing is parsed before the secret has
+// matched.
 constexpr size_t kSecretBytes = 32;
 constexpr size_t kGreetingBytes = kSecretBytes + 8;
 constexpr char kWelcome = 'k';
@@ -37,6 +38,7 @@ void tune(const Descriptor& socket) {
   set_option(socket, SOL_SOCKET, SO_KEEPALIVE, 1);
   set_option(socket, IPPROTO_TCP, TCP_KEEPIDLE, 30);
   set_option(socket, IPPROTO_TCP, TCP_KEEPINTVL, 10);
+  set_option(socket, IPPROTO_TCP, TCP_USER_TIMEOUT, 120'000);
 }
 
 // Each with a comma before it. Loopback comes last.
@@ -63,13 +65,15 @@ struct Caller {
     std::array<char, kGreetingBytes> bytes{};
     const ssize_t count = recv(socket.get(), bytes.data(), kGreetingBytes - greeting.size(), MSG_DONTWAIT);
     if (count > 0) greeting.append(bytes.data(), count);
-    return greeting.size() == kGreetingBytes || count == 0 || (count < 0 && errno != EAGAIN) || since_called.seconds() > kGreetingSeconds;
+    return greeting.size() == kGreetingBytes || count == 0 || (count < 0 && errno != EAGAIN) ||
+           since_called.seconds() > kGreetingSeconds;
   }
 
   // -1 for a stranger. Hashes are compared, so that the time taken tells nothing of the secret.
   int64_t rank(const std::string& secret) const {
     int64_t number = -1;
-    if (greeting.size() == kGreetingBytes && content_hash(greeting.substr(0, kSecretBytes)) == content_hash(secret)) {
+    if (greeting.size() == kGreetingBytes &&
+        content_hash(greeting.substr(0, kSecretBytes)) == content_hash(secret)) {
       std::from_chars(greeting.data() + kSecretBytes, greeting.data() + kGreetingBytes, number);
     }
     return number;
@@ -78,8 +82,10 @@ struct Caller {
 
 }  // namespace
 
-Rendezvous::Rendezvous(bool across_hosts) : listener_(socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0)) {
-  sockaddr_in address{.sin_family = AF_INET, .sin_addr = {htonl(across_hosts ? INADDR_ANY : INADDR_LOOPBACK)}};
+Rendezvous::Rendezvous(bool across_hosts)
+    : listener_(socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0)) {
+  sockaddr_in address{.sin_family = AF_INET,
+                      .sin_addr = {htonl(across_hosts ? INADDR_ANY : INADDR_LOOPBACK)}};
   socklen_t length = sizeof address;
   auto* any = reinterpret_cast<sockaddr*>(&address);
   std::array<uint64_t, 2> random{};
@@ -99,8 +105,10 @@ std::vector<Descriptor> Rendezvous::gather(int64_t ranks, const std::function<vo
     std::vector<pollfd> watched = {{listener_.get(), POLLIN}};
     for (const Caller& caller : callers) watched.push_back({caller.socket.get(), POLLIN});
     poll(watched.data(), watched.size(), 50);
-    while (Descriptor socket{accept4(listener_.get(), nullptr, nullptr, SOCK_CLOEXEC)}) callers.push_back({std::move(socket)});
-    if (errno == EMFILE) fail("cannot hold a connection to each of {} ranks; raise the limit on open files (ulimit -n)", ranks);
+    while (Descriptor socket{accept4(listener_.get(), nullptr, nullptr, SOCK_CLOEXEC)})
+      callers.push_back({std::move(socket)});
+    if (errno == EMFILE)
+      fail("cannot hold a connection to each of {} ranks; raise the limit on open files (ulimit -n)", ranks);
 
     for (auto caller = callers.begin(); caller != callers.end();) {
       if (!caller->listen()) {
@@ -108,7 +116,8 @@ std::vector<Descriptor> Rendezvous::gather(int64_t ranks, const std::function<vo
         continue;
       }
       const int64_t rank = caller->rank(secret_);
-      if (rank >= 0 && rank < ranks && !sockets[rank] && send(caller->socket.get(), &kWelcome, 1, MSG_NOSIGNAL) == 1) {
+      if (rank >= 0 && rank < ranks && !sockets[rank] &&
+          send(caller->socket.get(), &kWelcome, 1, MSG_NOSIGNAL) == 1) {
         tune(caller->socket);
         sockets[rank] = std::move(caller->socket);
         --missing;
@@ -143,7 +152,10 @@ Descriptor join_supervisor(const std::string& whereabouts, const std::string& se
       return connection;
     }
   }
-  fail("rank {} cannot reach its supervisor (port and addresses: {}); check the routes and firewalls between the hosts", rank, whereabouts);
+  fail(
+      "rank {} cannot reach its supervisor (port and addresses: {}); check the routes and firewalls between "
+      "the hosts",
+      rank, whereabouts);
 }
 
 }  // namespace keel

@@ -20,7 +20,8 @@ class Rendezvous {
   // "PORT,ADDRESS,...": where it might be reached.
   const std::string& whereabouts() const { return whereabouts_; }
   const std::string& secret() const { return secret_; }
-  // A connection for each rank, in order. Others are dropped unanswered. `check` is called often, and may throw to give up.
+  // A connection for each rank, in order. Others are dropped unanswered. `check` is called often, and may
+  // throw to give up.
   std::vector<Descriptor> gather(int64_t ranks, const std::function<void()>& check);
 
  private:

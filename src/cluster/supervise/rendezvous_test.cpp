@@ -29,7 +29,8 @@ TEST(Rendezvous, AdmitsEachRankOnceAndNobodyElse) {
   write_all(first.get(), "a", "socket");
   write_all(second.get(), "b", "socket");
   std::string heard;
-  for (const Descriptor& socket : gathered.get()) EXPECT_EQ(read(socket.get(), &heard.append(1, '?').back(), 1), 1);
+  for (const Descriptor& socket : gathered.get())
+    EXPECT_EQ(read(socket.get(), &heard.append(1, '?').back(), 1), 1);
   EXPECT_EQ(heard, "ab");
 }
 

@@ -5,35 +5,67 @@
 #include "core/base/error.h"
 #include "core/base/signals.h"
 #include "core/base/table.h"
-#include "core/weights/export.h"
 
 namespace keel {
+namespace {
 
-TrainingLoop::TrainingLoop(const TrainingPlan& plan, WorkerClient& worker, Journal& journal, TraceFile trace)
+// Accelerators are alike to a few percent; processors are not, least of all where ranks take turns on them.
+double straggling_ratio(const TrainingPlan& plan, const WorkerClient& workers) {
+  if (!plan.device.is_cpu) return 1.25;
+  return std::ranges::all_of(workers.facts(), &RankFacts::is_bound) ? 1.6 : 2.5;
+}
+
+}  // namespace
+
+TrainingLoop::TrainingLoop(const TrainingPlan& plan, WorkerClient& workers, Journal& journal,
+                           RunContext& context)
     : plan_(plan),
-      worker_(worker),
+      workers_(workers),
       journal_(journal),
-      trace_(std::move(trace)),
-      run_(plan.recipe.out),
-      checkpoints_(run_, plan.recipe.checkpoint, step(), plan.checkpoint_bytes()) {}
+      context_(context),
+      first_step_(step()),
+      guard_(plan, workers, journal, context.doubted_step),
+      stragglers_(Mesh(plan.recipe.parallel), plan.recipe.train.global_batch,
+                  straggling_ratio(plan, workers)),
+      checkpoints_(plan, workers, journal, context.save_times) {}
 
-bool TrainingLoop::should_stop() const { return stop_requested() || fs::exists(run_.stop_request()); }
+bool TrainingLoop::should_stop() const {
+  // A save that is under way must end before the last can start.
+  constexpr double kLeavingSeconds = 10;
+  const double needed = 2.5 * context_.save_times.seconds + 2 * context_.step_seconds + kLeavingSeconds;
+  if (context_.ends_at && unix_seconds() + needed > *context_.ends_at) request_stop(StopCause::kTimeLimit);
+  return stop_requested();
+}
+
+void TrainingLoop::set_pace() {
+  const double seconds = context_.step_seconds;
+  HangLimits limits = seconds > 0 ? HangLimits::for_steps_of(seconds) : HangLimits();
+  // The first step of new ranks also loads kernels and makes connections.
+  if (step() == first_step_)
+    limits.stuck_seconds = std::max(limits.stuck_seconds, HangLimits().stuck_seconds);
+  if (const std::optional<double> given = plan_.recipe.recovery.hang_seconds)
+    limits = {*given, *given, *given};
+  workers_.expect(seconds, limits);
+}
 
 void TrainingLoop::run(int64_t last_step) {
+  set_pace();
   try {
     progress_.emplace("training");
     validate_if_due();
-    while (step() < last_step) {
+    while (step() < last_step && (!context_.before_step || context_.before_step(workers_, step() + 1))) {
       if (should_stop()) throw Stopped("stopped");
       take_step(last_step);
-      if (step() == last_step || checkpoints_.is_due(step())) save();
+      checkpoints_.poll();
+      if (step() == last_step || checkpoints_.is_due(step())) save(step() < last_step);
+      if (guard_.is_check_due()) guard_.check_ranks();
       validate_if_due();
     }
     progress_.reset();
-    if (step() == plan_.record.steps) finish();
+    save(false);
   } catch (const Stopped&) {
     progress_.reset();
-    save();
+    save(false);
     throw Stopped(fmt::format("stopped after step {} of {}; run the same command to continue", step(),
                               plan_.record.steps));
   }
@@ -41,58 +73,62 @@ void TrainingLoop::run(int64_t last_step) {
 
 void TrainingLoop::take_step(int64_t last_step) {
   const Stopwatch stepping;
-  const StepResult result = worker_.take_step(step() + 1, trace_.wants_step());
+  const StepResult result = guard_.take_step(context_.trace.wants_step());
   const double seconds = stepping.seconds();
-  if (!std::isfinite(result.loss) || !std::isfinite(result.grad_norm)) {
-    fail(
-        "training diverged at step {}: the loss is {} and the gradient norm {}. Nothing of it was saved; "
-        "start a new "
-        "run with a lower optimizer.lr or more optimizer.warmup_steps",
-        step() + 1, result.loss, result.grad_norm);
-  }
-  journal_.add_step(result, seconds);
-  if (trace_.wants_step()) trace_.add(step(), result);
+  if (context_.trace.wants_step()) context_.trace.add(step(), result);
+  // One step that was suspended must not blunt the watch for long.
+  double& usual = context_.step_seconds;
+  usual = usual == 0 ? seconds : std::lerp(usual, std::min(seconds, 3 * usual), 0.2);
+  set_pace();
 
-  const bool is_first = step_seconds_ == 0;
-  step_seconds_ = is_first ? seconds : std::lerp(step_seconds_, seconds, 0.2);
   const int64_t steps = plan_.record.steps;
-  if (!progress_) return;
-  progress_->update(static_cast<double>(step()) / static_cast<double>(steps),
-                    fmt::format("step {}/{}  loss {:.4f}  {} tokens/s  {} left", step(), steps, result.loss,
-                                format_count(std::llround(static_cast<double>(result.tokens) / seconds)),
-                                format_seconds(step_seconds_ * static_cast<double>(last_step - step()))),
-                    is_first || step() == last_step);
+  if (progress_) {
+    progress_->update(static_cast<double>(step()) / static_cast<double>(steps),
+                      fmt::format("step {}/{}  loss {:.4f}  {} tokens/s  {} left", step(), steps, result.loss,
+                                  format_count(std::llround(static_cast<double>(result.tokens) / seconds)),
+                                  format_seconds(usual * static_cast<double>(last_step - step()))),
+                      step() == first_step_ + 1 || step() == last_step);
+  }
+
+  std::optional<Failure> slow = stragglers_.add(result.ranks);
+  if (!slow || !slow->rank) return;
+  slow->host = workers_.facts()[*slow->rank].host;
+  slow->device = workers_.devices()[*slow->rank].address;
+  slow->message.insert(0, workers_.name(*slow->rank) + " ");
+  if (!context_.on_straggler(*slow)) return;
+  save(false);
+  slow->remedy = Remedy::kExclude;
+  throw RankFailure(*slow);
 }
 
-void TrainingLoop::save() {
-  if (step() == checkpoints_.saved_step()) return;
-  journal_.sync();
-  const double seconds =
-      checkpoints_.save(step(), journal_.tokens(), [&](const Path& folder) { return worker_.save(folder); });
-  journal_.add_event("checkpoint", {{"seconds", seconds}});
-  note("step {}: saved a checkpoint in {}", step(), format_seconds(seconds));
+void TrainingLoop::save(bool may_overlap) {
+  if (!checkpoints_.has_saved(step())) {
+    const Stopwatch checking;
+    guard_.check_ranks();
+    checkpoints_.save(may_overlap, checking.seconds());
+  }
+  if (!may_overlap) checkpoints_.finish();
 }
 
 void TrainingLoop::validate_if_due() {
   const int64_t every = plan_.recipe.eval.every;
-  const bool is_due = step() == 0 || step() == plan_.record.steps || (every > 0 && step() % every == 0);
+  const bool is_due =
+      step() == plan_.first_step() || step() == plan_.record.steps || (every > 0 && step() % every == 0);
   if (!is_due || plan_.data.validation.empty() || journal_.validations().contains(step())) return;
 
+  const Journal::Overhead validating(journal_, &Overheads::validating);
   const int64_t seq_len = plan_.recipe.data.seq_len;
   std::vector<SetScore> scores;
   std::string line;
   for (const DocumentSet& set : plan_.data.validation) {
-    scores.push_back(
-        worker_.score(set, seq_len, plan_.record.micro_batch * seq_len, [&] { return should_stop(); }));
+    scores.push_back(workers_.score(set, seq_len, plan_.record.micro_batch * seq_len, [&] {
+      checkpoints_.poll();
+      return should_stop();
+    }));
     line += fmt::format("  {} {}", set.name, format_figure(to_json(scores.back()).at("perplexity"), 2));
   }
   journal_.add_validation(scores);
   note("step {}: validation perplexity{}", step(), line);
-}
-
-void TrainingLoop::finish() {
-  export_model(run_.model_files(), *Checkpoint(run_.checkpoint(step())).open(kWeightState),
-               {plan_.export_dtype}, run_.final_model());
 }
 
 std::string validation_summary(const Validations& validations) {
@@ -105,7 +141,9 @@ std::string validation_summary(const Validations& validations) {
   for (const Json& after : last) {
     Json before;
     for (const Json& source : first) {
-      if (source.at("name") == after.at("name")) before = source.at("perplexity");
+      // Validation files may change between attempts.
+      if (source.at("name") == after.at("name") && source.at("tokens") == after.at("tokens"))
+        before = source.at("perplexity");
     }
     const Json& now = after.at("perplexity");
     rows.push_back({after.at("name"), format_count(after.at("tokens")), format_figure(before, 2),

@@ -1,39 +1,52 @@
-// Drives a worker through a run's steps, validations and checkpoints, to its export.
+// Drives one set of ranks through a run's steps, validations and checkpoints.
 #pragma once
 
 #include "cluster/supervise/checkpoint_keeper.h"
-#include "cluster/supervise/journal.h"
+#include "cluster/supervise/step_guard.h"
+#include "cluster/supervise/straggler_watch.h"
 #include "cluster/supervise/trace_file.h"
-#include "cluster/supervise/training_plan.h"
 #include "core/base/console.h"
 
 namespace keel {
 
+// What one attempt leaves to the next, and what all are given.
+struct RunContext {
+  TraceFile trace;
+  SaveTimes save_times;
+  std::optional<int64_t> doubted_step;
+  double step_seconds = 0;        // smoothed
+  std::optional<double> ends_at;  // the allocation, in seconds since 1970
+  // Is told of a straggler, and says whether to give its host up.
+  std::function<bool(const Failure&)> on_straggler;
+  // May be empty. Returns false to end the run there, as --stop-after does.
+  std::function<bool(WorkerClient&, int64_t)> before_step;
+};
+
 class TrainingLoop {
  public:
-  // The worker is ready for the step after the journal's.
-  TrainingLoop(const TrainingPlan& plan, WorkerClient& worker, Journal& journal, TraceFile trace);
+  // The ranks are ready for the step after the journal's.
+  TrainingLoop(const TrainingPlan& plan, WorkerClient& workers, Journal& journal, RunContext& context);
 
-  // Trains up to `last_step` and saves; finishes the run if that is its last. Asked to stop, it saves and
-  // throws Stopped.
+  // Trains up to `last_step` and saves. Asked to stop, it saves and throws Stopped.
   void run(int64_t last_step);
 
  private:
   int64_t step() const { return journal_.status().step; }
   bool should_stop() const;
+  void set_pace();
   void take_step(int64_t last_step);
-  void save();
+  void save(bool may_overlap);
   void validate_if_due();
-  void finish();
 
   const TrainingPlan& plan_;
-  WorkerClient& worker_;
+  WorkerClient& workers_;
   Journal& journal_;
-  TraceFile trace_;
-  RunFolder run_;
+  RunContext& context_;
+  int64_t first_step_;
+  StepGuard guard_;
+  StragglerWatch stragglers_;
   CheckpointKeeper checkpoints_;
   std::optional<Progress> progress_;
-  double step_seconds_ = 0;  // smoothed
 };
 
 // Perplexity by source at the first and the last of `validations`, and a blank line; empty if there are not

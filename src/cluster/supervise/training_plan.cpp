@@ -49,6 +49,7 @@ void check_continues(TrainingPlan& plan, const RunRecord& stored) {
   const std::string differences = describe_differences(stored, plan.record);
   if (differences.empty()) {
     if (stored.layout == plan.record.layout) plan.record.micro_batch = stored.micro_batch;
+    plan.record.device = stored.device;
   } else if (!run.checkpoint_steps().empty() || fs::exists(run.final_model()) ||
              !last_json_line(run.metrics()).is_null()) {
     refuse("{} would not continue the run in {}:\n{}Undo that, or set `out` to a new folder",
@@ -69,6 +70,7 @@ TrainingPlan plan_training(const Recipe& recipe, bool dry_run) {
   plan.source = open_recipe_model(recipe, ModelFiles::kTokenizer);
   plan.spec = load_model_spec(plan.source.folder);
   check_vocabulary(plan.source, plan.spec, Tokenizer::load(plan.source.folder));
+  check_custom_code(plan.source, plan.spec);
   check_length(plan.spec, recipe.data.seq_len, recipe.place("data.seq_len") + ": data.seq_len");
   check_layout(recipe, plan.spec);
   const bool has_weights = !dry_run || plan.source.commit.empty();
@@ -85,10 +87,16 @@ TrainingPlan plan_training(const Recipe& recipe, bool dry_run) {
     refuse("{}: the end-of-text id {} is beyond the embedding's {} rows; correct eos_token_id there",
            plan.source.folder / "config.json", plan.data.eos, plan.spec.vocab_size);
   }
-  const Batches batches(recipe, plan.data);
+  plan.record.parent = find_parent(recipe, plan.source);
+  const Batches batches(recipe, plan.data, plan.record.parent.value_or(ParentRecord()).sequence_shift);
   plan.mixture_table = batches.mixture_table();
   plan.record.steps = batches.steps();
   plan.record.layout = Mesh(recipe.parallel).describe();
+  if (plan.record.steps <= plan.first_step()) {
+    refuse(
+        R"({}: a branch goes on from step {}, and this run would end at step {}; lengthen it, or count from 1 with model.init = "weights")",
+        recipe.place("model.from"), plan.first_step(), plan.record.steps);
+  }
   if (recipe.optimizer.warmup_steps > plan.record.steps) {
     warn("{}: the run's {} steps end within its warm-up", recipe.place("optimizer.warmup_steps"),
          plan.record.steps);
@@ -117,13 +125,15 @@ std::string describe_plan(const TrainingPlan& plan) {
       "steps   {} of {} x {} tokens, in micro-batches of {}; {:.2g} FLOP in all\n"
       "layout  {}\n"
       "device  {}\n"
-      "needs   {} of memory{}, up to {} of disk\n",
+      "needs   {} of memory{}, up to {} of disk{}\n",
       plan.mixture_table, recipe.model.from, commit.empty() ? "" : " at " + commit.substr(0, 10),
       plan.spec.family, format_count(count_parameters(plan.spec)),
       recipe.model.random_init ? ", from random weights" : "", format_count(plan.record.steps),
       recipe.train.global_batch, format_count(recipe.data.seq_len), plan.record.micro_batch, flops,
-      plan.record.layout, plan.device.description, format_bytes(fullest.total_bytes() + kWorkerOverheadBytes),
-      plan.memory.size() > 1 ? " on the fullest rank" : "", format_bytes(plan.disk_bytes));
+      plan.record.layout, plan.device.description,
+      format_bytes(fullest.total_bytes() + overhead_bytes(plan.device, fullest.total_bytes())),
+      plan.memory.size() > 1 ? " on the fullest rank" : "", format_bytes(plan.disk_bytes),
+      plan.saves_in_background ? "" : "; training waits for each save, as memory has no room for a snapshot");
 }
 
 }  // namespace keel

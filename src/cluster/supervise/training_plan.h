@@ -21,8 +21,12 @@ struct TrainingPlan {
   // These depend on the machines.
   DeviceFacts device;
   std::vector<MemoryLedger> memory;  // by rank
-  int64_t disk_bytes = 0;  // at the most
+  int64_t disk_bytes = 0;            // at the most
 
+  bool saves_in_background = true;  // false if memory has no room for a snapshot
+
+  // The step before the run's first.
+  int64_t first_step() const { return record.parent ? record.parent->step : 0; }
   int64_t checkpoint_bytes() const;
 };
 

@@ -2,71 +2,145 @@
 
 #include "core/base/console.h"
 #include "core/base/error.h"
+#include "core/base/hash.h"
 #include "core/base/json.h"
 #include "core/base/system.h"
 
 namespace keel {
 
-Json WorkerClient::ask(const char* request, const Json& arguments) {
-  return ranks_.ask(request, [&](int64_t /*rank*/) { return arguments; }).front();
+const std::vector<DeviceFacts>& WorkerClient::open_devices(DeviceRequest request) {
+  const auto arguments = [&](int64_t rank) {
+    request.threads = facts()[rank].threads;
+    request.index = facts()[rank].local_rank;
+    return Json{{"device", to_json(request)}, {"rank", rank}, {"ranks", facts().size()}};
+  };
+  for (const Json& answer : ask_each("open_device", arguments)) {
+    devices_.push_back(device_facts_from_json(answer));
+    if (devices_.back().is_cpu == devices_.front().is_cpu) continue;
+    // It may have lost its driver, and then a spare is the cure.
+    const int64_t lacking = devices_.front().is_cpu ? 0 : std::ssize(devices_) - 1;
+    blame({"error", lacking,
+           name(lacking) +
+               " has no accelerator, unlike other ranks; set train.device, or use hosts of one kind",
+           Remedy::kExclude});
+  }
+  return devices_;
 }
 
-void WorkerClient::log_to(const Path& file) { ask("log_to", {{"file", file.native()}}); }
-
-DeviceFacts WorkerClient::open_device(DeviceRequest request) {
-  const std::vector<Json> answers = ranks_.ask("open_device", [&](int64_t rank) {
-    request.threads = ranks()[rank].threads;
-    request.index = ranks()[rank].local_rank;
-    return Json{{"device", to_json(request)}};
-  });
-  for (size_t rank = 0; rank < answers.size(); ++rank) {
-    if (answers[rank].at("is_cpu") == answers[0].at("is_cpu")) continue;
-    refuse("only one of {} and {} has an accelerator; set train.device, or use hosts of one kind", ranks()[0].host, ranks()[rank].host);
+void WorkerClient::join(const ParallelRecipe& parallel, int64_t key_value_copies) {
+  Json arguments = {{"parallel",
+                     {parallel.tensor, parallel.pipeline, parallel.data, parallel.zero, parallel.sequence,
+                      parallel.schedule, parallel.chunks}},
+                    {"key_value_copies", key_value_copies},
+                    {"strict", environment("KEEL_STRICT_COLLECTIVES") == "1"}};
+  if (devices_.size() > 1 && devices_.front().uses_nccl) {
+    arguments["nccl_id"] =
+        ask_each("new_nccl_id", [](int64_t rank) { return Json{{"is_wanted", rank == 0}}; }).front().at("id");
   }
-  return {answers[0].at("description"), answers[0].at("is_cpu")};
+  ask("join", arguments);
+}
+
+std::vector<std::vector<Check>> WorkerClient::check(const char* what, uint64_t seed) {
+  std::vector<std::vector<Check>> checks;
+  for (const Json& answer : ask("check", {{"what", what}, {"seed", seed}}))
+    checks.push_back(checks_from_json(answer.at("checks")));
+  return checks;
+}
+
+void WorkerClient::insist_on(const char* what, uint64_t seed) {
+  std::vector<int64_t> failed;
+  Check first;
+  for (int64_t rank = 0; const std::vector<Check>& checks : check(what, seed)) {
+    if (const auto wrong = std::ranges::find(checks, false, &Check::ok); wrong != checks.end()) {
+      if (failed.empty()) first = *wrong;
+      failed.push_back(rank);
+    }
+    ++rank;
+  }
+  if (failed.empty()) return;
+  // What fails on all of several ranks is no fault of a host's.
+  const bool is_general = failed.size() > 1 && failed.size() == facts().size();
+  blame({.cause = "corruption",
+         .rank = is_general ? std::nullopt : std::optional(failed.front()),
+         .message = fmt::format(R"({} failed the check "{}": {}. `keel doctor` tells more)",
+                                is_general ? "every rank" : name(failed.front()), first.name, first.detail),
+         .remedy = is_general ? Remedy::kStop : Remedy::kExclude});
 }
 
 void WorkerClient::load_model(const ModelSource& source) { ask("load_model", {{"model", to_json(source)}}); }
 
-void WorkerClient::start_training(const Recipe& recipe, const ModelSource& source, bool resumes, const PreparedData& data, int64_t micro_batch) {
-  Json arguments = {{"recipe", recipe.text},
-                    {"file", recipe.file.native()},
-                    {"overrides", recipe.overrides},
-                    {"model", to_json(source)},
-                    {"resumes", resumes},
-                    {"data", to_json(data)},
-                    {"micro_batch", micro_batch},
-                    {"strict", environment("KEEL_STRICT_COLLECTIVES") == "1"}};
-  ranks_.ask("start_training", [&](int64_t rank) {
-    arguments["rank"] = rank;
-    return arguments;
-  });
+void WorkerClient::start_training(const Recipe& recipe, const ModelSource& source, bool resumes,
+                                  const PreparedData& data, const RunRecord& record) {
+  ask("start_training", {{"recipe", recipe.text},
+                         {"file", recipe.file.native()},
+                         {"overrides", recipe.overrides},
+                         {"recompute", recipe.train.recompute},
+                         {"model", to_json(source)},
+                         {"resumes", resumes},
+                         {"data", to_json(data)},
+                         {"sequence_shift", record.parent.value_or(ParentRecord()).sequence_shift},
+                         {"micro_batch", record.micro_batch}});
 }
 
-StepResult WorkerClient::take_step(int64_t step, bool traced) {
-  const std::vector<Json> answers = ranks_.ask("take_step", [&](int64_t /*rank*/) { return Json{{"step", step}, {"traced", traced}}; });
+StepResult WorkerClient::take_step(const StepRequest& request) {
+  const std::vector<Json> answers = ask("take_step", to_json(request));
   StepResult result = step_result_from_json(answers.front());
-  for (size_t rank = 1; rank < answers.size(); ++rank) result.ranks.push_back(step_result_from_json(answers[rank]).ranks.at(0));
+  for (size_t rank = 1; rank < answers.size(); ++rank)
+    result.ranks.push_back(std::move(step_result_from_json(answers[rank]).ranks.at(0)));
   return result;
 }
 
-Json WorkerClient::save(const Path& folder) {
+std::vector<uint64_t> WorkerClient::replica_checksums() {
+  std::vector<uint64_t> checksums;
+  for (const Json& answer : ask("checksum_replica", {})) checksums.push_back(answer.at("checksum"));
+  return checksums;
+}
+
+void WorkerClient::start_saving(const Path& folder, bool in_background) {
+  ask("start_saving", {{"folder", folder.native()}, {"in_background", in_background}});
+}
+
+bool WorkerClient::has_saved() {
+  return std::ranges::all_of(ask("poll_saving", {{"collects", false}}),
+                             [](const Json& answer) { return answer.at("is_done").get<bool>(); });
+}
+
+Json WorkerClient::collect_save(SaveCost& cost) {
   Json files = Json::array();
-  for (const Json& answer : ranks_.ask("save", [&](int64_t /*rank*/) { return Json{{"folder", folder.native()}}; })) {
-    files.insert(files.end(), answer.at("files").begin(), answer.at("files").end());
+  for (const Json& answer : ask("poll_saving", {{"collects", true}})) {
+    cost.stalled_seconds = std::max(cost.stalled_seconds, answer.at("stalled_seconds").get<double>());
+    cost.processor_seconds = std::max(cost.processor_seconds, answer.at("processor_seconds").get<double>());
+    files.push_back(answer.at("files"));
   }
   return files;
 }
 
+std::string WorkerClient::find_damage(const Path& checkpoint) {
+  for (const Json& answer : ask("verify_checkpoint", {{"folder", checkpoint.native()}})) {
+    if (std::string damage = answer.at("damage"); !damage.empty()) return damage;
+  }
+  return {};
+}
+
+void WorkerClient::spoil(int64_t rank, const std::string& what, uint64_t seed) {
+  // A lasting fault is one that matters: the highest bit of the exponent.
+  const uint64_t bit = what == "device" ? 30 : seed % 32;
+  ask_each("spoil", [&](int64_t other) {
+    return Json{{"what", other == rank ? what : ""},
+                {"bit", bit},
+                {"place", random_bits(seed, 0)},
+                {"products_before", what == "device" ? 0 : random_bits(seed, 1) % 16}};
+  });
+}
+
 SetScore WorkerClient::score(const DocumentSet& set, int64_t seq_len, int64_t batch_tokens,
                              const std::function<bool()>& should_stop) {
-  ask("start_scoring",
-               {{"set", to_json(set)}, {"seq_len", seq_len}, {"batch_tokens", batch_tokens}});
+  ask("start_scoring", {{"set", to_json(set)}, {"seq_len", seq_len}, {"batch_tokens", batch_tokens}});
   SetScore score{.name = set.name, .documents = set.documents, .text_bytes = set.bytes};
   Progress progress("scoring " + set.name);
   while (true) {
     if (should_stop()) throw Stopped("stopped");
-    const Json answer = ask("score_next", {});
+    const Json answer = ask("score_next", {}).front();
     if (answer.at("labels") == 0) return score;
     score.labels += answer.at("labels").get<int64_t>();
     score.loss_sum += answer.at("loss_sum").get<double>();
@@ -78,13 +152,13 @@ SetScore WorkerClient::score(const DocumentSet& set, int64_t seq_len, int64_t ba
 void WorkerClient::start_generating(const std::vector<TokenId>& prompt, const Sampling& sampling,
                                     uint64_t seed, int64_t vocabulary) {
   ask("start_generating", {{"prompt", prompt},
-                                    {"temperature", sampling.temperature},
-                                    {"top_k", sampling.top_k},
-                                    {"top_p", sampling.top_p},
-                                    {"seed", seed},
-                                    {"vocabulary", vocabulary}});
+                           {"temperature", sampling.temperature},
+                           {"top_k", sampling.top_k},
+                           {"top_p", sampling.top_p},
+                           {"seed", seed},
+                           {"vocabulary", vocabulary}});
 }
 
-TokenId WorkerClient::generate_next() { return ask("generate_next", {}).at("id"); }
+TokenId WorkerClient::generate_next() { return ask("generate_next", {}).front().at("id"); }
 
 }  // namespace keel

@@ -14,30 +14,45 @@
 
 namespace keel {
 
-struct DeviceFacts {
-  std::string description;
-  bool is_cpu = true;
+struct SaveCost {
+  double stalled_seconds = 0;    // for which a rank stood still, at the most
+  double processor_seconds = 0;  // that a rank's writing took, likewise
 };
 
-class WorkerClient {
+class WorkerClient : public Ranks {
  public:
-    // As for Ranks. A single worker loads its libraries while the caller goes on.
-  WorkerClient(int64_t count, const std::vector<Host>& hosts, int64_t threads) : ranks_(count, hosts, threads) {}
-
-  const std::vector<RankFacts>& ranks() const { return ranks_.facts(); }
-  // From now on the workers' output goes to the end of this file.
-  void log_to(const Path& file);
+  // A single worker loads its libraries while the caller goes on.
+  using Ranks::Ranks;
 
   // Each rank has its own threads and index, whatever `request` says.
-  DeviceFacts open_device(DeviceRequest request);
+  const std::vector<DeviceFacts>& open_devices(DeviceRequest request);
+  const std::vector<DeviceFacts>& devices() const { return devices_; }
+  // Forms the ranks' groups.
+  void join(const ParallelRecipe& parallel, int64_t key_value_copies = 1);
+  // `what` is "quick", "thorough", "known answer" or "collectives". Returns each rank's checks.
+  std::vector<std::vector<Check>> check(const char* what, uint64_t seed = 0);
+  // Blames the first rank that fails one, and its host.
+  void insist_on(const char* what, uint64_t seed = 0);
+
   // For scoring and generating on one rank.
   void load_model(const ModelSource& source);
 
   // With `resumes`, the source is a checkpoint whose optimizer state is read too.
-  void start_training(const Recipe& recipe, const ModelSource& source, bool resumes, const PreparedData& data, int64_t micro_batch);
-  StepResult take_step(int64_t step, bool traced);
-  // Returns the files' entries for the manifest.
-  Json save(const Path& folder);
+  void start_training(const Recipe& recipe, const ModelSource& source, bool resumes, const PreparedData& data,
+                      const RunRecord& record);
+  StepResult take_step(const StepRequest& request);
+  std::vector<uint64_t> replica_checksums();
+
+  // Steps may go on meanwhile only if it is `in_background`.
+  void start_saving(const Path& folder, bool in_background);
+  bool has_saved();
+  // Once it has: each rank's entries for the manifest, as text that is yet to be parsed.
+  Json collect_save(SaveCost& cost);
+  // What is wrong with a checkpoint's files; empty if nothing is. Each rank reads a share of them.
+  std::string find_damage(const Path& checkpoint);
+
+  // For drills: flips a bit of a "weight", of one "product", or with "device", of every product.
+  void spoil(int64_t rank, const std::string& what, uint64_t seed);
 
   // Shows progress, and throws Stopped between batches if `should_stop` says so.
   SetScore score(const DocumentSet& set, int64_t seq_len, int64_t batch_tokens,
@@ -48,10 +63,7 @@ class WorkerClient {
   TokenId generate_next();
 
  private:
-  // Asks all ranks the same, and returns the first one's answer.
- Json ask(const char* request, const Json& arguments);
-
- Ranks ranks_;
+  std::vector<DeviceFacts> devices_;
 };
 
 }  // namespace keel

@@ -106,8 +106,8 @@ Json parse_json(std::string_view text, std::string_view place) {
 
 void check_json(std::string_view text, std::string_view place) { parse_json(text, place); }
 
-Json read_json_object(const Path& path) {
-  Json value = parse_json(read_file(path, int64_t{64} << 20), path.native());
+Json read_json_object(const Path& path, int64_t limit_bytes) {
+  Json value = parse_json(read_file(path, limit_bytes), path.native());
   if (!value.is_object()) {
     refuse("{}: holds a JSON {}, not an object; check that it is the right file", path, value.type_name());
   }

@@ -16,8 +16,8 @@ inline constexpr int kMaxJsonDepth = 64;
 Json parse_json(std::string_view text, std::string_view place);
 // The same refusals, for a caller that reads the text by other means.
 void check_json(std::string_view text, std::string_view place);
-// Reads a file of at most 64 MiB that holds one object.
-Json read_json_object(const Path& path);
+// Reads a file that holds one object.
+Json read_json_object(const Path& path, int64_t limit_bytes = int64_t{64} << 20);
 void write_json_atomic(const Path& path, const Json& value);
 // One line, with no line end. Bytes that are not UTF-8 become U+FFFD, and non-finite numbers null.
 std::string json_line(const Json& value);

@@ -11,6 +11,7 @@
 #include <limits>
 #include <vector>
 
+#include <ranges>
 #include "core/base/error.h"
 #include "core/base/units.h"
 
@@ -93,12 +94,17 @@ int available_processors() {
   return static_cast<int>(std::max<int64_t>(count, 1));
 }
 
-int64_t available_memory_bytes() {
+int64_t shared_memory_room_bytes() {
   int64_t room = std::numeric_limits<int64_t>::max();
   if (const auto kib = keyed_number("/proc/meminfo", "MemAvailable:")) room = *kib * 1024;
   for (const Path& group : control_groups("memory")) {
     room = std::min(room, control_group_room_bytes(group).value_or(room));
   }
+  return std::max<int64_t>(room, 0);
+}
+
+int64_t available_memory_bytes() {
+  int64_t room = shared_memory_room_bytes();
   for (const auto& [resource, used] : {std::pair{RLIMIT_AS, "VmSize:"}, std::pair{RLIMIT_DATA, "VmData:"}}) {
     rlimit limit{};
     if (getrlimit(resource, &limit) == 0 && limit.rlim_cur != RLIM_INFINITY) {
@@ -106,6 +112,15 @@ int64_t available_memory_bytes() {
     }
   }
   return std::max<int64_t>(room, 0);
+}
+
+int64_t memory_kills() {
+  for (const Path& group : control_groups("memory") | std::views::reverse) {
+    for (const char* file : {"memory.events", "memory.oom_control"}) {
+      if (const auto kills = keyed_number(group / file, "oom_kill")) return *kills;
+    }
+  }
+  return 0;
 }
 
 int64_t peak_resident_bytes() { return own_status_bytes("VmHWM:"); }

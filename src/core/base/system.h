@@ -14,8 +14,12 @@ std::optional<std::string> environment(const char* name);
 std::string host_name();
 // The processors this process may use, by its affinity and its control group's quota.
 int available_processors();
-// The memory this process could still take, by the machine, its control groups and its resource limits.
+// The memory that all processes here could still take together, by the machine and its control groups.
+int64_t shared_memory_room_bytes();
+// The memory this process could still take, by that and by its own resource limits.
 int64_t available_memory_bytes();
+// How many processes of its control group the kernel has killed for lack of memory.
+int64_t memory_kills();
 // The most memory this process has had resident.
 int64_t peak_resident_bytes();
 // The folder that holds the running program.

@@ -133,7 +133,7 @@ Sequence pack(const TokenSlice& slice, int64_t length, bool isolate_documents, T
 }  // namespace
 
 struct Batches::Plan {
-  Plan(const Recipe& recipe, const PreparedData& data)
+  Plan(const Recipe& recipe, const PreparedData& data, int64_t sequence_shift)
       : sources(open_sources(recipe, data)),
         mixture(plan_mixture(sources, recipe)),
         order(mixture.weights),
@@ -141,7 +141,10 @@ struct Batches::Plan {
         global_batch(recipe.train.global_batch),
         isolate_documents(recipe.data.isolate_documents),
         ends_exactly(recipe.train.epochs.has_value()),
-        padding(data.eos) {}
+        padding(data.eos),
+        shift(sequence_shift) {
+    if (recipe.train.steps) mixture.sequences += shift;
+  }
 
   bool is_filler(int64_t index) const { return ends_exactly && index >= mixture.sequences; }
 
@@ -153,15 +156,19 @@ struct Batches::Plan {
   bool isolate_documents;
   bool ends_exactly;
   TokenId padding;
+  int64_t shift;
 };
 
-Batches::Batches(const Recipe& recipe, const PreparedData& data)
-    : plan_(std::make_shared<Plan>(recipe, data)) {}
+Batches::Batches(const Recipe& recipe, const PreparedData& data, int64_t sequence_shift)
+    : plan_(std::make_shared<Plan>(recipe, data, sequence_shift)) {}
 
-int64_t Batches::steps() const { return ceil_div(plan_->mixture.sequences, plan_->global_batch); }
+int64_t Batches::steps() const {
+  return ceil_div(plan_->mixture.sequences - plan_->shift, plan_->global_batch);
+}
 
 Sequence Batches::sequence(int64_t index) const {
   const Plan& plan = *plan_;
+  index += plan.shift;
   TokenSlice slice;
   if (!plan.is_filler(index)) {
     const Interleaving::Turn turn = plan.order.turn(index);
@@ -175,6 +182,7 @@ Sequence Batches::sequence(int64_t index) const {
 }
 
 std::string Batches::source(int64_t index) const {
+  index += plan_->shift;
   return plan_->is_filler(index) ? "" : plan_->sources[plan_->order.turn(index).source].set().name;
 }
 

@@ -14,7 +14,9 @@ namespace keel {
 // Immutable, cheap to copy and safe to share between threads.
 class Batches {
  public:
-  Batches(const Recipe& recipe, const PreparedData& data);
+  // A branch with another batch size than its parent's goes on where that was, `sequence_shift` further than
+  // its own steps would have come.
+  Batches(const Recipe& recipe, const PreparedData& data, int64_t sequence_shift = 0);
 
   // The length of the run, from the recipe's steps, epochs or tokens.
   int64_t steps() const;

@@ -44,14 +44,27 @@ Host parse_entry(const std::string& entry, const std::string& place) {
 
 }  // namespace
 
+bool is_same_host(const std::string& a, const std::string& b) {
+  return a == b || a.starts_with(b + '.') || b.starts_with(a + '.');
+}
+
+std::string read_host_file(const Path& file) {
+  std::string text = read_file(file, int64_t{16} << 20);
+  if (text.starts_with("\xFF\xFE") || text.starts_with("\xFE\xFF"))
+    refuse("{}: saved as UTF-16; save it as UTF-8", file);
+  if (text.starts_with("\xEF\xBB\xBF")) text.erase(0, 3);
+  if (text.find('\n') == std::string::npos) std::ranges::replace(text, '\r', '\n');
+  return text;
+}
+
 std::vector<Host> read_hosts(const std::string& given) {
   std::error_code too_long;
   const bool is_file = fs::is_regular_file(given, too_long);
-  std::string text = is_file ? read_file(given, int64_t{16} << 20) : given;
-  if (text.starts_with("\xFF\xFE") || text.starts_with("\xFE\xFF"))
-    refuse("{}: saved as UTF-16; save it as UTF-8", given);
-  if (text.starts_with("\xEF\xBB\xBF")) text.erase(0, 3);
-  if (text.find('\n') == std::string::npos) std::ranges::replace(text, '\r', '\n');
+  if (const Path extension = Path(given).extension();
+      !is_file && (extension == ".txt" || given.ends_with("hostfile") || given == "hosts")) {
+    refuse("--hosts: there is no file {}; name one that exists, or list hosts as a:8,b:8", given);
+  }
+  const std::string text = is_file ? read_host_file(given) : given;
 
   std::vector<Host> hosts;
   std::map<std::string, size_t> known;

@@ -15,6 +15,11 @@ struct Host {
   bool operator==(const Host&) const = default;
 };
 
+// "node7" is "node7.site.org".
+bool is_same_host(const std::string& a, const std::string& b);
+
+// Its text, with no byte-order mark and with line feeds.
+std::string read_host_file(const Path& file);
 // `given` is a file, or a list with commas. An entry is NAME, NAME:RANKS or NAME slots=RANKS; a name that is
 // repeated stands for a rank each time, as in the files that schedulers write.
 std::vector<Host> read_hosts(const std::string& given);

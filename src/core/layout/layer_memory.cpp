@@ -16,9 +16,11 @@ struct Sizes {
   int64_t gathered;  // `full` under sequence parallelism, else 0
   int64_t scaled;    // `residual` if a branch's gradient is a scaled copy, else 0
 
+  bool on_accelerator;
+
   int64_t columns(int64_t count) const { return tokens * count * width; }
-  // A bf16 product is made whole before it is added to fp32 gradients.
-  int64_t product(int64_t weights) const { return width == kFloat ? 0 : weights * width; }
+  // The CPU makes a bf16 product whole before it adds it to fp32 gradients.
+  int64_t product(int64_t weights) const { return width == kFloat || on_accelerator ? 0 : weights * width; }
 
   // The norm of the residual stream, for all tokens. Leaves `full`.
   void normalize(MemoryChange& change) const {
@@ -93,7 +95,7 @@ LayerMemory block_memory(const ModelSpec& spec, const RankShare& share, const Si
 
 LayerMemory head_memory(const ModelSpec& spec, const Mesh& mesh, const RankShare& share, const Sizes& size,
                         bool picks_rows) {
-  const int64_t chunk = std::min(size.tokens, head_chunk_tokens(spec, mesh));
+  const int64_t chunk = std::min(size.tokens, head_chunk_tokens(spec, mesh, size.on_accelerator));
   LayerMemory layer;
   MemoryChange& forward = layer.forward;
   size.normalize(forward);
@@ -121,6 +123,7 @@ ModelMemory model_memory(const ModelSpec& spec, const Mesh& mesh, const RankShar
                          const Workload& workload) {
   const int64_t cuts = mesh.parallel().sequence ? mesh.size(Axis::kTensor) : 1;
   Sizes size{.tokens = round_up(workload.tokens, cuts), .width = precision_bytes(workload.precision)};
+  size.on_accelerator = workload.on_accelerator;
   size.full = size.columns(spec.hidden_size);
   size.residual = size.full / cuts;
   size.gathered = cuts > 1 ? size.full : 0;

@@ -118,11 +118,14 @@ class Replay {
 
 }  // namespace
 
-int64_t head_chunk_tokens(const ModelSpec& spec, const Mesh& mesh) {
-  // Each chunk passes over the head's weights and gradients, so it must not be too short.
+int64_t head_chunk_tokens(const ModelSpec& spec, const Mesh& mesh, bool on_accelerator) {
+  // Each chunk passes over the head's weights and gradients, so it must not be too short. An accelerator does
+  // far more arithmetic in the time of that pass.
   constexpr int64_t kLogits = int64_t{1} << 25;
+  constexpr int64_t kLongest = 4096;
+  if (on_accelerator) return kLongest;
   return std::clamp<int64_t>(kLogits / ceil_div(spec.vocab_size, mesh.size(Axis::kTensor)) / 256 * 256, 512,
-                             4096);
+                             kLongest);
 }
 
 MemoryLedger training_memory(const ModelSpec& spec, const Mesh& mesh, const Workload& workload) {

@@ -22,13 +22,14 @@ struct Workload {
   int64_t micro_batches;
   bool has_dropout = false;
   bool has_unlabelled_tokens = false;
+  bool on_accelerator = false;
 };
 
 // For the mesh's own rank.
 MemoryLedger training_memory(const ModelSpec& spec, const Mesh& mesh, const Workload& workload);
 
 // How many tokens the head holds logits for at a time.
-int64_t head_chunk_tokens(const ModelSpec& spec, const Mesh& mesh);
+int64_t head_chunk_tokens(const ModelSpec& spec, const Mesh& mesh, bool on_accelerator = false);
 
 constexpr int64_t precision_bytes(Precision precision) { return precision == Precision::kFp32 ? 4 : 2; }
 

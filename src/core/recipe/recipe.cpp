@@ -6,6 +6,7 @@
 #include "core/base/file.h"
 #include "core/base/json.h"
 #include "core/base/units.h"
+#include "core/recipe/cluster_keys.h"
 #include "core/recipe/table_reader.h"
 
 namespace keel {
@@ -36,9 +37,11 @@ void read_enum(const TableReader& table, const std::string& key, Enum& value) {
 
 ModelRecipe read_model(const TableReader& table) {
   table.require("from", "\"HuggingFaceTB/SmolLM2-135M\"");
+  const auto init = table.choice("init", {"pretrained", "weights", "random"});
   return {.from = table.path("from").value_or(""),
           .revision = table.string("revision").value_or(""),
-          .random_init = table.choice("init", {"pretrained", "random"}) == "random"};
+          .random_init = init == "random",
+          .weights_only = init == "weights"};
 }
 
 TrainRecipe read_train(const TableReader& table) {
@@ -55,6 +58,7 @@ TrainRecipe read_train(const TableReader& table) {
   read_enum(table, "recompute", train.recompute);
   train.device = table.choice("device", {"auto", "cpu", "cuda", "xpu"}).value_or(train.device);
   train.kernels = table.choice("kernels", {"auto", "fused", "portable"}).value_or(train.kernels);
+  train.collectives = table.choice("collectives", {"auto", "staged"}).value_or(train.collectives);
   train.dropout = table.number("dropout", kBelowOne).value_or(train.dropout);
   train.deterministic = table.boolean("deterministic");
   train.threads = table.integer("threads", 1, 4096);
@@ -85,9 +89,7 @@ OptimizerRecipe read_optimizer(const TableReader& table) {
 }
 
 ParallelRecipe read_parallel(const TableReader& table) {
-  const auto degree = [&](const std::string& key) {
-    return table.integer(key, 1, kMostRanks).value_or(1);
-};
+  const auto degree = [&](const std::string& key) { return table.integer(key, 1, kMostRanks).value_or(1); };
   ParallelRecipe parallel;
   parallel.tensor = degree("tensor");
   parallel.pipeline = degree("pipeline");
@@ -112,6 +114,7 @@ CheckpointRecipe read_checkpoint(const TableReader& table) {
     }
   }
   checkpoint.keep = table.integer("keep", 1, kMostSteps).value_or(checkpoint.keep);
+  checkpoint.snapshot_every = table.integer("snapshot_every", 0, kMostSteps).value_or(0);
   return checkpoint;
 }
 
@@ -128,16 +131,16 @@ Recipe read_recipe(const TableReader& root) {
   recipe.parallel = read_parallel(root.table("parallel"));
   recipe.eval.every = root.table("eval").integer("every", 0, kMostSteps).value_or(recipe.eval.every);
   recipe.checkpoint = read_checkpoint(root.table("checkpoint"));
+  recipe.recovery = read_recovery(root.table("recovery"));
+  recipe.job = read_job(root.table("job"));
   recipe.exported.dtype = root.table("export").choice("dtype", {"float32", "float16", "bfloat16"});
   return recipe;
 }
 
 // These are not mistyped, so they get a better answer than an unknown key.
 void refuse_unbuilt_features(const Setting& root) {
-  for (const char* name : {"lora", "job"}) {
-    if (const Setting* table = root.find(name))
-      refuse("{}: [{}] {}; remove it", table->place, name, kNotSupported);
-  }
+  if (const Setting* table = root.find("lora"))
+    refuse("{}: [lora] {}; remove it", table->place, kNotSupported);
   const Setting* parallel = root.find("parallel");
   if (const Setting* automatic = parallel == nullptr ? nullptr : parallel->find("auto")) {
     refuse("{}: parallel.auto {}; remove it", automatic->place, kNotSupported);
@@ -211,6 +214,7 @@ Json fixed_settings(const Recipe& recipe) {
   Json settings = Json::object();
   settings["seed"] = recipe.seed;
   settings["model.init"] = recipe.model.random_init ? "random" : "pretrained";
+  if (recipe.model.weights_only) settings["model.init"] = "weights";
   add_fixed_data_settings(recipe.data, settings);
 
   const TrainRecipe& train = recipe.train;

@@ -18,9 +18,10 @@ enum class Recompute : uint8_t { kNone, kSelective, kFull };
 enum class RateSchedule : uint8_t { kConstant, kLinear, kCosine, kWsd };
 
 struct ModelRecipe {
-  std::string from;          // as written: a folder relative to the recipe, a hub name or RUN@STEP
-  std::string revision;      // a hub branch, tag or commit; empty for the default branch
-  bool random_init = false;  // init = "random"; the default is "pretrained"
+  std::string from;           // as written: a folder relative to the recipe, a hub name or RUN@STEP
+  std::string revision;       // a hub branch, tag or commit; empty for the default branch
+  bool random_init = false;   // init = "random"; the default is "pretrained"
+  bool weights_only = false;  // init = "weights": RUN@STEP gives its weights, and is not branched from
 };
 
 struct TrainRecipe {
@@ -33,8 +34,9 @@ struct TrainRecipe {
   std::optional<int64_t> micro_batch;  // need not divide global_batch; unset, it is chosen to fit memory
   Precision precision = Precision::kFp32;
   Recompute recompute = Recompute::kNone;
-  std::string device = "auto";   // "cpu", "cuda", "xpu"
-  std::string kernels = "auto";  // "fused", "portable"
+  std::string device = "auto";       // "cpu", "cuda", "xpu"
+  std::string kernels = "auto";      // "fused", "portable"
+  std::string collectives = "auto";  // "staged"
   double dropout = 0;
   std::optional<bool> deterministic;  // unset: true on the CPU
   std::optional<int64_t> threads;
@@ -72,6 +74,28 @@ struct CheckpointRecipe {
   std::optional<int64_t> every_steps;
   std::optional<double> every_seconds;
   int64_t keep = 3;
+  int64_t snapshot_every = 0;  // steps between sets of weights that are kept for good; 0 for none
+};
+
+struct RecoveryRecipe {
+  int64_t retries = 5;  // restarts in a row with no new checkpoint between them
+  bool shrink = false;  // may lower parallel.data when hosts run out
+  bool skip_spikes = true;
+  std::string hook;                       // a shell command, run in the recipe's folder
+  std::string exclude;                    // a file of hosts, relative to the recipe
+  std::optional<double> hang_seconds;     // unset, it is learned from the steps
+  std::optional<double> failure_seconds;  // expected between failures
+};
+
+struct JobRecipe {
+  std::string name, account, queue;
+  std::optional<double> seconds;
+  std::optional<int64_t> nodes;  // without the spares
+  int64_t gpus_per_node = 0;
+  int64_t spares = 0;
+  std::string continuation = "requeue";  // "chain", "none"
+  std::vector<std::string> options;      // the scheduler's own, a directive each
+  std::vector<std::string> setup;        // shell lines
 };
 
 struct ExportRecipe {
@@ -89,6 +113,8 @@ struct Recipe {
   ParallelRecipe parallel;
   EvalRecipe eval;
   CheckpointRecipe checkpoint;
+  RecoveryRecipe recovery;
+  JobRecipe job;
   ExportRecipe exported;  // [export]
 
   // Where a dotted key was set, for messages: "swiss.toml:31" or "--set"; the file's name if it was not set.

@@ -119,11 +119,17 @@ TEST(Recipe, KeysAreFrozen) {
   }
   EXPECT_EQ(
       outside_data,
-      "checkpoint.every checkpoint.keep eval.every export.dtype model.from model.init model.revision "
+      "checkpoint.every checkpoint.keep checkpoint.snapshot_every eval.every export.dtype job.account "
+      "job.continuation job.gpus_per_node job.name job.nodes job.options job.queue job.setup job.spares "
+      "job.time "
+      "model.from model.init model.revision "
       "optimizer.betas optimizer.clip optimizer.decay_steps optimizer.eps optimizer.lr optimizer.min_lr "
       "optimizer.schedule optimizer.warmup_steps optimizer.weight_decay out parallel.chunks parallel.data "
-      "parallel.pipeline parallel.schedule parallel.sequence parallel.tensor parallel.zero seed "
-      "train.deterministic train.device train.dropout train.epochs train.global_batch train.kernels "
+      "parallel.pipeline parallel.schedule parallel.sequence parallel.tensor parallel.zero recovery.exclude "
+      "recovery.failure_every recovery.hang_after recovery.hook recovery.retries recovery.shrink "
+      "recovery.skip_spikes seed "
+      "train.collectives train.deterministic train.device train.dropout train.epochs train.global_batch "
+      "train.kernels "
       "train.micro_batch train.precision train.recompute train.steps train.threads train.tokens ");
   for (const char* key :
        {"name", "files", "weight", "repeat", "format", "encoding", "document", "field", "join", "delimiter",
@@ -138,6 +144,12 @@ TEST(Recipe, FixedSettingsIgnoreSpelledOutDefaultsAndWhatMayChange) {
             {"train.deterministic=false", "out=b", "parallel.zero=2", "eval.every=3", "checkpoint.every=5",
              "export.dtype=float16", "optimizer.lr=1e-4", "seed=0"});
   EXPECT_EQ(fixed_settings(changed), fixed_settings(parse("")));
+}
+
+TEST(Recipe, TimesMayBeWrittenAsSchedulersDo) {
+  for (const char* time : {"job.time=1-02:03:04", "job.time=26:03:04", "job.time=26h3m4s"}) {
+    EXPECT_EQ(parse("", {time}).job.seconds, 26 * 3600 + 3 * 60 + 4) << time;
+  }
 }
 
 TEST(Recipe, RefusalsNameThePlaceTheValueAndTheCure) {
@@ -165,7 +177,9 @@ TEST(Recipe, RefusalsNameThePlaceTheValueAndTheCure) {
       {"[parallel]\ntensor = 0", "13: parallel.tensor = 0"},
       {"[parallel]\nauto = true", "13: parallel.auto is not supported by this version"},
       {"[lora]\nrank = 8", "12: [lora] is not supported by this version"},
-      {"[job]", "12: [job] is not supported by this version"},
+      {"[job]\ntime = \"24:00\"", "13: job.time = \"24:00\" must be a time such as"},
+      {"[job]\nqueue = \"a\\nb\"", "must be one line"},
+      {"[job]\noptions = [\"exclusive\"]", "must hold the scheduler's flags"},
       {"device = “cpu”", "12: “cpu” has curly quotes"},
       {"device\u00A0= 'cpu'", "12: has a no-break space"},
       {"device = cpu", "put text in double quotes"},

@@ -29,7 +29,9 @@ TEST(Checkpoint, AnyBoxCanBeReadHoweverTheTensorWasCut) {
                            Box{row, part.rows - row, 0, part.columns}}) {
       const std::vector<float> numbers = read_box(*truth, part, box);
       files.push_back(write_checkpoint_file(folder.path(), kWeightState, std::ssize(files), {{"a", box}},
-                                            [&](size_t) { return numbers.data(); }));
+                                            [&](size_t, int64_t first, std::span<float> out) {
+                                              std::copy_n(&numbers[first], out.size(), out.begin());
+                                            }));
     }
     write_checkpoint_manifest(folder.path(), 3, 100, files);
 

@@ -4,18 +4,17 @@
 
 namespace keel {
 
-Json to_json(const DeviceRequest& request) {
-  return {{"device", request.device},
-          {"kernels", request.kernels},
-          {"precision", request.precision},
-          {"threads", request.threads},
-          {"deterministic", request.deterministic},
-{"index", request.index}};
-}
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(DeviceRequest, device, kernels, precision, threads, deterministic, index,
+                                   collectives)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(DeviceFacts, description, name, address, is_cpu, uses_nccl, devices,
+                                   memory_bytes)
 
-DeviceRequest device_request_from_json(const Json& value) {
-  return {value.at("device"), value.at("kernels"), value.at("precision"), value.at("threads"),
-          value.at("deterministic"), value.at("index")};
-}
+Json to_json(const DeviceRequest& request) { return request; }
+
+DeviceRequest device_request_from_json(const Json& value) { return value.get<DeviceRequest>(); }
+
+Json to_json(const DeviceFacts& facts) { return facts; }
+
+DeviceFacts device_facts_from_json(const Json& value) { return value.get<DeviceFacts>(); }
 
 }  // namespace keel

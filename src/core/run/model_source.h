@@ -8,6 +8,7 @@
 #include "core/base/json_fwd.h"
 #include "core/hub/model_folder.h"
 #include "core/recipe/recipe.h"
+#include "core/run/run_record.h"
 #include "core/weights/weight_source.h"
 
 namespace keel {
@@ -26,6 +27,9 @@ ModelSource open_model(const std::string& name, ModelFiles files, const Path& ba
 // checkpoint, a model that is gone or on the hub is not needed: the run's own copy of its files stands in for
 // it.
 ModelSource open_recipe_model(const Recipe& recipe, ModelFiles files);
+
+// What the recipe's run branches from, if its model is RUN@STEP. `source` is from open_recipe_model.
+std::optional<ParentRecord> find_parent(const Recipe& recipe, const ModelSource& source);
 
 // Checks all that can be known without reading the numbers.
 std::unique_ptr<WeightSource> open_weights(const ModelSource& source, const ModelSpec& spec);

@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include <cmath>
 #include "core/base/json_fwd.h"
 
 namespace keel {
@@ -24,9 +25,30 @@ struct RankTimes {
   std::vector<TraceSpan> spans;
 };
 
+// What a GPU says of itself; -1 where it does not.
+struct DeviceHealth {
+  double celsius = -1;
+  double watts = -1;
+  int64_t corrected_ecc_errors = -1;  // since its driver was loaded
+  int64_t uncorrected_ecc_errors = -1;
+};
+
 struct RankResult {
   RankTimes times;
-  int64_t peak_tensor_bytes = 0;  // since the worker started; 0 if the device does not tell
+  int64_t peak_tensor_bytes = 0;  // since the worker started
+  // The squared norm of this rank's gradients before they met other replicas'. Of a step that was done twice,
+  // it tells whose arithmetic differed.
+  double witness = 0;
+  DeviceHealth health;
+};
+
+// A step is applied only if its loss and gradient norm are finite and within the limits.
+struct StepRequest {
+  int64_t step = 0;
+  double highest_loss = INFINITY;
+  double highest_norm = INFINITY;
+  bool is_trial = false;  // computed deterministically, and never applied
+  bool traced = false;
 };
 
 struct StepResult {
@@ -34,9 +56,21 @@ struct StepResult {
   double grad_norm = 0;
   double lr = 0;
   int64_t tokens = 0;
+  bool is_within_limits = false;
   std::vector<RankResult> ranks;  // a worker gives only its own
 };
 
+// The outcome of one of a rank's tests of itself.
+struct Check {
+  std::string name;
+  bool ok = false;
+  std::string detail;
+};
+
+Json to_json(const std::vector<Check>& checks);
+std::vector<Check> checks_from_json(const Json& value);
+Json to_json(const StepRequest& request);
+StepRequest step_request_from_json(const Json& value);
 Json to_json(const StepResult& result);
 StepResult step_result_from_json(const Json& value);
 

@@ -12,20 +12,23 @@ namespace keel {
 RunFolder RunFolder::open(const Path& path) {
   RunFolder run(path);
   if (!run.holds_run())
-    refuse("{} holds no run: it has no run.json. Name the folder that a recipe gives as `out`", path);
+    refuse(
+        "{} holds no run: it has no run.json. Name the folder that a recipe gives as `out`; a new run has it "
+        "once its model is loaded",
+        path);
   return run;
 }
 
 Path RunFolder::checkpoint(int64_t step) const { return checkpoints() / fmt::format("step-{:08}", step); }
 
-std::vector<int64_t> RunFolder::checkpoint_steps() const {
+std::vector<int64_t> RunFolder::steps_in(const Path& folder) const {
   std::vector<int64_t> steps;
-  if (!fs::is_directory(checkpoints())) return steps;
-  for (const auto& entry : fs::directory_iterator(checkpoints())) {
+  if (!fs::is_directory(folder)) return steps;
+  for (const auto& entry : fs::directory_iterator(folder)) {
     const std::string name = entry.path().filename();
     int64_t step = 0;
     std::from_chars(name.data() + (name.find('-') + 1), name.data() + name.size(), step);
-    if (entry.path() == checkpoint(step)) steps.push_back(step);
+    if (name == checkpoint(step).filename()) steps.push_back(step);
   }
   std::ranges::sort(steps);
   return steps;
@@ -39,8 +42,8 @@ void RunFolder::check_free() const {
     refuse("cannot write in {}: {}; set `out` to another folder", existing, std::strerror(errno));
   }
   if (holds_run()) return;
-  for (const Path& own :
-       {status(), metrics(), events(), validation(), final_model(), model_files(), checkpoints()}) {
+  for (const Path& own : {status(), metrics(), events(), validation(), final_model(), model_files(),
+                          checkpoints(), snapshots()}) {
     if (fs::exists(own)) {
       refuse("{} exists, but the folder has no run.json, so it is not a run's; set `out` to another folder",
              own);

@@ -20,7 +20,9 @@ class RunFolder {
   Path metrics() const { return path_ / "metrics.jsonl"; }
   Path events() const { return path_ / "events.jsonl"; }
   Path trace() const { return path_ / "trace.json"; }
- Path lock() const { return path_ / ".lock"; }
+  Path lock() const { return path_ / ".lock"; }
+  Path lease() const { return path_ / ".lease"; }
+  Path job_script() const { return path_ / "job.sh"; }
   Path stop_request() const { return path_ / ".stop"; }
   Path logs() const { return path_ / "logs"; }
   Path validation() const { return path_ / "validation"; }
@@ -29,14 +31,20 @@ class RunFolder {
   Path model_files() const { return path_ / "model-files"; }
   Path checkpoints() const { return path_ / "checkpoints"; }
   Path checkpoint(int64_t step) const;
+  // Checkpoints that hold only weights, and are never pruned.
+  Path snapshots() const { return path_ / "snapshots"; }
+  Path snapshot(int64_t step) const { return snapshots() / checkpoint(step).filename(); }
 
   bool holds_run() const { return fs::exists(record()); }
   // In ascending order.
-  std::vector<int64_t> checkpoint_steps() const;
+  std::vector<int64_t> checkpoint_steps() const { return steps_in(checkpoints()); }
+  std::vector<int64_t> snapshot_steps() const { return steps_in(snapshots()); }
   // Refuses a folder that is no run's but has files that a run would overwrite.
   void check_free() const;
 
  private:
+  std::vector<int64_t> steps_in(const Path& folder) const;
+
   Path path_;
 };
 

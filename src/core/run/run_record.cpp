@@ -5,6 +5,7 @@
 namespace keel {
 
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(ModelRecord, from, revision, commit, dtype, config_hash, weights_hash)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(ParentRecord, run, step, sequence_shift)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(RunRecord, model, settings, data, steps, layout, micro_batch)
 
 namespace {
@@ -30,7 +31,10 @@ std::optional<RunRecord> read_run_record(const RunFolder& run) {
   const Json document = read_json_object(run.record());
   check_format_version(document, kVersion, run.record());
   try {
-    return document.get<RunRecord>();
+    auto record = document.get<RunRecord>();
+    record.device = document.value("device", "");
+    if (document.contains("parent")) record.parent = document["parent"].get<ParentRecord>();
+    return record;
   } catch (const Json::exception& error) {
     refuse("{} is damaged ({}); restore it from a copy", run.record(), error.what());
   }
@@ -39,6 +43,8 @@ std::optional<RunRecord> read_run_record(const RunFolder& run) {
 void write_run_record(const RunFolder& run, const RunRecord& record) {
   Json document = {{"version", kVersion}};
   document.update(record);
+  document["device"] = record.device;
+  if (record.parent) document["parent"] = *record.parent;
   write_json_atomic(run.record(), document);
 }
 

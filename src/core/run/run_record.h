@@ -20,14 +20,23 @@ struct ModelRecord {
   std::string weights_hash;  // "random" for random ones
 };
 
+// The checkpoint that a run branched from.
+struct ParentRecord {
+  std::string run;
+  int64_t step = 0;            // the branch's first is the next
+  int64_t sequence_shift = 0;  // for Batches
+};
+
 struct RunRecord {
   ModelRecord model;
   Json settings;  // fixed_settings
   Json data;      // data_identity
   int64_t steps = 0;
   // As last used, so that a run that resumes under the same layout sums in the same order.
- std::string layout;
- int64_t micro_batch = 0;
+  std::string layout;
+  int64_t micro_batch = 0;
+  std::string device;
+  std::optional<ParentRecord> parent;
 };
 
 // Empty if the folder holds no run.

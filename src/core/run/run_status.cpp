@@ -5,12 +5,16 @@
 #include "core/base/file.h"
 #include "core/base/json.h"
 #include "core/run/json_log.h"
+#include "core/run/run_lock.h"
 
 namespace keel {
 
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(RankStatus, rank, host, pid)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(Overheads, starting, detecting, saving, validating, checking,
+                                                exporting)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(RunStatus, state, reason, step, steps, restarts, wall_seconds,
-                                                kept_seconds, peak_tensor_bytes, ranks)
+                                                kept_seconds, overhead_seconds, peak_tensor_bytes, ranks,
+                                                supervisor, scheduler, job_id)
 
 namespace {
 constexpr int kVersion = 1;
@@ -35,23 +39,34 @@ void write_run_status(const RunFolder& run, const RunStatus& status) {
 
 Json current_status(const RunFolder& run) {
   // Asked before and after, since the supervisor may start or end while its status is read.
-  const bool was_supervised = FileLock::is_held(run.lock());
+  const std::string earlier = RunLock::holder(run);
   RunStatus status = read_run_status(run);
-  const bool supervised = was_supervised || FileLock::is_held(run.lock());
-  if (!supervised && (status.state == "running" || status.state == "queued")) {
-    status.state = "failed";
-    status.reason = "keel train was killed, or its machine went down; run it again to continue";
+  const std::string later = RunLock::holder(run);
+  if (earlier.empty() && later.empty()) {
+    if (status.state == "running" || (status.state == "queued" && status.job_id.empty())) {
+      status.state = "failed";
+      status.reason = "keel train was killed, or its machine went down; run it again to continue";
+      status.ranks.clear();
+    }
+  } else if (status.supervisor != earlier && status.supervisor != later) {
+    status.state = "running";
+    status.reason.clear();
     status.ranks.clear();
   }
 
   const Json newest = last_json_line(run.metrics());
   if (newest.is_object()) status.step = newest.value("step", status.step);
   Json result = status;
+  result.erase("supervisor");
   result["effective_time"] = status.effective_time();
+  double undone = status.wall_seconds - status.kept_seconds;
+  for (const Json& seconds : result["overhead_seconds"]) undone -= seconds.get<double>();
+  result["overhead_seconds"]["redoing"] = std::max(undone, 0.0);
   for (const char* key : {"loss", "tokens", "tokens_per_second"}) {
     result[key] = newest.is_object() ? newest.value(key, Json()) : Json();
   }
   result["checkpoints"] = run.checkpoint_steps();
+  result["snapshots"] = run.snapshot_steps();
   return result;
 }
 

@@ -16,16 +16,30 @@ struct RankStatus {
   int64_t pid = 0;
 };
 
+// Where the time went that is not in kept steps. The rest was spent in steps that a failure undid.
+struct Overheads {
+  double starting = 0;   // preparing, launching and loading, after failures too
+  double detecting = 0;  // from the last answer before a failure until it was known
+  double saving = 0;     // in which training stood still
+  double validating = 0;
+  double checking = 0;  // checksums, known answers and replays
+  double exporting = 0;
+};
+
 struct RunStatus {
   std::string state = "queued";  // "running", "finished", "stopped", "failed"
   std::string reason;            // why it failed
   int64_t step = 0;
   int64_t steps = 0;
-  int64_t restarts = 0;           // automatic ones
-  double wall_seconds = 0;        // over all the times it was started
-  double kept_seconds = 0;        // in steps that were not redone
-  std::vector<int64_t> peak_tensor_bytes;  // of each rank since it was last started; 0 if unknown
+  int64_t restarts = 0;     // automatic ones
+  double wall_seconds = 0;  // over all the times it was started
+  double kept_seconds = 0;  // in steps that were not redone
+  Overheads overhead_seconds;
+  std::vector<int64_t> peak_tensor_bytes;  // of each rank since it was last started
   std::vector<RankStatus> ranks;
+  std::string supervisor;  // the token of the RunLock under which this was written
+  std::string scheduler;   // "slurm" or "lsf", and the job that the run is queued or running in
+  std::string job_id;
 
   double effective_time() const;
 };

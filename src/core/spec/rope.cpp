@@ -66,6 +66,12 @@ RopeSpec read_rope(const ConfigReader& config, int64_t head_dim, int64_t context
   if (!scaling) scaling = config.object("rope_parameters");
   double theta = config.number("rope_theta", 10000);
   if (scaling) theta = scaling->number("rope_theta", theta);
+  if (const auto newer = config.object("rope_parameters");
+      newer && newer->number("rope_theta", theta) != theta) {
+    newer->refuse_value(
+        "rope_theta",
+        "is ignored by transformers, as rope_scaling is set too; move that into rope_parameters");
+  }
   if (theta <= 1) config.refuse_value("rope_theta", "must be above 1");
   config.require_neutral("partial_rotary_factor", "1", "rotating only part of each head");
   config.require_neutral("rope_interleaved", "false", "rotating neighbouring pairs");

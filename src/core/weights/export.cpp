@@ -73,7 +73,8 @@ class TensorWriter {
     throw_if_stop_requested();
     stored_.resize(numbers.size() * dtype_bytes(dtype_));
     if (!narrow(dtype_, numbers, stored_.data())) {
-      fail("{} has numbers that {} cannot hold; export as bfloat16 or float32", name, dtype_name(dtype_));
+      fail("{} has numbers that {} cannot hold; export as bfloat16 or float32 (export.dtype, or --dtype)",
+           name, dtype_name(dtype_));
     }
     file.write(stored_);
     written_ += std::ssize(numbers);
@@ -130,7 +131,9 @@ void copy_model_files(const Path& model_folder, const Path& out) {
 void export_model(const Path& model_folder, const WeightSource& weights, const ExportOptions& options,
                   const Path& out) {
   const ModelSpec spec = load_model_spec(model_folder);
-  StagedFolder folder(out);
+  // An empty folder is filled, not replaced: it may be a mount point, or some shell's working folder.
+  const bool fills = fs::is_directory(out) && fs::is_empty(out);
+  StagedFolder folder(fills ? out / "model" : out);
   copy_model_files(model_folder, folder.path());
 
   Json config = read_json_object(model_folder / "config.json");
@@ -139,7 +142,12 @@ void export_model(const Path& model_folder, const WeightSource& weights, const E
   write_json_atomic(folder.path() / "config.json", config);
 
   write_weights(spec, weights, options, folder.path());
-  folder.commit();
+  if (!fills) return folder.commit();
+  std::vector<Path> files(fs::directory_iterator(folder.path()), fs::directory_iterator{});
+  // Without config.json nothing takes the folder for a model.
+  std::ranges::partition(files, [](const Path& file) { return file.filename() != "config.json"; });
+  for (const Path& file : files) fs::rename(file, out / file.filename());
+  sync_path(out);
 }
 
 }  // namespace keel

@@ -34,6 +34,15 @@ class Backend {
   virtual std::function<void()> start(const Call& call) = 0;
 };
 
+// Makes the back ends of a rank's groups, and must outlive them.
+class Connector {
+ public:
+  virtual ~Connector() = default;
+  // Every rank calls it equally often. `members` are ranks, of which this one is number `index`. A rank that
+  // has no group this time passes none, and gets null.
+  virtual std::unique_ptr<Backend> connect(const std::vector<int64_t>& members, int64_t index) = 0;
+};
+
 // A call in flight, which holds its tensors. Until wait(), they must not be changed, nor its outputs read.
 class [[nodiscard]] Handle {
  public:
@@ -68,7 +77,7 @@ class Group {
   // This rank's share of a tensor's rows, whose number the group's size must divide.
   Tensor share(const Tensor& whole) const;
 
-  // Sums in place. Every rank gets the same bits, however the tensors are grouped into calls.
+  // Sums in place. Every rank gets the same bits.
   Handle all_reduce(std::vector<Tensor> tensors) const;
   // Leaves the sums in this rank's share of each, and nothing of use in the rest.
   Handle reduce_scatter(std::vector<Tensor> tensors) const;

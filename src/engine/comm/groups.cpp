@@ -2,24 +2,22 @@
 
 #include <algorithm>
 
-#include "engine/comm/host_backend.h"
-#include "engine/comm/staged_backend.h"
-#include "engine/comm/transport.h"
+#include "core/run/vitals.h"
 
 namespace keel {
 
-Groups::Groups(const Mesh& own_mesh, int64_t key_value_copies, bool strict) : mesh(own_mesh) {
-  if (mesh.ranks() == 1) return;
-  open_transport(mesh.rank(), mesh.ranks());
-  int lane = 0;
+Groups::Groups(const Mesh& own_mesh, int64_t key_value_copies, std::unique_ptr<Connector> own_connector,
+               at::Device place)
+    : mesh(own_mesh), connector(std::move(own_connector)), timeline(place) {
+  const Waiting waiting;
   const auto join = [&](const std::vector<int64_t>& members, Wait reason) {
-    ++lane;
+    // Groups of one kind are all of one size, so either every rank leaves here or none does.
+    if (members.front() == members.back()) return Group();
     const int64_t size = std::ssize(members);
     const int64_t index = std::ranges::find(members, mesh.rank()) - members.begin();
-    if (index == size || members.front() == members.back()) return Group();
-    return Group(size, index,
-                 stage_through_host(host_backend(members, index, lane, strict), size, index, strict),
-                 timeline, reason);
+    std::unique_ptr<Backend> backend =
+        connector->connect(index < size ? members : std::vector<int64_t>(), index);
+    return backend ? Group(size, index, std::move(backend), timeline, reason) : Group();
   };
   const std::vector<int64_t> tensor_ranks = mesh.members(Axis::kTensor);
   const std::vector<int64_t> pipeline_ranks = mesh.members(Axis::kPipeline);

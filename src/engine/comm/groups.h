@@ -7,12 +7,16 @@
 namespace keel {
 
 struct Groups {
-  // With more than one rank, this joins the others. stage_through_host says what `strict` does.
-  explicit Groups(const Mesh& own_mesh = Mesh(), int64_t key_value_copies = 1, bool strict = false);
+  // Those of a single rank.
+  Groups() = default;
+  // Joins the other ranks. `connector` may be null if there are none.
+  Groups(const Mesh& own_mesh, int64_t key_value_copies, std::unique_ptr<Connector> own_connector,
+         at::Device place);
   Groups(const Groups&) = delete;
   Groups& operator=(const Groups&) = delete;
 
   Mesh mesh;
+  std::unique_ptr<Connector> connector;
   mutable Timeline timeline;
   Group tensor, data, pipeline;
   Group key_value_head;  // the tensor ranks that hold the same one

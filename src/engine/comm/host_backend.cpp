@@ -7,6 +7,7 @@
 
 #include "core/base/units.h"
 #include "core/layout/mesh.h"
+#include "core/run/vitals.h"
 #include "engine/comm/transport.h"
 
 namespace keel {
@@ -109,6 +110,7 @@ class Collectives {
       }
     }
     transfer(parcels, lane_, unbuffered_);
+    note_progress();
 
     std::vector<const std::byte*> terms(size_);
     for (const Slice& slice : round) {
@@ -160,7 +162,10 @@ class HostBackend : public Backend {
     const std::scoped_lock lock(mutex_);
     queue_.push_back(std::move(task));
     changed_.notify_one();
-    return [done] { done.get(); };
+    return [done] {
+      const Waiting waiting;
+      done.get();
+    };
   }
 
  private:

@@ -1,8 +1,8 @@
 #include "engine/comm/staged_backend.h"
 
-#include <algorithm>
-
 #include "core/base/error.h"
+#include "engine/comm/host_backend.h"
+#include "engine/comm/transport.h"
 
 namespace keel {
 namespace {
@@ -15,7 +15,6 @@ class StagedBackend : public Backend {
       : inner_(std::move(inner)), size_(size), index_(index), strict_(strict) {}
 
   std::function<void()> start(const Call& call) override {
-    if (!strict_ && std::ranges::all_of(call.tensors, &Tensor::is_cpu)) return inner_->start(call);
     Call staged = call;
     for (Tensor& tensor : staged.tensors) tensor = tensor.to(at::kCPU, tensor.scalar_type(), false, true);
     std::function<void()> finish = inner_->start(staged);
@@ -59,11 +58,29 @@ class StagedBackend : public Backend {
   bool strict_;
 };
 
+class MpiConnector : public Connector {
+ public:
+  explicit MpiConnector(Staging staging) : staging_(staging) {}
+
+  std::unique_ptr<Backend> connect(const std::vector<int64_t>& members, int64_t index) override {
+    ++lane_;
+    if (members.empty()) return nullptr;
+    const bool strict = staging_ == Staging::kStrict;
+    std::unique_ptr<Backend> host = host_backend(members, index, lane_, strict);
+    if (staging_ == Staging::kNone) return host;
+    return std::make_unique<StagedBackend>(std::move(host), std::ssize(members), index, strict);
+  }
+
+ private:
+  Staging staging_;
+  int lane_ = 0;
+};
+
 }  // namespace
 
-std::unique_ptr<Backend> stage_through_host(std::unique_ptr<Backend> inner, int64_t size, int64_t index,
-                                            bool strict) {
-  return std::make_unique<StagedBackend>(std::move(inner), size, index, strict);
+std::unique_ptr<Connector> mpi_connector(int64_t rank, int64_t ranks, Staging staging) {
+  open_transport(rank, ranks);
+  return std::make_unique<MpiConnector>(staging);
 }
 
 }  // namespace keel

@@ -1,6 +1,8 @@
 #include "engine/comm/timeline.h"
 
-#include <numeric>
+#include <c10/core/impl/VirtualGuardImpl.h>
+
+#include <array>
 #include <utility>
 
 #include "core/base/units.h"
@@ -20,32 +22,77 @@ constexpr std::array<const char*, 4> kWaitNames = {"tensor communication", "data
 
 }  // namespace
 
-Timeline::Span::Span(Timeline& timeline, Wait wait)
-    : Span(timeline, kWaitNames.at(static_cast<size_t>(wait))) {
-  total_ = &timeline.waited_.at(static_cast<size_t>(wait));
+Timeline::Span::Span(Timeline& timeline, Wait wait) : timeline_(timeline) {
+  if (timeline.is_in_step_)
+    index_ = timeline.open(timeline.traced_ ? kWaitNames.at(static_cast<size_t>(wait)) : "", wait);
 }
 
-Timeline::Span::Span(Timeline& timeline, std::string name)
-    : timeline_(timeline), name_(std::move(name)), start_(now()) {}
+Timeline::Span::Span(Timeline& timeline, std::string name) : timeline_(timeline) {
+  if (timeline.is_in_step_ && timeline.traced_) index_ = timeline.open(std::move(name), {});
+}
 
 Timeline::Span::~Span() {
-  const double seconds = now() - start_;
-  if (total_ != nullptr) *total_ += seconds;
-  if (timeline_.traced_) timeline_.spans_.push_back({std::move(name_), start_, seconds});
+  try {
+    if (index_) timeline_.records_[*index_].last_mark = timeline_.mark();
+  } catch (
+      const std::exception&) {  // NOLINT(bugprone-empty-catch): a failed device fails the next operation too
+  }
+}
+
+size_t Timeline::open(std::string name, std::optional<Wait> wait) {
+  const size_t first = mark();
+  records_.push_back({std::move(name), wait, first, first});
+  return records_.size() - 1;
+}
+
+size_t Timeline::mark() {
+  const size_t index = host_marks_.size();
+  if (!place_.is_cpu()) {
+    // With this flag an event keeps its time.
+    if (index == device_marks_.size())
+      device_marks_.emplace_back(place_.type(), c10::EventFlag::BACKEND_DEFAULT);
+    device_marks_[index].record(c10::impl::VirtualGuardImpl(place_.type()).getStream(place_));
+  }
+  host_marks_.push_back(now());
+  return index;
 }
 
 void Timeline::start_step(bool traced) {
-  start_ = now();
-  waited_ = {};
+  is_in_step_ = true;
   traced_ = traced;
+  host_marks_.clear();
+  records_.clear();
+  mark();
+}
+
+std::vector<double> Timeline::read_marks() const {
+  std::vector<double> seconds = {0};
+  for (size_t i = 1; i < host_marks_.size(); ++i) {
+    if (place_.is_cpu()) {
+      seconds.push_back(host_marks_[i] - host_marks_[0]);
+    } else {
+      seconds.push_back(device_marks_[i].query() ? device_marks_[0].elapsedTime(device_marks_[i]) / 1000
+                                                 : seconds.back());
+    }
+  }
+  return seconds;
 }
 
 RankTimes Timeline::finish_step() {
-  traced_ = false;
-  const double waited = std::accumulate(waited_.begin(), waited_.end(), 0.0);
-  const double bubble = waited_.at(static_cast<size_t>(Wait::kBubble));
-  return {now() - start_ - waited, waited - bubble, waited_.at(static_cast<size_t>(Wait::kData)), bubble,
-          std::exchange(spans_, {})};
+  mark();
+  is_in_step_ = false;
+  const std::vector<double> marks = read_marks();
+  RankTimes times{.compute_seconds = marks.back()};
+  for (Record& record : records_) {
+    const double seconds = marks[record.last_mark] - marks[record.first_mark];
+    if (traced_)
+      times.spans.push_back({std::move(record.name), host_marks_[0] + marks[record.first_mark], seconds});
+    if (!record.wait) continue;
+    times.compute_seconds -= seconds;
+    (record.wait == Wait::kBubble ? times.bubble_seconds : times.communication_seconds) += seconds;
+    if (record.wait == Wait::kData) times.data_communication_seconds += seconds;
+  }
+  return times;
 }
 
 }  // namespace keel

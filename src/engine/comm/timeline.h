@@ -1,7 +1,11 @@
-// Where this rank's time goes, and on request a trace of it.
+// Where this rank's time goes, and on request a trace of it. An accelerator runs behind its host, so its
+// times come from events on its computing stream.
 #pragma once
 
-#include <array>
+#include <c10/core/Event.h>
+
+#include <deque>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -9,12 +13,12 @@
 
 namespace keel {
 
-// What the computing thread may be waiting for.
+// What the computation may be waiting for.
 enum class Wait : uint8_t { kTensor, kData, kPipeline, kBubble };
 
 class Timeline {
  public:
-  // Lasts as long as this object.
+  // Lasts as long as this object. Outside a step it is not recorded.
   class Span {
    public:
     Span(Timeline& timeline, Wait wait);
@@ -26,19 +30,35 @@ class Timeline {
 
    private:
     Timeline& timeline_;
-    std::string name_;
-    double* total_ = nullptr;
-    double start_;
+    std::optional<size_t> index_;
   };
 
+  explicit Timeline(c10::Device place = c10::kCPU) : place_(place) {}
+
   void start_step(bool traced);
+  // Notes the time, and returns the note's number.
+  size_t mark();
+  // Waits for nothing: on an accelerator the step ends at the last mark that it has passed.
   RankTimes finish_step();
 
  private:
-  double start_ = 0;
-  std::array<double, 4> waited_{};
+  struct Record {
+    std::string name;
+    std::optional<Wait> wait;
+    size_t first_mark = 0;
+    size_t last_mark = 0;
+  };
+
+  size_t open(std::string name, std::optional<Wait> wait);
+  // In seconds from the first.
+  std::vector<double> read_marks() const;
+
+  c10::Device place_;
+  bool is_in_step_ = false;
   bool traced_ = false;
-  std::vector<TraceSpan> spans_;
+  std::vector<double> host_marks_;
+  std::deque<c10::Event> device_marks_;  // kept from step to step
+  std::vector<Record> records_;
 };
 
 }  // namespace keel

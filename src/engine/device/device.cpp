@@ -7,7 +7,11 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include <ATen/DeviceAccelerator.h>
+#include <c10/core/Event.h>
+#include "core/base/console.h"
 #include "core/base/error.h"
+#include "engine/cuda/cuda.h"
 #include "engine/device/cpu_allocator.h"
 #include "engine/kernels/cpu/simd.h"
 
@@ -15,6 +19,8 @@ namespace keel {
 namespace {
 
 at::Device take_accelerator(at::DeviceType type, int64_t index) {
+  // Older releases of ATen refuse deterministic products without this, and read it only once.
+  setenv("CUBLAS_WORKSPACE_CONFIG", ":4096:8", 0);
   const c10::impl::VirtualGuardImpl runtime(type);
   if (index >= runtime.deviceCount()) {
     refuse("a host has {} {} devices, and more ranks than that; add hosts, or lower a degree in [parallel]",
@@ -29,29 +35,57 @@ at::Device choose_place(const std::string& name, int64_t index) {
   if ((name == "auto" || name == "cuda") && at::hasCUDA()) return take_accelerator(at::kCUDA, index);
   if ((name == "auto" || name == "xpu") && at::hasXPU()) return take_accelerator(at::kXPU, index);
   if (name == "auto" || name == "cpu") return at::kCPU;
+  if (name == "meta") return at::kMeta;
   refuse(
       "the device \"{}\" was asked for, but this machine has none or this build's LibTorch lacks it; use "
       "\"cpu\"",
       name);
 }
 
-template <class Number>
-Tensor copy_to(at::Device place, std::span<const Number> numbers) {
-  const Tensor host = at::empty({std::ssize(numbers)}, c10::CppTypeToScalarType<Number>::value);
-  std::ranges::copy(numbers, host.data_ptr<Number>());
-  return host.to(place);
+bool is_accelerator(at::Device place) { return !place.is_cpu() && !place.is_meta(); }
+
+// ROCm's devices go by CUDA's name.
+bool has_cuda_code(at::Device place) { return place.is_cuda() && is_built_with_cuda(); }
+
+std::unique_ptr<Kernels> choose_kernels(const std::string& name, at::Device place) {
+  if (name != "portable" && place.is_cpu()) return fused_cpu_kernels();
+  if (name != "portable" && has_cuda_code(place)) return fused_cuda_kernels();
+  if (name == "fused")
+    refuse(R"(fused kernels were asked for, but this build has none for {}; use "portable")", place.str());
+  return std::make_unique<Kernels>();
+}
+
+int64_t free_memory_bytes(at::Device place) {
+  try {
+    return static_cast<int64_t>(at::accelerator::getMemoryInfo(place.index()).first);
+  } catch (const c10::Error& error) {
+    warn("{} does not tell its free memory, so the run is not checked against that: {}", place.str(),
+         error.what_without_backtrace());
+    return 0;
+  }
 }
 
 }  // namespace
 
+Tensor empty_on_host(at::IntArrayRef sizes, at::ScalarType type, at::Device place) {
+  return at::empty(sizes, at::TensorOptions(type).pinned_memory(is_accelerator(place)));
+}
+
+// ATen keeps pinned memory from reuse until the copies from it are done.
+template <class Number>
+Tensor copy_to(at::Device place, std::span<const Number> numbers) {
+  const Tensor host = empty_on_host({std::ssize(numbers)}, c10::CppTypeToScalarType<Number>::value, place);
+  std::ranges::copy(numbers, host.data_ptr<Number>());
+  return host.to(at::TensorOptions(place), /*non_blocking=*/true);
+}
+
+template Tensor copy_to(at::Device, std::span<const int64_t>);
+
 Device::Device(const DeviceRequest& request)
     : place_(choose_place(request.device, request.index)),
-      compute_type_(request.precision == Precision::kBf16 ? at::kBFloat16 : at::kFloat) {
-  if (request.kernels == "fused" && !is_cpu()) {
-    refuse("fused kernels were asked for, but there are none for {}; use \"portable\"", place_.str());
-  }
-  kernels_ = is_cpu() && request.kernels != "portable" ? fused_cpu_kernels() : std::make_unique<Kernels>();
-
+      compute_type_(request.precision == Precision::kBf16 ? at::kBFloat16 : at::kFloat),
+      is_deterministic_(request.deterministic),
+      kernels_(choose_kernels(request.kernels, place_)) {
   install_cpu_allocator();
   at::set_num_threads(static_cast<int>(request.threads));
   // Numbers below 1e-38 mean nothing here, and some processors take a hundred times as long over them.
@@ -60,22 +94,55 @@ Device::Device(const DeviceRequest& request)
   // LLVM's OpenMP has made this to detect a second copy of itself, and would leave it behind when the worker
   // is killed.
   shm_unlink(fmt::format("/__KMP_REGISTERED_LIB_{}_{}", getpid(), getuid()).c_str());
-  // What Keel uses on the CPU is deterministic anyway.
-  if (request.deterministic && !is_cpu()) {
-    setenv("CUBLAS_WORKSPACE_CONFIG", ":4096:8", 0);
-    at::globalContext().setDeterministicAlgorithms(true, false);
-    at::globalContext().setDeterministicFillUninitializedMemory(false);
-  }
+  insist_on_determinism(false);
+  describe(request);
+  if (!facts_.address.empty()) monitor_ = NvmlMonitor::open(facts_.address);
 }
 
-std::string Device::describe() const {
-  std::string precision = compute_type_ == at::kFloat ? "fp32" : "bf16";
-  if (!is_cpu()) return fmt::format("{}, {}, {} kernels", place_.str(), precision, kernels_->name());
-  if (compute_type_ != at::kFloat && !simd::has_bf16_products())
-    precision += " (emulated, so no faster than fp32)";
+void Device::describe(const DeviceRequest& request) {
+  facts_.is_cpu = is_cpu();
+  facts_.uses_nccl = has_cuda_code(place_) && request.collectives != "staged";
+  if (has_cuda_code(place_)) identify_cuda_device(facts_);
+  if (is_accelerator(place_)) {
+    facts_.devices = at::accelerator::deviceCount();
+    facts_.memory_bytes = free_memory_bytes(place_);
+  }
+
+  const bool is_bf16 = compute_type_ != at::kFloat;
   const int threads = at::get_num_threads();
-  return fmt::format("cpu, {} thread{}, {}, {} kernels", threads, threads == 1 ? "" : "s", precision,
-                     kernels_->name());
+  std::string& text = facts_.description = c10::DeviceTypeName(place_.type(), true);
+  if (is_cpu()) text += fmt::format(", {} thread{}", threads, threads == 1 ? "" : "s");
+  if (!facts_.name.empty()) text += ", " + facts_.name;
+  text += is_bf16 ? ", bf16" : ", fp32";
+  if (is_cpu() && is_bf16 && !simd::has_bf16_products()) text += " (emulated, so no faster than fp32)";
+  text += fmt::format(", {} kernels", kernels_->name());
+  if (!is_cpu() && !is_bf16 && kernels_->name() != "portable")
+    text += " with portable attention, as flash attention needs bf16";
+  if (!facts_.uses_nccl && (!is_cpu() || request.collectives == "staged"))
+    text += ", collectives staged through the host";
+}
+
+void Device::insist_on_determinism(bool insists) const {
+  // What Keel uses on the CPU is deterministic anyway.
+  if (!is_accelerator(place_)) return;
+  at::globalContext().setDeterministicAlgorithms(is_deterministic_ || insists, /*warn_only=*/false);
+  at::globalContext().setDeterministicFillUninitializedMemory(false);
+}
+
+int64_t Device::peak_tensor_bytes() const {
+  return is_accelerator(place_) ? at::accelerator::getDeviceStats(place_.index()).allocated_bytes[0].peak
+                                : peak_cpu_tensor_bytes();
+}
+
+Tensor Device::read(const Tensor& tensor) const {
+  if (is_cpu()) return tensor;
+  Tensor host = empty_on_host(tensor.sizes(), tensor.scalar_type(), place_);
+  if (place_.is_meta()) return host.fill_(1);
+  host.copy_(tensor, /*non_blocking=*/true);
+  c10::Event copied(place_.type());
+  copied.record(c10::impl::VirtualGuardImpl(place_.type()).getStream(place_));
+  copied.synchronize();
+  return host;
 }
 
 Tensor Device::upload(std::span<const int64_t> numbers) const { return copy_to(place_, numbers); }

@@ -2,35 +2,55 @@
 #pragma once
 
 #include <memory>
-#include <optional>
 #include <span>
 #include <string>
 
 #include "core/run/device_request.h"
+#include "engine/device/nvml.h"
 #include "engine/kernels/kernels.h"
 
 namespace keel {
 
 class Device {
  public:
-  // Sets the process up for it. Refuses a device or kernels that this machine or build lacks.
+  // Sets the process up for it. Refuses a device or kernels that this machine or build lacks. Tests may ask
+  // for "meta", whose tensors have no numbers, so that it fails on any that is read or is left on the host.
   explicit Device(const DeviceRequest& request);
 
+  const DeviceFacts& facts() const { return facts_; }
   const Kernels& kernels() const { return *kernels_; }
+  at::Device place() const { return place_; }
   bool is_cpu() const { return place_.is_cpu(); }
   // For activations and for the weights that layers see.
   at::TensorOptions compute() const { return at::TensorOptions(place_).dtype(compute_type_); }
   at::TensorOptions fp32() const { return at::TensorOptions(place_).dtype(at::kFloat); }
-  // "cpu, 2 threads, fp32, fused AVX2 kernels".
-  std::string describe() const;
 
   Tensor upload(std::span<const int64_t> numbers) const;
   Tensor upload(std::span<const float> numbers) const;
+  // Waits for the device to get this far.
+  Tensor read(const Tensor& tensor) const;
+
+  // For a while, even if the request did not ask for it.
+  void insist_on_determinism(bool insists) const;
+  int64_t peak_tensor_bytes() const;
+  // At most a few seconds old.
+  DeviceHealth health() const { return monitor_ ? monitor_->health() : DeviceHealth(); }
 
  private:
+  void describe(const DeviceRequest& request);
+
   at::Device place_;
   at::ScalarType compute_type_;
+  bool is_deterministic_;
   std::unique_ptr<Kernels> kernels_;
+  DeviceFacts facts_;
+  std::unique_ptr<NvmlMonitor> monitor_;
 };
+
+// By way of pinned memory, so that the host does not wait.
+template <class Number>
+Tensor copy_to(at::Device place, std::span<const Number> numbers);
+// Pinned, if `place` has such a thing.
+Tensor empty_on_host(at::IntArrayRef sizes, at::ScalarType type, at::Device place);
 
 }  // namespace keel

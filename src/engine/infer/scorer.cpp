@@ -60,7 +60,8 @@ Score Scorer::next() {
 
   std::vector<Feed> feeds;
   for (const std::vector<Sequence>& batch : batches) feeds.push_back({batch});
-  const Tensor loss_sum = run_pipeline(model_, make_schedule(groups.mesh, std::ssize(feeds), false)[groups.pipeline.index()], feeds, false);
+  const Tensor loss_sum = run_pipeline(
+      model_, make_schedule(groups.mesh, std::ssize(feeds), false)[groups.pipeline.index()], feeds, false);
   groups.pipeline.all_reduce({loss_sum}).wait();
   groups.data.all_reduce({loss_sum}).wait();
   score.loss_sum = loss_sum.item<double>();

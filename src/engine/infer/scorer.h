@@ -19,7 +19,8 @@ class Scorer {
   // A window has `seq_len` inputs, and a batch is `batch_tokens`, or one window if that is more.
   Scorer(Model& model, DocumentSet set, int64_t seq_len, int64_t batch_tokens);
 
-  // Scores a batch for each rank of the data and pipeline axes. All ranks get the sum, which has no labels once all is scored.
+  // Scores a batch for each rank of the data and pipeline axes. All ranks get the sum, which has no labels
+  // once all is scored.
   Score next();
 
  private:

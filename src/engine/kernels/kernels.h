@@ -12,6 +12,7 @@
 #include <span>
 #include <string>
 
+#include <optional>
 #include "core/spec/model_spec.h"
 #include "engine/kernels/settings.h"
 
@@ -63,7 +64,15 @@ class Kernels {
   virtual std::string name() const;
 
   // out = a b, or out += a b. Either factor may be transposed, and `out` may be fp32 when they are not.
-  virtual void multiply(const Tensor& out, const Tensor& a, const Tensor& b, bool accumulate) const;
+  void multiply(const Tensor& out, const Tensor& a, const Tensor& b, bool accumulate) const;
+  // For drills: a product, or with `lasts` every one from then on, comes out with a bit flipped.
+  struct Fault {
+    int64_t products_before = 0;
+    uint64_t place = 0;
+    int bit = 0;  // of an fp32 number; bf16 has the upper sixteen
+    bool lasts = false;
+  };
+  void plant(const Fault& fault) const { fault_ = fault; }
 
   virtual Tensor normalize(const Tensor& x, const Norm& norm) const;
   // Overwrites `gradient` with that of x, plus `skip` if it is defined, and adds to the norm's own gradients.
@@ -93,6 +102,10 @@ class Kernels {
   virtual void add_branch(const Tensor& branch, const Tensor& residual, double scale,
                           const Dropout& dropout) const;
 
+  // The same, and then the norm of that.
+  virtual Tensor add_branch_and_normalize(const Tensor& branch, const Tensor& residual, double scale,
+                                          const Dropout& dropout, const Norm& norm) const;
+
   // Of each row of scale * logits, in fp32.
   virtual Tensor log_sum_exp(const Tensor& logits, double scale) const;
   // Overwrites the logits with the gradient of `weight` times the sum of their cross-entropies. A
@@ -106,8 +119,15 @@ class Kernels {
   virtual void adamw(const AdamTensors& tensors, const Tensor& gradient_scale, const AdamStep& step) const;
 
  protected:
+  virtual void product(const Tensor& out, const Tensor& a, const Tensor& b, bool accumulate) const;
   static Attended empty_attended(const QueryKeyValue& in, const AttentionShape& shape);
+
+ private:
+  mutable std::optional<Fault> fault_;
 };
+
+// For drills: flips a bit, counted as in an fp32 number, of the one at `place` modulo the tensor's size.
+void flip_bit(const Tensor& numbers, uint64_t place, int bit);
 
 // The fused form for the CPU, in the best vector instructions that it has.
 std::unique_ptr<Kernels> fused_cpu_kernels();

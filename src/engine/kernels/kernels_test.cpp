@@ -15,17 +15,13 @@
 #include <functional>
 #include <random>
 
+#include "engine/check/kernel_checks.h"
 #include "engine/kernels/cpu/simd.h"
 
 namespace keel {
 namespace {
 
 using Results = std::vector<Tensor>;
-
-double distance(const Tensor& found, const Tensor& expected) {
-  const Tensor exact = expected.to(at::kDouble);
-  return ((found.to(at::kDouble) - exact).norm() / exact.norm().clamp_min(1e-30)).item<double>();
-}
 
 std::vector<int64_t> instruction_sets() {
   std::vector<int64_t> sets = {HWY_AVX3, HWY_AVX2, HWY_SSE2, HWY_NEON_WITHOUT_AES};
@@ -37,7 +33,7 @@ std::vector<int64_t> instruction_sets() {
 class Fused : public testing::TestWithParam<std::tuple<int64_t, at::ScalarType>> {
  protected:
   void SetUp() override { hwy::SetSupportedTargetsForTest(std::get<0>(GetParam())); }
-void TearDown() override { hwy::SetSupportedTargetsForTest(0); }
+  void TearDown() override { hwy::SetSupportedTargetsForTest(0); }
 
   static at::ScalarType type() { return std::get<1>(GetParam()); }
   // Columns of a wider matrix, as queries, keys and values are.
@@ -93,78 +89,23 @@ TEST_P(Fused, Products) {
   }
 }
 
-TEST_P(Fused, Attention) {
-  for (int trial = 0; trial < 12; ++trial) {
-    const int64_t kv_heads = up_to(2);
-    const AttentionShape shape{kv_heads * up_to(3), kv_heads, trial % 4 == 0 ? 64 : 2 * up_to(45),
-                               trial % 2 == 0 ? 0 : 1 + up_to(130), 0.4};
-    std::vector<int64_t> offsets = {0, 1};
-    for (const int64_t longest : {300, 70, 5}) offsets.push_back(offsets.back() + up_to(longest));
-    const auto heads = [&](int64_t count) { return matrix(offsets.back(), count * shape.head_dim); };
-    const QueryKeyValue in{heads(shape.heads), heads(kv_heads), heads(kv_heads)};
-    const Tensor upstream = heads(shape.heads);
+TEST_P(Fused, AgreeWithThePortableOnesWhateverTheThreads) {
+  for (const KernelCase& one : kernel_cases(true)) {
+    SCOPED_TRACE(one.kernel + ", " + one.shape);
+    // A library's products may depend on the threads.
+    if (one.kernel == "products") continue;
     expect_agreement([&](const Kernels& kernels) {
-      const QueryKeyValue gradients{heads(shape.heads), heads(kv_heads), heads(kv_heads)};
-      const Attended attended = kernels.attend(in, offsets, shape);
-      kernels.attend_backward(upstream, in, attended, offsets, shape, gradients);
-      return Results{attended.out, attended.log_sum_exp, gradients.query, gradients.key, gradients.value};
+      CaseInputs inputs(type());
+      return one.compute(kernels, inputs);
     });
-  }
-}
-
-TEST_P(Fused, Norms) {
-  for (const NormKind kind : {NormKind::kRms, NormKind::kLayer}) {
-    for (const int64_t size : {3, 64, 203}) {
-      const Tensor x = matrix(400, size) + 2;
-      const Tensor values = matrix(2, size);
-      const Tensor upstream = matrix(400, size);
-      const Tensor skip = size == 64 ? Tensor() : matrix(400, size);
-      expect_agreement([&](const Kernels& kernels) {
-        const Tensor sums = at::ones({2, size});
-        const Weight weight{values[0], sums[0]};
-        const Weight bias = kind == NormKind::kLayer ? Weight{values[1], sums[1]} : Weight{};
-        const Tensor gradient = upstream.clone();
-        kernels.normalize_backward(gradient, x, {kind, 1e-2, weight, bias}, skip);
-        return Results{kernels.normalize(x, {kind, 1e-2, weight, bias}), gradient, sums};
-      });
-    }
-  }
-}
-
-TEST_P(Fused, Rotation) {
-  for (const int64_t head_dim : {2, 20, 128}) {
-    const Tensor x = matrix(50, 3 * head_dim);
-    const Tensor rotation = at::randn({50, head_dim});
-    expect_agreement([&](const Kernels& kernels) {
-      Results results = {x.clone(), x.clone()};
-      kernels.rotate(results[0], rotation, false);
-      kernels.rotate(results[1], rotation, true);
-      return results;
-    });
-  }
-}
-
-TEST_P(Fused, Activations) {
-  for (const Activation activation :
-       {Activation::kSilu, Activation::kGeluTanh, Activation::kGelu, Activation::kRelu}) {
-    for (const double size : {0.1, 3.0, 200.0}) {
-      const bool gated = size != 3;
-      const Tensor x = matrix(300, 154) * size;
-      const Tensor upstream = matrix(300, gated ? 77 : 154);
-      expect_agreement([&](const Kernels& kernels) {
-        Results results = {kernels.activate(x, activation, gated), upstream.clone(), x.clone()};
-        kernels.activate_backward(results[1], results[2], activation, gated);
-        return results;
-      });
-    }
   }
 }
 
 TEST_P(Fused, DropoutIsUnbiasedAndUncorrelated) {
-  const Tensor keys = at::randint(int64_t{1} << 32, {500}, at::kLong);
+  const Tensor keys = at::randint(int64_t{1} << 32, {2000}, at::kLong);
   const auto dropped = [&](const Kernels& kernels, uint32_t site) {
-    Tensor branch = at::ones({500, 203}, type());
-    kernels.add_branch(branch, at::ones({500, 203}, type()), 2, {0.25, keys, site});
+    Tensor branch = at::ones({2000, 203}, type());
+    kernels.add_branch(branch, at::ones({2000, 203}, type()), 2, {0.25, keys, site});
     return branch;
   };
   expect_agreement([&](const Kernels& kernels) { return Results{dropped(kernels, 1)}; });
@@ -174,18 +115,6 @@ TEST_P(Fused, DropoutIsUnbiasedAndUncorrelated) {
   for (const Tensor& other :
        {mask.roll(1, 0), mask.roll(1, 1), (dropped(Kernels(), 2) == 1).to(at::kFloat)}) {
     EXPECT_NEAR((mask * other).mean().item<double>(), 0.25 * 0.25, 0.003);
-  }
-}
-
-TEST_P(Fused, CrossEntropy) {
-  for (const int64_t vocabulary : {5, 331, 50257}) {
-    const Tensor logits = matrix(9, vocabulary) * 10 - 20;
-    const Tensor labels = at::randint(-1, vocabulary, {9}, at::kLong);
-    expect_agreement([&](const Kernels& kernels) {
-      Results results = {kernels.log_sum_exp(logits, 0.7), logits.clone()};
-      kernels.cross_entropy_backward(results[1], results[0], labels, 0.7, 0.1);
-      return results;
-    });
   }
 }
 

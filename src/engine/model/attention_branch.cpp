@@ -9,9 +9,9 @@ AttentionBranch::AttentionBranch(const LayerContext& context, int64_t block, con
     : spec_(context.spec),
       kernels_(context.kernels),
       block_(block),
-      shape_{context.share.heads.count, context.share.kv_heads.count, spec_.head_dim, spec_.blocks[block].window,
-             spec_.blocks[block].attention_scale},
-      
+      shape_{context.share.heads.count, context.share.kv_heads.count, spec_.head_dim,
+             spec_.blocks[block].window, spec_.blocks[block].attention_scale},
+
       head_norms_{context.norm(prefix + "query_norm"), context.norm(prefix + "key_norm")},
       qkv_(context, prefix + "attention_norm", prefix + "qkv"),
       out_(context, prefix + "out", 2 * block + 1) {}
@@ -56,12 +56,12 @@ QueryKeyValue AttentionBranch::extend_cache(const Tensor& qkv, KeyValueCache& ca
   return {split(qkv).query, halves[0], halves[1]};
 }
 
-Tensor AttentionBranch::forward(const Tensor& x, const MicroBatch& batch, Kept& kept) const {
+Tensor AttentionBranch::forward(const Tensor& x, const MicroBatch& batch, Kept& kept, NextNorm* next) const {
   kept.x = x;
   project(batch, kept);
   const QueryKeyValue in = batch.cache == nullptr ? split(kept.qkv) : extend_cache(kept.qkv, *batch.cache);
   kept.attended = kernels_.attend(in, batch.offsets, shape_);
-  return out_.forward(kept.attended.out, x, batch);
+  return out_.forward(kept.attended.out, x, batch, next);
 }
 
 Tensor AttentionBranch::backward_input(const Tensor& gradient, const MicroBatch& batch, Kept& kept) const {

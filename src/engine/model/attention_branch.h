@@ -19,7 +19,7 @@ class AttentionBranch {
 
   AttentionBranch(const LayerContext& context, int64_t block);
 
-  Tensor forward(const Tensor& x, const MicroBatch& batch, Kept& kept) const;
+  Tensor forward(const Tensor& x, const MicroBatch& batch, Kept& kept, NextNorm* next = nullptr) const;
   Tensor backward_input(const Tensor& gradient, const MicroBatch& batch, Kept& kept) const;
   void backward_weight(const Kept& kept) const;
 
@@ -30,14 +30,14 @@ class AttentionBranch {
   QueryKeyValue split(const Tensor& qkv) const;
   void rotate(const Tensor& qkv, const MicroBatch& batch, bool backward) const;
   QueryKeyValue extend_cache(const Tensor& qkv, KeyValueCache& cache) const;
-  
-const ModelSpec& spec_;
+
+  const ModelSpec& spec_;
   const Kernels& kernels_;
   int64_t block_;
   AttentionShape shape_;
   std::array<Norm, 2> head_norms_;  // of queries and keys
- BranchStart qkv_;
- BranchEnd out_;
+  BranchStart qkv_;
+  BranchEnd out_;
 };
 
 }  // namespace keel

@@ -16,12 +16,15 @@ class MlpBranch {
   };
 
   MlpBranch(const LayerContext& context, int64_t block)
-      : spec_(context.spec), kernels_(context.kernels),
+      : spec_(context.spec),
+        kernels_(context.kernels),
         widen_(context, fmt::format("blocks.{}.mlp_norm", block), fmt::format("blocks.{}.widen", block)),
         down_(context, fmt::format("blocks.{}.down", block), 2 * block + 2) {}
 
-  Tensor forward(const Tensor& x, const MicroBatch& batch, Kept& kept) const {
-    kept = {.x = x, .wide = widen_.forward(x)};
+  const Norm& norm() const { return widen_.norm(); }
+
+  Tensor forward(const Tensor& x, Tensor normed, const MicroBatch& batch, Kept& kept) const {
+    kept = {.x = x, .wide = widen_.forward(x, std::move(normed))};
     return down_.forward(kernels_.activate(kept.wide, spec_.activation, spec_.gated), x, batch);
   }
 
@@ -52,7 +55,9 @@ class Block : public Layer {
 
   Tensor forward(const Tensor& x, const MicroBatch& batch, Saved* saved) const override {
     Kept kept;
-    Tensor y = mlp_.forward(attention_.forward(x, batch, kept.attention), batch, kept.mlp);
+    NextNorm next{mlp_.norm()};
+    const Tensor halfway = attention_.forward(x, batch, kept.attention, &next);
+    Tensor y = mlp_.forward(halfway, std::move(next.normed), batch, kept.mlp);
     if (recompute_ == Recompute::kSelective) kept = {{x, kept.attention.attended}, {kept.mlp.x}};
     if (recompute_ == Recompute::kFull) kept = {{x}, {}};
     if (saved != nullptr) *saved = std::move(kept);

@@ -1,5 +1,5 @@
-// The first layer: looks up tokens, each tensor rank in its share of the vocabulary, and positions where the model has a
-// table of them.
+// The first layer: looks up tokens, each tensor rank in its share of the vocabulary, and positions where the
+// model has a table of them.
 #include "engine/model/linear.h"
 
 namespace keel {
@@ -10,8 +10,12 @@ constexpr int64_t kDropoutSite = 0;
 class Embedding : public Layer {
  public:
   explicit Embedding(const LayerContext& context)
-      : spec_(context.spec), kernels_(context.kernels), split_(context.groups), vocabulary_(context.share.vocabulary),
-        tokens_(context.parameters.weight("embedding.weight")), positions_(context.parameters.weight("positions.weight")) {}
+      : spec_(context.spec),
+        kernels_(context.kernels),
+        split_(context.groups),
+        vocabulary_(context.share.vocabulary),
+        tokens_(context.parameters.weight("embedding.weight")),
+        positions_(context.parameters.weight("positions.weight")) {}
 
   Tensor forward(const Tensor& /*x*/, const MicroBatch& batch, Saved* /*saved*/) const override {
     const auto [rows, elsewhere] = find_in_share(batch.ids, vocabulary_);
@@ -27,10 +31,12 @@ class Embedding : public Layer {
   }
 
   void backward_weight(const MicroBatch& batch, Saved& saved) const override {
-    const Tensor gradient =
-        split_.gather(branch_gradient(kernels_, std::any_cast<Tensor>(saved), spec_.embedding_scale, batch.dropout(kDropoutSite)))
-            .to(at::kFloat, false, true);
-    if (!spec_.rope) positions_.gradient.index_add_(0, split_.own_rows(batch.positions), split_.own_rows(gradient));
+    const Tensor gradient = split_
+                                .gather(branch_gradient(kernels_, std::any_cast<Tensor>(saved),
+                                                        spec_.embedding_scale, batch.dropout(kDropoutSite)))
+                                .to(at::kFloat, false, true);
+    if (!spec_.rope)
+      positions_.gradient.index_add_(0, split_.own_rows(batch.positions), split_.own_rows(gradient));
     auto [rows, skipped] = find_in_share(batch.ids, vocabulary_);
     if (spec_.padding_id) skipped.logical_or_(batch.ids == *spec_.padding_id);
     tokens_.gradient.index_add_(0, rows, gradient.masked_fill_(skipped.unsqueeze(1), 0));
@@ -53,6 +59,8 @@ std::pair<Tensor, Tensor> find_in_share(const Tensor& ids, Range vocabulary) {
   return {rows, rows != shifted};
 }
 
-std::unique_ptr<Layer> make_embedding(const LayerContext& context) { return std::make_unique<Embedding>(context); }
+std::unique_ptr<Layer> make_embedding(const LayerContext& context) {
+  return std::make_unique<Embedding>(context);
+}
 
 }  // namespace keel

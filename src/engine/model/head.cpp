@@ -5,14 +5,19 @@
 namespace keel {
 
 Head::Head(const LayerContext& context)
-    : kernels_(context.kernels), split_(context.groups), vocabulary_(context.share.vocabulary), scale_(context.spec.logit_scale),
-      chunk_tokens_(head_chunk_tokens(context.spec, context.groups.mesh)), norm_(context.norm("final_norm")),
+    : kernels_(context.kernels),
+      split_(context.groups),
+      vocabulary_(context.share.vocabulary),
+      scale_(context.spec.logit_scale),
+      chunk_tokens_(head_chunk_tokens(context.spec, context.groups.mesh, !context.device.is_cpu())),
+      norm_(context.norm("final_norm")),
       linear_(context, context.spec.tied ? "embedding" : "head") {}
 
 Tensor Head::score_chunk(const Tensor& chunk, const Tensor& labels, const double* loss_weight) const {
   const Tensor logits = linear_.forward(chunk);
   const auto [columns, elsewhere] = find_in_share(labels, vocabulary_);
-  // Each tensor rank tells the others, for its share of the vocabulary, the log-sum-exp and the label's logit.
+  // Each tensor rank tells the others, for its share of the vocabulary, the log-sum-exp and the label's
+  // logit.
   const Group& group = split_.group();
   const Tensor told = logits.new_empty({group.size(), 2, labels.size(0)}, at::kFloat);
   const Tensor own = told[group.index()];
@@ -22,7 +27,8 @@ Tensor Head::score_chunk(const Tensor& chunk, const Tensor& labels, const double
 
   const Tensor log_sum_exp = told.select(1, 0).logsumexp(0);
   if (loss_weight != nullptr) {
-    kernels_.cross_entropy_backward(logits, log_sum_exp, columns.masked_fill(elsewhere, -1), scale_, *loss_weight);
+    kernels_.cross_entropy_backward(logits, log_sum_exp, columns.masked_fill(elsewhere, -1), scale_,
+                                    *loss_weight);
     linear_.backward_weight(logits, chunk);
     chunk.copy_(linear_.backward_input(logits));
   }
@@ -36,7 +42,8 @@ Tensor Head::forward(const Tensor& x, const MicroBatch& batch, Saved* saved) con
   Tensor loss = x.new_zeros({}, at::kDouble);
   for (int64_t first = 0; first < normed.size(0); first += chunk_tokens_) {
     const int64_t end = first + chunk_tokens_;
-    loss += score_chunk(normed.slice(0, first, end), batch.labels.slice(0, first, end), saved == nullptr ? nullptr : &batch.loss_weight);
+    loss += score_chunk(normed.slice(0, first, end), batch.labels.slice(0, first, end),
+                        saved == nullptr ? nullptr : &batch.loss_weight);
   }
   if (saved == nullptr) return loss;
 
@@ -51,6 +58,8 @@ Tensor Head::backward_input(const Tensor& /*gradient*/, const MicroBatch& /*batc
   return std::any_cast<Tensor>(std::exchange(saved, {}));
 }
 
-Tensor Head::logits(const Tensor& x) const { return linear_.forward(kernels_.normalize(x, norm_)).to(at::kFloat) * scale_; }
+Tensor Head::logits(const Tensor& x) const {
+  return linear_.forward(kernels_.normalize(x, norm_)).to(at::kFloat) * scale_;
+}
 
 }  // namespace keel

@@ -20,7 +20,8 @@ class Head : public Layer {
   Tensor logits(const Tensor& x) const;
 
  private:
-  // Returns the chunk's loss. With a `loss_weight`, overwrites the chunk with this rank's term of its gradient.
+  // Returns the chunk's loss. With a `loss_weight`, overwrites the chunk with this rank's term of its
+  // gradient.
   Tensor score_chunk(const Tensor& chunk, const Tensor& labels, const double* loss_weight) const;
 
   const Kernels& kernels_;

@@ -29,8 +29,9 @@ class Layer {
 struct LayerContext {
   const ModelSpec& spec;
   const RankShare& share;
-const Kernels& kernels;
-const Groups& groups;
+  const Device& device;
+  const Kernels& kernels;
+  const Groups& groups;
   const Parameters& parameters;
   Recompute recompute;
 
@@ -39,7 +40,8 @@ const Groups& groups;
   }
 };
 
-// The row of each id within a share of the vocabulary, and whether it lies elsewhere, which makes that row meaningless.
+// The row of each id within a share of the vocabulary, and whether it lies elsewhere, which makes that row
+// meaningless.
 std::pair<Tensor, Tensor> find_in_share(const Tensor& ids, Range vocabulary);
 
 // Takes no input.

@@ -25,14 +25,20 @@ Tensor Linear::backward_input(const Tensor& gradient) const {
   return x_gradient;
 }
 
-void Linear::backward_weight(const Tensor& gradient, const Tensor& x) const { kernels_.multiply(weight_.gradient, gradient.t(), x, true); }
+void Linear::backward_weight(const Tensor& gradient, const Tensor& x) const {
+  kernels_.multiply(weight_.gradient, gradient.t(), x, true);
+}
 
 BranchStart::BranchStart(const LayerContext& context, const std::string& norm_name, const std::string& name)
-    : kernels_(context.kernels), split_(context.groups), norm_(context.norm(norm_name)), linear_(context, name),
+    : kernels_(context.kernels),
+      split_(context.groups),
+      norm_(context.norm(norm_name)),
+      linear_(context, name),
       bias_(context.parameters.weight(name + ".bias")) {}
 
-Tensor BranchStart::forward(const Tensor& x) const {
-  const Tensor normed = split_.gather(kernels_.normalize(x, norm_));
+Tensor BranchStart::forward(const Tensor& x, Tensor normed) const {
+  if (!normed.defined()) normed = kernels_.normalize(x, norm_);
+  normed = split_.gather(std::move(normed));
   return linear_.forward(normed, bias_.value);
 }
 
@@ -49,13 +55,23 @@ void BranchStart::backward_weight(const Tensor& gradient, const Tensor& x) const
 }
 
 BranchEnd::BranchEnd(const LayerContext& context, const std::string& name, int64_t dropout_site)
-    : kernels_(context.kernels), split_(context.groups), scale_(context.spec.residual_scale), dropout_site_(dropout_site),
-      linear_(context, name), bias_(context.parameters.weight(name + ".bias")) {}
+    : kernels_(context.kernels),
+      split_(context.groups),
+      scale_(context.spec.residual_scale),
+      dropout_site_(dropout_site),
+      linear_(context, name),
+      bias_(context.parameters.weight(name + ".bias")) {}
 
-Tensor BranchEnd::forward(const Tensor& x, const Tensor& residual, const MicroBatch& batch) const {
+Tensor BranchEnd::forward(const Tensor& x, const Tensor& residual, const MicroBatch& batch,
+                          NextNorm* next) const {
   // One term carries the bias.
   Tensor y = split_.reduce(linear_.forward(x, split_.group().index() == 0 ? bias_.value : Tensor()));
-  kernels_.add_branch(y, residual, scale_, batch.dropout(dropout_site_));
+  if (next == nullptr) {
+    kernels_.add_branch(y, residual, scale_, batch.dropout(dropout_site_));
+  } else {
+    next->normed =
+        kernels_.add_branch_and_normalize(y, residual, scale_, batch.dropout(dropout_site_), next->norm);
+  }
   return y;
 }
 

@@ -25,7 +25,9 @@ class BranchStart {
  public:
   BranchStart(const LayerContext& context, const std::string& norm_name, const std::string& name);
 
-  Tensor forward(const Tensor& x) const;
+  const Norm& norm() const { return norm_; }
+  // `normed` may be given, where the branch before has made it.
+  Tensor forward(const Tensor& x, Tensor normed = {}) const;
   // The gradient of x, with that of the path around the branch, `skip`.
   Tensor backward_input(const Tensor& gradient, const Tensor& x, const Tensor& skip) const;
   void backward_weight(const Tensor& gradient, const Tensor& x) const;
@@ -38,15 +40,25 @@ class BranchStart {
   const Weight& bias_;
 };
 
-// How it ends: a product of which each tensor rank makes one term, then dropout and the sum with the residual stream.
+// A norm to be taken while a branch's result is at hand, for the branch after it.
+struct NextNorm {
+  const Norm& norm;
+  Tensor normed;
+};
+
+// How it ends: a product of which each tensor rank makes one term, then dropout and the sum with the residual
+// stream.
 class BranchEnd {
  public:
   BranchEnd(const LayerContext& context, const std::string& name, int64_t dropout_site);
 
-  Tensor forward(const Tensor& x, const Tensor& residual, const MicroBatch& batch) const;
+  Tensor forward(const Tensor& x, const Tensor& residual, const MicroBatch& batch,
+                 NextNorm* next = nullptr) const;
   // The gradient of the product, which the next two take.
   Tensor product_gradient(const Tensor& gradient, const MicroBatch& batch) const;
-  Tensor backward_input(const Tensor& product_gradient) const { return linear_.backward_input(product_gradient); }
+  Tensor backward_input(const Tensor& product_gradient) const {
+    return linear_.backward_input(product_gradient);
+  }
   void backward_weight(const Tensor& product_gradient, const Tensor& x) const;
 
  private:

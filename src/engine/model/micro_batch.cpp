@@ -23,7 +23,8 @@ std::vector<int64_t> token_keys(const Feed& feed) {
 
 TokenId checked(TokenId id, const ModelSpec& spec) {
   if (id < 0 || id >= spec.vocab_size) {
-    fail("the data has token {}, but the model has only {}; prepare it with this model's tokenizer", id, spec.vocab_size);
+    fail("the data has token {}, but the model has only {}; prepare it with this model's tokenizer", id,
+         spec.vocab_size);
   }
   return id;
 }
@@ -36,7 +37,8 @@ int64_t Feed::rows(const TensorSplit& split) const {
   return round_up(std::max<int64_t>(tokens, 1), split.cuts());
 }
 
-MicroBatch::MicroBatch(const Feed& feed, const ModelSpec& spec, const Device& device, const TensorSplit& split)
+MicroBatch::MicroBatch(const Feed& feed, const ModelSpec& spec, const Device& device,
+                       const TensorSplit& split)
     : loss_weight(feed.loss_weight), dropout_rate(feed.dropout_rate) {
   std::vector<int64_t> host_ids;
   std::vector<int64_t> host_positions;
@@ -72,6 +74,8 @@ MicroBatch::MicroBatch(const Feed& feed, const ModelSpec& spec, const Device& de
   }
 }
 
-Dropout MicroBatch::dropout(int64_t site) const { return {dropout_rate, dropout_keys, static_cast<uint32_t>(random_bits(0, site))}; }
+Dropout MicroBatch::dropout(int64_t site) const {
+  return {dropout_rate, dropout_keys, static_cast<uint32_t>(random_bits(0, site))};
+}
 
 }  // namespace keel

@@ -25,7 +25,8 @@ struct Feed {
   uint64_t seed = 0;
   int64_t first_index = 0;  // the number of the first sequence in the run
 
-  // The rows of the micro-batch: at least one, and as many for each share of the split. The surplus have no label.
+  // The rows of the micro-batch: at least one, and as many for each share of the split. The surplus have no
+  // label.
   int64_t rows(const TensorSplit& split) const;
 };
 

@@ -1,11 +1,18 @@
 #include "engine/model/model.h"
+#include "core/run/vitals.h"
 
 namespace keel {
 
-Model::Model(ModelSpec spec, const Device& device, const Groups& groups, const WeightSource& weights, std::optional<Recompute> recompute)
-    : spec_(std::move(spec)), device_(device), groups_(groups), share_(spec_, groups.mesh),
-      parameters_(share_, device, groups, weights, recompute.has_value()), layers_(share_.used_by.size()) {
-  const LayerContext context{spec_, share_, device.kernels(), groups, parameters_, recompute.value_or(Recompute::kNone)};
+Model::Model(ModelSpec spec, const Device& device, const Groups& groups, const WeightSource& weights,
+             std::optional<Recompute> recompute)
+    : spec_(std::move(spec)),
+      device_(device),
+      groups_(groups),
+      share_(spec_, groups.mesh),
+      parameters_(share_, device, groups, weights, recompute.has_value()),
+      layers_(share_.used_by.size()) {
+  const LayerContext context{
+      spec_, share_, device, device.kernels(), groups, parameters_, recompute.value_or(Recompute::kNone)};
   for (int64_t layer = 0; layer <= head_layer(spec_); ++layer) {
     if (share_.used_by[layer].empty()) continue;
     if (layer == head_layer(spec_)) {
@@ -21,6 +28,7 @@ Tensor Model::forward(int64_t stage, Tensor x, const MicroBatch& batch, std::vec
   if (saved != nullptr) saved->resize(layers.count);
   parameters_.fetch_values(layers.first);
   for (int64_t layer = layers.first; layer < layers.end(); ++layer) {
+    note_progress();
     if (layers.contains(layer + 1)) parameters_.fetch_values(layer + 1);
     parameters_.await_values(layer);
     const bool adds_gradients = saved != nullptr && layer == head_layer(spec_);
@@ -32,15 +40,18 @@ Tensor Model::forward(int64_t stage, Tensor x, const MicroBatch& batch, std::vec
   return x;
 }
 
-Tensor Model::backward(int64_t stage, Tensor gradient, const MicroBatch& batch, std::vector<Saved>& saved, Halves halves) {
+Tensor Model::backward(int64_t stage, Tensor gradient, const MicroBatch& batch, std::vector<Saved>& saved,
+                       Halves halves) {
   const Range layers = share_.stages[stage];
   // Only blocks compute with their weights here, and the head has added to its gradients already.
   const auto fetch_block = [&](int64_t layer) {
-    if (halves.input && layers.contains(layer) && layer > 0 && layer < head_layer(spec_)) parameters_.fetch_values(layer);
+    if (halves.input && layers.contains(layer) && layer > 0 && layer < head_layer(spec_))
+      parameters_.fetch_values(layer);
   };
   fetch_block(layers.end() - 1);
   for (int64_t layer = layers.end() - 1; layer >= layers.first; --layer) {
     Saved& kept = saved[layer - layers.first];
+    note_progress();
     fetch_block(layer - 1);
     if (halves.input) {
       parameters_.await_values(layer);

@@ -12,7 +12,8 @@ namespace keel {
 class Model {
  public:
   // A model that is to be trained has a `recompute` policy. `device` and `groups` must outlive it.
-  Model(ModelSpec spec, const Device& device, const Groups& groups, const WeightSource& weights, std::optional<Recompute> recompute = {});
+  Model(ModelSpec spec, const Device& device, const Groups& groups, const WeightSource& weights,
+        std::optional<Recompute> recompute = {});
 
   const ModelSpec& spec() const { return spec_; }
   const Device& device() const { return device_; }
@@ -20,8 +21,8 @@ class Model {
   Parameters& parameters() { return parameters_; }
   MicroBatch pack(const Feed& feed) const { return {feed, spec_, device_, TensorSplit(groups_)}; }
 
-  // The first stage takes no input, and the last gives the sum of the labels' losses. `saved` is null when no backward pass
-  // follows.
+  // The first stage takes no input, and the last gives the sum of the labels' losses. `saved` is null when no
+  // backward pass follows.
   Tensor forward(int64_t stage, Tensor x, const MicroBatch& batch, std::vector<Saved>* saved);
 
   struct Halves {
@@ -30,7 +31,8 @@ class Model {
     bool is_last;  // of the step's micro-batches
   };
   // The last stage takes no gradient, and the first gives none.
-  Tensor backward(int64_t stage, Tensor gradient, const MicroBatch& batch, std::vector<Saved>& saved, Halves halves);
+  Tensor backward(int64_t stage, Tensor gradient, const MicroBatch& batch, std::vector<Saved>& saved,
+                  Halves halves);
 
   // Those of the last `tokens` tokens, in fp32. For a model that one rank holds whole.
   Tensor logits(const MicroBatch& batch, int64_t tokens) const;

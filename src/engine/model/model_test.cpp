@@ -17,11 +17,13 @@ TEST(Model, GradientsWithDropoutAreTheSlopeOfTheLoss) {
                        "config.json");
   const Device device({.device = "cpu"});
   const Groups groups;
- Model model(spec, device, groups, *random_weights(1), Recompute::kFull);
-std::vector<Sequence> sequences = {unlabelled_sequence(std::vector{3, 1, 4, 1, 5, 9, 2, 6})};
+  Model model(spec, device, groups, *random_weights(1), Recompute::kFull);
+  std::vector<Sequence> sequences = {unlabelled_sequence(std::vector{3, 1, 4, 1, 5, 9, 2, 6})};
   sequences[0].labels = {1, 4, 1, 5, 9, 2, 6, 5};
   const std::vector<Feed> feeds = {{.sequences = sequences, .loss_weight = 1, .dropout_rate = 0.3}};
-  const auto loss = [&](bool training) { return run_pipeline(model, make_schedule(Mesh(), 1, training)[0], feeds, training).item<double>(); };
+  const auto loss = [&](bool training) {
+    return run_pipeline(model, make_schedule(Mesh(), 1, training)[0], feeds, training).item<double>();
+  };
   loss(true);
 
   constexpr double kStep = 3e-3;

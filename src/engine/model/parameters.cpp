@@ -4,6 +4,7 @@
 #include <ATen/ops/zeros.h>
 
 #include "core/base/units.h"
+#include "core/run/vitals.h"
 #include "engine/kernels/cpu/tasks.h"
 
 namespace keel {
@@ -21,7 +22,8 @@ Tensor shaped(const Tensor& whole, const LocalParameter& parameter) {
 
 Tensor Parameters::Slot::updated(const Tensor& held) const {
   if (held.numel() == parameter.held_size(kShardsOptimizer)) return held;
-  return held.narrow(0, parameter.first_owned_row * parameter.columns, parameter.owned_rows * parameter.columns);
+  return held.narrow(0, parameter.first_owned_row * parameter.columns,
+                     parameter.owned_rows * parameter.columns);
 }
 
 Tensor Parameters::Slot::numbers(const Tensor& held, const LocalPart& part) const {
@@ -29,19 +31,27 @@ Tensor Parameters::Slot::numbers(const Tensor& held, const LocalPart& part) cons
   return held.narrow(0, (part.first_row - first_held_row) * parameter.columns, part.box.size());
 }
 
-Parameters::Parameters(const RankShare& share, const Device& device, const Groups& groups, const WeightSource& source, bool trainable)
-    : share_(share), groups_(groups), publishing_(share.used_by.size()), fetching_(share.used_by.size()) {
+Parameters::Parameters(const RankShare& share, const Device& device, const Groups& groups,
+                       const WeightSource& source, bool trainable)
+    : share_(share),
+      groups_(groups),
+      kernels_(device.kernels()),
+      witness_(at::zeros({1}, device.fp32().dtype(at::kDouble))),
+      publishing_(share.used_by.size()),
+      fetching_(share.used_by.size()) {
   const std::vector<Tensor> values = allocate(kShardsValues, device.compute());
   const bool has_own_master = trainable && values.front().scalar_type() != at::kFloat;
   std::vector<Tensor> masters = has_own_master ? allocate(kShardsOptimizer, device.fp32()) : values;
-  const std::vector<Tensor> gradients = trainable ? allocate(kShardsGradients, device.fp32()) : std::vector<Tensor>(values.size());
+  const std::vector<Tensor> gradients =
+      trainable ? allocate(kShardsGradients, device.fp32()) : std::vector<Tensor>(values.size());
   slots_.reserve(values.size());
   for (size_t i = 0; i < values.size(); ++i) {
     const LocalParameter& parameter = share.parameters[i];
     Slot& slot = slots_.emplace_back(Slot{parameter, values[i], gradients[i]});
     slot.master = masters[i] = slot.updated(masters[i]);
     if (parameter.zero < kShardsValues) slot.weight.value = shaped(slot.values, parameter);
-    if (parameter.zero < kShardsGradients && trainable) slot.weight.gradient = shaped(slot.gradients, parameter);
+    if (parameter.zero < kShardsGradients && trainable)
+      slot.weight.gradient = shaped(slot.gradients, parameter);
     weights_[parameter.name] = &slot.weight;
   }
 
@@ -60,7 +70,8 @@ const Weight& Parameters::weight(const std::string& name) const {
 std::vector<Tensor> Parameters::allocate(int64_t stage, const at::TensorOptions& options) const {
   constexpr int64_t kAlignment = 64;
   int64_t size = 0;
-  for (const LocalParameter& parameter : share_.parameters) size += round_up(parameter.held_size(stage), kAlignment);
+  for (const LocalParameter& parameter : share_.parameters)
+    size += round_up(parameter.held_size(stage), kAlignment);
   const Tensor buffer = at::zeros({size}, options);
   std::vector<Tensor> pieces;
   int64_t offset = 0;
@@ -76,7 +87,8 @@ void Parameters::fill(const std::vector<Tensor>& pieces, const WeightSource& sou
   for (size_t i = 0; i < slots_.size(); ++i) {
     for (const LocalPart& part : slots_[i].updated_parts()) {
       // Any rows of a transposed tensor take a pass over all of it.
-      const int64_t rows_at_once = part.part.hub.transposed ? part.box.rows : ceil_div(1 << 20, part.box.columns);
+      const int64_t rows_at_once =
+          part.part.hub.transposed ? part.box.rows : ceil_div(1 << 20, part.box.columns);
       for (int64_t row = 0; row < part.box.rows; row += rows_at_once) {
         LocalPart some = part;
         some.first_row += row;
@@ -92,6 +104,7 @@ void Parameters::fill(const std::vector<Tensor>& pieces, const WeightSource& sou
     const Tensor host = in_place ? target : at::empty({target.numel()}, at::kFloat);
     source.read(part.part, part.box, host.data_ptr<float>());
     if (!in_place) target.copy_(host);
+    note_progress();
   });
 }
 
@@ -135,22 +148,45 @@ void Parameters::close_gradients() {
     wholes.push_back(whole);
   }
   being_reduced_ = std::exchange(open_, {});
+  add_to_witness(wholes);
   reducing_ = groups_.data.reduce_scatter(std::move(wholes));
 }
 
 void Parameters::await_sharded_gradients() {
   reducing_.wait();
-  for (const auto& [slot, whole] : std::exchange(being_reduced_, {})) slot->gradients.add_(groups_.data.share(whole));
+  for (const auto& [slot, whole] : std::exchange(being_reduced_, {}))
+    slot->gradients.add_(groups_.data.share(whole));
 }
 
 void Parameters::finish_gradients(int64_t layer) {
   std::vector<Tensor> wholes;
   for (const size_t index : share_.used_by[layer]) {
     const Slot& slot = slots_[index];
-    if (slot.parameter.layer == layer && slot.parameter.zero < kShardsGradients) wholes.push_back(slot.gradients);
+    if (slot.parameter.layer == layer && slot.parameter.zero < kShardsGradients)
+      wholes.push_back(slot.gradients);
   }
+  add_to_witness(wholes);
   const Group& data = groups_.data;
-  finishing_.push_back(groups_.mesh.parallel().zero == 0 ? data.all_reduce(wholes) : data.reduce_scatter(wholes));
+  finishing_.push_back(groups_.mesh.parallel().zero == 0 ? data.all_reduce(wholes)
+                                                         : data.reduce_scatter(wholes));
+}
+
+void Parameters::add_to_witness(const std::vector<Tensor>& gradients) {
+  if (groups_.data.size() == 1) return;
+  for (const Tensor& gradient : gradients) witness_ += kernels_.sum_squares(gradient);
+}
+
+void Parameters::discard_gradients() {
+  for (const Slot& slot : slots_) slot.gradients.zero_();
+}
+
+std::vector<Tensor> Parameters::replicated_values() {
+  for (Handle& handle : publishing_) handle.wait();
+  std::vector<Tensor> values;
+  for (const Slot& slot : slots_) {
+    if (slot.parameter.zero < kShardsValues) values.push_back(slot.values);
+  }
+  return values;
 }
 
 void Parameters::await_gradients() {
@@ -161,7 +197,8 @@ void Parameters::await_gradients() {
 void Parameters::sum_over_copies() {
   std::map<Copies, std::vector<Tensor>> shared;
   for (const Slot& slot : slots_) {
-    for (const LocalPart& part : slot.updated_parts()) shared[part.copies].push_back(slot.numbers(slot.gradients, part));
+    for (const LocalPart& part : slot.updated_parts())
+      shared[part.copies].push_back(slot.numbers(slot.gradients, part));
   }
   for (const Tensor& gradient : shared[Copies::kTensorMean]) gradient.div_(groups_.tensor.size());
   groups_.tensor.all_reduce(shared[Copies::kTensorMean]).wait();
@@ -174,7 +211,8 @@ void Parameters::publish() {
   std::map<int64_t, std::vector<Tensor>> wholes;
   for (const Slot& slot : slots_) {
     const LocalParameter& parameter = slot.parameter;
-    if (parameter.zero >= kShardsOptimizer && parameter.zero < kShardsValues) wholes[parameter.layer].push_back(slot.values);
+    if (parameter.zero >= kShardsOptimizer && parameter.zero < kShardsValues)
+      wholes[parameter.layer].push_back(slot.values);
     if (parameter.zero == kShardsOptimizer) {
       slot.gradients.slice(0, 0, parameter.first_owned_row * parameter.columns).zero_();
       slot.gradients.slice(0, (parameter.first_owned_row + parameter.owned_rows) * parameter.columns).zero_();

@@ -1,5 +1,5 @@
-// One rank's parameters, in flat buffers, and the traffic that keeps them in step with other ranks': ZeRO's gathering and
-// reducing, a layer at a time, and the sums over copies.
+// One rank's parameters, in flat buffers, and the traffic that keeps them in step with other ranks': ZeRO's
+// gathering and reducing, a layer at a time, and the sums over copies.
 #pragma once
 
 #include <deque>
@@ -25,11 +25,14 @@ class Parameters {
     // Of such a buffer: what this rank's optimizer updates, and a part's numbers.
     Tensor updated(const Tensor& held) const;
     Tensor numbers(const Tensor& held, const LocalPart& part) const;
-    std::vector<LocalPart> updated_parts() const { return parameter.zero > 0 ? parameter.owned_parts() : parameter.parts; }
+    std::vector<LocalPart> updated_parts() const {
+      return parameter.zero > 0 ? parameter.owned_parts() : parameter.parts;
+    }
   };
 
   // With `trainable`, there are fp32 master weights and gradients. Each rank reads only what it updates.
-  Parameters(const RankShare& share, const Device& device, const Groups& groups, const WeightSource& source, bool trainable);
+  Parameters(const RankShare& share, const Device& device, const Groups& groups, const WeightSource& source,
+             bool trainable);
   Parameters(const Parameters&) = delete;
   Parameters& operator=(const Parameters&) = delete;
 
@@ -42,7 +45,8 @@ class Parameters {
   // Reads the updated parts into such pieces.
   void fill(const std::vector<Tensor>& pieces, const WeightSource& source) const;
 
-  // A layer may compute with its weights between await_values and release_values. Fetching early hides the gathering.
+  // A layer may compute with its weights between await_values and release_values. Fetching early hides the
+  // gathering.
   void fetch_values(int64_t layer);
   void await_values(int64_t layer);
   void release_values(int64_t layer);
@@ -57,12 +61,21 @@ class Parameters {
   void sum_over_copies();
   // After the optimizer has changed its share and zeroed that share's gradients.
   void publish();
+  // Instead of all that, for a step that is not applied.
+  void discard_gradients();
+  // The squared norm of the gradients as they were handed to the data group since the last call.
+  Tensor take_witness() { return std::exchange(witness_, witness_.new_zeros({1})); }
+  // The values that every rank of the data group holds, once they have arrived.
+  std::vector<Tensor> replicated_values();
 
  private:
   void await_sharded_gradients();
+  void add_to_witness(const std::vector<Tensor>& gradients);
 
   const RankShare& share_;
   const Groups& groups_;
+  const Kernels& kernels_;
+  Tensor witness_;
   std::vector<Slot> slots_;
   std::map<std::string, const Weight*> weights_;
   Weight missing_;

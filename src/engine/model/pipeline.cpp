@@ -72,12 +72,14 @@ struct Flight {
 
 std::string label(const Action& action) {
   constexpr std::array<const char*, 4> kNames = {"forward", "backward", "backward input", "backward weight"};
-  return fmt::format("{} {}, stage {}", kNames.at(static_cast<size_t>(action.kind)), action.micro_batch, action.stage);
+  return fmt::format("{} {}, stage {}", kNames.at(static_cast<size_t>(action.kind)), action.micro_batch,
+                     action.stage);
 }
 
 }  // namespace
 
-Tensor run_pipeline(Model& model, std::span<const Action> actions, std::span<const Feed> feeds, bool training) {
+Tensor run_pipeline(Model& model, std::span<const Action> actions, std::span<const Feed> feeds,
+                    bool training) {
   Tensor loss = at::zeros({1}, model.device().fp32().dtype(at::kDouble));
   Mail mail(model, feeds);
   std::map<std::pair<int64_t, int64_t>, Flight> flights;
@@ -87,12 +89,14 @@ Tensor run_pipeline(Model& model, std::span<const Action> actions, std::span<con
       continue;
     }
     const auto [micro_batch, stage] = std::pair(action.micro_batch, action.stage);
-    const Model::Halves halves{action.kind != Kind::kBackwardWeight, action.kind != Kind::kBackwardInput, micro_batch + 1 == std::ssize(feeds)};
+    const Model::Halves halves{action.kind != Kind::kBackwardWeight, action.kind != Kind::kBackwardInput,
+                               micro_batch + 1 == std::ssize(feeds)};
     Tensor input = halves.input ? mail.take({micro_batch, stage, action.kind != Kind::kForward}) : Tensor();
     const Timeline::Span span(model.groups().timeline, label(action));
     if (action.kind == Kind::kForward) {
       Flight flight{model.pack(feeds[micro_batch])};
-      const Tensor output = model.forward(stage, std::move(input), flight.batch, training ? &flight.saved : nullptr);
+      const Tensor output =
+          model.forward(stage, std::move(input), flight.batch, training ? &flight.saved : nullptr);
       if (training) flights.emplace(std::pair(micro_batch, stage), std::move(flight));
       if (stage + 1 == model.groups().mesh.stages()) {
         loss += output;

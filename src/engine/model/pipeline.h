@@ -8,8 +8,10 @@
 
 namespace keel {
 
-// Every rank of a pipeline and of a tensor group passes the same feeds, one a micro-batch. With `training`, gradients are
-// added to the model's. Returns the sum of the labels' losses as an fp64 tensor of one number, which is 0 but on the last rank.
-Tensor run_pipeline(Model& model, std::span<const Action> actions, std::span<const Feed> feeds, bool training);
+// Every rank of a pipeline and of a tensor group passes the same feeds, one a micro-batch. With `training`,
+// gradients are added to the model's. Returns the sum of the labels' losses as an fp64 tensor of one number,
+// which is 0 but on the last rank.
+Tensor run_pipeline(Model& model, std::span<const Action> actions, std::span<const Feed> feeds,
+                    bool training);
 
 }  // namespace keel

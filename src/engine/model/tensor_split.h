@@ -1,5 +1,5 @@
-// Where the residual stream meets products that are split over the tensor group. With sequence parallelism each rank holds
-// only its share of the stream's tokens; without, all of them.
+// Where the residual stream meets products that are split over the tensor group. With sequence parallelism
+// each rank holds only its share of the stream's tokens; without, all of them.
 #pragma once
 
 #include "engine/comm/groups.h"
@@ -8,7 +8,8 @@ namespace keel {
 
 class TensorSplit {
  public:
-  explicit TensorSplit(const Groups& groups) : group_(groups.tensor), cuts_tokens_(groups.mesh.parallel().sequence) {}
+  explicit TensorSplit(const Groups& groups)
+      : group_(groups.tensor), cuts_tokens_(groups.mesh.parallel().sequence) {}
 
   const Group& group() const { return group_; }
   // Into how many shares the tokens are cut.

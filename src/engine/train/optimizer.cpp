@@ -24,9 +24,10 @@ Tensor Optimizer::sum_squares() const {
   return sum;
 }
 
-void Optimizer::update(int64_t step, double lr, const Tensor& scale, const Tensor& norm) const {
+void Optimizer::update(int64_t step, double lr, double scale, double norm) const {
   // As in PyTorch's clip_grad_norm_.
-  const Tensor gradient_scale = (recipe_.clip > 0 ? scale * ((norm + 1e-6).reciprocal() * recipe_.clip).clamp_max(1) : scale).to(at::kFloat);
+  const double clipping = recipe_.clip > 0 ? std::min(recipe_.clip / (norm + 1e-6), 1.0) : 1;
+  const Tensor gradient_scale = parameters_.slots().front().gradients.new_full({}, scale * clipping);
   AdamStep settings{.beta1 = recipe_.beta1,
                     .beta2 = recipe_.beta2,
                     .eps = recipe_.eps,
@@ -35,7 +36,9 @@ void Optimizer::update(int64_t step, double lr, const Tensor& scale, const Tenso
   for (size_t i = 0; const Parameters::Slot& slot : parameters_.slots()) {
     settings.decay_factor = slot.parameter.is_matrix ? 1 - lr * recipe_.weight_decay : 1;
     const Tensor rounded = slot.values.scalar_type() == at::kFloat ? Tensor() : slot.updated(slot.values);
-    kernels_.adamw({slot.master, slot.updated(slot.gradients), state("moment1")[i], state("moment2")[i], rounded}, gradient_scale, settings);
+    kernels_.adamw(
+        {slot.master, slot.updated(slot.gradients), state("moment1")[i], state("moment2")[i], rounded},
+        gradient_scale, settings);
     ++i;
   }
 }

@@ -14,8 +14,9 @@ class Optimizer {
 
   // This rank's term of the gradient's squared norm, in which every number of the model is counted once.
   Tensor sum_squares() const;
-  // Updates with the gradients times `scale`, clipped by `norm`, which is theirs after that scaling. Then zeroes them.
-  void update(int64_t step, double lr, const Tensor& scale, const Tensor& norm) const;
+  // Updates with the gradients times `scale`, clipped by `norm`, which is theirs after that scaling. Then
+  // zeroes them.
+  void update(int64_t step, double lr, double scale, double norm) const;
   // One of kCheckpointStates, a piece a slot.
   const std::vector<Tensor>& state(const std::string& name) const { return states_.at(name); }
 

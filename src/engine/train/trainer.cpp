@@ -2,38 +2,79 @@
 
 #include <ATen/ops/cat.h>
 
-#include "core/base/json.h"
-#include "engine/device/cpu_allocator.h"
+#include "core/base/hash.h"
+#include "core/run/vitals.h"
 
 namespace keel {
+namespace {
 
-Trainer::Trainer(Model& model, Recipe recipe, const PreparedData& data, int64_t micro_batch)
-    : model_(model), recipe_(std::move(recipe)), batches_(recipe_, data), micro_batch_(micro_batch),
+uint64_t checksum(const std::vector<Tensor>& tensors, const Device& device) {
+  uint64_t hash = 0;
+  if (device.is_cpu()) {
+    for (const Tensor& tensor : tensors)
+      hash = hash64({static_cast<const char*>(tensor.data_ptr()), tensor.nbytes()}, hash);
+    return hash;
+  }
+  // The sum of the numbers' bits changes with any one of them.
+  const Tensor sum = device.upload(std::vector<int64_t>{0});
+  for (const Tensor& tensor : tensors) {
+    for (const Tensor& chunk : tensor.view(tensor.element_size() == 2 ? at::kShort : at::kInt).split(1 << 24))
+      sum.add_(chunk.sum());
+  }
+  return device.read(sum).item<int64_t>();
+}
+
+}  // namespace
+
+Trainer::Trainer(Model& model, Recipe recipe, Feeder feeder, int64_t steps, int64_t micro_batch)
+    : model_(model),
+      recipe_(std::move(recipe)),
+      feeder_(std::move(feeder)),
+      steps_(steps),
+      micro_batch_(micro_batch),
       micro_batches_(count_micro_batches(model.groups().mesh, recipe_.train.global_batch, micro_batch)),
       actions_(make_schedule(model.groups().mesh, micro_batches_)[model.groups().pipeline.index()]),
       optimizer_(recipe_.optimizer, model.parameters(), model.device()) {}
 
-StepResult Trainer::take_step(int64_t step, bool traced) {
+Range Trainer::own_sequences(int64_t step) const {
+  const Group& data = model_.groups().data;
+  const Range own = even_share(recipe_.train.global_batch, data.size(), data.index());
+  return {(step - 1) * recipe_.train.global_batch + own.first, own.count};
+}
+
+std::vector<Sequence> Trainer::take_sequences(int64_t step) {
+  const auto load = [this](Range range) {
+    std::vector<Sequence> sequences;
+    sequences.reserve(range.count);
+    for (int64_t index = range.first; index < range.end(); ++index) {
+      sequences.push_back(feeder_(index));
+      note_progress();
+    }
+    return sequences;
+  };
+  std::vector<Sequence> sequences = step == step_ahead_ ? ahead_.get() : load(own_sequences(step));
+  step_ahead_ = step < steps_ ? step + 1 : 0;
+  if (step_ahead_ > 0) ahead_ = std::async(std::launch::async, load, own_sequences(step_ahead_));
+  return sequences;
+}
+
+Tensor Trainer::compute_gradients(int64_t step) {
   const Groups& groups = model_.groups();
-  groups.timeline.start_step(traced);
-  const int64_t global_batch = recipe_.train.global_batch;
-  Range own = even_share(global_batch, groups.data.size(), groups.data.index());
-  own.first += (step - 1) * global_batch;
-  std::vector<Sequence> sequences;
+  const Range own = own_sequences(step);
+  const std::vector<Sequence> sequences = take_sequences(step);
   std::array<int64_t, 2> labels_and_tokens{};
-  for (int64_t index = own.first; index < own.end(); ++index) {
-    const Sequence& sequence = sequences.emplace_back(batches_.sequence(index));
+  for (const Sequence& sequence : sequences) {
     labels_and_tokens[0] += std::ssize(sequence.labels) - std::ranges::count(sequence.labels, kNoLabel);
     labels_and_tokens[1] += sequence.tokens;
   }
 
-  // Every label has the same weight, however many its micro-batch or its rank has. No rank knows their number yet, so the
-  // weight is that of a full batch, and the optimizer makes up the difference.
-  const auto full_batch = static_cast<double>(global_batch * recipe_.data.seq_len);
+  // Every label has the same weight, however many its micro-batch or its rank has. No rank knows their number
+  // yet, so the weight is that of a full batch, and the optimizer makes up the difference.
+  const double weight = 1 / static_cast<double>(recipe_.train.global_batch * recipe_.data.seq_len);
   std::vector<Feed> feeds;
   for (int64_t i = 0; i < micro_batches_; ++i) {
     const int64_t first = std::min(i * micro_batch_, own.count);
-    feeds.push_back({std::span(sequences).subspan(first, std::min(micro_batch_, own.count - first)), 1 / full_batch,
+    feeds.push_back({std::span(sequences).subspan(first, std::min(micro_batch_, own.count - first)), weight,
                      recipe_.train.dropout, recipe_.seed, own.first + first});
   }
   const Tensor loss_sum = run_pipeline(model_, actions_, feeds, true);
@@ -42,27 +83,43 @@ StepResult Trainer::take_step(int64_t step, bool traced) {
   groups.pipeline.all_reduce({loss_sum}).wait();
   parameters.await_gradients();
   parameters.sum_over_copies();
-  StepResult result{.lr = learning_rate(recipe_.optimizer, step, batches_.steps())};
-  {
-    const Timeline::Span span(groups.timeline, "optimizer");
-    const Tensor squares = optimizer_.sum_squares();
-    groups.tensor.all_reduce({squares}).wait();
-    groups.pipeline.all_reduce({squares}).wait();
-    const Tensor sums = at::cat({loss_sum, squares, model_.device().upload(labels_and_tokens).to(at::kDouble)});
-    groups.data.all_reduce({sums}).wait();
+  const Timeline::Span span(groups.timeline, "gradient norm");
+  const Tensor squares = optimizer_.sum_squares();
+  const Tensor witness = groups.data.size() > 1 ? parameters.take_witness() : squares.clone();
+  groups.tensor.all_reduce({squares}).wait();
+  groups.pipeline.all_reduce({squares}).wait();
+  const Tensor sums = at::cat({loss_sum, squares, model_.device().upload(labels_and_tokens).to(at::kDouble)});
+  groups.data.all_reduce({sums}).wait();
+  return at::cat({sums, witness});
+}
 
-    const Tensor labels = sums[2].clamp_min(1);
-    const Tensor scale = labels.reciprocal() * full_batch;
-    sums[0].div_(labels);
-    optimizer_.update(step, result.lr, scale, sums[1].sqrt_().mul_(scale));
-    parameters.publish();
+StepResult Trainer::take_step(const StepRequest& request) {
+  const Device& device = model_.device();
+  Timeline& timeline = model_.groups().timeline;
+  timeline.start_step(request.traced);
+  device.insist_on_determinism(request.is_trial);
+  const Tensor sums = compute_gradients(request.step);
+  timeline.mark();
+  const Tensor on_host = device.read(sums);
+  const double* figures = on_host.data_ptr<double>();
 
-    const Tensor figures = sums.cpu();
-    result.loss = figures[0].item<double>();
-    result.grad_norm = figures[1].item<double>();
-    result.tokens = figures[3].item<int64_t>();
+  const double labels = std::max(figures[2], 1.0);
+  const double scale = static_cast<double>(recipe_.train.global_batch * recipe_.data.seq_len) / labels;
+  StepResult result{.loss = figures[0] / labels,
+                    .grad_norm = std::sqrt(figures[1]) * scale,
+                    .lr = learning_rate(recipe_.optimizer, request.step, steps_),
+                    .tokens = std::llround(figures[3])};
+  result.is_within_limits = std::isfinite(result.loss + result.grad_norm) &&
+                            result.loss <= request.highest_loss && result.grad_norm <= request.highest_norm;
+  if (result.is_within_limits && !request.is_trial) {
+    const Timeline::Span span(timeline, "optimizer");
+    if (saver_) saver_->let_go();
+    optimizer_.update(request.step, result.lr, scale, result.grad_norm);
+    model_.parameters().publish();
+  } else {
+    model_.parameters().discard_gradients();
   }
-  result.ranks = {{groups.timeline.finish_step(), model_.device().is_cpu() ? peak_cpu_tensor_bytes() : 0}};
+  result.ranks = {{timeline.finish_step(), device.peak_tensor_bytes(), figures[4], device.health()}};
   return result;
 }
 
@@ -72,26 +129,38 @@ void Trainer::restore(const Checkpoint& checkpoint) const {
   }
 }
 
-Json Trainer::save(const Path& folder) const {
-  Json files = Json::array();
+Saver& Trainer::start_saving(const Path& folder, bool in_background) {
+  std::vector<Piece> pieces;
+  std::vector<Tensor> numbers;
   for (const std::string state : kCheckpointStates) {
-    std::vector<Piece> pieces;
-    std::vector<Tensor> numbers;
     for (size_t i = 0; const Parameters::Slot& slot : model_.parameters().slots()) {
       for (const LocalPart& part : slot.parameter.owned_parts()) {
         if (!part.is_first_copy) continue;
-        pieces.push_back({part.part.name, part.box});
+        if (state == kWeightState) pieces.push_back({part.part.name, part.box});
         numbers.push_back(slot.numbers(optimizer_.state(state)[i], part));
       }
       ++i;
     }
-    Tensor on_host;
-    files.push_back(write_checkpoint_file(folder, state, model_.groups().mesh.rank(), pieces, [&](size_t i) {
-      on_host = numbers[i].cpu();
-      return on_host.data_ptr<float>();
-    }));
   }
-  return files;
+  return saver_.emplace(folder, model_.groups().mesh.rank(), std::move(pieces), std::move(numbers),
+                        model_.device().place(), in_background);
+}
+
+uint64_t Trainer::replica_checksum() {
+  std::vector<Tensor> tensors = model_.parameters().replicated_values();
+  for (const std::string state : kCheckpointStates) {
+    const bool is_new = state != kWeightState || model_.device().compute().dtype() != at::kFloat;
+    if (model_.groups().mesh.parallel().zero == 0 && is_new)
+      std::ranges::copy(optimizer_.state(state), std::back_inserter(tensors));
+  }
+  return checksum(tensors, model_.device());
+}
+
+void Trainer::flip_weight(uint64_t place, int bit) {
+  model_.parameters().replicated_values();
+  if (saver_) saver_->let_go();
+  const std::vector<Parameters::Slot>& slots = model_.parameters().slots();
+  flip_bit(slots[place % slots.size()].values, place / slots.size(), bit);
 }
 
 }  // namespace keel

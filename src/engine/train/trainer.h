@@ -1,35 +1,55 @@
 // Takes this rank's part in training steps, and saves and restores its share of their state.
 #pragma once
 
-#include "core/data/batches.h"
-#include "core/run/checkpoint.h"
+#include <future>
+
 #include "core/run/results.h"
 #include "engine/model/pipeline.h"
 #include "engine/train/optimizer.h"
+#include "engine/train/saver.h"
 
 namespace keel {
 
 class Trainer {
  public:
-  // `micro_batch` counts sequences. `model` must outlive the trainer.
-  Trainer(Model& model, Recipe recipe, const PreparedData& data, int64_t micro_batch);
+  // Gives the run's sequence of that number. It is called from another thread, a step ahead.
+  using Feeder = std::function<Sequence(int64_t)>;
 
-  // All ranks get the same loss, norm and tokens.
-  StepResult take_step(int64_t step, bool traced);
+  // `micro_batch` counts sequences. `model` must outlive the trainer.
+  Trainer(Model& model, Recipe recipe, Feeder feeder, int64_t steps, int64_t micro_batch);
+
+  // All ranks get the same loss, norm and tokens. It waits for the device once, to read them; an accelerator
+  // is still updating the weights when it returns.
+  StepResult take_step(const StepRequest& request);
 
   // Reads the optimizer's state; the model was made with the checkpoint's weights.
   void restore(const Checkpoint& checkpoint) const;
-  // Writes this rank's files, and returns their entries for the manifest.
-  Json save(const Path& folder) const;
+  // Steps may go on meanwhile only if it is `in_background`.
+  Saver& start_saving(const Path& folder, bool in_background);
+
+  // Of all that the ranks of the data group must hold alike.
+  uint64_t replica_checksum();
+  // For drills: flips a bit of some weight that this rank computes with.
+  void flip_weight(uint64_t place, int bit);
 
  private:
+  Range own_sequences(int64_t step) const;
+  std::vector<Sequence> take_sequences(int64_t step);
+  // The loss's sum, the gradient's squared norm, the labels and the tokens of all ranks, and this one's
+  // witness.
+  Tensor compute_gradients(int64_t step);
+
   Model& model_;
   Recipe recipe_;
-  Batches batches_;
+  Feeder feeder_;
+  int64_t steps_;
   int64_t micro_batch_;
   int64_t micro_batches_;
   std::vector<Action> actions_;
   Optimizer optimizer_;
+  std::optional<Saver> saver_;
+  int64_t step_ahead_ = 0;
+  std::future<std::vector<Sequence>> ahead_;
 };
 
 }  // namespace keel

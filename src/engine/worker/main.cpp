@@ -1,4 +1,4 @@
-// keel-worker: one rank. keel starts it with a connection on kWorkerDescriptor.
+// keel-worker: one rank. keel starts it with a connection on kChannelDescriptor.
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -6,6 +6,7 @@
 #include "core/base/error.h"
 #include "core/base/json.h"
 #include "core/run/channel.h"
+#include "core/run/vitals.h"
 #include "engine/worker/worker.h"
 
 namespace keel {
@@ -26,14 +27,19 @@ Json answer_or_explain(Worker& worker, const Json& request) {
 
 int serve() {
   struct stat connection{};
-  if (fstat(kWorkerDescriptor, &connection) != 0 || !S_ISSOCK(connection.st_mode)) {
+  if (fstat(kChannelDescriptor, &connection) != 0 || !S_ISSOCK(connection.st_mode)) {
     print_note("keel-worker is started by keel; see keel --help");
     return kExitBadInput;
   }
-  Channel supervisor{Descriptor(kWorkerDescriptor)};
+  Channel supervisor{Descriptor(kChannelDescriptor)};
+  share_vitals();
+  const auto next_request = [&] {
+    const Waiting waiting;
+    return supervisor.receive();
+  };
   Worker worker;
-  std::optional<Json> request = supervisor.receive();
-  while (request && supervisor.send(answer_or_explain(worker, *request))) request = supervisor.receive();
+  std::optional<Json> request = next_request();
+  while (request && supervisor.send(answer_or_explain(worker, *request))) request = next_request();
   // Calls to peers may be outstanding, so nothing is unwound.
   _exit(0);
 }

@@ -53,16 +53,6 @@ class CpuKernels : public Kernels {
  public:
   std::string name() const override { return std::string("fused ") + table_.instructions; }
 
-  void multiply(const Tensor& out, const Tensor& a, const Tensor& b, bool accumulate) const override {
-    if (a.scalar_type() == at::kBFloat16 && !has_bf16_products_) {
-      emulate_bf16(out, a, b, accumulate);
-} else if (a.scalar_type() == at::kBFloat16 || !own_products_) {
-      Kernels::multiply(out, a, b, accumulate);
-    } else {
-      table_.multiply(plain(out), factor(a), factor(b), a.size(1), accumulate);
-    }
-  }
-
   Tensor normalize(const Tensor& x, const Norm& norm) const override {
     Tensor y = at::empty(x.sizes(), x.options());
     table_.normalize(norm_call(x, norm), plain(y));
@@ -139,22 +129,35 @@ class CpuKernels : public Kernels {
                  step);
   }
 
+ protected:
+  void product(const Tensor& out, const Tensor& a, const Tensor& b, bool accumulate) const override {
+    if (a.scalar_type() == at::kBFloat16 && !has_bf16_products_) {
+      emulate_bf16(out, a, b, accumulate);
+    } else if (a.scalar_type() == at::kBFloat16 || !own_products_) {
+      Kernels::product(out, a, b, accumulate);
+    } else {
+      table_.multiply(plain(out), factor(a), factor(b), a.size(1), accumulate);
+    }
+  }
+
  private:
   // The same products and fp32 sums that the instructions would give, in blocks that take a few megabytes.
   void emulate_bf16(const Tensor& out, const Tensor& a, const Tensor& b, bool accumulate) const {
     constexpr int64_t kSide = 1024;
-    const auto block = [](const Tensor& x, int64_t row, int64_t column) { return x.slice(0, row, row + kSide).slice(1, column, column + kSide); };
+    const auto block = [](const Tensor& x, int64_t row, int64_t column) {
+      return x.slice(0, row, row + kSide).slice(1, column, column + kSide);
+    };
     for (int64_t row = 0; row < out.size(0); row += kSide) {
       for (int64_t column = 0; column < out.size(1); column += kSide) {
         const Tensor sums = block(out, row, column).to(at::kFloat);
         for (int64_t k = 0; k < a.size(1); k += kSide) {
-          multiply(sums, block(a, row, k).to(at::kFloat), block(b, k, column).to(at::kFloat), accumulate || k > 0);
+          product(sums, block(a, row, k).to(at::kFloat), block(b, k, column).to(at::kFloat),
+                  accumulate || k > 0);
         }
         if (out.scalar_type() != at::kFloat) block(out, row, column).copy_(sums);
       }
     }
   }
-
 
   simd::Table table_ = simd::best_table();
   bool has_bf16_products_ = simd::has_bf16_products();

@@ -51,7 +51,26 @@ Tensor mix(Tensor x) {
 
 std::string Kernels::name() const { return "portable"; }
 
+void flip_bit(const Tensor& numbers, uint64_t place, int bit) {
+  if (numbers.numel() == 0) return;
+  Tensor one = numbers;
+  for (const int64_t size : numbers.sizes()) {
+    one = one[static_cast<int64_t>(place % size)];
+    place /= size;
+  }
+  const int64_t width = one.element_size();
+  const Tensor bytes = one.unsqueeze(0).view(at::kByte);
+  bytes[std::max<int64_t>(bit / 8 - (4 - width), 0)].bitwise_xor_(1 << bit % 8);
+}
+
 void Kernels::multiply(const Tensor& out, const Tensor& a, const Tensor& b, bool accumulate) const {
+  product(out, a, b, accumulate);
+  if (!fault_ || fault_->products_before-- > 0) return;
+  flip_bit(out, fault_->place, fault_->bit);
+  if (!fault_->lasts) fault_.reset();
+}
+
+void Kernels::product(const Tensor& out, const Tensor& a, const Tensor& b, bool accumulate) const {
   if (out.scalar_type() == a.scalar_type()) {
     out.addmm_(a, b, accumulate ? 1 : 0);
   } else if (accumulate) {
@@ -117,6 +136,12 @@ void Kernels::add_branch(const Tensor& branch, const Tensor& residual, double sc
     result *= mix(rows + columns) >= int64_t{dropout_threshold(dropout.rate)};
   }
   branch.copy_(residual.defined() ? result + residual : result);
+}
+
+Tensor Kernels::add_branch_and_normalize(const Tensor& branch, const Tensor& residual, double scale,
+                                         const Dropout& dropout, const Norm& norm) const {
+  add_branch(branch, residual, scale, dropout);
+  return normalize(branch, norm);
 }
 
 Tensor Kernels::log_sum_exp(const Tensor& logits, double scale) const {

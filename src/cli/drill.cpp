@@ -1,0 +1,81 @@
+#include "cluster/drill/drill.h"
+
+#include "cli/commands.h"
+#include "core/base/console.h"
+#include "core/base/error.h"
+#include "core/base/json.h"
+#include "core/base/table.h"
+
+namespace keel {
+namespace {
+
+struct Arguments {
+  std::string recipe;
+  std::vector<std::string> overrides;
+  std::string duration = "15m";
+  std::string every = "1m";
+  int64_t seed = 1;
+  DrillOptions options;
+  bool json = false;
+};
+
+double read_time(const char* flag, const std::string& text) {
+  const double seconds = parse_seconds(text).value_or(0);
+  if (seconds <= 0) refuse("{} {} is not a time; use one such as 90s or 15m", flag, text);
+  return seconds;
+}
+
+void print_report(const Json& report) {
+  std::vector<std::vector<std::string>> rows = {
+      {"fault", "step", "rank", "seen as", "blamed", "after", "time lost"}};
+  for (const Json& fault : report.at("faults")) {
+    const bool is_seen = fault.at("detected");
+    rows.push_back({fault.at("kind"), fault.at("step").dump(), fault.at("rank").dump(),
+                    is_seen ? fault.at("cause").get<std::string>() : "undetected",
+                    fault.at("blamed").is_null() ? "-" : fault["blamed"].dump(),
+                    is_seen ? format_seconds(fault.at("detection_seconds")) : "-",
+                    format_seconds(fault.at("lost_seconds"))});
+  }
+  fmt::print("{}\n\n{} steps of {} in {}, with {} restarts; the effective time is {:.1f}%\n",
+             format_table(rows), format_count(report.at("step")), format_seconds(report.at("step_seconds")),
+             format_seconds(report.at("wall_seconds")), report.at("restarts").dump(),
+             100 * report.at("effective_time").get<double>());
+  if (const Json& identical = report.at("identical"); !identical.is_null()) {
+    fmt::print("The weights and the optimizer's state {} those of an undisturbed run\n",
+               identical ? "are, bit for bit," : "differ from");
+  }
+  if (!report.at("error").is_null())
+    fmt::print("The run did not survive: {}\n", printable(report["error"].get<std::string>()));
+}
+
+}  // namespace
+
+void add_drill(CommandLine& line) {
+  const auto given = std::make_shared<Arguments>();
+  line.add("drill", "Train with faults injected, and report how the run fared",
+           "keel drill swiss.toml --faults kill:3,freeze:1")
+      .argument("RECIPE", given->recipe, "The recipe's file; its own run is not touched")
+      .argument("--faults", given->options.faults,
+                "Kinds with weights: kill, freeze, slow, flip, glitch, break, damage (default: meta, Llama "
+                "3's mix)")
+      .argument("--duration", given->duration, "How long to train, unless the run ends sooner (default: 15m)")
+      .argument("--every", given->every, "The time between faults (default: 1m)")
+      .argument("--seed", given->seed, "Of the faults' kinds and victims (default: 1)")
+      .argument("--hosts", given->options.hosts, "As for keel train")
+      .argument("--out", given->options.out,
+                "A new folder for the runs (default: the recipe's, with -drill added)")
+      .flag("--no-compare", given->options.skips_comparison,
+            "Leave out the undisturbed run, which takes as long again")
+      .overrides(given->overrides)
+      .json(given->json)
+      .run([given] {
+        given->options.seconds = read_time("--duration", given->duration);
+        given->options.every_seconds = read_time("--every", given->every);
+        given->options.seed = given->seed;
+        const Json report = run_drill(load_recipe(given->recipe, given->overrides), given->options);
+        (given->json ? print_json : print_report)(report);
+        if (!report.at("ok")) fail("the drill failed");
+      });
+}
+
+}  // namespace keel

@@ -1,0 +1,49 @@
+#include "cli/commands.h"
+#include "cluster/scheduler/batch_script.h"
+#include "cluster/supervise/job.h"
+#include "core/base/console.h"
+#include "core/base/error.h"
+#include "core/base/json.h"
+#include "core/base/shell.h"
+
+namespace keel {
+namespace {
+
+struct Arguments {
+  std::string recipe;
+  std::vector<std::string> overrides;
+  bool slurm = false;
+  bool lsf = false;
+  bool dry_run = false;
+  bool json = false;
+};
+
+void submit(const Arguments& given) {
+  if (given.slurm == given.lsf) refuse("name the scheduler with one of --slurm and --lsf");
+  const Scheduler& scheduler = given.slurm ? slurm() : lsf();
+  const Recipe recipe = load_recipe(given.recipe, given.overrides);
+  if (given.dry_run) {
+    const std::string script = batch_script(scheduler, recipe);
+    return given.json ? print_json({{"job_id", nullptr}, {"script", script}}) : fmt::print("{}", script);
+  }
+  const std::string job = submit_run(recipe, scheduler);
+  if (given.json) return print_json({{"job_id", job}});
+  fmt::print("Queued job {}. Watch it with: keel status {}\n", printable(job),
+             printable(shell_word(recipe.out.native())));
+}
+
+}  // namespace
+
+void add_submit(CommandLine& line) {
+  const auto given = std::make_shared<Arguments>();
+  line.add("submit", "Prepare a run and queue it as a batch job", "keel submit swiss.toml --slurm")
+      .argument("RECIPE", given->recipe, "The recipe's file, whose [job] says what to ask for")
+      .flag("--slurm", given->slurm, "Queue it with sbatch")
+      .flag("--lsf", given->lsf, "Queue it with bsub")
+      .flag("--dry-run", given->dry_run, "Only print the batch script")
+      .overrides(given->overrides)
+      .json(given->json)
+      .run([given] { submit(*given); });
+}
+
+}  // namespace keel

@@ -1,0 +1,1 @@
+keel_library(drill PUBLIC keel_supervise)

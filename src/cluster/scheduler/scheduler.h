@@ -1,0 +1,68 @@
+// What Keel needs of a batch system. slurm.cpp and lsf.cpp have the two.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "core/layout/hosts.h"
+
+namespace keel {
+
+// What a job asks for.
+struct JobRequest {
+  JobRecipe job;  // with its name and nodes filled in
+  int64_t ranks_per_node = 1;
+  std::optional<int64_t> threads;  // of a rank
+};
+
+struct Submission {
+  std::string script;
+  Path folder;        // where the job's output goes
+  std::string after;  // a job that must have ended first
+  std::vector<std::string> excluded;
+};
+
+class Scheduler {
+ public:
+  virtual ~Scheduler() = default;
+  // "slurm" or "lsf".
+  virtual std::string name() const = 0;
+
+  // The lines at the top of a batch script.
+  virtual std::vector<std::string> directives(const JobRequest& request) const = 0;
+  // Returns the job's id.
+  virtual std::string submit(const Submission& submission) const = 0;
+  // Whether the job waits or runs. Empty if the scheduler cannot be asked.
+  virtual std::optional<bool> is_alive(const std::string& job) const = 0;
+  virtual void cancel(const std::string& job) const = 0;
+
+  // The job that this process is in; empty if there is none. The rest is about that job.
+  virtual std::string own_job() const = 0;
+  // Those that it still has.
+  virtual std::vector<std::string> hosts() const = 0;
+  virtual std::optional<double> seconds_left() const = 0;
+  // Whether the scheduler is ending it for another job or for its time limit, as opposed to for a person.
+  virtual bool is_being_evicted() const = 0;
+  // Returns why that was not possible; empty if it was.
+  virtual std::string requeue(const std::vector<std::string>& excluded) const = 0;
+  // What starts one process of `command` on each of `hosts`, with this process's environment.
+  virtual std::vector<std::string> on_each(const std::vector<std::string>& hosts,
+                                           const std::vector<std::string>& command) const = 0;
+};
+
+const Scheduler& slurm();
+const Scheduler& lsf();
+const Scheduler& scheduler_named(const std::string& name);
+// The one whose job this process is in; null if there is none.
+const Scheduler* enclosing_scheduler();
+
+// How long a scheduler's command may take.
+inline constexpr double kSchedulerSeconds = 60;
+// The first word of a command's output; empty if it failed.
+std::string first_word_of(const std::vector<std::string>& command);
+
+// "gpu[08-10,12],login" as a list. Refuses more than a million.
+std::vector<std::string> expand_host_list(const std::string& list);
+
+}  // namespace keel

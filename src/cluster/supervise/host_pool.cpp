@@ -1,0 +1,141 @@
+#include "cluster/supervise/host_pool.h"
+
+#include <fmt/ranges.h>
+
+#include <algorithm>
+#include <sstream>
+
+#include "cluster/scheduler/scheduler.h"
+#include "cluster/supervise/ranks.h"
+#include "core/base/console.h"
+#include "core/base/error.h"
+#include "core/base/system.h"
+
+namespace keel {
+namespace {
+
+bool is_listed(const std::string& name, const auto& names) {
+  return std::ranges::any_of(names, [&](const std::string& other) { return is_same_host(name, other); });
+}
+
+bool is_here(const std::string& name) {
+  return is_same_host(name, host_name()) || name == environment("SLURMD_NODENAME");
+}
+
+// Names or Slurm's ranges, with blanks or commas between them and comments after "#".
+std::vector<std::string> read_site_list(const Recipe& recipe) {
+  std::vector<std::string> names;
+  if (recipe.recovery.exclude.empty()) return names;
+  const Path file = recipe.file.parent_path() / recipe.recovery.exclude;
+  std::istringstream lines(read_host_file(file));
+  for (std::string line; std::getline(lines, line);) {
+    std::istringstream words(line.substr(0, line.find('#')));
+    for (std::string word; words >> word;)
+      std::ranges::move(expand_host_list(word), std::back_inserter(names));
+  }
+  return names;
+}
+
+void find_unreachable_among(std::span<const Host> hosts, std::vector<std::string>& found) {
+  constexpr double kStartSeconds = 60;
+  std::vector<Host> single(hosts.begin(), hosts.end());
+  for (Host& host : single) host.ranks = 1;
+  try {
+    const Ranks ranks(std::ssize(single), single, 1, kStartSeconds);
+    return;
+  } catch (const LaunchFailure&) {  // NOLINT(bugprone-empty-catch): it is one of these
+  } catch (const RankFailure&) {    // NOLINT(bugprone-empty-catch): likewise
+  }
+  if (hosts.size() == 1) return found.push_back(hosts.front().name);
+  find_unreachable_among(hosts.first(hosts.size() / 2), found);
+  find_unreachable_among(hosts.subspan(hosts.size() / 2), found);
+}
+
+}  // namespace
+
+HostPool::HostPool(const Recipe& recipe, const std::optional<std::string>& given) : recipe_(recipe) {
+  const Mesh mesh(recipe.parallel);
+  if (given) {
+    hosts_ = read_hosts(*given);
+  } else if (const Scheduler* scheduler = enclosing_scheduler()) {
+    is_from_job_ = true;
+    for (const std::string& name : scheduler->hosts()) hosts_.push_back({name});
+  }
+  if (hosts_.empty()) hosts_ = {{host_name()}};
+  read_site_list(recipe);
+
+  const int64_t working = std::max<int64_t>(std::ssize(hosts_) - recipe.job.spares, 1);
+  const bool has_limits = std::ranges::any_of(hosts_, [](const Host& host) { return host.ranks > 0; });
+  placed_ = place_ranks(has_limits ? hosts_ : std::vector(hosts_.begin(), hosts_.begin() + working), mesh);
+  for (Host& host : hosts_)
+    host.ranks = has_limits ? std::max<int64_t>(host.ranks, 1) : placed_.front().ranks;
+}
+
+std::vector<Host> HostPool::usable() const {
+  std::vector<Host> hosts = hosts_;
+  const std::vector<std::string> listed = read_site_list(recipe_);
+  std::erase_if(
+      hosts, [&](const Host& host) { return excluded_.contains(host.name) || is_listed(host.name, listed); });
+  if (!is_from_job_) return hosts;
+  const std::vector<std::string> held = enclosing_scheduler()->hosts();
+  const std::set<std::string> left(held.begin(), held.end());
+  std::erase_if(hosts, [&](const Host& host) { return !left.contains(host.name); });
+  return hosts;
+}
+
+int64_t HostPool::room_in(const std::vector<Host>& hosts) const {
+  int64_t ranks = 0;
+  for (const Host& host : hosts) ranks += host.ranks / recipe_.parallel.tensor * recipe_.parallel.tensor;
+  return ranks;
+}
+
+bool HostPool::can_spare(const std::string& name) const {
+  std::vector<Host> hosts = usable();
+  std::erase_if(hosts, [&](const Host& host) { return host.name == name; });
+  return room_in(hosts) >= Mesh(recipe_.parallel).ranks();
+}
+
+Placement HostPool::place() {
+  const std::vector<Host> hosts = usable();
+  ParallelRecipe parallel = recipe_.parallel;
+  if (hosts.size() < hosts_.size()) {
+    const int64_t replicas = room_in(hosts) / (parallel.tensor * parallel.pipeline);
+    if (replicas < parallel.data && (!recipe_.recovery.shrink || replicas == 0)) {
+      std::vector<std::string> gone;
+      for (const Host& host : hosts_) {
+        if (std::ranges::find(hosts, host) == hosts.end()) gone.push_back(host.name);
+      }
+      throw OutOfHosts(
+          fmt::format("without {}, there is room for {} of the layout's {} ranks; add a spare host{}",
+                      fmt::join(gone, ", "), room_in(hosts), Mesh(parallel).ranks(),
+                      replicas > 0 ? ", or set recovery.shrink = true" : ""));
+    }
+    if (replicas < parallel.data)
+      warn("too few hosts are left, so parallel.data shrinks from {} to {}; the batches stay the same",
+           parallel.data, replicas);
+    parallel.data = std::min(parallel.data, replicas);
+    placed_ = place_ranks(hosts, Mesh(parallel));
+  }
+  return {parallel, placed_.size() == 1 && is_here(placed_.front().name) ? std::vector<Host>() : placed_};
+}
+
+std::string HostPool::name_of(const std::string& host, std::optional<int64_t> rank) const {
+  for (const Host& known : placed_) {
+    if (is_same_host(known.name, host)) return known.name;
+  }
+  // It was given by its address, or by an alias.
+  for (int64_t end = 0; const Host& known : placed_) {
+    if (rank && *rank < (end += known.ranks)) return known.name;
+  }
+  return {};
+}
+
+std::vector<std::string> HostPool::find_unreachable() const {
+  std::vector<std::string> found;
+  if (hosts_.size() > 1) find_unreachable_among(placed_, found);
+  // If none of several can be reached, the fault is here.
+  if (found.size() > 1 && found.size() == placed_.size()) found.clear();
+  return found;
+}
+
+}  // namespace keel

@@ -1,0 +1,165 @@
+#include "cluster/supervise/job.h"
+
+#include <thread>
+
+#include "cluster/scheduler/batch_script.h"
+#include "cluster/supervise/machine_fit.h"
+#include "cluster/supervise/supervisor.h"
+#include "core/base/error.h"
+#include "core/base/signals.h"
+#include "core/base/system.h"
+
+namespace keel {
+namespace {
+
+void add_event(const RunFolder& run, const RunStatus& status, const char* kind) {
+  JsonLog(run.events(), [](const Json& /*line*/) { return true; })
+      .append({{"time", unix_seconds()},
+               {"kind", kind},
+               {"step", status.step},
+               {"scheduler", status.scheduler},
+               {"job_id", status.job_id}});
+}
+
+void mark_queued(const RunFolder& run, RunStatus status, const Scheduler& scheduler, const std::string& job,
+                 const char* event) {
+  status.state = "queued";
+  status.reason.clear();
+  status.ranks.clear();
+  status.scheduler = scheduler.name();
+  status.job_id = job;
+  write_run_status(run, status);
+  add_event(run, status, event);
+}
+
+// How many jobs in a row have ended without a new checkpoint.
+int64_t count_idle_jobs(const RunFolder& run) {
+  int64_t idle = 0;
+  const JsonLog events(run.events(), [&](const Json& line) {
+    const std::string kind = line.value("kind", "");
+    if (kind == "requeue") ++idle;
+    if (kind == "checkpoint" || kind == "submit") idle = 0;
+    return true;
+  });
+  return idle;
+}
+
+bool has_live_job(const RunStatus& status) {
+  return !status.job_id.empty() && scheduler_named(status.scheduler).is_alive(status.job_id).value_or(true);
+}
+
+}  // namespace
+
+std::string submit_run(const Recipe& recipe, const Scheduler& scheduler) {
+  const RunFolder run(recipe.out);
+  run.check_free();
+  const std::string script = batch_script(scheduler, recipe);
+  const bool is_new = !run.holds_run();
+  std::optional<RunLock> lock;
+  if (!is_new) lock.emplace(run);
+  RunStatus status = read_run_status(run);
+  if (status.state == "finished" && fs::exists(run.final_model()))
+    refuse("the run in {} has finished; set `out` to a new folder", run.path());
+  if ((status.state == "queued" || status.state == "running") && has_live_job(status)) {
+    refuse("the run in {} is already job {}; end that with `keel stop`", run.path(), status.job_id);
+  }
+  TrainingPlan plan = plan_training(recipe, false);
+  fit_disk(plan);
+
+  fs::create_directories(run.logs());
+  if (is_new) lock.emplace(run);
+  if (run.checkpoint_steps().empty()) write_run_record(run, plan.record);
+  write_file_atomic(run.job_script(), script);
+  fs::remove(run.stop_request());
+  status.steps = plan.record.steps;
+  try {
+    std::string job = scheduler.submit({script, run.logs()});
+    mark_queued(run, status, scheduler, job, "submit");
+    return job;
+  } catch (const std::exception& error) {
+    status.state = "failed";
+    status.reason = error.what();
+    write_run_status(run, status);
+    throw;
+  }
+}
+
+bool is_submitted_job() { return environment(kJobScriptVariable) && enclosing_scheduler() != nullptr; }
+
+std::optional<double> end_of_job(const Recipe& recipe, const Stopwatch& since_start) {
+  const Scheduler* scheduler = enclosing_scheduler();
+  if (scheduler == nullptr) return {};
+  if (const std::optional<double> left = scheduler->seconds_left()) return unix_seconds() + *left;
+  if (!is_submitted_job() || !recipe.job.seconds) return {};
+  return unix_seconds() - since_start.seconds() + *recipe.job.seconds;
+}
+
+bool is_evicted() {
+  if (!is_submitted_job()) return false;
+  return stop_cause() == StopCause::kTimeLimit ||
+         (stop_cause() == StopCause::kTerminated && enclosing_scheduler()->is_being_evicted());
+}
+
+bool continue_in_new_job(const Recipe& recipe, const std::vector<std::string>& excluded) {
+  const RunFolder run(recipe.out);
+  if (!is_submitted_job() || recipe.job.continuation == "none" || fs::exists(run.stop_request()))
+    return false;
+  if (const int64_t idle = count_idle_jobs(run); idle > recipe.recovery.retries) {
+    fail(
+        "{} jobs in a row have ended without a new checkpoint, so no more are queued; raise job.time, or "
+        "look into the hosts",
+        idle);
+  }
+  const Scheduler& scheduler = *enclosing_scheduler();
+  const RunStatus status = read_run_status(run);
+  // Recorded first, since requeueing a job ends its processes.
+  mark_queued(run, status, scheduler, scheduler.own_job(), "requeue");
+  if (recipe.job.continuation == "requeue") {
+    const std::string refusal = scheduler.requeue(excluded);
+    note("{}", refusal.empty() ? "the job is requeued"
+                               : "the job cannot be requeued, so another is queued after it: " + refusal);
+    if (refusal.empty()) return true;
+  }
+  RunStatus queued = read_run_status(run);
+  queued.job_id = scheduler.submit(
+      {read_file(environment(kJobScriptVariable).value_or("")), run.logs(), scheduler.own_job(), excluded});
+  write_run_status(run, queued);
+  note("job {} will continue the run", queued.job_id);
+  return true;
+}
+
+Json status_with_job(const RunFolder& run) {
+  Json now = current_status(run);
+  const RunStatus stored = read_run_status(run);
+  if (now.at("state") == "queued" && !has_live_job(stored)) {
+    now.update(
+        {{"state", "stopped"},
+         {"reason", fmt::format("job {} was cancelled, or ended before keel train had started; see logs/",
+                                stored.job_id)}});
+  }
+  // The scheduler may have requeued it after losing its first host.
+  if (now.at("state") == "failed" && stored.state == "running" && !stored.job_id.empty() &&
+      scheduler_named(stored.scheduler).is_alive(stored.job_id) == true) {
+    now.update({{"state", "queued"}, {"reason", ""}});
+  }
+  return now;
+}
+
+bool stop_run(const RunFolder& run) {
+  const Json state = status_with_job(run).at("state");
+  if (state != "running" && state != "queued") return false;
+  write_file_atomic(run.stop_request(), "");
+  if (!RunLock::holder(run).empty()) note("asked the run to save and stop; waiting for it");
+  while (!RunLock::holder(run).empty() && fs::exists(run.stop_request())) {
+    if (stop_requested()) throw Stopped("no longer waiting; the run will still stop");
+    std::this_thread::sleep_for(std::chrono::milliseconds(50));
+  }
+  if (status_with_job(run).at("state") != "queued") return true;
+  RunStatus status = read_run_status(run);
+  scheduler_named(status.scheduler).cancel(status.job_id);
+  status.state = "stopped";
+  write_run_status(run, status);
+  return true;
+}
+
+}  // namespace keel

@@ -1,0 +1,284 @@
+#include "cluster/supervise/supervisor.h"
+
+#include "cluster/supervise/job.h"
+#include "cluster/supervise/machine_fit.h"
+#include "cluster/supervise/peak_rate.h"
+#include "core/base/error.h"
+#include "core/base/signals.h"
+#include "core/layout/rank_share.h"
+#include "core/run/checkpoint.h"
+#include "core/weights/export.h"
+
+namespace keel {
+namespace {
+
+// The first of PREFIX1, PREFIX2 and so on that is not taken.
+Path unused_name(const Path& folder, fmt::format_string<int> pattern) {
+  for (int number = 1;; ++number) {
+    Path path = folder / fmt::format(pattern, int{number});
+    if (!fs::exists(path)) return path;
+  }
+}
+
+int64_t newest_step(const RunFolder& run) {
+  const std::vector<int64_t> steps = run.checkpoint_steps();
+  return steps.empty() ? 0 : steps.back();
+}
+
+}  // namespace
+
+DeviceRequest device_request(const TrainRecipe& train) {
+  return {.device = train.device,
+          .kernels = train.kernels,
+          .precision = train.precision,
+          .deterministic = train.deterministic.value_or(false),
+          .collectives = train.collectives};
+}
+
+void set_up_folder(const TrainingPlan& plan, bool starts_over) {
+  const RunFolder run(plan.recipe.out);
+  write_run_record(run, plan.record);
+  remove_staged_leftovers(run.path());
+  if (plan.source.folder != run.model_files() && (starts_over || !fs::exists(run.model_files()))) {
+    StagedFolder files(run.model_files());
+    copy_model_files(plan.source.folder, files.path());
+    files.commit();
+  }
+  if (starts_over) remove_folder_atomic(run.validation());
+  if (!plan.data.validation.empty()) {
+    fs::create_directories(run.validation());
+    write_validation_files(plan.data, run.validation());
+  }
+  fs::create_directories(run.checkpoints());
+  fs::create_directories(run.logs());
+}
+
+Supervisor::Supervisor(TrainingPlan plan, HostPool& hosts, const TrainOptions& options,
+                       std::unique_ptr<RunLock>& lock, Stopwatch since_start)
+    : plan_(std::move(plan)),
+      recipe_(plan_.recipe),
+      earlier_(read_run_record(RunFolder(recipe_.out)).value_or(RunRecord())),
+      run_(recipe_.out),
+      hosts_(hosts),
+      options_(options),
+      lock_(lock),
+      since_start_(since_start),
+      recovery_(recipe_, hosts),
+      context_{.trace = {run_.trace(), options.traced_steps},
+               .save_times = SaveTimes::guess(plan_),
+               .ends_at = end_of_job(recipe_, since_start),
+               .on_straggler = [this](const Failure& failure) { return recovery_.handle_straggler(failure); },
+               .before_step = options.before_step} {}
+
+std::string Supervisor::run() {
+  try {
+    train_with_restarts();
+    if (journal_->status().step == plan_.record.steps) export_final();
+    return conclude();
+  } catch (const Stopped&) {
+    workers_.reset();
+    if (!journal_ && lock_) open_journal(false);
+    if (journal_) journal_->add_event("stop", {{"time_limit", stop_cause() == StopCause::kTimeLimit}});
+    if (journal_) journal_->end("stopped");
+    throw;
+  } catch (const OutOfHosts& error) {
+    if (!journal_ && lock_) open_journal(false);
+    if (journal_) journal_->end("failed", error.what());
+    throw;
+  } catch (const InputError& error) {
+    // Once the folder has changed, even bad input is a failure.
+    if (!journal_) throw;
+    give_up(error.what());
+  } catch (const std::exception& error) {
+    give_up(error.what());
+  }
+}
+
+void Supervisor::give_up(const std::string& reason) {
+  workers_.reset();
+  try {
+    if (!journal_ && lock_) open_journal(false);
+    if (journal_) journal_->end("failed", reason);
+  } catch (const std::exception& error) {
+    warn("the failure could not be recorded: {}", error.what());
+  }
+  const int64_t step = newest_step(run_);
+  fail("{}{}", reason, step == 0 ? "" : fmt::format("\nThe checkpoint of step {} is kept", step));
+}
+
+void Supervisor::train_with_restarts() {
+  while (true) {
+    std::vector<Failure> failures;
+    try {
+      return attempt();
+    } catch (const RankFailure& error) {
+      failures = {error.failure};
+    } catch (const LaunchFailure& error) {
+      for (const std::string& host : hosts_.find_unreachable()) {
+        failures.push_back({.cause = "lost",
+                            .message = "no rank can be started on " + host,
+                            .remedy = Remedy::kExclude,
+                            .host = host});
+      }
+      // What has never worked is not worth retrying.
+      if (failures.empty())
+        failures = {{"error", {}, error.what(), journal_ ? Remedy::kRetry : Remedy::kStop}};
+    } catch (const std::exception& error) {
+      if (exit_status(error) != kExitFailure || dynamic_cast<const OutOfHosts*>(&error) != nullptr) throw;
+      failures = {{"error", {}, error.what(), Remedy::kStop}};
+    }
+    if (journal_) journal_->lose_ranks();
+    for (Failure& failure : failures) {
+      if (workers_ && failure.rank && failure.device.empty() &&
+          *failure.rank < std::ssize(workers_->devices()))
+        failure.device = workers_->devices()[*failure.rank].address;
+      if (failure.cause == "error" && !failure.rank && failure.remedy == Remedy::kStop) {
+        classify(failure, "", {});
+        failure.remedy = Remedy::kStop;
+      }
+    }
+    workers_.reset();
+    // Whoever asked for the stop may have signalled the ranks too.
+    if (stop_requested() && failures.front().remedy != Remedy::kStop) {
+      throw Stopped(fmt::format(
+          "stopped, but the ranks ended before they could save; the same command continues from step {}",
+          newest_step(run_)));
+    }
+    for (const Failure& failure : failures) recovery_.handle(failure, newest_step(run_));
+  }
+}
+
+void Supervisor::start_ranks() {
+  const Placement placement = hosts_.place();
+  const Mesh mesh(placement.parallel);
+  plan_.recipe.parallel = placement.parallel;
+  if (std::exchange(plan_.record.layout, mesh.describe()) != mesh.describe()) plan_.record.micro_batch = 0;
+  workers_ = std::make_unique<WorkerClient>(mesh.ranks(), placement.hosts, recipe_.train.threads.value_or(0));
+  WorkerClient& workers = *workers_;
+  const std::vector<RankFacts>& ranks = workers.facts();
+  for (int64_t rank = 0; rank < std::ssize(ranks); ++rank) {
+    if (ranks[rank].host != ranks[rank - rank % mesh.size(Axis::kTensor)].host)
+      fail("a tensor group was spread over two hosts; name the hosts with --hosts");
+  }
+  if (const auto crowded = std::ranges::find(ranks, false, &RankFacts::is_bound);
+      crowded != ranks.end() && !journal_) {
+    warn("{} has fewer processors than its ranks have threads, so they will take turns", crowded->host);
+  }
+  plan_.device = workers.open_devices(device_request(recipe_.train)).front();
+  plan_.record.device = plan_.device.description;
+  // After a failure the old ranks' memory may not be free yet, so a layout that has fitted stays as it is.
+  if (!journal_ || plan_.record.micro_batch == 0) fit_memory(plan_, ranks, workers.devices());
+  if (!journal_) fit_disk(plan_);
+
+  workers.insist_on("quick");
+  workers.join(mesh.parallel(), RankShare(plan_.spec, mesh).key_value_copies);
+  if (mesh.ranks() > 1) workers.insist_on("collectives");
+}
+
+void Supervisor::attempt() {
+  start_ranks();
+  WorkerClient& workers = *workers_;
+  const SoundCheckpoint found = newest_sound_checkpoint(run_, plan_.spec, workers);
+  const ModelSource start =
+      found.step > 0 ? ModelSource{.folder = plan_.source.folder, .checkpoint = run_.checkpoint(found.step)}
+                     : plan_.source;
+  if (found.step == 0 && plan_.record.parent) {
+    if (const std::string damage = workers.find_damage(start.checkpoint.value_or("")); !damage.empty())
+      refuse("{}", damage);
+  }
+  workers.start_training(plan_.recipe, start, found.step > 0 || plan_.record.parent, plan_.data,
+                         plan_.record);
+  throw_if_stop_requested();
+  begin(found, start);
+  TrainingLoop(plan_, workers, *journal_, context_)
+      .run(std::min(options_.stop_after.value_or(INT64_MAX), plan_.record.steps));
+  workers_.reset();
+}
+
+void Supervisor::open_journal(bool starts_over) {
+  if (!lock_) {
+    fs::create_directories(run_.path());
+    lock_ = std::make_unique<RunLock>(run_);
+    if (run_.holds_run()) refuse("another keel train has just used {}; run this command again", run_.path());
+    watch_stop_file(run_.stop_request());
+  }
+  if (starts_over && !last_json_line(run_.metrics()).is_null())
+    warn("the run has no checkpoint, so it starts over");
+  journal_ = std::make_unique<Journal>(run_, plan_.record.steps, lock_->token(), since_start_);
+  recovery_.record_in(*journal_);
+}
+
+void Supervisor::begin(const SoundCheckpoint& found, const ModelSource& start) {
+  const bool is_first = !journal_;
+  const bool starts_over = is_first && found.step == 0;
+  if (is_first) {
+    open_journal(starts_over);
+    set_up_folder(plan_, starts_over);
+  } else {
+    write_run_record(run_, plan_.record);
+  }
+  const Path log = unused_name(run_.logs(), "attempt-{:03}.log");
+  copy_notes_to(log);
+  workers_->log_to(log);
+  if (is_first) print_note(describe_plan(plan_));
+  set_damaged_aside(run_, found, *journal_);
+
+  const RunRecord& record = plan_.record;
+  if (found.step > 0) note("continuing from the checkpoint of step {}", found.step);
+  if (found.step > 0 && is_first && !earlier_.device.empty() &&
+      std::tie(earlier_.layout, earlier_.micro_batch, earlier_.device) !=
+          std::tie(record.layout, record.micro_batch, record.device)) {
+    note("the run was on {} ({}) with micro-batches of {}, so from here its last bits will differ",
+         earlier_.layout, earlier_.device, earlier_.micro_batch);
+  }
+  if (starts_over && record.parent)
+    note("branching from step {} of {}", record.parent->step, record.parent->run);
+  if (starts_over && !record.parent && start.checkpoint)
+    note("starting from that checkpoint's weights, with a fresh optimizer");
+
+  std::vector<RankStatus> ranks;
+  Json details = {{"layout", record.layout},
+                  {"hosts", Json::array()},
+                  {"device", record.device},
+                  {"micro_batch", record.micro_batch}};
+  for (const RankFacts& rank : workers_->facts()) {
+    details["planned_tensor_bytes"].push_back(plan_.memory[ranks.size()].total_bytes());
+    if (rank.local_rank == 0) details["hosts"].push_back(rank.host);
+    ranks.push_back({std::ssize(ranks), rank.host, rank.pid});
+  }
+  const double peak = peak_flops(plan_.device, recipe_.train.precision) * static_cast<double>(ranks.size());
+  if (record.parent) details["parent"] = {{"run", record.parent->run}, {"step", record.parent->step}};
+  const bool resumes = start.checkpoint && (found.step > 0 || record.parent);
+  journal_->begin(std::max(found.step, plan_.first_step()),
+                  resumes ? Checkpoint(*start.checkpoint).tokens() : 0, starts_over, std::move(ranks),
+                  training_flops_per_token(plan_.spec, recipe_.data.seq_len), peak);
+  journal_->add_event("start", details);
+}
+
+void Supervisor::export_final() {
+  const Journal::Overhead exporting(*journal_, &Overheads::exporting);
+  // Its owner may have put other files there.
+  if (fs::exists(run_.final_model())) {
+    const Path aside = unused_name(run_.path(), "final-earlier-{}");
+    fs::rename(run_.final_model(), aside);
+    note("moved the earlier final/ to {}, which you may remove", aside);
+  }
+  export_model(run_.model_files(), *Checkpoint(run_.checkpoint(plan_.record.steps)).open(kWeightState),
+               {plan_.export_dtype}, run_.final_model());
+}
+
+std::string Supervisor::conclude() {
+  const int64_t step = journal_->status().step;
+  const bool finished = step == plan_.record.steps;
+  journal_->add_event(finished ? "finish" : "stop");
+  journal_->end(finished ? "finished" : "stopped");
+  const std::string summary = validation_summary(journal_->validations());
+  if (!finished)
+    return fmt::format("{}Stopped after step {} of {}. Without --stop-after the run continues.", summary,
+                       step, plan_.record.steps);
+  return fmt::format("{}Trained on {} tokens in {}. The model is in {}", summary,
+                     format_count(journal_->tokens()), format_seconds(journal_->status().wall_seconds),
+                     run_.final_model());
+}
+
+}  // namespace keel

@@ -1,0 +1,49 @@
+// Sees a planned run through as many sets of ranks as it takes.
+#pragma once
+
+#include "cluster/supervise/recovery.h"
+#include "cluster/supervise/train.h"
+#include "cluster/supervise/training_loop.h"
+#include "core/run/run_lock.h"
+
+namespace keel {
+
+class Supervisor {
+ public:
+  // `lock` is taken here if the run has no folder yet.
+  Supervisor(TrainingPlan plan, HostPool& hosts, const TrainOptions& options, std::unique_ptr<RunLock>& lock,
+             Stopwatch since_start);
+
+  // Returns what the run came to, for people.
+  std::string run();
+
+ private:
+  void train_with_restarts();
+  void attempt();
+  void start_ranks();
+  void open_journal(bool starts_over);
+  void begin(const SoundCheckpoint& found, const ModelSource& start);
+  void export_final();
+  std::string conclude();
+  [[noreturn]] void give_up(const std::string& reason);
+
+  TrainingPlan plan_;
+  const Recipe recipe_;      // as written; the plan's may have shrunk
+  const RunRecord earlier_;  // as the run last trained
+  RunFolder run_;
+  HostPool& hosts_;
+  const TrainOptions& options_;
+  std::unique_ptr<RunLock>& lock_;
+  Stopwatch since_start_;
+  std::unique_ptr<Journal> journal_;
+  Recovery recovery_;
+  RunContext context_;
+  std::unique_ptr<WorkerClient> workers_;
+};
+
+// Makes the run's folder, or brings it up to date with the plan.
+void set_up_folder(const TrainingPlan& plan, bool starts_over);
+// What the recipe asks of each rank's device.
+DeviceRequest device_request(const TrainRecipe& train);
+
+}  // namespace keel

@@ -1,0 +1,142 @@
+#include "engine/check/device_checks.h"
+
+#include <ATen/ops/arange.h>
+
+#include "core/base/hash.h"
+#include "core/base/json.h"
+#include "engine/cuda/cuda.h"
+#include "engine/train/trainer.h"
+
+namespace keel {
+namespace {
+
+constexpr const char* kSmallModel = R"({"model_type": "mistral", "vocab_size": 256, "hidden_size": 128,
+  "intermediate_size": 256, "num_hidden_layers": 2, "num_attention_heads": 2, "num_key_value_heads": 1,
+  "sliding_window": 40, "initializer_range": 0.1})";
+
+// Two documents, and a token with no label between them.
+Sequence made_up_sequence(int64_t index) {
+  constexpr int kTokens = 96;
+  Sequence sequence{.tokens = kTokens};
+  const int second = 20 + static_cast<int>(index % 50);
+  for (int i = 0; i < kTokens; ++i) {
+    sequence.input_ids.push_back(static_cast<TokenId>(random_bits(index, i) % 256));
+    sequence.labels.push_back(i + 1 == second ? kNoLabel : (sequence.input_ids.back() + 1) % 256);
+    sequence.position_ids.push_back(i < second ? i : i - second);
+  }
+  return sequence;
+}
+
+// Each step's loss and gradient norm.
+std::vector<double> train_small_model(const Device& device) {
+  constexpr int64_t kSteps = 4;
+  const Recipe recipe{.data = {.seq_len = 96},
+                      .train = {.global_batch = 4, .dropout = 0.1},
+                      .optimizer = {.lr = 3e-3, .eps = 1e-4}};
+  const Groups groups(Mesh(), 1, nullptr, device.place().is_meta() ? at::kCPU : device.place());
+  Model model(parse_model_spec(Json::parse(kSmallModel), "config.json"), device, groups, *random_weights(1),
+              Recompute::kSelective);
+  Trainer trainer(model, recipe, made_up_sequence, kSteps, 2);
+  const bool is_watched = device.place().is_cuda() && is_built_with_cuda();
+  const std::shared_ptr<void> allow_again(nullptr, [&](void* /*nothing*/) {
+    if (is_watched) forbid_cuda_waits(false);
+  });
+  if (is_watched) forbid_cuda_waits(true);
+  std::vector<double> figures;
+  for (int64_t step = 1; step <= kSteps; ++step) {
+    const StepResult result = trainer.take_step({step});
+    figures.insert(figures.end(), {result.loss, result.grad_norm});
+  }
+  return figures;
+}
+
+// The name of a collective that gives a wrong result; empty if none does. The numbers are exact in fp32.
+std::string try_group(const Group& group, const Device& device) {
+  constexpr int64_t kEach = 1000;
+  const auto size = static_cast<double>(group.size());
+  const Tensor base = at::arange(kEach * group.size(), at::kFloat).remainder(97);
+  const Tensor owners = at::arange(group.size(), at::kFloat).repeat_interleave(kEach);
+  const auto own = [&] { return (base + group.index() % 7).to(device.fp32()); };
+  const Tensor sums = base * size + at::arange(group.size(), at::kFloat).remainder(7).sum();
+
+  const Tensor summed = own();
+  const Tensor scattered = own();
+  const Tensor gathered = own();
+  const Tensor passed = own().zero_();
+  group.all_reduce({summed}).wait();
+  group.reduce_scatter({scattered}).wait();
+  group.all_gather({gathered}).wait();
+  const int64_t before = (group.index() + group.size() - 1) % group.size();
+  group.exchange({own(), passed}, {{(group.index() + 1) % group.size(), true}, {before, false}}).wait();
+
+  if (!summed.cpu().equal(sums)) return "all-reduce";
+  if (!group.share(scattered).cpu().equal(group.share(sums))) return "reduce-scatter";
+  if (!gathered.cpu().equal(base + owners.remainder(7))) return "all-gather";
+  return passed.cpu().equal(base + before % 7) ? "" : "exchange";
+}
+
+}  // namespace
+
+Check check_known_answer(const Device& device, uint64_t seed) {
+  // Sums of this many products of -1, 0 and 1 are exact even in bf16. An accelerator gets a tile for each of
+  // its units.
+  constexpr int64_t kDepth = 256;
+  const int64_t side = device.is_cpu() ? 96 : 2048;
+  std::vector<float> numbers(2 * side * kDepth);
+  for (size_t i = 0; i < numbers.size(); ++i) numbers[i] = static_cast<float>(random_bits(seed, i) % 3) - 1;
+  const Tensor factors = device.upload(numbers).to(device.compute()).view({2, side, kDepth});
+  const Tensor product = factors.new_empty({side, side}, at::kFloat);
+  device.kernels().multiply(product, factors[0], factors[1].t(), false);
+  const Tensor found = device.read(product);
+
+  // Freivalds' test: (A B') r = A (B' r), for a random r.
+  std::vector<int64_t> probe(side);
+  std::vector<int64_t> folded(kDepth);
+  for (int64_t j = 0; j < side; ++j) {
+    probe[j] = 1 + static_cast<int64_t>(random_bits(~seed, j) % 1000);
+    for (int64_t k = 0; k < kDepth; ++k)
+      folded[k] += probe[j] * static_cast<int64_t>(numbers[(side + j) * kDepth + k]);
+  }
+  for (int64_t i = 0; i < side; ++i) {
+    const std::span row(found.const_data_ptr<float>() + i * side, side);
+    bool is_whole = true;
+    int64_t difference = 0;
+    for (int64_t k = 0; k < kDepth; ++k)
+      difference += static_cast<int64_t>(numbers[i * kDepth + k]) * folded[k];
+    for (int64_t j = 0; j < side && is_whole; ++j) {
+      is_whole = std::abs(row[j]) <= kDepth && row[j] == static_cast<float>(static_cast<int>(row[j]));
+      if (is_whole) difference -= probe[j] * static_cast<int64_t>(row[j]);
+    }
+    if (!is_whole || difference != 0)
+      return {"known answer", false, fmt::format("row {} of a product of whole numbers is wrong", i)};
+  }
+  return {"known answer", true, "a product of whole numbers is exact"};
+}
+
+Check check_training(const Device& device, int64_t threads) {
+  const std::vector<double> expected =
+      train_small_model(Device({.device = "cpu", .kernels = "portable", .threads = threads}));
+  const std::vector<double> found = train_small_model(device);
+  const double tolerance = device.compute().dtype() == at::kFloat ? 1e-4 : 3e-2;
+  double worst = 0;
+  for (size_t i = 0; i < expected.size() && worst < tolerance; ++i) {
+    if (const double error = std::abs(found[i] / expected[i] - 1); !(error <= worst)) worst = error;
+  }
+  return {
+      "training", worst < tolerance,
+      fmt::format("losses and gradient norms of {} steps are {:.1e} from the CPU's, where {:.0e} is allowed",
+                  expected.size() / 2, worst, tolerance)};
+}
+
+Check check_collectives(const Groups& groups, const Device& device) {
+  Check check{"collectives", true, "all-reduce, reduce-scatter, all-gather and exchange are exact"};
+  for (const auto& [axis, group] : {std::pair("tensor", &groups.tensor), std::pair("data", &groups.data),
+                                    std::pair("pipeline", &groups.pipeline)}) {
+    const std::string wrong = group->size() > 1 ? try_group(*group, device) : "";
+    if (!wrong.empty())
+      check = {check.name, false, fmt::format("{} in the {} group gave a wrong result", wrong, axis)};
+  }
+  return check;
+}
+
+}  // namespace keel

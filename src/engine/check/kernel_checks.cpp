@@ -1,0 +1,214 @@
+#include "engine/check/kernel_checks.h"
+
+#include <ATen/ops/empty.h>
+
+#include "core/run/vitals.h"
+
+namespace keel {
+namespace {
+
+using Results = std::vector<Tensor>;
+
+// The three products of a linear layer.
+KernelCase products(int64_t tokens, int64_t inputs, int64_t outputs) {
+  return {"products", fmt::format("{} x {} x {}", tokens, inputs, outputs),
+          [=](const Kernels& kernels, CaseInputs& in) {
+            const Tensor x = in.matrix(tokens, inputs);
+            const Tensor weight = in.matrix(outputs, inputs);
+            const Tensor upstream = in.matrix(tokens, outputs);
+            Results results = {in.matrix(tokens, outputs), in.matrix(tokens, inputs).fill_(NAN),
+                               in.fp32({outputs, inputs})};
+            kernels.multiply(results[0], x, weight.t(), true);
+            kernels.multiply(results[1], upstream, weight, false);
+            kernels.multiply(results[2], upstream.t(), x, true);
+            return results;
+          }};
+}
+
+KernelCase attention(const AttentionShape& shape, const std::vector<int64_t>& offsets) {
+  return {
+      "attention",
+      fmt::format("{} heads of {} on {}, window {}, {} tokens", shape.heads, shape.head_dim, shape.kv_heads,
+                  shape.window, offsets.back()),
+      [=](const Kernels& kernels, CaseInputs& in) {
+        const auto heads = [&](int64_t count) { return in.matrix(offsets.back(), count * shape.head_dim); };
+        const QueryKeyValue given{heads(shape.heads), heads(shape.kv_heads), heads(shape.kv_heads)};
+        const QueryKeyValue gradients{heads(shape.heads), heads(shape.kv_heads), heads(shape.kv_heads)};
+        const Attended attended = kernels.attend(given, offsets, shape);
+        kernels.attend_backward(heads(shape.heads), given, attended, offsets, shape, gradients);
+        return Results{attended.out, attended.log_sum_exp, gradients.query, gradients.key, gradients.value};
+      }};
+}
+
+KernelCase norm(NormKind kind, int64_t rows, int64_t size) {
+  return {"norm", fmt::format("{}, {} x {}", kind == NormKind::kRms ? "RMS" : "layer", rows, size),
+          [=](const Kernels& kernels, CaseInputs& in) {
+            const Tensor x = in.matrix(rows, size, 1, 2);
+            const Tensor values = in.matrix(2, size);
+            const Tensor sums = in.fp32({2, size});
+            const Weight weight{values[0], sums[0]};
+            const Weight bias = kind == NormKind::kLayer ? Weight{values[1], sums[1]} : Weight{};
+            const Norm settings{kind, 1e-2, weight, bias};
+            const Tensor gradient = in.matrix(rows, size);
+            kernels.normalize_backward(gradient, x, settings, size == 64 ? Tensor() : in.matrix(rows, size));
+            const Tensor branch = in.matrix(rows, size);
+            const Tensor after = kernels.add_branch_and_normalize(
+                branch, x, 0.7, {0.25, in.integers(rows, 0, int64_t{1} << 32), 5}, settings);
+            return Results{kernels.normalize(x, settings), gradient, sums, branch, after};
+          }};
+}
+
+KernelCase residual(int64_t size) {
+  return {"residual and dropout", std::to_string(size), [=](const Kernels& kernels, CaseInputs& in) {
+            Results results = {in.matrix(9, size), in.matrix(9, size)};
+            kernels.add_branch(results[0], {}, 2, {0.25, in.integers(9, 0, int64_t{1} << 32), 1});
+            kernels.add_branch(results[1], results[0], 0.5, {});
+            return results;
+          }};
+}
+
+KernelCase rotation(int64_t head_dim) {
+  return {"rotation", fmt::format("heads of {}", head_dim), [=](const Kernels& kernels, CaseInputs& in) {
+            const Tensor table = in.fp32({11, head_dim});
+            Results results = {in.matrix(11, 3 * head_dim), in.matrix(11, 3 * head_dim)};
+            kernels.rotate(results[0], table, false);
+            kernels.rotate(results[1], table, true);
+            return results;
+          }};
+}
+
+KernelCase activation(Activation curve, bool gated, int64_t rows, int64_t columns, float size) {
+  return {"activation",
+          fmt::format("kind {}, {} x {} around {}", static_cast<int>(curve), rows, columns, size),
+          [=](const Kernels& kernels, CaseInputs& in) {
+            const Tensor x = in.matrix(rows, gated ? 2 * columns : columns, size);
+            Results results = {kernels.activate(x, curve, gated), in.matrix(rows, columns), x};
+            kernels.activate_backward(results[1], x, curve, gated);
+            return results;
+          }};
+}
+
+KernelCase cross_entropy(int64_t vocabulary) {
+  return {"cross-entropy", fmt::format("{} logits", vocabulary), [=](const Kernels& kernels, CaseInputs& in) {
+            const Tensor logits = in.matrix(9, vocabulary, 10, -20);
+            Results results = {kernels.log_sum_exp(logits, 0.7), logits};
+            kernels.cross_entropy_backward(logits, results[0], in.integers(9, -1, vocabulary), 0.7, 0.1);
+            return results;
+          }};
+}
+
+KernelCase adamw(int64_t size) {
+  return {"AdamW", fmt::format("{} numbers", size), [=](const Kernels& kernels, CaseInputs& in) {
+            const AdamTensors state{in.fp32({size}).mul_(0.01), in.fp32({size}), in.fp32({size}),
+                                    in.fp32({size}).abs_(), in.matrix(1, size)[0]};
+            const Tensor squares = kernels.sum_squares(state.gradient);
+            kernels.adamw(state, state.weight.new_full({}, 0.5), {0.9, 0.95, 1e-2, 0.9, 1e-2, 0.3});
+            return Results{squares,       state.weight,  state.gradient + 1,
+                           state.moment1, state.moment2, state.rounded};
+          }};
+}
+
+void add_thorough_cases(std::vector<KernelCase>& cases) {
+  cases.insert(cases.end(), {products(1, 40, 24),
+                             products(33, 1, 7),
+                             products(5, 9, 1),
+                             products(131, 203, 77),
+                             products(256, 512, 384),
+                             attention({1, 1, 64, 0, 0.4}, {0, 1}),
+                             attention({6, 2, 128, 0, 0.1}, {0, 300, 301, 390}),
+                             attention({3, 1, 20, 2, 0.4}, {0, 1, 200, 205}),
+                             attention({2, 2, 90, 131, 0.2}, {0, 70, 360}),
+                             attention({4, 2, 2, 64, 0.4}, {0, 129}),
+                             residual(203),
+                             rotation(2),
+                             rotation(20),
+                             rotation(128),
+                             cross_entropy(5),
+                             cross_entropy(331),
+                             cross_entropy(50257),
+                             cross_entropy(32000),
+                             adamw(140'003),
+                             adamw(40'000)});
+  for (const NormKind kind : {NormKind::kRms, NormKind::kLayer})
+    cases.insert(cases.end(), {norm(kind, 400, 3), norm(kind, 400, 203), norm(kind, 300, 4104)});
+  for (const Activation curve :
+       {Activation::kSilu, Activation::kGeluTanh, Activation::kGelu, Activation::kRelu}) {
+    cases.insert(cases.end(), {activation(curve, true, 300, 77, 0.1F), activation(curve, false, 300, 152, 3),
+                               activation(curve, true, 300, 80, 200)});
+  }
+}
+
+}  // namespace
+
+Tensor CaseInputs::draw(at::IntArrayRef sizes, float size, float middle) {
+  Tensor numbers = at::empty(sizes, at::kFloat);
+  std::normal_distribution<float> normal(middle, size);
+  std::generate_n(numbers.data_ptr<float>(), numbers.numel(), [&] { return normal(random_); });
+  return numbers;
+}
+
+Tensor CaseInputs::matrix(int64_t rows, int64_t columns, float size, float middle) {
+  const int64_t margin = columns % 8 == 0 ? 8 : 1;
+  return draw({rows, columns + 2 * margin}, size, middle).to(options_).narrow(1, margin, columns);
+}
+
+Tensor CaseInputs::fp32(at::IntArrayRef sizes) { return draw(sizes, 1, 0).to(options_.device()); }
+
+Tensor CaseInputs::integers(int64_t count, int64_t lowest, int64_t end) {
+  const Tensor numbers = at::empty({count}, at::kLong);
+  std::generate_n(numbers.data_ptr<int64_t>(), count,
+                  [&] { return std::uniform_int_distribution<int64_t>(lowest, end - 1)(random_); });
+  return numbers.to(options_.device());
+}
+
+std::vector<KernelCase> kernel_cases(bool thorough) {
+  std::vector<KernelCase> cases = {products(24, 64, 40),
+                                   attention({2, 1, 64, 9, 0.2}, {0, 1, 17, 40}),
+                                   norm(NormKind::kRms, 9, 64),
+                                   norm(NormKind::kLayer, 9, 64),
+                                   residual(64),
+                                   rotation(64),
+                                   activation(Activation::kSilu, true, 9, 64, 3),
+                                   cross_entropy(328),
+                                   adamw(1000)};
+  if (thorough) add_thorough_cases(cases);
+  return cases;
+}
+
+double distance(const Tensor& found, const Tensor& expected) {
+  if (found.sizes() != expected.sizes()) return INFINITY;
+  const Tensor exact = expected.cpu().to(at::kDouble);
+  // The floor is for a gradient that should be zero, as a lone key's, and is computed as a difference.
+  return ((found.cpu().to(at::kDouble) - exact).norm() / exact.norm().clamp_min(1)).item<double>();
+}
+
+Check check_kernel(const KernelCase& one, const Kernels& kernels, const at::TensorOptions& options) {
+  CaseInputs on_host(options.device(at::kCPU));
+  CaseInputs on_device(options);
+  const Results expected = one.compute(Kernels(), on_host);
+  const Results found = one.compute(kernels, on_device);
+  const double tolerance = options.dtype() == at::kFloat ? 1e-5 : 2e-2;
+  double worst = 0;
+  for (size_t i = 0; i < expected.size() && worst < tolerance; ++i) {
+    if (const double error = distance(found[i], expected[i]); !(error <= worst)) worst = error;
+  }
+  note_progress();
+  return {one.kernel, worst < tolerance,
+          fmt::format("{:.1e} from the portable kernel on the CPU, where {:.0e} is allowed ({})", worst,
+                      tolerance, one.shape)};
+}
+
+std::vector<Check> check_kernels(const Kernels& kernels, const at::TensorOptions& options, bool thorough) {
+  std::vector<Check> checks;
+  for (const KernelCase& one : kernel_cases(thorough)) {
+    const auto known = std::ranges::find(checks, one.kernel, &Check::name);
+    if (known == checks.end()) {
+      checks.push_back(check_kernel(one, kernels, options));
+    } else if (known->ok) {
+      *known = check_kernel(one, kernels, options);
+    }
+  }
+  return checks;
+}
+
+}  // namespace keel

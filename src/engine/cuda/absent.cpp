@@ -1,0 +1,28 @@
+#include "core/base/error.h"
+#include "engine/cuda/cuda.h"
+
+namespace keel {
+namespace {
+
+[[noreturn]] void refuse_cuda() {
+  refuse("this Keel was built without CUDA's kernels and NCCL; use `./run build cuda`");
+}
+
+}  // namespace
+
+bool is_built_with_cuda() { return false; }
+
+std::unique_ptr<Kernels> fused_cuda_kernels() { refuse_cuda(); }
+
+void identify_cuda_device(DeviceFacts& /*facts*/) { refuse_cuda(); }
+
+void forbid_cuda_waits(bool /*is_forbidden*/) { refuse_cuda(); }
+
+std::vector<uint8_t> new_nccl_id() { refuse_cuda(); }
+
+std::unique_ptr<Connector> nccl_connector(const std::vector<uint8_t>& /*id*/, int64_t /*rank*/,
+                                          int64_t /*ranks*/) {
+  refuse_cuda();
+}
+
+}  // namespace keel

@@ -1,0 +1,145 @@
+// The fused form for NVIDIA's GPUs: Keel's kernels, cuBLAS's products, and ATen's flash attention.
+#include <ATen/cuda/CUDAContextLight.h>
+#include <ATen/cuda/Exceptions.h>
+#include <ATen/ops/_flash_attention_backward.h>
+#include <ATen/ops/_flash_attention_forward.h>
+#include <ATen/ops/constant_pad_nd.h>
+#include <c10/cuda/CUDAStream.h>
+
+#include "core/base/error.h"
+#include "core/base/units.h"
+#include "engine/cuda/cuda.h"
+#include "engine/cuda/start.h"
+#include "engine/device/device.h"
+#include "engine/kernels/cuda/team_kernels.h"
+
+namespace keel {
+namespace {
+
+// Flash attention takes [tokens, heads, width], with a width of whole packs. Zeros there change nothing.
+Tensor by_heads(const Tensor& x, const AttentionShape& shape) {
+  const Tensor heads = x.unflatten(1, {-1, shape.head_dim});
+  const int64_t padding = round_up(shape.head_dim, cuda::kWide) - shape.head_dim;
+  return padding == 0 ? heads : at::constant_pad_nd(heads, {0, padding});
+}
+
+// It counts the positions before a query's own.
+std::optional<int64_t> window_left(const AttentionShape& shape) {
+  return shape.window > 0 ? std::optional(shape.window - 1) : std::nullopt;
+}
+
+// It has no fp32 form, and generation's single query gains nothing from it.
+bool suits_flash(const QueryKeyValue& in, const AttentionShape& shape) {
+  constexpr int64_t kWidestHead = 256;
+  if (in.query.scalar_type() != at::kBFloat16 || in.key.size(0) != in.query.size(0)) return false;
+  if (shape.head_dim > kWidestHead)
+    refuse(R"(flash attention takes heads of up to {} numbers, not {}; use "portable" kernels)", kWidestHead,
+           shape.head_dim);
+  return true;
+}
+
+class CudaKernels : public TeamKernels {
+ public:
+  std::string name() const override { return "fused CUDA"; }
+
+  Attended attend(const QueryKeyValue& in, std::span<const int64_t> offsets,
+                  const AttentionShape& shape) const override {
+    if (!suits_flash(in, shape)) return Kernels::attend(in, offsets, shape);
+    const Stretches& stretches = upload(offsets, in.query.device());
+    const auto results = at::_flash_attention_forward(
+        by_heads(in.query, shape), by_heads(in.key, shape), by_heads(in.value, shape), stretches.on_device,
+        stretches.on_device, stretches.longest, stretches.longest, /*dropout_p=*/0, /*is_causal=*/true,
+        /*return_debug_mask=*/false, shape.scale, window_left(shape), /*window_size_right=*/0);
+    return {std::get<0>(results).narrow(2, 0, shape.head_dim).contiguous().flatten(1), std::get<1>(results)};
+  }
+
+  void attend_backward(const Tensor& out_gradient, const QueryKeyValue& in, const Attended& attended,
+                       std::span<const int64_t> offsets, const AttentionShape& shape,
+                       const QueryKeyValue& gradients) const override {
+    if (!suits_flash(in, shape)) {
+      Kernels::attend_backward(out_gradient, in, attended, offsets, shape, gradients);
+      return;
+    }
+    const Stretches& stretches = upload(offsets, in.query.device());
+    // Read only with dropout.
+    const Tensor generator_state = in.query.new_empty({2}, at::kUInt64);
+    const auto [query, key, value] = at::_flash_attention_backward(
+        by_heads(out_gradient, shape), by_heads(in.query, shape), by_heads(in.key, shape),
+        by_heads(in.value, shape), by_heads(attended.out, shape), attended.log_sum_exp, stretches.on_device,
+        stretches.on_device, stretches.longest, stretches.longest, /*dropout_p=*/0, /*is_causal=*/true,
+        generator_state, generator_state, shape.scale, window_left(shape),
+        /*window_size_right=*/0);
+    for (const auto& [to, from] : {std::pair(gradients.query, query), std::pair(gradients.key, key),
+                                   std::pair(gradients.value, value)}) {
+      to.unflatten(1, {-1, shape.head_dim}).copy_(from.narrow(2, 0, shape.head_dim));
+    }
+  }
+
+ protected:
+  void launch(const cuda::Launch& launch) const override {
+    C10_CUDA_CHECK(cuda::start(launch, c10::cuda::getCurrentCUDAStream()));
+  }
+
+  // Not through addmm, of which some releases cannot add a bf16 product to fp32 numbers. ATen's handle is set
+  // to the current stream, and to a workspace from its allocator.
+  void gemm(const cuda::Gemm& call) const override {
+    const auto operation = [](const cuda::Gemm::Factor& x) {
+      return x.is_transposed ? CUBLAS_OP_T : CUBLAS_OP_N;
+    };
+    const cudaDataType factors = call.has_bf16_factors ? CUDA_R_16BF : CUDA_R_32F;
+    const float alpha = 1;
+    cublasHandle_t handle = at::cuda::getCurrentCUDABlasHandle();
+    // Otherwise a product that is split along its depth may be summed in bf16.
+    TORCH_CUDABLAS_CHECK(cublasSetMathMode(handle, CUBLAS_MATH_DISALLOW_REDUCED_PRECISION_REDUCTION));
+    TORCH_CUDABLAS_CHECK(cublasGemmEx(handle, operation(call.a), operation(call.b), call.m, call.n, call.k,
+                                      &alpha, call.a.data, factors, call.a.leading, call.b.data, factors,
+                                      call.b.leading, &call.beta, call.c,
+                                      call.has_bf16_result ? CUDA_R_16BF : CUDA_R_32F, call.c_leading,
+                                      CUBLAS_COMPUTE_32F, CUBLAS_GEMM_DEFAULT));
+  }
+
+ private:
+  struct Stretches {
+    std::vector<int64_t> offsets;
+    Tensor on_device;  // int32
+    int64_t longest = 0;
+  };
+
+  // One block after another asks for the same.
+  const Stretches& upload(std::span<const int64_t> offsets, at::Device place) const {
+    if (std::ranges::equal(offsets, last_.offsets)) return last_;
+    // With a longest of 1, flash attention takes a path for generation, which lays its results out otherwise.
+    last_ = {{offsets.begin(), offsets.end()}, copy_to(place, offsets).to(at::kInt), 2};
+    for (size_t i = 1; i < offsets.size(); ++i)
+      last_.longest = std::max(last_.longest, offsets[i] - offsets[i - 1]);
+    return last_;
+  }
+
+  mutable Stretches last_;
+};
+
+}  // namespace
+
+bool is_built_with_cuda() { return true; }
+
+std::unique_ptr<Kernels> fused_cuda_kernels() {
+  const cudaDeviceProp& device = *at::cuda::getCurrentDeviceProperties();
+  if (device.major < 8)
+    refuse(R"(the fused kernels need an A100 or later, and this is a {}; use "portable" kernels)",
+           device.name);
+  return std::make_unique<CudaKernels>();
+}
+
+void identify_cuda_device(DeviceFacts& facts) {
+  const cudaDeviceProp& device = *at::cuda::getCurrentDeviceProperties();
+  facts.name = device.name;
+  facts.address =
+      fmt::format("{:04x}:{:02x}:{:02x}", device.pciDomainID, device.pciBusID, device.pciDeviceID);
+}
+
+void forbid_cuda_waits(bool is_forbidden) {
+  using Mode = c10::cuda::SyncDebugMode;
+  c10::cuda::warning_state().set_sync_debug_mode(is_forbidden ? Mode::L_ERROR : Mode::L_DISABLED);
+}
+
+}  // namespace keel

@@ -1,0 +1,117 @@
+// The kernels that need nothing of a row but the number at hand, or its partner. A team takes a row.
+#pragma once
+
+#include "engine/kernels/cuda/packs.h"
+#include "engine/kernels/settings.h"
+
+namespace keel::cuda {
+
+KEEL_DEVICE uint32_t mix(uint32_t x) {
+  x = (x ^ x >> 16) * kMixA;
+  x = (x ^ x >> 15) * kMixB;
+  return x ^ x >> 15;
+}
+
+struct AddBranch {
+  Matrix branch, residual;
+  int columns;
+  float scale;
+  const int64_t* token_keys;  // null without dropout
+  uint32_t site_key, threshold;
+
+  template <class T, int W, class Team>
+  KEEL_DEVICE void run(const Team& team) const {
+    const int64_t row = team.index();
+    const uint32_t row_key =
+        token_keys == nullptr ? 0 : mix(static_cast<uint32_t>(token_keys[row]) ^ site_key);
+    for_packs<W>(team, columns, [&](int column) {
+      const Pack<W> x = load<T, W>(branch, row, column);
+      Pack<W> sum = load<T, W>(residual, row, column);
+      for (int i = 0; i < W; ++i) {
+        const bool is_dropped =
+            token_keys != nullptr && mix(row_key + static_cast<uint32_t>(column + i) * kMixStep) < threshold;
+        sum.at[i] += x.at[i] * (is_dropped ? 0 : scale);
+      }
+      store<T, W>(branch, row, column, sum);
+    });
+  }
+};
+
+struct Rotate {
+  Matrix x, rotation;
+  int heads, pairs;  // pairs in a head
+  float direction;   // 1, or -1 to turn back
+
+  template <class T, int W, class Team>
+  KEEL_DEVICE void run(const Team& team) const {
+    const int64_t row = team.index();
+    for_packs<W>(team, heads * pairs, [&](int index) {
+      const int pair = index % pairs;
+      const int column = 2 * index - pair;
+      const Pack<W> cosine = load<float, W>(rotation, row, pair);
+      const Pack<W> sine = load<float, W>(rotation, row, pairs + pair);
+      Pack<W> first = load<T, W>(x, row, column);
+      Pack<W> second = load<T, W>(x, row, column + pairs);
+      for (int i = 0; i < W; ++i) {
+        const float a = first.at[i];
+        const float b = second.at[i];
+        first.at[i] = a * cosine.at[i] - b * sine.at[i] * direction;
+        second.at[i] = b * cosine.at[i] + a * sine.at[i] * direction;
+      }
+      store<T, W>(x, row, column, first);
+      store<T, W>(x, row, column + pairs, second);
+    });
+  }
+};
+
+// In the order of keel::Activation.
+enum class Curve : uint8_t { kSilu, kGeluTanh, kGelu, kRelu };
+
+struct CurvePoint {
+  float value, slope;
+};
+
+KEEL_DEVICE CurvePoint curve_at(Curve curve, float x) {
+  if (curve == Curve::kRelu) return {x < 0 ? 0 : x, x > 0 ? 1.0F : 0.0F};
+  if (curve == Curve::kGelu) {
+    const float share = 0.5F + 0.5F * erff(x * 0.70710678F);
+    return {x * share, share + x * 0.39894228F * expf(-0.5F * x * x)};
+  }
+  // Both others are x times the logistic function of something.
+  constexpr float kLinear = 1.59576912F;
+  constexpr float kCubic = kLinear * 0.044715F;
+  const bool is_silu = curve == Curve::kSilu;
+  const float share = 1 / (1 + expf(is_silu ? -x : -x * (kLinear + kCubic * x * x)));
+  return {x * share, share + x * share * (1 - share) * (is_silu ? 1 : kLinear + 3 * kCubic * x * x)};
+}
+
+// Backward, `out` comes as its own gradient, and `wide` is left as its.
+struct Activate {
+  Matrix wide, out;
+  int columns;  // of `out`
+  Curve curve;
+  bool gated, backward;
+
+  template <class T, int W, class Team>
+  KEEL_DEVICE void run(const Team& team) const {
+    const int64_t row = team.index();
+    for_packs<W>(team, columns, [&](int column) {
+      Pack<W> x = load<T, W>(wide, row, column);
+      Pack<W> factor = load<T, W>(gated ? wide : Matrix(), row, columns + column);
+      const Pack<W> upstream = load<T, W>(backward ? out : Matrix(), row, column);
+      Pack<W> result{};
+      for (int i = 0; i < W; ++i) {
+        const CurvePoint point = curve_at(curve, x.at[i]);
+        const float other = gated ? factor.at[i] : 1;
+        result.at[i] = point.value * other;
+        x.at[i] = upstream.at[i] * other * point.slope;
+        factor.at[i] = upstream.at[i] * point.value;
+      }
+      store<T, W>(out, row, column, result);
+      if (backward) store<T, W>(wide, row, column, x);
+      if (backward && gated) store<T, W>(wide, row, columns + column, factor);
+    });
+  }
+};
+
+}  // namespace keel::cuda

@@ -1,0 +1,211 @@
+#include "engine/kernels/cuda/team_kernels.h"
+
+#include "core/base/units.h"
+
+namespace keel {
+namespace {
+
+static_assert(static_cast<int>(cuda::Curve::kGeluTanh) == static_cast<int>(Activation::kGeluTanh) &&
+              static_cast<int>(cuda::Curve::kGelu) == static_cast<int>(Activation::kGelu) &&
+              static_cast<int>(cuda::Curve::kRelu) == static_cast<int>(Activation::kRelu));
+
+// A row's length fits 32 bits; offsets of rows are computed in 64.
+int small(int64_t count) {
+  TORCH_CHECK(count < INT32_MAX / 2);
+  return static_cast<int>(count);
+}
+
+float single(double number) { return static_cast<float>(number); }
+
+// A matrix is, to BLAS, its own transpose.
+cuda::Gemm::Factor transposed_factor(const Tensor& x) {
+  const bool by_rows = x.stride(1) == 1;
+  TORCH_CHECK(by_rows || x.stride(0) == 1);
+  return {x.data_ptr(), small(std::max(x.stride(by_rows ? 0 : 1), x.size(by_rows ? 1 : 0))), !by_rows};
+}
+
+}  // namespace
+
+// Gathers a launch's arguments. It refuses a tensor of another device or type, and sees whether all are
+// aligned.
+class TeamKernels::Arguments {
+ public:
+  // A team has a thread for each pack of `columns`.
+  Arguments(const Tensor& model, int64_t columns)
+      : device_(model.device()), type_(model.scalar_type()), columns_(columns) {
+    TORCH_CHECK(type_ == at::kFloat || type_ == at::kBFloat16);
+    need_whole_packs(columns);
+  }
+
+  void need_whole_packs(int64_t count) { is_wide_ = is_wide_ && count % cuda::kWide == 0; }
+
+  // A vector is cut into stretches.
+  cuda::Matrix matrix(const Tensor& x, std::optional<at::ScalarType> type = {}) {
+    if (!x.defined()) return {};
+    TORCH_CHECK(x.device() == device_ && x.scalar_type() == type.value_or(type_) && x.dim() <= 2 &&
+                (x.stride(-1) == 1 || x.size(-1) == 1));
+    const cuda::Matrix result{x.data_ptr(), x.dim() == 2 ? x.stride(0) : cuda::kStretch};
+    need_whole_packs(result.stride);
+    is_wide_ = is_wide_ && reinterpret_cast<uintptr_t>(result.data) % 16 == 0;
+    return result;
+  }
+
+  template <class Number>
+  Number* numbers(const Tensor& x) const {
+    if (!x.defined()) return nullptr;
+    TORCH_CHECK(x.device() == device_ && x.is_contiguous());
+    return x.data_ptr<Number>();
+  }
+
+  cuda::NormInput norm_input(const Tensor& x, const Norm& norm) {
+    return {matrix(x), matrix(norm.weight.value), small(x.size(1)), norm.kind == NormKind::kLayer,
+            single(norm.eps)};
+  }
+
+  cuda::AddBranch addition(const Tensor& branch, const Tensor& residual, double scale,
+                           const Dropout& dropout) {
+    return {matrix(branch),
+            matrix(residual),
+            small(branch.size(1)),
+            single(scale / (1 - dropout.rate)),
+            numbers<int64_t>(dropout.token_keys),
+            dropout.site_key,
+            dropout_threshold(dropout.rate)};
+  }
+
+  template <class Kernel>
+  void launch(const TeamKernels& kernels, int64_t teams, const Kernel& kernel) const {
+    if (teams == 0) return;
+    // As few turns as the most threads need, and then as few threads as those turns need.
+    const int64_t packs = is_wide_ ? columns_ / cuda::kWide : columns_;
+    const int64_t threads = round_up(ceil_div(packs, ceil_div(packs, cuda::kMostThreads)), cuda::kWarp);
+    kernels.launch({kernel, teams, small(threads), type_ == at::kBFloat16, is_wide_});
+  }
+
+ private:
+  at::Device device_;
+  at::ScalarType type_;
+  int64_t columns_;
+  bool is_wide_ = true;
+};
+
+void TeamKernels::product(const Tensor& out, const Tensor& a, const Tensor& b, bool accumulate) const {
+  TORCH_CHECK(a.device() == out.device() && b.device() == out.device() &&
+              a.scalar_type() == b.scalar_type() && out.stride(1) == 1);
+  TORCH_CHECK(a.size(0) == out.size(0) && b.size(1) == out.size(1) && a.size(1) == b.size(0) &&
+              a.size(1) > 0);
+  if (out.numel() == 0) return;
+  gemm({small(out.size(1)), small(out.size(0)), small(a.size(1)), transposed_factor(b), transposed_factor(a),
+        out.data_ptr(), transposed_factor(out).leading, accumulate ? 1.0F : 0.0F,
+        a.scalar_type() == at::kBFloat16, out.scalar_type() == at::kBFloat16});
+}
+
+Tensor TeamKernels::normalize(const Tensor& x, const Norm& norm) const {
+  Tensor y = x.new_empty(x.sizes());
+  Arguments in(x, x.size(1));
+  in.launch(*this, x.size(0),
+            cuda::Normalize{in.norm_input(x, norm), in.matrix(norm.bias.value), in.matrix(y), {}});
+  return y;
+}
+
+Tensor TeamKernels::add_branch_and_normalize(const Tensor& branch, const Tensor& residual, double scale,
+                                             const Dropout& dropout, const Norm& norm) const {
+  Tensor y = branch.new_empty(branch.sizes());
+  Arguments in(branch, branch.size(1));
+  in.launch(*this, branch.size(0),
+            cuda::Normalize{in.norm_input(branch, norm), in.matrix(norm.bias.value), in.matrix(y),
+                            in.addition(branch, residual, scale, dropout)});
+  return y;
+}
+
+void TeamKernels::normalize_backward(const Tensor& gradient, const Tensor& x, const Norm& norm,
+                                     const Tensor& skip) const {
+  // Enough threads to fill a GPU, and sums that stay in its second-level cache.
+  constexpr int64_t kSums = 1 << 20;
+  const int64_t teams = std::min(x.size(0), std::max<int64_t>(kSums / x.size(1), 256));
+  const auto new_sums = [&](const Weight& weight) {
+    return weight.value.defined() ? x.new_zeros({teams, x.size(1)}, at::kFloat) : Tensor();
+  };
+  const Tensor weight_sums = new_sums(norm.weight);
+  const Tensor bias_sums = new_sums(norm.bias);
+  Arguments in(x, x.size(1));
+  in.launch(*this, teams,
+            cuda::NormalizeBackward{in.norm_input(x, norm), in.matrix(gradient), in.matrix(skip),
+                                    in.matrix(weight_sums, at::kFloat), in.matrix(bias_sums, at::kFloat),
+                                    x.size(0)});
+  norm.weight.gradient.add_(weight_sums.sum(0));
+  if (bias_sums.defined()) norm.bias.gradient.add_(bias_sums.sum(0));
+}
+
+void TeamKernels::rotate(const Tensor& x, const Tensor& rotation, bool backward) const {
+  const int pairs = small(rotation.size(1) / 2);
+  Arguments in(x, x.size(1) / 2);
+  in.need_whole_packs(pairs);
+  in.launch(*this, x.size(0),
+            cuda::Rotate{in.matrix(x), in.matrix(rotation, at::kFloat), small(x.size(1) / rotation.size(1)),
+                         pairs, backward ? -1.0F : 1.0F});
+}
+
+Tensor TeamKernels::activate(const Tensor& wide, Activation activation, bool gated) const {
+  Tensor out = wide.new_empty({wide.size(0), wide.size(1) / (gated ? 2 : 1)});
+  Arguments in(wide, out.size(1));
+  in.launch(*this, out.size(0),
+            cuda::Activate{in.matrix(wide), in.matrix(out), small(out.size(1)),
+                           static_cast<cuda::Curve>(activation), gated, false});
+  return out;
+}
+
+void TeamKernels::activate_backward(const Tensor& gradient, const Tensor& wide, Activation activation,
+                                    bool gated) const {
+  Arguments in(wide, gradient.size(1));
+  in.launch(*this, wide.size(0),
+            cuda::Activate{in.matrix(wide), in.matrix(gradient), small(gradient.size(1)),
+                           static_cast<cuda::Curve>(activation), gated, true});
+}
+
+void TeamKernels::add_branch(const Tensor& branch, const Tensor& residual, double scale,
+                             const Dropout& dropout) const {
+  Arguments in(branch, branch.size(1));
+  in.launch(*this, branch.size(0), in.addition(branch, residual, scale, dropout));
+}
+
+Tensor TeamKernels::log_sum_exp(const Tensor& logits, double scale) const {
+  Tensor out = logits.new_empty({logits.size(0)}, at::kFloat);
+  Arguments in(logits, logits.size(1));
+  in.launch(*this, logits.size(0),
+            cuda::LogSumExp{in.matrix(logits), small(logits.size(1)), single(scale), in.numbers<float>(out)});
+  return out;
+}
+
+void TeamKernels::cross_entropy_backward(const Tensor& logits, const Tensor& log_sum_exp,
+                                         const Tensor& labels, double scale, double weight) const {
+  Arguments in(logits, logits.size(1));
+  in.launch(
+      *this, logits.size(0),
+      cuda::CrossEntropyBackward{in.matrix(logits), small(logits.size(1)), single(scale), single(weight),
+                                 in.numbers<float>(log_sum_exp), in.numbers<int64_t>(labels)});
+}
+
+Tensor TeamKernels::sum_squares(const Tensor& x) const {
+  const Tensor sums = x.new_empty({ceil_div(x.numel(), cuda::kStretch)});
+  Arguments in(x, cuda::kStretch);
+  in.need_whole_packs(x.numel());
+  in.launch(*this, sums.numel(),
+            cuda::SumSquares{in.matrix(x, at::kFloat), x.numel(), in.numbers<float>(sums)});
+  return sums.sum(at::kDouble);
+}
+
+void TeamKernels::adamw(const AdamTensors& tensors, const Tensor& gradient_scale,
+                        const AdamStep& step) const {
+  const int64_t size = tensors.weight.numel();
+  Arguments in(tensors.rounded.defined() ? tensors.rounded : tensors.weight, cuda::kStretch);
+  in.need_whole_packs(size);
+  in.launch(*this, ceil_div(size, cuda::kStretch),
+            cuda::AdamW{in.matrix(tensors.weight, at::kFloat), in.matrix(tensors.gradient, at::kFloat),
+                        in.matrix(tensors.moment1, at::kFloat), in.matrix(tensors.moment2, at::kFloat),
+                        in.matrix(tensors.rounded), size, in.numbers<float>(gradient_scale),
+                        single(1 - step.beta1), single(step.beta2), single(1 - step.beta2), single(step.eps),
+                        single(step.decay_factor), single(step.step_size), single(step.root_correction)});
+}
+
+}  // namespace keel

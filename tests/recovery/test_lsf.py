@@ -1,0 +1,132 @@
+"""keel submit against stand-ins for LSF's commands, which answer as IBM's manuals and real captures do."""
+
+import json
+import os
+import signal
+import subprocess
+
+import pytest
+
+from support.layouts import layout
+from support.programs import SHARED, keel, keel_json, refusal
+from support.runs import Run, wait_until
+
+# Each notes its call. bjobs answers from a file named after the field.
+STAND_IN = """#!/bin/sh
+here=$(dirname "$0") name=$(basename "$0")
+echo "$name $*" >> "$here/calls"
+case $name in
+  bsub) cat > "$here/script"; cat "$here/bsub-says" ;;
+  bjobs) cat "$here/$3" ;;
+  brequeue) [ ! -e "$here/no-requeue" ] || { echo "Job <$1>: User permission denied" >&2; exit 255; } ;;
+esac
+"""
+JOB = {"job.queue": "gpu", "job.account": "a b", "job.time": "23h59m30s"}
+
+
+class Lsf:
+    def __init__(self, folder):
+        self.folder = folder
+        folder.mkdir()
+        for name in ("bsub", "bjobs", "bkill", "brequeue"):
+            (folder / name).write_text(STAND_IN)
+            (folder / name).chmod(0o755)
+        self.say("bsub-says", "Job <7> is submitted to queue <gpu>.")
+        self.say("stat", "PEND")
+        self.say("time_left", "23:58 L")
+
+    def say(self, name, text):
+        (self.folder / name).write_text(text + "\n")
+
+    def calls(self, name):
+        return [line for line in (self.folder / "calls").read_text().splitlines() if line.startswith(name)]
+
+    def start_job(self):
+        job = {"LSB_JOBID": "7", "LSB_MCPU_HOSTS": f"launch 1 {os.uname().nodename} 4 "}
+        return subprocess.Popen(
+            ["bash", self.folder / "script"], env=os.environ | job, stderr=subprocess.DEVNULL
+        )
+
+
+@pytest.fixture
+def lsf(tmp_path, monkeypatch):
+    monkeypatch.setenv("PATH", f"{tmp_path / 'lsf'}:{os.environ['PATH']}")
+    return Lsf(tmp_path / "lsf")
+
+
+def test_the_directives(tmp_path, model):
+    job = {"job.gpus_per_node": 8, "job.spares": 1, "job.name": "x[1-9]", "job.options": ["-x"]}
+    run = Run(tmp_path, model, JOB | job | layout("t2 d8"))
+    script = keel("submit", run.recipe, "--lsf", "--dry-run").stdout
+    assert [line[6:] for line in script.splitlines() if line.startswith("#BSUB ")] == [
+        '-J "x_1-9_"',
+        "-n 24",
+        '-R "span[ptile=8] affinity[core(1)]"',
+        "-o keel-%J.log",
+        '-gpu "num=8:j_exclusive=yes"',
+        '-P "a b"',
+        '-q "gpu"',
+        "-W 24:00",
+        "-r",
+        "-x",
+    ]
+    assert not run.out.exists()
+    assert "raise job.nodes" in refusal("submit", run.recipe, "--lsf", "--set", "job.nodes=1")
+    assert "--slurm and --lsf" in refusal("submit", run.recipe)
+
+
+def test_a_job_is_queued_and_runs_whatever_its_paths_hold(tmp_path, model, lsf):
+    if SHARED.is_dir():
+        lsf.say("bsub-says", (SHARED / "lsf" / "dtu" / "bsub-esub.txt").read_text())
+    run = Run(tmp_path / """it's "a" $(touch x) `y`""", model, JOB | {"job.setup": "echo set up > setup"})
+    [answer] = keel_json("submit", run.recipe, "--lsf", "--set", "out=r u'n")
+    assert answer == {"job_id": "25811003" if SHARED.is_dir() else "7"}
+    run.out = run.folder / "r u'n"
+    assert run.status()["state"] == "queued"
+    assert "already job" in refusal("submit", run.recipe, "--lsf", "--set", "out=r u'n")
+    assert lsf.start_job().wait() == 0
+    assert run.status()["state"] == "finished"
+    assert sorted(os.listdir(run.folder)) == ["r u'n", "recipe.toml", "setup", "text.jsonl"]
+
+
+def test_bad_data_is_found_before_the_job_is_queued(tmp_path, model, lsf):
+    run = Run(tmp_path, model)
+    run.corpus.write_text("{")
+    assert "text.jsonl:1" in refusal("submit", run.recipe, "--lsf")
+    assert not (lsf.folder / "calls").exists()
+
+
+@pytest.mark.parametrize(
+    ("number", "may_requeue", "state", "calls"),
+    [
+        (signal.SIGUSR2, True, "queued", ["brequeue 7"]),
+        (signal.SIGUSR1, False, "queued", ["brequeue 7", "bsub -w ended(7)"]),
+        (signal.SIGINT, True, "stopped", []),
+    ],
+    ids=["run limit", "requeueing forbidden", "bkill"],
+)
+def test_only_a_time_limit_leads_to_another_job(tmp_path, model, lsf, number, may_requeue, state, calls):
+    run = Run(tmp_path, model, {"train.steps": 10**7})
+    keel("submit", run.recipe, "--lsf")
+    if not may_requeue:
+        lsf.say("no-requeue", "")
+    job = lsf.start_job()
+    wait_until(run.metrics)
+    job.send_signal(number)
+    assert job.wait() == 75
+    assert lsf.calls("brequeue") + lsf.calls("bsub -") == calls
+    status = run.status()
+    assert (status["state"], status["checkpoints"][-1]) == (state, status["step"])
+
+
+def test_a_stopped_or_cancelled_job_stays_ended(tmp_path, model, lsf):
+    run = Run(tmp_path, model)
+    keel("submit", run.recipe, "--lsf")
+    lsf.say("stat", "EXIT")
+    assert run.status()["state"] == "stopped"
+    keel("submit", run.recipe, "--lsf")
+    lsf.say("stat", "PEND")
+    assert json.loads(keel("stop", run.out, "--json").stdout)["state"] == "stopped"
+    assert lsf.calls("bkill") == ["bkill 7"]
+    assert lsf.start_job().wait() == 75
+    assert run.metrics() == []
