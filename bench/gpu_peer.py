@@ -1,6 +1,7 @@
 """Qwen 2 in plain PyTorch, as torchtitan would write it. Prints a step's seconds and the peak memory as JSON.
 
-Weights and AdamW's state are fp32 and products bf16, as in Keel.
+Weights and AdamW's state are fp32 and activations bf16, as in Keel; autocast rounds the weights anew for each
+micro-batch.
 """
 
 import json
@@ -20,13 +21,18 @@ def rotate(x: Tensor, cosine: Tensor, sine: Tensor) -> Tensor:
     return torch.cat([first * cosine - second * sine, second * cosine + first * sine], -1).to(x.dtype)
 
 
+class Norm(nn.RMSNorm):
+    def forward(self, x: Tensor) -> Tensor:
+        return functional.rms_norm(x, self.normalized_shape, self.weight.to(x.dtype), self.eps)
+
+
 class Block(nn.Module):
     def __init__(self, config: dict[str, Any]) -> None:
         super().__init__()
         hidden, inner = config["hidden_size"], config["intermediate_size"]
         self.heads = [config["num_attention_heads"], *2 * [config["num_key_value_heads"]]]
         self.head_dim = hidden // self.heads[0]
-        self.attention_norm, self.mlp_norm = nn.RMSNorm(hidden, 1e-6), nn.RMSNorm(hidden, 1e-6)
+        self.attention_norm, self.mlp_norm = Norm(hidden, 1e-6), Norm(hidden, 1e-6)
         self.qkv = nn.Linear(hidden, sum(self.heads) * self.head_dim)
         self.out = nn.Linear(hidden, hidden, bias=False)
         self.widen = nn.Linear(hidden, 2 * inner, bias=False)
@@ -47,7 +53,7 @@ class Block(nn.Module):
 class Head(nn.Module):
     def __init__(self, hidden: int) -> None:
         super().__init__()
-        self.norm = nn.RMSNorm(hidden, 1e-6)
+        self.norm = Norm(hidden, 1e-6)
 
     def forward(self, x: Tensor, weight: Tensor, labels: Tensor) -> Tensor:
         return functional.cross_entropy(
@@ -77,7 +83,7 @@ def main() -> None:
         for _ in range(micro_batches):
             ids = torch.randint(config["vocab_size"], (micro_batch, seq_len + 1), device=device)
             with torch.autocast(device, torch.bfloat16):
-                x = embedding(ids[:, :-1])
+                x = embedding(ids[:, :-1]).bfloat16()
                 for layer in layers:
                     x = layer(x, cosine, sine)
                 loss = score(x, embedding.weight, ids[:, 1:]) / micro_batches

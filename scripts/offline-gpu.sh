@@ -25,16 +25,27 @@ do_build() {
   cmake --build "$KEEL_BUILD" -j "$(nproc)" -- keel engine_test
 }
 
+# check FILE COMMAND...: a failure is remembered, but time on a GPU is too scarce to stop for it.
+failures=()
+check() {
+  "${@:2}" 2>&1 | tee "$results/$1" || failures+=("$1")
+}
+
 do_test() {
   has_gpu || echo "warning: there is no GPU here, so only the CPU is checked" >&2
-  "$KEEL_BUILD/src/engine/engine_test" --gtest_brief=1 --gtest_filter='-Cpu/*' | tee "$results/tests.txt"
-  "$KEEL_BUILD/keel" doctor | tee "$results/doctor.txt"
+  check tests.txt "$KEEL_BUILD/src/engine/engine_test" --gtest_brief=1 --gtest_filter='-Cpu/*'
+  check doctor.txt "$KEEL_BUILD/keel" doctor
+  # Saves in the background, is killed, resumes, and must end where an undisturbed run does.
+  rm -rf "$KEEL_BUILD/drill"
+  check drill.txt env KEEL_CACHE="$KEEL_BUILD/cache" "$KEEL_BUILD/keel" drill examples/demo/recipe.toml \
+    --faults kill --duration 12s --every 16s --out "$KEEL_BUILD/drill" --set model.from=tiny-llama \
+    --set model.init=random --set train.steps=1000000 --set train.precision=bf16 --set checkpoint.every=1s
 }
 
 do_bench() {
   local options=()
   has_gpu || options=(--rehearse)
-  python3 bench/gpu.py "${options[@]}" | tee "$results/benchmark.md"
+  check benchmark.md python3 bench/gpu.py "${options[@]}"
 }
 
 [ $# -gt 0 ] || set -- build test bench
@@ -47,3 +58,4 @@ for stage in "$@"; do
   esac
   echo "$stage: done after $SECONDS s"
 done
+[ ${#failures[@]} -eq 0 ] || { echo "error: see ${failures[*]} in $results" >&2 && exit 1; }

@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import signal
 import subprocess
 
@@ -42,9 +43,10 @@ class Lsf:
         return [line for line in (self.folder / "calls").read_text().splitlines() if line.startswith(name)]
 
     def start_job(self):
+        script = shutil.copy(self.folder / "script", self.folder / "spooled")
         job = {"LSB_JOBID": "7", "LSB_MCPU_HOSTS": f"launch 1 {os.uname().nodename} 4 "}
         return subprocess.Popen(
-            ["bash", self.folder / "script"], env=os.environ | job, stderr=subprocess.DEVNULL
+            ["bash", script], env=os.environ | job, stderr=subprocess.DEVNULL
         )
 
 
@@ -117,6 +119,27 @@ def test_only_a_time_limit_leads_to_another_job(tmp_path, model, lsf, number, ma
     assert lsf.calls("brequeue") + lsf.calls("bsub -") == calls
     status = run.status()
     assert (status["state"], status["checkpoints"][-1]) == (state, status["step"])
+
+
+def test_a_job_that_is_killed_while_it_saves_for_the_time_limit_stays_ended(tmp_path, model, lsf):
+    run = Run(tmp_path, model, {"train.steps": 10**7})
+    keel("submit", run.recipe, "--lsf")
+    job = lsf.start_job()
+    wait_until(run.metrics)
+    for number in (signal.SIGSTOP, signal.SIGUSR2, signal.SIGTERM, signal.SIGCONT):
+        job.send_signal(number)
+    assert job.wait() == 75
+    assert lsf.calls("brequeue") == []
+
+
+def test_a_job_on_a_listed_host_is_followed_by_one_that_avoids_it(tmp_path, model, lsf):
+    run = Run(tmp_path, model, {"recovery.exclude": "drained"})
+    (tmp_path / "drained").write_text(os.uname().nodename)
+    keel("submit", run.recipe, "--lsf")
+    term = f"hname!='{os.uname().nodename}'"
+    for selection in (term, f"{term} && {term}"):
+        assert lsf.start_job().wait() == 75
+        assert f'-R "select[{selection}] span[ptile=1]' in (lsf.folder / "script").read_text()
 
 
 def test_a_stopped_or_cancelled_job_stays_ended(tmp_path, model, lsf):

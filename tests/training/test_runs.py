@@ -133,7 +133,8 @@ def test_bf16_tracks_fp32(tmp_path, model):
 def test_divergence_is_a_failure_that_saves_nothing_bad(tmp_path, model):
     run = Run(tmp_path, model, {"optimizer.lr": 1.0, "optimizer.weight_decay": 1000.0, "train.steps": 50})
     assert "diverged" in run.train(status=1).stderr
-    assert all(math.isfinite(loss) for loss in run.metrics("loss"))
+    assert all(math.isfinite(line["loss"]) for line in run.metrics() if "skipped" not in line)
+    assert [event["cause"] for event in run.events("failure")] == ["spike", "diverged"]
     assert run.status()["state"] == "failed"
     assert not (run.out / "final").exists()
 

@@ -71,6 +71,10 @@ Json run_drill(const Recipe& recipe, const DrillOptions& options) {
   Recipe drilled = recipe;
   drilled.out = folder / "drilled";
   drilled.train.deterministic = true;
+  // It might drain a sound node.
+  drilled.recovery.hook.clear();
+  // A damaged checkpoint needs one before it.
+  drilled.checkpoint.keep = std::max<int64_t>(recipe.checkpoint.keep, 2);
   const RunFolder run(drilled.out);
   Saboteur saboteur(run, parse_fault_mix(options.faults), options.every_seconds, options.seed);
   Json report = {{"ok", true}, {"error", nullptr}, {"identical", nullptr}, {"faults", Json::array()}};
@@ -85,6 +89,8 @@ Json run_drill(const Recipe& recipe, const DrillOptions& options) {
     report.update({{"ok", false}, {"error", error.what()}});
   }
 
+  if (saboteur.injections().empty())
+    fail("the run ended before the first fault; lengthen it or --duration, or shorten --every");
   const Json status = current_status(run);
   const int64_t step = status.at("step");
   std::vector<Injection> faults = saboteur.injections();

@@ -59,9 +59,11 @@ class Lsf : public Scheduler {
     std::string script = submission.script;
     if (const size_t span = script.find("span[ptile=");
         span != std::string::npos && !submission.excluded.empty()) {
+      const std::string terms = fmt::format("hname!='{}'", fmt::join(submission.excluded, "' && hname!='"));
       const size_t start = script.rfind('"', span) + 1;
-      script.replace(start, span - start,
-                     fmt::format("select[hname!='{}'] ", fmt::join(submission.excluded, "' && hname!='")));
+      // An earlier job of the chain has left its own there.
+      script.insert(start == span ? start : span - 2,
+                    start == span ? "select[" + terms + "] " : " && " + terms);
     }
     // bsub reads directives only from its standard input.
     const CommandResult result = run_command(command, kSchedulerSeconds, script, submission.folder);

@@ -54,7 +54,7 @@ class Slurm : public Scheduler {
     if (job.continuation == "requeue") options.emplace_back("--requeue");
     if (job.continuation == "none") options.emplace_back("--no-requeue");
     // Otherwise Slurm ends the job with its first lost node.
-    if (job.spares > 0) options.emplace_back("--no-kill");
+    options.emplace_back("--no-kill");
     options.insert(options.end(), job.options.begin(), job.options.end());
     for (std::string& option : options) option.insert(0, "#SBATCH ");
     return options;
@@ -63,7 +63,8 @@ class Slurm : public Scheduler {
   std::string submit(const Submission& submission) const override {
     std::vector<std::string> command = {"sbatch", "--parsable"};
     if (!submission.after.empty()) command.push_back("--dependency=afterany:" + submission.after);
-    if (!submission.excluded.empty()) command.push_back("--exclude=" + commas(submission.excluded));
+    if (!submission.after.empty() && !all_excluded(submission.excluded).empty())
+      command.push_back("--exclude=" + all_excluded(submission.excluded));
     const CommandResult result =
         run_command(command, kSchedulerSeconds, submission.script, submission.folder);
     // "ID" or "ID;CLUSTER", after whatever the site prints.
@@ -108,12 +109,9 @@ class Slurm : public Scheduler {
   }
 
   bool is_being_evicted() const override {
-    const std::string facts =
-        run_command({"scontrol", "--oneliner", "show", "job", own_job()}, kSchedulerSeconds).output;
-    const size_t time = facts.rfind(" PreemptTime=");
-    const bool is_preempted = time != std::string::npos &&
-                              std::isdigit(static_cast<unsigned char>(facts[facts.find('=', time) + 1])) != 0;
-    return is_preempted || facts.find(" Reason=TimeLimit ") != std::string::npos;
+    const std::string time = fact("PreemptTime");
+    return (!time.empty() && std::isdigit(static_cast<unsigned char>(time.front())) != 0) ||
+           fact("Reason") == "TimeLimit";
   }
 
   std::string requeue(const std::vector<std::string>& excluded) const override {
@@ -122,8 +120,9 @@ class Slurm : public Scheduler {
     if (!result.ok && result.complaint.find("pending execution") == std::string::npos)
       return result.complaint;
     if (excluded.empty()) return {};
-    const CommandResult update = run_command(
-        {"scontrol", "update", "JobId=" + own_job(), "ExcNodeList=" + commas(excluded)}, kSchedulerSeconds);
+    const CommandResult update =
+        run_command({"scontrol", "update", "JobId=" + own_job(), "ExcNodeList=" + all_excluded(excluded)},
+                    kSchedulerSeconds);
     if (!update.ok) warn("the job may get {} again: {}", commas(excluded), update.complaint);
     return {};
   }
@@ -145,6 +144,23 @@ class Slurm : public Scheduler {
   }
 
  private:
+  // One of the job's that has no blanks.
+  std::string fact(const std::string& key) const {
+    std::istringstream words(run_command({"scontrol", "show", "job", own_job()}, kSchedulerSeconds).output);
+    std::string value;
+    // The job's name comes before, and may hold anything.
+    for (std::string word; words >> word;) {
+      if (word.starts_with(key + "=")) value = word.substr(key.size() + 1);
+    }
+    return value == "(null)" ? "" : value;
+  }
+
+  // With those that this job was to leave out.
+  std::string all_excluded(std::vector<std::string> names) const {
+    if (std::string earlier = fact("ExcNodeList"); !earlier.empty()) names.push_back(std::move(earlier));
+    return commas(names);
+  }
+
   std::string field(const std::string& code) const {
     return first_word_of({"squeue", "--noheader", "--jobs=" + own_job(), "--format=" + code});
   }

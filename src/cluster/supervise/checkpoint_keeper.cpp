@@ -89,8 +89,7 @@ CheckpointKeeper::CheckpointKeeper(const TrainingPlan& plan, WorkerClient& worke
       times_(times),
       run_(plan.recipe.out),
       begun_step_(journal.status().step) {
-  remove_staged_leftovers(run_.checkpoints());
-  remove_staged_leftovers(run_.snapshots());
+  run_.remove_leftovers();
 }
 
 bool CheckpointKeeper::is_snapshot(int64_t step) const {
@@ -170,9 +169,13 @@ double CheckpointKeeper::commit(const Json& texts) {
   if (is_snapshot(begun_step_)) keep_snapshot(run_, begun_step_, tokens_, folder_->path(), files);
   folder_->commit();
   const double seconds = since_begun_.seconds();
-  const std::vector<int64_t> steps = run_.checkpoint_steps();
-  for (int64_t i = 0; i < std::ssize(steps) - plan_.recipe.checkpoint.keep; ++i)
-    remove_folder_atomic(run_.checkpoint(steps[i]));
+  try {
+    const std::vector<int64_t> steps = run_.checkpoint_steps();
+    for (int64_t i = 0; i < std::ssize(steps) - plan_.recipe.checkpoint.keep; ++i)
+      remove_folder_atomic(run_.checkpoint(steps[i]));
+  } catch (const fs::filesystem_error& error) {
+    warn("an old checkpoint stays until the next save: {}", error.what());
+  }
   return seconds;
 }
 

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <sstream>
 
+#include <span>
 #include "cluster/scheduler/scheduler.h"
 #include "cluster/supervise/ranks.h"
 #include "core/base/console.h"
@@ -62,20 +63,22 @@ HostPool::HostPool(const Recipe& recipe, const std::optional<std::string>& given
     for (const std::string& name : scheduler->hosts()) hosts_.push_back({name});
   }
   if (hosts_.empty()) hosts_ = {{host_name()}};
-  read_site_list(recipe);
+  listed_ = read_site_list(recipe);
 
   const int64_t working = std::max<int64_t>(std::ssize(hosts_) - recipe.job.spares, 1);
   const bool has_limits = std::ranges::any_of(hosts_, [](const Host& host) { return host.ranks > 0; });
-  placed_ = place_ranks(has_limits ? hosts_ : std::vector(hosts_.begin(), hosts_.begin() + working), mesh);
+  placed_ = first_placed_ =
+      place_ranks(has_limits ? hosts_ : std::vector(hosts_.begin(), hosts_.begin() + working), mesh);
   for (Host& host : hosts_)
     host.ranks = has_limits ? std::max<int64_t>(host.ranks, 1) : placed_.front().ranks;
 }
 
 std::vector<Host> HostPool::usable() const {
   std::vector<Host> hosts = hosts_;
-  const std::vector<std::string> listed = read_site_list(recipe_);
-  std::erase_if(
-      hosts, [&](const Host& host) { return excluded_.contains(host.name) || is_listed(host.name, listed); });
+
+  std::erase_if(hosts, [&](const Host& host) {
+    return excluded_.contains(host.name) || is_listed(host.name, listed_);
+  });
   if (!is_from_job_) return hosts;
   const std::vector<std::string> held = enclosing_scheduler()->hosts();
   const std::set<std::string> left(held.begin(), held.end());
@@ -95,7 +98,21 @@ bool HostPool::can_spare(const std::string& name) const {
   return room_in(hosts) >= Mesh(recipe_.parallel).ranks();
 }
 
+std::vector<std::string> HostPool::excluded() const {
+  std::set<std::string> names = excluded_;
+  for (const Host& host : hosts_) {
+    if (is_listed(host.name, listed_)) names.insert(host.name);
+  }
+  return {names.begin(), names.end()};
+}
+
 Placement HostPool::place() {
+  try {
+    listed_ = read_site_list(recipe_);
+  } catch (const InputError& error) {
+    warn("{}; going by what it last held", error.what());
+  }
+  placed_ = first_placed_;
   const std::vector<Host> hosts = usable();
   ParallelRecipe parallel = recipe_.parallel;
   if (hosts.size() < hosts_.size()) {

@@ -32,7 +32,8 @@ class HostPool {
   // Whether the whole layout would fit without this host.
   bool can_spare(const std::string& name) const;
   void exclude(const std::string& name) { excluded_.insert(name); }
-  std::vector<std::string> excluded() const { return {excluded_.begin(), excluded_.end()}; }
+  // With those of its hosts that are on the site's list.
+  std::vector<std::string> excluded() const;
 
   // Of the hosts that were placed last, those on which no rank starts. It halves the set until it finds them.
   std::vector<std::string> find_unreachable() const;
@@ -43,8 +44,10 @@ class HostPool {
 
   Recipe recipe_;
   bool is_from_job_ = false;
-  std::vector<Host> hosts_;   // each with the most ranks that it takes
-  std::vector<Host> placed_;  // likewise, with those that it has
+  std::vector<Host> hosts_;         // each with the most ranks that it takes
+  std::vector<Host> placed_;        // likewise, with those that it has
+  std::vector<Host> first_placed_;  // while none is missing
+  std::vector<std::string> listed_;
   std::set<std::string> excluded_;
 };
 

@@ -56,7 +56,10 @@ std::string submit_run(const Recipe& recipe, const Scheduler& scheduler) {
   const std::string script = batch_script(scheduler, recipe);
   const bool is_new = !run.holds_run();
   std::optional<RunLock> lock;
-  if (!is_new) lock.emplace(run);
+  if (!is_new) {
+    lock.emplace(run);
+    run.remove_leftovers();
+  }
   RunStatus status = read_run_status(run);
   if (status.state == "finished" && fs::exists(run.final_model()))
     refuse("the run in {} has finished; set `out` to a new folder", run.path());

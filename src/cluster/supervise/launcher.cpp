@@ -86,12 +86,8 @@ void Launcher::start(const std::vector<std::string>& command, const std::functio
     hand_down(output_.get(), STDOUT_FILENO);
     hand_down(output_.get(), STDERR_FILENO);
     setenv(kSecretVariable, secret_.c_str(), 1);
-    // A scheduler signals all of a job's processes, and a launcher would then kill the ranks before they had
-    // saved.
-    sigset_t deaf{};
-    sigemptyset(&deaf);
-    for (const int number : {SIGINT, SIGTERM, SIGUSR1, SIGUSR2}) sigaddset(&deaf, number);
-    sigprocmask(SIG_BLOCK, &deaf, nullptr);
+    // A launcher that got one would kill the ranks before they had saved.
+    block_stop_signals();
     prepare();
   });
 }

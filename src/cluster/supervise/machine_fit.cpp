@@ -37,6 +37,11 @@ std::vector<MemoryLedger> ledgers(const TrainingPlan& plan, int64_t micro_batch,
                          .has_dropout = recipe.train.dropout > 0,
                          .has_unlabelled_tokens = recipe.data.isolate_documents,
                          .on_accelerator = !plan.device.is_cpu}));
+    // When a step is replayed deterministically, flash attention keeps a gradient for each multiprocessor.
+    constexpr int64_t kMultiprocessors = 148;
+    if (!plan.device.is_cpu)
+      result.back().working_bytes +=
+          (kMultiprocessors + plan.spec.heads) * held * recipe.data.seq_len * plan.spec.head_dim * 4;
   }
   return result;
 }

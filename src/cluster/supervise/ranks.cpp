@@ -6,7 +6,6 @@
 #include <sys/socket.h>
 
 #include <array>
-#include <map>
 
 #include "core/base/error.h"
 #include "core/base/json.h"
@@ -214,10 +213,24 @@ void Ranks::blame(Failure failure) {
     });
   }
 
+  if (const auto silent = std::ranges::find(is_awaited, true);
+      silent != is_awaited.end() && failure.cause == "error" && !facts_.empty()) {
+    const int64_t rank = silent - is_awaited.begin();
+    failure = {"lost", rank, fmt::format("{} does not answer, after {}", name(rank), failure.message)};
+  }
+  const auto host_of = [&](int64_t rank) { return rank < std::ssize(facts_) ? facts_[rank].host : ""; };
+  for (auto& [rank, lines] : kernel_logs) {
+    std::erase_if(lines, [&, &own = own_devices_[host_of(rank)]](const std::string& line) {
+      const auto is_named = [&](const std::string& address) {
+        return line.find(address) != std::string::npos;
+      };
+      return !own.empty() && line.find("(PCI:") != std::string::npos && std::ranges::none_of(own, is_named);
+    });
+  }
+
   std::string output = launcher_ ? launcher_->output() : "";
   if (!output.empty() && failure.cause != "hang") failure.message += "\n" + output;
   if (!log_.empty()) output += read_end(Descriptor(open(log_.c_str(), O_RDONLY | O_CLOEXEC)), 4000);
-  const auto host_of = [&](int64_t rank) { return rank < std::ssize(facts_) ? facts_[rank].host : ""; };
   if (failure.rank) failure.host = host_of(*failure.rank);
   if (classify(failure, output, kernel_logs[failure.rank.value_or(-1)]) || failure.remedy == Remedy::kStop)
     throw RankFailure(failure);

@@ -5,6 +5,8 @@
 #include <functional>
 #include <optional>
 
+#include <map>
+#include <set>
 #include "cluster/supervise/hang_watch.h"
 #include "cluster/supervise/launcher.h"
 #include "core/run/channel.h"
@@ -57,6 +59,12 @@ class Ranks {
   // For drills: has a rank's parent send its worker each signal after so many seconds.
   void order_signals(int64_t rank, const std::vector<std::pair<double, int>>& signals);
 
+ protected:
+  // Once a host has some, what its kernel reports of other devices is passed over.
+  void note_own_device(int64_t rank, const std::string& address) {
+    own_devices_[facts_.at(rank).host].insert(address);
+  }
+
  private:
   using Listener = std::function<void(int64_t, Json&)>;
 
@@ -79,6 +87,7 @@ class Ranks {
   std::optional<double> usual_seconds_;
   HangLimits limits_;
   Path log_;
+  std::map<std::string, std::set<std::string>> own_devices_;
 };
 
 }  // namespace keel

@@ -75,7 +75,10 @@ bool StepGuard::examine(StepRequest request, const StepResult& first) {
   // Weights that are damaged or have diverged fail on any batch, also on one that was fine before.
   const std::deque<Journal::Step>& recent = journal_.recent_steps();
   request.step = recent.empty() ? std::min(step + 1, plan_.record.steps) : recent.back().step;
-  const bool is_the_batch = workers_.take_step(request).is_within_limits;
+  // Nor are many batches in a row likely to be bad.
+  constexpr int64_t kMostSkips = 8;
+  const int64_t skips = step - 1 - (recent.empty() ? plan_.first_step() : recent.back().step);
+  const bool is_the_batch = skips < kMostSkips && workers_.take_step(request).is_within_limits;
   if (is_the_batch && plan_.recipe.recovery.skip_spikes) return true;
 
   constexpr int64_t kNearbySteps = 32;

@@ -38,7 +38,7 @@ DeviceRequest device_request(const TrainRecipe& train) {
 void set_up_folder(const TrainingPlan& plan, bool starts_over) {
   const RunFolder run(plan.recipe.out);
   write_run_record(run, plan.record);
-  remove_staged_leftovers(run.path());
+
   if (plan.source.folder != run.model_files() && (starts_over || !fs::exists(run.model_files()))) {
     StagedFolder files(run.model_files());
     copy_model_files(plan.source.folder, files.path());
@@ -82,6 +82,7 @@ std::string Supervisor::run() {
     if (journal_) journal_->end("stopped");
     throw;
   } catch (const OutOfHosts& error) {
+    if (!has_launched_ && !is_submitted_job()) throw InputError(error.what());
     if (!journal_ && lock_) open_journal(false);
     if (journal_) journal_->end("failed", error.what());
     throw;
@@ -125,17 +126,15 @@ void Supervisor::train_with_restarts() {
         failures = {{"error", {}, error.what(), journal_ ? Remedy::kRetry : Remedy::kStop}};
     } catch (const std::exception& error) {
       if (exit_status(error) != kExitFailure || dynamic_cast<const OutOfHosts*>(&error) != nullptr) throw;
+      // Of the supervisor's own errors, only those of a file system may pass.
       failures = {{"error", {}, error.what(), Remedy::kStop}};
+      classify(failures.front(), "", {});
     }
     if (journal_) journal_->lose_ranks();
     for (Failure& failure : failures) {
       if (workers_ && failure.rank && failure.device.empty() &&
           *failure.rank < std::ssize(workers_->devices()))
         failure.device = workers_->devices()[*failure.rank].address;
-      if (failure.cause == "error" && !failure.rank && failure.remedy == Remedy::kStop) {
-        classify(failure, "", {});
-        failure.remedy = Remedy::kStop;
-      }
     }
     workers_.reset();
     // Whoever asked for the stop may have signalled the ranks too.
@@ -150,6 +149,7 @@ void Supervisor::train_with_restarts() {
 
 void Supervisor::start_ranks() {
   const Placement placement = hosts_.place();
+  has_launched_ = true;
   const Mesh mesh(placement.parallel);
   plan_.recipe.parallel = placement.parallel;
   if (std::exchange(plan_.record.layout, mesh.describe()) != mesh.describe()) plan_.record.micro_batch = 0;
@@ -164,7 +164,7 @@ void Supervisor::start_ranks() {
       crowded != ranks.end() && !journal_) {
     warn("{} has fewer processors than its ranks have threads, so they will take turns", crowded->host);
   }
-  plan_.device = workers.open_devices(device_request(recipe_.train)).front();
+  plan_.device = workers.open_devices(device_request(recipe_.train), journal_ != nullptr).front();
   plan_.record.device = plan_.device.description;
   // After a failure the old ranks' memory may not be free yet, so a layout that has fitted stays as it is.
   if (!journal_ || plan_.record.micro_batch == 0) fit_memory(plan_, ranks, workers.devices());
@@ -200,6 +200,8 @@ void Supervisor::open_journal(bool starts_over) {
     fs::create_directories(run_.path());
     lock_ = std::make_unique<RunLock>(run_);
     if (run_.holds_run()) refuse("another keel train has just used {}; run this command again", run_.path());
+    // First of all, as it marks the folder as a run's.
+    write_run_record(run_, plan_.record);
     watch_stop_file(run_.stop_request());
   }
   if (starts_over && !last_json_line(run_.metrics()).is_null())

@@ -37,6 +37,7 @@ class Supervisor {
   Stopwatch since_start_;
   std::unique_ptr<Journal> journal_;
   Recovery recovery_;
+  bool has_launched_ = false;
   RunContext context_;
   std::unique_ptr<WorkerClient> workers_;
 };

@@ -64,11 +64,14 @@ std::string train(const Recipe& recipe, const TrainOptions& options) {
     // A run that `keel stop` has ended stays ended, should the scheduler start its job again.
     if (!is_submitted_job()) fs::remove(run.stop_request());
     watch_stop_file(run.stop_request());
+    run.remove_leftovers();
     if (fs::exists(run.stop_request()))
       throw Stopped("the run was ended by keel stop; `keel submit` continues it");
   }
 
   HostPool hosts(recipe, options.hosts);
+  // Its end waits for hooks, so it comes after the next job is queued.
+  std::unique_ptr<Supervisor> supervisor;
   try {
     TrainingPlan plan = plan_training(recipe, options.dry_run);
     if (options.dry_run) return rehearse(plan, hosts.place());
@@ -76,13 +79,15 @@ std::string train(const Recipe& recipe, const TrainOptions& options) {
       return fmt::format("{}The run has finished already. The model is in {}",
                          validation_summary(read_validations(run, plan.record.steps)), run.final_model());
     }
-    return Supervisor(std::move(plan), hosts, options, lock, since_start).run();
+    supervisor = std::make_unique<Supervisor>(std::move(plan), hosts, options, lock, since_start);
+    return supervisor->run();
   } catch (const Stopped&) {
     if (lock && is_evicted()) continue_in_new_job(recipe, hosts.excluded());
     throw;
   } catch (const OutOfHosts& error) {
-    if (lock && continue_in_new_job(recipe, hosts.excluded())) throw Stopped(error.what());
-    if (hosts.excluded().empty()) throw InputError(error.what());
+    if (options.dry_run) throw InputError(error.what());
+    const bool is_cancelled = stop_requested() && !is_evicted();
+    if (lock && !is_cancelled && continue_in_new_job(recipe, hosts.excluded())) throw Stopped(error.what());
     throw;
   }
 }

@@ -1,21 +1,38 @@
 #include "cluster/supervise/worker_client.h"
 
+#include <set>
 #include "core/base/console.h"
 #include "core/base/error.h"
 #include "core/base/hash.h"
 #include "core/base/json.h"
 #include "core/base/system.h"
+#include "core/run/checkpoint.h"
 
 namespace keel {
 
-const std::vector<DeviceFacts>& WorkerClient::open_devices(DeviceRequest request) {
+const std::vector<DeviceFacts>& WorkerClient::open_devices(DeviceRequest request, bool has_worked) {
   const auto arguments = [&](int64_t rank) {
     request.threads = facts()[rank].threads;
     request.index = facts()[rank].local_rank;
     return Json{{"device", to_json(request)}, {"rank", rank}, {"ranks", facts().size()}};
   };
-  for (const Json& answer : ask_each("open_device", arguments)) {
+  const std::vector<Json> answers = ask_each("open_device", arguments);
+  const auto refuses = [](const Json& answer) { return answer.contains("refusal"); };
+  if (const auto first = std::ranges::find_if(answers, refuses); first != answers.end()) {
+    std::set<std::string> all_hosts;
+    std::set<std::string> lacking_hosts;
+    for (size_t rank = 0; rank < answers.size(); ++rank) {
+      all_hosts.insert(facts()[rank].host);
+      if (refuses(answers[rank])) lacking_hosts.insert(facts()[rank].host);
+    }
+    const std::string refusal = first->at("refusal");
+    if (!has_worked && lacking_hosts == all_hosts) throw InputError(refusal);
+    blame(
+        {"error", first - answers.begin(), name(first - answers.begin()) + ": " + refusal, Remedy::kExclude});
+  }
+  for (const Json& answer : answers) {
     devices_.push_back(device_facts_from_json(answer));
+    if (!devices_.back().address.empty()) note_own_device(std::ssize(devices_) - 1, devices_.back().address);
     if (devices_.back().is_cpu == devices_.front().is_cpu) continue;
     // It may have lost its driver, and then a spare is the cure.
     const int64_t lacking = devices_.front().is_cpu ? 0 : std::ssize(devices_) - 1;
@@ -116,10 +133,23 @@ Json WorkerClient::collect_save(SaveCost& cost) {
 }
 
 std::string WorkerClient::find_damage(const Path& checkpoint) {
-  for (const Json& answer : ask("verify_checkpoint", {{"folder", checkpoint.native()}})) {
-    if (std::string damage = answer.at("damage"); !damage.empty()) return damage;
+  const std::vector<Json> answers = ask("verify_checkpoint", {{"folder", checkpoint.native()}});
+  const auto first =
+      std::ranges::find_if(answers, [](const Json& answer) { return answer.at("damage") != ""; });
+  if (first == answers.end()) return {};
+  // A checkpoint is not given up on one host's word.
+  const int64_t rank = first - answers.begin();
+  try {
+    const Checkpoint stored(checkpoint);
+    for (const char* state : kCheckpointStates) stored.verify(state, rank, std::ssize(answers));
+  } catch (const Stopped&) {
+    throw;
+  } catch (const std::runtime_error& error) {
+    return error.what();
   }
-  return {};
+  blame({"error", rank,
+         fmt::format("{} cannot read a checkpoint that is sound here: {}", name(rank),
+                     first->at("damage").get<std::string>())});
 }
 
 void WorkerClient::spoil(int64_t rank, const std::string& what, uint64_t seed) {

@@ -24,8 +24,9 @@ class WorkerClient : public Ranks {
   // A single worker loads its libraries while the caller goes on.
   using Ranks::Ranks;
 
-  // Each rank has its own threads and index, whatever `request` says.
-  const std::vector<DeviceFacts>& open_devices(DeviceRequest request);
+  // Each rank has its own threads and index, whatever `request` says. A device that all ranks lack is refused
+  // as input, unless it `has_worked` before.
+  const std::vector<DeviceFacts>& open_devices(DeviceRequest request, bool has_worked = false);
   const std::vector<DeviceFacts>& devices() const { return devices_; }
   // Forms the ranks' groups.
   void join(const ParallelRecipe& parallel, int64_t key_value_copies = 1);

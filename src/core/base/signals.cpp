@@ -12,7 +12,7 @@
 namespace keel {
 namespace {
 
-std::atomic<StopCause> first_cause = StopCause::kNone;
+std::atomic<StopCause> standing_cause = StopCause::kNone;
 // When the first signal came, or 0.
 std::atomic<int64_t> signalled_at_milliseconds = 0;
 std::string stop_file;
@@ -51,8 +51,8 @@ void catch_stop_signals() {
 void watch_stop_file(const std::string& file) { stop_file = file; }
 
 void request_stop(StopCause cause) {
-  StopCause none = StopCause::kNone;
-  first_cause.compare_exchange_strong(none, cause);
+  for (StopCause weaker : {StopCause::kNone, StopCause::kTimeLimit})
+    standing_cause.compare_exchange_strong(weaker, cause);
 }
 
 StopCause stop_cause() {
@@ -61,7 +61,7 @@ StopCause stop_cause() {
     looked_at_milliseconds = now_milliseconds();
     if (access(stop_file.c_str(), F_OK) == 0) request_stop(StopCause::kPerson);
   }
-  return first_cause;
+  return standing_cause;
 }
 
 void throw_if_stop_requested() {

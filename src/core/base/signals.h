@@ -18,7 +18,8 @@ enum class StopCause : uint8_t {
 void catch_stop_signals();
 // From now on, this file's existence is a request too. Call it from the only thread.
 void watch_stop_file(const std::string& file);
-// The first cause stands.
+// The first cause stands, but a time limit gives way to any other, as when a job is cancelled during its last
+// save.
 void request_stop(StopCause cause);
 
 StopCause stop_cause();

@@ -71,6 +71,13 @@ void hand_down(int from, int to) {
   if (dup2(from, to) < 0 || fcntl(to, F_SETFD, 0) != 0) _exit(kExitFailure);
 }
 
+void block_stop_signals() {
+  sigset_t deaf{};
+  sigemptyset(&deaf);
+  for (const int number : {SIGINT, SIGTERM, SIGUSR1, SIGUSR2}) sigaddset(&deaf, number);
+  sigprocmask(SIG_BLOCK, &deaf, nullptr);
+}
+
 CommandResult run_command(const std::vector<std::string>& command, double seconds, std::string_view input,
                           const Path& folder) {
   const Descriptor given = memory_file(input);
@@ -80,6 +87,7 @@ CommandResult run_command(const std::vector<std::string>& command, double second
     hand_down(given.get(), STDIN_FILENO);
     hand_down(output.get(), STDOUT_FILENO);
     hand_down(errors.get(), STDERR_FILENO);
+    block_stop_signals();
     if (chdir(folder.c_str()) != 0) _exit(kExitFailure);
   });
   const std::string end = child.await_end(seconds).value_or("did not end within " + format_seconds(seconds));

@@ -40,6 +40,9 @@ std::string read_end(const Descriptor& file, int64_t bytes);
 // For `prepare`: gives the child `from` under the number `to`.
 void hand_down(int from, int to);
 
+// For `prepare`: keeps the signals from the child that a scheduler sends to all of a job's processes.
+void block_stop_signals();
+
 struct CommandResult {
   bool ok = false;
   std::string output;

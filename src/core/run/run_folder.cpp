@@ -6,6 +6,7 @@
 #include <charconv>
 
 #include "core/base/error.h"
+#include "core/base/staged_folder.h"
 
 namespace keel {
 
@@ -32,6 +33,10 @@ std::vector<int64_t> RunFolder::steps_in(const Path& folder) const {
   }
   std::ranges::sort(steps);
   return steps;
+}
+
+void RunFolder::remove_leftovers() const {
+  for (const Path& folder : {path_, checkpoints(), snapshots()}) remove_staged_leftovers(folder);
 }
 
 void RunFolder::check_free() const {

@@ -39,6 +39,8 @@ class RunFolder {
   // In ascending order.
   std::vector<int64_t> checkpoint_steps() const { return steps_in(checkpoints()); }
   std::vector<int64_t> snapshot_steps() const { return steps_in(snapshots()); }
+  // What killed processes left of unfinished folders. For the holder of the lock.
+  void remove_leftovers() const;
   // Refuses a folder that is no run's but has files that a run would overwrite.
   void check_free() const;
 

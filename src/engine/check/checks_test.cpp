@@ -1,6 +1,8 @@
 #include <ATen/Context.h>
 #include <gmock/gmock.h>
 
+#include <ATen/core/dispatch/Dispatcher.h>
+#include <ATen/ops/zeros.h>
 #include <torch/library.h>
 #include "engine/check/device_checks.h"
 #include "engine/check/kernel_checks.h"
@@ -58,17 +60,41 @@ TEST(Checks, TheKnownAnswerShowsAnyFlippedBit) {
   EXPECT_FALSE(check_training(device, 1).ok);
 }
 
-// Without Python, the meta device lacks this operation.
-Tensor select_rows(const Tensor& x, int64_t dimension, const Tensor& rows) {
-  TORCH_CHECK(x.is_meta() && rows.is_meta() && dimension == 0);
-  return x.new_empty({rows.size(0), x.size(1)});
+// Finds an operation's shapes by doing it on zeros.
+void find_shapes_on_cpu(const c10::OperatorHandle& operation, c10::Stack* stack) {
+  const std::vector<c10::Argument>& arguments = operation.schema().arguments();
+  Tensor changed;
+  for (size_t i = 0; i < arguments.size(); ++i) {
+    c10::IValue& value = (*stack)[stack->size() - arguments.size() + i];
+    if (!value.isTensor()) continue;
+    const Tensor tensor = value.toTensor();
+    TORCH_CHECK(tensor.is_meta() || tensor.dim() == 0, "a tensor was left on the host");
+    if (arguments[i].alias_info() != nullptr) changed = tensor;
+    value = at::zeros(tensor.sizes(), tensor.scalar_type());
+  }
+  operation.callBoxed(stack);
+  const Tensor result = stack->back().toTensor().to(at::kMeta);
+  stack->back() = changed.defined() ? changed.resize_(result.sizes()) : result;
 }
 
-TORCH_LIBRARY_IMPL(aten, Meta, library) { library.impl("index_select", select_rows); }
+// Without Python, the meta device lacks many operations. Those that depend on the numbers stay missing.
+void complete_meta_device(torch::Library& library) {
+  for (const c10::OperatorName& name : c10::Dispatcher::singleton().getAllOpNames()) {
+    const auto operation = c10::Dispatcher::singleton().findSchema(name);
+    if (!operation || !name.name.starts_with("aten::") || !operation->hasKernelForDispatchKey(c10::DispatchKey::CPU)) continue;
+    if (operation->hasKernelForDispatchKey(c10::DispatchKey::Meta) || operation->hasKernelForDispatchKey(c10::DispatchKey::CompositeExplicitAutograd) ||
+        operation->hasTag(at::Tag::data_dependent_output) || operation->hasTag(at::Tag::dynamic_output_shape)) {
+      continue;
+    }
+    library.impl(c10::toString(name).c_str(), torch::CppFunction::makeFromBoxedFunction<find_shapes_on_cpu>());
+  }
+}
 
 // Any tensor that a step read, or left on the host beside the device's, would throw here. The figures mean
 // nothing.
 TEST(Checks, AStepNeverReadsTheDevice) {
+  torch::Library library(torch::Library::IMPL, "aten", c10::DispatchKey::Meta, __FILE__, __LINE__);
+  complete_meta_device(library);
   const Device device({.device = "meta", .precision = Precision::kBf16});
   EXPECT_NO_THROW(check_training(device, 1));
   EXPECT_ANY_THROW(device.upload(std::vector{1.0F}).item<float>());

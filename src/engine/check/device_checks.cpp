@@ -50,29 +50,36 @@ std::vector<double> train_small_model(const Device& device) {
   return figures;
 }
 
-// The name of a collective that gives a wrong result; empty if none does. The numbers are exact in fp32.
-std::string try_group(const Group& group, const Device& device) {
+// The name of a collective that gives a wrong result; empty if none does. Each call has two tensors.
+std::string try_group(const Group& group, const at::TensorOptions& options) {
   constexpr int64_t kEach = 1000;
-  const auto size = static_cast<double>(group.size());
   const Tensor base = at::arange(kEach * group.size(), at::kFloat).remainder(97);
-  const Tensor owners = at::arange(group.size(), at::kFloat).repeat_interleave(kEach);
-  const auto own = [&] { return (base + group.index() % 7).to(device.fp32()); };
-  const Tensor sums = base * size + at::arange(group.size(), at::kFloat).remainder(7).sum();
+  const Tensor marks = at::arange(group.size(), at::kFloat).remainder(7);
+  // All sums are exact, for which bf16 can take only two terms.
+  const int64_t terms = options.dtype() == at::kBFloat16 ? 2 : group.size();
+  const Tensor sums = base * terms + marks.slice(0, 0, terms).sum();
+  const auto own = [&](bool is_there = true) {
+    return ((base + marks[group.index()]) * (is_there ? 1 : 0)).to(options);
+  };
+  const auto term = [&] { return own(group.index() < terms); };
+  const auto equals = [](const Tensor& found, const Tensor& expected) {
+    return found.cpu().to(at::kFloat).equal(expected);
+  };
 
-  const Tensor summed = own();
-  const Tensor scattered = own();
+  const Tensor summed = term();
+  const Tensor scattered = term();
   const Tensor gathered = own();
-  const Tensor passed = own().zero_();
-  group.all_reduce({summed}).wait();
-  group.reduce_scatter({scattered}).wait();
-  group.all_gather({gathered}).wait();
+  const Tensor passed = own(false);
+  group.all_reduce({term(), summed}).wait();
+  group.reduce_scatter({term(), scattered}).wait();
+  group.all_gather({own(), gathered}).wait();
   const int64_t before = (group.index() + group.size() - 1) % group.size();
   group.exchange({own(), passed}, {{(group.index() + 1) % group.size(), true}, {before, false}}).wait();
 
-  if (!summed.cpu().equal(sums)) return "all-reduce";
-  if (!group.share(scattered).cpu().equal(group.share(sums))) return "reduce-scatter";
-  if (!gathered.cpu().equal(base + owners.remainder(7))) return "all-gather";
-  return passed.cpu().equal(base + before % 7) ? "" : "exchange";
+  if (!equals(summed, sums)) return "all-reduce";
+  if (!equals(group.share(scattered), group.share(sums))) return "reduce-scatter";
+  if (!equals(gathered, base + marks.repeat_interleave(kEach))) return "all-gather";
+  return equals(passed, base + marks[before]) ? "" : "exchange";
 }
 
 }  // namespace
@@ -132,9 +139,13 @@ Check check_collectives(const Groups& groups, const Device& device) {
   Check check{"collectives", true, "all-reduce, reduce-scatter, all-gather and exchange are exact"};
   for (const auto& [axis, group] : {std::pair("tensor", &groups.tensor), std::pair("data", &groups.data),
                                     std::pair("pipeline", &groups.pipeline)}) {
-    const std::string wrong = group->size() > 1 ? try_group(*group, device) : "";
-    if (!wrong.empty())
-      check = {check.name, false, fmt::format("{} in the {} group gave a wrong result", wrong, axis)};
+    for (const at::ScalarType type : {at::kFloat, at::kBFloat16, at::kDouble}) {
+      const std::string wrong = group->size() > 1 ? try_group(*group, device.fp32().dtype(type)) : "";
+      if (!wrong.empty())
+        check = {
+            check.name, false,
+            fmt::format("{} of {} in the {} group gave a wrong result", wrong, c10::toString(type), axis)};
+    }
   }
   return check;
 }

@@ -21,6 +21,13 @@ namespace {
 at::Device take_accelerator(at::DeviceType type, int64_t index) {
   // Older releases of ATen refuse deterministic products without this, and read it only once.
   setenv("CUBLAS_WORKSPACE_CONFIG", ":4096:8", 0);
+  // Groups work at the same time, which NCCL promises to be safe only if it orders their launches.
+  setenv("NCCL_LAUNCH_ORDER_IMPLICIT", "1", 0);
+  // Many container images turn TF32 on for all programs.
+  unsetenv("NVIDIA_TF32_OVERRIDE");
+  unsetenv("TORCH_ALLOW_TF32_CUBLAS_OVERRIDE");
+  at::globalContext().setAllowTF32CuBLAS(false);
+  at::globalContext().setAllowBF16ReductionCuBLAS(false);
   const c10::impl::VirtualGuardImpl runtime(type);
   if (index >= runtime.deviceCount()) {
     refuse("a host has {} {} devices, and more ranks than that; add hosts, or lower a degree in [parallel]",

@@ -64,7 +64,12 @@ Json Worker::open_device(const Json& request) {
   rank_ = request.at("rank");
   ranks_ = request.at("ranks");
   device_request_ = device_request_from_json(request.at("device"));
-  return to_json(device_.emplace(device_request_).facts());
+  try {
+    return to_json(device_.emplace(device_request_).facts());
+  } catch (const InputError& error) {
+    // Whether the recipe or this host is at fault depends on the other ranks' answers.
+    return {{"refusal", error.what()}};
+  }
 }
 
 Json Worker::join(const Json& request) {
@@ -164,7 +169,7 @@ Json Worker::verify_checkpoint(
     const Checkpoint checkpoint(request.at("folder").get<std::string>());
     for (const char* state : kCheckpointStates) checkpoint.verify(state, rank_, ranks_);
     return {{"damage", ""}};
-  } catch (const InputError& error) {
+  } catch (const std::runtime_error& error) {
     return {{"damage", error.what()}};
   }
 }

@@ -43,10 +43,16 @@ KEEL_DEVICE T narrow(float x) {
   if constexpr (std::is_same_v<T, float>) {
     return x;
   } else {
+#ifdef __CUDA_ARCH__
+    Bf16 rounded{};
+    asm("cvt.rn.bf16.f32 %0, %1;" : "=h"(rounded.bits) : "f"(x));
+    return rounded;
+#else
     uint32_t bits = 0;
     memcpy(&bits, &x, sizeof bits);
     const bool is_nan = (bits & 0x7FFFFFFF) > 0x7F800000;
     return {static_cast<uint16_t>(is_nan ? 0x7FC0 : (bits + 0x7FFF + (bits >> 16 & 1)) >> 16)};
+#endif
   }
 }
 
