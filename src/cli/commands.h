@@ -19,4 +19,8 @@ void add_batches(CommandLine& line);
 void add_tokenize(CommandLine& line);
 void add_rank(CommandLine& line);
 
+// `keel shield PROGRAM...` becomes a program that a scheduler's stop signals do not reach. It is for MPI's
+// helpers on other hosts, and its arguments are theirs, so they are not parsed.
+int run_shielded(char** command);
+
 }  // namespace keel

@@ -3,6 +3,7 @@
 #include "core/base/signals.h"
 
 int main(int argc, char** argv) {
+  if (argc > 2 && argv[1] == std::string_view("shield")) return keel::run_shielded(argv + 2);
   keel::catch_stop_signals();
   keel::CommandLine line("Keel trains language models.", "keel " KEEL_VERSION);
   keel::add_train(line);

@@ -98,11 +98,19 @@ def test_without_a_spare_a_lost_node_requeues_the_job(tmp_path, model):
         slurm.wait_for(job.id, "PENDING", "COMPLETING", seconds=120)
         slurm.start_node("node2")
         job.release()
-        # Keel has asked for other nodes, and this cluster has none.
-        slurm.run("scontrol", "update", f"JobId={job.id}", "ExcNodeList=")
         job.wait_for_training(2)
         job.keel("stop", job.run.out)
     assert job.run.events("start")[1]["step"] > 0
+
+
+def test_a_job_on_a_listed_node_is_requeued_for_another(tmp_path, model):
+    with Slurm() as slurm:
+        (tmp_path / "drained").write_text("node1\n")
+        job = Job(slurm, tmp_path, model, {"train.steps": 5, "recovery.exclude": "drained"})
+        job.wait_for_event("requeue")
+        job.release()
+        slurm.wait_for(job.id, "COMPLETED")
+    assert job.run.events("start")[0]["hosts"] == ["node2"]
 
 
 def test_a_preempted_job_comes_back_and_a_cancelled_one_does_not(tmp_path, model):

@@ -4,6 +4,7 @@
 #include <sstream>
 
 #include "core/base/error.h"
+#include "core/base/signals.h"
 #include "core/base/subprocess.h"
 
 namespace keel {
@@ -71,6 +72,11 @@ const Scheduler* enclosing_scheduler() {
     if (!scheduler->own_job().empty()) return scheduler;
   }
   return nullptr;
+}
+
+void stop_if_evicted() {
+  const Scheduler* scheduler = enclosing_scheduler();
+  if (scheduler != nullptr && scheduler->is_being_evicted()) request_stop(StopCause::kTerminated);
 }
 
 std::string first_word_of(const std::vector<std::string>& command) {

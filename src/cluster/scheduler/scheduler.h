@@ -57,6 +57,9 @@ const Scheduler& scheduler_named(const std::string& name);
 // The one whose job this process is in; null if there is none.
 const Scheduler* enclosing_scheduler();
 
+// Requests a stop if this process is in a job that is being evicted.
+void stop_if_evicted();
+
 // How long a scheduler's command may take.
 inline constexpr double kSchedulerSeconds = 60;
 // The first word of a command's output; empty if it failed.

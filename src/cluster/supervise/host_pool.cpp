@@ -99,11 +99,18 @@ bool HostPool::can_spare(const std::string& name) const {
 }
 
 std::vector<std::string> HostPool::excluded() const {
-  std::set<std::string> names = excluded_;
+  std::vector<std::string> names;
   for (const Host& host : hosts_) {
-    if (is_listed(host.name, listed_)) names.insert(host.name);
+    if (excluded_.contains(host.name) || is_listed(host.name, listed_)) names.push_back(host.name);
   }
-  return {names.begin(), names.end()};
+  return names;
+}
+
+std::vector<std::string> HostPool::unfit() const {
+  std::vector<std::string> names = excluded();
+  std::erase_if(names,
+                [&](const std::string& name) { return excluded_.contains(name) && excluded_.at(name); });
+  return names;
 }
 
 Placement HostPool::place() {

@@ -1,8 +1,8 @@
 // The hosts that a run may use, and those that it has given up on.
 #pragma once
 
+#include <map>
 #include <optional>
-#include <set>
 
 #include "core/layout/hosts.h"
 
@@ -31,9 +31,12 @@ class HostPool {
   std::string name_of(const std::string& host, std::optional<int64_t> rank) const;
   // Whether the whole layout would fit without this host.
   bool can_spare(const std::string& name) const;
-  void exclude(const std::string& name) { excluded_.insert(name); }
+  void exclude(const std::string& name, bool has_vanished) { excluded_[name] = has_vanished; }
   // With those of its hosts that are on the site's list.
   std::vector<std::string> excluded() const;
+  // Those that a later job must avoid too. A scheduler knows by itself when a host has vanished, and when it
+  // is back.
+  std::vector<std::string> unfit() const;
 
   // Of the hosts that were placed last, those on which no rank starts. It halves the set until it finds them.
   std::vector<std::string> find_unreachable() const;
@@ -48,7 +51,7 @@ class HostPool {
   std::vector<Host> placed_;        // likewise, with those that it has
   std::vector<Host> first_placed_;  // while none is missing
   std::vector<std::string> listed_;
-  std::set<std::string> excluded_;
+  std::map<std::string, bool> excluded_;  // with whether it has vanished
 };
 
 }  // namespace keel

@@ -118,6 +118,9 @@ void Launcher::start_mpirun(int64_t ranks, const std::vector<Host>& hosts,
 
   scratch_ = make_scratch();
   const bool is_under_lsf = enclosing_scheduler() == &lsf();
+  const std::string keel = program_folder() / "keel";
+  // Open MPI splits this at blanks.
+  const bool shields_helpers = enclosing_scheduler() == &slurm() && keel.find(' ') == std::string::npos;
   start(command, [&] {
     // Of each pair of names, the second is Open MPI 4's.
     const auto set = [](const char* name, const char* old_name, const char* value) {
@@ -128,6 +131,7 @@ void Launcher::start_mpirun(int64_t ranks, const std::vector<Host>& hosts,
     setenv("OMPI_MCA_mpi_yield_when_idle", "0", 0);
     // For an Open MPI that was built without LSF's library.
     if (is_under_lsf) setenv("PRTE_MCA_plm_ssh_agent", "blaunch", 0);
+    if (shields_helpers) setenv("PRTE_MCA_prte_launch_agent", (keel + " shield prted").c_str(), 0);
     if (is_local_) {
       // One machine needs no network, and probing for one takes seconds.
       setenv("OMPI_MCA_pml", "ob1", 0);

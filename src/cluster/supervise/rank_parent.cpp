@@ -16,6 +16,7 @@
 #include "cluster/supervise/rendezvous.h"
 #include "core/base/error.h"
 #include "core/base/json.h"
+#include "core/base/signals.h"
 #include "core/base/subprocess.h"
 #include "core/base/system.h"
 #include "core/base/units.h"
@@ -122,7 +123,10 @@ class Parent {
     while (true) {
       std::array<pollfd, 2> watched = {
           {{supervisor_.descriptor(), POLLIN}, {to_worker_ ? to_worker_->descriptor() : -1, POLLIN}}};
-      poll(watched.data(), watched.size(), signals_.empty() ? -1 : 2);
+      poll(watched.data(), watched.size(), signals_.empty() ? 1000 : 2);
+      // Slurm warns of a preemption by signalling the job's steps, which the supervisor is not in.
+      if (stop_requested() && !std::exchange(has_told_of_signal_, true))
+        supervisor_.send({{"signalled", stop_cause()}});
       send_due_signals();
       if (watched[1].revents != 0) hear_worker();
       if (watched[0].revents != 0 && !supervisor_.take_in()) return;
@@ -180,6 +184,7 @@ class Parent {
   const Vitals* vitals_ = nullptr;
   std::optional<ChildProcess> worker_;
   std::optional<Channel> to_worker_;  // empty once it has ended
+  bool has_told_of_signal_ = false;
   Stopwatch age_;
   std::multimap<double, int> signals_;  // that a drill has ordered, by when
 };
@@ -196,6 +201,9 @@ std::vector<int> share_of_processors(std::vector<Processor> processors, int64_t 
 }
 
 void run_rank(const std::string& whereabouts, int64_t threads, const std::string& hosts) {
+  sigset_t none{};
+  sigemptyset(&none);
+  sigprocmask(SIG_SETMASK, &none, nullptr);
   const bool is_alone = whereabouts == "-";
   // ssh passes no variables on.
   std::string secret = environment(kSecretVariable).value_or("");

@@ -7,6 +7,7 @@
 
 #include <array>
 
+#include "cluster/scheduler/scheduler.h"
 #include "core/base/error.h"
 #include "core/base/json.h"
 #include "core/base/signals.h"
@@ -162,6 +163,10 @@ std::vector<Json> Ranks::await_answers() {
       owes_vitals_[rank] = false;
       if (watch)
         watch->hear(rank, {vitals->at(0), vitals->at(1), vitals->at(2), vitals->at(3)}, watched.seconds());
+    } else if (message.contains("signalled")) {
+      // A SIGTERM may only be a launcher's, that is clearing up after a failure.
+      if (message["signalled"] == StopCause::kTimeLimit) request_stop(StopCause::kTimeLimit);
+      if (!std::exchange(was_signalled_, true)) stop_if_evicted();
     } else if (message.contains("error") && message.at("status") == kExitBadInput && !usual_seconds_) {
       throw InputError((channels_.size() > 1 ? name(rank) + ": " : "") + message["error"].get<std::string>());
     } else if (std::optional<Failure> reported = failure_in(rank, message)) {

@@ -86,6 +86,7 @@ class Ranks {
   std::vector<RankFacts> facts_;
   std::optional<double> usual_seconds_;
   HangLimits limits_;
+  bool was_signalled_ = false;
   Path log_;
   std::map<std::string, std::set<std::string>> own_devices_;
 };

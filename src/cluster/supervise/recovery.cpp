@@ -80,7 +80,7 @@ void Recovery::handle(Failure failure, int64_t saved_step) {
   if (failure.remedy == Remedy::kStop) fail("{}{}{}", failure.message, advice.empty() ? "" : "\n", advice);
 
   warn("{}\nRestarting{}", failure.message, failure.remedy == Remedy::kExclude ? " without " + host : "");
-  if (failure.remedy == Remedy::kExclude) hosts_.exclude(host);
+  if (failure.remedy == Remedy::kExclude) hosts_.exclude(host, failure.cause == "lost");
   add_event("restart", {{"time", unix_seconds()}, {"excluded", hosts_.excluded()}});
 }
 

@@ -120,6 +120,7 @@ void Supervisor::train_with_restarts() {
                             .message = "no rank can be started on " + host,
                             .remedy = Remedy::kExclude,
                             .host = host});
+        classify(failures.back(), "", {});
       }
       // What has never worked is not worth retrying.
       if (failures.empty())
@@ -138,6 +139,7 @@ void Supervisor::train_with_restarts() {
     }
     workers_.reset();
     // Whoever asked for the stop may have signalled the ranks too.
+    stop_if_evicted();
     if (stop_requested() && failures.front().remedy != Remedy::kStop) {
       throw Stopped(fmt::format(
           "stopped, but the ranks ended before they could save; the same command continues from step {}",

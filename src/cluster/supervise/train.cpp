@@ -82,12 +82,12 @@ std::string train(const Recipe& recipe, const TrainOptions& options) {
     supervisor = std::make_unique<Supervisor>(std::move(plan), hosts, options, lock, since_start);
     return supervisor->run();
   } catch (const Stopped&) {
-    if (lock && is_evicted()) continue_in_new_job(recipe, hosts.excluded());
+    if (lock && is_evicted()) continue_in_new_job(recipe, hosts.unfit());
     throw;
   } catch (const OutOfHosts& error) {
     if (options.dry_run) throw InputError(error.what());
     const bool is_cancelled = stop_requested() && !is_evicted();
-    if (lock && !is_cancelled && continue_in_new_job(recipe, hosts.excluded())) throw Stopped(error.what());
+    if (lock && !is_cancelled && continue_in_new_job(recipe, hosts.unfit())) throw Stopped(error.what());
     throw;
   }
 }
