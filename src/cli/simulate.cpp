@@ -1,0 +1,143 @@
+#include "cli/commands.h"
+#include "cluster/simulate/policy/import.h"
+#include "cluster/simulate/report/report.h"
+#include "core/base/console.h"
+#include "core/base/error.h"
+#include "core/base/file.h"
+#include "core/base/table.h"
+
+namespace keel {
+namespace {
+
+constexpr size_t kMostTeamsShown = 12;
+
+struct Arguments {
+  sim::StudyOptions study;
+  std::vector<std::string> imports;
+  std::optional<std::string> jobs_file;
+  std::optional<std::string> page_file;
+  std::optional<std::string> trace_file;
+  bool json = false;
+};
+
+void print_import(const Arguments& arguments) {
+  if (!arguments.study.traces.empty() || arguments.study.generate || arguments.json) {
+    refuse(
+        "--import only prints a policy, as TOML; to replay a trace under those files, give them to --policy");
+  }
+  const sim::Imported imported =
+      sim::import_configuration({arguments.imports.begin(), arguments.imports.end()});
+  for (const std::string& setting : imported.ignored) note("ignored {}", printable_line(setting));
+  fmt::print("{}", imported.toml);
+}
+
+// Before the replay, which can take long.
+void check_outputs(const Arguments& arguments) {
+  std::vector<std::string> others = arguments.study.traces;
+  others.insert(others.end(), arguments.study.policies.begin(), arguments.study.policies.end());
+  for (const std::optional<std::string>& input : {arguments.study.cluster, arguments.study.failures}) {
+    if (input) others.push_back(*input);
+  }
+  for (const std::optional<std::string>& output :
+       {arguments.jobs_file, arguments.page_file, arguments.trace_file}) {
+    if (!output) continue;
+    std::error_code ignored;
+    const Path path = fs::weakly_canonical(fs::absolute(*output, ignored), ignored);
+    if (!fs::is_directory(path.parent_path(), ignored))
+      refuse("\"{}\": its folder does not exist; create it", *output);
+    if (fs::exists(path, ignored) && !fs::is_regular_file(path, ignored))
+      refuse("{}: is not a plain file; give a file's name", *output);
+    for (const std::string& other : others) {
+      if (fs::weakly_canonical(fs::absolute(other, ignored), ignored) == path)
+        refuse("{}: would overwrite a file of this command; choose another name", *output);
+    }
+    others.push_back(*output);
+  }
+}
+
+void write_files(const Arguments& arguments, const sim::Study& study) {
+  if (arguments.trace_file) write_file_atomic(*arguments.trace_file, sim::workload_csv(study.workload));
+  if (arguments.page_file) write_file_atomic(*arguments.page_file, sim::study_page(study));
+  if (!arguments.jobs_file) return;
+  AtomicFile file(*arguments.jobs_file);
+  file.write(sim::job_header());
+  for (const sim::Trial& trial : study.trials) file.write(trial.job_rows);
+  file.commit();
+}
+
+void print_tables(const sim::Study& study) {
+  for (const sim::Table& table : sim::study_tables(study, kMostTeamsShown))
+    fmt::print("\n{}\n{}\n", table.title, format_table(table.rows));
+  for (const sim::Trial& trial : study.trials) {
+    for (const sim::Story& story : trial.stories) {
+      const std::vector<std::string> lines = sim::story_lines(study, trial, story);
+      for (size_t i = 0; i < lines.size(); ++i) fmt::print("{}{}\n", i == 0 ? "\n" : "  ", lines[i]);
+    }
+  }
+}
+
+void simulate(Arguments& arguments) {
+  if (!arguments.imports.empty()) return print_import(arguments);
+  check_outputs(arguments);
+  arguments.study.lists_jobs = arguments.jobs_file.has_value();
+  const sim::Study study = sim::run_study(arguments.study);
+  for (const std::string& line : sim::study_notes(study)) print_note(line);
+  write_files(arguments, study);
+  if (!arguments.json) return print_tables(study);
+  for (const sim::Trial& trial : study.trials) fmt::print("{}\n", sim::trial_json(study, trial));
+}
+
+}  // namespace
+
+void add_simulate(CommandLine& line) {
+  const auto arguments = std::make_shared<Arguments>();
+  sim::StudyOptions& study = arguments->study;
+  line.add("simulate", "Replay a cluster's jobs under scheduling policies",
+           "keel simulate jobs.txt --devices 1024 --policy easy --policy recorded")
+      .argument("TRACE", study.traces, "SWF, sacct -P, sacct --json, lsb.acct or CSV; several are merged")
+      .required(false)
+      .argument("--generate", study.generate, "Make up this many jobs instead of reading a trace")
+      .range(1, sim::kMostJobs)
+      .argument("--seed", study.seed, "For generated jobs and failures (default: 1)")
+      .argument("--load", study.load, "Make jobs arrive this many times as fast")
+      .range(0.001, 1e6)
+      .argument("--column", study.reading.columns,
+                "Map a table's column, as FIELD=HEADER[:UNIT]; may be repeated")
+      .argument("--count", study.reading.count, "What a device is (default: gpus)")
+      .choices({"gpus", "slots", "nodes"})
+      .argument("--arrival", study.reading.arrival, "When a job that was held arrives (default: submit)")
+      .choices({"submit", "eligible"})
+      .argument("--lsf-gpus-per", study.reading.lsf_gpus_per,
+                "For LSF requests that do not say (default: host)")
+      .choices({"host", "task"})
+      .argument("--devices", study.devices, "The cluster's size")
+      .range(1, sim::kMostDevices)
+      .argument("--devices-per-node", study.devices_per_node,
+                "Without this or --cluster, the devices are one pool")
+      .range(1, 4096)
+      .argument("--cluster", study.cluster, "A cluster's name or file, as for keel plan")
+      .argument("--failures", study.failures,
+                "rate, none, or a trace of faults (default: rate with --cluster)")
+      .argument("--mtbf-hours", study.mtbf_hours, "A device's mean time between failures")
+      .range(0, 1e12)
+      .argument("--fault-nodes", study.fault_nodes,
+                "The nodes that the trace of faults watched (default: 400)")
+      .range(1, 1e6)
+      .argument("--policy", study.policies,
+                "fcfs, easy, conservative, greedy, recorded, a TOML file, or LSF's or Slurm's configuration; "
+                "may be repeated")
+      .argument("--set", study.overrides, "Override a key of each policy, as KEY=VALUE; may be repeated")
+      .argument("--sweep", study.sweeps, "Try each of KEY=VALUE,VALUE,...; repeated, every combination")
+      .argument("--import", arguments->imports,
+                "Print the policy that a scheduler's file or folder makes; may be repeated")
+      .argument("--why", study.why, "Tell why the job with this id waited; may be repeated")
+      .argument("--starved", study.starved, "A job that waits longer is starved (default: 24h)")
+      .argument("--jobs", arguments->jobs_file, "Write each job's outcome to this CSV file")
+      .argument("--html", arguments->page_file, "Write a page with charts to this file")
+      .argument("--save-trace", arguments->trace_file, "Write the workload to this CSV file")
+      .threads(study.threads)
+      .json(arguments->json)
+      .run([=] { simulate(*arguments); });
+}
+
+}  // namespace keel

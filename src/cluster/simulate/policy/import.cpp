@@ -1,0 +1,121 @@
+#include "cluster/simulate/policy/import.h"
+
+#include <algorithm>
+#include <cmath>
+#include <utility>
+
+#include "cluster/simulate/workload/values.h"
+#include "core/base/console.h"
+#include "core/base/error.h"
+#include "core/base/file.h"
+#include "core/recipe/setting.h"
+#include "core/text/corpus/text_format.h"
+
+namespace keel::sim {
+namespace {
+
+enum class Vendor : uint8_t { kNone, kLsf, kSlurm };
+
+Vendor vendor_of(const ConfigFile& file) {
+  for (const ConfigLine& line : config_lines(file)) {
+    const std::string text = lower_case(line.text);
+    if (text.starts_with("begin ") || text.starts_with("begin\t")) return Vendor::kLsf;
+    for (const char* key : {"partitionname", "schedulertype", "prioritytype", "priorityweight",
+                            "slurmctldhost", "clustername"}) {
+      if (text.starts_with(key)) return Vendor::kSlurm;
+    }
+  }
+  const std::string name = file.path.filename();
+  return name.starts_with("lsb.") ? Vendor::kLsf : name.ends_with(".conf") ? Vendor::kSlurm : Vendor::kNone;
+}
+
+std::vector<ConfigFile> read_files(const std::vector<Path>& paths) {
+  std::vector<ConfigFile> files;
+  for (const Path& path : paths) {
+    if (!fs::is_directory(path)) {
+      files.push_back(read_config_file(path));
+      continue;
+    }
+    const size_t before = files.size();
+    for (const char* name :
+         {"lsb.params", "lsb.queues", "lsb.users", "lsb.resources", "lsb.serviceclasses", "slurm.conf"}) {
+      if (fs::exists(path / name)) files.push_back(read_config_file(path / name));
+    }
+    if (files.size() == before)
+      refuse("{}: holds neither lsb.queues and its like nor slurm.conf; name the files", path);
+  }
+  return files;
+}
+
+}  // namespace
+
+ConfigFile read_config_file(const Path& path) {
+  return {path, decode_recipe(read_file(path, int64_t{16} << 20), path)};
+}
+
+bool is_scheduler_configuration(const Path& path) {
+  return fs::is_directory(path) ||
+         (fs::is_regular_file(path) && vendor_of(read_config_file(path)) != Vendor::kNone);
+}
+
+Imported import_configuration(const std::vector<Path>& paths) {
+  const std::vector<ConfigFile> files = read_files(paths);
+  const Vendor vendor = vendor_of(files[0]);
+  for (const ConfigFile& file : files) {
+    const Vendor own = vendor_of(file);
+    if (own == Vendor::kNone)
+      refuse("{}: is no configuration of LSF or Slurm; give lsb.queues and its like, or slurm.conf",
+             file.path);
+    if (own != vendor)
+      refuse("{}: is for another scheduler than {}; import them separately", file.path, files[0].path);
+  }
+  Imported imported = vendor == Vendor::kLsf ? import_lsf(files) : import_slurm(files);
+  if (!imported.ignored.empty()) imported.toml += "\n# Ignored:\n";
+  for (const std::string& setting : imported.ignored)
+    imported.toml += "#   " + printable_line(setting) + "\n";
+  return imported;
+}
+
+std::vector<ConfigLine> config_lines(const ConfigFile& file) {
+  std::vector<ConfigLine> lines;
+  bool continues = false;
+  int number = 0;
+  for (std::string_view rest = file.text; !rest.empty();) {
+    std::string_view line = take_line(rest);
+    ++number;
+    line = trimmed(line.substr(0, line.find('#')));
+    if (!std::exchange(continues, line.ends_with('\\'))) {
+      if (line.empty()) continue;
+      lines.push_back({fmt::format("{}:{}", file.path.filename(), number)});
+    }
+    lines.back().text += line.substr(0, line.size() - (continues ? 1 : 0));
+    if (continues) lines.back().text += ' ';
+  }
+  std::erase_if(lines, [](const ConfigLine& line) { return trimmed(line.text).empty(); });
+  return lines;
+}
+
+std::string toml_string(std::string_view text) {
+  std::string quoted = "\"";
+  for (const char c : printable_line(text)) {
+    if (c == '"' || c == '\\') quoted += '\\';
+    quoted += c;
+  }
+  return quoted + '"';
+}
+
+std::string toml_list(const std::vector<std::string>& items) {
+  std::string list;
+  for (const std::string& item : items) list += (list.empty() ? "" : ", ") + toml_string(item);
+  return '[' + list + ']';
+}
+
+std::string toml_duration(double seconds) {
+  const Time whole = std::llround(std::clamp<double>(seconds, 0, kLongestRun));
+  for (const auto& [unit, letter] : {std::pair(kDay, 'd'), {kHour, 'h'}, {60, 'm'}}) {
+    if (whole > 0 && whole % unit == 0) return fmt::format("\"{}{}\"", whole / unit, letter);
+  }
+  return fmt::format("\"{}s\"", whole);
+}
+
+}  // namespace keel::sim

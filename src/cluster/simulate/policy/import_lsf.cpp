@@ -1,0 +1,249 @@
+#include <algorithm>
+
+#include "cluster/simulate/policy/lsf_importer.h"
+#include "cluster/simulate/workload/values.h"
+
+namespace keel::sim {
+namespace {
+
+constexpr size_t kNone = std::string_view::npos;
+
+// Reads "[HOURS:]MINUTES[/HOST]".
+double limit_seconds(ConfigSection& queue, std::string_view text) {
+  const std::vector<std::string_view> parts = split_words(text.substr(0, text.find('/')), ":");
+  double minutes = 0;
+  for (const std::string_view part : parts) minutes = minutes * 60 + parse_number(part).value_or(-1e18);
+  if (parts.size() > 2 || minutes <= 0) queue.reject("RUNLIMIT", "[HOURS:]MINUTES, once or twice");
+  return minutes * 60;
+}
+
+std::string queue_name(ConfigSection& queue) {
+  const std::optional<std::string> name = queue.take("QUEUE_NAME");
+  if (!name) queue.reject("QUEUE_NAME", "the queue's name");
+  return *name;
+}
+
+double priority(ConfigSection& queue) { return queue.take_number("PRIORITY").value_or(1); }
+
+// Either side may ask for it. A name in a list may carry an order, as in "low+2".
+bool preempts(ConfigSection& high, ConfigSection& low) {
+  const auto names = [](ConfigSection& queue, std::string_view keyword, const std::string& other) {
+    const std::optional<std::string> list = lsf_option(queue.take("PREEMPTION").value_or(""), keyword);
+    const auto matches = [&](const std::string& name) { return name.substr(0, name.find('+')) == other; };
+    return list && (list->empty() || std::ranges::any_of(lsf_names(*list), matches));
+  };
+  return priority(high) > priority(low) &&
+         (names(high, "PREEMPTIVE", queue_name(low)) || names(low, "PREEMPTABLE", queue_name(high)));
+}
+
+}  // namespace
+
+std::optional<std::string> lsf_option(std::string_view text, std::string_view keyword) {
+  const size_t at = lower_case(text).find(lower_case(keyword));
+  if (at == kNone) return std::nullopt;
+  const size_t open = text.find_first_not_of(" \t", at + keyword.size());
+  if (open == kNone || text[open] != '[') return "";
+  size_t end = open;
+  for (int depth = 0; end < text.size() && (depth += text[end] == '[' ? 1 : text[end] == ']' ? -1 : 0) > 0;)
+    ++end;
+  return std::string(text.substr(open + 1, end - open - 1));
+}
+
+Words lsf_names(std::string_view text) {
+  Words names;
+  for (const std::string_view word : split_words(text, " \t,()@/")) names.emplace_back(word);
+  return names;
+}
+
+std::vector<std::pair<std::string, std::string>> lsf_pairs(std::string_view text) {
+  std::vector<std::pair<std::string, std::string>> pairs;
+  for (const std::string_view item : split_words(text, "[]()")) {
+    const std::vector<std::string_view> words = split_words(item, " \t,");
+    if (!words.empty()) pairs.emplace_back(words[0], words.size() == 2 ? words[1] : "");
+  }
+  return pairs;
+}
+
+std::vector<ConfigSection*> LsfImporter::all(std::string_view kind) {
+  std::vector<ConfigSection*> found;
+  for (ConfigSection& section : sections_) {
+    if (section.kind() == kind) found.push_back(&section);
+  }
+  return found;
+}
+
+void LsfImporter::read_groups() {
+  for (ConfigSection* section : all("usergroup")) {
+    const std::optional<std::string> name = section->take("GROUP_NAME");
+    if (!name) section->reject("GROUP_NAME", "the group's name");
+    Group group;
+    for (const std::string& member : lsf_names(section->take("GROUP_MEMBER").value_or(""))) {
+      const auto subgroup = groups_.find(member);
+      if (member == "all" || member == "!" || member.starts_with('~')) {
+        section->ignore("GROUP_MEMBER", "only members that are named are read");
+      } else if (subgroup == groups_.end()) {
+        group.users.push_back(member);
+      } else if (subgroup->second.parent.empty()) {
+        subgroup->second.parent = *name;
+      } else {
+        group.users.insert(group.users.end(), subgroup->second.users.begin(), subgroup->second.users.end());
+      }
+    }
+    groups_[*name] = group;
+    if (const auto shares = section->take("USER_SHARES"))
+      assign_shares(*section, "USER_SHARES", *shares, *name);
+  }
+}
+
+// `group` is empty for the top of the tree.
+void LsfImporter::assign_shares(ConfigSection& section, std::string_view key, const std::string& list,
+                                const std::string& group) {
+  for (const auto& [written, amount] : lsf_pairs(list)) {
+    const double shares = parse_number(amount).value_or(0);
+    if (shares <= 0) section.reject(key, "pairs such as [research, 10], with shares above 0");
+    const std::string name = written.substr(0, written.find('@'));
+    if (group.empty() && (name == "default" || name == "others")) {
+      default_shares_ = fmt::format("{}_shares = {}\n", name, shares);
+    } else if (name == "default" || name == "others") {
+      Words rest = groups_[group].users;
+      const std::vector<std::pair<std::string, std::string>> pairs = lsf_pairs(list);
+      std::erase_if(rest, [&](const std::string& user) {
+        return std::ranges::count(pairs, user, &std::pair<std::string, std::string>::first) > 0;
+      });
+      for (const std::string& user : rest)
+        user_shares_[{user, group}] = name == "default" ? shares : shares / static_cast<double>(rest.size());
+    } else if (!groups_.contains(name)) {
+      user_shares_[{name, group}] = shares;
+    } else if (written.ends_with('@')) {
+      for (const std::string& user : groups_[name].users) user_shares_[{user, ""}] = shares;
+    } else {
+      groups_[name].shares = shares;
+    }
+  }
+}
+
+// Keel keeps one tree of shares, so the first that is defined serves all queues that have any.
+std::string LsfImporter::fair_share() {
+  std::optional<std::string> chosen;
+  std::vector<ConfigSection*> sources = all("parameters");
+  for (ConfigSection& section : sections_) {
+    const bool is_queue = section.kind() == "queue";
+    const std::string_view key = is_queue ? "FAIRSHARE" : "USER_SHARES";
+    if (!is_queue && section.kind() != "hostpartition") continue;
+    const std::optional<std::string> value = section.take(key);
+    if (!value) continue;
+    const std::string list = lsf_option(*value, "USER_SHARES").value_or(*value);
+    if (!chosen) {
+      assign_shares(section, key, *(chosen = list), "");
+      sources.push_back(&section);
+    } else if (lsf_pairs(list) != lsf_pairs(*chosen)) {
+      section.ignore(key, "the first shares that were defined serve all queues");
+    }
+  }
+  if (!chosen) return "";
+  std::map<std::string, std::string> values;
+  for (ConfigSection* section : sources) {
+    for (const char* key :
+         {"hist_hours", "cpu_time_factor", "run_time_factor", "run_job_factor", "gpu_run_time_factor"}) {
+      if (const auto number = section->take_number(key)) values[key] = fmt::to_string(*number);
+    }
+    for (const std::string key : {"hist_run_time", "gpu_hist_run_time"}) {
+      if (section->take("enable_" + key)) values[key] = section->take_yes("enable_" + key) ? "true" : "false";
+    }
+  }
+  std::string toml = "\n[fair_share]\nkind = \"lsf\"\nby = \"listed-group\"\n" + default_shares_;
+  for (const auto& [key, value] : values) toml += fmt::format("{} = {}\n", key, value);
+  return toml;
+}
+
+std::string LsfImporter::preemption(ConfigSection& queue) {
+  Words victims;
+  bool is_preemptible = false;
+  for (ConfigSection* other : all("queue")) {
+    if (preempts(queue, *other)) victims.push_back(queue_name(*other));
+    is_preemptible |= preempts(*other, queue);
+  }
+  if (queue.take("PREEMPTION"))
+    queue.ignore("PREEMPTION", "imported, but as requeueing; LSF suspends by default");
+  return (victims.empty() ? "" : "preempts = " + toml_list(victims) + "\n") +
+         (is_preemptible ? "preemptible = true\n" : "");
+}
+
+std::string LsfImporter::queues(bool has_fair_share) {
+  Words sharing;
+  for (ConfigSection* queue : all("queue")) {
+    for (const std::string& name : lsf_names(queue->take("FAIRSHARE_QUEUES").value_or("")))
+      sharing.push_back(name);
+  }
+  std::string toml;
+  std::string limits;
+  for (ConfigSection* queue : all("queue")) {
+    const std::string name = queue_name(*queue);
+    queue->take("DESCRIPTION");
+    toml += fmt::format("\n[[queue]]\nname = {}\npriority = {}\n", toml_string(name), priority(*queue));
+    const std::string run_limit = queue->take("RUNLIMIT").value_or("");
+    const std::vector<std::string_view> run_limits = split_words(run_limit);
+    if (run_limits.size() > 1)
+      toml += "default_limit = " + toml_duration(limit_seconds(*queue, run_limits[0])) + "\n";
+    if (!run_limits.empty())
+      toml += "max_limit = " + toml_duration(limit_seconds(*queue, run_limits.back())) + "\n";
+    for (const char* key : {"RESOURCE_RESERVE", "SLOT_RESERVE"}) {
+      const std::optional<std::string> value = queue->take(key);
+      if (!value) continue;
+      const std::optional<double> cycles = parse_number(lsf_option(*value, "MAX_RESERVE_TIME").value_or(""));
+      if (!cycles) queue->reject(key, "like MAX_RESERVE_TIME[20]");
+      toml += "reserve = " + toml_duration(*cycles * cycle_seconds_) + "\n";
+      break;
+    }
+    toml += fmt::format("backfill = {}\n", queue->take_yes("BACKFILL"));
+    const bool shares =
+        queue->take("FAIRSHARE") || std::ranges::count(sharing, name) > 0 || !all("hostpartition").empty();
+    if (has_fair_share && !shares) toml += "fair_share = false\n";
+    if (const Words words = lsf_names(lower_case(queue->take("CHKPNT").value_or(""))); !words.empty()) {
+      const double minutes = parse_number(words.back()).value_or(0);
+      if (minutes >= 1) toml += "checkpoint = " + toml_duration(minutes * 60) + "\n";
+      if (minutes < 1) queue->ignore("CHKPNT", "it gives no period");
+    }
+    toml += preemption(*queue);
+    const std::string scope = "queues = " + toml_list({name}) + "\n";
+    limits += slot_limit(*queue, "QJOB_LIMIT", scope) +
+              slot_limit(*queue, "UJOB_LIMIT", scope + "per = \"user\"\n");
+  }
+  return toml + limits;
+}
+
+std::string LsfImporter::groups() const {
+  std::string toml;
+  for (const auto& [name, group] : groups_) {
+    toml += "\n[[group]]\nname = " + toml_string(name) + "\n";
+    if (!group.parent.empty()) toml += "parent = " + toml_string(group.parent) + "\n";
+    if (group.shares) toml += fmt::format("shares = {}\n", *group.shares);
+    if (!group.users.empty()) toml += "users = " + toml_list(group.users) + "\n";
+  }
+  for (const auto& [who, shares] : user_shares_) {
+    toml += fmt::format("\n[[user]]\nname = {}\n{}shares = {}\n", toml_string(who.first),
+                        who.second.empty() ? "" : "group = " + toml_string(who.second) + "\n", shares);
+  }
+  return toml;
+}
+
+Imported LsfImporter::run() {
+  for (ConfigSection* section : all("parameters"))
+    cycle_seconds_ = section->take_number("MBD_SLEEP_TIME").value_or(cycle_seconds_);
+  read_groups();
+  const std::string shares = fair_share();
+  const std::string queue_rules = queues(!shares.empty());
+  const bool reserves = queue_rules.find("\nreserve = ") != kNone;
+  Imported imported = {
+      reserves ? "[backfill]\nkind = \"reserve\"\ninterval = " + toml_duration(cycle_seconds_) + "\n"
+               : "[backfill]\nkind = \"greedy\"\n"};
+  imported.toml += shares + queue_rules + groups() + user_limits();
+  for (ConfigSection* section : all("limit")) imported.toml += limit(*section);
+  for (ConfigSection* section : all("guaranteedresourcepool")) imported.toml += guarantees(*section);
+  for (const ConfigSection& section : sections_) section.list_ignored(imported.ignored);
+  return imported;
+}
+
+Imported import_lsf(const std::vector<ConfigFile>& files) { return LsfImporter(files).run(); }
+
+}  // namespace keel::sim

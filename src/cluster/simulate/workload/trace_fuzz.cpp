@@ -1,0 +1,30 @@
+// A trace in any format must be refused, or give sorted jobs with sane figures.
+#include <unistd.h>
+
+#include <algorithm>
+#include <fstream>
+
+#include "cluster/simulate/workload/workload.h"
+#include "core/base/error.h"
+
+extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
+  const keel::Path file = keel::fs::temp_directory_path() / fmt::format("keel-trace-fuzz-{}", getpid());
+  std::ofstream(file, std::ios::binary)
+      .write(reinterpret_cast<const char*>(data), static_cast<std::streamsize>(size));
+  for (const char* count : {"gpus", "slots"}) {
+    try {
+      const keel::sim::Workload workload = keel::sim::read_traces({file}, {.count = count});
+      const auto is_sane = [](const keel::sim::Job& job) {
+        return job.submit >= 0 && job.run > 0 && job.devices > 0;
+      };
+      if (!std::ranges::all_of(workload.jobs, is_sane) ||
+          !std::ranges::is_sorted(workload.jobs, {}, &keel::sim::Job::submit)) {
+        keel::fail("a job is out of order or of range");
+      }
+    } catch (const keel::InputError&) {
+      continue;
+    }
+  }
+  keel::fs::remove(file);
+  return 0;
+}

@@ -1,0 +1,175 @@
+#include "cluster/simulate/workload/values.h"
+
+#include <algorithm>
+#include <array>
+#include <charconv>
+#include <chrono>
+#include <cmath>
+
+#include "core/base/units.h"
+
+namespace keel::sim {
+namespace {
+
+bool is_digit(char c) { return c >= '0' && c <= '9'; }
+
+bool take(std::string_view& text, std::string_view any_of) {
+  if (text.empty() || any_of.find(text[0]) == std::string_view::npos) return false;
+  text.remove_prefix(1);
+  return true;
+}
+
+// -1 if there are too few.
+int take_digits(std::string_view& text, size_t fewest, size_t most) {
+  int value = 0;
+  size_t count = 0;
+  for (; count < std::min(most, text.size()) && is_digit(text[count]); ++count)
+    value = value * 10 + text[count] - '0';
+  text.remove_prefix(count);
+  return count < fewest ? -1 : value;
+}
+
+// Seconds after midnight in UTC.
+std::optional<Time> parse_time_of_day(std::string_view text) {
+  Time hour = take_digits(text, 1, 2);
+  const Time minute = take(text, ":") ? take_digits(text, 2, 2) : -1;
+  const Time second = take(text, ":") ? take_digits(text, 2, 2) : 0;
+  if (take(text, ".,")) take_digits(text, 0, 9);
+  take(text, " ");
+  if (hour < 0 || hour > 24 || minute < 0 || minute > 59 || second < 0 || second > 60) return std::nullopt;
+  if (text == "AM" || text == "PM")
+    return (hour % 12 + (text == "PM" ? 12 : 0)) * kHour + minute * 60 + second;
+  Time offset = 0;
+  if (const bool is_west = text.starts_with('-'); take(text, "+-")) {
+    offset = take_digits(text, 2, 2) * kHour;
+    take(text, ":");
+    offset += take_digits(text, 0, 2) * 60;
+    if (offset < 0) return std::nullopt;
+    if (is_west) offset = -offset;
+  }
+  if (!text.empty() && text != "Z" && text != "UTC") return std::nullopt;
+  return hour * kHour + minute * 60 + second - offset;
+}
+
+}  // namespace
+
+bool is_missing(std::string_view text) {
+  constexpr std::array<std::string_view, 11> kWords = {"unknown", "none", "n/a",    "na",   "nan", "nat",
+                                                       "null",    "-",    "(null)", "#n/a", "\\n"};
+  if (text.empty()) return true;
+  return !is_digit(text[0]) && text.size() <= 7 && std::ranges::count(kWords, lower_case(text)) > 0;
+}
+
+std::string lower_case(std::string_view text) {
+  std::string lower(text);
+  for (char& c : lower) c = c >= 'A' && c <= 'Z' ? static_cast<char>(c - 'A' + 'a') : c;
+  return lower;
+}
+
+std::vector<std::string_view> split_words(std::string_view text, std::string_view separators) {
+  std::vector<std::string_view> words;
+  for (size_t at = text.find_first_not_of(separators); at != std::string_view::npos;) {
+    const size_t end = text.find_first_of(separators, at);
+    words.push_back(text.substr(at, end - at));
+    at = text.find_first_not_of(separators, end);
+  }
+  return words;
+}
+
+std::optional<double> parse_number(std::string_view text) {
+  take(text, "+");
+  const char* const end = text.data() + text.size();
+  double value = 0;
+  const auto result = std::from_chars(text.data(), end, value);
+  if (result.ec != std::errc() || result.ptr != end || !(std::abs(value) <= 1e15)) return std::nullopt;
+  return value;
+}
+
+std::optional<int64_t> parse_count(std::string_view text) {
+  const bool has_k = text.ends_with('K');
+  const std::optional<double> value = parse_number(text.substr(0, text.size() - (has_k ? 1 : 0)));
+  if (!value || (!has_k && *value != std::floor(*value))) return std::nullopt;
+  return std::llround(*value * (has_k ? 1024 : 1));
+}
+
+std::optional<Time> parse_date(std::string_view text) {
+  const int year = take_digits(text, 4, 4);
+  const int month = take(text, "-/.") ? take_digits(text, 1, 2) : -1;
+  const int day = take(text, "-/.") ? take_digits(text, 1, 2) : -1;
+  if (year < 0 || month < 0 || day < 0) return std::nullopt;
+  const std::chrono::year_month_day date = std::chrono::year(year) / month / day;
+  const std::optional<Time> clock = text.empty()         ? 0
+                                    : take(text, "T -_") ? parse_time_of_day(text)
+                                                         : std::nullopt;
+  if (!date.ok() || !clock) return std::nullopt;
+  return std::chrono::sys_days(date).time_since_epoch().count() * kDay + *clock;
+}
+
+std::optional<double> parse_duration(std::string_view text, double unit_seconds) {
+  if (const auto number = parse_number(text)) return std::clamp(*number * unit_seconds, -1e15, 1e15);
+  if (text.find_first_of(":-") == std::string_view::npos) {
+    const std::optional<double> seconds = parse_seconds(text);
+    return seconds && *seconds <= 1e15 ? seconds : std::nullopt;
+  }
+  std::string_view rest = text;
+  int days = take_digits(rest, 1, 6);
+  const size_t word = rest.starts_with(" day") ? rest.find(' ', 1) : 0;  // "2 days 03:00:00", from Python
+  if (word == std::string_view::npos) return std::nullopt;
+  rest.remove_prefix(word);
+  if (days >= 0 && take(rest, word > 0 ? " " : "-")) {
+    text = rest;
+  } else {
+    days = -1;
+  }
+  const auto colons = std::ranges::count(text, ':');
+  if (colons > 2) return std::nullopt;
+  double seconds = std::max(days, 0) * static_cast<double>(kDay);
+  double unit = days >= 0 || colons == 2 ? kHour : 60;
+  for (int part = 0; part <= colons; ++part, unit /= 60) {
+    const std::string_view digits = text.substr(0, text.find(':'));
+    const std::optional<double> value = parse_number(digits);
+    if (!value || *value < 0 || *value > 1e9) return std::nullopt;
+    seconds += *value * unit;
+    text.remove_prefix(std::min(text.size(), digits.size() + 1));
+  }
+  return seconds;
+}
+
+int64_t gpus_in_tres(std::string_view text) {
+  int64_t plain = -1;
+  int64_t typed = 0;
+  for (std::string_view item : split_words(text, ",")) {
+    item = item.substr(0, item.find('('));
+    if (item.starts_with("gres/") || item.starts_with("gres:")) item.remove_prefix(5);
+    if (item == "gpu") plain = 1;
+    if (!item.starts_with("gpu=") && !item.starts_with("gpu:")) continue;
+    const size_t last = item.find_last_of("=:");
+    const std::optional<int64_t> count = parse_count(item.substr(last + 1));
+    if (last == 3 && count) {
+      plain = *count;
+    } else {
+      typed += std::clamp<int64_t>(count.value_or(1), 0, kMostDevices + 1);
+    }
+  }
+  // The plain count includes those by type.
+  return plain >= 0 ? plain : typed;
+}
+
+int64_t count_in_tres(std::string_view text, std::string_view name) {
+  for (const std::string_view item : split_words(text, ",")) {
+    if (item.starts_with(name) && item.substr(name.size()).starts_with('=')) {
+      return parse_count(item.substr(name.size() + 1)).value_or(-1);
+    }
+  }
+  return -1;
+}
+
+std::string format_time(Time time) {
+  if (time < 3652 * kDay || time > kLatestTime) return fmt::format("{}s", time);
+  const std::chrono::year_month_day date{std::chrono::sys_days(std::chrono::days(time / kDay))};
+  return fmt::format("{}-{:02}-{:02} {:02}:{:02}:{:02}", static_cast<int>(date.year()),
+                     static_cast<unsigned>(date.month()), static_cast<unsigned>(date.day()),
+                     time % kDay / kHour, time % kHour / 60, time % 60);
+}
+
+}  // namespace keel::sim
