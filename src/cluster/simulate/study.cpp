@@ -112,10 +112,12 @@ void mark_frontier(std::vector<Trial>& trials) {
 }  // namespace
 
 Study run_study(const StudyOptions& options) {
-  Study study = {.is_sweep = !options.sweeps.empty(), .trials = make_trials(options)};
+  Study study;
+  study.is_sweep = !options.sweeps.empty();
+  study.trials = make_trials(options);
   const double starved = parse_duration(options.starved).value_or(-1);
   if (starved < 0) refuse("--starved {} is no time; write it like 12h or 3d", quote(options.starved));
-  study.starved_seconds = std::llround(starved);
+  study.starved = options.starved;
   load_workload(options, study);
   const Workload& workload = study.workload;
   const auto is_recorded = [](const Trial& trial) { return trial.policy.is_recorded; };
@@ -136,7 +138,7 @@ Study run_study(const StudyOptions& options) {
   parallel_for(study.trials.size(), options.threads, "simulating", [&](size_t number) {
     Trial& trial = study.trials[number];
     Outcome outcome = simulate(workload, study.site, trial.policy, questions);
-    trial.summary = summarize(workload, study.site, outcome, teams, study.starved_seconds);
+    trial.summary = summarize(workload, study.site, outcome, teams, std::llround(starved));
     trial.remarks.insert(trial.remarks.end(), outcome.remarks.begin(), outcome.remarks.end());
     for (const int32_t job : questions.stories)
       trial.stories.push_back({job, outcome.jobs[job], outcome.stories[job]});

@@ -49,7 +49,7 @@ struct Trial {
 struct Study {
   Workload workload;
   Site site;
-  Time starved_seconds = 0;
+  std::string starved;  // as it was given
   bool is_sweep = false;
   std::vector<std::string> remarks;
   std::vector<Trial> trials;

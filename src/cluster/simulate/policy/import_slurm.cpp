@@ -99,12 +99,15 @@ class SlurmImporter {
     const std::string parameters = global_.take("SchedulerParameters").value_or("");
     double interval = 30;
     double depth = 500;
+    double window_minutes = 1440;
     std::string rest;
     for (const std::string_view item : split_words(parameters, ",")) {
       const std::string key = lower_case(item.substr(0, item.find('=')));
       const std::optional<double> value = parse_number(item.substr(item.find('=') + 1));
       if (key == "bf_interval" && value) {
         interval = *value;
+      } else if (key == "bf_window" && value) {
+        window_minutes = *value;
       } else if (key == "bf_max_job_test" && value) {
         depth = *value;
       } else {
@@ -113,8 +116,8 @@ class SlurmImporter {
     }
     if (!rest.empty()) global_.ignore("SchedulerParameters", "not read: " + rest);
     if (interval < 0) return "[backfill]\nkind = \"none\"\n";
-    return fmt::format("[backfill]\nkind = \"slurm\"\ninterval = {}\ndepth = {}\n", toml_duration(interval),
-                       depth);
+    return fmt::format("[backfill]\nkind = \"slurm\"\ninterval = {}\ndepth = {}\nwindow = {}\n",
+                       toml_duration(interval), depth, toml_duration(window_minutes * 60));
   }
 
   std::string multifactor() {

@@ -194,6 +194,7 @@ Policy read_policy(const TableReader& root) {
   policy.shortest_first = backfill.choice("order", {"priority", "shortest"}) == "shortest";
   set(policy.depth, backfill.integer("depth", 1, 1'000'000));
   policy.interval = duration(backfill, "interval").value_or(policy.backfill == Backfill::kReserve ? 60 : 30);
+  set(policy.window, duration(backfill, "window", 1));
   set(policy.reserve, duration(backfill, "reserve"));
   const TableReader estimates = root.table("estimates");
   set(policy.exact_estimates, estimates.boolean("exact"));

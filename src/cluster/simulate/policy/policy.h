@@ -143,6 +143,7 @@ struct Policy {
   bool shortest_first = false;
   int64_t depth = 100;
   Time interval = 30;
+  Time window = kNever;
   Time reserve = 0;  // how long a job may gather devices, unless its queue says
 
   bool exact_estimates = false;

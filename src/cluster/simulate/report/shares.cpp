@@ -5,7 +5,6 @@
 // with no team getting more than it was asking for.
 #include <algorithm>
 #include <cmath>
-#include <numeric>
 
 #include "cluster/simulate/report/summary.h"
 #include "cluster/simulate/schedule/share_tree.h"
@@ -14,13 +13,13 @@ namespace keel::sim {
 namespace {
 
 constexpr size_t kCoursePoints = 200;
-constexpr size_t kMostCells = size_t{1} << 20;
+constexpr size_t kMostCells = size_t{1} << 19;
 
 // The mean of a sum of boxes in each stretch, for each of several rows.
 class Means {
  public:
   Means(size_t rows, size_t stretches, Time first, Time span)
-      : stretches_(stretches),
+      : rows_(rows),
         first_(first),
         scale_(static_cast<double>(stretches) / static_cast<double>(span)),
         cells_(rows * (stretches + 2)) {}
@@ -31,25 +30,21 @@ class Means {
   }
 
   void finish() {
-    for (auto row = cells_.begin(); row != cells_.end(); row += static_cast<std::ptrdiff_t>(stretches_ + 2)) {
-      std::partial_sum(row, row + static_cast<std::ptrdiff_t>(stretches_), row);
-    }
+    for (size_t cell = rows_; cell < cells_.size(); ++cell) cells_[cell] += cells_[cell - rows_];
   }
 
-  double at(size_t row, size_t stretch) const {
-    return std::max(0.0, cells_[row * (stretches_ + 2) + stretch]);
-  }
+  double at(size_t row, size_t stretch) const { return std::max(0.0, cells_[stretch * rows_ + row]); }
 
  private:
   void step(size_t row, Time time, double height) {
     const double position = static_cast<double>(time - first_) * scale_;
     const double part = position - std::floor(position);
-    double* const cell = &cells_[row * (stretches_ + 2) + static_cast<size_t>(position)];
+    double* const cell = &cells_[static_cast<size_t>(position) * rows_ + row];
     cell[0] += height * (1 - part);
-    cell[1] += height * part;
+    cell[rows_] += height * part;
   }
 
-  size_t stretches_;
+  size_t rows_;
   Time first_;
   double scale_;
   std::vector<double> cells_;
@@ -106,8 +101,8 @@ Teams find_teams(const Workload& workload, const Policy& policy) {
 void add_shares_and_course(const Workload& workload, const Outcome& outcome, const Teams& teams, Time first,
                            Summary& summary) {
   const size_t rows = teams.names.size();
-  const size_t stretches = std::clamp<size_t>(
-      std::min(kMostCells / rows, std::max<size_t>(workload.jobs.size() / 8, 1000)), 1, 20000);
+  const size_t cells = std::clamp<size_t>(4 * workload.jobs.size(), kMostCells / 16, kMostCells);
+  const size_t stretches = std::clamp<size_t>(cells / rows, 1, 20000);
   Means used(rows, stretches, first, summary.span);
   Means asked(rows, stretches, first, summary.span);
   Means course(2, kCoursePoints, first, summary.span);

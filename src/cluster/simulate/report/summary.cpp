@@ -99,7 +99,8 @@ Summary summarize(const Workload& workload, const Site& site, const Outcome& out
   for (size_t size = 0; size < of_size.size(); ++size) {
     const int64_t most = int64_t{1} << (3 * size);
     if (!of_size[size].empty())
-      summary.sizes.push_back({most / 8 + 1, most, describe(of_size[size], starved_seconds)});
+      summary.sizes.push_back(
+          {most / 8 + 1, std::min<int64_t>(most, site.devices), describe(of_size[size], starved_seconds)});
   }
   for (size_t team = 0; team < of_team.size(); ++team)
     summary.teams[team].waits = describe(of_team[team], starved_seconds);

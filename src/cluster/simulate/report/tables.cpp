@@ -43,7 +43,7 @@ Table overview(const Study& study) {
   add("worst wait", [](const Summary& s) { return span(s.waits.max); });
   add("  of job", [](const Summary& s) { return printable_line(s.longest_waiter); });
   add("bounded slowdown", [](const Summary& s) { return fmt::format("{:.2f}", s.mean_bounded_slowdown); });
-  add("starved (over " + span(study.starved_seconds) + ")",
+  add("starved (over " + printable_line(study.starved) + ")",
       [](const Summary& s) { return format_count(s.waits.starved); });
   add("share misplaced", [](const Summary& s) { return percent(s.share_error); });
   add("guarantees missed",
@@ -134,7 +134,9 @@ Table guarantees(const Study& study) {
 }  // namespace
 
 std::string size_label(const SizeSummary& size) {
-  return size.most_devices == 1 ? "1" : fmt::format("{}-{}", size.fewest_devices, size.most_devices);
+  return size.most_devices == size.fewest_devices
+             ? std::to_string(size.most_devices)
+             : fmt::format("{}-{}", size.fewest_devices, size.most_devices);
 }
 
 std::vector<std::string> study_notes(const Study& study) {

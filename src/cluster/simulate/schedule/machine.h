@@ -33,8 +33,9 @@ class Machine {
   virtual Time longest(const Request& request, Time now) = 0;
   // Chooses devices now. False if it does not fit.
   virtual bool place(const Request& request, Time now, Pieces& pieces) = 0;
-  // The earliest start that delays no other hold; kNever if there is none. Holds nothing yet.
-  virtual Hold plan(const Request& request, Time now) = 0;
+  // The earliest start that delays no other hold; kNever if there is none before `give_up`. Holds nothing
+  // yet.
+  virtual Hold plan(const Request& request, Time now, Time give_up) = 0;
   // Whether the end of a job that had these pieces can bring the hold forward.
   virtual bool may_advance(const Hold& hold, const Pieces& freed) const = 0;
 

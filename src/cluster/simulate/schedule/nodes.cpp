@@ -1,6 +1,10 @@
 // A cluster of equal nodes in racks. A hold is on certain nodes, so that no backfill can fragment it.
+#include <utility>
+
 #include "cluster/simulate/schedule/free_nodes.h"
 #include "cluster/simulate/schedule/machine.h"
+#include "cluster/simulate/schedule/racks.h"
+#include "core/base/hash.h"
 
 namespace keel::sim {
 namespace {
@@ -23,6 +27,7 @@ class Nodes final : public Machine {
       }
     }
     counted_devices_.resize(lines_.size());
+    states_.resize(lines_.size());
   }
 
   void occupy(const Pieces& pieces, Time until, int sign) override {
@@ -30,15 +35,18 @@ class Nodes final : public Machine {
       index(piece.node, -1);
       lines_[piece.node].occupy(sign * piece.devices, until);
       index(piece.node, 1);
+      states_[piece.node] += static_cast<uint64_t>(sign * piece.devices) * random_bits(0, until);
       free_ -= sign * piece.devices;
       for (const int32_t width : planned_widths_) ready_[width][piece.node] = lines_[piece.node].ready(width);
     }
   }
 
   void hold(const Hold& hold, int sign) override {
+    const uint64_t mark = random_bits(random_bits(1, hold.start), hold.end);
     for (const Piece& piece : hold.pieces) {
       index(piece.node, -1);
       lines_[piece.node].hold(sign * piece.devices, hold.start, hold.end);
+      states_[piece.node] += static_cast<uint64_t>(sign * piece.devices) * mark;
       index(piece.node, 1);
     }
     holds_ += sign;
@@ -68,25 +76,24 @@ class Nodes final : public Machine {
   }
 
   // The odd node of a shape is planned as wide as the others.
-  Hold plan(const Request& request, Time now) override {
+  Hold plan(const Request& request, Time now, Time give_up) override {
     if (!zones_.ever_admits(request, now)) return {};
     const int32_t width = request.shape.width;
-    const auto count = static_cast<size_t>(request.shape.all_nodes());
+    const int32_t count = request.shape.all_nodes();
     // No start can lie before the time at which enough nodes are ready each by itself. Moving on to that time
     // ends with one at which they all are.
     for (Time from = now;;) {
-      find_starts(request, from, count);
-      if (starts_.size() < count) return {};
-      std::nth_element(starts_.begin(), starts_.begin() + static_cast<std::ptrdiff_t>(count - 1),
-                       starts_.end());
-      const Time start = starts_[count - 1].first;
-      if (start >= kNever) return {};
-      if (start == from || count == 1 || (holds_ == 0 && !zones_.has_reservations())) {
-        Hold hold = {start, start + request.duration, Pieces(count)};
-        for (size_t i = 0; i < count; ++i) hold.pieces[i] = {starts_[i].second, width};
-        return hold;
+      if (find_starts(request, from, give_up, count) < count) return {};
+      const Start* const last = select_starts(count);
+      const bool is_settled = last->time == from || count == 1 || (holds_ == 0 && !zones_.has_reservations());
+      from = last->time;
+      if (!is_settled) continue;
+      Hold hold = {from, from + request.duration};
+      for (const Start& start : starts_) {
+        for (int32_t i = 0; i < start.nodes && std::ssize(hold.pieces) < count; ++i)
+          hold.pieces.push_back({start.first + i, width});
       }
-      from = start;
+      return hold;
     }
   }
 
@@ -122,6 +129,17 @@ class Nodes final : public Machine {
   struct Index {
     FreeNodes plain;
     FreeNodes held;
+  };
+
+  // Neighbours that can start a job at the same time.
+  struct Start {
+    Time time;
+    int32_t first;
+    int32_t nodes;
+
+    bool operator<(const Start& other) const {
+      return time != other.time ? time < other.time : first < other.first;
+    }
   };
 
   void index(int32_t node, int sign) {
@@ -160,9 +178,10 @@ class Nodes final : public Machine {
         continue;
       }
       for (int32_t free = width; free <= width_; ++free) {
+        uint64_t state = 0;
         index.held.find(free, [&](int32_t node) {
-          const Time duration = std::min(allowed, offered(node, width, request, now));
-          if (offers_.back().duration != duration) offers_.push_back({duration, 0});
+          if (std::exchange(state, states_[node]) != states_[node])
+            offers_.push_back({std::min(allowed, offered(node, width, request, now)), 0});
           ++offers_.back().count;
           return false;
         });
@@ -190,7 +209,8 @@ class Nodes final : public Machine {
           return !by_rack && pieces.size() + candidates_.size() == wanted;
         };
         for (int32_t i = width; i <= width_ && !nodes.find(spreads_ ? width_ + width - i : i, consider);) ++i;
-        if (pieces.size() + candidates_.size() > wanted) keep_fewest_racks(wanted - pieces.size());
+        if (pieces.size() + candidates_.size() > wanted)
+          keep_fewest_racks(candidates_, wanted - pieces.size(), nodes_per_rack_);
         for (const int32_t node : candidates_) pieces.push_back({node, width});
         if (pieces.size() == wanted) return true;
       }
@@ -198,29 +218,23 @@ class Nodes final : public Machine {
     return false;
   }
 
-  // Takes the emptiest racks whole, and the rest from the fullest rack that has room for it.
-  void keep_fewest_racks(size_t count) {
-    std::vector<int32_t> room(lines_.size() / nodes_per_rack_ + 1);
-    std::vector<int32_t> taken(room.size());
-    for (const int32_t node : candidates_) ++room[node / nodes_per_rack_];
-    for (auto left = static_cast<int32_t>(count); left > 0;) {
-      const auto misfit = [&](int32_t nodes) {
-        return nodes >= left ? std::pair(0, nodes) : std::pair(1, -nodes);
-      };
-      const auto rack = std::ranges::min_element(room, {}, misfit);
-      left -= taken[rack - room.begin()] = std::min(left, *rack);
-      *rack = 0;
+  // Moves the earliest `count` nodes to the front of starts_, and returns the entry with the last of them.
+  const Start* select_starts(int32_t count) {
+    Start* low = starts_.data();
+    for (Start* high = low + starts_.size(); high - low > 1;) {
+      Start* const middle = low + std::min<std::ptrdiff_t>((high - low) / 2, count);
+      std::nth_element(low, middle, high);
+      int32_t before = 0;
+      for (const Start* start = low; start != middle; ++start) before += start->nodes;
+      (before >= count ? high : low) = middle;
+      if (before < count) count -= before;
     }
-    size_t kept = 0;
-    for (const int32_t node : candidates_) {
-      if (taken[node / nodes_per_rack_]-- > 0) candidates_[kept++] = node;
-    }
-    candidates_.resize(kept);
+    return low;
   }
 
-  // Fills starts_ with the nodes' earliest starts from `from` on. It may stop once `count` are as early as
-  // can be.
-  void find_starts(const Request& request, Time from, size_t count) {
+  // Fills starts_ with the nodes' earliest starts from `from` on, and returns how many nodes have one. It may
+  // stop once `count` are as early as can be.
+  int32_t find_starts(const Request& request, Time from, Time give_up, int32_t count) {
     const int32_t width = request.shape.width;
     std::vector<Time>& ready = ready_[width];
     if (ready.empty()) {
@@ -228,12 +242,14 @@ class Nodes final : public Machine {
       for (const Timeline& line : lines_) ready.push_back(line.ready(width));
     }
     starts_.clear();
-    Time give_up = kNever;
-    size_t at_once = 0;
+    int32_t found = 0;
+    int32_t at_once = 0;
     for (const int32_t zone : request.access->zones) {
       const Time open = zones_.opens(zone, request, from);
       const Zones::Zone& range = zones_.all()[zone];
-      for (int32_t node = range.first; node < range.first + range.size && open < give_up; ++node) {
+      const int32_t end = range.first + range.size;
+      for (int32_t node = range.first, next = 0; node < end && open < give_up; node = next) {
+        for (next = node + 1; next < end && states_[next] == states_[node];) ++next;
         Time start = std::max(open, ready[node]);
         while (start < give_up) {
           const Time free = holds_ > 0 && lines_[node].is_held()
@@ -243,11 +259,13 @@ class Nodes final : public Machine {
           if (start == free) break;
         }
         if (start >= give_up) continue;
-        starts_.emplace_back(start, node);
+        starts_.push_back({start, node, next - node});
+        found += next - node;
         if (count == 1) give_up = start;
-        if (start == from && ++at_once == count) return;
+        if (start == from && (at_once += next - node) >= count) return found;
       }
     }
+    return found;
   }
 
   int32_t width_;
@@ -258,11 +276,12 @@ class Nodes final : public Machine {
   std::vector<std::vector<Time>>
       ready_;  // Timeline::ready by width and node, for the widths that were planned
   std::vector<int32_t> planned_widths_;
+  std::vector<uint64_t> states_;  // a hash of each timeline: the neighbours in a wide job are judged once
   int32_t holds_ = 0;
   Time sole_start_ = kNever;  // of the only hold, if it is on whole nodes: they then all offer the same
 
   std::vector<int32_t> candidates_;
-  std::vector<std::pair<Time, int32_t>> starts_;
+  std::vector<Start> starts_;
 
   Request counted_;
   Time counted_at_ = 0;

@@ -21,11 +21,16 @@ Request Simulation::request_of(int32_t job, Reach reach) const {
   return request_of(roster_.lane_of(job), duration(job), reach);
 }
 
-Time Simulation::longest_now(const Lane& lane) {
+Time Simulation::longest_of_kind(const Lane& lane) {
   Fit& fit = fits_[lane.kind];
   if (std::exchange(fit.version, version_) != version_)
     fit.longest = machine_->longest(request_of(lane, 1), now_);
-  return fit.longest == 0 || roster_.full_counter(lane) != nullptr ? 0 : fit.longest;
+  return fit.longest;
+}
+
+Time Simulation::longest_now(const Lane& lane) {
+  const Time longest = longest_of_kind(lane);
+  return longest == 0 || roster_.full_counter(lane) != nullptr ? 0 : longest;
 }
 
 // A job that is over a limit, or that fits only by borrowing, holds nobody up.
@@ -36,9 +41,10 @@ int32_t Simulation::first_plannable() const {
 }
 
 int32_t Simulation::first_that_fits() {
-  if (machine_->free() == 0) return -1;
-  return queue_.first(machine_->free(), policy_.shortest_first,
-                      [&](const Lane& lane) { return longest_now(lane); });
+  const int32_t largest =
+      queue_.largest(machine_->free(), [&](const Lane& lane) { return longest_of_kind(lane); });
+  if (largest == 0) return -1;
+  return queue_.first(largest, policy_.shortest_first, [&](const Lane& lane) { return longest_now(lane); });
 }
 
 bool Simulation::try_start(int32_t job) {
@@ -53,70 +59,6 @@ void Simulation::backfill() {
   for (int32_t job = first_that_fits(); job >= 0; job = first_that_fits()) {
     if (!try_start(job)) fail("job {} was found to fit, and then did not", workload_.id(workload_.jobs[job]));
   }
-}
-
-void Simulation::set_hold(const Hold& hold, int sign) {
-  machine_->hold(hold, sign);
-  ++version_;
-}
-
-// Takes a job out of the queue, or with a sign of -1 puts it back. Under EASY it stays, so that it competes
-// with new jobs for the one plan. Where the plan is a promise, it counts against the job's limits.
-void Simulation::set_aside(int32_t job, int sign) {
-  if (policy_.backfill == Backfill::kEasy) return;
-  sign > 0 ? queue_.remove(job) : queue_.add(job, duration(job));
-  if (policy_.backfill != Backfill::kSlurm) roster_.count_against_limits(roster_.lane_of(job), sign);
-  if (policy_.backfill == Backfill::kReserve)
-    shares_.reserve(roster_.owner_of(job).leaf, sign * workload_.jobs[job].slots, now_);
-}
-
-bool Simulation::make_plan(int32_t job) {
-  Hold hold = machine_->plan(request_of(job, Reach::kWithoutLoans), now_);
-  if (hold.start == kNever) return false;
-  if (policy_.backfill == Backfill::kSlurm && site_.devices_per_node > 0) {
-    for (Piece& piece : hold.pieces) piece.devices = site_.devices_per_node;
-  }
-  if (outcome_.jobs[job].promised < 0) outcome_.jobs[job].promised = hold.start;
-  set_hold(hold, 1);
-  set_aside(job, 1);
-  plans_.push_back({job, std::move(hold)});
-  return true;
-}
-
-// Its old place is still there for it, so it never moves back.
-void Simulation::replan(Plan& plan) {
-  set_hold(plan.hold, -1);
-  Hold hold = machine_->plan(request_of(plan.job, Reach::kWithoutLoans), now_);
-  if (hold.start < plan.hold.start) plan.hold = std::move(hold);
-  set_hold(plan.hold, 1);
-}
-
-void Simulation::drop_plan(size_t index) {
-  set_hold(plans_[index].hold, -1);
-  set_aside(plans_[index].job, -1);
-  plans_.erase(plans_.begin() + static_cast<std::ptrdiff_t>(index));
-}
-
-void Simulation::drop_plans() {
-  while (!plans_.empty()) drop_plan(plans_.size() - 1);
-  plans_are_stale_ = false;
-}
-
-bool Simulation::try_start_planned(size_t index) {
-  const int32_t job = plans_[index].job;
-  Request request = request_of(job);
-  if (request.shape.devices > machine_->free() || !machine_->could_fit(request, now_)) return false;
-  const Time planned = plans_[index].hold.start;
-  request.may_backfill |= planned == now_;
-  set_hold(plans_[index].hold, -1);
-  const bool fits = machine_->place(request, now_, pieces_);
-  set_hold(plans_[index].hold, 1);
-  if (!fits) return false;
-  drop_plan(index);
-  queue_.remove(job);
-  begin(job, pieces_);
-  plans_are_stale_ |= planned > now_ && !plans_.empty();
-  return true;
 }
 
 // Starts jobs until one cannot, and returns that one or -1.
@@ -136,7 +78,7 @@ int32_t Simulation::start_in_order() {
 
 void Simulation::easy_pass() {
   blocked_ = start_in_order();
-  if (!plans_.empty() && (plans_[0].job != blocked_ || plans_are_stale_)) drop_plans();
+  if (!plans_.empty() && (plans_[0].job != blocked_ || freed_until_ > now_)) drop_plans();
   if (blocked_ < 0) return backfill();
   if (machine_->free() == 0 && victims_.empty()) return;
   if (plans_.empty()) make_plan(blocked_);
@@ -151,9 +93,7 @@ void Simulation::easy_pass() {
 
 void Simulation::conservative_pass() {
   preempt_for_waiting_jobs();
-  if (std::exchange(plans_are_stale_, false)) {
-    for (Plan& plan : plans_) replan(plan);
-  }
+  compress_plans();
   // Those that are due go first. Others may start early on a loan.
   for (const bool is_due : {true, false}) {
     for (size_t i = 0; i < plans_.size() && (is_due || !demands_.empty());) {
@@ -182,13 +122,35 @@ void Simulation::slurm_pass() {
   if (queue_.empty() || machine_->free() == 0) return;
   const Time cycle = policy_.interval == 0 ? now_ : origin_ + round_up(now_ - origin_, policy_.interval);
   if (cycle > now_) return wake_at(cycle);
-  // Once no job fits now, further plans could change nothing.
-  for (int64_t tested = 0; tested < policy_.depth && first_that_fits() >= 0; ++tested) {
-    const int32_t job = first_plannable();
-    if (job < 0 || (!try_start(job) && !make_plan(job))) {
-      backfill();
-      break;
+  if (first_that_fits() >= 0) slurm_cycle();
+}
+
+// Plans from scratch, and forgets the plans afterwards. So it plans only what could keep a job from starting
+// now.
+void Simulation::slurm_cycle() {
+  const auto is_within_limits = [&](const Lane& lane) { return roster_.full_counter(lane) == nullptr; };
+  const std::vector<int32_t> jobs = queue_.leading(policy_.depth, is_within_limits);
+  std::vector<int32_t> candidates(jobs.rbegin(), jobs.rend());
+  uint64_t judged = 0;
+  Time horizon = 0;
+  for (const int32_t job : jobs) {
+    if (std::exchange(judged, version_) != version_) {
+      horizon = 0;
+      std::erase_if(candidates, [&](int32_t other) {
+        const Time longest =
+            workload_.jobs[other].devices > machine_->free() ? 0 : longest_now(roster_.lane_of(other));
+        const bool fits = longest >= duration(other);
+        if (fits) horizon = std::max(horizon, longest);
+        return !fits;
+      });
     }
+    if (candidates.empty()) break;
+    if (candidates.back() == job) {
+      candidates.pop_back();
+      if (try_start(job)) continue;
+    }
+    if (is_within_limits(roster_.lane_of(job)))
+      make_plan(job, std::min(kNever, now_ + std::min(horizon, policy_.window)));
   }
   drop_plans();
 }
@@ -200,7 +162,7 @@ void Simulation::reserve_pass() {
   } else if (plans_.empty() && is_gathering_) {
     reserve_changes_ = now_;
   }
-  if (!plans_.empty() && std::exchange(plans_are_stale_, false)) replan(plans_[0]);
+  compress_plans();
   preempt_for_waiting_jobs();
   const auto gathering_time = [&](const Lane& lane) {
     return roster_.queues[roster_.owners[lane.owner].queue].reserve.value_or(policy_.reserve);

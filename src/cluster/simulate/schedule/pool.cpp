@@ -55,12 +55,13 @@ class Pool final : public Machine {
     return false;
   }
 
-  Hold plan(const Request& request, Time now) override {
+  Hold plan(const Request& request, Time now, Time give_up) override {
     const int32_t devices = request.shape.devices;
     if (lines_.size() == 1) {
       Time start = now;
-      for (Time open = zones_.opens(0, request, now); open < kNever; open = zones_.opens(0, request, start)) {
-        start = lines_[0].earliest(devices, request.duration, open);
+      for (Time open = zones_.opens(0, request, now); open < give_up;
+           open = zones_.opens(0, request, start)) {
+        start = lines_[0].earliest(devices, request.duration, open, give_up);
         if (start == open) return {start, start + request.duration, {{0, devices}}};
       }
       return {};
@@ -70,7 +71,7 @@ class Pool final : public Machine {
     for (const Timeline& line : lines_) cursors.emplace_back(line, now);
     std::vector<Time> opens(lines_.size(), -kNever);
     Hold hold;
-    for (Time start = now, next = 0; start < kNever; start = next) {
+    for (Time start = now, next = 0; start < give_up; start = next) {
       next = kNever;
       int32_t most = 0;
       for (const int32_t zone : request.access->zones) {

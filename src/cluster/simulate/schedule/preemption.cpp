@@ -89,7 +89,7 @@ bool Simulation::try_preempting(int32_t job) {
   for (const int32_t number : evicted) interrupt(number, false);
   queue_.remove(job);
   begin(job, pieces_);
-  plans_are_stale_ = !plans_.empty();
+  if (!plans_.empty()) freed_until_ = kNever;
   return true;
 }
 
@@ -101,13 +101,16 @@ void Simulation::preempt_for_waiting_jobs() {
         plans_[i].hold.start > now_ && !machine_->could_fit(request_of(plans_[i].job), now_);
     i = needs_victims && try_preempting(plans_[i].job) ? 0 : i + 1;
   }
-  const auto longest = [&](const Lane& lane) {
-    // Jobs that fit without a victim are left to their turn.
-    const bool qualifies = may_try_preempting(lane) && roster_.full_counter(lane) == nullptr &&
-                           !machine_->could_fit(request_of(lane, kNoLimit), now_);
-    return qualifies ? kNever : 0;
+  // Jobs that fit without a victim are left to their turn.
+  const auto of_kind = [&](const Lane& lane) {
+    return may_try_preempting(lane) && !machine_->could_fit(request_of(lane, kNoLimit), now_) ? kNever : 0;
   };
-  for (int32_t job = 0; (job = queue_.first(kAnySize, false, longest)) >= 0;) {
+  const auto of_lane = [&](const Lane& lane) {
+    return roster_.full_counter(lane) == nullptr ? of_kind(lane) : 0;
+  };
+  for (int32_t largest = 0; (largest = queue_.largest(kAnySize, of_kind)) > 0;) {
+    const int32_t job = queue_.first(largest, false, of_lane);
+    if (job < 0) break;
     if (job == blocked_ || !try_preempting(job)) put_off_preempting(roster_.lane_of(job));
   }
 }

@@ -2,21 +2,14 @@
 #include <cmath>
 #include <utility>
 
+#include "cluster/simulate/schedule/racks.h"
 #include "cluster/simulate/schedule/simulation.h"
-#include "core/base/units.h"
 
 namespace keel::sim {
 namespace {
 
 // A job is given up after so many failures in a row that left no checkpoint.
 constexpr int32_t kMostFruitlessFailures = 100;
-
-bool spans_needless_racks(const Pieces& pieces, int32_t nodes_per_rack) {
-  if (nodes_per_rack == 0 || pieces.size() < 2) return false;
-  std::set<int32_t> racks;
-  for (const Piece& piece : pieces) racks.insert(piece.node / nodes_per_rack);
-  return std::ssize(racks) > ceil_div(std::ssize(pieces), nodes_per_rack);
-}
 
 }  // namespace
 
@@ -128,11 +121,12 @@ void Simulation::close_run(int32_t number) {
     down_devices_ -= run.pieces[0].devices;
     return;
   }
-  if (!plans_.empty() && !plans_are_stale_ && now_ < run.expected_end) {
+  if (!plans_.empty() && now_ < run.expected_end && freed_until_ < run.expected_end) {
     // A single plan moves only if this job was expected to outlast it.
     const Hold& hold = plans_[0].hold;
-    plans_are_stale_ = plans_.size() > 1 || zones_.has_reservations() ||
-                       (run.expected_end >= hold.start && machine_->may_advance(hold, run.pieces));
+    const bool is_alone = plans_.size() == 1 && policy_.backfill != Backfill::kConservative;
+    if (!is_alone || (run.expected_end >= hold.start && machine_->may_advance(hold, run.pieces)))
+      freed_until_ = run.expected_end;
   }
   const Job& job = workload_.jobs[run.job];
   change_demand(run.job, -1, 0);

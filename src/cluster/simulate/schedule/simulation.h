@@ -1,5 +1,5 @@
 // The state of one replay. Its methods are in simulation.cpp (the clock), runs.cpp (starting and ending
-// jobs), passes.cpp (what the scheduler decides), preemption.cpp and explain.cpp.
+// jobs), passes.cpp (what the scheduler decides), plans.cpp, preemption.cpp and explain.cpp.
 #pragma once
 
 #include <set>
@@ -30,7 +30,7 @@ class Simulation {
     Time done_at = 0;  // later than `end` if a reservation will kill it
     Pieces pieces;
   };
-  // A waiting job with a hold. Except under EASY, it is out of the queue meanwhile.
+  // A waiting job with a hold. set_aside() says whether it stays in the queue.
   struct Plan {
     int32_t job = -1;
     Hold hold;
@@ -79,24 +79,28 @@ class Simulation {
   // passes.cpp
   Request request_of(const Lane& lane, Time duration, Reach reach = Reach::kOpenLoans) const;
   Request request_of(int32_t job, Reach reach = Reach::kOpenLoans) const;
+  Time longest_of_kind(const Lane& lane);  // whatever its limits
   Time longest_now(const Lane& lane);
   int32_t first_plannable() const;
   int32_t first_that_fits();
   bool try_start(int32_t job);
-  bool try_start_planned(size_t index);
-  void set_hold(const Hold& hold, int sign);
-  bool make_plan(int32_t job);
-  void replan(Plan& plan);
-  void set_aside(int32_t job, int sign);
-  void drop_plan(size_t index);
-  void drop_plans();
   int32_t start_in_order();
   void backfill();
   void schedule();
   void easy_pass();
   void conservative_pass();
   void slurm_pass();
+  void slurm_cycle();
   void reserve_pass();
+
+  // plans.cpp
+  bool try_start_planned(size_t index);
+  void set_hold(const Hold& hold, int sign);
+  bool make_plan(int32_t job, Time give_up = kNever);
+  void compress_plans();
+  void set_aside(int32_t job, int sign);
+  void drop_plan(size_t index);
+  void drop_plans();
 
   // preemption.cpp
   bool may_try_preempting(const Lane& lane) const;
@@ -143,7 +147,7 @@ class Simulation {
   int32_t down_devices_ = 0;
   int32_t preemptible_devices_ = 0;
   int32_t blocked_ = -1;  // the job that is next in line and cannot start
-  bool plans_are_stale_ = false;
+  Time freed_until_ = 0;  // plans may be able to move to a start before this
   bool is_fragmented_ = false;
   bool is_gathering_ = false;  // as the last pass left it
   Time wake_ = kNever;

@@ -23,6 +23,10 @@ WaitQueue::WaitQueue(const Workload& workload, const Policy& policy, const Roste
     size += 2 * leaves;
   }
   trees_.assign(size, kAbsent);
+  if (std::ssize(roster.lanes) < 4 * roster.kinds) return;
+  kinds_.resize(roster.kinds);
+  for (int32_t lane = 0; lane < std::ssize(roster.lanes); ++lane)
+    kinds_[roster.lanes[lane].kind] = {lane, lines_[lane].devices};
 }
 
 int32_t WaitQueue::first_within(int32_t lane, Time duration) const {
@@ -31,6 +35,49 @@ int32_t WaitQueue::first_within(int32_t lane, Time duration) const {
   int32_t node = 1;
   while (node < line.leaves) node = 2 * node + (trees_[line.tree + 2 * node] <= bound ? 0 : 1);
   return roster_.lanes[lane].jobs[node - line.leaves];
+}
+
+int32_t WaitQueue::next_in_lane(int32_t job) const {
+  const int32_t lane = roster_.entries[job].lane;
+  const Line& line = lines_[lane];
+  const int32_t* const tree = &trees_[line.tree];
+  int32_t node = line.leaves + roster_.entries[job].position;
+  while (node > 1 && (node % 2 == 1 || tree[node + 1] == kAbsent)) node /= 2;
+  if (node == 1) return -1;
+  for (++node; node < line.leaves;) node = 2 * node + (tree[2 * node] == kAbsent ? 1 : 0);
+  return roster_.lanes[lane].jobs[node - line.leaves];
+}
+
+std::vector<int32_t> WaitQueue::leading(size_t count, const std::function<bool(const Lane&)>& passes) const {
+  // An owner stands for its lanes until its turn comes.
+  struct Entry {
+    Rank rank;
+    int32_t owner = -1;
+  };
+  std::vector<Entry> heap;
+  for (const Active& active : active_) heap.push_back({active.best, active.owner});
+  const auto is_behind = [&](const Entry& a, const Entry& b) { return is_ahead(b.rank, a.rank); };
+  const auto push = [&](const Rank& rank) {
+    heap.push_back({rank});
+    std::ranges::push_heap(heap, is_behind);
+  };
+  std::ranges::make_heap(heap, is_behind);
+  std::vector<int32_t> jobs;
+  while (jobs.size() < count && !heap.empty()) {
+    std::ranges::pop_heap(heap, is_behind);
+    const Entry top = heap.back();
+    heap.pop_back();
+    if (top.owner >= 0) {
+      for (const int32_t lane : waiting_lanes_[top.owner]) {
+        if (passes(roster_.lanes[lane])) push(lines_[lane].head);
+      }
+      continue;
+    }
+    jobs.push_back(top.rank.job);
+    if (const int32_t next = next_in_lane(top.rank.job); next >= 0)
+      push(rank_of(roster_.entries[next].lane, next));
+  }
+  return jobs;
 }
 
 WaitQueue::Rank WaitQueue::rank_of(int32_t lane, int32_t job) const {
@@ -62,6 +109,7 @@ void WaitQueue::set(int32_t job, int32_t duration) {
     tree[node] = least;
     least = std::min(least, tree[node ^ 1]);
   }
+  if (!kinds_.empty() && line.least != tree[1]) update_kind(roster_.lanes[lane].kind, line.least, tree[1]);
   const bool was_empty = std::exchange(line.least, tree[1]) == kAbsent;
   if (!was_empty && job > line.head.job) return;
 
@@ -79,6 +127,14 @@ void WaitQueue::set(int32_t job, int32_t duration) {
     line.head_duration = tree[line.leaves + roster_.entries[line.head.job].position];
   }
   update_owner(owner);
+}
+
+void WaitQueue::update_kind(int32_t kind, int32_t old_least, int32_t least) {
+  std::map<int32_t, int32_t>& leasts = kinds_[kind].leasts;
+  if (leasts.empty()) waiting_kinds_.push_back(kind);
+  if (least != kAbsent) ++leasts[least];
+  if (old_least != kAbsent && --leasts[old_least] == 0) leasts.erase(old_least);
+  if (leasts.empty()) std::erase(waiting_kinds_, kind);
 }
 
 void WaitQueue::update_owner(int32_t owner) {

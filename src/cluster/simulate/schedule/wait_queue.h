@@ -2,6 +2,7 @@
 // number, so a backlog of a million jobs is little slower than one of a thousand.
 #pragma once
 
+#include <functional>
 #include <limits>
 
 #include "cluster/simulate/schedule/roster.h"
@@ -44,6 +45,24 @@ class WaitQueue {
     return best.job;
   }
 
+  // A bound for first(), which spares it most fruitless searches: no job with more than so many devices, of
+  // at most `devices`, is within longest(). That must depend on the lane's kind alone.
+  template <class Longest>
+  int32_t largest(int32_t devices, Longest&& longest) const {
+    if (kinds_.empty()) return devices;
+    int32_t largest = 0;
+    for (const int32_t number : waiting_kinds_) {
+      const Kind& kind = kinds_[number];
+      if (kind.devices > largest && kind.devices <= devices &&
+          longest(roster_.lanes[kind.lane]) >= kind.leasts.begin()->first)
+        largest = kind.devices;
+    }
+    return largest;
+  }
+
+  // The first `count` jobs in order, of the lanes that pass.
+  std::vector<int32_t> leading(size_t count, const std::function<bool(const Lane&)>& passes) const;
+
  private:
   static constexpr int32_t kAbsent = std::numeric_limits<int32_t>::max();
 
@@ -62,6 +81,11 @@ class WaitQueue {
     int32_t leaves = 0;
     size_t tree = 0;  // in trees_: the durations by position, under a binary tree of their minima
   };
+  struct Kind {
+    int32_t lane = 0;  // any of it
+    int32_t devices = 0;
+    std::map<int32_t, int32_t> leasts;  // how many of its lanes have each as their shortest duration
+  };
   struct Active {
     Rank best;
     int32_t owner = 0;
@@ -77,8 +101,11 @@ class WaitQueue {
   }
 
   int32_t first_within(int32_t lane, Time duration) const;
+  // The lane's waiting job after this one, or -1.
+  int32_t next_in_lane(int32_t job) const;
   Rank rank_of(int32_t lane, int32_t job) const;
   void set(int32_t job, int32_t duration);
+  void update_kind(int32_t kind, int32_t old_least, int32_t least);
   void update_owner(int32_t owner);
 
   const Workload& workload_;
@@ -91,6 +118,8 @@ class WaitQueue {
   std::vector<Line> lines_;
   std::vector<int32_t> trees_;
   std::vector<std::vector<int32_t>> waiting_lanes_;  // of each owner, the smallest first
+  std::vector<Kind> kinds_;                          // kept only where there are many lanes to a kind
+  std::vector<int32_t> waiting_kinds_;
   std::vector<Active> active_;
   std::vector<int32_t> positions_;  // of each owner in active_, or -1
 };

@@ -91,9 +91,12 @@ void WorkloadBuilder::add(const Record& record, int64_t line) {
 // Records of one id are either copies, from exports that overlap, or the runs of a job that was requeued.
 void WorkloadBuilder::resolve_repeated_ids() {
   std::vector<Job>& jobs = workload_.jobs;
+  const auto id_order = [&](const Job& job) { return std::pair(job.id_bytes, workload_.id(job)); };
+  if (std::ranges::adjacent_find(jobs, std::greater_equal(), id_order) == jobs.end()) return;
   const auto start = [](const Job& job) { return job.submit + job.recorded_wait; };
   std::vector<std::pair<uint64_t, uint32_t>> order(jobs.size());
-  for (uint32_t i = 0; i < jobs.size(); ++i) order[i] = {hash64(workload_.id(jobs[i]), jobs[i].user), i};
+  for (uint32_t i = 0; i < jobs.size(); ++i)
+    order[i] = {random_bits(hash64(workload_.id(jobs[i])), jobs[i].user), i};
   std::ranges::sort(order, [&](const auto& a, const auto& b) {
     if (a.first != b.first) return a.first < b.first;
     return std::pair(start(jobs[a.second]), a.second) < std::pair(start(jobs[b.second]), b.second);
@@ -102,8 +105,9 @@ void WorkloadBuilder::resolve_repeated_ids() {
   for (size_t i = 1, kept = 0; i < order.size(); ++i) {
     const Job& earlier = jobs[order[kept].second];
     Job& job = jobs[order[i].second];
-    const bool same_id = order[i].first == order[kept].first;
-    if (same_id && start(job) == start(earlier) && job.run == earlier.run && job.devices == earlier.devices) {
+    const bool same_id = order[i].first == order[kept].first && workload_.id(job) == workload_.id(earlier);
+    if (same_id && start(job) == start(earlier) && job.run == earlier.run && job.devices == earlier.devices &&
+        job.nodes == earlier.nodes) {
       Omission& copies = workload_.skipped["copy of another record"];
       if (copies.count++ == 0) copies.first = fmt::format("job {}", workload_.id(job));
       job.devices = 0;

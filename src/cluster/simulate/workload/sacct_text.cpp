@@ -49,8 +49,11 @@ bool has_form(std::string_view cell, Form form) {
   if (form == Form::kFreeText) return true;
   if (cell.find('\n') != std::string_view::npos) return false;
   cell = trimmed(cell);
-  if (form == Form::kJobId)
-    return !cell.empty() && cell[0] >= '0' && cell[0] <= '9' && cell.find(' ') == std::string_view::npos;
+  if (form == Form::kJobId) {
+    const std::string_view job = cell.substr(0, cell.find('.'));
+    return job.find_first_of("0123456789") == 0 &&
+           job.find_first_not_of("0123456789_+[]-,:%") == std::string_view::npos;
+  }
   if (is_missing(cell)) return true;
   switch (form) {
     case Form::kTime:

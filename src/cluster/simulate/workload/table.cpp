@@ -41,7 +41,10 @@ std::vector<std::string> split_header(std::string_view line, const std::string& 
 std::string text_after_first_word(std::string_view line) {
   const auto is_letter = [](char c) { return (c >= 'a' && c <= 'z') || (c >= 'A' && c <= 'Z'); };
   const auto from = std::ranges::find_if_not(line, is_letter);
-  return {from, std::find_if(from, line.end(), is_letter)};
+  const std::string text(from, std::find_if(from, line.end(), is_letter));
+  return text.find_first_of("\"_0123456789") != std::string::npos || (text.size() == 2 && text[1] == ' ')
+             ? ""
+             : text;
 }
 
 Header find_header(Lines& lines, const WorkloadBuilder& builder) {
@@ -53,7 +56,7 @@ Header find_header(Lines& lines, const WorkloadBuilder& builder) {
       if (delimiter.find_first_not_of(' ') == std::string::npos) continue;
       Header header = {delimiter, Columns(split_header(line, delimiter), builder.options()), ahead};
       const auto merit = [](const Header& one) {
-        return std::pair(one.columns.found(), one.columns.headers().size() > 1);
+        return std::tuple(one.columns.found(), one.columns.headers().size(), one.delimiter.size());
       };
       if (!best || merit(header) > merit(*best)) best = std::move(header);
     }
