@@ -98,6 +98,9 @@ void add_simulate(CommandLine& line) {
       .required(false)
       .argument("--generate", study.generate, "Make up this many jobs instead of reading a trace")
       .range(1, sim::kMostJobs)
+      .argument("--pretraining", study.pretraining,
+                "The share of generated jobs that pre-train (default: 0.002)")
+      .range(0, 1)
       .argument("--seed", study.seed, "For generated jobs and failures (default: 1)")
       .argument("--load", study.load, "Make jobs arrive this many times as fast")
       .range(0.001, 1e6)

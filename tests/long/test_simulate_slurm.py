@@ -57,7 +57,8 @@ def real_starts(slurm, jobs):
     return [int(start) for start in listing.stdout.split()]
 
 
-# With these seeds no two decisions lie so close together that a second's delay in starting a job swaps them.
+# Slurm takes up to a second to start a job, which swaps decisions that lie close together. The seeds are those
+# of 150 whose predicted order best withstood such delays.
 @pytest.mark.parametrize(
     ("priorities", "sizes", "seed"),
     [([], [4, 4, 8], 146), (MULTIFACTOR, [2, 4, 8, 8], 88)],

@@ -94,3 +94,11 @@ def test_bad_usage_is_refused(write):
     assert "no start times" in refusal("simulate", *SMALL, "--policy", "recorded")
     assert "no such job" in refusal("simulate", *SMALL, "--why", "x")
     assert "would overwrite" in refusal("simulate", trace, "--devices", 1, "--jobs", trace)
+
+
+def test_the_worked_example_starves_large_jobs_and_the_guarantee_cures_it():
+    workload = ["--generate", 300000, "--pretraining", 0.0002, "--seed", 3, "--load", 1.2]
+    policies = ["--policy", POLICIES / "lsf.toml", "--policy", POLICIES / "lsf-guarantee.toml"]
+    plain, cured = keel_json("simulate", *workload, "--cluster", "h100", "--devices", 4096, *policies)
+    assert plain["by_size"][-1]["starved_jobs"] > plain["by_size"][-1]["jobs"] / 2
+    assert cured["by_size"][-1]["starved_jobs"] == 0

@@ -68,7 +68,8 @@ void load_workload(const StudyOptions& options, Study& study) {
     workload = read_traces({options.traces.begin(), options.traces.end()}, options.reading);
   study.remarks = workload.remarks;
   study.site = make_site(options, workload.stated_devices, study.remarks);
-  if (options.generate) workload = generate_workload(*options.generate, study.site.devices, options.seed);
+  if (options.generate)
+    workload = generate_workload(*options.generate, study.site.devices, options.pretraining, options.seed);
   if (options.load != 1) scale_load(workload, options.load);
   double work = 0;
   for (const Job& job : workload.jobs)

@@ -10,6 +10,7 @@ struct StudyOptions {
   std::vector<std::string> traces;
   TraceOptions reading;
   std::optional<int64_t> generate;
+  double pretraining = 0.002;
   int64_t seed = 1;
   double load = 1;
 

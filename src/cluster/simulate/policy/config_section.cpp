@@ -111,6 +111,11 @@ std::deque<ConfigSection> read_lsf_sections(const std::vector<ConfigFile>& files
   std::deque<ConfigSection> sections;
   for (const ConfigFile& file : files) {
     const std::vector<ConfigLine> lines = config_lines(file);
+    for (const std::string directive : {"#if time", "#include "}) {
+      if (('\n' + lower_case(file.text)).find('\n' + directive) == std::string::npos) continue;
+      sections.emplace_back("", "").set("directive", directive, file.path.filename());
+      sections.back().ignore("directive", "read as a comment, so the last value of a key counts");
+    }
     const ConfigLine* begin = nullptr;
     std::string kind;
     for (const ConfigLine& line : lines) {

@@ -35,12 +35,14 @@ Time Simulation::longest_now(const Lane& lane) {
 
 // A job that is over a limit, or that fits only by borrowing, holds nobody up.
 int32_t Simulation::first_plannable() const {
+  if (queue_.empty()) return -1;
   return queue_.first(kAnySize, false, [&](const Lane& lane) {
     return lane.fits_without_loans && roster_.full_counter(lane) == nullptr ? kNever : 0;
   });
 }
 
 int32_t Simulation::first_that_fits() {
+  if (queue_.empty()) return -1;
   const int32_t largest =
       queue_.largest(machine_->free(), [&](const Lane& lane) { return longest_of_kind(lane); });
   if (largest == 0) return -1;

@@ -21,6 +21,11 @@ int32_t Names::number(std::string_view name) {
   return numbers_[names_.back()] = static_cast<int32_t>(names_.size() - 1);
 }
 
+WorkloadBuilder::WorkloadBuilder(TraceOptions options) : options_(std::move(options)) {
+  // Untouched pages cost nothing, and growing copies.
+  workload_.jobs.reserve(size_t{1} << 17);
+}
+
 void WorkloadBuilder::count(Omissions& counts, std::string_view what, int64_t line,
                             std::string_view detail) const {
   auto found = counts.find(what);

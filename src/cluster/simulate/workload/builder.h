@@ -27,7 +27,7 @@ struct Record {
 
 class WorkloadBuilder {
  public:
-  explicit WorkloadBuilder(TraceOptions options) : options_(std::move(options)) {}
+  explicit WorkloadBuilder(TraceOptions options);
 
   const TraceOptions& options() const { return options_; }
   const std::string& file() const { return file_; }

@@ -69,9 +69,11 @@ Columns::Columns(std::vector<std::string> headers, const TraceOptions& options)
   for (const std::string& header : headers_) plain_.push_back(plain_header(header));
   const auto holds = [&](std::string_view name) { return std::ranges::count(plain_, name) > 0; };
   const auto is_sacct_name = [](const std::string& name) {
-    return is_any_of(name, {"JobID", "JobIDRaw", "AllocTRES", "ReqTRES", "ElapsedRaw"});
+    return is_any_of(
+        name, {"JobIDRaw", "AllocTRES", "ReqTRES", "ElapsedRaw", "AllocCPUS", "NCPUS", "NNodes", "ExitCode"});
   };
-  is_sacct_ = std::ranges::any_of(headers_, is_sacct_name) || (holds("jobid") && holds("alloctres"));
+  is_sacct_ = std::ranges::any_of(headers_, is_sacct_name) ||
+              (holds("jobid") && (holds("alloctres") || holds("elapsed")));
   for (int field = 0; field < kFields; ++field)
     recognise(static_cast<Field>(field), kFieldNames[field].headers);
   if (has(kLimit) && plain_[sources_[kLimit].column] == "timelimitraw") sources_[kLimit].unit_seconds = 60;

@@ -54,13 +54,14 @@ int32_t round_limit(double seconds) {
 
 }  // namespace
 
-Workload generate_workload(int64_t jobs, int64_t devices, uint64_t seed) {
+Workload generate_workload(int64_t jobs, int64_t devices, double pretraining, uint64_t seed) {
   const auto whole = static_cast<int64_t>(std::bit_floor(static_cast<uint64_t>(devices)));
+  const double others = 1 - pretraining;
   const std::array<Kind, 4> kinds = {{
-      {"pretrain", 0.002, std::max<int64_t>(1, whole / 32), 3, 8.0 * kHour, 1.0, 3},
-      {"finetune", 0.248, 4, 4, 30 * 60, 1.2, kTeams},
-      {"quantize", 0.100, 1, 3, 20 * 60, 0.8, kTeams},
-      {"evaluate", 0.650, 1, 3, 3 * 60, 1.3, kTeams},
+      {"pretrain", pretraining, std::max<int64_t>(1, whole / 32), 3, 8.0 * kHour, 1.0, 3},
+      {"finetune", 0.25 * others, 4, 4, 30 * 60, 1.2, kTeams},
+      {"quantize", 0.10 * others, 1, 3, 20 * 60, 0.8, kTeams},
+      {"evaluate", 0.65 * others, 1, 3, 3 * 60, 1.3, kTeams},
   }};
   Workload workload;
   workload.jobs.resize(jobs);

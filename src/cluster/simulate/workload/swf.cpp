@@ -1,7 +1,9 @@
 // The Standard Workload Format of the Parallel Workloads Archive: a job a line, in 18 numbers.
 #include <array>
+#include <bit>
 #include <charconv>
 #include <cmath>
+#include <cstring>
 
 #include "cluster/simulate/workload/formats.h"
 #include "cluster/simulate/workload/values.h"
@@ -26,14 +28,35 @@ enum Field : uint8_t {
 };
 using Words = std::array<std::string_view, kFields>;
 
+// A bit for each of the first 64 bytes that is above a space.
+uint64_t word_bytes(std::string_view text) {
+  std::array<uint64_t, 8> eights = {};
+  std::memcpy(eights.data(), text.data(), std::min(text.size(), sizeof eights));
+  uint64_t bits = 0;
+  for (size_t i = 0; i < eights.size(); ++i) {
+    constexpr uint64_t kEach = 0x0101010101010101;
+    const uint64_t bytes =
+        std::endian::native == std::endian::little ? eights[i] : __builtin_bswap64(eights[i]);
+    const uint64_t tops = (((bytes & (0x7F * kEach)) + 0x5F * kEach) | bytes) & (0x80 * kEach);
+    bits |= (tops * 0x0002040810204081 >> 56) << (8 * i);
+  }
+  return bits;
+}
+
+// By masks, since a loop over the bytes mispredicts a branch at both ends of every word.
 size_t split_fields(std::string_view line, Words& words) {
   size_t count = 0;
-  for (size_t at = 0; count < kFields; ++count) {
-    while (at < line.size() && (line[at] == ' ' || line[at] == '\t')) ++at;
-    const size_t from = at;
-    while (at < line.size() && line[at] != ' ' && line[at] != '\t') ++at;
-    if (at == from) break;
-    words[count] = line.substr(from, at - from);
+  size_t from = 0;
+  bool in_word = false;
+  for (size_t base = 0; base <= line.size(); base += 64) {
+    const uint64_t bits = word_bytes(line.substr(base));
+    for (uint64_t edges = bits ^ (bits << 1 | uint64_t{in_word}); edges != 0; edges &= edges - 1) {
+      const size_t at = base + std::countr_zero(edges);
+      if (in_word) words[count++] = {line.data() + from, at - from};
+      if (count == kFields) return count;
+      in_word = !in_word;
+      from = at;
+    }
   }
   return count;
 }

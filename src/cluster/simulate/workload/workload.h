@@ -91,7 +91,8 @@ Workload read_traces(const std::vector<Path>& files, const TraceOptions& options
 
 // The mix of a cluster for language models, arriving so as to ask for this share of `devices`.
 inline constexpr double kGeneratedLoad = 0.8;
-Workload generate_workload(int64_t jobs, int64_t devices, uint64_t seed);
+// `pretraining` is the share of the jobs that are of that kind.
+Workload generate_workload(int64_t jobs, int64_t devices, double pretraining, uint64_t seed);
 
 // Divides the time from the first submission to each other by `factor`.
 void scale_load(Workload& workload, double factor);
