@@ -63,11 +63,14 @@ def kth() -> None:
     seconds = statistics.median(timing.seconds for timing in runs)
     result = json.loads(runs[0].output)
     print(f"KTH-SP2 under EASY, {result['jobs']:,} jobs")
-    print(f"  keel     {seconds:7.3f} s, {result['jobs'] / seconds:,.0f} jobs a second, mean wait {result['mean_wait_seconds']:.0f} s")
+    rate, mean_wait = result["jobs"] / seconds, result["mean_wait_seconds"]
+    print(f"  keel     {seconds:7.3f} s, {rate:,.0f} jobs a second, mean wait {mean_wait:.0f} s")
     with tempfile.TemporaryDirectory() as folder:
         peer = accasim(Path(folder))
     wait = re.findall(r"Avg. waiting times: (\d+)", peer.output)[0]
-    print(f"  AccaSim  {peer.seconds:7.3f} s, {peer.seconds / seconds:,.0f} times as long, mean wait {wait} s")
+    print(
+        f"  AccaSim  {peer.seconds:7.3f} s, {peer.seconds / seconds:,.0f} times as long, mean wait {wait} s"
+    )
 
 
 def growth(name: str, jobs: int, *arguments: str) -> None:

@@ -23,7 +23,9 @@ def main() -> None:
     system = {"groups": {"all": {"core": processors, "mem": 10**12}}, "resources": {"all": 1}}
     (folder / "system.json").write_text(json.dumps(system))
     dispatcher = EASYBackfilling(FirstFit())
-    Simulator(trace, str(folder / "system.json"), dispatcher, RESULTS_FOLDER_PATH=str(folder)).start_simulation()
+    Simulator(
+        trace, str(folder / "system.json"), dispatcher, RESULTS_FOLDER_PATH=str(folder)
+    ).start_simulation()
 
 
 if __name__ == "__main__":

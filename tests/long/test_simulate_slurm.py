@@ -15,7 +15,11 @@ PARTITIONS = [
     "PartitionName=plain Default=YES PriorityJobFactor=1",
     "PartitionName=urgent PriorityJobFactor=10",
 ]
-MULTIFACTOR = ["PriorityType=priority/multifactor", "PriorityWeightJobSize=1000", "PriorityWeightPartition=600"]
+MULTIFACTOR = [
+    "PriorityType=priority/multifactor",
+    "PriorityWeightJobSize=1000",
+    "PriorityWeightPartition=600",
+]
 
 
 def make_jobs(seed, sizes):
@@ -40,7 +44,9 @@ def predicted_starts(jobs, policy, folder, *flags):
         writer.writeheader()
         writer.writerows(jobs)
     cluster = ["--devices", 2 * GPUS_PER_NODE, "--devices-per-node", GPUS_PER_NODE]
-    keel("simulate", folder / "trace.csv", *cluster, "--policy", policy, "--jobs", folder / "jobs.csv", *flags)
+    keel(
+        "simulate", folder / "trace.csv", *cluster, "--policy", policy, "--jobs", folder / "jobs.csv", *flags
+    )
     with (folder / "jobs.csv").open(newline="") as file:
         return [int(row["start"]) for row in csv.DictReader(file)]
 
@@ -50,15 +56,19 @@ def real_starts(slurm, jobs):
     for job in jobs:
         nodes = -(-job["gpus"] // GPUS_PER_NODE)
         size = [f"--nodes={nodes}", f"--ntasks={job['gpus']}", f"--gres=gpu:{job['gpus'] // nodes}"]
-        slurm.submit(*size, f"--time={job['limit'] // 60}", "-p", job["queue"], "--wrap", f"sleep {job['run']}")
+        slurm.submit(
+            *size, f"--time={job['limit'] // 60}", "-p", job["queue"], "--wrap", f"sleep {job['run']}"
+        )
     slurm.run("scontrol", "update", "NodeName=node[1-2]", "State=RESUME")
     wait_until(lambda: not slurm.run("squeue", "--noheader").stdout, slurm.logs, seconds=600)
-    listing = slurm.run("squeue", "-h", "--states=COMPLETED", "--sort=i", "-o%S", env={"SLURM_TIME_FORMAT": "%s"})
+    listing = slurm.run(
+        "squeue", "-h", "--states=COMPLETED", "--sort=i", "-o%S", env={"SLURM_TIME_FORMAT": "%s"}
+    )
     return [int(start) for start in listing.stdout.split()]
 
 
-# Slurm takes up to a second to start a job, which swaps decisions that lie close together. The seeds are those
-# of 150 whose predicted order best withstood such delays.
+# Slurm takes up to a second to start a job, which swaps decisions that lie close together. The seeds are
+# among those of 150 whose predicted order best withstood such delays.
 @pytest.mark.parametrize(
     ("priorities", "sizes", "seed"),
     [([], [4, 4, 8], 146), (MULTIFACTOR, [2, 4, 8, 8], 88)],

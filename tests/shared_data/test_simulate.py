@@ -29,7 +29,9 @@ def jobs_of(trace, tmp_path, *flags):
 
 @pytest.mark.parametrize("scheduler", PYSS)
 def test_kth_gives_what_pyss_gives(scheduler):
-    [expected] = [row for row in rows(KTH.with_name("pyss_reference_results.csv")) if row["scheduler"] == scheduler]
+    [expected] = [
+        row for row in rows(KTH.with_name("pyss_reference_results.csv")) if row["scheduler"] == scheduler
+    ]
     [result] = keel_json("simulate", KTH, "--devices", 100, "--policy", PYSS[scheduler])
     assert result["jobs"] == int(expected["jobs"])
     assert result["mean_bounded_slowdown"] == pytest.approx(float(expected["avg_bsld"]), rel=0.01)
@@ -44,14 +46,18 @@ def test_recorded_waits_are_those_of_the_file():
     assert not any("requeued" in note for note in result["notes"])
 
 
-@pytest.mark.parametrize(("name", "gpus"), [("philly/philly.csv", "num_gpus"), ("itp/cluster04.csv", "num_gpu")])
+@pytest.mark.parametrize(
+    ("name", "gpus"), [("philly/philly.csv", "num_gpus"), ("itp/cluster04.csv", "num_gpu")]
+)
 def test_microsoft_traces(name, gpus):
     records = rows(SHARED / "traces" / name)
     [result] = keel_json("simulate", SHARED / "traces" / name, "--devices", 1024, "--devices-per-node", 8)
     assert result["jobs"] + result["skipped"] == len(records)
     hours = sum(float(record["duration"]) * int(record[gpus]) for record in records) / 3600
     assert result["useful_gpu_hours"] == pytest.approx(hours)
-    assert {team["team"] for team in result["by_team"]} == {record.get("cluster", "(all)") for record in records}
+    assert {team["team"] for team in result["by_team"]} == {
+        record.get("cluster", "(all)") for record in records
+    }
 
 
 def test_sacct_text_with_lines_and_delimiters_in_a_field(tmp_path):
@@ -82,14 +88,20 @@ def test_lsb_acct_as_xdmod_reads_it(tmp_path):
     expected = json.loads(trace.with_name("lsb.acct.expected.json").read_text())
     for job, record in zip(jobs_of(trace, tmp_path, "--count", "slots"), expected, strict=True):
         keys = ("job_id", "user_name", "queue", "project_name", "num_processors", "submit_time")
-        assert [job[key] for key in ("id", "user", "queue", "group", "gpus", "submit")] == [record[key] for key in keys]
+        assert [job[key] for key in ("id", "user", "queue", "group", "gpus", "submit")] == [
+            record[key] for key in keys
+        ]
         assert int(job["run"]) == int(record["event_time"]) - int(record["start_time"])
         assert job["limit"] == str(12 * 3600)  # the script's -W 12:00
 
 
 def test_real_configurations():
     lsf = tomllib.loads(keel("simulate", "--import", SHARED / "lsf" / "config-aws-eda").stdout)
-    assert [(queue["name"], queue["priority"]) for queue in lsf["queue"]] == [("verif", 15), ("sta", 15), ("spot", 15)]
+    assert [(queue["name"], queue["priority"]) for queue in lsf["queue"]] == [
+        ("verif", 15),
+        ("sta", 15),
+        ("spot", 15),
+    ]
     config = SHARED / "slurm" / "meta-gcm" / "scontrol-show-config-output.txt"
     slurm = tomllib.loads(keel("simulate", "--import", config).stdout)
     assert slurm["backfill"] == {"kind": "slurm", "interval": "90s", "depth": 1500, "window": "3d"}
@@ -103,4 +115,6 @@ def test_real_faults_come_at_the_rate_of_the_trace(tmp_path, nodes):
     faults = SHARED / "faults" / "infinitehbd" / "fault_trace.json"
     cluster = ["--devices", 8 * nodes, "--devices-per-node", 8, "--failures", faults]
     # Of the 584 faults, a few strike a node that is already down.
-    assert keel_json("simulate", tmp_path / "t.csv", *cluster)[0]["node_failures"] == pytest.approx(584 * nodes / 400, rel=0.01)
+    assert keel_json("simulate", tmp_path / "t.csv", *cluster)[0]["node_failures"] == pytest.approx(
+        584 * nodes / 400, rel=0.01
+    )

@@ -21,13 +21,18 @@ def replay(tmp_path, write):
 
     def replay(jobs, policy="", *flags):
         with (tmp_path / "trace.csv").open("w", newline="") as file:
-            writer = csv.DictWriter(file, dict.fromkeys(["id", "submit", *(key for job in jobs for key in job)]))
+            writer = csv.DictWriter(
+                file, dict.fromkeys(["id", "submit", *(key for job in jobs for key in job)])
+            )
             writer.writeheader()
             writer.writerows({"id": number, "submit": 0} | job for number, job in enumerate(jobs))
         arguments = ["--policy", write("policy.toml", policy), "--jobs", tmp_path / "jobs.csv", *flags]
         [summary] = keel_json("simulate", tmp_path / "trace.csv", *arguments)
         with (tmp_path / "jobs.csv").open(newline="") as file:
             rows = sorted(csv.DictReader(file), key=lambda row: int(row["id"]))
-        return summary | {"rows": rows, "starts": [int(row["start"]) if row["start"] else None for row in rows]}
+        return summary | {
+            "rows": rows,
+            "starts": [int(row["start"]) if row["start"] else None for row in rows],
+        }
 
     return replay

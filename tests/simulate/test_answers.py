@@ -39,11 +39,20 @@ def test_a_seed_gives_one_workload_which_can_be_saved_and_scaled(tmp_path):
     for flags, load in [([], 0.8), (["--load", 2], 1.6)]:
         jobs = generate("d.csv", *flags)[1]
         span = int(jobs[-1]["submit"]) - int(jobs[0]["submit"])
-        assert sum(int(job["gpus"]) * int(job["run"]) for job in jobs) / 128 / span == pytest.approx(load, rel=1e-3)
+        assert sum(int(job["gpus"]) * int(job["run"]) for job in jobs) / 128 / span == pytest.approx(
+            load, rel=1e-3
+        )
 
 
 def test_a_sweep_marks_what_nothing_beats_whatever_the_threads():
-    sweep = ["--sweep", "backfill.kind=none,greedy,easy", "--sweep", "estimates.exact=false,true", "--load", 1.3]
+    sweep = [
+        "--sweep",
+        "backfill.kind=none,greedy,easy",
+        "--sweep",
+        "estimates.exact=false,true",
+        "--load",
+        1.3,
+    ]
     results = keel_json("simulate", *SMALL, *sweep, "--threads", 4)
     assert results == keel_json("simulate", *SMALL, *sweep, "--threads", 1)
     assert results[3]["settings"] == {"backfill.kind": "greedy", "estimates.exact": "true"}
@@ -55,16 +64,27 @@ def test_a_sweep_marks_what_nothing_beats_whatever_the_threads():
 
 def test_names_stay_text_in_the_page_and_the_csv(write, tmp_path):
     trace = write("t.csv", "submit,run,gpus,team\n0,100,4,<script>\n0,100,4,=1+1\n")
-    keel("simulate", trace, "--devices", 4, "--html", tmp_path / "p.html", "--jobs", tmp_path / "j.csv", "--why", 2)
+    keel(
+        "simulate",
+        trace,
+        "--devices",
+        4,
+        "--html",
+        tmp_path / "p.html",
+        "--jobs",
+        tmp_path / "j.csv",
+        "--why",
+        2,
+    )
     page = (tmp_path / "p.html").read_text()
     assert page.count("<svg") >= 5 and "&#60;script&#62;" in page and "fewer than 4 devices are free" in page
     assert not re.search(r"<script|src=|href=", page)
-    assert "\"'=1+1\"" in (tmp_path / "j.csv").read_text()
+    assert '"\'=1+1"' in (tmp_path / "j.csv").read_text()
 
 
 def test_every_example_runs_and_the_reasons_add_up_to_the_wait(tmp_path):
     for policy in sorted(POLICIES.glob("*.toml")):
-        flags = ["--generate", 3000, "--cluster", "h100", "--devices", 512, "--policy", policy, "--load", 2]
+        flags = ["--generate", 3000, "--cluster", "h100", "--devices", 2048, "--policy", policy, "--load", 9]
         keel("simulate", *flags, "--jobs", tmp_path / "j.csv")
         with (tmp_path / "j.csv").open() as file:
             worst = max(csv.DictReader(file), key=lambda row: int(row["wait"] or 0))

@@ -11,7 +11,9 @@ def earliest(boxes, job, now):
     """The first time from which the job fits beside `boxes`, each (from, to, devices)."""
     for start in sorted({now, *(to for _, to, _ in boxes if to > now)}):
         times = [start, *(begin for begin, _, _ in boxes if start < begin < start + job["limit"])]
-        if all(sum(n for begin, to, n in boxes if begin <= time < to) + job["gpus"] <= DEVICES for time in times):
+        if all(
+            sum(n for begin, to, n in boxes if begin <= time < to) + job["gpus"] <= DEVICES for time in times
+        ):
             return start
 
 
@@ -66,7 +68,9 @@ def random_jobs(seed):
         submit += dice.choice([0, dice.randrange(300)])
         run = dice.randrange(1, 600)
         limit = run + dice.choice([0, dice.randrange(900)])
-        jobs.append({"submit": submit, "run": run, "limit": limit, "gpus": dice.randint(1, dice.choice([6, 32]))})
+        jobs.append(
+            {"submit": submit, "run": run, "limit": limit, "gpus": dice.randint(1, dice.choice([6, 32]))}
+        )
     return jobs
 
 
@@ -83,4 +87,6 @@ def random_jobs(seed):
 def test_each_job_starts_when_the_algorithm_says(replay, policy, decide):
     for seed in range(6):
         jobs = random_jobs(seed)
-        assert replay(jobs, f"[backfill]\n{policy}", "--devices", DEVICES)["starts"] == reference(jobs, decide)
+        assert replay(jobs, f"[backfill]\n{policy}", "--devices", DEVICES)["starts"] == reference(
+            jobs, decide
+        )

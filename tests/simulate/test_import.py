@@ -54,7 +54,11 @@ DISTRIBUTION = ([big, 2] [other, 25%])
 LOAN_POLICIES = QUEUES[evaluate] DURATION[10] CLOSE_ON_DEMAND
 End GuaranteedResourcePool
 """,
-    "lsb.serviceclasses": "Begin ServiceClass\nNAME = big\nACCESS_CONTROL = QUEUES[pretrain]\nEnd ServiceClass\n",
+    "lsb.serviceclasses": """Begin ServiceClass
+NAME = big
+ACCESS_CONTROL = QUEUES[pretrain]
+End ServiceClass
+""",
 }
 
 SLURM = """ClusterName=x
@@ -82,8 +86,19 @@ def test_lsf(write, tmp_path):
     assert policy["backfill"] == {"kind": "reserve", "interval": "10s"}
     assert policy["fair_share"] == {"kind": "lsf", "by": "listed-group", "others_shares": 2, "hist_hours": 24}
     high, low = policy["queue"]
-    assert high == {"name": "pretrain", "priority": 50, "reserve": "1h", "backfill": False, "preempts": ["evaluate"]}
-    assert [low[key] for key in ("default_limit", "max_limit", "preemptible", "fair_share")] == ["30m", "400h", True, False]
+    assert high == {
+        "name": "pretrain",
+        "priority": 50,
+        "reserve": "1h",
+        "backfill": False,
+        "preempts": ["evaluate"],
+    }
+    assert [low[key] for key in ("default_limit", "max_limit", "preemptible", "fair_share")] == [
+        "30m",
+        "400h",
+        True,
+        False,
+    ]
     assert policy["group"] == [
         {"name": "research", "shares": 10, "users": ["cid"]},
         {"name": "vision", "parent": "research", "users": ["ann", "bob"]},
@@ -102,7 +117,9 @@ def test_lsf(write, tmp_path):
         assert ignored in result.stderr and ignored in result.stdout
 
     cluster = ["--generate", 500, "--devices", 64, "--devices-per-node", 8]
-    direct, saved = keel_json("simulate", *cluster, "--policy", tmp_path, "--policy", write("p.toml", result.stdout))
+    direct, saved = keel_json(
+        "simulate", *cluster, "--policy", tmp_path, "--policy", write("p.toml", result.stdout)
+    )
     assert direct["mean_wait_seconds"] == saved["mean_wait_seconds"] > 0
 
 
@@ -122,7 +139,7 @@ def test_slurm(write):
 
 def test_broken_files_are_refused_with_their_line(write):
     for name, text, expected in [
-        ("lsb.queues", "Begin Queue\nQUEUE_NAME = a\n", "lsb.queues:1: \"Begin Queue\" has no End"),
+        ("lsb.queues", "Begin Queue\nQUEUE_NAME = a\n", 'lsb.queues:1: "Begin Queue" has no End'),
         ("lsb.queues", "Begin Queue\nQUEUE_NAME = a\nPRIORITY = high\nEnd Queue", "lsb.queues:3: PRIORITY"),
         ("slurm.conf", "PartitionName=a MaxTime=soon", "slurm.conf:1: MaxTime"),
         ("slurm.conf", "Include slurm.conf", "in a circle"),

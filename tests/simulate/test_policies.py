@@ -32,7 +32,11 @@ def test_packing_keeps_a_node_and_a_rack_whole(replay, write):
     jobs = [job(1, 100), job(1, 100), job(8, 10)]
     assert replay(jobs, "", *nodes)["starts"] == [0, 0, 0]
     assert replay(jobs, "placement = 'spread'", *nodes)["starts"] == [0, 0, 100]
-    racks = ["--cluster", write("c.toml", "nodes = 4\ndevices_per_node = 8\nnodes_per_rack = 2"), "--failures=none"]
+    racks = [
+        "--cluster",
+        write("c.toml", "nodes = 4\ndevices_per_node = 8\nnodes_per_rack = 2"),
+        "--failures=none",
+    ]
     assert replay([job(8, 100), job(16, 100)], "", *racks)["runs_on_needless_racks"] == 0
     scattered = [job(8, 100), job(8, 10), job(8, 100), job(8, 10), job(16, 10)]
     assert replay(scattered, "", *racks)["runs_on_needless_racks"] == 1
@@ -78,14 +82,20 @@ def test_shares_received_and_owed(replay):
 def test_multifactor_weighs_size_and_qos(replay):
     jobs = [job(4, 100), job(3, 10, 1, qos="high"), job(4, 10, 2)]
     qos = "\n[[qos]]\nname = 'high'\npriority = 7"
-    for weights, starts in [("size=100", [110, 100]), ("size=100\nqos=26", [100, 110]), ("size=100\nqos=24", [110, 100])]:
+    for weights, starts in [
+        ("size=100", [110, 100]),
+        ("size=100\nqos=26", [100, 110]),
+        ("size=100\nqos=24", [110, 100]),
+    ]:
         assert replay(jobs, f"[multifactor]\n{weights}{qos}", "--devices", 4)["starts"][1:] == starts
 
 
 def test_limits_hold_up_nobody_else_and_count_a_user_in_each_group(replay):
     jobs = [job(2, 100, user="a"), job(2, 100, user="b"), job(2, 100, user="c"), job(4, 1, user="a")]
     groups = "[[group]]\nname = 'x'\nusers = 'a'\n[[group]]\nname = 'y'\nusers = ['a', 'b']\n"
-    result = replay(jobs, groups + "[[limit]]\nname = 'cap'\nper = 'group'\ndevices = 3", "--devices", 8, "--why", 1)
+    result = replay(
+        jobs, groups + "[[limit]]\nname = 'cap'\nper = 'group'\ndevices = 3", "--devices", 8, "--why", 1
+    )
     assert result["starts"] == [0, 100, 0, None]
     assert result["skipped_by_reason"] == {"larger than a limit": 1}
     assert "cap, group y" in result["why"][0]["episodes"][0]["detail"]
@@ -132,8 +142,16 @@ def test_preemption_loses_the_work_since_the_last_checkpoint(replay, rule):
 
 
 def test_a_fault_takes_its_node_and_the_job_resumes_after_the_repair(replay, write):
-    events = [(1, "fault_start"), (1.1, "fault_start"), (1.2, "fault_end"), (1.5, "fault_end"), (9, "fault_end")]
-    faults = write("f.json", json.dumps([{"node_id": "n", "event_time": t, "event_type": e} for t, e in events]))
+    events = [
+        (1, "fault_start"),
+        (1.1, "fault_start"),
+        (1.2, "fault_end"),
+        (1.5, "fault_end"),
+        (9, "fault_end"),
+    ]
+    faults = write(
+        "f.json", json.dumps([{"node_id": "n", "event_time": t, "event_type": e} for t, e in events])
+    )
     flags = ["--devices", 8, "--devices-per-node", 8, "--failures", faults, "--fault-nodes", 1, "--why", 0]
     result = replay([job(8, 100000)], "[checkpoint]\nevery = 10000", *flags)
     assert int(result["rows"][0]["end"]) == 1.5 * 86400 + 300 + 20000
@@ -142,7 +160,9 @@ def test_a_fault_takes_its_node_and_the_job_resumes_after_the_repair(replay, wri
 
 
 def test_failures_at_a_rate_lose_what_young_and_daly_expect(replay, write):
-    cluster = write("c.toml", "nodes = 8\ndevices_per_node = 8\n[failures]\nrepair_hours = 0\nrestart_seconds = 0")
+    cluster = write(
+        "c.toml", "nodes = 8\ndevices_per_node = 8\n[failures]\nrepair_hours = 0\nrestart_seconds = 0"
+    )
     result = replay([job(64, 3e7)], "", "--cluster", cluster, "--mtbf-hours", 640)
     mtbf = 36000
     assert result["node_failures"] == pytest.approx(3e7 / mtbf, rel=0.12)

@@ -16,7 +16,9 @@ def read(write, tmp_path):
 
     def read(text, *flags):
         saved = tmp_path / "saved.csv"
-        [result] = keel_json("simulate", write("trace", text), "--devices", 4096, "--save-trace", saved, *flags)
+        [result] = keel_json(
+            "simulate", write("trace", text), "--devices", 4096, "--save-trace", saved, *flags
+        )
         with saved.open(newline="") as file:
             return {row["id"]: row for row in csv.DictReader(file)}, result["skipped_by_reason"]
 
@@ -113,11 +115,11 @@ def finish(job, request, hosts=("a", "a", "b", "b"), start=1100, index=0, comman
     """A JOB_FINISH record of LSF 10.1, for four tasks."""
     listed = " ".join(f'"{host}"' for host in hosts)
     return (
-        f'"JOB_FINISH" "10.1" 1700 {job} 500 33554434 4 1000 0 0 {start} "ann" "gpu" "" "" "" "login" "/w" "" "" "" '
-        f'"1000.{job}" 1 "asked" {len(hosts)} {listed} 64 60.0 "na""me" "{command}" {"-1 " * 19}"" "default" 0 4 '
-        f'"" "" {index} 2048 0 "" "" "" "" 0 "" 0 "" -1 "/lab/ann" "" "" "" -1 "" "" 5136 "" 1100 "" "" 2 1032 "0" '
-        f'1033 "0" 0 3600 4194304 1024 "{request}" "" -1 "" -1 0 "" 0 0 "" 600 "/w" 0 "" 0.0 0.00 0.00 0.00 0.00 '
-        f"{len(hosts)} {listed} -1 0 0 0\n"
+        f'"JOB_FINISH" "10.1" 1700 {job} 500 33554434 4 1000 0 0 {start} "ann" "gpu" "" "" "" "login" "/w" '
+        f'"" "" "" "1000.{job}" 1 "asked" {len(hosts)} {listed} 64 60.0 "na""me" "{command}" {"-1 " * 19}'
+        f'"" "default" 0 4 "" "" {index} 2048 0 "" "" "" "" 0 "" 0 "" -1 "/lab/ann" "" "" "" -1 "" "" 5136 '
+        f'"" 1100 "" "" 2 1032 "0" 1033 "0" 0 3600 4194304 1024 "{request}" "" -1 "" -1 0 "" 0 0 "" 600 '
+        f'"/w" 0 "" 0.0 0.00 0.00 0.00 0.00 {len(hosts)} {listed} -1 0 0 0\n'
     )
 
 
@@ -135,8 +137,19 @@ def test_lsb_acct_counts_gpus_per_host_and_per_task(read):
     ]
     jobs, skipped = read("".join(records))
     assert column(jobs, "gpus") == {"1": "4", "2": "8", "3[7]": "24", "4": "9", "5": "6"}
-    assert [jobs["1"][key] for key in ("group", "wait", "run", "limit", "nodes")] == ["lab", "100", "600", "3600", "2"]
-    assert set(skipped) == {"asked for no GPU", "never started", "event other than JOB_FINISH", "unreadable record"}
+    assert [jobs["1"][key] for key in ("group", "wait", "run", "limit", "nodes")] == [
+        "lab",
+        "100",
+        "600",
+        "3600",
+        "2",
+    ]
+    assert set(skipped) == {
+        "asked for no GPU",
+        "never started",
+        "event other than JOB_FINISH",
+        "unreadable record",
+    }
     assert read(records[0], "--lsf-gpus-per", "task")[0]["1"]["gpus"] == "8"
 
 
@@ -172,6 +185,13 @@ def test_csv_as_people_save_it(read, text):
         ("b", "1709287200", "90", 'x, "y"\nz'),
     ]
     assert not skipped
+
+
+def test_grouped_digits_are_read_where_they_have_one_meaning(read):
+    runs = ["2,951.0", "2.951,0", "2 951", "1,002,951", "2,951"]
+    jobs, skipped = read("submit ; run ; gpus\n" + "".join(f"0;{run};1\n" for run in runs))
+    assert [job["run"] for job in jobs.values()] == ["2951", "2951", "2951", "1002951"]
+    assert skipped == {"unreadable record": 1}
 
 
 def test_columns_can_be_mapped_and_what_is_unclear_is_named(read, write):

@@ -55,10 +55,12 @@ FaultTrace read_fault_trace(const Path& file, int64_t nodes) {
   std::vector<int> open(named);
   std::vector<size_t> latest(named);
   for (const Event& event : events) {
-    if (event.starts && open[event.node]++ == 0) {
+    const int before = open[event.node];
+    open[event.node] = std::max(0, before + (event.starts ? 1 : -1));
+    if (event.starts && before == 0) {
       latest[event.node] = trace.outages.size();
       trace.outages.push_back({event.time, trace.span, event.node});
-    } else if (!event.starts && open[event.node] > 0 && --open[event.node] == 0) {
+    } else if (!event.starts && before == 1) {
       FaultTrace::Outage& outage = trace.outages[latest[event.node]];
       outage.end = std::max(event.time, outage.start + 1);
     }

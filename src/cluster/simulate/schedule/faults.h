@@ -32,7 +32,7 @@ class Faults {
     Time origin = 0;
     size_t outage = 0;
   };
-  void queue_next_of(size_t block);
+  void queue_next_of(size_t number);
   double random();
 
   const Site& site_;

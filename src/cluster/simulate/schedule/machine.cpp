@@ -10,7 +10,8 @@ bool Machine::has_room(const Pieces& pieces, Time now, Time until) const {
 Time Machine::longest_offered(int32_t count) {
   std::ranges::sort(offers_, std::greater(), &Offer::duration);
   for (const Offer& offer : offers_) {
-    if ((count -= offer.count) <= 0) return offer.duration;
+    count -= offer.count;
+    if (count <= 0) return offer.duration;
   }
   return 0;
 }

@@ -262,7 +262,8 @@ class Nodes final : public Machine {
         starts_.push_back({start, node, next - node});
         found += next - node;
         if (count == 1) give_up = start;
-        if (start == from && (at_once += next - node) >= count) return found;
+        if (start == from) at_once += next - node;
+        if (at_once >= count) return found;
       }
     }
     return found;

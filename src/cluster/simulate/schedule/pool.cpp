@@ -50,7 +50,8 @@ class Pool final : public Machine {
         if (step.duration >= (request.may_backfill ? request.duration : kNever)) room += step.count;
       }
       if (room > 0) pieces.push_back({zone, std::min(room, needed)});
-      if ((needed -= room) <= 0) return true;
+      needed -= room;
+      if (needed <= 0) return true;
     }
     return false;
   }
@@ -88,7 +89,8 @@ class Pool final : public Machine {
       for (const int32_t zone : request.access->zones) {
         const int32_t room = opens[zone] == start ? cursors[zone].least_until(hold.end) : 0;
         if (room > 0) hold.pieces.push_back({zone, std::min(room, needed)});
-        if ((needed -= room) <= 0) return hold;
+        needed -= room;
+        if (needed <= 0) return hold;
       }
     }
     return {};

@@ -64,8 +64,8 @@ class ShareTree {
 
   int32_t child(int32_t parent, const std::string& key, std::optional<double> shares);
   int32_t group_node(const std::string& name);
-  void advance(int32_t node, Time now);
-  void set_priority(int32_t node);
+  void advance(int32_t number, Time now);
+  void set_priority(int32_t number);
   void rank(std::vector<int32_t> siblings, bool tied_with_last);
 
   const FairShare& rules_;

@@ -137,7 +137,9 @@ void Simulation::fail_node(const Faults::Fault& fault) {
   for (int32_t number = 0; number < std::ssize(runs_) && position >= 0; ++number) {
     if (!runs_[number].is_live) continue;
     for (const Piece& piece : runs_[number].pieces) {
-      if (piece.node == out.node && (!is_pool || (position -= piece.devices) < 0)) chosen_.push_back(number);
+      if (piece.node != out.node) continue;
+      if (is_pool) position -= piece.devices;
+      if (!is_pool || position < 0) chosen_.push_back(number);
     }
   }
   if (!chosen_.empty() && runs_[chosen_[0]].job < 0) return;

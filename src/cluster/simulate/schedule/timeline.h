@@ -83,9 +83,11 @@ class Timeline {
 
   // When running jobs will have left `devices` free, whatever is held. Long ago if they are free now.
   Time ready(int32_t devices) const {
-    if ((devices -= free_) <= 0) return -kNever;
+    int32_t free = free_;
+    if (free >= devices) return -kNever;
     for (const Change& release : releases_) {
-      if ((devices -= release.devices) <= 0) return release.time;
+      free += release.devices;
+      if (free >= devices) return release.time;
     }
     return kNever;
   }
@@ -111,8 +113,10 @@ class Timeline {
     const auto at = std::ranges::lower_bound(changes, time, {}, &Change::time);
     if (at == changes.end() || at->time != time) {
       changes.insert(at, {time, devices});
-    } else if ((at->devices += devices) == 0) {
+    } else if (at->devices + devices == 0) {
       changes.erase(at);
+    } else {
+      at->devices += devices;
     }
   }
 

@@ -147,6 +147,12 @@ Workload WorkloadBuilder::finish() {
   if (has_ids_) resolve_repeated_ids();
   if (!std::ranges::is_sorted(workload_.jobs, {}, &Job::submit))
     std::ranges::stable_sort(workload_.jobs, {}, &Job::submit);
+  // The years 1982 to 2064, as a spreadsheet numbers their days.
+  if (workload_.jobs.front().submit > 30000 && workload_.jobs.back().submit < 60000) {
+    remark(
+        "submit times are read as seconds; if they are a spreadsheet's day numbers, use --column "
+        "submit=HEADER:d");
+  }
   for (const auto& [text, tally] : tallies_) {
     remark(fmt::format("{}: {} (first at {})", text, format_count(tally.count), tally.first));
   }

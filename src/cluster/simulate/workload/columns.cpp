@@ -204,18 +204,7 @@ class Columns::Row {
   }
 
  private:
-  // With a decimal comma made a point. One before three digits could as well group thousands, and stays.
-  std::string_view numeral(Field field) {
-    const std::string_view cell = text(field);
-    const size_t comma = cell.find(',');
-    if (comma == std::string_view::npos || cell.size() - comma == 4 ||
-        cell.find_first_not_of("0123456789,") != std::string_view::npos) {
-      return cell;
-    }
-    scratch_ = cell;
-    scratch_[comma] = '.';
-    return scratch_;
-  }
+  std::string_view numeral(Field field) { return plain_numeral(text(field), scratch_); }
 
   int64_t reject(Field field, std::string_view rule) {
     if (flaw_.empty()) {

@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "cluster/simulate/workload/formats.h"
+#include "cluster/simulate/workload/values.h"
 #include "core/base/error.h"
 #include "core/base/units.h"
 
@@ -22,8 +23,13 @@ int64_t number(Value value) {
     if (value["infinite"].get(is_infinite) == simdjson::SUCCESS && is_infinite) return -1;
     value = value["number"];
   }
-  double result = 0;
-  if (value.get(result) != simdjson::SUCCESS || result < 0 || result > 1e15) return -1;
+  double result = -1;
+  if (std::string_view digits; value.get(digits) == simdjson::SUCCESS) {
+    result = parse_number(digits).value_or(-1);
+  } else if (value.get(result) != simdjson::SUCCESS) {
+    return -1;
+  }
+  if (result < 0 || result > 1e15) return -1;
   const auto whole = static_cast<int64_t>(result);
   return whole == 0xFFFFFFFE || whole == 0xFFFFFFFF ? -1 : whole;  // Slurm's "no value" and "infinite"
 }
@@ -109,7 +115,8 @@ class JobCutter {
       } else if (c == '{' || c == '[') {
         if (open(c)) job_from = at;
       } else if ((c == '}' || c == ']') && depth_ > 0) {
-        if (--depth_ == list_depth_ && job_line_ > 0) end_job(block.substr(job_from, at + 1 - job_from));
+        --depth_;
+        if (depth_ == list_depth_ && job_line_ > 0) end_job(block.substr(job_from, at + 1 - job_from));
         if (depth_ < list_depth_) list_depth_ = 0;
       }
     }

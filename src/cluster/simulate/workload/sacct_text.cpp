@@ -130,7 +130,7 @@ class RowSplitter {
     for (size_t i = 0; i <= most; ++i) {
       const size_t more = greedy ? most - i : i;
       const std::string_view last = parts_[column + taken + more];
-      cells_[column] = {parts_[column + taken].data(), last.data() + last.size()};
+      cells_[column] = {parts_[column + taken].begin(), last.end()};
       if (has_form(cells_[column], form) && align_from(column + 1, taken + more, greedy)) return true;
     }
     failed_[column * (extra + 1) + taken] = true;

@@ -42,9 +42,7 @@ std::string text_after_first_word(std::string_view line) {
   const auto is_letter = [](char c) { return (c >= 'a' && c <= 'z') || (c >= 'A' && c <= 'Z'); };
   const auto from = std::ranges::find_if_not(line, is_letter);
   const std::string text(from, std::find_if(from, line.end(), is_letter));
-  return text.find_first_of("\"_0123456789") != std::string::npos || (text.size() == 2 && text[1] == ' ')
-             ? ""
-             : text;
+  return text.find_first_of(" \"_0123456789") != std::string::npos ? "" : text;
 }
 
 Header find_header(Lines& lines, const WorkloadBuilder& builder) {

@@ -76,12 +76,32 @@ std::vector<std::string_view> split_words(std::string_view text, std::string_vie
   return words;
 }
 
+std::string_view plain_numeral(std::string_view text, std::string& scratch) {
+  if (text.find_first_not_of("0123456789,.' ") != std::string_view::npos ||
+      text.find_first_of(",' ") == std::string_view::npos)
+    return text;
+  const size_t first = text.find_first_not_of("0123456789");
+  const size_t last = text.find_last_not_of("0123456789");
+  if (first == last && text[last] == ',' && text.size() - last == 4) return text;
+  const bool has_fraction =
+      (text[last] == ',' || text[last] == '.') && (first == last || text[first] != text[last]);
+  const std::string_view whole = text.substr(0, has_fraction ? last : text.size());
+  scratch.clear();
+  for (size_t i = 0; i < whole.size(); ++i) {
+    const bool is_mark = first < whole.size() && (whole.size() - i) % 4 == 0;
+    if (is_mark == is_digit(whole[i])) return text;
+    if (!is_mark) scratch += whole[i];
+  }
+  if (has_fraction) scratch.append(".").append(text.substr(last + 1));
+  return scratch;
+}
+
 std::optional<double> parse_number(std::string_view text) {
   take(text, "+");
-  const char* const end = text.data() + text.size();
   double value = 0;
-  const auto result = std::from_chars(text.data(), end, value);
-  if (result.ec != std::errc() || result.ptr != end || !(std::abs(value) <= 1e15)) return std::nullopt;
+  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), value);
+  if (error != std::errc() || end != text.data() + text.size() || !(std::abs(value) <= 1e15))
+    return std::nullopt;
   return value;
 }
 

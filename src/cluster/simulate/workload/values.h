@@ -17,6 +17,9 @@ std::string lower_case(std::string_view text);
 // The parts between any of `separators`, without empty ones.
 std::vector<std::string_view> split_words(std::string_view text, std::string_view separators = " \t");
 
+// "1.234,5", "1,234.5" or "1 234,5" as "1234.5", in `scratch`. Other text comes back as it is, and so does
+// "1,234", which has two meanings.
+std::string_view plain_numeral(std::string_view text, std::string& scratch);
 // Finite, and at most 10^15 in size.
 std::optional<double> parse_number(std::string_view text);
 // A whole number; Slurm's "2K" is 2,048.
