@@ -17,6 +17,7 @@ void add_export(CommandLine& line);
 void add_prepare(CommandLine& line);
 void add_batches(CommandLine& line);
 void add_tokenize(CommandLine& line);
+void add_simulate(CommandLine& line);
 void add_rank(CommandLine& line);
 
 // `keel shield PROGRAM...` becomes a program that a scheduler's stop signals do not reach. It is for MPI's

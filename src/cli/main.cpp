@@ -18,6 +18,7 @@ int main(int argc, char** argv) {
   keel::add_tokenize(line);
   keel::add_prepare(line);
   keel::add_batches(line);
+  keel::add_simulate(line);
   keel::add_rank(line);
   return line.run(argc, argv);
 }
