@@ -63,7 +63,9 @@ def test_a_batch_that_spikes_twice_is_skipped_and_logged(poisoned):
     assert manifest["skipped_steps"] == skipped
 
     # The same batches are skipped after a stop, and skipping one changes no weight.
-    again = Run(poisoned.folder / "again", poisoned.settings["model.from"], poisoned.settings | {"train.steps": None})
+    again = Run(
+        poisoned.folder / "again", poisoned.settings["model.from"], poisoned.settings | {"train.steps": None}
+    )
     again.corpus.write_bytes(poisoned.corpus.read_bytes())
     for step in (skipped[0] - 1, skipped[0]):
         again.train("--stop-after", step)

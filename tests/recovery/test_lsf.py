@@ -45,9 +45,7 @@ class Lsf:
     def start_job(self):
         script = shutil.copy(self.folder / "script", self.folder / "spooled")
         job = {"LSB_JOBID": "7", "LSB_MCPU_HOSTS": f"launch 1 {os.uname().nodename} 4 "}
-        return subprocess.Popen(
-            ["bash", script], env=os.environ | job, stderr=subprocess.DEVNULL
-        )
+        return subprocess.Popen(["bash", script], env=os.environ | job, stderr=subprocess.DEVNULL)
 
 
 @pytest.fixture

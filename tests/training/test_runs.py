@@ -10,7 +10,7 @@ import pytest
 
 from support.data_rules import documents, write_corpus
 from support.programs import ROOT, keel, keel_json, refusal
-from support.runs import Run, edit_json, edit_json
+from support.runs import Run, edit_json
 
 
 def test_the_folder_and_what_is_shown(tmp_path, model):
