@@ -16,37 +16,47 @@ using Kind = Action::Kind;
 // One forward, one backward, after a warm-up of forwards (Narayanan et al., arXiv 2104.04473). With chunks,
 // as many micro-batches as there are ranks go through a chunk together. A last group that is not full is
 // ordered as if it were.
-std::vector<Action> alternate_passes(const Mesh& mesh, int64_t rank, int64_t micro_batches, bool training) {
+std::vector<Pass> alternate_passes(const Mesh& mesh, int64_t rank, int64_t micro_batches, bool training) {
   const int64_t ranks = mesh.size(Axis::kPipeline);
   const int64_t chunks = mesh.parallel().chunks;
   const int64_t passes = round_up(micro_batches, ranks) * chunks;
   const int64_t later_ranks = ranks - 1 - rank;
   const int64_t warm_up = chunks == 1 ? later_ranks : 2 * later_ranks + (chunks - 1) * ranks;
-  std::vector<Action> order;
-  const auto add = [&](Kind kind, int64_t pass) {
-    const int64_t micro_batch = pass / (ranks * chunks) * ranks + pass % ranks;
-    const int64_t turn = pass / ranks % chunks;
-    const int64_t chunk = kind == Kind::kForward ? turn : chunks - 1 - turn;
-    if (pass >= 0 && micro_batch < micro_batches) order.push_back({kind, micro_batch, chunk * ranks + rank});
-  };
+  std::vector<Pass> forwards;
+  forwards.reserve(passes);
+  for (int64_t first = 0; first < micro_batches; first += ranks) {
+    for (int64_t chunk = 0; chunk < chunks; ++chunk) {
+      for (int64_t micro_batch = first; micro_batch < first + ranks; ++micro_batch) {
+        forwards.push_back({Kind::kForward, micro_batch, chunk * ranks + rank});
+      }
+    }
+  }
+  std::vector<Pass> order;
+  order.reserve(2 * micro_batches * chunks);
   for (int64_t pass = 0; pass < passes + warm_up; ++pass) {
-    add(Kind::kForward, pass);
-    if (training) add(Kind::kBackward, pass - warm_up);
+    if (pass < passes && forwards[pass].micro_batch < micro_batches) order.push_back(forwards[pass]);
+    if (!training || pass < warm_up) continue;
+    // The backward passes take the chunks the other way round.
+    const Pass& twin = forwards[pass - warm_up];
+    if (twin.micro_batch < micro_batches) {
+      order.push_back({Kind::kBackward, twin.micro_batch, (chunks - 1) * ranks + 2 * rank - twin.stage});
+    }
   }
   return order;
 }
 
 // ZB-H1 (Qi et al., arXiv 2401.10241): rank r puts off r weight gradients, which then fill its wait at the
 // end. No rank holds more micro-batches than the first does under 1F1B.
-std::vector<Action> put_off_weights(const std::vector<Action>& order, int64_t rank) {
-  std::vector<Action> result;
-  std::deque<Action> waiting;
-  for (Action action : order) {
-    if (action.kind == Kind::kBackward) {
-      action.kind = Kind::kBackwardInput;
-      waiting.push_back({Kind::kBackwardWeight, action.micro_batch, action.stage});
+std::vector<Pass> put_off_weights(const std::vector<Pass>& order, int64_t rank) {
+  std::vector<Pass> result;
+  result.reserve(order.size() * 3 / 2);
+  std::deque<Pass> waiting;
+  for (Pass pass : order) {
+    if (pass.kind == Kind::kBackward) {
+      pass.kind = Kind::kBackwardInput;
+      waiting.push_back({Kind::kBackwardWeight, pass.micro_batch, pass.stage});
     }
-    result.push_back(action);
+    result.push_back(pass);
     if (std::ssize(waiting) > rank) {
       result.push_back(waiting.front());
       waiting.pop_front();
@@ -56,12 +66,12 @@ std::vector<Action> put_off_weights(const std::vector<Action>& order, int64_t ra
   return result;
 }
 
-// The message that an action takes (`offset` 0) or makes (1).
-std::optional<Message> message_of(const Action& action, int64_t offset, int64_t stages) {
-  const bool is_gradient = action.kind != Kind::kForward;
-  const Message message{action.micro_batch, action.stage + (is_gradient ? -offset : offset), is_gradient};
+// The message that a pass takes (`offset` 0) or makes (1).
+std::optional<Message> message_of(const Pass& pass, int64_t offset, int64_t stages) {
+  const bool is_gradient = pass.kind != Kind::kForward;
+  const Message message{pass.micro_batch, pass.stage + (is_gradient ? -offset : offset), is_gradient};
   const Range all{0, stages};
-  if (action.kind == Kind::kBackwardWeight || !all.contains(message.stage) ||
+  if (pass.kind == Kind::kBackwardWeight || !all.contains(message.stage) ||
       !all.contains(message.sending_stage()))
     return {};
   return message;
@@ -73,7 +83,7 @@ struct Timing {
 };
 
 // Plays the orders through, with a whole backward pass taking twice as long as anything else.
-Timing play(const std::vector<std::vector<Action>>& orders, int64_t stages) {
+Timing play(const std::vector<std::vector<Pass>>& orders, int64_t stages) {
   Timing timing{std::vector<std::vector<int64_t>>(orders.size())};
   for (bool finished = false; !finished;) {
     bool moved = false;
@@ -81,7 +91,7 @@ Timing play(const std::vector<std::vector<Action>>& orders, int64_t stages) {
     for (size_t rank = 0; rank < orders.size(); ++rank) {
       std::vector<int64_t>& ends = timing.ends[rank];
       for (; ends.size() < orders[rank].size(); moved = true) {
-        const Action& action = orders[rank][ends.size()];
+        const Pass& action = orders[rank][ends.size()];
         const std::optional<Message> input = message_of(action, 0, stages);
         if (input && !timing.ready.contains(*input)) break;
         const int64_t start = std::max(ends.empty() ? 0 : ends.back(), input ? timing.ready[*input] : 0);
@@ -98,13 +108,18 @@ Timing play(const std::vector<std::vector<Action>>& orders, int64_t stages) {
 
 }  // namespace
 
-std::vector<std::vector<Action>> make_schedule(const Mesh& mesh, int64_t micro_batches, bool training) {
-  const int64_t ranks = mesh.size(Axis::kPipeline);
-  std::vector<std::vector<Action>> orders;
-  for (int64_t rank = 0; rank < ranks; ++rank) {
+std::vector<std::vector<Pass>> order_passes(const Mesh& mesh, int64_t micro_batches, bool training) {
+  std::vector<std::vector<Pass>> orders;
+  for (int64_t rank = 0; rank < mesh.size(Axis::kPipeline); ++rank) {
     orders.push_back(alternate_passes(mesh, rank, micro_batches, training));
     if (mesh.parallel().schedule == "zero-bubble") orders.back() = put_off_weights(orders.back(), rank);
   }
+  return orders;
+}
+
+std::vector<std::vector<Action>> make_schedule(const Mesh& mesh, int64_t micro_batches, bool training) {
+  const int64_t ranks = mesh.size(Axis::kPipeline);
+  const std::vector<std::vector<Pass>> orders = order_passes(mesh, micro_batches, training);
 
   // Both sides exchange a message at the moment that it is ready in the play-through. Every rank's exchanges
   // are thus in the order of one clock, and the earliest one that is outstanding can always complete.
@@ -127,7 +142,8 @@ std::vector<std::vector<Action>> make_schedule(const Mesh& mesh, int64_t micro_b
     };
     for (size_t i = 0; i < orders[rank].size(); ++i) {
       add_exchanges_before(timing.ends[rank][i]);
-      schedule[rank].push_back(orders[rank][i]);
+      const Pass& pass = orders[rank][i];
+      schedule[rank].push_back({pass.kind, pass.micro_batch, pass.stage});
     }
     add_exchanges_before(INT64_MAX);
   }

@@ -34,6 +34,16 @@ struct Action {
   std::vector<Message> sends, receives;  // of an exchange
 };
 
+// An action that computes.
+struct Pass {
+  Action::Kind kind;
+  int64_t micro_batch = 0;
+  int64_t stage = 0;
+};
+
+// The order of each pipeline rank's passes: its schedule without the exchanges.
+std::vector<std::vector<Pass>> order_passes(const Mesh& mesh, int64_t micro_batches, bool training = true);
+
 // One list for each pipeline rank. They cannot deadlock even if every exchange blocks until all its peers
 // have reached theirs. Each stage sees the micro-batches in order. Without `training` there are only forward
 // passes.
