@@ -35,6 +35,7 @@ void read(const TableReader& table, const std::string& key, int64_t& count) {
 
 void read_device(const TableReader& table, ClusterDevice& device) {
   device.name = table.string("name").value_or(device.name);
+  device.kind = table.string("kind", true).value_or(device.kind);
   // A base's measured rate says nothing of a device with another peak.
   if (table.has("tflops")) device.matmul_tflops = 0;
   read(table, "tflops", device.tflops);
@@ -47,6 +48,8 @@ void read_device(const TableReader& table, ClusterDevice& device) {
   read(table, "units", device.units);
   read(table, "memory_gib", device.memory_gib);
   read(table, "memory_gb_per_s", device.memory_gb_per_s);
+  read(table, "operand_gb_per_s", device.operand_gb_per_s);
+  read(table, "shared_by", device.shared_by, kRatio);
   read(table, "watts", device.watts);
   read(table, "measured_tokens_per_second", device.measured_tokens_per_second);
   device.measured_model = table.string("measured_model").value_or(device.measured_model);
@@ -55,6 +58,8 @@ void read_device(const TableReader& table, ClusterDevice& device) {
 void read_network(const TableReader& table, ClusterNetwork& network) {
   read(table, "link_gb_per_s", network.link_gb_per_s);
   network.switched = table.boolean("switched").value_or(network.switched);
+  read(table, "link_microseconds", network.link_microseconds);
+  read(table, "nodes_per_domain", network.nodes_per_domain);
   read(table, "devices_per_card", network.devices_per_card);
   read(table, "card_gb_per_s", network.card_gb_per_s);
   network.fabric = table.choice("fabric", {"infiniband", "roce", "efa", "omni-path", "slingshot", "ethernet"})

@@ -14,6 +14,7 @@ namespace keel {
 // direction.
 struct ClusterDevice {
   std::string name;
+  std::string kind;   // whose fitted terms apply
   double tflops = 0;  // the data sheet's dense bf16 peak
   double fp8_tflops = 0;
   double fp32_tflops = 0;
@@ -21,6 +22,8 @@ struct ClusterDevice {
   int64_t units = 0;         // multiprocessors, among which a product's tiles are dealt
   double memory_gib = 0;
   double memory_gb_per_s = 0;
+  double operand_gb_per_s = 0;  // at which a product moves its matrices, on top of its arithmetic
+  double shared_by = 1;         // ranks that take turns on it
   double watts = 0;
   // For a device that is known only by one measurement: its rate on the bundled shape `measured_model`.
   double measured_tokens_per_second = 0;
@@ -28,8 +31,10 @@ struct ClusterDevice {
 };
 
 struct ClusterNetwork {
-  double link_gb_per_s = 0;  // of one device to all the others of its node together
-  bool switched = true;      // false where each pair has its own link, and so gets a share of that rate
+  double link_gb_per_s = 0;      // of one device to all the others of its node together
+  bool switched = true;          // false where each pair has its own link, and so gets a share of that rate
+  double link_microseconds = 0;  // of each step of a collective there
+  int64_t nodes_per_domain = 1;  // nodes that these links join, as in an NVL72 rack
   int64_t devices_per_card = 1;
   double card_gb_per_s = 0;           // between the devices of one card
   std::string fabric = "infiniband";  // or "roce", "efa", "omni-path", "slingshot", "ethernet"
