@@ -1,0 +1,200 @@
+"""keel plan: the speed of its search beside llm-analysis, and its error on Keel's own runs here."""
+
+import argparse
+import csv
+import importlib
+import json
+import logging
+import shutil
+import statistics
+import subprocess
+import tempfile
+import time
+from pathlib import Path
+from typing import Any
+
+from workload import BUILD, SMOLLM2_135M, processor_name, run_keel, write_workload
+
+SEARCH = "llama3-405b --cluster llama3 --devices 16384 --seq-len 8192 --global-batch 2048"
+PEER_LAYOUTS = 500
+
+
+def llama(layers: int, hidden: int, heads: int, mlp: int, vocabulary: int, tied: bool) -> dict[str, Any]:
+    sizes = {
+        "num_hidden_layers": layers,
+        "hidden_size": hidden,
+        "intermediate_size": mlp,
+        "vocab_size": vocabulary,
+    }
+    return (
+        SMOLLM2_135M
+        | sizes
+        | {"num_attention_heads": heads, "num_key_value_heads": heads // 2, "tie_word_embeddings": tied}
+    )
+
+
+# Each with its sequence length and global batch. Fit the processor's terms to the first two only.
+MODELS = {
+    "narrow": (llama(8, 192, 4, 512, 4096, tied=True), 256, 4),
+    "wide": (llama(2, 768, 12, 2048, 2048, tied=False), 128, 4),
+    "unseen": (llama(4, 384, 8, 1024, 4096, tied=False), 256, 4),
+}
+# For each count of ranks, what is fixed of each layout that is tried.
+LAYOUTS: dict[int, list[dict[str, Any]]] = {
+    1: [{"micro_batch": 4}, {"micro_batch": 1}, {"micro_batch": 2, "recompute": "full"}],
+    2: [
+        {"data": 2, "zero": 0, "micro_batch": 2},
+        {"data": 2, "zero": 1, "micro_batch": 1, "recompute": "selective"},
+        {"data": 2, "zero": 2, "micro_batch": 1},
+        {"data": 2, "zero": 3, "micro_batch": 1},
+        {"tensor": 2, "sequence": False, "micro_batch": 4},
+        {"tensor": 2, "sequence": True, "micro_batch": 1},
+        {"pipeline": 2, "schedule": "1f1b", "micro_batch": 2},
+        {"pipeline": 2, "schedule": "interleaved", "chunks": 2, "micro_batch": 1},
+        {"pipeline": 2, "schedule": "zero-bubble", "chunks": 1, "micro_batch": 1},
+    ],
+}
+PARALLEL_KEYS = ["tensor", "pipeline", "data", "zero", "sequence", "schedule", "chunks"]
+
+
+def plan(*arguments: object) -> str:
+    command = [str(BUILD / "keel"), "plan", *map(str, arguments), "--json"]
+    result = subprocess.run(command, capture_output=True, text=True, check=False)
+    if result.returncode != 0:
+        raise SystemExit(result.stderr)
+    return result.stdout
+
+
+def peer_seconds(layouts: list[dict[str, Any]]) -> float:
+    """For one layout, without its loading time. It knows no schedules, and needs a shape that divides."""
+    analysis = importlib.import_module("llm_analysis.analysis")
+    config = importlib.import_module("llm_analysis.config")
+
+    logging.disable(logging.CRITICAL)
+    model = config.ModelConfig("405b", 128, 128, 16384, 128256, 8192, 8, ffn_embed_dim=65536)
+    device = config.get_gpu_config_by_name("h100-sxm-80gb")
+    device.mem_per_GPU_in_GB = 1e6
+    start = time.perf_counter()
+    for layout in layouts:
+        degrees = config.ParallelismConfig(layout["tensor"], layout["pipeline"], layout["data"])
+        analysis.LLMAnalysis(model, device, parallelism_config=degrees).training(
+            batch_size_per_gpu=layout["micro_batch"],
+            global_batch_size=2048,
+            seq_len=8192,
+            ds_zero=analysis.DSZeRO(layout["zero"]),
+        )
+    return (time.perf_counter() - start) / len(layouts)
+
+
+def bench_search() -> None:
+    times = []
+    for _ in range(5):
+        start = time.perf_counter()
+        plan(*SEARCH.split())
+        times.append(time.perf_counter() - start)
+    layouts = [json.loads(line) for line in plan(*SEARCH.split(), "--all").splitlines()]
+    whole = statistics.median(times)
+    each, peer = whole / len(layouts), peer_seconds(layouts[:PEER_LAYOUTS])
+    print(f"keel plan {SEARCH} --json: {whole:.3f} s for {len(layouts):,} layouts, the median of 5")
+    print(
+        f"A layout: {each * 1e6:.1f} us; llm-analysis {peer * 1e6:.0f} us, {peer / each:.0f} times as long\n"
+    )
+
+
+def record_run(folder: Path, name: str, ranks: int, layout: dict[str, Any], seconds: float) -> None:
+    config, seq_len, batch = MODELS[name]
+    sizes = {
+        "layers": "num_hidden_layers",
+        "hidden": "hidden_size",
+        "heads": "num_attention_heads",
+        "kv_heads": "num_key_value_heads",
+        "ffn": "intermediate_size",
+        "vocab": "vocab_size",
+        "tied": "tie_word_embeddings",
+    }
+    choices = {
+        "tp": "tensor",
+        "pp": "pipeline",
+        "dp": "data",
+        "virtual_stages": "chunks",
+        "zero_stage": "zero",
+        "sequence_parallel": "sequence",
+    }
+    row = {
+        "source": name,
+        "arch": "llama",
+        "framework": "keel",
+        "accelerator": f"{name}-{ranks}.toml",
+        "precision": "fp32",
+        "seq_len": seq_len,
+        "global_batch": batch,
+        "step_seconds": seconds,
+    }
+    row |= {column: config[key] for column, key in sizes.items()}
+    row |= {column: layout[key] for column, key in choices.items()}
+    row |= {key: layout[key] for key in ("schedule", "micro_batch", "recompute")}
+    with open(folder / "runs.csv", "a", newline="") as file:
+        csv.writer(file).writerows([row.values()] if file.tell() else [row.keys(), row.values()])
+
+
+def bench_model(name: str, record: Path | None) -> list[float]:
+    config, seq_len, batch = MODELS[name]
+    errors = []
+    print(f"| {name} | Predicted s | Measured s | Error |\n|---|--:|--:|--:|")
+    with tempfile.TemporaryDirectory() as scratch:
+        folder = Path(scratch)
+        write_workload(folder, config)
+        for ranks, layouts in LAYOUTS.items():
+            job = [folder, "--devices", ranks, "--seq-len", seq_len, "--global-batch", batch]
+            lines = plan(
+                *job, "--cluster", "local", "--device", "cpu", "--save-cluster", folder / "here.toml"
+            ).splitlines()
+            for fixed in layouts:
+                wanted = ({"recompute": "none"} | fixed).items()
+                layout = next(line for line in map(json.loads, lines) if line.items() >= wanted)
+                settings = {f"parallel.{key}": layout[key] for key in PARALLEL_KEYS}
+                settings |= {f"train.{key}": layout[key] for key in ("micro_batch", "recompute")}
+                settings |= {"train.steps": 4, "train.global_batch": batch, "data.seq_len": seq_len}
+                measured = statistics.median(
+                    step["step_seconds"] for step in run_keel(folder, settings).steps
+                )
+                errors.append(layout["step_seconds"] / measured - 1)
+                label = ", ".join(f"{key} {value}" for key, value in fixed.items())
+                print(
+                    f"| {label} | {layout['step_seconds']:.3f} | {measured:.3f} | {errors[-1]:+.1%} |",
+                    flush=True,
+                )
+                if record:
+                    shutil.copy(folder / "here.toml", record / f"{name}-{ranks}.toml")
+                    record_run(record, name, ranks, layout, measured)
+    print()
+    return errors
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument(
+        "parts",
+        nargs="*",
+        metavar="PART",
+        help=f"search, or a model: {', '.join(MODELS)} (default: search unseen)",
+    )
+    parser.add_argument(
+        "--record", type=Path, help="add the runs to runs.csv in this folder, for keel-fit --processor"
+    )
+    options = parser.parse_args()
+    parts = options.parts or ["search", "unseen"]
+    if unknown := set(parts) - {"search", *MODELS}:
+        parser.error(f"there is no part {unknown.pop()}")
+    if options.record:
+        options.record.mkdir(parents=True, exist_ok=True)
+    print(processor_name(), end="\n\n")
+    if "search" in parts:
+        bench_search()
+    errors = [abs(error) for name in parts if name != "search" for error in bench_model(name, options.record)]
+    if errors:
+        print(f"Mean error {statistics.mean(errors):.1%}, worst {max(errors):.1%}")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,214 @@
+#include <fmt/ranges.h>
+
+#include "cli/commands.h"
+#include "cli/plan_runs.h"
+#include "cluster/plan/advice.h"
+#include "cluster/plan/campaign.h"
+#include "cluster/plan/local_cluster.h"
+#include "cluster/plan/model_shapes.h"
+#include "cluster/plan/report.h"
+#include "core/base/console.h"
+#include "core/base/error.h"
+#include "core/base/file.h"
+
+namespace keel {
+namespace {
+
+constexpr size_t kTableRows = 10;
+
+struct Arguments {
+  std::optional<std::string> model, cluster, runs, tokens, precision, page, save_cluster, schedule, recompute,
+      sequence;
+  std::optional<int64_t> devices, seq_len, global_batch, top;
+  std::string framework = "keel";
+  std::string device = "auto";
+  int64_t threads = 0;
+  std::vector<std::string> compare;
+  FixedChoices fixed;
+  bool all = false, list = false, json = false;
+};
+
+void check_writable(const std::optional<std::string>& file, const char* option) {
+  if (file && (fs::is_directory(*file) || !fs::is_directory(fs::absolute(*file).parent_path()))) {
+    refuse("{} {} is not a file in a folder that exists; name one", option, *file);
+  }
+}
+
+// Its precision is bf16 unless one is given.
+PlanRequest read_request(const Arguments& given) {
+  if (!given.model || !given.cluster || !given.seq_len || !given.global_batch) {
+    refuse(
+        "keel plan needs MODEL, --cluster, --devices, --seq-len and --global-batch, or else --runs FILE; "
+        "--list names the bundled models and clusters");
+  }
+  PlanRequest request{.spec = find_model_spec(*given.model),
+                      .devices = given.devices.value_or(1),
+                      .seq_len = *given.seq_len,
+                      .global_batch = *given.global_batch,
+                      .fixed = given.fixed};
+  if (given.precision) request.numbers = numbers_named(*given.precision);
+  if (given.schedule) request.fixed.schedule = schedule_named(*given.schedule);
+  if (given.recompute) request.fixed.recompute = recompute_named(*given.recompute);
+  if (given.sequence) request.fixed.sequence = *given.sequence == "true";
+  if (given.framework == "keel" && (request.numbers == Numbers::kFp16 || request.numbers == Numbers::kFp8)) {
+    refuse("Keel does not train in {}; use --precision bf16 or fp32, or plan for another --framework",
+           *given.precision);
+  }
+  if (!request.spec.rope && request.seq_len > request.spec.context) {
+    warn("the model has only {} positions; the plan is for one with {}", request.spec.context,
+         request.seq_len);
+    request.spec.context = request.seq_len;
+  }
+  return request;
+}
+
+// For a device that is known only by one measurement.
+void print_scaled(const Cluster& cluster, const PlanRequest& request, const Arguments& given,
+                  std::optional<double> tokens) {
+  if (request.devices > 1 || given.page)
+    refuse(
+        "{} is one unpartitioned device, with no scaling to show; use --devices 1 and no --html, or "
+        "--compare it",
+        cluster.name);
+  const Framework& framework = find_framework(given.framework);
+  const Job job = request.job(framework);
+  const double rate = scaled_tokens_per_second(cluster, job);
+  const std::string sentence = compare_with(cluster, framework, request);
+  if (!given.json) {
+    fmt::print("{}\n{}", printable(sentence),
+               tokens
+                   ? fmt::format("The tokens take {:.3g} days, if nothing fails.\n", *tokens / rate / 86400)
+                   : "");
+    return;
+  }
+  print_note(sentence);
+  fmt::print(
+      R"({{{},"step_seconds":{},"peak_memory_gib":null,"mfu":null,"tokens_per_second":{},"scaled_from_one_measurement":true{}}})"
+      "\n",
+      layout_json_members({.micro_batch = job.global_batch}), job.tokens() / rate, rate,
+      tokens ? fmt::format(",\"days\":{}", *tokens / rate / 86400) : "");
+}
+
+void print_plan(const Arguments& given) {
+  PlanRequest request = read_request(given);
+  const std::optional<double> tokens = given.tokens ? parse_tokens(*given.tokens) : std::nullopt;
+  if (given.tokens && !tokens)
+    refuse("--tokens {} is not a count from 1 to 1e18; write it like 15T, 300B or 1.4e12", *given.tokens);
+  check_writable(given.page, "--html");
+  check_writable(given.save_cluster, "--save-cluster");
+  const bool is_local = given.cluster == kLocalCluster;
+  if (given.save_cluster && !is_local)
+    refuse("--save-cluster saves a measurement; use it with --cluster local");
+  // As in a recipe, this machine trains in fp32 unless it is told otherwise.
+  if (is_local && !given.precision) request.numbers = Numbers::kFp32;
+  const Cluster cluster =
+      is_local ? measure_local_cluster(request, given.device, given.threads) : load_cluster(*given.cluster);
+  if (cluster.device.measured_tokens_per_second > 0) return print_scaled(cluster, request, given, tokens);
+  if (!given.precision && cluster.device.tflops + cluster.device.matmul_tflops <= 0 &&
+      cluster.device.fp32_tflops > 0)
+    request.numbers = Numbers::kFp32;
+  if (!given.devices && !is_local) {
+    if (cluster.nodes == 0) refuse("{} has no fixed size; give --devices", cluster.name);
+    request.devices = cluster.devices();
+  }
+  if (request.numbers == Numbers::kFp8 && cluster.device.fp8_tflops <= 0)
+    refuse("{} has no device.fp8_tflops; use --precision bf16", cluster.name);
+
+  const Platform platform(cluster, find_framework(given.framework), bundled_calibration());
+  const std::vector<Candidate> ranked = rank_or_advise(platform, request);
+  std::span<const Candidate> listed = given.all ? ranked : fitting(ranked);
+  listed = listed.first(std::min<size_t>(listed.size(), given.top.value_or(INT64_MAX)));
+  PlanReport report{
+      platform,
+      request,
+      ranked,
+      *given.model,
+      tokens,
+      given.top || given.all ? std::vector(listed.begin(), listed.end()) : varied_best(ranked, kTableRows)};
+  for (const std::string& other : given.compare)
+    report.comparisons.push_back(compare_with(load_cluster(other), platform.framework, request));
+  if (given.page) write_file_atomic(*given.page, report.page());
+  if (given.save_cluster) write_file_atomic(*given.save_cluster, format_measured_cluster(cluster));
+  if (!given.json) return fmt::print("{}", printable(report.text()));
+  for (const Candidate& candidate : listed) fmt::print("{}\n", report.json(candidate));
+  for (const std::string& line : report.comparisons) print_note(line);
+  for (const std::string& line : report.caveats()) print_note(line);
+}
+
+void run_plan(const Arguments& given) {
+  if (given.list && given.json) {
+    fmt::print("{{\"models\":[\"{}\"],\"clusters\":[\"{}\"]}}\n", fmt::join(bundled_models(), "\",\""),
+               fmt::join(bundled_clusters(), "\",\""));
+  } else if (given.list) {
+    fmt::print("models: {}\nclusters: {}\n", fmt::join(bundled_models(), ", "),
+               fmt::join(bundled_clusters(), ", "));
+  } else if (!given.runs) {
+    print_plan(given);
+  } else if (given.model || given.page || given.tokens || given.devices || given.seq_len ||
+             given.global_batch || given.fixed != FixedChoices()) {
+    refuse("--runs takes each run's model and layout from its file; give it only with --cluster and --json");
+  } else {
+    print_run_predictions(*given.runs, given.cluster, given.json);
+  }
+}
+
+}  // namespace
+
+void add_plan(CommandLine& line) {
+  const auto given = std::make_shared<Arguments>();
+  std::vector<std::string> framework_names;
+  for (const Framework& framework : frameworks()) framework_names.emplace_back(framework.name);
+  FixedChoices& fixed = given->fixed;
+  line.add("plan", "Rank a model's layouts on a cluster, before any of its time is spent",
+           "keel plan llama3-70b --cluster h100 --devices 512 --seq-len 8192 --global-batch 512 --tokens 2T")
+      .argument("MODEL", given->model, "A bundled shape, a folder with config.json, or a model on the hub")
+      .required(false)
+      .argument("--cluster", given->cluster, "A bundled cluster, a file, or local to measure this machine")
+      .argument("--devices", given->devices, "How many devices (default: the whole cluster; 1 for local)")
+      .range(1, kMostPlannedDevices)
+      .argument("--seq-len", given->seq_len, "Tokens a sequence")
+      .range(1, kMostPlannedSize)
+      .argument("--global-batch", given->global_batch, "Sequences a step")
+      .range(1, kMostPlannedSize)
+      .argument("--tokens", given->tokens, "The run's budget, such as 15T: adds days, energy and failures")
+      .argument("--precision", given->precision, "Default: bf16, and fp32 for local")
+      .choices({"fp32", "bf16", "fp16", "fp8"})
+      .argument("--framework", given->framework, "What trains (default: keel)")
+      .choices(framework_names)
+      .argument("--tensor", fixed.tensor, "Only layouts with this tensor degree")
+      .range(1, kMostPlannedDevices)
+      .argument("--pipeline", fixed.pipeline, "Only with this pipeline degree")
+      .range(1, kMostPlannedDevices)
+      .argument("--data", fixed.data, "Only with this data degree")
+      .range(1, kMostPlannedDevices)
+      .argument("--zero", fixed.zero, "Only with this ZeRO stage")
+      .range(0, 3)
+      .argument("--schedule", given->schedule, "Only with this schedule")
+      .choices({"1f1b", "interleaved", "zero-bubble"})
+      .argument("--chunks", fixed.chunks, "Only with this many chunks a pipeline rank")
+      .range(1, kMostPlannedDevices)
+      .argument("--micro-batch", fixed.micro_batch, "Only with this micro-batch")
+      .range(1, kMostPlannedSize)
+      .argument("--recompute", given->recompute, "Only with this recomputation")
+      .choices({"none", "selective", "full"})
+      .argument("--sequence", given->sequence, "Only with, or without, sequence parallelism")
+      .choices({"true", "false"})
+      .argument("--top", given->top, "List the first N layouts (default: ten that differ; with --json, all)")
+      .range(1, 1e9)
+      .flag("--all", given->all, "Also list the layouts that do not fit")
+      .argument("--compare", given->compare,
+                "Also give the best speed on this cluster, such as cs2; may be repeated")
+      .argument("--html", given->page, "Write a page with weak and strong scaling curves")
+      .argument("--device", given->device, "What local measures (default: the best present)")
+      .choices({"auto", "cpu", "cuda", "xpu"})
+      .argument("--threads", given->threads,
+                "Threads of each local rank (default: its share of the processors)")
+      .range(1, 4096)
+      .argument("--save-cluster", given->save_cluster, "Write what local measured as a cluster file")
+      .argument("--runs", given->runs, "Predict, and score, the runs in this CSV file instead")
+      .flag("--list", given->list, "Name the bundled models and clusters")
+      .json(given->json)
+      .run([given] { run_plan(*given); });
+}
+
+}  // namespace keel

@@ -1,0 +1,64 @@
+#include "cli/plan_runs.h"
+
+#include <map>
+
+#include "cluster/plan/runs/scores.h"
+#include "core/base/console.h"
+#include "core/base/json.h"
+#include "core/base/table.h"
+
+namespace keel {
+
+void print_run_predictions(const std::string& file, const std::optional<std::string>& cluster_name,
+                           bool json) {
+  std::vector<PublishedRun> runs = read_run_table(file);
+  if (cluster_name) {
+    const auto cluster = std::make_shared<Cluster>(load_cluster(*cluster_name));
+    for (PublishedRun& run : runs) run.setup.cluster = cluster;
+  }
+  std::vector<RunPrediction> predictions;
+  std::vector<std::vector<std::string>> assumed;
+  std::map<std::string, std::pair<std::string, int64_t>> warnings;  // with the first place, and the count
+  for (const PublishedRun& run : runs) {
+    const RunModel model(run.setup, run.place, bundled_calibration());
+    predictions.push_back(model.predict(bundled_calibration()));
+    assumed.push_back(model.assumed());
+    for (const std::vector<std::string>* list : {&run.warnings, &model.warnings()}) {
+      for (const std::string& warning : *list)
+        ++warnings.try_emplace(warning, run.place, 0).first->second.second;
+    }
+  }
+  for (const auto& [warning, where] : warnings) {
+    warn("{}{}: {}", where.first, where.second > 1 ? fmt::format(" and {} more", where.second - 1) : "",
+         warning);
+  }
+
+  std::vector<std::vector<std::string>> rows = {{"id", "step s", "measured", "GiB", "measured", "fits"}};
+  const auto cell = [](std::optional<double> value) { return value ? fmt::format("{:.4g}", *value) : ""; };
+  for (size_t i = 0; i < runs.size(); ++i) {
+    const PublishedRun& run = runs[i];
+    const RunPrediction& predicted = predictions[i];
+    rows.push_back({printable_line(run.id), cell(predicted.step_seconds),
+                    run.oom.value_or(false) ? "OOM" : cell(run.step_seconds), cell(predicted.peak_memory_gib),
+                    cell(run.peak_memory_gib), predicted.oom ? "no" : "yes"});
+    if (!json) continue;
+    Json line = {{"id", run.id},
+                 {"step_seconds", predicted.step_seconds},
+                 {"peak_memory_gib", predicted.peak_memory_gib},
+                 {"oom", predicted.oom},
+                 {"assumed", assumed[i]}};
+    if (run.step_seconds) line["step_error"] = predicted.step_seconds / *run.step_seconds - 1;
+    if (run.peak_memory_gib) line["memory_error"] = predicted.peak_memory_gib / *run.peak_memory_gib - 1;
+    print_json(line);
+  }
+  if (!json) fmt::print("{}\n", format_table(rows));
+  const std::vector<std::vector<std::string>> scores = score_table(runs, predictions);
+  if (scores.size() == 1) return;
+  if (json) {
+    print_note(format_table(scores));
+  } else {
+    fmt::print("\n{}\n", format_table(scores));
+  }
+}
+
+}  // namespace keel

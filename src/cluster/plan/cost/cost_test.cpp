@@ -1,0 +1,118 @@
+#include <random>
+
+#include "cluster/plan/cost/collectives.h"
+#include "cluster/plan/model_shapes.h"
+#include "cluster/plan/search.h"
+#include "support/helpers.h"
+
+namespace keel {
+namespace {
+
+// Ideal links, with no latency.
+Calibration ideal() {
+  Calibration calibration = prior_calibration();
+  calibration.devices["default"].link = 1;
+  calibration.devices["default"].link_seconds = 0;
+  calibration.networks["default"] = {.efficiency = 1};
+  return calibration;
+}
+
+TEST(Collectives, ARingCarriesWhatTheTextbookSays) {
+  const Calibration calibration = ideal();
+  const Cluster h100 = load_cluster("h100");
+  const Platform platform(h100, find_framework("keel"), calibration);
+  EXPECT_DOUBLE_EQ(all_reduce_seconds(platform, {8, 1}, 450e9), 2 * 7.0 / 8);
+  // One rank a node has one adapter of 50 GB/s, and eight have them all.
+  EXPECT_DOUBLE_EQ(all_gather_seconds(platform, {4, 8}, 50e9), 3.0 / 4);
+  EXPECT_DOUBLE_EQ(all_gather_seconds(platform, {32, 1}, 400e9), 31.0 / 32);
+  EXPECT_EQ(all_reduce_seconds(platform, {1, 1}, 1e9), 0);
+}
+
+TEST(Collectives, FollowTheHierarchy) {
+  const Calibration calibration = ideal();
+  const auto exchange = [&](const char* name, RankGroup group, double bytes) {
+    return exchange_seconds(Platform(load_cluster(name), find_framework("keel"), calibration), group, bytes);
+  };
+  EXPECT_DOUBLE_EQ(exchange("mi300x", {2, 1}, 64e9), 1);
+  EXPECT_DOUBLE_EQ(exchange("supermuc-ng2", {2, 1}, 185e9), 1);
+  EXPECT_DOUBLE_EQ(exchange("supermuc-ng2", {2, 2}, 17e9), 1);
+  EXPECT_DOUBLE_EQ(exchange("llama3", {2, 8}, 50e9), 1);
+  EXPECT_DOUBLE_EQ(exchange("llama3", {2, 3072}, 50e9), 7);
+}
+
+TEST(Products, SmallAndRaggedOnesAreLessEfficient) {
+  const Cluster a100 = load_cluster("a100");
+  const Platform platform(a100, find_framework("keel"), bundled_calibration());
+  const auto rate = [&](double rows, double columns, double depth) {
+    return 2 * rows * columns * depth / product_seconds(platform, Numbers::kBf16, rows, columns, depth);
+  };
+  EXPECT_LT(rate(8192, 8192, 8192), 312e12);
+  EXPECT_LT(rate(512, 512, 512), rate(8192, 8192, 8192) / 2);
+  // 108 tiles fill the 108 units once, and 117 take a second wave.
+  EXPECT_LT(rate(1152, 3328, 4096), rate(1152, 3072, 4096));
+}
+
+// A model whose head costs next to nothing, so that stages are equal.
+ModelSpec even_model() {
+  ModelSpec spec = *bundled_model("llama2-7b");
+  spec.vocab_size = 1;
+  return spec;
+}
+
+TEST(EngineProfile, HasThePublishedBubbles) {
+  const ModelSpec spec = even_model();
+  const auto idle = [&](Schedule schedule, int64_t chunks, int64_t micro_batches) {
+    const Layout layout{.pipeline = 4, .chunks = chunks, .schedule = schedule};
+    return engine_profile(spec, make_job(spec, 1, 1, Numbers::kBf16).shape, layout, micro_batches).idle[0];
+  };
+  // Narayanan et al. give (p - 1) / v, and Qi et al. a third of p - 1 for ZB-H1.
+  for (const int64_t micro_batches : {4, 8, 1024}) {
+    EXPECT_NEAR(idle(Schedule::kOneByOne, 1, micro_batches), 3, 0.01);
+    EXPECT_NEAR(idle(Schedule::kInterleaved, 4, micro_batches), 0.75, 0.01);
+    EXPECT_NEAR(idle(Schedule::kZeroBubble, 1, micro_batches), 1, 0.01);
+  }
+}
+
+TEST(EngineMemory, AgreesWithTheLedgersReplay) {
+  std::mt19937 random(1);
+  const Cluster h100 = load_cluster("h100");
+  const Platform platform(h100, find_framework("keel"), bundled_calibration());
+  for (const char* name : {"gpt2-124m", "llama3.2-1b", "llama3-8b"}) {
+    const PlanRequest request{*bundled_model(name), 12, 1024, 48,
+                              name[0] == 'g' ? Numbers::kFp32 : Numbers::kBf16};
+    const std::vector<Candidate> ranked = rank_layouts(platform, request);
+    for (int i = 0; i < 150; ++i) {
+      const Candidate& one = ranked[random() % ranked.size()];
+      const Layout& layout = one.layout;
+      const Workload workload{name[0] == 'g' ? Precision::kFp32 : Precision::kBf16,
+                              layout.recompute,
+                              layout.micro_batch * 1024,
+                              layout.micro_batches(request.job(platform.framework)),
+                              false,
+                              true,
+                              true};
+      int64_t most = 0;
+      for (int64_t rank = 0; rank < layout.devices(); rank += layout.tensor * layout.data) {
+        most = std::max(most,
+                        training_memory(request.spec, Mesh(layout.parallel(), rank), workload).total_bytes());
+      }
+      EXPECT_NEAR((one.memory.total() - one.memory.runtime) / most, 1, 0.04)
+          << name << ": " << layout.describe();
+    }
+  }
+}
+
+TEST(Calibration, SurvivesBeingWritten) {
+  const std::string text = format_calibration(bundled_calibration());
+  EXPECT_EQ(format_calibration(parse_calibration(text, "terms.toml")), text);
+  EXPECT_GT(parse_calibration(text, "terms.toml").frameworks.size(), 5);
+}
+
+TEST(Frameworks, AreFoundUnderOtherSpellings) {
+  EXPECT_EQ(find_framework("Megatron_DeepSpeed").name, "megatron-deepspeed");
+  EXPECT_EQ(find_framework("NeMo 24.07").name, "nemo");
+  EXPECT_EQ(find_framework("maxtext").name, "default");
+}
+
+}  // namespace
+}  // namespace keel

@@ -1,0 +1,240 @@
+#include "cluster/plan/cost/pipeline_profile.h"
+
+#include <algorithm>
+#include <ranges>
+
+#include "core/base/units.h"
+#include "core/layout/rank_share.h"
+#include "core/layout/schedule.h"
+
+namespace keel {
+namespace {
+
+using Kind = Action::Kind;
+
+// In blocks, by their products alone.
+double head_cost(const Shape& shape) { return shape.head_parameters / shape.block_parameters; }
+
+void keep_if_notable(std::vector<RankLoad>& loads, const RankLoad& load) {
+  if (std::ranges::any_of(loads, [&](const RankLoad& other) { return other.covers(load); })) return;
+  std::erase_if(loads, [&](const RankLoad& other) { return other.rank > 0 && load.covers(other); });
+  loads.push_back(load);
+}
+
+// Follows ranks through their passes layer by layer, as the ledger does, but counts blocks instead of bytes.
+class MomentFinder {
+ public:
+  explicit MomentFinder(const std::vector<int64_t>& stage_blocks) : stage_blocks_(stage_blocks) {}
+
+  void follow(const RankLoad& rank, const std::vector<Pass>& order) {
+    now_ = rank;
+    sending_ = Moment::kNoLayer;
+    for (const Pass& pass : order) {
+      if (pass.kind == Kind::kForward) {
+        forward(pass.stage);
+      } else {
+        backward(pass.stage, pass.kind != Kind::kBackwardWeight, pass.kind != Kind::kBackwardInput);
+      }
+    }
+  }
+
+  std::vector<Moment> moments() const {
+    std::vector<Moment> all;
+    for (const std::vector<Moment>& alike : found_) all.insert(all.end(), alike.begin(), alike.end());
+    return all;
+  }
+
+ private:
+  static constexpr int64_t kGatherings = 3;
+
+  void note(Moment::Work work, int64_t gathered_blocks) {
+    std::vector<Moment>& alike =
+        found_[(work * int64_t{Moment::kLayers} + sending_) * kGatherings + gathered_blocks];
+    for (const Moment& other : std::views::reverse(alike)) {
+      if (other.load.covers(now_)) return;
+    }
+    std::erase_if(alike, [&](const Moment& other) { return now_.covers(other.load); });
+    alike.push_back({now_, work, sending_, gathered_blocks});
+  }
+
+  void forward(int64_t stage) {
+    const int64_t count = stage_blocks_[stage];
+    ++now_.passes;
+    if (count > 0) {
+      now_.kept_blocks += count - 1;
+      note(Moment::kForward, std::min<int64_t>(count, 2));
+      ++now_.kept_blocks;
+    }
+    if (stage + 1 < std::ssize(stage_blocks_)) return;
+    note(Moment::kHead, 0);
+    sending_ = Moment::kHeadLayer;
+  }
+
+  void backward(int64_t stage, bool inputs, bool weights) {
+    const int64_t count = stage_blocks_[stage];
+    for (int64_t left = count; left > 0; --left) {
+      // Memory changes evenly in between.
+      const bool is_near_end = left <= 2 || left > count - 2;
+      if (inputs) {
+        if (is_near_end) note(Moment::kInput, std::min<int64_t>(left, 2));
+        --now_.kept_blocks;
+        ++now_.deferred_blocks;
+      }
+      if (weights) {
+        if (is_near_end) note(Moment::kWeight, inputs && left > 1 ? 1 : 0);
+        --now_.deferred_blocks;
+        sending_ = Moment::kBlockLayer;
+      }
+    }
+    if (!weights) return;
+    if (stage == 0) {
+      note(Moment::kEmbedding, 0);
+      sending_ = Moment::kEmbeddingLayer;
+    }
+    --now_.passes;
+  }
+
+  const std::vector<int64_t>& stage_blocks_;
+  RankLoad now_;
+  Moment::Layer sending_ = Moment::kNoLayer;
+  std::array<std::vector<Moment>, kGatherings * Moment::kWorks * Moment::kLayers> found_;
+};
+
+// When the last pass ends. A block takes 1 forward, `backward` for its input's gradient and 1 for its
+// weights'. The head computes its gradients with the loss.
+double play(const std::vector<std::vector<Pass>>& orders, const std::vector<int64_t>& blocks,
+            int64_t micro_batches, double head, double backward) {
+  const int64_t stages = std::ssize(blocks);
+  // When each micro-batch has gone forward through each stage, and then back.
+  std::vector<double> ends(2 * stages * micro_batches, -1);
+  std::vector<size_t> next(orders.size());
+  std::vector<double> clocks(orders.size());
+  const auto advance = [&](size_t rank) {
+    const size_t first = next[rank];
+    for (; next[rank] < orders[rank].size(); ++next[rank]) {
+      const Pass& pass = orders[rank][next[rank]];
+      double cost = blocks[pass.stage];
+      if (pass.kind == Kind::kBackwardWeight) {
+        clocks[rank] += cost;
+        continue;
+      }
+      const bool is_forward = pass.kind == Kind::kForward;
+      const int64_t turn = is_forward ? pass.stage : 2 * stages - 1 - pass.stage;
+      double* end = &ends[2 * stages * pass.micro_batch + turn];
+      const double ready = turn == 0 ? 0 : end[-1];
+      if (ready < 0) break;
+      if (!is_forward) cost *= backward + (pass.kind == Kind::kBackward ? 1 : 0);
+      if (is_forward && pass.stage == stages - 1) cost += 3 * head;
+      *end = clocks[rank] = std::max(clocks[rank], ready) + cost;
+    }
+    return next[rank] > first;
+  };
+  for (bool moved = true; moved;) {
+    moved = false;
+    for (size_t rank = 0; rank < orders.size(); ++rank) moved |= advance(rank);
+    for (size_t rank = orders.size(); rank-- > 0;) moved |= advance(rank);
+  }
+  return std::ranges::max(clocks);
+}
+
+// The blocks of each rank.
+std::vector<int64_t> foreign_cut(const Framework& framework, const Shape& shape, int64_t ranks) {
+  std::vector<int64_t> blocks(ranks);
+  if (framework.cuts_by_cost) {
+    // A rank takes blocks until it has passed its share of the cost.
+    const double share = (shape.blocks + head_cost(shape)) / ranks;
+    for (int64_t block = 1, rank = 0; block <= shape.blocks; ++block) {
+      ++blocks[rank];
+      if (block > share * (rank + 1) && rank + 1 < ranks) ++rank;
+    }
+    return blocks;
+  }
+  // Where the blocks do not divide evenly, the embedding and the head each stand for one.
+  const int64_t ends = shape.blocks % ranks == 0 ? 0 : 1;
+  for (int64_t rank = 0; rank < ranks; ++rank)
+    blocks[rank] = even_share(shape.blocks + 2 * ends, ranks, rank).count;
+  blocks.front() -= ends;
+  blocks.back() = std::max<int64_t>(blocks.back() - ends, 0);
+  return blocks;
+}
+
+}  // namespace
+
+double RankLoad::parameters(const Shape& shape) const {
+  if (has_embedding && has_head) return shape.parameters;
+  return blocks * shape.block_parameters + (has_embedding ? shape.embedding_parameters : 0) +
+         (has_head ? shape.head_parameters : 0);
+}
+
+bool RankLoad::covers(const RankLoad& other) const {
+  return kept_blocks + deferred_blocks >= other.kept_blocks + other.deferred_blocks &&
+         deferred_blocks >= other.deferred_blocks && blocks >= other.blocks &&
+         has_embedding >= other.has_embedding && has_head >= other.has_head;
+}
+
+int64_t distinct_micro_batches(const Layout& layout, int64_t micro_batches) {
+  if (layout.pipeline == 1) return std::min<int64_t>(micro_batches, 2);
+  return std::min(micro_batches, 3 * layout.pipeline + micro_batches % layout.pipeline);
+}
+
+PipelineProfile engine_profile(const ModelSpec& spec, const Shape& shape, const Layout& layout,
+                               int64_t micro_batches) {
+  micro_batches = distinct_micro_batches(layout, micro_batches);
+  const Mesh mesh(layout.parallel());
+  const int64_t ranks = layout.pipeline;
+  std::vector<int64_t> blocks;
+  for (const Range& stage : balance_stages(spec, mesh)) blocks.push_back(stage.count);
+  --blocks.front();
+  --blocks.back();
+  const std::vector<std::vector<Pass>> orders = order_passes(mesh, micro_batches);
+
+  PipelineProfile profile;
+  std::vector<int64_t> rank_blocks(ranks);
+  for (size_t stage = 0; stage < blocks.size(); ++stage) rank_blocks[stage % ranks] += blocks[stage];
+  MomentFinder finder(blocks);
+  for (int64_t rank = 0; rank < ranks; ++rank) {
+    const RankLoad load{rank, rank == 0, rank == ranks - 1, rank_blocks[rank]};
+    keep_if_notable(profile.loads, load);
+    finder.follow(load, orders[rank]);
+  }
+  profile.moments = finder.moments();
+  if (ranks == 1) return profile;
+
+  const double head = head_cost(shape);
+  const auto idle = [&](double backward) {
+    const double block = 2 + backward;
+    const double busiest =
+        std::max(block * std::ranges::max(rank_blocks), block * rank_blocks.back() + 3 * head);
+    const double mean = (block * std::ssize(spec.blocks) + 3 * head) / ranks;
+    return std::max(play(orders, blocks, micro_batches, head, backward) - micro_batches * busiest, 0.0) /
+           mean;
+  };
+  profile.idle.fill(idle(1));
+  // Only a schedule that splits the backward pass cares how long its halves are.
+  if (layout.schedule == Schedule::kZeroBubble) {
+    profile.idle[static_cast<size_t>(Recompute::kSelective)] =
+        profile.idle[static_cast<size_t>(Recompute::kFull)] = idle(1.7);
+  }
+  return profile;
+}
+
+PipelineProfile foreign_profile(const Framework& framework, const Shape& shape, const Layout& layout,
+                                int64_t micro_batches) {
+  const int64_t ranks = layout.pipeline;
+  const int64_t chunks = ranks > 1 ? layout.chunks : 1;
+  const std::vector<int64_t> blocks = foreign_cut(framework, shape, ranks);
+  PipelineProfile profile;
+  for (int64_t rank = 0; rank < ranks; ++rank) {
+    const int64_t later = ranks - 1 - rank;
+    const int64_t passes =
+        std::min(1 + (chunks == 1 ? later : 2 * later + (chunks - 1) * ranks), micro_batches * chunks);
+    keep_if_notable(profile.loads, {rank, rank == 0, later == 0, blocks[rank], passes,
+                                    ceil_div(passes * blocks[rank], chunks)});
+  }
+  // With fewer micro-batches than ranks, each waits for its way round before its next chunk.
+  const double waits = (ranks - 1) + (chunks - 1) * std::max<int64_t>(ranks - micro_batches, 0);
+  profile.idle.fill(waits / chunks);
+  return profile;
+}
+
+}  // namespace keel

@@ -1,0 +1,77 @@
+#include "cluster/plan/recipe_layout.h"
+
+#include <algorithm>
+
+#include "cluster/plan/advice.h"
+#include "cluster/plan/local_cluster.h"
+#include "cluster/plan/report.h"
+#include "core/base/console.h"
+#include "core/base/error.h"
+#include "core/recipe/setting.h"
+#include "core/run/model_source.h"
+#include "core/run/run_record.h"
+
+namespace keel {
+
+PlanRequest recipe_request(const Recipe& recipe, const ModelSpec& spec, int64_t devices,
+                           bool only_overrides) {
+  const auto given = [&]<class Value>(const char* key, Value value) -> std::optional<Value> {
+    if (!recipe.places.contains(key) || (only_overrides && recipe.place(key) != kOverridePlace))
+      return std::nullopt;
+    return value;
+  };
+  const ParallelRecipe& parallel = recipe.parallel;
+  return {spec,
+          devices,
+          recipe.data.seq_len,
+          recipe.train.global_batch,
+          recipe.train.precision == Precision::kFp32 ? Numbers::kFp32 : Numbers::kBf16,
+          recipe.train.dropout > 0,
+          {given("parallel.tensor", parallel.tensor), given("parallel.pipeline", parallel.pipeline),
+           given("parallel.data", parallel.data), given("parallel.chunks", parallel.chunks),
+           given("parallel.zero", parallel.zero),
+           given("train.micro_batch", recipe.train.micro_batch.value_or(1)),
+           given("parallel.schedule", schedule_named(parallel.schedule)),
+           given("train.recompute", recipe.train.recompute), given("parallel.sequence", parallel.sequence)}};
+}
+
+Layout choose_layout(const Recipe& recipe, const ModelSpec& spec, const Cluster& cluster, int64_t devices) {
+  const Platform platform(cluster, find_framework("keel"), bundled_calibration());
+  const std::vector<Candidate> ranked =
+      rank_or_advise(platform, recipe_request(recipe, spec, devices, false));
+  if (const std::optional<RunRecord> stored = read_run_record(RunFolder(recipe.out))) {
+    for (const Candidate& one : fitting(ranked)) {
+      if (one.layout.micro_batch == stored->micro_batch &&
+          Mesh(one.layout.parallel()).describe() == stored->layout)
+        return one.layout;
+    }
+  }
+  return ranked.front().layout;
+}
+
+Recipe with_layout(const Recipe& recipe, const Layout& layout) {
+  std::vector<std::string> overrides = recipe.overrides;
+  std::ranges::move(layout_overrides(layout), std::back_inserter(overrides));
+  if (recipe.places.contains("parallel.auto")) overrides.emplace_back("parallel.auto=false");
+  return parse_recipe(recipe.text, recipe.file, overrides);
+}
+
+Cluster recipe_cluster(const Recipe& recipe, const ModelSpec& spec, const std::string& name, const Path& base,
+                       int64_t devices) {
+  if (name == kLocalCluster) {
+    const TrainRecipe& train = recipe.train;
+    return measure_local_cluster(recipe_request(recipe, spec, devices, true), train.device,
+                                 train.threads.value_or(0));
+  }
+  return load_cluster(fs::is_regular_file(base / name) ? (base / name).string() : name);
+}
+
+Recipe lay_out(const Recipe& recipe, const std::string& name, int64_t devices) {
+  const ModelSpec spec = load_model_spec(open_recipe_model(recipe, ModelFiles::kConfig).folder);
+  const Layout layout = choose_layout(
+      recipe, spec, recipe_cluster(recipe, spec, name, recipe.file.parent_path(), devices), devices);
+  note("the planner chose {}", layout.describe());
+  return with_layout(recipe, layout);
+}
+
+}  // namespace keel

@@ -1,0 +1,27 @@
+// The planner's answer for a recipe, which `parallel.auto = true` and `keel tune` use.
+#pragma once
+
+#include "cluster/plan/search.h"
+
+namespace keel {
+
+// The keys of the layout that the recipe sets are held fixed, or with `only_overrides`, those that --set
+// does.
+PlanRequest recipe_request(const Recipe& recipe, const ModelSpec& spec, int64_t devices, bool only_overrides);
+
+// The best layout with the keys that the recipe sets. If the recipe's run has begun, it keeps its degrees and
+// micro-batch while those still fit, so that it goes on bit for bit. Refuses with advice if none fits.
+Layout choose_layout(const Recipe& recipe, const ModelSpec& spec, const Cluster& cluster, int64_t devices);
+
+// The recipe with that layout as overrides, so that a worker that parses it again gets the same.
+Recipe with_layout(const Recipe& recipe, const Layout& layout);
+
+// `name` is "local", a bundled cluster, or a file relative to `base`. This machine is measured as the recipe
+// would use it.
+Cluster recipe_cluster(const Recipe& recipe, const ModelSpec& spec, const std::string& name, const Path& base,
+                       int64_t devices);
+
+// All of that: `recipe` laid out for `devices` of the cluster `name`.
+Recipe lay_out(const Recipe& recipe, const std::string& name, int64_t devices);
+
+}  // namespace keel

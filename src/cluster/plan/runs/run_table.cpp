@@ -1,0 +1,274 @@
+#include "cluster/plan/runs/run_table.h"
+
+#include <algorithm>
+#include <charconv>
+#include <cmath>
+#include <map>
+
+#include "cluster/plan/cost/framework.h"
+#include "core/base/error.h"
+#include "core/base/file.h"
+#include "core/base/suggest.h"
+#include "core/base/units.h"
+#include "core/text/corpus/csv_row.h"
+#include "core/text/corpus/encoding.h"
+
+namespace keel {
+namespace {
+
+constexpr int64_t kMostSize = 1 << 24;
+constexpr int64_t kMostDegree = 1 << 20;
+constexpr int64_t kMostLayers = 4096;
+
+std::string cell_text(const CsvCell& cell) {
+  std::string scratch;
+  const std::string_view text = cell.text(scratch);
+  const size_t first = text.find_first_not_of(" \t\r");
+  return std::string(
+      first == std::string_view::npos ? "" : text.substr(first, text.find_last_not_of(" \t\r") + 1 - first));
+}
+
+// The cells of one row, by their columns' plain names.
+class RowReader {
+ public:
+  RowReader(const std::map<std::string, size_t>& columns, const CsvRow& row, std::string place,
+            bool decimal_comma)
+      : columns_(columns), row_(row), place_(std::move(place)), decimal_comma_(decimal_comma) {}
+
+  const std::string& place() const { return place_; }
+
+  std::string text(std::string_view column) const {
+    const auto found = columns_.find(plain_name(column));
+    return found == columns_.end() || found->second >= row_.cells.size()
+               ? ""
+               : cell_text(row_.cells[found->second]);
+  }
+
+  std::optional<double> number(std::string_view column) const {
+    const std::optional<double> value = any_number(column);
+    if (value && !(*value >= 1e-9 && *value <= 1e15)) reject(column, "must be a number above 0");
+    return value;
+  }
+
+  std::optional<int64_t> integer(std::string_view column, int64_t lowest, int64_t highest) const {
+    const std::optional<double> value = any_number(column);
+    if (!value) return std::nullopt;
+    if (!(*value >= lowest && *value <= highest) || std::trunc(*value) != *value) {
+      reject(column, fmt::format("must be a whole number from {} to {}", lowest, format_count(highest)));
+    }
+    return static_cast<int64_t>(*value);
+  }
+
+  int64_t required(std::string_view column, int64_t highest) const {
+    const std::optional<int64_t> value = integer(column, 1, highest);
+    if (!value) refuse("{}: {} is empty, and no run can be predicted without it; fill it in", place_, column);
+    return *value;
+  }
+
+  // With `unknown`, a word that is none of the choices is described there, and counts as an empty cell.
+  template <class Value>
+  std::optional<Value> choice(std::string_view column,
+                              const std::vector<std::pair<std::string, Value>>& choices,
+                              std::vector<std::string>* unknown = nullptr) const {
+    if (is_empty(column)) return std::nullopt;
+    std::string written = text(column);
+    if (written.ends_with(".0")) written.resize(written.size() - 2);
+    std::vector<std::string> names;
+    for (const auto& [name, value] : choices) {
+      // Variants are named after what they vary, as in "fp8-mx".
+      if (plain_name(written) == name || (name.size() > 2 && plain_name(written).starts_with(name)))
+        return value;
+      names.push_back(name);
+    }
+    if (unknown == nullptr) reject(column, "must be " + list_choices(names));
+    unknown->push_back(fmt::format("{} = {} is not {}; the cell is taken to be empty", column, quote(written),
+                                   list_choices(names)));
+    return std::nullopt;
+  }
+
+  std::optional<bool> flag(std::string_view column) const {
+    return choice<bool>(
+        column, {{"0", false}, {"1", true}, {"false", false}, {"true", true}, {"no", false}, {"yes", true}});
+  }
+
+ private:
+  bool is_empty(std::string_view column) const {
+    const std::string written = text(column);
+    const std::string plain = plain_name(written);
+    return written.empty() || written == "-" || written == "?" || plain == "na" || plain == "nan" ||
+           plain == "null";
+  }
+
+  std::optional<double> any_number(std::string_view column) const {
+    if (is_empty(column)) return std::nullopt;
+    std::string written = text(column);
+    if (decimal_comma_) std::ranges::replace(written, ',', '.');
+    double value = 0;
+    const auto [end, error] = std::from_chars(written.data(), written.data() + written.size(), value);
+    if (error != std::errc() || end != written.data() + written.size()) {
+      reject(column, "must be a number without units or separators");
+    }
+    return value;
+  }
+
+  [[noreturn]] void reject(std::string_view column, const std::string& rule) const {
+    refuse("{}: {} = {} {}; correct it, or leave the cell empty", place_, column, quote(text(column)), rule);
+  }
+
+  const std::map<std::string, size_t>& columns_;
+  const CsvRow& row_;
+  std::string place_;
+  bool decimal_comma_;
+};
+
+RunSetup read_setup(const RowReader& row, std::vector<std::string>& warnings) {
+  const auto size = [&](std::string_view column) { return row.integer(column, 1, kMostSize); };
+  const auto degree = [&](std::string_view column) { return row.integer(column, 1, kMostDegree); };
+  return {.arch = row.text("arch"),
+          .accelerator = row.text("accelerator"),
+          .framework = row.text("framework"),
+          .layers = row.required("layers", kMostLayers),
+          .hidden = row.required("hidden", kMostDegree),
+          .seq_len = row.required("seq_len", kMostSize),
+          .heads = row.integer("heads", 1, kMostLayers),
+          .kv_heads = row.integer("kv_heads", 1, kMostLayers),
+          .ffn = size("ffn"),
+          .vocab = size("vocab"),
+          .gpus = degree("gpus"),
+          .gpus_per_node = row.integer("gpus_per_node", 1, kMostLayers),
+          .tp = degree("tp"),
+          .pp = row.integer("pp", 1, kMostLayers),
+          .dp = degree("dp"),
+          .cp = degree("cp"),
+          .virtual_stages = row.integer("virtual_stages", 1, kMostLayers),
+          .zero_stage = row.integer("zero_stage", 0, 3),
+          .micro_batch = size("micro_batch"),
+          .global_batch = size("global_batch"),
+          .inter_node_gbps_per_node = row.number("inter_node_gbps_per_node"),
+          .recompute = row.choice<Recompute>(
+              "recompute",
+              {{"none", Recompute::kNone}, {"selective", Recompute::kSelective}, {"full", Recompute::kFull}},
+              &warnings),
+          .precision = row.choice<Numbers>("precision",
+                                           {{"fp32", Numbers::kFp32},
+                                            {"fp16", Numbers::kFp16},
+                                            {"bf16", Numbers::kBf16},
+                                            {"fp8", Numbers::kFp8},
+                                            {"mxfp8", Numbers::kFp8}},
+                                           &warnings),
+          .schedule = row.choice<Schedule>("schedule",
+                                           {{"1f1b", Schedule::kOneByOne},
+                                            {"interleaved", Schedule::kInterleaved},
+                                            {"zerobubble", Schedule::kZeroBubble}},
+                                           &warnings),
+          .sequence_parallel = row.flag("sequence_parallel"),
+          .flash_attention = row.flag("flash_attention"),
+          .tied = row.flag("tied")};
+}
+
+PublishedRun read_run(const RowReader& row, size_t number) {
+  PublishedRun run{.id = row.text("id"),
+                   .source = row.text("source"),
+                   .place = row.place(),
+                   .step_seconds = row.number("step_seconds"),
+                   .peak_memory_gib = row.number("peak_memory_gib"),
+                   .oom = row.flag("oom")};
+  run.setup = read_setup(row, run.warnings);
+  if (run.id.empty()) run.id = std::to_string(number);
+  if (const auto rate = row.number("tokens_per_second");
+      rate && !run.step_seconds && run.setup.global_batch) {
+    run.step_seconds = static_cast<double>(*run.setup.global_batch * run.setup.seq_len) / *rate;
+  }
+  const std::string notes = ';' + row.text("notes");
+  constexpr std::string_view kSweep = ";sweep=";
+  if (const size_t at = notes.find(kSweep); at != std::string::npos) {
+    run.sweep = notes.substr(at + kSweep.size(), notes.find(';', at + 1) - at - kSweep.size());
+  }
+  return run;
+}
+
+// The header is the first line that names the column `layers`. Removes it and all before it from `text`.
+std::map<std::string, size_t> take_header(std::string_view& text, CsvDialect& dialect,
+                                          const std::string& file_name) {
+  constexpr int kMostLinesBefore = 20;
+  for (int line = 0; line < kMostLinesBefore && !text.empty(); ++line) {
+    const size_t end = std::min(text.find('\n'), text.size() - 1) + 1;
+    const std::string_view header = text.substr(0, end);
+    text.remove_prefix(end);
+    for (const char delimiter : {',', ';', '\t', '|'}) {
+      dialect = {.delimiter = delimiter,
+                 .padded = header.find(std::string{delimiter, ' '}) != std::string_view::npos};
+      CsvRow row;
+      std::string_view rest = header;
+      row.take(rest, dialect);
+      std::map<std::string, size_t> columns;
+      std::string repeated;
+      for (size_t i = 0; i < row.cells.size(); ++i) {
+        const std::string name = plain_name(cell_text(row.cells[i]));
+        if (!columns.emplace(name, i).second && !name.empty()) repeated = cell_text(row.cells[i]);
+      }
+      if (!columns.contains("layers") || columns.size() < 2) continue;
+      if (!repeated.empty())
+        refuse("{}:{}: two columns are named {}; remove one", file_name, line + 1, quote(repeated));
+      for (const char* name : {"hidden", "seq_len", "accelerator", "global_batch"}) {
+        if (!columns.contains(plain_name(name)))
+          refuse("{}:{}: has no column {}; add it", file_name, line + 1, name);
+      }
+      return columns;
+    }
+  }
+  refuse(
+      "{}: has no header with the column `layers`; a table of runs is plain CSV that starts like "
+      "id,layers,hidden,heads,seq_len,accelerator,gpus,tp,pp,global_batch",
+      file_name);
+}
+
+}  // namespace
+
+std::vector<PublishedRun> parse_run_table(std::string text, const std::string& file_name) {
+  TextDecoder().decode(text, 0, true);
+  if (text.find('\n') == std::string::npos) std::ranges::replace(text, '\r', '\n');
+  std::string_view rest = text;
+  CsvDialect dialect;
+  const std::map<std::string, size_t> columns = take_header(rest, dialect, file_name);
+  size_t width = 0;
+  for (const auto& [name, index] : columns) width = std::max(width, name.empty() ? 0 : index + 1);
+
+  std::vector<PublishedRun> runs;
+  int64_t line = 1 + std::count(text.begin(), text.end() - std::ssize(rest), '\n');
+  for (CsvRow row; !rest.empty(); line += std::ranges::count(row.raw, '\n')) {
+    row.take(rest, dialect);
+    const std::string place = fmt::format("{}:{}", file_name, line);
+    if (row.flaw != CsvRow::Flaw::kNone)
+      refuse(
+          "{}: has a stray quote, or too many cells; put a cell with quotes in quotes, and double those "
+          "within",
+          place);
+    // DOS ends a file with Ctrl-Z.
+    if (row.width() == 0 || row.raw.starts_with('#') || row.raw == "\x1a") continue;
+    if (row.width() > width || row.cells.size() < width) {
+      refuse(
+          "{}: has {} cells, and the header {}; give every row all its cells, and put one with a \"{}\" in "
+          "quotes",
+          place, row.cells.size(), width, dialect.delimiter);
+    }
+    runs.push_back(read_run(RowReader(columns, row, place, dialect.delimiter == ';'), runs.size() + 1));
+  }
+  if (runs.empty()) refuse("{}: has a header but no runs; add a row for each", file_name);
+  return runs;
+}
+
+std::vector<PublishedRun> read_run_table(const Path& file) {
+  std::vector<PublishedRun> runs = parse_run_table(read_file(file, kMaxRunTableBytes), file.string());
+  std::map<std::string, std::shared_ptr<const Cluster>> clusters;
+  for (PublishedRun& run : runs) {
+    const std::string& name = run.setup.accelerator;
+    if (!name.ends_with(".toml")) continue;
+    if (!clusters.contains(name))
+      clusters[name] = std::make_shared<Cluster>(load_cluster(file.parent_path() / name));
+    run.setup.cluster = clusters[name];
+  }
+  return runs;
+}
+
+}  // namespace keel
