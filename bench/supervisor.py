@@ -18,9 +18,8 @@ def main() -> None:
     print(f"{processor_name()}; {given.ranks} ranks; steps of {given.step_seconds} s")
     print(f"Training: {report['cores']:.2f} cores, {report['processor_seconds_a_step']:.2f} s a step")
     verdict = "named" if report["is_named"] else "NOT named"
-    print(
-        f"A frozen rank: {verdict} in {report['seconds_to_name_it']:.1f} s, on {report['cores_in_a_hang']:.2f} cores"
-    )
+    seconds, cores = report["seconds_to_name_it"], report["cores_in_a_hang"]
+    print(f"A frozen rank: {verdict} in {seconds:.1f} s, on {cores:.2f} cores")
 
 
 if __name__ == "__main__":

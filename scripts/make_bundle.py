@@ -16,8 +16,8 @@ ROOT = Path(__file__).resolve().parents[1]
 LIMIT_BYTES = 60_000_000
 # libstdcxx, because the others were built with a newer one than a host may have.
 PACKAGES = {
-    "cli11", "fmt", "gmock", "gtest", "libhwy", "libstdcxx", "libutf8proc", "libzlib", "nlohmann_json", "pcre2",
-    "pkg-config", "rapidcheck", "simdjson", "tomlplusplus", "xxhash", "zlib", "zstd",
+    "cli11", "fmt", "gmock", "gtest", "libhwy", "libstdcxx", "libutf8proc", "libzlib", "nlohmann_json",
+    "pcre2", "pkg-config", "rapidcheck", "simdjson", "tomlplusplus", "xxhash", "zlib", "zstd",
 }  # fmt: skip
 WANTED = ("include/", "lib/", "share/cmake/", "share/pkgconfig/", "share/rapidcheck/", "bin/pkg-config.bin")
 

@@ -1,4 +1,5 @@
 find_package(CLI11 REQUIRED)
-keel_library(cli PUBLIC keel_base keel_corpus keel_data keel_supervise keel_drill keel_simulate PRIVATE CLI11::CLI11)
+keel_library(cli PUBLIC keel_base keel_corpus keel_data keel_supervise keel_drill keel_plan keel_simulate
+             PRIVATE CLI11::CLI11)
 keel_program(keel main.cpp keel_cli)
 target_compile_definitions(keel PRIVATE KEEL_VERSION="${PROJECT_VERSION}")

@@ -6,6 +6,8 @@
 namespace keel {
 
 void add_train(CommandLine& line);
+void add_plan(CommandLine& line);
+void add_tune(CommandLine& line);
 void add_status(CommandLine& line);
 void add_stop(CommandLine& line);
 void add_submit(CommandLine& line);

@@ -1,6 +1,7 @@
 #include "cluster/drill/drill.h"
 
 #include "cli/commands.h"
+#include "cluster/plan/recipe_layout.h"
 #include "core/base/console.h"
 #include "core/base/error.h"
 #include "core/base/json.h"
@@ -72,7 +73,7 @@ void add_drill(CommandLine& line) {
         given->options.seconds = read_time("--duration", given->duration);
         given->options.every_seconds = read_time("--every", given->every);
         given->options.seed = given->seed;
-        const Json report = run_drill(load_recipe(given->recipe, given->overrides), given->options);
+        const Json report = run_drill(laid_out(load_recipe(given->recipe, given->overrides)), given->options);
         (given->json ? print_json : print_report)(report);
         if (!report.at("ok")) fail("the drill failed");
       });

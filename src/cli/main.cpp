@@ -7,6 +7,8 @@ int main(int argc, char** argv) {
   keel::catch_stop_signals();
   keel::CommandLine line("Keel trains language models.", "keel " KEEL_VERSION);
   keel::add_train(line);
+  keel::add_plan(line);
+  keel::add_tune(line);
   keel::add_status(line);
   keel::add_stop(line);
   keel::add_submit(line);

@@ -1,4 +1,5 @@
 #include "cli/commands.h"
+#include "cluster/plan/recipe_layout.h"
 #include "cluster/scheduler/batch_script.h"
 #include "cluster/supervise/job.h"
 #include "core/base/console.h"
@@ -21,7 +22,7 @@ struct Arguments {
 void submit(const Arguments& given) {
   if (given.slurm == given.lsf) refuse("name the scheduler with one of --slurm and --lsf");
   const Scheduler& scheduler = given.slurm ? slurm() : lsf();
-  const Recipe recipe = load_recipe(given.recipe, given.overrides);
+  const Recipe recipe = laid_out(load_recipe(given.recipe, given.overrides));
   if (given.dry_run) {
     const std::string script = batch_script(scheduler, recipe);
     return given.json ? print_json({{"job_id", nullptr}, {"script", script}}) : fmt::print("{}", script);

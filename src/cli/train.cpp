@@ -1,6 +1,7 @@
 #include "cluster/supervise/train.h"
 
 #include "cli/commands.h"
+#include "cluster/plan/recipe_layout.h"
 #include "core/base/console.h"
 #include "core/base/json.h"
 #include "core/run/run_status.h"
@@ -29,7 +30,7 @@ void add_train(CommandLine& line) {
       .range(0, 1000)
       .json(given->json)
       .run([given] {
-        const Recipe recipe = load_recipe(given->recipe, given->overrides);
+        const Recipe recipe = laid_out(load_recipe(given->recipe, given->overrides));
         const std::string outcome = train(recipe, given->options);
         if (!given->json) {
           fmt::print("{}\n", printable(outcome));

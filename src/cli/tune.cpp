@@ -1,5 +1,4 @@
 #include "cli/commands.h"
-#include "cluster/plan/local_cluster.h"
 #include "cluster/plan/report.h"
 #include "cluster/plan/tuning.h"
 #include "core/base/console.h"
@@ -36,7 +35,7 @@ void add_tune(CommandLine& line) {
   struct Arguments {
     std::string recipe;
     std::vector<std::string> overrides;
-    TuneOptions options{.cluster = kLocalCluster};
+    TuneOptions options;
     bool json = false;
   };
   const auto given = std::make_shared<Arguments>();
@@ -48,7 +47,7 @@ void add_tune(CommandLine& line) {
       .argument("--devices", options.devices, "How many ranks (default: as many as the recipe has)")
       .range(1, kMostPlannedDevices)
       .argument("--cluster", options.cluster,
-                "What to rank the layouts for: a bundled cluster or a file (default: local)")
+                "What to rank the layouts for: a bundled cluster or a file (default: the recipe's, or local)")
       .argument("--hosts", options.hosts, "Where to train, as for keel train (default: this machine)")
       .argument("--candidates", options.candidates, "How many layouts to try (default: 3)")
       .range(1, 1000)

@@ -1,4 +1,4 @@
-"""Two hosts on this machine, "first" at 10.7.0.1 and "second" at 10.7.0.2, in namespaces of the test's own."""
+"""Two hosts, "first" at 10.7.0.1 and "second" at 10.7.0.2, in namespaces of the test's own."""
 
 import os
 import subprocess

@@ -74,4 +74,19 @@ Recipe lay_out(const Recipe& recipe, const std::string& name, int64_t devices) {
   return with_layout(recipe, layout);
 }
 
+int64_t recipe_devices(const Recipe& recipe) {
+  const int64_t in_job =
+      recipe.parallel.automatic ? recipe.job.nodes.value_or(0) * recipe.job.gpus_per_node : 0;
+  return recipe.parallel.devices.value_or(in_job > 0 ? in_job : Mesh(recipe.parallel).ranks());
+}
+
+Recipe laid_out(const Recipe& recipe) {
+  if (!recipe.parallel.automatic) return recipe;
+  if (recipe.parallel.cluster == kLocalCluster && (recipe.job.nodes > 1 || recipe.job.gpus_per_node > 0)) {
+    refuse("{}: this machine says nothing of the nodes that [job] asks for; set parallel.cluster",
+           recipe.place("parallel.auto"));
+  }
+  return lay_out(recipe, recipe.parallel.cluster, recipe_devices(recipe));
+}
+
 }  // namespace keel

@@ -23,5 +23,9 @@ Cluster recipe_cluster(const Recipe& recipe, const ModelSpec& spec, const std::s
 
 // All of that: `recipe` laid out for `devices` of the cluster `name`.
 Recipe lay_out(const Recipe& recipe, const std::string& name, int64_t devices);
+// parallel.devices, or else the job's, or else the product of the degrees.
+int64_t recipe_devices(const Recipe& recipe);
+// Laid out if it has parallel.auto, and else as it is.
+Recipe laid_out(const Recipe& recipe);
 
 }  // namespace keel

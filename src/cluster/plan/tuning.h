@@ -8,8 +8,9 @@
 namespace keel {
 
 struct TuneOptions {
-  std::string cluster;
-  std::optional<int64_t> devices;  // by default, those of the recipe's layout
+  // By default, the recipe's.
+  std::optional<std::string> cluster;
+  std::optional<int64_t> devices;
   std::optional<std::string> hosts, out;
   int64_t candidates = 3;
   int64_t steps = 5;

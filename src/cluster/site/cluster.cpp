@@ -14,9 +14,9 @@ namespace {
 
 constexpr int64_t kMostNodes = int64_t{1} << 24;
 // Wide enough for any machine, and narrow enough that no product of figures overflows.
-constexpr Range kFigure = {.lowest = 1e-6, .highest = 1e12};
-constexpr Range kFigureOrZero = {.lowest = 0, .highest = 1e12};
-constexpr Range kRatio = {.lowest = 1, .highest = 1000};
+constexpr Bounds kFigure = {.lowest = 1e-6, .highest = 1e12};
+constexpr Bounds kFigureOrZero = {.lowest = 0, .highest = 1e12};
+constexpr Bounds kRatio = {.lowest = 1, .highest = 1000};
 
 const std::map<std::string, std::string_view>& bundled() {
   static const std::map<std::string, std::string_view> files = {
@@ -25,7 +25,7 @@ const std::map<std::string, std::string_view>& bundled() {
   return files;
 }
 
-void read(const TableReader& table, const std::string& key, double& value, Range range = kFigure) {
+void read(const TableReader& table, const std::string& key, double& value, Bounds range = kFigure) {
   value = table.number(key, range).value_or(value);
 }
 

@@ -10,7 +10,7 @@
 namespace keel {
 namespace {
 
-constexpr Range kAmount = {.lowest = 0, .highest = 1e15, .above = true};
+constexpr Bounds kAmount = {.lowest = 0, .highest = 1e15, .above = true};
 // Choosing that many takes about 250 MB.
 constexpr int64_t kMostValidationDocuments = 4'000'000;
 

@@ -99,6 +99,12 @@ ParallelRecipe read_parallel(const TableReader& table) {
   parallel.sequence = table.boolean("sequence").value_or(parallel.sequence);
   parallel.schedule =
       table.choice("schedule", {"1f1b", "interleaved", "zero-bubble"}).value_or(parallel.schedule);
+  parallel.automatic = table.boolean("auto").value_or(false);
+  parallel.devices = table.integer("devices", 1, kMostRanks);
+  parallel.cluster = table.path("cluster").value_or(parallel.cluster);
+  if (!table.has("auto") && (table.has("devices") || table.has("cluster"))) {
+    table.reject(table.has("devices") ? "devices" : "cluster", "is for the planner; add auto = true");
+  }
   return parallel;
 }
 
@@ -141,10 +147,6 @@ Recipe read_recipe(const TableReader& root) {
 void refuse_unbuilt_features(const Setting& root) {
   if (const Setting* table = root.find("lora"))
     refuse("{}: [lora] {}; remove it", table->place, kNotSupported);
-  const Setting* parallel = root.find("parallel");
-  if (const Setting* automatic = parallel == nullptr ? nullptr : parallel->find("auto")) {
-    refuse("{}: parallel.auto {}; remove it", automatic->place, kNotSupported);
-  }
 }
 
 // A source's keys are found under both its index and its name.

@@ -63,6 +63,10 @@ struct ParallelRecipe {
   bool sequence = false;
   std::string schedule = "1f1b";
   int64_t chunks = 1;
+  // With `auto`, the planner fills in what the recipe leaves open, for these devices of this cluster.
+  bool automatic = false;
+  std::optional<int64_t> devices;
+  std::string cluster = "local";
 };
 
 struct EvalRecipe {

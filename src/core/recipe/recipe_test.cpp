@@ -124,7 +124,8 @@ TEST(Recipe, KeysAreFrozen) {
       "job.time "
       "model.from model.init model.revision "
       "optimizer.betas optimizer.clip optimizer.decay_steps optimizer.eps optimizer.lr optimizer.min_lr "
-      "optimizer.schedule optimizer.warmup_steps optimizer.weight_decay out parallel.chunks parallel.data "
+      "optimizer.schedule optimizer.warmup_steps optimizer.weight_decay out parallel.auto "
+      "parallel.chunks parallel.cluster parallel.data parallel.devices "
       "parallel.pipeline parallel.schedule parallel.sequence parallel.tensor parallel.zero recovery.exclude "
       "recovery.failure_every recovery.hang_after recovery.hook recovery.retries recovery.shrink "
       "recovery.skip_spikes seed "
@@ -175,7 +176,7 @@ TEST(Recipe, RefusalsNameThePlaceTheValueAndTheCure) {
       {"[checkpoint]\nevery = \"50\"", "must be a count of steps without quotes"},
       {"[[eval]]", "must be a table"},
       {"[parallel]\ntensor = 0", "13: parallel.tensor = 0"},
-      {"[parallel]\nauto = true", "13: parallel.auto is not supported by this version"},
+      {"[parallel]\ndevices = 8", "13: parallel.devices = 8 is for the planner; add auto = true"},
       {"[lora]\nrank = 8", "12: [lora] is not supported by this version"},
       {"[job]\ntime = \"24:00\"", "13: job.time = \"24:00\" must be a time such as"},
       {"[job]\nqueue = \"a\\nb\"", "must be one line"},

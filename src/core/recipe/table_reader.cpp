@@ -26,7 +26,7 @@ std::string written(const Setting& value) {
   return text + (value.items.size() > kMostItems ? ", ...]" : "]");
 }
 
-std::string describe(Range range) {
+std::string describe(Bounds range) {
   std::string text = "a number";
   if (std::isfinite(range.lowest))
     text += fmt::format(" {} {}", range.above ? "above" : "of at least", range.lowest);
@@ -98,7 +98,7 @@ std::optional<int64_t> TableReader::integer(const std::string& key, int64_t lowe
   return whole;
 }
 
-double TableReader::checked_number(const std::string& key, const Setting& value, Range range) const {
+double TableReader::checked_number(const std::string& key, const Setting& value, Bounds range) const {
   const double x = value.number;
   if (!is_number(value) || !std::isfinite(x) || x < range.lowest || x > range.highest ||
       (range.above && x == range.lowest) || (range.below && x == range.highest)) {
@@ -108,14 +108,14 @@ double TableReader::checked_number(const std::string& key, const Setting& value,
   return x;
 }
 
-std::optional<double> TableReader::number(const std::string& key, Range range) const {
+std::optional<double> TableReader::number(const std::string& key, Bounds range) const {
   const Setting* value = find(key);
   if (value == nullptr) return std::nullopt;
   return checked_number(key, *value, range);
 }
 
 std::optional<std::vector<double>> TableReader::numbers(const std::string& key, size_t count,
-                                                        Range range) const {
+                                                        Bounds range) const {
   const Setting* list = find(key);
   if (list == nullptr) return std::nullopt;
   if (list->kind != Kind::kList || list->items.size() != count) {

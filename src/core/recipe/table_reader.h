@@ -18,15 +18,15 @@
 namespace keel {
 
 // The numbers that a key takes. NaN and the infinities never pass.
-struct Range {
+struct Bounds {
   double lowest = -std::numeric_limits<double>::infinity();
   double highest = std::numeric_limits<double>::infinity();
   bool above = false;  // `lowest` itself is out
   bool below = false;  // `highest` itself is out
 };
-inline constexpr Range kPositive = {.lowest = 0, .above = true};
-inline constexpr Range kNotNegative = {.lowest = 0};
-inline constexpr Range kBelowOne = {.lowest = 0, .highest = 1, .below = true};
+inline constexpr Bounds kPositive = {.lowest = 0, .above = true};
+inline constexpr Bounds kNotNegative = {.lowest = 0};
+inline constexpr Bounds kBelowOne = {.lowest = 0, .highest = 1, .below = true};
 
 // Dotted keys, without the indices of lists: "train.steps", "data.source.name".
 using KeySet = std::set<std::string>;
@@ -42,7 +42,7 @@ class TableReader {
   // Also takes a whole number written like 1e9.
   std::optional<int64_t> integer(const std::string& key, int64_t lowest,
                                  int64_t highest = std::numeric_limits<int64_t>::max()) const;
-  std::optional<double> number(const std::string& key, Range range) const;
+  std::optional<double> number(const std::string& key, Bounds range) const;
   std::optional<bool> boolean(const std::string& key) const;
   // Refuses an empty string, unless `may_be_empty`.
   std::optional<std::string> string(const std::string& key, bool may_be_empty = false) const;
@@ -52,7 +52,7 @@ class TableReader {
   // One string or a list of at least one.
   std::optional<std::vector<std::string>> strings(const std::string& key) const;
   std::optional<std::vector<std::string>> paths(const std::string& key) const;
-  std::optional<std::vector<double>> numbers(const std::string& key, size_t count, Range range) const;
+  std::optional<std::vector<double>> numbers(const std::string& key, size_t count, Bounds range) const;
   // A table of the user's own keys, each with a value or a list of values, written out as strings.
   std::map<std::string, std::vector<std::string>> string_lists(const std::string& key) const;
 
@@ -78,7 +78,7 @@ class TableReader {
   const Setting* find(const std::string& key) const;
   std::string dotted(const std::string& key) const;
   TableReader child(const std::string& key, const Setting* table) const;
-  double checked_number(const std::string& key, const Setting& value, Range range) const;
+  double checked_number(const std::string& key, const Setting& value, Bounds range) const;
   std::string checked_string(const std::string& key, const Setting& value, bool may_be_empty) const;
   std::string expand_home(const std::string& key, const std::string& path) const;
 

@@ -25,7 +25,7 @@ void read_kinds(const Setting& root, const std::string& section, Calibration::Ki
     const TableReader table = tables.table(item.key);
     Terms terms = kinds.at(kinds.contains(item.key) ? item.key : "default");
     for (const TermRule<Terms>& rule : term_rules(terms)) {
-      const Range range = {.lowest = 0, .highest = rule.is_share() ? 1 : 1e6, .above = true};
+      const Bounds range = {.lowest = 0, .highest = rule.is_share() ? 1 : 1e6, .above = true};
       terms.*rule.member = table.number(rule.name, range).value_or(terms.*rule.member);
     }
     kinds[item.key] = terms;

@@ -13,8 +13,8 @@ namespace {
 using keys::amount, keys::checkpoint, keys::devices_or_nodes, keys::duration, keys::kLargest, keys::names,
     keys::required_name, keys::selector;
 
-constexpr Range kWeight = {.lowest = 0, .highest = 1e12};
-constexpr Range kShares = {.lowest = 1e-6, .highest = 1e12};
+constexpr Bounds kWeight = {.lowest = 0, .highest = 1e12};
+constexpr Bounds kShares = {.lowest = 1e-6, .highest = 1e12};
 constexpr size_t kMostGuarantees = 64;
 constexpr int kDeepestGroup = 6;
 
