@@ -29,9 +29,8 @@ void print_status(const Json& status) {
   for (const auto& [name, seconds] : status.at("overhead_seconds").items()) {
     if (seconds >= 0.05) row("  " + name, format_seconds(seconds));
   }
-  if (status.at("job_id") != "")
-    row("job", fmt::format("{} on {}", status["job_id"].get<std::string>(),
-                           status.at("scheduler").get<std::string>()));
+  if (const std::string job = status.at("job_id"); !job.empty())
+    row("job", fmt::format("{} on {}", job, status.at("scheduler").get<std::string>()));
   row("restarts", format_count(status.at("restarts")));
   const std::vector<int64_t> checkpoints = status.at("checkpoints");
   row("checkpoints", checkpoints.empty() ? "none" : fmt::to_string(fmt::join(checkpoints, ", ")));

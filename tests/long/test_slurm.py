@@ -1,6 +1,7 @@
 """Jobs on a real Slurm of two nodes."""
 
 import json
+import time
 
 import pytest
 
@@ -45,6 +46,8 @@ class Job:
     def release(self):
         """Slurm holds a requeued job back for two minutes."""
         self.slurm.wait_for(self.id, "PENDING")
+        # A node refuses a job that starts in the second in which it was revoked.
+        time.sleep(3)
         self.slurm.run("scontrol", "update", f"JobId={self.id}", "StartTime=now")
 
     def assert_loses_no_step(self):

@@ -48,7 +48,8 @@ std::string Saboteur::draw_kind() {
   for (const auto& entry : mix_) total += entry.second;
   double left = total * unit_interval(random_());
   for (const auto& [kind, weight] : mix_) {
-    if ((left -= weight) < 0) return kind;
+    left -= weight;
+    if (left < 0) return kind;
   }
   return mix_.rbegin()->first;
 }

@@ -149,7 +149,8 @@ std::string HostPool::name_of(const std::string& host, std::optional<int64_t> ra
   }
   // It was given by its address, or by an alias.
   for (int64_t end = 0; const Host& known : placed_) {
-    if (rank && *rank < (end += known.ranks)) return known.name;
+    end += known.ranks;
+    if (rank && *rank < end) return known.name;
   }
   return {};
 }

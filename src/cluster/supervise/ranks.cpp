@@ -188,8 +188,8 @@ std::vector<Json> Ranks::await_answers() {
       watch.emplace(std::ssize(channels_), limits_);
       watched = {};
     }
-    if ((failure = watch->judge(watched.seconds())) && failure->rank)
-      failure->message.insert(0, name(*failure->rank) + " ");
+    failure = watch->judge(watched.seconds());
+    if (failure && failure->rank) failure->message.insert(0, name(*failure->rank) + " ");
     const std::string probe = Channel::encode({{"for_parent", "vitals"}});
     for (size_t rank = 0; rank < channels_.size() && !failure; ++rank) {
       if (!owes_vitals_[rank]) owes_vitals_[rank] = channels_[rank].send_encoded(probe);

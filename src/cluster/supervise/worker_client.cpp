@@ -134,8 +134,8 @@ Json WorkerClient::collect_save(SaveCost& cost) {
 
 std::string WorkerClient::find_damage(const Path& checkpoint) {
   const std::vector<Json> answers = ask("verify_checkpoint", {{"folder", checkpoint.native()}});
-  const auto first =
-      std::ranges::find_if(answers, [](const Json& answer) { return answer.at("damage") != ""; });
+  const auto first = std::ranges::find_if(
+      answers, [](const Json& answer) { return !answer.at("damage").get<std::string>().empty(); });
   if (first == answers.end()) return {};
   // A checkpoint is not given up on one host's word.
   const int64_t rank = first - answers.begin();

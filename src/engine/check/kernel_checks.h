@@ -26,7 +26,7 @@ class CaseInputs {
   Tensor draw(at::IntArrayRef sizes, float size, float middle);
 
   at::TensorOptions options_;
-  std::mt19937 random_{1};  // NOLINT(bugprone-random-generator-seed): both sides must draw the same
+  std::mt19937 random_{1};
 };
 
 struct KernelCase {

@@ -163,8 +163,7 @@ Json Worker::poll_saving(const Json& request) {
           {"processor_seconds", outcome->processor_seconds}};
 }
 
-Json Worker::verify_checkpoint(
-    const Json& request) {  // NOLINT(readability-make-member-function-const): a handler
+Json Worker::verify_checkpoint(const Json& request) {
   try {
     const Checkpoint checkpoint(request.at("folder").get<std::string>());
     for (const char* state : kCheckpointStates) checkpoint.verify(state, rank_, ranks_);

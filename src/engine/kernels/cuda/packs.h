@@ -62,7 +62,7 @@ struct Matrix {
   int64_t stride = 0;
 };
 
-// NOLINTBEGIN(modernize-avoid-c-arrays): std::array's members are not device functions
+// Plain arrays, as std::array's members are not device functions.
 template <int W>
 struct Pack {
   float at[W];
@@ -73,7 +73,6 @@ template <class T, int W>
 struct alignas(W == 1 ? sizeof(T) : 16) StoredPack {
   T at[W];
 };
-// NOLINTEND(modernize-avoid-c-arrays)
 
 template <class T, int W>
 KEEL_DEVICE StoredPack<T, W>& locate(const Matrix& matrix, int64_t row, int64_t column) {
