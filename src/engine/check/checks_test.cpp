@@ -81,12 +81,17 @@ void find_shapes_on_cpu(const c10::OperatorHandle& operation, c10::Stack* stack)
 void complete_meta_device(torch::Library& library) {
   for (const c10::OperatorName& name : c10::Dispatcher::singleton().getAllOpNames()) {
     const auto operation = c10::Dispatcher::singleton().findSchema(name);
-    if (!operation || !name.name.starts_with("aten::") || !operation->hasKernelForDispatchKey(c10::DispatchKey::CPU)) continue;
-    if (operation->hasKernelForDispatchKey(c10::DispatchKey::Meta) || operation->hasKernelForDispatchKey(c10::DispatchKey::CompositeExplicitAutograd) ||
-        operation->hasTag(at::Tag::data_dependent_output) || operation->hasTag(at::Tag::dynamic_output_shape)) {
+    if (!operation || !name.name.starts_with("aten::") ||
+        !operation->hasKernelForDispatchKey(c10::DispatchKey::CPU))
+      continue;
+    if (operation->hasKernelForDispatchKey(c10::DispatchKey::Meta) ||
+        operation->hasKernelForDispatchKey(c10::DispatchKey::CompositeExplicitAutograd) ||
+        operation->hasTag(at::Tag::data_dependent_output) ||
+        operation->hasTag(at::Tag::dynamic_output_shape)) {
       continue;
     }
-    library.impl(c10::toString(name).c_str(), torch::CppFunction::makeFromBoxedFunction<find_shapes_on_cpu>());
+    library.impl(c10::toString(name).c_str(),
+                 torch::CppFunction::makeFromBoxedFunction<find_shapes_on_cpu>());
   }
 }
 

@@ -34,8 +34,8 @@ Timeline::Span::Span(Timeline& timeline, std::string name) : timeline_(timeline)
 Timeline::Span::~Span() {
   try {
     if (index_) timeline_.records_[*index_].last_mark = timeline_.mark();
-  } catch (
-      const std::exception&) {  // NOLINT(bugprone-empty-catch): a failed device fails the next operation too
+  } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch)
+    // A failed device fails the next operation too.
   }
 }
 

@@ -111,7 +111,7 @@ void Device::describe(const DeviceRequest& request) {
   facts_.uses_nccl = has_cuda_code(place_) && request.collectives != "staged";
   if (has_cuda_code(place_)) identify_cuda_device(facts_);
   if (is_accelerator(place_)) {
-    facts_.devices = at::accelerator::deviceCount();
+    facts_.devices = static_cast<uint8_t>(at::accelerator::deviceCount());
     facts_.memory_bytes = free_memory_bytes(place_);
   }
 
