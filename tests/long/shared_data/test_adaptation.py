@@ -14,7 +14,7 @@ out = "run"
 seed = 1
 model.from = "{MODEL}"
 train = {{ steps = 24, global_batch = 4 }}
-optimizer = {{ lr = 3e-4, warmup_steps = 3 }}
+optimizer = {{ lr = 1e-4, warmup_steps = 3 }}
 [data]
 seq_len = 512
 temperature = 4.0
