@@ -19,7 +19,10 @@ SMALL_LLAMA = SMOLLM2_135M | {
 }
 # The others have three whole replicas, so that they can vote.
 DRILLS = {
-    "kills": (["--faults", "kill:3,freeze:1"], {"parallel.data": 2, "train.global_batch": 4 * len(os.sched_getaffinity(0))}),
+    "kills": (
+        ["--faults", "kill:3,freeze:1"],
+        {"parallel.data": 2, "train.global_batch": 4 * len(os.sched_getaffinity(0))},
+    ),
     "flips": (
         ["--faults", "flip,glitch", "--no-compare"],
         {"parallel.data": 3, "parallel.zero": 0, "train.global_batch": 3},

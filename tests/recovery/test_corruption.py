@@ -8,6 +8,8 @@ from support.layouts import layout
 from support.programs import keel, keel_json
 from support.runs import Run
 
+ONE_FAULT = ["--duration", "3.5s", "--every", "2.4s"]
+
 
 def drill(run, faults, *arguments, status=0):
     return json.loads(
@@ -21,14 +23,25 @@ def replicas(tmp_path, model):
 
 
 def test_a_flipped_weight_is_outvoted(replicas):
-    report = drill(replicas, "flip", "--duration", "2s", "--every", "3s")
+    report = drill(replicas, "flip", *ONE_FAULT)
     [fault] = report["faults"]
     assert (fault["cause"], fault["blamed"], report["identical"]) == ("corruption", fault["rank"], True)
     assert not replicas.out.exists()
 
 
+def test_a_step_that_gives_another_answer_when_replayed_blames_its_rank(tmp_path, model):
+    # Every step is the same, and this seed flips the highest bit of an exponent.
+    settings = {"train.steps": 10**7, "optimizer.lr": 0.0, "data.seq_len": 8, "checkpoint.every": 20}
+    run = Run(tmp_path, model, layout("d3 z1") | settings, ["berna"])
+    report = drill(run, "glitch", *ONE_FAULT, "--seed", 39)
+    [fault] = report["faults"]
+    assert (fault["cause"], fault["blamed"], report["identical"]) == ("corruption", fault["rank"], True)
+
+
 def test_a_damaged_checkpoint_is_found_at_the_restart(replicas):
-    report = drill(replicas, "damage", "--duration", "2s", "--every", "3s")
+    report = drill(
+        replicas, "damage", "--duration", "7s", "--every", "4.8s", "--set", "checkpoint.every=0.5s"
+    )
     assert [fault["detected"] for fault in report["faults"]] == [True]
     assert report["identical"]
 

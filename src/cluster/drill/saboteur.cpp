@@ -4,6 +4,7 @@
 #include <fstream>
 #include <sstream>
 
+#include <algorithm>
 #include "core/base/console.h"
 #include "core/base/error.h"
 #include "core/base/hash.h"
@@ -89,10 +90,14 @@ bool Saboteur::inject(WorkerClient& workers, const std::string& kind, int64_t ra
   return true;
 }
 
-// The newest, once there is another to fall back on.
+// The newest, once there is another to fall back on, and no newer one is being written.
 bool Saboteur::damage_checkpoint() {
   const std::vector<int64_t> steps = run_.checkpoint_steps();
-  if (steps.size() < 2) return false;
+  const auto is_unfinished = [](const fs::directory_entry& entry) {
+    return entry.path().filename().native().starts_with('.');
+  };
+  if (steps.size() < 2 || std::ranges::any_of(fs::directory_iterator(run_.checkpoints()), is_unfinished))
+    return false;
   const Path file = run_.checkpoint(steps.back()) / "moment1-00000.safetensors";
   if (random_() % 2 == 0) {
     fs::resize_file(file, fs::file_size(file) / 2);
