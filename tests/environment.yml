@@ -6,4 +6,5 @@ dependencies:
   - python=3.12.*
   - pytorch=2.13.*=cpu*
   - numpy=2.5.*
+  - llama.cpp=9222=cpu*
   - pip

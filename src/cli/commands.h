@@ -15,11 +15,14 @@ void add_drill(CommandLine& line);
 void add_doctor(CommandLine& line);
 void add_eval(CommandLine& line);
 void add_generate(CommandLine& line);
+void add_compare(CommandLine& line);
 void add_export(CommandLine& line);
 void add_prepare(CommandLine& line);
 void add_batches(CommandLine& line);
 void add_tokenize(CommandLine& line);
 void add_simulate(CommandLine& line);
+void add_exporter(CommandLine& line);
+void add_report(CommandLine& line);
 void add_rank(CommandLine& line);
 
 // `keel shield PROGRAM...` becomes a program that a scheduler's stop signals do not reach. It is for MPI's

@@ -10,17 +10,20 @@ int main(int argc, char** argv) {
   keel::add_plan(line);
   keel::add_tune(line);
   keel::add_status(line);
+  keel::add_report(line);
   keel::add_stop(line);
   keel::add_submit(line);
   keel::add_drill(line);
   keel::add_doctor(line);
   keel::add_eval(line);
   keel::add_generate(line);
+  keel::add_compare(line);
   keel::add_export(line);
   keel::add_tokenize(line);
   keel::add_prepare(line);
   keel::add_batches(line);
   keel::add_simulate(line);
+  keel::add_exporter(line);
   keel::add_rank(line);
   return line.run(argc, argv);
 }

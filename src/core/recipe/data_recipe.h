@@ -36,6 +36,9 @@ struct DataRecipe {
   bool deduplicate = false;
   std::optional<std::string> eos;    // a token, or its id in digits
   std::optional<std::string> cache;  // as written, relative to the recipe
+  // For dialogues: a bundled template's name, a file or a model. Unset, the model's own.
+  std::optional<std::string> chat_template;
+  std::optional<std::string> end_of_turn;  // the token, where it cannot be told from the template
   std::vector<SourceRecipe> sources;
 };
 

@@ -37,11 +37,19 @@ void read_enum(const TableReader& table, const std::string& key, Enum& value) {
 
 ModelRecipe read_model(const TableReader& table) {
   table.require("from", "\"HuggingFaceTB/SmolLM2-135M\"");
+  ModelRecipe model;
   const auto init = table.choice("init", {"pretrained", "weights", "random"});
-  return {.from = table.path("from").value_or(""),
-          .revision = table.string("revision").value_or(""),
-          .random_init = init == "random",
-          .weights_only = init == "weights"};
+  model.from = table.path("from").value_or("");
+  model.revision = table.string("revision").value_or("");
+  model.random_init = init == "random";
+  model.weights_only = init == "weights";
+  model.add_tokens = table.strings("add_tokens").value_or(model.add_tokens);
+  return model;
+}
+
+MonitorRecipe read_monitor(const TableReader& table) {
+  return {.status_folder = table.path("status_folder").value_or(""),
+          .tensorboard = table.boolean("tensorboard").value_or(true)};
 }
 
 TrainRecipe read_train(const TableReader& table) {
@@ -139,6 +147,7 @@ Recipe read_recipe(const TableReader& root) {
   recipe.checkpoint = read_checkpoint(root.table("checkpoint"));
   recipe.recovery = read_recovery(root.table("recovery"));
   recipe.job = read_job(root.table("job"));
+  recipe.monitor = read_monitor(root.table("monitor"));
   recipe.exported.dtype = root.table("export").choice("dtype", {"float32", "float16", "bfloat16"});
   return recipe;
 }

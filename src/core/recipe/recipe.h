@@ -17,11 +17,29 @@ enum class Precision : uint8_t { kFp32, kBf16 };
 enum class Recompute : uint8_t { kNone, kSelective, kFull };
 enum class RateSchedule : uint8_t { kConstant, kLinear, kCosine, kWsd };
 
+// [model.rope_scaling], by the names of config.json.
+struct RopeRecipe {
+  std::string type;  // "linear", "yarn", "llama3"; or "default", which only changes theta
+  std::optional<double> factor, theta, low_freq_factor, high_freq_factor;
+  std::optional<int64_t> context;
+};
+
 struct ModelRecipe {
   std::string from;           // as written: a folder relative to the recipe, a hub name or RUN@STEP
   std::string revision;       // a hub branch, tag or commit; empty for the default branch
   bool random_init = false;   // init = "random"; the default is "pretrained"
   bool weights_only = false;  // init = "weights": RUN@STEP gives its weights, and is not branched from
+  std::vector<std::string> add_tokens;
+  std::optional<RopeRecipe> rope_scaling;
+};
+
+// What is unset comes from the adapter that the run starts from, or is a default.
+struct LoraRecipe {
+  std::optional<int64_t> rank;
+  std::optional<double> alpha;
+  std::optional<bool> rank_stabilized;
+  std::vector<std::string> targets;  // endings of Hugging Face's names of modules, or "all-linear"
+  double dropout = 0;
 };
 
 struct TrainRecipe {
@@ -102,6 +120,11 @@ struct JobRecipe {
   std::vector<std::string> setup;        // shell lines
 };
 
+struct MonitorRecipe {
+  std::string status_folder;  // where the run tells the site's exporter of itself; relative to the recipe
+  bool tensorboard = true;
+};
+
 struct ExportRecipe {
   std::optional<std::string> dtype;  // "float32", "float16" or "bfloat16"; unset, the source model's
 };
@@ -111,6 +134,7 @@ struct Recipe {
   Path out;   // absolute
   uint64_t seed = 0;
   ModelRecipe model;
+  std::optional<LoraRecipe> lora;
   DataRecipe data;
   TrainRecipe train;
   OptimizerRecipe optimizer;
@@ -119,6 +143,7 @@ struct Recipe {
   CheckpointRecipe checkpoint;
   RecoveryRecipe recovery;
   JobRecipe job;
+  MonitorRecipe monitor;
   ExportRecipe exported;  // [export]
 
   // Where a dotted key was set, for messages: "swiss.toml:31" or "--set"; the file's name if it was not set.

@@ -26,6 +26,15 @@ JsonLog::JsonLog(const Path& path, const std::function<bool(const Json&)>& keep)
 
 void JsonLog::append(const Json& line) { write_all(descriptor_.get(), json_line(line) + "\n", path_); }
 
+void read_json_lines(const Path& path, const std::function<void(const Json&)>& visit) {
+  std::ifstream stored(path, std::ios::binary);
+  if (!stored && fs::exists(path)) fail_system("cannot open {}", path);
+  for (std::string text; std::getline(stored, text) && !stored.eof();) {
+    if (const Json line = Json::parse(text, nullptr, false); line.is_object()) visit(line);
+  }
+  if (stored.bad()) fail_system("cannot read {}", path);
+}
+
 Json last_json_line(const Path& path) {
   std::ifstream stored(path, std::ios::binary | std::ios::ate);
   if (!stored) return {};

@@ -23,6 +23,8 @@ class JsonLog {
   Descriptor descriptor_;
 };
 
+// Passes each whole line of such a file to `visit`, and changes nothing. A missing file has none.
+void read_json_lines(const Path& path, const std::function<void(const Json&)>& visit);
 // The last whole line of such a file; null if it has none.
 Json last_json_line(const Path& path);
 

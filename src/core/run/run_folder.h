@@ -27,6 +27,10 @@ class RunFolder {
   Path logs() const { return path_ / "logs"; }
   Path validation() const { return path_ / "validation"; }
   Path final_model() const { return path_ / "final"; }
+  Path adapter() const { return path_ / "adapter"; }
+  // The frozen weights of a LoRA run.
+  Path base_model() const { return path_ / "base"; }
+  Path tensorboard() const { return path_ / "tensorboard"; }
   // The config.json and tokenizer that the run started from, so that it outlives its source.
   Path model_files() const { return path_ / "model-files"; }
   Path checkpoints() const { return path_ / "checkpoints"; }

@@ -35,6 +35,24 @@ struct HubNames {
   bool transposed = false;  // a block's matrices are stored as [in, out]
 };
 
+// A matrix W that computes as W + scale * B * A, where A has `rank` rows.
+struct LoraTarget {
+  std::string module;  // Hugging Face's whole name of it
+  int64_t rank = 0;
+  double scale = 1;
+
+  bool operator==(const LoraTarget&) const = default;
+};
+
+// With one of these, a model's own weights are frozen.
+struct AdapterSpec {
+  std::vector<LoraTarget> targets;
+  std::vector<int64_t> tokens;  // whose rows of the embedding and the head train too; ascending
+  double dropout = 0;           // of A's input
+
+  const LoraTarget* find(const std::string& module) const;
+};
+
 struct ModelSpec {
   std::string family;  // model_type
   HubNames names;
@@ -66,6 +84,8 @@ struct ModelSpec {
 
   double init_std = 0.02;
   double branch_init_std = 0.02;  // for the matrices that end a residual branch
+
+  std::optional<AdapterSpec> adapter;
 };
 
 // Reads config.json in `folder`. Refuses a family or a setting that is not supported, by name.

@@ -46,6 +46,7 @@ struct Parameter {
   int64_t layer = 0;  // 0 is the embedding, then come the blocks, then the head
   bool is_matrix = false;
   std::vector<Part> parts;
+  bool frozen = false;  // it has no gradient and no optimizer state, and checkpoints leave it out
 
   int64_t rows() const;
   int64_t columns() const { return parts.front().columns; }

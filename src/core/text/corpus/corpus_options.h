@@ -22,6 +22,7 @@ struct CorpusOptions {
   std::string group_by;  // a field whose documents stay on one side of the split
   bool skip_bad_records = false;
   bool keep_empty = false;  // passes empty documents on; they are counted either way
+  bool dialogues = false;   // each record is a dialogue, in any of the known layouts
 
   // The recipe's source that these belong to, so that a message can name its keys. Empty: name the flags.
   std::string source;

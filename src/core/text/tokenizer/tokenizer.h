@@ -33,6 +33,8 @@ class Tokenizer {
   // Identifies the tokenizer.json by content.
   const std::string& hash() const;
   std::optional<TokenId> find(std::string_view token) const;
+  // The token as the vocabulary spells it; empty if it lacks the id.
+  std::string spelling(TokenId id) const;
   // The text of `ids`. Ids that the vocabulary lacks give nothing.
   std::string decode(std::span<const TokenId> ids, bool skip_special = true) const;
 
@@ -62,6 +64,8 @@ class Encoder {
 
   // Appends the ids of `text`, with those that the post-processor adds, such as BOS. Refuses invalid UTF-8.
   void encode(std::string_view text, std::vector<TokenId>& ids);
+  // The same with nothing added.
+  void encode_bare(std::string_view text, std::vector<TokenId>& ids);
   const EncodingCounts& counts() const;
 
  private:

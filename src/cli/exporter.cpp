@@ -1,0 +1,7 @@
+#include "cli/commands.h"
+
+namespace keel {
+
+void add_exporter(CommandLine& /*line*/) {}
+
+}  // namespace keel

@@ -1,0 +1,7 @@
+#include "cli/commands.h"
+
+namespace keel {
+
+void add_report(CommandLine& /*line*/) {}
+
+}  // namespace keel
