@@ -7,6 +7,7 @@
 #include "core/base/error.h"
 #include "core/base/units.h"
 #include "core/layout/schedule.h"
+#include "core/run/adapter_record.h"
 
 namespace keel {
 namespace {
@@ -136,16 +137,19 @@ void fit_disk(TrainingPlan& plan) {
   const int64_t snapshots = policy.snapshot_every > 0 ? plan.record.steps / policy.snapshot_every -
                                                             plan.first_step() / policy.snapshot_every
                                                       : 0;
-  const int64_t snapshot_bytes = count_parameters(plan.spec) * dtype_bytes(DType::kFloat32);
+  const int64_t snapshot_bytes = count_trained(plan.spec) * dtype_bytes(DType::kFloat32);
   const int64_t saves = policy.every_steps ? ceil_div(steps, *policy.every_steps) + snapshots : steps;
   // The oldest goes only once the new one is whole.
   const int64_t checkpoints = std::min(saves, policy.keep + 1);
-  const int64_t final_bytes = count_parameters(plan.spec) * dtype_bytes(plan.export_dtype);
+  const int64_t final_bytes =
+      count_parameters(plan.spec) * dtype_bytes(plan.export_dtype) + (plan.spec.adapter ? snapshot_bytes : 0);
   plan.disk_bytes = snapshots * snapshot_bytes +
                     std::max(checkpoints * plan.checkpoint_bytes(),
                              std::min(saves, policy.keep) * plan.checkpoint_bytes() + final_bytes);
 
   const RunFolder run(plan.recipe.out);
+  if (needs_own_base(plan.source) && !fs::exists(run.base_model()))
+    plan.disk_bytes += count_parameters(plan.spec) * dtype_bytes(DType::kFloat32);
   const std::vector<int64_t> saved = run.checkpoint_steps();
   const bool is_trained = !saved.empty() && saved.back() == plan.record.steps;
   const int64_t needed = is_trained ? final_bytes

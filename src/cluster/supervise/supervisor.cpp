@@ -6,6 +6,8 @@
 #include "core/base/error.h"
 #include "core/base/signals.h"
 #include "core/layout/rank_share.h"
+#include "core/run/adapter.h"
+#include "core/run/adapter_record.h"
 #include "core/run/checkpoint.h"
 #include "core/weights/export.h"
 
@@ -44,6 +46,8 @@ void set_up_folder(const TrainingPlan& plan, bool starts_over) {
     copy_model_files(plan.source.folder, files.path());
     files.commit();
   }
+  if (starts_over) remove_folder_atomic(run.base_model());
+  if (plan.source.folder != run.model_files()) write_adapter_record(run, plan.source);
   if (starts_over) remove_folder_atomic(run.validation());
   if (!plan.data.validation.empty()) {
     fs::create_directories(run.validation());
@@ -182,8 +186,7 @@ void Supervisor::attempt() {
   WorkerClient& workers = *workers_;
   const SoundCheckpoint found = newest_sound_checkpoint(run_, plan_.spec, workers);
   const ModelSource start =
-      found.step > 0 ? ModelSource{.folder = plan_.source.folder, .checkpoint = run_.checkpoint(found.step)}
-                     : plan_.source;
+      found.step > 0 ? at_checkpoint(plan_.source, run_.checkpoint(found.step)) : plan_.source;
   if (found.step == 0 && plan_.record.parent) {
     if (const std::string damage = workers.find_damage(start.checkpoint.value_or("")); !damage.empty())
       refuse("{}", damage);
@@ -261,14 +264,22 @@ void Supervisor::begin(const SoundCheckpoint& found, const ModelSource& start) {
 
 void Supervisor::export_final() {
   const Journal::Overhead exporting(*journal_, &Overheads::exporting);
-  // Its owner may have put other files there.
-  if (fs::exists(run_.final_model())) {
-    const Path aside = unused_name(run_.path(), "final-earlier-{}");
-    fs::rename(run_.final_model(), aside);
-    note("moved the earlier final/ to {}, which you may remove", aside);
+  const auto set_aside = [&](const Path& folder, fmt::format_string<int> pattern) {
+    // Its owner may have put other files there.
+    if (!fs::exists(folder)) return;
+    const Path aside = unused_name(run_.path(), pattern);
+    fs::rename(folder, aside);
+    note("moved the earlier {}/ to {}, which you may remove", folder.filename(), aside);
+  };
+  const ModelSource trained = open_step(run_, plan_.record.steps, ModelFiles::kWeights);
+  // final/ comes last, as it marks the run as finished.
+  if (trained.adapter) {
+    set_aside(run_.adapter(), "adapter-earlier-{}");
+    export_adapter(trained, run_.adapter(), "");
   }
-  export_model(run_.model_files(), *Checkpoint(run_.checkpoint(plan_.record.steps)).open(kWeightState),
-               {plan_.export_dtype}, run_.final_model());
+  set_aside(run_.final_model(), "final-earlier-{}");
+  export_model(trained.folder, *open_weights(trained, load_model_spec(trained.folder)), {plan_.export_dtype},
+               run_.final_model());
 }
 
 std::string Supervisor::conclude() {
@@ -280,9 +291,10 @@ std::string Supervisor::conclude() {
   if (!finished)
     return fmt::format("{}Stopped after step {} of {}. Without --stop-after the run continues.", summary,
                        step, plan_.record.steps);
-  return fmt::format("{}Trained on {} tokens in {}. The model is in {}", summary,
+  return fmt::format("{}Trained on {} tokens in {}. The model is in {}{}", summary,
                      format_count(journal_->tokens()), format_seconds(journal_->status().wall_seconds),
-                     run_.final_model());
+                     run_.final_model(),
+                     plan_.spec.adapter ? fmt::format(", and its adapter in {}", run_.adapter()) : "");
 }
 
 }  // namespace keel

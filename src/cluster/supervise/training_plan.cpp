@@ -13,6 +13,8 @@
 #include "core/data/batches.h"
 #include "core/run/checkpoint.h"
 #include "core/run/json_log.h"
+#include "core/run/lora_settings.h"
+#include "core/spec/adapter_table.h"
 
 namespace keel {
 namespace {
@@ -38,8 +40,8 @@ ModelRecord record_model(const TrainingPlan& plan, const std::optional<RunRecord
     return record;
   }
   verify_weights(source, plan.spec);
-  if (!model.random_init)
-    record.weights_hash = weights_fingerprint(*open_weights(source, plan.spec), plan.spec);
+  const ModelSpec merged = without_adapter(plan.spec);
+  if (!model.random_init) record.weights_hash = weights_fingerprint(*open_weights(source, merged), merged);
   record.dtype = dtype_name(source_dtype(source, plan.spec));
   return record;
 }
@@ -60,7 +62,7 @@ void check_continues(TrainingPlan& plan, const RunRecord& stored) {
 }  // namespace
 
 int64_t TrainingPlan::checkpoint_bytes() const {
-  return count_parameters(spec) * std::ssize(kCheckpointStates) * dtype_bytes(DType::kFloat32);
+  return count_trained(spec) * std::ssize(kCheckpointStates) * dtype_bytes(DType::kFloat32);
 }
 
 TrainingPlan plan_training(const Recipe& recipe, bool dry_run) {
@@ -68,16 +70,14 @@ TrainingPlan plan_training(const Recipe& recipe, bool dry_run) {
   const std::optional<RunRecord> stored = read_run_record(RunFolder(recipe.out));
   // What the small files can refuse comes before a long download.
   plan.source = open_recipe_model(recipe, ModelFiles::kTokenizer);
-  plan.spec = load_model_spec(plan.source.folder);
+  plan.spec = training_spec(plan.source);
   check_vocabulary(plan.source, plan.spec, Tokenizer::load(plan.source.folder));
   check_custom_code(plan.source, plan.spec);
   check_length(plan.spec, recipe.data.seq_len, recipe.place("data.seq_len") + ": data.seq_len");
   check_layout(recipe, plan.spec);
-  const bool has_weights = !dry_run || plan.source.commit.empty();
-  if (!dry_run && !recipe.model.random_init && !plan.source.commit.empty()) {
-    plan.source =
-        open_model(recipe.model.from, ModelFiles::kWeights, recipe.file.parent_path(), plan.source.commit);
-  }
+  const bool has_weights = !dry_run || !plan.source.uses_hub();
+  if (has_weights && (plan.source.uses_hub() || plan.source.base))
+    plan.source = open_recipe_model(recipe, ModelFiles::kWeights, plan.source.commit);
   plan.record.model = record_model(plan, stored, has_weights);
   plan.export_dtype =
       find_dtype(recipe.exported.dtype.value_or(plan.record.model.dtype)).value_or(DType::kFloat32);
@@ -107,6 +107,7 @@ TrainingPlan plan_training(const Recipe& recipe, bool dry_run) {
         "learn from it");
   }
   plan.record.settings = fixed_settings(recipe);
+  add_fixed_lora_settings(plan.spec, plan.record.settings);
   plan.record.data = data_identity(plan.data);
   if (stored) check_continues(plan, *stored);
   return plan;
@@ -121,16 +122,17 @@ std::string describe_plan(const TrainingPlan& plan) {
   const MemoryLedger& fullest = *std::ranges::max_element(plan.memory, {}, &MemoryLedger::total_bytes);
   return fmt::format(
       "{}\n\n"
-      "model   {}{}: {}, {} parameters{}\n"
+      "model   {}{}: {}, {} parameters{}{}\n"
       "steps   {} of {} x {} tokens, in micro-batches of {}; {:.2g} FLOP in all\n"
       "layout  {}\n"
       "device  {}\n"
       "needs   {} of memory{}, up to {} of disk{}\n",
       plan.mixture_table, recipe.model.from, commit.empty() ? "" : " at " + commit.substr(0, 10),
-      plan.spec.family, format_count(count_parameters(plan.spec)),
-      recipe.model.random_init ? ", from random weights" : "", format_count(plan.record.steps),
-      recipe.train.global_batch, format_count(recipe.data.seq_len), plan.record.micro_batch, flops,
-      plan.record.layout, plan.device.description,
+      plan.spec.family, format_count(count_parameters(without_adapter(plan.spec))),
+      recipe.model.random_init ? ", from random weights" : "",
+      plan.spec.adapter ? fmt::format("; LoRA trains {}", format_count(count_trained(plan.spec))) : "",
+      format_count(plan.record.steps), recipe.train.global_batch, format_count(recipe.data.seq_len),
+      plan.record.micro_batch, flops, plan.record.layout, plan.device.description,
       format_bytes(fullest.total_bytes() + overhead_bytes(plan.device, fullest.total_bytes())),
       plan.memory.size() > 1 ? " on the fullest rank" : "", format_bytes(plan.disk_bytes),
       plan.saves_in_background ? "" : "; training waits for each save, as memory has no room for a snapshot");

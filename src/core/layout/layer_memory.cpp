@@ -17,10 +17,13 @@ struct Sizes {
   int64_t scaled;    // `residual` if a branch's gradient is a scaled copy, else 0
 
   bool on_accelerator;
+  bool is_frozen;
 
   int64_t columns(int64_t count) const { return tokens * count * width; }
   // The CPU makes a bf16 product whole before it adds it to fp32 gradients.
-  int64_t product(int64_t weights) const { return width == kFloat || on_accelerator ? 0 : weights * width; }
+  int64_t product(int64_t weights) const {
+    return width == kFloat || on_accelerator || is_frozen ? 0 : weights * width;
+  }
 
   // The norm of the residual stream, for all tokens. Leaves `full`.
   void normalize(MemoryChange& change) const {
@@ -124,6 +127,7 @@ ModelMemory model_memory(const ModelSpec& spec, const Mesh& mesh, const RankShar
   const int64_t cuts = mesh.parallel().sequence ? mesh.size(Axis::kTensor) : 1;
   Sizes size{.tokens = round_up(workload.tokens, cuts), .width = precision_bytes(workload.precision)};
   size.on_accelerator = workload.on_accelerator;
+  size.is_frozen = spec.adapter.has_value();
   size.full = size.columns(spec.hidden_size);
   size.residual = size.full / cuts;
   size.gathered = cuts > 1 ? size.full : 0;

@@ -53,7 +53,8 @@ class Replay {
     int64_t size = 0;
     for (const size_t index : share_.used_by[layer]) {
       const LocalParameter& parameter = share_.parameters[index];
-      if (parameter.zero >= stage) size += parameter.padded_rows * parameter.columns;
+      if (parameter.zero >= stage && parameter.held_size(stage) > 0)
+        size += parameter.padded_rows * parameter.columns;
     }
     return size;
   }

@@ -16,6 +16,18 @@ Range aligned_share(int64_t total, const Mesh& mesh) {
   return {units.first * unit, std::min(units.end() * unit, total) - units.first * unit};
 }
 
+Range tokens_within(const ModelSpec& spec, Range vocabulary) {
+  if (!spec.adapter) return {0, 0};
+  const std::vector<int64_t>& ids = spec.adapter->tokens;
+  const auto first = std::ranges::lower_bound(ids, vocabulary.first);
+  return {first - ids.begin(), std::ranges::lower_bound(ids, vocabulary.end()) - first};
+}
+
+// Every tensor rank holds all of such a side.
+bool is_replicated(Extent extent) {
+  return extent == Extent::kWhole || extent == Extent::kOneHead || extent == Extent::kLoraRank;
+}
+
 Range held_range(const RankShare& share, const ModelSpec& spec, Extent extent, int64_t size) {
   const auto of_heads = [&](Range heads) {
     return Range{heads.first * spec.head_dim, heads.count * spec.head_dim};
@@ -24,6 +36,7 @@ Range held_range(const RankShare& share, const ModelSpec& spec, Extent extent, i
   if (extent == Extent::kKeyValueHeads) return of_heads(share.kv_heads);
   if (extent == Extent::kMlp) return share.mlp;
   if (extent == Extent::kVocabulary) return share.vocabulary;
+  if (extent == Extent::kTokens) return share.tokens;
   return {0, size};
 }
 
@@ -35,10 +48,10 @@ LocalPart localize(const Part& part, const RankShare& share, const ModelSpec& sp
   if (part.row_extent == Extent::kKeyValueHeads) {
     if (share.key_value_copies > 1) local.copies = Copies::kKeyValueHead;
     local.is_first_copy = index % share.key_value_copies == 0;
-  } else if (part.row_extent == Extent::kOneHead ||
-             (part.row_extent == Extent::kWhole && part.column_extent == Extent::kWhole)) {
-    local.copies = part.row_extent == Extent::kOneHead || mesh.parallel().sequence ? Copies::kTensorSum
-                                                                                   : Copies::kTensorMean;
+  } else if (is_replicated(part.row_extent) && is_replicated(part.column_extent)) {
+    const bool sees_all = part.row_extent == Extent::kWhole && part.column_extent == Extent::kWhole &&
+                          !mesh.parallel().sequence;
+    local.copies = sees_all ? Copies::kTensorMean : Copies::kTensorSum;
     local.is_first_copy = index == 0;
   }
   return local;
@@ -52,7 +65,10 @@ LocalParameter localize(const Parameter& parameter, const RankShare& share, cons
     added.first_row = std::exchange(local.rows, local.rows + added.box.rows);
     local.columns = added.box.columns;
   }
-  local.zero = local.is_matrix ? mesh.parallel().zero : std::min(mesh.parallel().zero, kShardsOptimizer);
+  local.frozen = parameter.frozen;
+  local.zero = mesh.parallel().zero;
+  if (!parameter.is_matrix || parameter.is_adapter) local.zero = std::min(local.zero, kShardsOptimizer);
+  if (parameter.frozen && local.zero < kShardsValues) local.zero = 0;
   local.owned_rows = ceil_div(local.rows, mesh.size(Axis::kData));
   local.first_owned_row = local.owned_rows * mesh.index(Axis::kData);
   local.padded_rows = local.owned_rows * mesh.size(Axis::kData);
@@ -72,12 +88,18 @@ std::vector<LocalPart> LocalParameter::owned_parts() const {
   return owned;
 }
 
+int64_t LocalParameter::held_size(int64_t stage) const {
+  if (frozen && stage < kShardsValues) return 0;
+  return (zero >= stage ? owned_rows : padded_rows) * columns;
+}
+
 RankShare::RankShare(const ModelSpec& spec, const Mesh& mesh)
     : heads(even_share(spec.heads, mesh.size(Axis::kTensor), mesh.index(Axis::kTensor))),
       kv_heads{heads.first * spec.kv_heads / spec.heads,
                std::max<int64_t>(spec.kv_heads / mesh.size(Axis::kTensor), 1)},
       mlp(aligned_share(spec.mlp_size, mesh)),
       vocabulary(aligned_share(spec.vocab_size, mesh)),
+      tokens(tokens_within(spec, vocabulary)),
       key_value_copies(std::max<int64_t>(mesh.size(Axis::kTensor) / spec.kv_heads, 1)),
       stages(balance_stages(spec, mesh)),
       used_by(head_layer(spec) + 1) {
@@ -88,20 +110,23 @@ RankShare::RankShare(const ModelSpec& spec, const Mesh& mesh)
   }
   std::vector<Parameter> table = parameter_table(spec);
   const bool has_two_embeddings = spec.tied && mesh.size(Axis::kPipeline) > 1;
-  if (has_two_embeddings) {
-    table.push_back(Parameter(table.front()));
-    table.back().layer = head_layer(spec);
+  const auto is_tied = [&](const Parameter& parameter) {
+    return spec.tied && parameter.name.starts_with("embedding.");
+  };
+  for (size_t i = 0, count = table.size(); has_two_embeddings && i < count; ++i) {
+    if (is_tied(table[i])) table.emplace_back(Parameter(table[i])).layer = head_layer(spec);
   }
   for (const Parameter& parameter : table) {
     if (!is_held[parameter.layer]) continue;
+    if (parameter.parts.front().row_extent == Extent::kTokens && tokens.count == 0) continue;
     used_by[parameter.layer].push_back(parameters.size());
+    if (is_tied(parameter) && !has_two_embeddings) used_by.back().push_back(parameters.size());
     LocalPart& first_part = parameters.emplace_back(localize(parameter, *this, spec, mesh)).parts.front();
-    if (has_two_embeddings && parameter.name == table.front().name) {
+    if (is_tied(parameter) && has_two_embeddings) {
       first_part.copies = Copies::kTied;
       first_part.is_first_copy = parameter.layer == 0;
     }
   }
-  if (spec.tied && !has_two_embeddings) used_by.back().push_back(0);
 }
 
 std::vector<Range> balance_stages(const ModelSpec& spec, const Mesh& mesh) {

@@ -34,7 +34,9 @@ struct LocalParameter {
   int64_t rows = 0;
   int64_t columns = 0;
   std::vector<LocalPart> parts;
-  // Its ZeRO stage. Vectors stay at 1 or below: they are too small to be worth gathering.
+  bool frozen = false;
+  // Its ZeRO stage. Vectors and adapters stay at 1 or below: they are too small to be worth gathering. A
+  // frozen one has only values to shard, so it is at 3 or 0.
   int64_t zero = 0;
   // Each data rank owns this many rows; the last ranks' may be padding.
   int64_t owned_rows = 0;
@@ -44,7 +46,7 @@ struct LocalParameter {
   // The owned rows, without padding.
   std::vector<LocalPart> owned_parts() const;
   // How many numbers stay in memory, of something that ZeRO shards from `stage` on.
-  int64_t held_size(int64_t stage) const { return (zero >= stage ? owned_rows : padded_rows) * columns; }
+  int64_t held_size(int64_t stage) const;
 };
 
 // The ZeRO stages from which each thing is sharded.
@@ -56,6 +58,7 @@ struct RankShare {
   RankShare(const ModelSpec& spec, const Mesh& mesh);
 
   Range heads, kv_heads, mlp, vocabulary;
+  Range tokens;               // of an adapter's
   int64_t key_value_copies;   // how many tensor ranks hold each key-value head
   std::vector<Range> stages;  // the layers of every stage, this rank's or not
   std::vector<LocalParameter> parameters;

@@ -7,6 +7,7 @@
 #include "core/base/json.h"
 #include "core/base/units.h"
 #include "core/recipe/cluster_keys.h"
+#include "core/recipe/model_keys.h"
 #include "core/recipe/table_reader.h"
 
 namespace keel {
@@ -16,7 +17,6 @@ namespace {
 constexpr int64_t kMostSteps = 1'000'000'000;
 constexpr int64_t kMostSequences = int64_t{1} << 24;
 constexpr int64_t kMostRanks = int64_t{1} << 20;
-constexpr std::string_view kNotSupported = "is not supported by this version of Keel";
 
 // The names of an enumeration's values, in their order.
 std::vector<std::string> names_of(Precision) { return {"fp32", "bf16"}; }
@@ -33,18 +33,6 @@ void read_enum(const TableReader& table, const std::string& key, Enum& value) {
   const std::vector<std::string> names = names_of(value);
   const std::string name = table.choice(key, names).value_or(name_of(value));
   value = static_cast<Enum>(std::ranges::find(names, name) - names.begin());
-}
-
-ModelRecipe read_model(const TableReader& table) {
-  table.require("from", "\"HuggingFaceTB/SmolLM2-135M\"");
-  ModelRecipe model;
-  const auto init = table.choice("init", {"pretrained", "weights", "random"});
-  model.from = table.path("from").value_or("");
-  model.revision = table.string("revision").value_or("");
-  model.random_init = init == "random";
-  model.weights_only = init == "weights";
-  model.add_tokens = table.strings("add_tokens").value_or(model.add_tokens);
-  return model;
 }
 
 MonitorRecipe read_monitor(const TableReader& table) {
@@ -139,6 +127,7 @@ Recipe read_recipe(const TableReader& root) {
   recipe.out = root.path("out").value_or("");
   recipe.seed = root.integer("seed", 0).value_or(0);
   recipe.model = read_model(root.table("model"));
+  recipe.lora = read_lora(root);
   recipe.data = read_data_recipe(root.table("data"));
   recipe.train = read_train(root.table("train"));
   recipe.optimizer = read_optimizer(root.table("optimizer"));
@@ -150,12 +139,6 @@ Recipe read_recipe(const TableReader& root) {
   recipe.monitor = read_monitor(root.table("monitor"));
   recipe.exported.dtype = root.table("export").choice("dtype", {"float32", "float16", "bfloat16"});
   return recipe;
-}
-
-// These are not mistyped, so they get a better answer than an unknown key.
-void refuse_unbuilt_features(const Setting& root) {
-  if (const Setting* table = root.find("lora"))
-    refuse("{}: [lora] {}; remove it", table->place, kNotSupported);
 }
 
 // A source's keys are found under both its index and its name.
@@ -199,7 +182,6 @@ Recipe parse_recipe(const std::string& text, const Path& file, const std::vector
   std::string decoded = decode_recipe(text, file_name);
   Setting root = parse_toml(decoded, file_name);
   for (const std::string& assignment : overrides) apply_override(root, assignment);
-  refuse_unbuilt_features(root);
   refuse_unknown_keys(root, known_keys());
 
   Recipe recipe = read_recipe(TableReader(root));
@@ -224,8 +206,7 @@ std::vector<std::string> recipe_keys() {
 Json fixed_settings(const Recipe& recipe) {
   Json settings = Json::object();
   settings["seed"] = recipe.seed;
-  settings["model.init"] = recipe.model.random_init ? "random" : "pretrained";
-  if (recipe.model.weights_only) settings["model.init"] = "weights";
+  add_fixed_model_settings(recipe.model, settings);
   add_fixed_data_settings(recipe.data, settings);
 
   const TrainRecipe& train = recipe.train;

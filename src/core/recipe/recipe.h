@@ -21,7 +21,7 @@ enum class RateSchedule : uint8_t { kConstant, kLinear, kCosine, kWsd };
 struct RopeRecipe {
   std::string type;  // "linear", "yarn", "llama3"; or "default", which only changes theta
   std::optional<double> factor, theta, low_freq_factor, high_freq_factor;
-  std::optional<int64_t> context;
+  std::optional<int64_t> context, original_context;
 };
 
 struct ModelRecipe {
@@ -38,8 +38,9 @@ struct LoraRecipe {
   std::optional<int64_t> rank;
   std::optional<double> alpha;
   std::optional<bool> rank_stabilized;
-  std::vector<std::string> targets;  // endings of Hugging Face's names of modules, or "all-linear"
-  double dropout = 0;
+  std::vector<std::string> targets;          // endings of Hugging Face's names of modules, or "all-linear"
+  std::vector<std::string> modules_to_save;  // the same, of modules that train in full
+  std::optional<double> dropout;
 };
 
 struct TrainRecipe {

@@ -210,7 +210,7 @@ Checkpoint::Checkpoint(const Path& folder) {
 }
 
 void Checkpoint::check_complete(const std::string& state, const ModelSpec& spec) const {
-  for (const Part& part : all_parts(spec)) {
+  for (const Part& part : trained_parts(spec)) {
     int64_t covered = 0;
     int64_t stored = 0;
     for (const Stored* piece : contents_->find(state, part)) {

@@ -28,6 +28,7 @@ class RunFolder {
   Path validation() const { return path_ / "validation"; }
   Path final_model() const { return path_ / "final"; }
   Path adapter() const { return path_ / "adapter"; }
+  Path adapter_record() const { return path_ / "lora.json"; }
   // The frozen weights of a LoRA run.
   Path base_model() const { return path_ / "base"; }
   Path tensorboard() const { return path_ / "tensorboard"; }

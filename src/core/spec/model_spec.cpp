@@ -77,10 +77,6 @@ ModelSpec parse_model_spec(const Json& config, const Path& file) {
 ModelSpec load_model_spec(const Path& folder) {
   const Path file = folder / "config.json";
   if (!fs::exists(file)) {
-    if (fs::exists(folder / "adapter_config.json")) {
-      refuse("{} holds a PEFT adapter, not a whole model; merge it with merge_and_unload() and save that",
-             folder);
-    }
     refuse("{} has no config.json; name a folder that save_pretrained() wrote, or a model on the hub",
            folder);
   }

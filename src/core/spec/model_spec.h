@@ -47,10 +47,12 @@ struct LoraTarget {
 // With one of these, a model's own weights are frozen.
 struct AdapterSpec {
   std::vector<LoraTarget> targets;
-  std::vector<int64_t> tokens;  // whose rows of the embedding and the head train too; ascending
-  double dropout = 0;           // of A's input
+  std::vector<std::string> whole;  // modules that train in full all the same: embeddings, the head, norms
+  std::vector<int64_t> tokens;     // whose rows of the embedding and the head train too; ascending
+  double dropout = 0;              // of A's input
 
   const LoraTarget* find(const std::string& module) const;
+  bool has_whole(const std::string& module) const;
 };
 
 struct ModelSpec {

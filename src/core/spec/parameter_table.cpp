@@ -2,6 +2,8 @@
 
 #include <fmt/format.h>
 
+#include "core/spec/adapter_table.h"
+
 namespace keel {
 namespace {
 
@@ -110,7 +112,7 @@ std::vector<Parameter> parameter_table(const ModelSpec& spec) {
   Scope{spec, table, head_layer(spec), "", names.prefix}.norm({"final_norm", names.final_norm, hidden});
   if (!spec.tied)
     Scope{spec, table, head_layer(spec)}.linear({"head", names.head, vocabulary}, hidden, spec.init_std);
-  return table;
+  return with_adapter(spec, table);
 }
 
 std::vector<Part> all_parts(const ModelSpec& spec) {
@@ -127,6 +129,20 @@ int64_t count_parameters(const ModelSpec& spec) {
   return total;
 }
 
+std::vector<Part> trained_parts(const ModelSpec& spec) {
+  std::vector<Part> parts;
+  for (const Parameter& parameter : parameter_table(spec)) {
+    if (!parameter.frozen) parts.insert(parts.end(), parameter.parts.begin(), parameter.parts.end());
+  }
+  return parts;
+}
+
+int64_t count_trained(const ModelSpec& spec) {
+  int64_t total = 0;
+  for (const Part& part : trained_parts(spec)) total += part.rows * part.columns;
+  return total;
+}
+
 double training_flops_per_token(const ModelSpec& spec, int64_t seq_len) {
   // Each multiplication comes with an addition, once forward and twice backward.
   constexpr double kFlopsPerProduct = 6;
@@ -134,8 +150,19 @@ double training_flops_per_token(const ModelSpec& spec, int64_t seq_len) {
   const int64_t mlp_width = (spec.gated ? 3 : 2) * spec.mlp_size;
   const auto block = static_cast<double>((attention_width + mlp_width) * spec.hidden_size) +
                      2.0 * static_cast<double>(seq_len * spec.heads * spec.head_dim);
-  return kFlopsPerProduct * (block * static_cast<double>(spec.blocks.size()) +
-                             static_cast<double>(spec.vocab_size * spec.hidden_size));
+  const double products = block * static_cast<double>(spec.blocks.size()) +
+                          static_cast<double>(spec.vocab_size * spec.hidden_size);
+  if (!spec.adapter) return kFlopsPerProduct * products;
+
+  // A frozen matrix has no gradient of its own, which saves one of its three products.
+  double change = 0;
+  for (const Parameter& parameter : parameter_table(spec)) {
+    const bool is_product =
+        parameter.is_matrix && (parameter.layer > 0 || (spec.tied && parameter.name == "embedding.weight"));
+    if (is_product && parameter.frozen) change -= static_cast<double>(parameter.size()) / 3;
+    if (is_product && parameter.is_adapter) change += static_cast<double>(parameter.size());
+  }
+  return kFlopsPerProduct * (products + change);
 }
 
 }  // namespace keel

@@ -18,6 +18,8 @@ enum class Extent : uint8_t {
   kKeyValueHeads,
   kMlp,
   kVocabulary,
+  kLoraRank,  // whole, but each rank applies it to its own share of the matrix that it adapts
+  kTokens,    // an adapter's tokens, each with its share of the vocabulary
 };
 
 // Where a part lies in a Hugging Face folder.
@@ -38,6 +40,9 @@ struct Part {
   HubPlace hub;
   Extent row_extent = Extent::kWhole;
   Extent column_extent = Extent::kWhole;
+
+  // Hugging Face's name of the module that it belongs to.
+  std::string module() const { return hub.name.substr(0, hub.name.rfind('.')); }
 };
 
 // A tensor as the engine computes with it: its parts, one below the other.
@@ -47,6 +52,7 @@ struct Parameter {
   bool is_matrix = false;
   std::vector<Part> parts;
   bool frozen = false;  // it has no gradient and no optimizer state, and checkpoints leave it out
+  bool is_adapter = false;
 
   int64_t rows() const;
   int64_t columns() const { return parts.front().columns; }
@@ -55,10 +61,14 @@ struct Parameter {
 
 inline int64_t head_layer(const ModelSpec& spec) { return std::ssize(spec.blocks) + 1; }
 
-// In the order of the forward pass. A tied head has no entry: it uses "embedding.weight".
+// In the order of the forward pass. A tied head has no entry: it uses the embedding's. An adapter's
+// parameters follow the matrix that they adapt; adapter_table.h describes them.
 std::vector<Parameter> parameter_table(const ModelSpec& spec);
 std::vector<Part> all_parts(const ModelSpec& spec);
 int64_t count_parameters(const ModelSpec& spec);
+// The same of what is not frozen.
+std::vector<Part> trained_parts(const ModelSpec& spec);
+int64_t count_trained(const ModelSpec& spec);
 
 // Floating-point operations to train on one token, with attention over `seq_len` positions counted in full.
 double training_flops_per_token(const ModelSpec& spec, int64_t seq_len);

@@ -6,10 +6,10 @@
 #include "core/base/error.h"
 #include "core/base/json.h"
 #include "core/base/signals.h"
-#include "core/base/staged_folder.h"
 #include "core/hub/model_folder.h"
 #include "core/spec/rope.h"
 #include "core/weights/hub_files.h"
+#include "core/weights/new_folder.h"
 
 namespace keel {
 namespace {
@@ -17,10 +17,11 @@ namespace {
 // The parts of one stored tensor, in order.
 using HubTensor = std::vector<Part>;
 
-std::vector<std::vector<HubTensor>> plan_shards(const ModelSpec& spec, const ExportOptions& options) {
+std::vector<std::vector<HubTensor>> plan_shards(const std::vector<Part>& parts,
+                                                const ExportOptions& options) {
   std::vector<std::vector<HubTensor>> shards(1);
   int64_t filled_bytes = 0;
-  for (const Part& part : all_parts(spec)) {
+  for (const Part& part : parts) {
     if (part.hub.first_row > 0) {
       shards.back().back().push_back(part);
       continue;
@@ -42,6 +43,18 @@ class TensorWriter {
   TensorWriter(const WeightSource& weights, DType dtype, int64_t total)
       : weights_(weights), dtype_(dtype), total_(total) {}
 
+  void write_file(const std::vector<HubTensor>& tensors, const Path& path) {
+    std::vector<TensorHeading> headings;
+    headings.reserve(tensors.size());
+    for (const HubTensor& tensor : tensors)
+      headings.push_back({tensor.front().hub.name, tensor.front().hub.shape});
+    AtomicFile file(path);
+    file.write(safetensors_header(headings, dtype_));
+    for (const HubTensor& tensor : tensors) write(tensor, file);
+    file.commit();
+  }
+
+ private:
   void write(const HubTensor& tensor, AtomicFile& file) {
     const HubPlace& hub = tensor.front().hub;
     if (hub.transposed) {
@@ -62,7 +75,6 @@ class TensorWriter {
     }
   }
 
- private:
   std::span<const float> read(const Part& part, const Box& box) {
     numbers_.resize(box.size());
     weights_.read(part, box, numbers_.data());
@@ -92,7 +104,7 @@ class TensorWriter {
 
 void write_weights(const ModelSpec& spec, const WeightSource& weights, const ExportOptions& options,
                    const Path& folder) {
-  const auto shards = plan_shards(spec, options);
+  const auto shards = plan_shards(all_parts(spec), options);
   const int64_t parameters = count_parameters(spec);
   TensorWriter writer(weights, options.dtype, parameters);
   Json weight_map = Json::object();
@@ -100,15 +112,8 @@ void write_weights(const ModelSpec& spec, const WeightSource& weights, const Exp
     const std::string name = shards.size() == 1
                                  ? std::string(kWeightsFile)
                                  : fmt::format("model-{:05}-of-{:05}.safetensors", i + 1, shards.size());
-    std::vector<TensorHeading> headings;
-    for (const HubTensor& tensor : shards[i]) {
-      headings.push_back({tensor.front().hub.name, tensor.front().hub.shape});
-      weight_map[headings.back().name] = name;
-    }
-    AtomicFile file(folder / name);
-    file.write(safetensors_header(headings, options.dtype));
-    for (const HubTensor& tensor : shards[i]) writer.write(tensor, file);
-    file.commit();
+    for (const HubTensor& tensor : shards[i]) weight_map[tensor.front().hub.name] = name;
+    writer.write_file(shards[i], folder / name);
   }
   if (shards.size() > 1) {
     write_json_atomic(folder / kWeightsIndexFile,
@@ -118,6 +123,13 @@ void write_weights(const ModelSpec& spec, const WeightSource& weights, const Exp
 }
 
 }  // namespace
+
+void write_tensors(const std::vector<Part>& parts, const WeightSource& weights, DType dtype,
+                   const Path& file) {
+  int64_t total = 0;
+  for (const Part& part : parts) total += whole(part).size();
+  TensorWriter(weights, dtype, total).write_file(plan_shards(parts, {dtype, INT64_MAX}).front(), file);
+}
 
 void copy_model_files(const Path& model_folder, const Path& out) {
   std::vector<std::string> names = companion_files(model_folder);
@@ -131,23 +143,15 @@ void copy_model_files(const Path& model_folder, const Path& out) {
 void export_model(const Path& model_folder, const WeightSource& weights, const ExportOptions& options,
                   const Path& out) {
   const ModelSpec spec = load_model_spec(model_folder);
-  // An empty folder is filled, not replaced: it may be a mount point, or some shell's working folder.
-  const bool fills = fs::is_directory(out) && fs::is_empty(out);
-  StagedFolder folder(fills ? out / "model" : out);
-  copy_model_files(model_folder, folder.path());
-
   Json config = read_json_object(model_folder / "config.json");
   if (spec.rope) spell_rope_for_both_versions(config);
   config["dtype"] = config["torch_dtype"] = dtype_name(options.dtype);
-  write_json_atomic(folder.path() / "config.json", config);
-
-  write_weights(spec, weights, options, folder.path());
-  if (!fills) return folder.commit();
-  std::vector<Path> files(fs::directory_iterator(folder.path()), fs::directory_iterator{});
-  // Without config.json nothing takes the folder for a model.
-  std::ranges::partition(files, [](const Path& file) { return file.filename() != "config.json"; });
-  for (const Path& file : files) fs::rename(file, out / file.filename());
-  sync_path(out);
+  write_new_folder(out, "config.json", [&](const Path& folder) {
+    copy_model_files(model_folder, folder);
+    write_json_atomic(folder / "config.json", config);
+    if (!options.card.empty()) write_file_atomic(folder / "README.md", options.card);
+    write_weights(spec, weights, options, folder);
+  });
 }
 
 }  // namespace keel

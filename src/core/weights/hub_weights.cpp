@@ -4,6 +4,7 @@
 #include "core/base/console.h"
 #include "core/base/error.h"
 #include "core/base/units.h"
+#include "core/weights/hub_box.h"
 #include "core/weights/hub_files.h"
 #include "core/weights/weight_source.h"
 
@@ -65,17 +66,7 @@ class HubWeights : public WeightSource {
 
   void read(const Part& part, const Box& box, float* out) const override {
     const Found& found = find(part.hub.name);
-    const int64_t first_row = part.hub.first_row + box.first_row;
-    if (part.hub.transposed) {
-      std::vector<float> stored(box.size());
-      found.file->read(*found.tensor, {box.first_column, box.columns, first_row, box.rows}, stored.data(),
-                       box.rows);
-      transpose(stored.data(), box.columns, box.rows, out, box.columns);
-    } else {
-      found.file->read(*found.tensor, {first_row, box.rows, box.first_column, box.columns}, out, box.columns);
-    }
-    // Counted, not searched, so that the loop is vectorised.
-    if (std::count_if(out, out + box.size(), [](float number) { return !std::isfinite(number); }) > 0) {
+    if (!read_hub_box(*found.file, *found.tensor, part.hub, box, out)) {
       refuse("{}: {} holds NaN or infinite numbers; use an undamaged copy of the model",
              found.file->file().path(), found.name);
     }
@@ -139,6 +130,20 @@ class HubWeights : public WeightSource {
 };
 
 }  // namespace
+
+bool read_hub_box(const SafetensorsFile& file, const StoredTensor& tensor, const HubPlace& place,
+                  const Box& box, float* out) {
+  const int64_t first_row = place.first_row + box.first_row;
+  if (place.transposed) {
+    std::vector<float> stored(box.size());
+    file.read(tensor, {box.first_column, box.columns, first_row, box.rows}, stored.data(), box.rows);
+    transpose(stored.data(), box.columns, box.rows, out, box.columns);
+  } else {
+    file.read(tensor, {first_row, box.rows, box.first_column, box.columns}, out, box.columns);
+  }
+  // Counted, not searched, so that the loop is vectorised.
+  return std::count_if(out, out + box.size(), [](float number) { return !std::isfinite(number); }) == 0;
+}
 
 std::unique_ptr<WeightSource> open_hub_weights(const Path& folder, const ModelSpec& spec) {
   auto weights = std::make_unique<HubWeights>(folder, spec);

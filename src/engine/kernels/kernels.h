@@ -21,7 +21,7 @@ namespace keel {
 using Tensor = at::Tensor;
 
 // A parameter as layers see it. Both are undefined for one that the model lacks, and the gradient in
-// inference.
+// inference and if it is frozen.
 struct Weight {
   Tensor value;
   Tensor gradient;
@@ -75,7 +75,8 @@ class Kernels {
   void plant(const Fault& fault) const { fault_ = fault; }
 
   virtual Tensor normalize(const Tensor& x, const Norm& norm) const;
-  // Overwrites `gradient` with that of x, plus `skip` if it is defined, and adds to the norm's own gradients.
+  // Overwrites `gradient` with that of x, plus `skip` if it is defined, and adds to the norm's own gradients,
+  // if any.
   virtual void normalize_backward(const Tensor& gradient, const Tensor& x, const Norm& norm,
                                   const Tensor& skip) const;
 

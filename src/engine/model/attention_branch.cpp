@@ -30,7 +30,7 @@ void AttentionBranch::rotate(const Tensor& qkv, const MicroBatch& batch, bool ba
 }
 
 void AttentionBranch::project(const MicroBatch& batch, Kept& kept) const {
-  kept.qkv = qkv_.forward(kept.x);
+  kept.qkv = qkv_.forward(kept.x, batch);
   if (spec_.qk_norm) {
     const QueryKeyValue in = split(kept.qkv);
     for (int i = 0; const Tensor& heads : {in.query, in.key}) {
@@ -69,7 +69,7 @@ Tensor AttentionBranch::backward_input(const Tensor& gradient, const MicroBatch&
   kept.out_gradient = out_.product_gradient(gradient, batch);
   kept.qkv_gradient = kept.qkv.new_empty(kept.qkv.sizes());
   const QueryKeyValue gradients = split(kept.qkv_gradient);
-  kernels_.attend_backward(out_.backward_input(kept.out_gradient), split(kept.qkv), kept.attended,
+  kernels_.attend_backward(out_.backward_input(kept.out_gradient, batch), split(kept.qkv), kept.attended,
                            batch.offsets, shape_, gradients);
   kept.qkv.reset();
 
@@ -82,12 +82,12 @@ Tensor AttentionBranch::backward_input(const Tensor& gradient, const MicroBatch&
       kept.unnormed[i++].reset();
     }
   }
-  return qkv_.backward_input(kept.qkv_gradient, kept.x, gradient);
+  return qkv_.backward_input(kept.qkv_gradient, kept.x, gradient, batch);
 }
 
-void AttentionBranch::backward_weight(const Kept& kept) const {
-  out_.backward_weight(kept.out_gradient, kept.attended.out);
-  qkv_.backward_weight(kept.qkv_gradient, kept.x);
+void AttentionBranch::backward_weight(const MicroBatch& batch, const Kept& kept) const {
+  out_.backward_weight(kept.out_gradient, kept.attended.out, batch);
+  qkv_.backward_weight(kept.qkv_gradient, kept.x, batch);
 }
 
 }  // namespace keel

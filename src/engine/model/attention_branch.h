@@ -21,7 +21,7 @@ class AttentionBranch {
 
   Tensor forward(const Tensor& x, const MicroBatch& batch, Kept& kept, NextNorm* next = nullptr) const;
   Tensor backward_input(const Tensor& gradient, const MicroBatch& batch, Kept& kept) const;
-  void backward_weight(const Kept& kept) const;
+  void backward_weight(const MicroBatch& batch, const Kept& kept) const;
 
  private:
   AttentionBranch(const LayerContext& context, int64_t block, const std::string& prefix);

@@ -24,21 +24,21 @@ class MlpBranch {
   const Norm& norm() const { return widen_.norm(); }
 
   Tensor forward(const Tensor& x, Tensor normed, const MicroBatch& batch, Kept& kept) const {
-    kept = {.x = x, .wide = widen_.forward(x, std::move(normed))};
+    kept = {.x = x, .wide = widen_.forward(x, batch, std::move(normed))};
     return down_.forward(kernels_.activate(kept.wide, spec_.activation, spec_.gated), x, batch);
   }
 
   Tensor backward_input(const Tensor& gradient, const MicroBatch& batch, Kept& kept) const {
-    if (!kept.wide.defined()) kept.wide = widen_.forward(kept.x);
+    if (!kept.wide.defined()) kept.wide = widen_.forward(kept.x, batch);
     kept.down_gradient = down_.product_gradient(gradient, batch);
-    kept.active = down_.backward_input(kept.down_gradient);
+    kept.active = down_.backward_input(kept.down_gradient, batch);
     kernels_.activate_backward(kept.active, kept.wide, spec_.activation, spec_.gated);
-    return widen_.backward_input(kept.wide, kept.x, gradient);
+    return widen_.backward_input(kept.wide, kept.x, gradient, batch);
   }
 
-  void backward_weight(const Kept& kept) const {
-    down_.backward_weight(kept.down_gradient, kept.active);
-    widen_.backward_weight(kept.wide, kept.x);
+  void backward_weight(const MicroBatch& batch, const Kept& kept) const {
+    down_.backward_weight(kept.down_gradient, kept.active, batch);
+    widen_.backward_weight(kept.wide, kept.x, batch);
   }
 
  private:
@@ -71,10 +71,10 @@ class Block : public Layer {
     return attention_.backward_input(mlp_.backward_input(gradient, batch, kept.mlp), batch, kept.attention);
   }
 
-  void backward_weight(const MicroBatch& /*batch*/, Saved& saved) const override {
+  void backward_weight(const MicroBatch& batch, Saved& saved) const override {
     const Kept& kept = std::any_cast<Kept&>(saved);
-    attention_.backward_weight(kept.attention);
-    mlp_.backward_weight(kept.mlp);
+    attention_.backward_weight(batch, kept.attention);
+    mlp_.backward_weight(batch, kept.mlp);
   }
 
  private:

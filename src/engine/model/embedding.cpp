@@ -15,10 +15,12 @@ class Embedding : public Layer {
         split_(context.groups),
         vocabulary_(context.share.vocabulary),
         tokens_(context.parameters.weight("embedding.weight")),
-        positions_(context.parameters.weight("positions.weight")) {}
+        positions_(context.parameters.weight("positions.weight")),
+        trained_(context, "embedding") {}
 
   Tensor forward(const Tensor& /*x*/, const MicroBatch& batch, Saved* /*saved*/) const override {
     const auto [rows, elsewhere] = find_in_share(batch.ids, vocabulary_);
+    trained_.write_into(tokens_.value);
     Tensor x = split_.reduce(tokens_.value.index_select(0, rows).masked_fill_(elsewhere.unsqueeze(1), 0));
     if (!spec_.rope) x += positions_.value.index_select(0, split_.own_rows(batch.positions));
     kernels_.add_branch(x, {}, spec_.embedding_scale, batch.dropout(kDropoutSite));
@@ -31,15 +33,19 @@ class Embedding : public Layer {
   }
 
   void backward_weight(const MicroBatch& batch, Saved& saved) const override {
+    // The whole tensor group must decide alike, as it gathers together.
+    if (spec_.adapter && spec_.adapter->tokens.empty() && spec_.adapter->whole.empty()) return;
     const Tensor gradient = split_
                                 .gather(branch_gradient(kernels_, std::any_cast<Tensor>(saved),
                                                         spec_.embedding_scale, batch.dropout(kDropoutSite)))
                                 .to(at::kFloat, false, true);
-    if (!spec_.rope)
+    if (positions_.gradient.defined())
       positions_.gradient.index_add_(0, split_.own_rows(batch.positions), split_.own_rows(gradient));
     auto [rows, skipped] = find_in_share(batch.ids, vocabulary_);
     if (spec_.padding_id) skipped.logical_or_(batch.ids == *spec_.padding_id);
-    tokens_.gradient.index_add_(0, rows, gradient.masked_fill_(skipped.unsqueeze(1), 0));
+    gradient.masked_fill_(skipped.unsqueeze(1), 0);
+    if (tokens_.gradient.defined()) tokens_.gradient.index_add_(0, rows, gradient);
+    trained_.backward_lookup(gradient, rows);
   }
 
  private:
@@ -49,6 +55,7 @@ class Embedding : public Layer {
   Range vocabulary_;
   const Weight& tokens_;
   const Weight& positions_;
+  TrainedTokens trained_;
 };
 
 }  // namespace

@@ -13,8 +13,9 @@ Head::Head(const LayerContext& context)
       norm_(context.norm("final_norm")),
       linear_(context, context.spec.tied ? "embedding" : "head") {}
 
-Tensor Head::score_chunk(const Tensor& chunk, const Tensor& labels, const double* loss_weight) const {
-  const Tensor logits = linear_.forward(chunk);
+Tensor Head::score_chunk(const Tensor& chunk, const Tensor& labels, const Tensor& keys,
+                         const double* loss_weight) const {
+  const Tensor logits = linear_.forward(chunk, keys);
   const auto [columns, elsewhere] = find_in_share(labels, vocabulary_);
   // Each tensor rank tells the others, for its share of the vocabulary, the log-sum-exp and the label's
   // logit.
@@ -29,8 +30,8 @@ Tensor Head::score_chunk(const Tensor& chunk, const Tensor& labels, const double
   if (loss_weight != nullptr) {
     kernels_.cross_entropy_backward(logits, log_sum_exp, columns.masked_fill(elsewhere, -1), scale_,
                                     *loss_weight);
-    linear_.backward_weight(logits, chunk);
-    chunk.copy_(linear_.backward_input(logits));
+    linear_.backward_weight(logits, chunk, keys);
+    chunk.copy_(linear_.backward_input(logits, keys));
   }
   return (log_sum_exp - told.select(1, 1).sum(0)).sum(at::kDouble);
 }
@@ -39,10 +40,13 @@ Tensor Head::forward(const Tensor& x, const MicroBatch& batch, Saved* saved) con
   const Tensor& rows = batch.labelled_rows;
   Tensor normed = split_.gather(kernels_.normalize(x, norm_));
   if (rows.defined()) normed = normed.index_select(0, rows);
+  Tensor keys = batch.adapter_keys;
+  if (rows.defined() && keys.defined()) keys = keys.index_select(0, rows);
   Tensor loss = x.new_zeros({}, at::kDouble);
   for (int64_t first = 0; first < normed.size(0); first += chunk_tokens_) {
     const int64_t end = first + chunk_tokens_;
     loss += score_chunk(normed.slice(0, first, end), batch.labels.slice(0, first, end),
+                        keys.defined() ? keys.slice(0, first, end) : keys,
                         saved == nullptr ? nullptr : &batch.loss_weight);
   }
   if (saved == nullptr) return loss;
@@ -59,7 +63,7 @@ Tensor Head::backward_input(const Tensor& /*gradient*/, const MicroBatch& /*batc
 }
 
 Tensor Head::logits(const Tensor& x) const {
-  return linear_.forward(kernels_.normalize(x, norm_)).to(at::kFloat) * scale_;
+  return linear_.forward(kernels_.normalize(x, norm_), {}).to(at::kFloat) * scale_;
 }
 
 }  // namespace keel

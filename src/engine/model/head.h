@@ -22,7 +22,8 @@ class Head : public Layer {
  private:
   // Returns the chunk's loss. With a `loss_weight`, overwrites the chunk with this rank's term of its
   // gradient.
-  Tensor score_chunk(const Tensor& chunk, const Tensor& labels, const double* loss_weight) const;
+  Tensor score_chunk(const Tensor& chunk, const Tensor& labels, const Tensor& keys,
+                     const double* loss_weight) const;
 
   const Kernels& kernels_;
   TensorSplit split_;

@@ -1,7 +1,7 @@
 // Products with a weight, and their two gradients. Every weight product goes through Linear.
 #pragma once
 
-#include "engine/model/layer.h"
+#include "engine/model/adapter.h"
 
 namespace keel {
 
@@ -10,14 +10,19 @@ class Linear {
   // The weight is NAME.weight.
   Linear(const LayerContext& context, const std::string& name);
 
-  // Adds `bias` if that is defined.
-  Tensor forward(const Tensor& x, const Tensor& bias = {}) const;
-  Tensor backward_input(const Tensor& gradient) const;
-  void backward_weight(const Tensor& gradient, const Tensor& x) const;
+  // Whether backward_weight has anything to do.
+  bool trains() const { return trains_; }
+  // `keys` are the rows' for an adapter's dropout, or undefined. Adds `bias` if that is defined.
+  Tensor forward(const Tensor& x, const Tensor& keys, const Tensor& bias = {}) const;
+  Tensor backward_input(const Tensor& gradient, const Tensor& keys) const;
+  void backward_weight(const Tensor& gradient, const Tensor& x, const Tensor& keys) const;
 
  private:
   const Kernels& kernels_;
   const Weight& weight_;
+  LowRank low_rank_;
+  TrainedTokens tokens_;
+  bool trains_;
 };
 
 // How a residual branch starts: a norm, then a product of which each tensor rank makes some of the columns.
@@ -27,10 +32,11 @@ class BranchStart {
 
   const Norm& norm() const { return norm_; }
   // `normed` may be given, where the branch before has made it.
-  Tensor forward(const Tensor& x, Tensor normed = {}) const;
+  Tensor forward(const Tensor& x, const MicroBatch& batch, Tensor normed = {}) const;
   // The gradient of x, with that of the path around the branch, `skip`.
-  Tensor backward_input(const Tensor& gradient, const Tensor& x, const Tensor& skip) const;
-  void backward_weight(const Tensor& gradient, const Tensor& x) const;
+  Tensor backward_input(const Tensor& gradient, const Tensor& x, const Tensor& skip,
+                        const MicroBatch& batch) const;
+  void backward_weight(const Tensor& gradient, const Tensor& x, const MicroBatch& batch) const;
 
  private:
   const Kernels& kernels_;
@@ -56,10 +62,10 @@ class BranchEnd {
                  NextNorm* next = nullptr) const;
   // The gradient of the product, which the next two take.
   Tensor product_gradient(const Tensor& gradient, const MicroBatch& batch) const;
-  Tensor backward_input(const Tensor& product_gradient) const {
-    return linear_.backward_input(product_gradient);
+  Tensor backward_input(const Tensor& product_gradient, const MicroBatch& batch) const {
+    return linear_.backward_input(product_gradient, batch.adapter_keys);
   }
-  void backward_weight(const Tensor& product_gradient, const Tensor& x) const;
+  void backward_weight(const Tensor& product_gradient, const Tensor& x, const MicroBatch& batch) const;
 
  private:
   const Kernels& kernels_;

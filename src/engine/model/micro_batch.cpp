@@ -68,6 +68,8 @@ MicroBatch::MicroBatch(const Feed& feed, const ModelSpec& spec, const Device& de
   labels = device.upload(host_labels);
   if (std::ssize(host_rows) < rows) labelled_rows = device.upload(host_rows);
   if (dropout_rate > 0) dropout_keys = split.own_rows(upload_rows(token_keys(feed)));
+  const bool is_training = loss_weight > 0;
+  if (is_training && spec.adapter && spec.adapter->dropout > 0) adapter_keys = upload_rows(token_keys(feed));
   if (spec.rope) {
     const Tensor angles = positions.to(at::kFloat).outer(device.upload(spec.rope->frequencies));
     rotation = at::cat({angles.cos(), angles.sin()}, 1).mul_(spec.rope->amplitude);

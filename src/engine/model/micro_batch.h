@@ -46,6 +46,7 @@ struct MicroBatch {
   double loss_weight;
   double dropout_rate;
   Tensor dropout_keys;  // for this rank's rows of the residual stream
+  Tensor adapter_keys;  // for all tokens; undefined unless an adapter's dropout applies
   KeyValueCache* cache = nullptr;
 };
 

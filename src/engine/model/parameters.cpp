@@ -21,7 +21,7 @@ Tensor shaped(const Tensor& whole, const LocalParameter& parameter) {
 }  // namespace
 
 Tensor Parameters::Slot::updated(const Tensor& held) const {
-  if (held.numel() == parameter.held_size(kShardsOptimizer)) return held;
+  if (parameter.frozen || held.numel() == parameter.held_size(kShardsOptimizer)) return held;
   return held.narrow(0, parameter.first_owned_row * parameter.columns,
                      parameter.owned_rows * parameter.columns);
 }
@@ -48,23 +48,28 @@ Parameters::Parameters(const RankShare& share, const Device& device, const Group
   for (size_t i = 0; i < values.size(); ++i) {
     const LocalParameter& parameter = share.parameters[i];
     Slot& slot = slots_.emplace_back(Slot{parameter, values[i], gradients[i]});
-    slot.master = masters[i] = slot.updated(masters[i]);
+    slot.master = masters[i] = parameter.frozen ? values[i] : slot.updated(masters[i]);
     if (parameter.zero < kShardsValues) slot.weight.value = shaped(slot.values, parameter);
-    if (parameter.zero < kShardsGradients && trainable)
+    if (parameter.zero < kShardsGradients && trainable && !parameter.frozen)
       slot.weight.gradient = shaped(slot.gradients, parameter);
-    weights_[parameter.name] = &slot.weight;
+    named_[parameter.name] = &slot;
   }
 
   fill(masters, source);
   for (const Slot& slot : slots_) {
-    if (has_own_master) slot.updated(slot.values).copy_(slot.master);
+    if (has_own_master && !slot.parameter.frozen) slot.updated(slot.values).copy_(slot.master);
   }
   publish();
 }
 
 const Weight& Parameters::weight(const std::string& name) const {
-  const auto found = weights_.find(name);
-  return found == weights_.end() ? missing_ : *found->second;
+  const auto found = named_.find(name);
+  return found == named_.end() ? missing_ : found->second->weight;
+}
+
+const LocalParameter* Parameters::find(const std::string& name) const {
+  const auto found = named_.find(name);
+  return found == named_.end() ? nullptr : &found->second->parameter;
 }
 
 std::vector<Tensor> Parameters::allocate(int64_t stage, const at::TensorOptions& options) const {
@@ -85,6 +90,7 @@ std::vector<Tensor> Parameters::allocate(int64_t stage, const at::TensorOptions&
 void Parameters::fill(const std::vector<Tensor>& pieces, const WeightSource& source) const {
   std::vector<std::pair<LocalPart, Tensor>> reads;
   for (size_t i = 0; i < slots_.size(); ++i) {
+    if (pieces[i].numel() == 0) continue;
     for (const LocalPart& part : slots_[i].updated_parts()) {
       // Any rows of a transposed tensor take a pass over all of it.
       const int64_t rows_at_once =
@@ -134,7 +140,7 @@ void Parameters::release_values(int64_t layer) {
 void Parameters::open_gradients(int64_t layer) {
   for (const size_t index : share_.used_by[layer]) {
     Slot& slot = slots_[index];
-    if (slot.parameter.zero < kShardsGradients) continue;
+    if (slot.parameter.zero < kShardsGradients || slot.parameter.frozen) continue;
     open_.emplace_back(&slot, slot.gradients.new_zeros({whole_size(slot.parameter)}));
     slot.weight.gradient = shaped(open_.back().second, slot.parameter);
   }
@@ -162,7 +168,7 @@ void Parameters::finish_gradients(int64_t layer) {
   std::vector<Tensor> wholes;
   for (const size_t index : share_.used_by[layer]) {
     const Slot& slot = slots_[index];
-    if (slot.parameter.layer == layer && slot.parameter.zero < kShardsGradients)
+    if (slot.parameter.layer == layer && slot.parameter.zero < kShardsGradients && !slot.parameter.frozen)
       wholes.push_back(slot.gradients);
   }
   add_to_witness(wholes);
@@ -197,6 +203,7 @@ void Parameters::await_gradients() {
 void Parameters::sum_over_copies() {
   std::map<Copies, std::vector<Tensor>> shared;
   for (const Slot& slot : slots_) {
+    if (slot.parameter.frozen) continue;
     for (const LocalPart& part : slot.updated_parts())
       shared[part.copies].push_back(slot.numbers(slot.gradients, part));
   }

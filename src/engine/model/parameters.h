@@ -18,7 +18,8 @@ class Parameters {
  public:
   struct Slot {
     const LocalParameter& parameter;
-    // Flat. Each holds all the local rows with their padding, or under ZeRO only the owned ones.
+    // Flat. Each holds all the local rows with their padding, or under ZeRO only the owned ones. A frozen
+    // parameter has no gradients, and its values are its master.
     Tensor values, gradients, master;
     Weight weight;
 
@@ -38,6 +39,8 @@ class Parameters {
 
   // Undefined tensors for a name that this rank lacks. The reference lasts as long as this object.
   const Weight& weight(const std::string& name) const;
+  // Null for such a name.
+  const LocalParameter* find(const std::string& name) const;
   const std::vector<Slot>& slots() const { return slots_; }
 
   // One flat buffer of zeros, cut into a piece a slot, for something that ZeRO shards from `stage` on.
@@ -77,7 +80,7 @@ class Parameters {
   const Kernels& kernels_;
   Tensor witness_;
   std::vector<Slot> slots_;
-  std::map<std::string, const Weight*> weights_;
+  std::map<std::string, const Slot*> named_;
   Weight missing_;
 
   std::vector<Handle> publishing_, fetching_;  // by layer

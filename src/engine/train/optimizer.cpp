@@ -17,6 +17,7 @@ Optimizer::Optimizer(const OptimizerRecipe& recipe, const Parameters& parameters
 Tensor Optimizer::sum_squares() const {
   Tensor sum = parameters_.slots().front().gradients.new_zeros({1}, at::kDouble);
   for (const Parameters::Slot& slot : parameters_.slots()) {
+    if (slot.parameter.frozen) continue;
     for (const LocalPart& part : slot.parameter.owned_parts()) {
       if (part.is_first_copy) sum += kernels_.sum_squares(slot.numbers(slot.gradients, part));
     }
@@ -33,13 +34,14 @@ void Optimizer::update(int64_t step, double lr, double scale, double norm) const
                     .eps = recipe_.eps,
                     .step_size = lr / (1 - std::pow(recipe_.beta1, step)),
                     .root_correction = std::sqrt(1 - std::pow(recipe_.beta2, step))};
-  for (size_t i = 0; const Parameters::Slot& slot : parameters_.slots()) {
+  for (size_t i = 0; i < parameters_.slots().size(); ++i) {
+    const Parameters::Slot& slot = parameters_.slots()[i];
+    if (slot.parameter.frozen) continue;
     settings.decay_factor = slot.parameter.is_matrix ? 1 - lr * recipe_.weight_decay : 1;
     const Tensor rounded = slot.values.scalar_type() == at::kFloat ? Tensor() : slot.updated(slot.values);
     kernels_.adamw(
         {slot.master, slot.updated(slot.gradients), state("moment1")[i], state("moment2")[i], rounded},
         gradient_scale, settings);
-    ++i;
   }
 }
 

@@ -135,7 +135,7 @@ Saver& Trainer::start_saving(const Path& folder, bool in_background) {
   for (const std::string state : kCheckpointStates) {
     for (size_t i = 0; const Parameters::Slot& slot : model_.parameters().slots()) {
       for (const LocalPart& part : slot.parameter.owned_parts()) {
-        if (!part.is_first_copy) continue;
+        if (!part.is_first_copy || slot.parameter.frozen) continue;
         if (state == kWeightState) pieces.push_back({part.part.name, part.box});
         numbers.push_back(slot.numbers(optimizer_.state(state)[i], part));
       }

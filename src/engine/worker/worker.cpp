@@ -134,7 +134,7 @@ Json Worker::start_training(const Json& request) {
   const Recipe recipe =
       parse_recipe(request.at("recipe"), request.at("file").get<std::string>(), request.at("overrides"));
   const ModelSource source = model_source_from_json(request.at("model"));
-  const ModelSpec spec = load_model_spec(source.folder);
+  const ModelSpec spec = training_spec(source);
   Model& model = model_.emplace(spec, started(device_), started(groups_), *open_weights(source, spec),
                                 request.at("recompute").get<Recompute>());
   const Batches batches(recipe, prepared_data_from_json(request.at("data")), request.at("sequence_shift"));

@@ -133,8 +133,8 @@ void TeamKernels::normalize_backward(const Tensor& gradient, const Tensor& x, co
             cuda::NormalizeBackward{in.norm_input(x, norm), in.matrix(gradient), in.matrix(skip),
                                     in.matrix(weight_sums, at::kFloat), in.matrix(bias_sums, at::kFloat),
                                     x.size(0)});
-  norm.weight.gradient.add_(weight_sums.sum(0));
-  if (bias_sums.defined()) norm.bias.gradient.add_(bias_sums.sum(0));
+  if (norm.weight.gradient.defined()) norm.weight.gradient.add_(weight_sums.sum(0));
+  if (norm.bias.gradient.defined()) norm.bias.gradient.add_(bias_sums.sum(0));
 }
 
 void TeamKernels::rotate(const Tensor& x, const Tensor& rotation, bool backward) const {

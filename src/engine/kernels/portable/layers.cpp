@@ -88,8 +88,8 @@ Tensor Kernels::normalize(const Tensor& x, const Norm& norm) const {
 void Kernels::normalize_backward(const Tensor& gradient, const Tensor& x, const Norm& norm,
                                  const Tensor& skip) const {
   const auto [unit, scale] = standardize(x, norm);
-  norm.weight.gradient.add_((fp32(gradient) * unit).sum(0));
-  if (norm.bias.value.defined()) norm.bias.gradient.add_(fp32(gradient).sum(0));
+  if (norm.weight.gradient.defined()) norm.weight.gradient.add_((fp32(gradient) * unit).sum(0));
+  if (norm.bias.gradient.defined()) norm.bias.gradient.add_(fp32(gradient).sum(0));
   const Tensor unit_gradient = fp32(gradient) * norm.weight.value;
   Tensor result = unit_gradient - unit * row_means(unit_gradient * unit);
   if (norm.kind == NormKind::kLayer) result -= row_means(unit_gradient);

@@ -1,0 +1,35 @@
+#include "core/base/error.h"
+#include "core/base/json.h"
+#include "core/run/adapter.h"
+#include "core/run/lora_settings.h"
+#include "core/run/peft_file.h"
+#include "core/weights/export.h"
+#include "core/weights/new_folder.h"
+
+namespace keel {
+
+void export_adapter(const ModelSource& source, const Path& out, const std::string& card) {
+  if (!source.adapter || !source.base) fail("{} has no adapter", source.folder);
+  if (source.peft_folder) refuse("{} is in PEFT's format already; copy that folder", *source.peft_folder);
+  const ModelSpec spec = training_spec(source);
+  const ModelSource& base = *source.base;
+  Json config = {{"peft_type", "LORA"},
+                 {"task_type", "CAUSAL_LM"},
+                 {"base_model_name_or_path", base.hub_name.empty() ? base.folder.native() : base.hub_name},
+                 {"revision", base.commit.empty() ? Json() : Json(base.commit)},
+                 {"inference_mode", true},
+                 {"bias", "none"}};
+  config.update(peft_settings(spec));
+
+  write_new_folder(out, kAdapterConfig, [&](const Path& folder) {
+    copy_model_files(source.folder, folder);
+    // With it, transformers would look for a whole model here.
+    fs::remove(folder / "config.json");
+    write_json_atomic(folder / kAdapterConfig, config);
+    if (!card.empty()) write_file_atomic(folder / "README.md", card);
+    write_tensors(trained_parts(spec), *open_weights(source, spec), DType::kFloat32,
+                  folder / kAdapterWeights);
+  });
+}
+
+}  // namespace keel

@@ -1,0 +1,151 @@
+// The model that a recipe starts from: the one that it names, with its tokens, template, context and adapter.
+#include <algorithm>
+
+#include "core/base/console.h"
+#include "core/base/error.h"
+#include "core/base/system.h"
+
+#include "core/run/checkpoint.h"
+#include "core/run/lora_settings.h"
+#include "core/run/model_files.h"
+#include "core/run/model_source.h"
+#include "core/spec/adapter_table.h"
+#ifdef KEEL_CHAT
+#include "core/data/chat_files.h"
+#endif
+
+namespace keel {
+namespace {
+
+bool names_a_step(const Recipe& recipe) {
+  return recipe.model.from.find('@') != std::string::npos &&
+         !fs::exists(recipe.file.parent_path() / recipe.model.from);
+}
+
+bool is_whole_model(const Path& folder, const ModelRecipe& model) {
+  if (!fs::exists(folder / "config.json") || !fs::exists(folder / "tokenizer.json")) return false;
+  const auto holds_weights = [](const fs::directory_entry& entry) {
+    return entry.path().extension() == ".safetensors";
+  };
+  return model.random_init || std::ranges::any_of(fs::directory_iterator(folder), holds_weights);
+}
+
+#ifndef KEEL_CHAT
+bool needs_chat_files(const Recipe& recipe) { return !recipe.model.add_tokens.empty(); }
+std::vector<int32_t> write_chat_files(const Recipe& recipe, const Path& /*folder*/) {
+  refuse("{}: model.add_tokens is not supported by this version of Keel", recipe.place("model.add_tokens"));
+}
+#endif
+
+// A model with the files in `folder`, and the weights of `base`.
+ModelSource lay_over(const ModelSource& base, const Path& folder) {
+  ModelSource source;
+  source.folder = folder;
+  source.commit = base.commit;
+  source.base = std::make_shared<ModelSource>(base);
+  return source;
+}
+
+// Also gives the ids of the recipe's own tokens.
+Path change_files(const Recipe& recipe, const ModelSource& source, const ModelSpec& spec,
+                  std::vector<int64_t>& tokens) {
+  const std::optional<RopeRecipe>& rope = recipe.model.rope_scaling;
+  if (rope && !spec.rope)
+    refuse("{}: a {} has a table of positions and no RoPE to scale; remove model.rope_scaling",
+           recipe.place("model.rope_scaling"), spec.family);
+  const bool unties =
+      spec.tied && recipe.lora && !source.adapter && needs_own_head(choose_adapter(recipe, spec, {}), spec);
+  if (!rope && !unties && !needs_chat_files(recipe)) return source.folder;
+
+  const Path cache = recipe.data.cache ? recipe.file.parent_path() / *recipe.data.cache : cache_folder();
+  return edit_model_files(source.folder, cache, [&](const Path& copy, Json& config) {
+    if (needs_chat_files(recipe))
+      std::ranges::copy(write_chat_files(recipe, copy), std::back_inserter(tokens));
+    std::ranges::sort(tokens);
+    tokens.erase(std::ranges::unique(tokens).begin(), tokens.end());
+    if (!tokens.empty() && tokens.back() >= spec.vocab_size) config["vocab_size"] = tokens.back() + 1;
+    if (rope) scale_rope(*rope, copy, config);
+    if (unties) config["tie_word_embeddings"] = false;
+  });
+}
+
+// The files of the run's own step have been changed already.
+ModelSource apply_recipe(const Recipe& recipe, ModelSource source, bool is_own_step) {
+  if (!recipe.lora && !recipe.model.rope_scaling && !needs_chat_files(recipe) && !source.adapter)
+    return source;
+  const ModelSpec spec = load_model_spec(source.folder);
+  std::vector<int64_t> tokens;
+  const Path folder = is_own_step ? source.folder : change_files(recipe, source, spec, tokens);
+  if (!recipe.lora) {
+    // A checkpoint of the same shape can still be branched from.
+    const bool keeps_shape = source.checkpoint && load_model_spec(folder).vocab_size == spec.vocab_size;
+    if (source.adapter || !(keeps_shape || source.random_seed || folder == source.folder))
+      return lay_over(source, folder);
+    source.folder = folder;
+    return source;
+  }
+  AdapterSpec adapter;
+  if (source.adapter) {
+    adapter = *source.adapter;
+    check_same_adapter(recipe, spec, tokens, adapter);
+    if (load_model_spec(folder).vocab_size != spec.vocab_size)
+      refuse("{}: an adapter cannot take more tokens; start from the merged model",
+             recipe.place("model.add_tokens"));
+    source.folder = folder;
+  } else {
+    adapter = choose_adapter(recipe, spec, tokens);
+    source = lay_over(source, folder);
+    source.random_seed = recipe.seed;
+  }
+  adapter.dropout = recipe.lora->dropout.value_or(0);
+  source.adapter = std::move(adapter);
+  return source;
+}
+
+}  // namespace
+
+ModelSource open_recipe_model(const Recipe& recipe, ModelFiles files, const std::string& commit) {
+  const Path base = recipe.file.parent_path();
+  const ModelRecipe& model = recipe.model;
+  const RunFolder run(recipe.out);
+  if (needs_chat_files(recipe)) files = std::max(files, ModelFiles::kTokenizer);
+  std::string revision = commit.empty() ? model.revision : commit;
+  const std::optional<RunRecord> record = read_run_record(run);
+  if (record && record->model.from == model.from && record->model.revision == model.revision) {
+    revision = record->model.commit;
+    const bool is_at_hand = revision.empty() && is_whole_model(base / model.from, model);
+    if (const std::vector<int64_t> steps = run.checkpoint_steps(); !is_at_hand && !steps.empty())
+      return apply_recipe(recipe, open_step(run, steps.back(), files), true);
+  }
+  if (!model.random_init) return apply_recipe(recipe, open_model(model.from, files, base, revision), false);
+  const ModelSource named = open_model(model.from, std::min(files, ModelFiles::kTokenizer), base, revision);
+  return apply_recipe(recipe, {.folder = named.folder, .commit = named.commit, .random_seed = recipe.seed},
+                      false);
+}
+
+std::optional<ParentRecord> find_parent(const Recipe& recipe, const ModelSource& source) {
+  const std::optional<RunRecord> own = read_run_record(RunFolder(recipe.out));
+  if (own && !RunFolder(recipe.out).checkpoint_steps().empty()) return own->parent;
+  const ModelRecipe& model = recipe.model;
+  if (model.weights_only || model.random_init || !names_a_step(recipe)) return {};
+  if (!source.checkpoint) {
+    note("this run trains other tensors than {} did, so it takes only its weights and counts from step 1",
+         model.from);
+    return {};
+  }
+
+  const RunFolder run = run_of_step(*source.checkpoint);
+  if (source.checkpoint->parent_path() != run.checkpoints()) {
+    refuse(
+        R"({}: {} is a snapshot, with no optimizer state to branch from; set model.init = "weights", or name a checkpoint)",
+        recipe.place("model.from"), model.from);
+  }
+  const RunRecord parent = read_run_record(run).value_or(RunRecord());
+  const int64_t step = Checkpoint(*source.checkpoint).step();
+  const int64_t fed = step * parent.settings.at("train.global_batch").get<int64_t>() +
+                      parent.parent.value_or(ParentRecord()).sequence_shift;
+  const int64_t position = fed * parent.settings.at("data.seq_len").get<int64_t>() / recipe.data.seq_len;
+  return ParentRecord{fs::weakly_canonical(run.path()), step, position - step * recipe.train.global_batch};
+}
+
+}  // namespace keel
