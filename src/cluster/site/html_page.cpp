@@ -5,28 +5,18 @@
 namespace keel {
 namespace {
 
-constexpr std::string_view kStyle = R"(
-:root{color-scheme:light dark}
-body{font:15px/1.5 system-ui,sans-serif;max-width:60rem;margin:2rem auto;padding:0 1rem}
-h2{margin-top:2rem}
-.scroll{overflow-x:auto;margin:1rem 0}
-table{border-collapse:collapse;font-variant-numeric:tabular-nums}
-th,td{padding:.2rem .6rem;text-align:right;border-bottom:1px solid #8884}
-th:first-child,td:first-child{text-align:left}
-figure{margin:1.5rem 0;max-width:48rem}
-figcaption{font-weight:600}
-svg{width:100%;font-size:12px}
-svg text{fill:currentColor}
-.grid{stroke:#8884}
-.legend span{margin-right:1rem;white-space:nowrap}
-.legend i{display:inline-block;width:.8em;height:.8em;margin-right:.35em}
-)";
+// The files beside this one.
+constexpr std::pair<std::string_view, std::string_view> kStyle[] = {
+#include "page_style.inc"
+};
 
 std::string element(std::string_view tag, std::string_view text) {
   return fmt::format("<{0}>{1}</{0}>", tag, escape_html(text));
 }
 
 }  // namespace
+
+std::string_view page_style() { return kStyle[0].second; }
 
 void HtmlPage::heading(std::string_view text) { body_ += element("h2", text) + '\n'; }
 void HtmlPage::paragraph(std::string_view text) { body_ += element("p", text) + '\n'; }
@@ -56,7 +46,7 @@ std::string HtmlPage::html() const {
 <h1>{0}</h1>
 {2}</body></html>
 )",
-                     title_, kStyle, body_);
+                     title_, page_style(), body_);
 }
 
 }  // namespace keel

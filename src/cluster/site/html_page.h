@@ -9,6 +9,11 @@
 
 namespace keel {
 
+// The style sheet of all Keel's pages, for a <style> element; page.css is its source. It follows the reader's
+// light or dark scheme, styles headings, tables, buttons and fields, and offers the classes `panel` and `muted`
+// and the colours --text, --muted, --page, --panel, --rule, --accent and --c0 to --c7.
+std::string_view page_style();
+
 // Parts appear in the order in which they are added.
 class HtmlPage {
  public:
