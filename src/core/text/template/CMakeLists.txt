@@ -1,0 +1,5 @@
+pkg_check_modules(template_utf8proc REQUIRED IMPORTED_TARGET GLOBAL libutf8proc)
+keel_library(template PUBLIC keel_base PRIVATE PkgConfig::template_utf8proc)
+if(KEEL_TESTS)
+  keel_program(template-probe probe/main.cpp keel_template)
+endif()

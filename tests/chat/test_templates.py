@@ -1,0 +1,102 @@
+"""The template engine against Jinja as transformers sets it up, and its own limits and refusals."""
+
+import os
+import re
+from random import Random
+
+import pytest
+
+from support import template_cases as cases
+from support.templates import assert_same, probe
+
+SEED = int(os.environ.get("KEEL_TEST_SEED", "1"))
+
+
+def with_variables(templates):
+    return [(template, cases.VARIABLES) for template in templates]
+
+
+def test_constructs_render_alike():
+    answers = assert_same(with_variables(cases.lines_of(cases.RENDERED)))
+    assert [answer for answer in answers if "error" in answer] == []
+
+
+def test_mistakes_are_refused_alike():
+    for answer in assert_same(with_variables(cases.lines_of(cases.REFUSED))):
+        assert answer["error"].startswith("template:1: ")
+
+
+def test_random_expressions():
+    random = Random(SEED)
+    templates = [f"{{{{ [{cases.random_expression(random, random.randint(1, 3))}] }}}}" for _ in range(2500)]
+    answers = assert_same(with_variables(templates), may_refuse=re.compile("not support"))
+    assert len(answers) > 2400
+    assert sum("text" in answer for answer in answers) > 700
+
+
+@pytest.mark.parametrize("generate", [cases.random_layout, cases.random_scopes])
+def test_random_white_space_and_scopes(generate):
+    random = Random(SEED)
+    answers = assert_same([(generate(random), {"n": 7, "m": 0}) for _ in range(300)])
+    assert all("text" in answer for answer in answers)
+
+
+def test_a_generation_block_in_a_macro_is_placed_where_it_is_printed():
+    macro = "{% macro turn() %}<{% generation %}é{% endgeneration %}>{% endmacro %}"
+    printed, changed = probe([(macro + "a{{ turn() }}", {}), (macro + "{{ turn() }}{{ 'a' + turn() }}", {})])
+    assert printed == {"text": "a<é>", "generated": [[2, 4]]}
+    assert changed == {"text": "<é>a<é>", "generated": []}
+
+
+def test_a_long_dialogue_can_be_gathered_in_a_namespace():
+    template = (
+        "{% set ns = namespace(text='', all=[]) %}{% for m in messages %}{% set ns.text = ns.text + m ~ '|' %}"
+        "{% set ns.all = ns.all + [m] %}{% endfor %}{{ ns.text|length }} {{ ns.all|length }}"
+    )
+    assert probe([(template, {"messages": ["x" * 99] * 20_000})])[0]["text"] == "2000000 20000"
+
+
+def repeated(times, start, step):
+    return (
+        f"{{% set ns = namespace(x={start}) %}}{{% for i in range({times}) %}}"
+        f"{{% set ns.x = {step} %}}{{% endfor %}}"
+    )
+
+
+REFUSALS = {
+    "{% include 'other' %}": 'the tag "include" is not supported',
+    "{{ 'a'|wordwrap }}": 'the filter "wordwrap" is not supported',
+    "{{ 'a'.encode() }}": 'the method "encode" is not supported',
+    "{{ lipsum() }}": 'the function "lipsum" is not supported',
+    "{% for x in [] recursive %}{% endfor %}": "recursive loops are not supported",
+    "{{ [1]|map('string') }}": r"printing a generator \(add \|list\)",
+    "{{ 2 ** 64 }}": "more than 64 bits",
+    "{{ 'a' + message.name }}": r"cannot take 'name' from an undefined value \(message\)",
+    "{{ [].append(1) }}": "changes a list or dict",
+    "{% if true %}\n\n": "not closed; end it with {% endif %}",
+    "{{ " + "(" * 5000 + ")" * 5000 + " }}": "nested more than 100 deep",
+    "{{ " + "not " * 5000 + "1 }}": "nested more than 100 deep",
+    "{% if 1 %}" * 5000: "nested more than 100 deep",
+    "{{ 1" + " + 1" * 5000 + " }}": "more than 500 operations",
+    "{% macro f() %}{{ f() }}{% endmacro %}{{ f() }}": "more than 128 deep",
+    "{% macro f() %}{{ f()" + " ~ 1" * 400 + " }}{% endmacro %}{{ f() }}": "more than 2000 levels",
+    "{% set r = range(99999) %}{% for a in r %}{% for b in r %}{% endfor %}{% endfor %}": "50000000 steps",
+    "{{ 'ab' * 10 ** 18 }}": "longer than 64 MiB",
+    "{{ '%999999999s' % 1 }}": "longer than 64 MiB",
+    "{% set s = 'a' * 999999 %}{% for i in range(99) %}{{ s }}{% endfor %}": "longer than 64 MiB",
+    repeated(99, "'a'", "ns.x ~ ns.x"): "longer than 64 MiB",
+    repeated(99, "[1]", "ns.x + ns.x"): "more than 1000000 items",
+    repeated(9999, "1", "range(99999)"): "512 MiB of memory",
+    repeated(9999, "1", "[ns.x]") + "{{ ns.x|tojson }}": "more than 2000 levels",
+    repeated(1, "1", "ns") + "{{ ns }}": "more than 2000 levels",
+}
+
+
+def test_refusals_name_the_cause_and_the_line():
+    answers = probe([("a\r\n{# b\n#}" + template, {}) for template in REFUSALS])
+    for (template, pattern), answer in zip(REFUSALS.items(), answers, strict=True):
+        assert re.match(f"template:3: .*{pattern}", answer.get("error", "")), (template[:99], answer)
+
+
+def test_a_huge_template_is_refused():
+    assert "over the limit of 1 MiB" in probe([("a" * (2**20 + 1), {})])[0]["error"]
