@@ -12,6 +12,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from includes import included_files
+from tidy_headers import precompiled
 
 
 def analysis_flags(command: list[str]) -> list[str]:
@@ -76,6 +77,8 @@ class Tidy:
         marker = self.marker(source, flags)
         if marker.exists():
             return []
+        texts = [file.read_text(errors="replace") for file in included_files(source, self.root)]
+        flags += precompiled(self.passed / "headers", self.packages, flags, texts)
         headers = "^" + re.escape(str(self.root)) + "/(src|tests|bench)/"
         command = ["clang-tidy", "--quiet", f"--header-filter={headers}", str(source), "--", *flags]
         result = subprocess.run(command, capture_output=True, text=True, errors="replace", check=False)
