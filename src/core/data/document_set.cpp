@@ -44,7 +44,9 @@ Json to_json(const DocumentSet& set) {
           {"source", set.source},
           {"hash", set.hash},
           {"extents", set.extents.native()},
-          {"text", set.text.native()}};
+          {"text", set.text.native()},
+          {"labels", set.labels},
+          {"sequences", set.sequences}};
 }
 
 Json to_json(const PreparedData& data) {
@@ -65,7 +67,9 @@ DocumentSet document_set_from_json(const Json& value) {
           .source = value.at("source"),
           .hash = value.at("hash"),
           .extents = value.at("extents").get<std::string>(),
-          .text = value.at("text").get<std::string>()};
+          .text = value.at("text").get<std::string>(),
+          .labels = value.value("labels", int64_t{0}),
+          .sequences = value.value("sequences", int64_t{0})};
 }
 
 PreparedData prepared_data_from_json(const Json& value) {

@@ -28,6 +28,14 @@ struct DocumentSet {
   std::string hash;    // of a training set's tokens
   Path extents;        // of a training set
   Path text;           // of a validation set, as JSON Lines
+
+  // Only for dialogues, whose `bytes` are those of the assistant's turns.
+  int64_t labels = 0;
+  int64_t sequences = 0;  // that a training set is packed into
+
+  bool has_dialogues() const { return labels > 0; }
+  // How many labels scoring the set takes.
+  int64_t scored_labels() const { return has_dialogues() ? labels : tokens - documents; }
 };
 
 struct PreparedData {

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <cmath>
+#include <optional>
 #include <string>
 #include <utility>
 
@@ -67,6 +68,7 @@ constexpr auto kIdReaders = id_readers<uint8_t, int8_t, int16_t, int32_t, int64_
 struct Shard::Files {
   InputFile index;
   InputFile data;
+  std::optional<InputFile> mask;
   IdReader id{};
   int64_t sequences = 0;
   int64_t documents = 0;
@@ -140,6 +142,11 @@ Shard Shard::open(const Path& prefix) {
                                              .data = InputFile(with_suffix(prefix, kTokensSuffix))});
   files->read_header();
   files->check_ends();
+  if (const Path path = with_suffix(prefix, kMaskSuffix); fs::exists(path)) {
+    const InputFile& mask = files->mask.emplace(path);
+    if (mask.size() * files->id.bytes != files->data.size())
+      refuse_damaged(mask, "does not have a byte for each token");
+  }
   Shard shard;
   shard.files_ = std::move(files);
   return shard;
@@ -154,6 +161,16 @@ std::vector<TokenId> Shard::document(int64_t index) const {
   std::vector<TokenId> ids;
   read_tokens(starts[0], starts[1] - starts[0], ids);
   return ids;
+}
+
+std::vector<TokenId> Shard::labels(int64_t index) const {
+  std::vector<TokenId> labels = document(index);
+  if (labels.empty()) return labels;
+  const std::string mask = read_mask(document_start(index), std::ssize(labels));
+  for (size_t i = 1; i < labels.size(); ++i)
+    labels[i - 1] = mask.empty() || mask[i] != 0 ? labels[i] : kNoLabel;
+  labels.back() = kNoLabel;
+  return labels;
 }
 
 int64_t Shard::document_start(int64_t index) const { return document_starts(index, 1)[0]; }
@@ -196,6 +213,16 @@ void Shard::read_tokens(int64_t first, int64_t count, std::vector<TokenId>& ids)
     refuse_damaged(files_->data, fmt::format("has no tokens from {} to {}", first, first + count));
   }
   files_->id.append(files_->data, first, count, ids);
+}
+
+std::string Shard::read_mask(int64_t first, int64_t count) const {
+  if (!files_->mask) return {};
+  if (first < 0 || count < 0 || first + count > tokens()) {
+    refuse_damaged(*files_->mask, fmt::format("has no tokens from {} to {}", first, first + count));
+  }
+  std::string mask(count, '\0');
+  files_->mask->read(first, mask.data(), count);
+  return mask;
 }
 
 void Shard::check_index() const {

@@ -20,6 +20,12 @@ struct TextCounts {
   int64_t unencodable_bytes = 0;
   int64_t special_token_strings = 0;
 
+  // Only for dialogues.
+  int64_t labels = 0;
+  int64_t truncated = 0;
+  int64_t nothing_to_learn = 0;  // left out for having no label
+  int64_t partly_rendered = 0;   // have a turn that the template leaves out
+
   TextCounts& operator+=(const TextCounts& other);
 };
 

@@ -6,6 +6,7 @@
 #include <string>
 
 #include "core/base/path.h"
+#include "core/text/chat/chat_format.h"
 #include "core/text/tokenizer/tokenizer.h"
 
 namespace keel {
@@ -13,7 +14,8 @@ namespace keel {
 struct Vocabulary {
   Tokenizer tokenizer;
   TokenId eos = 0;
-  int64_t size = 0;  // every id is below it
+  int64_t size = 0;                // every id is below it
+  std::optional<ChatFormat> chat;  // set by whoever is to read dialogues
 };
 
 // `eos`, a token or its id, serves where the folder names none. `setting` is what a user calls it.

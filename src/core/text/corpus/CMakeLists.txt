@@ -2,7 +2,7 @@ find_package(simdjson REQUIRED)
 find_package(ZLIB REQUIRED)
 pkg_check_modules(utf8proc REQUIRED IMPORTED_TARGET libutf8proc)
 pkg_check_modules(zstd REQUIRED IMPORTED_TARGET libzstd)
-keel_library(corpus EXCLUDE "/parquet_module\\.cpp$" PUBLIC keel_base
+keel_library(corpus EXCLUDE "/parquet_(module|records)\\.cpp$" PUBLIC keel_base
              PRIVATE simdjson::simdjson ZLIB::ZLIB PkgConfig::utf8proc PkgConfig::zstd ${CMAKE_DL_LIBS})
 
 option(KEEL_PARQUET "Build keel-parquet.so, which reads Parquet, if libparquet is found" ON)
@@ -10,7 +10,7 @@ if(KEEL_PARQUET)
   find_package(Parquet CONFIG QUIET)
 endif()
 if(Parquet_FOUND)
-  add_library(keel-parquet MODULE parquet_module.cpp)
+  add_library(keel-parquet MODULE parquet_module.cpp parquet_records.cpp)
   keel_product_options(keel-parquet)
   target_link_libraries(keel-parquet PRIVATE Parquet::parquet_shared fmt::fmt)
   set_target_properties(keel-parquet PROPERTIES PREFIX "" LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})

@@ -18,6 +18,17 @@ std::vector<std::string> corpus_documents() { return {"file", "paragraph", "line
 std::vector<std::string> corpus_delimiters() { return {"auto", "comma", "semicolon", "tab", "pipe"}; }
 std::vector<std::string> corpus_quotings() { return {"auto", "double", "none"}; }
 
+std::vector<std::string> corpus_format_choices() {
+  std::vector<std::string> choices = corpus_formats();
+  choices.emplace_back("chat");
+  return choices;
+}
+
+void choose_format(CorpusOptions& options, const std::string& choice) {
+  options.dialogues = choice == "chat";
+  options.format = options.dialogues ? "auto" : choice;
+}
+
 std::string corpus_options_key(const CorpusOptions& options) {
   const CorpusOptions defaults;
   std::string key;
@@ -45,6 +56,7 @@ std::string corpus_options_key(const CorpusOptions& options) {
   add_changed("group_by", &CorpusOptions::group_by);
   if (options.skip_bad_records) add("skip_bad_records", "true");
   if (options.keep_empty) add("keep_empty", "true");
+  if (options.dialogues) add("dialogues", "true");
   return key;
 }
 

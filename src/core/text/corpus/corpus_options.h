@@ -37,6 +37,10 @@ std::vector<std::string> corpus_documents();
 std::vector<std::string> corpus_delimiters();
 std::vector<std::string> corpus_quotings();
 
+// What a user may call a format: those, and "chat", which sets `dialogues` and leaves the format to be found.
+std::vector<std::string> corpus_format_choices();
+void choose_format(CorpusOptions& options, const std::string& choice);
+
 // A text that is equal for two sets of options when they read the same documents from any file, for the key
 // of a cache. An option at its default adds nothing, so keys outlive the addition of options.
 std::string corpus_options_key(const CorpusOptions& options);

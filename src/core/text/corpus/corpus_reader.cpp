@@ -42,6 +42,8 @@ std::unique_ptr<TextFormat> choose_format(const std::string& name, TextStream& s
   if (name == "csv" || name == "tsv") return csv_format(stream, reading, name == "tsv");
   if (name != "text") return json_format(stream, name != "json");
   const std::string_view start = trimmed(stream.text());
+  if (reading.options().dialogues && (start.starts_with('{') || start.starts_with('[')))
+    return json_format(stream, /*expect_lines=*/false);
   if (reading.options().format == "auto" && (start.starts_with("{\"") || start.starts_with("[{\""))) {
     refuse("{}: is named like plain text but starts like JSON; {}, or \"text\" to train on it as it stands",
            reading.file(), how_to_set(reading.options(), "format", "jsonl"));

@@ -8,17 +8,26 @@
 #include <string_view>
 #include <vector>
 
+#include "core/base/error.h"
 #include "core/base/path.h"
 #include "core/text/corpus/corpus_options.h"
 
 namespace keel {
 
-// The views last until the callback that was given them returns.
+// The views last until the callback that was given them returns. With CorpusOptions::dialogues, `text` is the
+// whole record as JSON, whatever the file's format.
 struct Document {
   std::string_view text;   // valid UTF-8; empty only with CorpusOptions::keep_empty
   std::string_view split;  // the value of CorpusOptions::split_by, if that is set
   std::string_view group;  // the value of CorpusOptions::group_by, if that is set
   int64_t line = 0;        // where the record starts, from 1; the row in a Parquet file
+};
+
+// Thrown by whoever takes a document, to make its record a bad one. The message has no place, and ends with a
+// cure.
+class BadRecord : public InputError {
+ public:
+  using InputError::InputError;
 };
 
 // Records that gave no document, or an empty one.

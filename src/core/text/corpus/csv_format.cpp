@@ -2,6 +2,7 @@
 #include <algorithm>
 
 #include "core/text/corpus/csv_header.h"
+#include "core/text/corpus/json_string.h"
 #include "core/text/corpus/text_format.h"
 
 namespace keel {
@@ -38,9 +39,9 @@ class Csv final : public TextFormat {
       for (size_t i = 0; i < values.size(); ++i) {
         const CsvCell& cell = row.cells[header_.columns[i]];
         values[i] = {Value::Kind::kString, cell.text(scratch[i])};
-        if (i < sink.reading().options().fields.size()) remark_on(cell, line, sink);
+        if (i < sink.reading().text_fields()) remark_on(cell, line, sink);
       }
-      sink.add(values, line);
+      sink.add(values, line, {}, sink.reading().options().dialogues ? as_json(row) : std::string());
     }
   }
 
@@ -52,6 +53,19 @@ class Csv final : public TextFormat {
   std::vector<std::string> remarks() const override { return header_.remarks; }
 
  private:
+  // An empty cell is a field that the record lacks.
+  std::string as_json(const CsvRow& row) const {
+    std::string json = "{";
+    std::string scratch;
+    for (size_t i = 0; i < header_.width; ++i) {
+      const std::string_view text = row.cells[i].text(scratch);
+      append_json_string(json += i == 0 ? "" : ",", header_.names[i]);
+      json += text.empty() ? ":null" : ":";
+      if (!text.empty()) append_json_string(json, text);
+    }
+    return json + '}';
+  }
+
   // Accounts for a row that is not.
   bool is_record(const CsvRow& row, int64_t line, RecordSink& sink) const {
     // Files joined with `cat` keep their headers and marks.

@@ -117,6 +117,28 @@ const Candidate& choose_header(const std::vector<Candidate>& candidates, const R
          reading.describe_missing(field, nearest->names));
 }
 
+// The columns by which a table of dialogues may be known, after those that it must have.
+std::vector<std::string> dialogue_columns(const Reading& reading) {
+  std::vector<std::string> names = reading.fields();
+  names.insert(names.end(), reading.options().fields.begin(), reading.options().fields.end());
+  names.insert(names.end(), {"messages", "conversations", "conversation", "instruction", "input", "context",
+                             "output", "response", "history", "prompt", "completion", "system", "tools"});
+  return names;
+}
+
+// The first of the lines that name the most of `known`, with those names spelt as they are there.
+Candidate choose_dialogue_header(const std::vector<Candidate>& candidates,
+                                 const std::vector<std::string>& known, const Reading& reading) {
+  Candidate chosen = *std::ranges::max_element(candidates, {}, &Candidate::matches);
+  for (size_t i = 0; i < known.size(); ++i) {
+    if (i < reading.fields().size() && chosen.columns[i].empty())
+      refuse("{}:{}: {}", reading.file(), chosen.line, reading.describe_missing(i, chosen.names));
+    for (const size_t column : chosen.columns[i]) chosen.names[column] = known[i];
+  }
+  chosen.columns.resize(reading.fields().size());
+  return chosen;
+}
+
 // Whether a space follows the header's delimiters, and no bare cell in it or the row below lacks one.
 bool is_padded(std::string_view table, CsvDialect dialect) {
   dialect.padded = true;
@@ -183,9 +205,11 @@ CsvHeader find_csv_header(std::string_view sample, const Reading& reading, bool 
   if (trimmed(rest).empty()) return header;
 
   const int64_t first_line = rest.size() == sample.size() ? 1 : 2;
+  const std::vector<std::string> known = options.dialogues ? dialogue_columns(reading) : reading.fields();
   const std::vector<Candidate> candidates =
-      read_candidates(rest, first_line, header.dialect, delimiters, reading.fields());
-  const Candidate& chosen = choose_header(candidates, reading);
+      read_candidates(rest, first_line, header.dialect, delimiters, known);
+  const Candidate chosen = options.dialogues ? choose_dialogue_header(candidates, known, reading)
+                                             : choose_header(candidates, reading);
   for (size_t field = 0; field < chosen.columns.size(); ++field) {
     const std::vector<size_t>& columns = chosen.columns[field];
     if (columns.size() > 1) {
@@ -198,6 +222,7 @@ CsvHeader find_csv_header(std::string_view sample, const Reading& reading, bool 
   header.dialect = chosen.dialect;
   header.bytes = start + chosen.raw.size();
   header.line = trimmed(chosen.raw);
+  header.names = chosen.names;
   header.cell_count = chosen.names.size();
   header.width = header.cell_count;
   while (header.width > 1 && chosen.names[header.width - 1].empty()) --header.width;

@@ -12,10 +12,11 @@ namespace keel {
 
 struct CsvHeader {
   CsvDialect dialect;
-  size_t bytes = 0;             // from the file's start to its first record
-  std::string line;             // as written, trimmed
-  size_t width = 0;             // a row has at least this many cells
-  size_t cell_count = 0;        // and nothing in any past this many
+  size_t bytes = 0;       // from the file's start to its first record
+  std::string line;       // as written, trimmed
+  size_t width = 0;       // a row has at least this many cells
+  size_t cell_count = 0;  // and nothing in any past this many
+  std::vector<std::string> names;
   std::vector<size_t> columns;  // for each of Reading::fields()
   std::vector<std::string> remarks;
 };

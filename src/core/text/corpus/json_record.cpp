@@ -154,6 +154,12 @@ void list_fields(dom::element parent, const std::string& prefix, std::vector<std
   }
 }
 
+std::vector<std::string> names_in(dom::element record) {
+  std::vector<std::string> names;
+  if (record.is_object()) list_fields(record, "", names);
+  return names;
+}
+
 // The key of a list in `record` whose first item has `field`.
 std::optional<std::string_view> find_wrapped_records(dom::element record, const std::string& field) {
   const dom::object object = record.get_object().value_unsafe();
@@ -175,20 +181,23 @@ class JsonRecordParser::State {
 
   void parse(std::string_view record, int64_t line, bool ends_file) {
     dom::element root;
+    std::string repaired;
     simdjson::error_code error =
         parser_.parse(record.data(), record.size(), /*realloc_if_needed=*/false).get(root);
     if (error != simdjson::SUCCESS) {
       const bool is_cut_short =
           ends_file && record.starts_with('{') && !record.ends_with('}') && record.back() != '\0';
       if (!is_cut_short && !sink_.check_text(record, line)) return;
-      error = parser_.parse(without_python_numbers(record)).get(root);
+      error = parser_.parse(repaired = without_python_numbers(record)).get(root);
     }
     if (error == simdjson::MEMALLOC) throw std::bad_alloc();
     if (error != simdjson::SUCCESS) {
       sink_.bad(line, explain(error, record, ends_file, sink_.reading().options()));
+    } else if (sink_.reading().options().dialogues) {
+      fetch_fields(root);
+      sink_.add(values_, line, [&] { return names_in(root); }, repaired.empty() ? record : repaired);
     } else if (root.is_object()) {
-      for (size_t i = 0; i < values_.size(); ++i)
-        values_[i] = fetch(root, sink_.reading().fields()[i], written_[i]);
+      fetch_fields(root);
       const auto key = values_[0].kind == Kind::kMissing && sink_.reading().options().filter.empty()
                            ? find_wrapped_records(root, sink_.reading().fields()[0])
                            : std::nullopt;
@@ -198,11 +207,7 @@ class JsonRecordParser::State {
                               quote(*key)));
         return;
       }
-      sink_.add(values_, line, [&] {
-        std::vector<std::string> names;
-        list_fields(root, "", names);
-        return names;
-      });
+      sink_.add(values_, line, [&] { return names_in(root); });
     } else if (allow_strings_ && record.starts_with('"') && values_.size() == 1) {
       values_[0] = value_of(root, written_[0]);
       sink_.add(values_, line);
@@ -213,6 +218,11 @@ class JsonRecordParser::State {
   }
 
  private:
+  void fetch_fields(dom::element root) {
+    for (size_t i = 0; i < values_.size(); ++i)
+      values_[i] = fetch(root, sink_.reading().fields()[i], written_[i]);
+  }
+
   RecordSink& sink_;
   bool allow_strings_;
   dom::parser parser_;

@@ -7,22 +7,43 @@
 #include "core/base/error.h"
 #include "core/base/system.h"
 #include "core/base/units.h"
+#include "core/text/corpus/json_record.h"
 #include "core/text/corpus/parquet_table.h"
+#include "core/text/corpus/text_format.h"
 
 namespace keel {
 namespace {
 
 // The module stays loaded for good, so its objects and exceptions may outlive any reader.
-auto load_module(const Path& file) {
+template <class Entry>
+Entry* load_module(const Path& file, const char* name) {
   const Path module = program_folder() / "keel-parquet.so";
   if (!fs::exists(module)) {
     refuse("{}: is Parquet, which needs {}; build Keel with libparquet, or write the data as JSON Lines",
            file, module);
   }
   void* library = dlopen(module.c_str(), RTLD_NOW | RTLD_LOCAL);
-  void* entry = library == nullptr ? nullptr : dlsym(library, "keel_open_parquet_table");
+  void* entry = library == nullptr ? nullptr : dlsym(library, name);
   if (entry == nullptr) fail("cannot load {}: {}", module, dlerror());
-  return reinterpret_cast<decltype(&keel_open_parquet_table)>(entry);
+  return reinterpret_cast<Entry*>(entry);
+}
+
+void guarded(const Path& file, const std::function<void()>& action) {
+  try {
+    action();
+  } catch (const std::bad_alloc&) {
+    throw;
+  } catch (const std::exception& error) {
+    std::string_view reason = error.what();
+    refuse("{}: the Parquet data is damaged or cut short ({}); copy or download the file again", file,
+           reason.substr(0, reason.find('\n')));
+  }
+}
+
+// Columns that are not chosen are never read, so this goes by rows.
+int64_t share_of_bytes(int64_t file_bytes, int64_t rows_read, int64_t rows) {
+  const double share = rows_read >= rows ? 1 : static_cast<double>(rows_read) / static_cast<double>(rows);
+  return static_cast<int64_t>(static_cast<double>(file_bytes) * share);
 }
 
 class ParquetChunk final : public CorpusChunk {
@@ -64,10 +85,11 @@ class ParquetReader final : public CorpusReader {
   ParquetReader(std::shared_ptr<Reading> reading, CorpusLimits limits)
       : reading_(std::move(reading)),
         limits_(limits),
-        file_bytes_(static_cast<double>(fs::file_size(reading_->file()))) {
-    const auto open = load_module(reading_->file());
+        file_bytes_(static_cast<int64_t>(fs::file_size(reading_->file()))) {
+    const auto open =
+        load_module<decltype(keel_open_parquet_table)>(reading_->file(), "keel_open_parquet_table");
     std::vector<ParquetColumn> columns;
-    guarded([&] {
+    guarded(reading_->file(), [&] {
       table_.reset(open(reading_->file().c_str()));
       columns = table_->columns();
     });
@@ -82,7 +104,7 @@ class ParquetReader final : public CorpusReader {
 
   std::unique_ptr<CorpusChunk> next() override {
     ParquetRows rows;
-    guarded([&] { rows = table_->read(limits_.chunk_bytes); });
+    guarded(reading_->file(), [&] { rows = table_->read(limits_.chunk_bytes); });
     if (rows.lengths.empty()) return nullptr;
     const int64_t first_row = rows_read_ + 1;
     rows_read_ += std::ssize(rows.lengths) / std::ssize(kinds_);
@@ -93,28 +115,10 @@ class ParquetReader final : public CorpusReader {
     return std::make_unique<ParquetChunk>(reading_, kinds_, std::move(rows), first_row);
   }
 
-  // Columns that are not chosen are never read, so this goes by rows.
-  int64_t bytes_read() const override {
-    const int64_t rows = table_->row_count();
-    const double share = rows_read_ >= rows ? 1 : static_cast<double>(rows_read_) / static_cast<double>(rows);
-    return static_cast<int64_t>(file_bytes_ * share);
-  }
-
+  int64_t bytes_read() const override { return share_of_bytes(file_bytes_, rows_read_, table_->row_count()); }
   std::vector<std::string> remarks() const override { return reading_->remarks(); }
 
  private:
-  void guarded(const std::function<void()>& action) const {
-    try {
-      action();
-    } catch (const std::bad_alloc&) {
-      throw;
-    } catch (const std::exception& error) {
-      std::string_view reason = error.what();
-      refuse("{}: the Parquet data is damaged or cut short ({}); copy or download the file again",
-             reading_->file(), reason.substr(0, reason.find('\n')));
-    }
-  }
-
   int find_column(const std::vector<ParquetColumn>& columns, size_t field) const {
     const std::string& name = reading_->fields()[field];
     const auto column = std::ranges::find(columns, name, &ParquetColumn::name);
@@ -137,15 +141,71 @@ class ParquetReader final : public CorpusReader {
 
   std::shared_ptr<Reading> reading_;
   CorpusLimits limits_;
-  double file_bytes_;
+  int64_t file_bytes_;
   std::unique_ptr<ParquetTable> table_;
   std::vector<Value::Kind> kinds_;
+  int64_t rows_read_ = 0;
+};
+
+class RecordChunk final : public CorpusChunk {
+ public:
+  RecordChunk(std::shared_ptr<Reading> reading, std::string lines, int64_t first_row)
+      : reading_(std::move(reading)), lines_(std::move(lines)), first_row_(first_row) {
+    lines_.reserve(lines_.size() + kPaddingBytes);
+  }
+
+  ReadCounts parse(const std::function<void(const Document&)>& take) override {
+    RecordSink sink(*reading_, Encoding::kUtf8, take);
+    JsonRecordParser parser(sink, /*allow_strings=*/false);
+    std::string_view rest = lines_;
+    for (int64_t row = first_row_; !rest.empty(); ++row)
+      parser.parse(take_line(rest), row, /*ends_file=*/false);
+    return sink.finish();
+  }
+
+ private:
+  std::shared_ptr<Reading> reading_;
+  std::string lines_;
+  int64_t first_row_;
+};
+
+class RecordReader final : public CorpusReader {
+ public:
+  RecordReader(std::shared_ptr<Reading> reading, CorpusLimits limits)
+      : reading_(std::move(reading)),
+        limits_(limits),
+        file_bytes_(static_cast<int64_t>(fs::file_size(reading_->file()))) {
+    const auto open =
+        load_module<decltype(keel_open_parquet_records)>(reading_->file(), "keel_open_parquet_records");
+    guarded(reading_->file(), [&] { records_.reset(open(reading_->file().c_str())); });
+  }
+
+  std::unique_ptr<CorpusChunk> next() override {
+    std::string lines;
+    guarded(reading_->file(), [&] { lines = records_->read(limits_.chunk_bytes); });
+    if (lines.empty()) return nullptr;
+    const int64_t first_row = rows_read_ + 1;
+    rows_read_ += count_byte(lines, '\n');
+    return std::make_unique<RecordChunk>(reading_, std::move(lines), first_row);
+  }
+
+  int64_t bytes_read() const override {
+    return share_of_bytes(file_bytes_, rows_read_, records_->row_count());
+  }
+  std::vector<std::string> remarks() const override { return reading_->remarks(); }
+
+ private:
+  std::shared_ptr<Reading> reading_;
+  CorpusLimits limits_;
+  int64_t file_bytes_;
+  std::unique_ptr<ParquetRecords> records_;
   int64_t rows_read_ = 0;
 };
 
 }  // namespace
 
 std::unique_ptr<CorpusReader> open_parquet(std::shared_ptr<Reading> reading, CorpusLimits limits) {
+  if (reading->options().dialogues) return std::make_unique<RecordReader>(std::move(reading), limits);
   return std::make_unique<ParquetReader>(std::move(reading), limits);
 }
 

@@ -34,7 +34,17 @@ class ParquetTable {
   virtual ParquetRows read(size_t bytes) = 0;
 };
 
-// The module's one entry. The caller owns the result.
+// Whole rows, for dialogues. Its functions throw likewise.
+class ParquetRecords {
+ public:
+  virtual ~ParquetRecords() = default;
+  virtual int64_t row_count() const = 0;
+  // The next rows as JSON Lines, of about `bytes` in all; none at the end.
+  virtual std::string read(size_t bytes) = 0;
+};
+
+// The module's entries. The caller owns the results.
 extern "C" ParquetTable* keel_open_parquet_table(const char* path);
+extern "C" ParquetRecords* keel_open_parquet_records(const char* path);
 
 }  // namespace keel

@@ -3,14 +3,22 @@
 #include <cstring>
 
 #include "core/base/error.h"
+#include "core/text/corpus/json_string.h"
 #include "core/text/corpus/text_format.h"
 
 namespace keel {
 namespace {
 
 void add_document(std::string_view text, int64_t line, RecordSink& sink) {
-  const Value value = {Value::Kind::kString, text};
-  if (sink.check_text(text, line)) sink.add({&value, 1}, line);
+  if (!sink.check_text(text, line)) return;
+  if (!sink.reading().options().dialogues) {
+    const Value value = {Value::Kind::kString, text};
+    sink.add({&value, 1}, line);
+    return;
+  }
+  std::string record = "{\"text\":";
+  append_json_string(record, text);
+  sink.add({}, line, {}, record += '}');
 }
 
 class WholeFile final : public TextFormat {

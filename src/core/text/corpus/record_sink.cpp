@@ -24,11 +24,22 @@ std::string likely_text_field(const std::vector<std::string>& found) {
   return found.size() == 1 ? found[0] : "NAME";
 }
 
+// Whether a record with these fields is in a layout of dialogues.
+bool names_dialogue(const std::vector<std::string>& found) {
+  const auto has = [&](std::string_view name) {
+    return std::ranges::any_of(
+        found, [&](std::string_view other) { return other.substr(0, other.find('.')) == name; });
+  };
+  return has("messages") || has("conversations") || has("conversation") || has("instruction") ||
+         (has("prompt") && has("completion"));
+}
+
 }  // namespace
 
 Reading::Reading(Path file, CorpusOptions options)
     : file_(std::move(file)), options_(std::move(options)), fields_(options_.fields) {
   if (fields_.empty()) fail("{}: no field was chosen", file_);
+  fields_.resize(text_fields());
   for (const auto& [field, values] : options_.filter) fields_.push_back(field);
   if (!options_.split_by.empty()) fields_.push_back(options_.split_by);
   if (!options_.group_by.empty()) fields_.push_back(options_.group_by);
@@ -48,12 +59,14 @@ std::string Reading::describe_missing(size_t field, const std::vector<std::strin
   });
   const std::optional<std::string> near = nearest_word(name, others);
   std::string cure = near ? fmt::format("did you mean {}? Else correct", quote(*near)) : "correct";
-  if (field >= options_.fields.size() + options_.filter.size()) {
+  if (field >= text_fields() + options_.filter.size()) {
     cure = how_to_set(options_, name == options_.split_by ? "split_by" : "group_by", near.value_or("NAME"));
-  } else if (field >= options_.fields.size()) {
+  } else if (field >= text_fields()) {
     cure += " the filter";
   } else if (options_.fields.size() > 1) {
     cure += " the list of fields";
+  } else if (!near && names_dialogue(found)) {
+    cure = "these are dialogues: " + how_to_set(options_, "format", "chat");
   } else {
     cure = how_to_set(options_, "field", near.value_or(likely_text_field(found)));
   }
@@ -91,6 +104,8 @@ std::vector<std::string> Reading::remarks() const {
   add(Event::kKeptReturn, "cells whose own CRLF or CR line endings were kept as text");
   add(Event::kUnquoted, fmt::format("cells read without their enclosing quotes (if those are text, {})",
                                     how_to_set(options_, "quoting", "none")));
+  add(Event::kDialogue, fmt::format("dialogues read as plain text, the user's turns and all (else {})",
+                                    how_to_set(options_, "format", "chat")));
   return remarks;
 }
 
@@ -151,16 +166,20 @@ bool RecordSink::is_usable(const Value& value, size_t field, int64_t line,
         tally_of(tallies_, Event::kBad).count == 0 || tally_of(tallies_, Event::kBad).line == line;
     bad(line, is_shown ? reading_.describe_missing(field, names()) : "");
   } else if (value.kind == Kind::kUnusable) {
-    bad(line, fmt::format("{} {}", quote(reading_.fields()[field]), value.text));
+    const std::string& name = reading_.fields()[field];
+    const bool is_turns = field < reading_.text_fields() && names_dialogue({name});
+    bad(line, is_turns ? fmt::format("{} holds a dialogue, not text. To read it as one, {}", quote(name),
+                                     how_to_set(reading_.options(), "format", "chat"))
+                       : fmt::format("{} {}", quote(name), value.text));
   }
   return value.kind != Kind::kMissing && value.kind != Kind::kUnusable;
 }
 
 void RecordSink::add(std::span<const Value> values, int64_t line,
-                     const std::function<std::vector<std::string>()>& names) {
+                     const std::function<std::vector<std::string>()>& names, std::string_view record) {
   const CorpusOptions& options = reading_.options();
   // A record that is filtered out need not have the other fields.
-  size_t field = options.fields.size();
+  size_t field = reading_.text_fields();
   for (const auto& [name, wanted] : options.filter) {
     const Value& value = values[field];
     if (!is_usable(value, field++, line, names)) return;
@@ -174,9 +193,9 @@ void RecordSink::add(std::span<const Value> values, int64_t line,
     return;
   }
 
-  Document document{.line = line};
+  Document document{.text = record, .line = line};
   size_t nulls = 0;
-  for (size_t part = 0; part < options.fields.size(); ++part) {
+  for (size_t part = 0; part < reading_.text_fields(); ++part) {
     const Value& value = values[part];
     if (!is_usable(value, part, line, names)) return;
     nulls += value.kind == Kind::kNull ? 1 : 0;
@@ -205,8 +224,17 @@ void RecordSink::add(std::span<const Value> values, int64_t line,
   }
 
   for (; nulls > 0; --nulls) tally(Event::kNullPart, line);
-  ++(document.text.empty() ? empty_ : documents_);
-  if (!document.text.empty() || options.keep_empty) take_(document);
+  pass_on(document);
+}
+
+void RecordSink::pass_on(const Document& document) {
+  if (document.text.starts_with("### Human:")) tally(Event::kDialogue, document.line);
+  try {
+    if (!document.text.empty() || reading_.options().keep_empty) take_(document);
+    ++(document.text.empty() ? empty_ : documents_);
+  } catch (const BadRecord& error) {
+    bad(document.line, error.what());
+  }
 }
 
 ReadCounts RecordSink::finish() {

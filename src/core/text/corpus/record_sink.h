@@ -36,6 +36,7 @@ enum class Event : uint8_t {
   kRepeatedHeader,
   kKeptReturn,
   kUnquoted,
+  kDialogue,
   kCount
 };
 
@@ -56,6 +57,8 @@ class Reading {
   const CorpusOptions& options() const { return options_; }
   // The fields that a format must fetch, in the order of RecordSink::add's values.
   const std::vector<std::string>& fields() const { return fields_; }
+  // How many of them hold the text: none for dialogues, whose records are passed on whole.
+  size_t text_fields() const { return options_.dialogues ? 0 : options_.fields.size(); }
 
   // `no "text" field; found "id", "body". Pass --field body`, for the field of that index.
   std::string describe_missing(size_t field, const std::vector<std::string>& found) const;
@@ -81,9 +84,9 @@ class RecordSink {
   const Reading& reading() const { return reading_; }
 
   // A record with a value for each of Reading::fields(), its strings valid UTF-8. `names` lists the record's
-  // fields for a message, and is called only if one is missing.
+  // fields for a message, and is called only if one is missing. `record`, as JSON, is only for dialogues.
   void add(std::span<const Value> values, int64_t line,
-           const std::function<std::vector<std::string>()>& names = {});
+           const std::function<std::vector<std::string>()>& names = {}, std::string_view record = {});
   // Refuses a record, or counts it if bad ones are skipped. `problem` ends with its own cure.
   void bad(int64_t line, const std::string& problem);
   // Whether `bytes`, which start at `line`, are UTF-8, without NULs. If not, calls bad().
@@ -96,6 +99,7 @@ class RecordSink {
  private:
   bool is_usable(const Value& value, size_t field, int64_t line,
                  const std::function<std::vector<std::string>()>& names);
+  void pass_on(const Document& document);
 
   Reading& reading_;
   Encoding encoding_;

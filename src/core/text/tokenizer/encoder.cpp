@@ -35,6 +35,21 @@ struct Encoder::State {
     counts.unencodable_bytes = words.unencodable_bytes();
   }
 
+  void encode_between(std::span<const TokenId> before, std::string_view text, std::span<const TokenId> after,
+                      std::vector<TokenId>& ids) {
+    if (!bpe::is_valid_utf8(text)) refuse("the text to encode is not valid UTF-8; convert it to UTF-8");
+    const bool large = text.size() >= kLargeTextBytes;
+    // Room that is never touched costs nothing, while growing would hold two copies at once.
+    if (large && ids.size() < text.size()) ids.reserve(ids.size() + text.size() + text.size() / 8);
+    ids.insert(ids.end(), before.begin(), before.end());
+    if (!text.empty()) encode({text, tables->marks_opening ? bpe::character_at(text, 0).bytes : 0}, ids);
+    ids.insert(ids.end(), after.begin(), after.end());
+    if (large) {
+      for (std::string& buffer : buffers) std::string().swap(buffer);
+      pre_tokenizer = bpe::PreTokenizer(tables->pre_tokenizer);
+    }
+  }
+
   std::shared_ptr<const bpe::Tables> tables;
   std::array<std::string, 2> buffers;
   bpe::PreTokenizer pre_tokenizer;
@@ -53,18 +68,12 @@ Encoder::Encoder(Encoder&&) noexcept = default;
 Encoder::~Encoder() = default;
 
 void Encoder::encode(std::string_view text, std::vector<TokenId>& ids) {
-  if (!bpe::is_valid_utf8(text)) refuse("the text to encode is not valid UTF-8; convert it to UTF-8");
   const bpe::Tables& tables = *state_->tables;
-  const bool large = text.size() >= kLargeTextBytes;
-  // Room that is never touched costs nothing, while growing would hold two copies at once.
-  if (large && ids.size() < text.size()) ids.reserve(ids.size() + text.size() + text.size() / 8);
-  ids.insert(ids.end(), tables.ids_before.begin(), tables.ids_before.end());
-  if (!text.empty()) state_->encode({text, tables.marks_opening ? bpe::character_at(text, 0).bytes : 0}, ids);
-  ids.insert(ids.end(), tables.ids_after.begin(), tables.ids_after.end());
-  if (large) {
-    for (std::string& buffer : state_->buffers) std::string().swap(buffer);
-    state_->pre_tokenizer = bpe::PreTokenizer(tables.pre_tokenizer);
-  }
+  state_->encode_between(tables.ids_before, text, tables.ids_after, ids);
+}
+
+void Encoder::encode_bare(std::string_view text, std::vector<TokenId>& ids) {
+  state_->encode_between({}, text, {}, ids);
 }
 
 const EncodingCounts& Encoder::counts() const { return state_->counts; }

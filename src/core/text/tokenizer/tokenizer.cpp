@@ -31,6 +31,18 @@ std::optional<TokenId> Tokenizer::find(std::string_view token) const {
   return id == bpe::kNoToken ? std::nullopt : std::optional(id);
 }
 
+std::string Tokenizer::spelling(TokenId id) const {
+  // The decoder's spellings have been through the normalizer.
+  if (const auto added = tables_->added_spellings.find(id); added != tables_->added_spellings.end()) {
+    if (find(added->second) == id) return added->second;
+    for (const auto& [content, other] : tables_->added_ids) {
+      if (other == id) return content;
+    }
+  }
+  const bpe::Vocabulary& vocabulary = tables_->model.vocabulary;
+  return vocabulary.contains(id) ? std::string(vocabulary.spelling(id)) : std::string();
+}
+
 std::string Tokenizer::decode(std::span<const TokenId> ids, bool skip_special) const {
   std::string text;
   bpe::Decoder decoder(tables_->decoder);

@@ -1,0 +1,50 @@
+// Finds the assistant's turns in the text that a template makes of a dialogue.
+//
+// Rendering ever longer beginnings of the dialogue would not do, as templates rewrite earlier turns and move
+// the system's. So it is rendered a second time with marks in its turns, which must change nothing but their
+// own places. A turn then runs from the end of the generation prompt that would have asked for it to the
+// first end-of-turn token after its marks. {% generation %} blocks are not used: many take in the header, or
+// leave out that token.
+#pragma once
+
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "core/text/chat/chat_format.h"
+
+namespace keel {
+
+inline constexpr size_t kMostTurns = 4096;
+
+// Offsets in the text.
+struct Answer {
+  size_t begin = 0;   // after the header
+  size_t marker = 0;  // of the token that ends the turn
+  size_t end = 0;     // after that token
+  TokenId marker_id = 0;
+};
+
+struct RenderedDialogue {
+  std::string text;
+  std::vector<Answer> answers;  // in order; not those that are empty, or have "weight": 0
+  bool is_partial = false;      // the template leaves out some turn's text or calls
+};
+
+// Safe to share between threads.
+class AnswerFinder {
+ public:
+  explicit AnswerFinder(ChatFormat format);
+
+  // Refuses what the template refuses, and a turn that it does not end with a token.
+  RenderedDialogue render(const Json& dialogue) const;
+
+ private:
+  class Search;
+
+  ChatFormat format_;
+  std::vector<std::pair<std::string, TokenId>> markers_;
+  bool has_generation_prompt_ = true;
+};
+
+}  // namespace keel

@@ -1,0 +1,110 @@
+#include "core/text/chat/chat_format.h"
+
+#include <algorithm>
+
+#include "core/base/error.h"
+#include "core/base/hash.h"
+#include "core/base/json.h"
+#include "core/base/units.h"
+#include "core/text/chat/template_files.h"
+#include "core/text/chat/turn_end.h"
+#include "core/text/template/template.h"
+
+namespace keel {
+namespace {
+
+void add_once(std::vector<TokenId>& ids, TokenId id) {
+  if (std::ranges::count(ids, id) == 0) ids.push_back(id);
+}
+
+// Templates know a turn's reasoning by two names, and data sets by three.
+void name_reasoning(Json& message) {
+  for (const char* key : {"reasoning_content", "thinking", "reasoning"}) {
+    if (!message.contains(key)) continue;
+    const Json reasoning = message[key];
+    if (!message.contains("thinking")) message["thinking"] = reasoning;
+    message["reasoning_content"] = reasoning;
+    return;
+  }
+}
+
+}  // namespace
+
+struct ChatFormat::State {
+  Tokenizer tokenizer;
+  std::string source;
+  Template usual;
+  std::optional<Template> with_tools;
+  Json special_tokens;
+  TurnEnd turn_end;
+  std::vector<TokenId> stop_ids;
+  std::string hash;
+};
+
+std::optional<ChatFormat> ChatFormat::load(const Path& folder, const Tokenizer& tokenizer,
+                                           const std::optional<std::string>& end_of_turn) {
+  const NamedTemplates templates = read_templates(folder);
+  if (templates.empty()) return std::nullopt;
+  const auto state = std::make_shared<State>();
+  const TemplateText& usual = templates.at(kDefaultTemplate);
+  state->tokenizer = tokenizer;
+  state->source = usual.source;
+  state->usual = Template::parse(usual.source, usual.place);
+  state->special_tokens = read_special_tokens(folder, tokenizer);
+  Json identity = {usual.source, state->special_tokens};
+  if (const auto other = templates.find("tool_use"); other != templates.end()) {
+    state->with_tools = Template::parse(other->second.source, other->second.place);
+    identity.push_back(other->second.source);
+  }
+
+  ChatFormat format;
+  format.state_ = state;
+  state->stop_ids = find_stop_ids(folder, tokenizer);
+  state->turn_end = find_turn_end(format, state->stop_ids, end_of_turn);
+  if (!state->turn_end.ids.empty()) add_once(state->stop_ids, state->turn_end.ids.front());
+  std::vector<TokenId> sorted = state->stop_ids;
+  std::ranges::sort(sorted);
+  identity.push_back({sorted, state->turn_end.ids});
+  state->hash = content_hash(json_line(identity));
+  return format;
+}
+
+std::string ChatFormat::render(const Json& dialogue, bool add_generation_prompt, int64_t now_seconds) const {
+  Json variables = state_->special_tokens;
+  if (dialogue.contains("chat_template_kwargs")) variables.update(dialogue["chat_template_kwargs"]);
+  for (const char* key : {"tools", "documents"}) {
+    if (dialogue.contains(key) || !variables.contains(key)) variables[key] = dialogue.value(key, Json());
+  }
+  variables["add_generation_prompt"] = add_generation_prompt;
+  for (Json& message : variables["messages"] = dialogue.at("messages")) name_reasoning(message);
+  const bool has_tools = state_->with_tools && !variables["tools"].is_null();
+  return (has_tools ? *state_->with_tools : state_->usual).render(variables, now_seconds).text;
+}
+
+std::vector<TokenId> ChatFormat::prompt_ids(const Json& dialogue) const {
+  return bare_ids(state_->tokenizer,
+                  render(dialogue, /*add_generation_prompt=*/true, static_cast<int64_t>(unix_seconds())));
+}
+
+const std::string& ChatFormat::source() const { return state_->source; }
+const std::vector<TokenId>& ChatFormat::stop_ids() const { return state_->stop_ids; }
+const TurnEnd& ChatFormat::turn_end() const { return state_->turn_end; }
+const Tokenizer& ChatFormat::tokenizer() const { return state_->tokenizer; }
+const std::string& ChatFormat::hash() const { return state_->hash; }
+
+std::vector<TokenId> find_stop_ids(const Path& folder, const Tokenizer& tokenizer) {
+  std::vector<TokenId> ids;
+  for (const TokenId id : find_eos_ids(folder, tokenizer)) add_once(ids, id);
+  const Path file = folder / "generation_config.json";
+  // Iterating gives the items of a list, a lone value once, and nothing for null.
+  for (const Json& id : read_optional_object(file).value("eos_token_id", Json())) {
+    if (!id.is_number_unsigned() || id.get<uint64_t>() >= static_cast<uint64_t>(tokenizer.size())) {
+      refuse("{}: eos_token_id has {}, and the ids of tokenizer.json run from 0 to {}; correct it", file,
+             json_line(id), tokenizer.size() - 1);
+    }
+    add_once(ids, id.get<TokenId>());
+  }
+  return ids;
+}
+
+}  // namespace keel

@@ -1,0 +1,139 @@
+#include "core/text/chat/dialogue_encoder.h"
+
+#include <algorithm>
+
+#include "core/base/hash.h"
+#include "core/base/json.h"
+#include "core/text/chat/dialogue.h"
+#include "core/text/chat/template_files.h"
+#include "core/text/corpus/corpus_reader.h"
+#include "core/text/corpus/text_format.h"
+
+namespace keel {
+namespace {
+
+Json parse_dialogue(std::string_view record, const std::vector<std::string>& fields) {
+  Json parsed;
+  try {
+    parsed = parse_json(record, "the record");
+  } catch (const InputError& error) {
+    throw BadRecord(error.what());
+  }
+  return read_dialogue(std::move(parsed), fields);
+}
+
+// The first turn that is the user's, since one system's turn may open a whole data set.
+uint64_t hash_first_turn(const Json& messages) {
+  const auto user = std::ranges::find_if(messages, [](const Json& turn) { return turn["role"] == "user"; });
+  const Json& content = (user == messages.end() ? messages[0] : *user)["content"];
+  return content.is_string() ? hash64(trimmed(content.get_ref<const std::string&>()))
+                             : hash64(json_line(content));
+}
+
+// How many of `ids` lie wholly within a text that alone is encoded as `part`, where `ids` has more text after
+// it. The two may cut the end of that text differently.
+size_t count_within(std::span<const TokenId> part, std::span<const TokenId> ids, const Tokenizer& tokenizer) {
+  size_t count = std::ranges::mismatch(part, ids).in1 - part.begin();
+  if (count == part.size()) return count;
+  // With a token of context, as decoders treat the first one differently.
+  const size_t from = count == 0 ? 0 : count - 1;
+  const std::string text = tokenizer.decode(part.subspan(from), /*skip_special=*/false);
+  while (count < ids.size() &&
+         text.starts_with(tokenizer.decode(ids.subspan(from, count + 1 - from), /*skip_special=*/false))) {
+    ++count;
+  }
+  return count;
+}
+
+}  // namespace
+
+uint64_t EncodedDialogue::hash() const {
+  return hash64({reinterpret_cast<const char*>(ids.data()), ids.size() * sizeof(TokenId)}, hash64(mask));
+}
+
+DialogueEncoder::DialogueEncoder(const ChatFormat& format, Encoder& encoder, std::vector<std::string> fields)
+    : tokenizer_(format.tokenizer()), finder_(format), encoder_(encoder), fields_(std::move(fields)) {}
+
+EncodedDialogue DialogueEncoder::encode(std::string_view record) {
+  const Json dialogue = parse_dialogue(record, fields_);
+  const Json& messages = dialogue["messages"];
+  EncodedDialogue encoded{.first_turn_hash = hash_first_turn(messages)};
+  const EncodingCounts before = encoder_.counts();
+  for (const Json& turn : messages) {
+    if (turn["content"].is_string())
+      encoder_.encode_bare(turn["content"].get_ref<const std::string&>(), encoded.ids);
+  }
+  encoded.counts = {encoder_.counts().unencodable_bytes - before.unencodable_bytes,
+                    encoder_.counts().special_token_strings - before.special_token_strings};
+  encoded.ids.clear();
+  try {
+    const RenderedDialogue rendered = finder_.render(dialogue);
+    encoded.is_partial = rendered.is_partial;
+    encoder_.encode_bare(rendered.text, encoded.ids);
+    mask_answers(rendered, encoded);
+  } catch (const InputError& error) {
+    throw BadRecord(error.what());
+  }
+  return encoded;
+}
+
+// The text up to an offset is encoded again to count its tokens. That starts at the end of the answer before,
+// where a token is known to start, so that a long dialogue takes linear time.
+void DialogueEncoder::mask_answers(const RenderedDialogue& rendered, EncodedDialogue& encoded) {
+  const std::string_view text = rendered.text;
+  const std::span<const TokenId> ids = encoded.ids;
+  encoded.mask.assign(ids.size(), 0);
+  size_t known_byte = 0;
+  size_t known_token = 0;
+  std::vector<TokenId> part;
+  const auto encode_until = [&](size_t offset) {
+    part.clear();
+    encoder_.encode_bare(text.substr(known_byte, offset - known_byte), part);
+  };
+  const auto ends_with_marker = [&](const Answer& answer) {
+    encode_until(answer.end);
+    return !part.empty() && part.back() == answer.marker_id &&
+           std::ranges::mismatch(part, ids.subspan(known_token)).in1 == part.end();
+  };
+  for (const Answer& answer : rendered.answers) {
+    if (!ends_with_marker(answer)) {
+      known_byte = known_token = 0;
+      if (!ends_with_marker(answer)) {
+        const std::string marker = quote(tokenizer_.spelling(answer.marker_id));
+        refuse("the {0} that ends a turn is not encoded as one token here. Set model.add_tokens = [{0}]",
+               marker);
+      }
+    }
+    const size_t end = known_token + part.size();
+    encode_until(answer.begin);
+    const size_t begin = known_token + count_within(part, ids.subspan(known_token), tokenizer_);
+    for (size_t i = std::max<size_t>(std::min(begin, end - 1), 1); i < end; ++i) encoded.mask[i] = 1;
+    encoded.answer_bytes += static_cast<int64_t>(answer.marker - answer.begin);
+    known_byte = answer.marker;
+    known_token = end - 1;
+  }
+  encoded.labels = std::ranges::count(encoded.mask, 1);
+}
+
+std::string dialogue_line(std::string_view record, const std::vector<std::string>& fields) {
+  return json_line(parse_dialogue(record, fields));
+}
+
+uint64_t first_turn_hash(std::string_view record, const std::vector<std::string>& fields) {
+  return hash_first_turn(parse_dialogue(record, fields)["messages"]);
+}
+
+ChatFormat require_chat_format(const Path& folder, const Tokenizer& tokenizer,
+                               const std::optional<std::string>& end_of_turn) {
+  const std::optional<ChatFormat> format = ChatFormat::load(folder, tokenizer, end_of_turn);
+  if (!format) {
+    refuse(
+        "{}: the model has no chat template to write dialogues with; save one there as {}, or tune the model "
+        "with a recipe that sets data.chat_template = \"{}\"",
+        folder, kTemplateFile, kPlainTemplate);
+  }
+  if (format->turn_end().ids.empty()) refuse("{}: {}", folder, format->turn_end().problem);
+  return *format;
+}
+
+}  // namespace keel

@@ -1,0 +1,59 @@
+// Learns where a template puts the turns of a dialogue, by writing marks into them.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "core/text/chat/chat_format.h"
+
+namespace keel {
+
+struct Mark {
+  enum class Kind : uint8_t {
+    kBegin,  // before the content; only an assistant's turn has it
+    kEnd,    // after the content
+    kCall,   // after the name in the turn's last call
+  };
+  size_t message = 0;
+  Kind kind = Kind::kEnd;
+};
+
+struct MarkedText {
+  struct Place {
+    size_t mark = 0;
+    size_t at = 0;
+  };
+  std::string text;           // without the marks
+  std::vector<Place> places;  // in order; a mark may have none, or several
+};
+
+// Keeps references to its arguments.
+class MarkedDialogue {
+ public:
+  // `text` is the dialogue's.
+  MarkedDialogue(const ChatFormat& format, const Json& dialogue, const std::string& text);
+
+  // All that the turns have room for, in order.
+  const std::vector<Mark>& marks() const { return marks_; }
+  // Whether a mark is in use. One is not if it changes what the template does.
+  bool is_used(size_t mark) const { return is_used_[mark]; }
+  const std::vector<MarkedText::Place>& places() const { return places_; }
+  // The first `messages` turns and the generation prompt. Empty if the template refuses those.
+  std::optional<MarkedText> prompt(size_t messages) const { return render(messages, true); }
+
+ private:
+  std::optional<MarkedText> render(size_t messages, bool add_generation_prompt) const;
+  void use_harmless(size_t first, size_t count);
+
+  const ChatFormat& format_;
+  const Json& dialogue_;
+  const std::string& text_;
+  std::string opening_;  // of every mark
+  std::vector<Mark> marks_;
+  std::vector<bool> is_used_;
+  std::vector<MarkedText::Place> places_;
+};
+
+}  // namespace keel
