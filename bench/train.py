@@ -17,9 +17,9 @@ TOKENS = BATCH * SEQ_LEN
 class Peer:
     """Stays loaded between its turns, so that it compiles once."""
 
-    def __init__(self, folder: Path, mode: str, precision: str, threads: int) -> None:
+    def __init__(self, folder: Path, mode: str, precision: str, threads: int, lora_rank: int) -> None:
         script = Path(__file__).with_name("train_peer.py")
-        command = [sys.executable, *map(str, (script, folder, mode, precision, BATCH, threads))]
+        command = [sys.executable, *map(str, (script, folder, mode, precision, BATCH, threads, lora_rank))]
         self.process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
         self.step_seconds()
 
@@ -56,6 +56,7 @@ def main() -> None:
     parser.add_argument("--threads", type=int, default=2)
     parser.add_argument("--precision", choices=["fp32", "bf16"], default="fp32")
     parser.add_argument("--peers", nargs="*", choices=["eager", "compiled"], default=["eager", "compiled"])
+    parser.add_argument("--lora", type=int, default=0, metavar="RANK", help="train an adapter, beside PEFT")
     given = parser.parse_args()
 
     seconds: dict[str, list[float]] = {"Keel": []}
@@ -64,11 +65,17 @@ def main() -> None:
         folder = Path(name)
         write_workload(folder, SMOLLM2_135M)
         peers = {
-            f"PyTorch, {mode}": Peer(folder, mode, given.precision, given.threads) for mode in given.peers
+            f"{'PEFT' if given.lora else 'PyTorch'}, {mode}": Peer(
+                folder, mode, given.precision, given.threads, given.lora
+            )
+            for mode in given.peers
         }
         train = {"steps": 3, "global_batch": BATCH, "threads": given.threads, "precision": given.precision}
+        settings = {f"train.{key}": value for key, value in train.items()}
+        if given.lora:
+            settings["lora.rank"] = given.lora
         for number in range(given.rounds):
-            run = run_keel(folder, {f"train.{key}": value for key, value in train.items()})
+            run = run_keel(folder, settings)
             memory["Keel"] = max(memory["Keel"], run.peak_gib)
             turn = {"Keel": statistics.mean(step["step_seconds"] for step in run.steps)}
             for label, peer in peers.items():
@@ -76,7 +83,7 @@ def main() -> None:
                     min(peer.step_seconds(), peer.step_seconds()) if number == 0 else peer.step_seconds()
                 )
                 memory[label] = peak_gib(peer.process.pid)
-            if given.precision == "fp32":
+            if given.precision == "fp32" and not given.lora:
                 turn |= product_limits(folder, given.threads)
             print(
                 f"round {number + 1}:",

@@ -5,6 +5,7 @@ import time
 from typing import Any
 
 import torch
+from peft import LoraConfig, get_peft_model
 from transformers import AutoConfig, AutoModelForCausalLM
 
 from workload import SEQ_LEN
@@ -30,9 +31,12 @@ def take_step(model: Any, forward: Any, optimizer: Any, batch: int, precision: s
 
 
 def main() -> None:
-    folder, mode, precision, batch, threads = sys.argv[1:]
+    folder, mode, precision, batch, threads, lora_rank = sys.argv[1:]
     torch.set_num_threads(int(threads))
     model = load_model(folder)
+    if int(lora_rank):
+        rank = int(lora_rank)
+        model = get_peft_model(model, LoraConfig(r=rank, lora_alpha=2 * rank, target_modules="all-linear"))
     forward = torch.compile(model) if mode == "compiled" else model
     optimizer = make_optimizer(model)
     for _ in sys.stdin:

@@ -4,7 +4,7 @@ import itertools
 
 import pytest
 
-from support.layouts import OneProcess, layout
+from support.layouts import OneProcess, assert_lora_matches, layout, train_lora
 
 DEGREES = [
     (t, p, d)
@@ -45,3 +45,8 @@ def test_bf16_tracks_one_process_for_200_steps(one, tmp_path, model, text):
     assert exact[-1] < exact[0] - 2
     mixed = one.train(tmp_path / "mixed", model, settings | layout(text + " bf16")).metrics("loss")
     assert mixed == pytest.approx(exact, rel=0.02)
+
+
+@pytest.mark.parametrize(("model", "text"), list(matrix())[::3])
+def test_lora_under_a_layout_matches_one_process(tmp_path, model, text):
+    assert_lora_matches(train_lora(tmp_path, model, text), train_lora(tmp_path, model, ""))

@@ -4,6 +4,7 @@ import functools
 import re
 
 import pytest
+from safetensors.torch import load_file
 
 from support.reference import assert_tensors_agree, changes_of, load_model, make_model
 from support.runs import Run
@@ -71,3 +72,23 @@ class OneProcess:
         assert scores[0] == pytest.approx(scores[1], rel=1e-5)
         initial = load_model(self.model(name)).state_dict()
         assert_tensors_agree(changes_of(run, initial), changes_of(expected, initial), 3e-4)
+
+
+def train_lora(folder, name, text):
+    """With dropout, tokens that train on some tensor ranks only, and for one model the head and a norm."""
+    if not (folder / "model").exists():
+        make_model(folder / "model", MODELS[name][0], **MODELS[name][1])
+    settings = {"lora.rank": 3, "lora.dropout": 0.2, "model.add_tokens": ["</s>", "<|new|>"]}
+    if name == "llama":
+        settings |= {"lora.targets": ["all-linear", "lm_head"], "lora.modules_to_save": ["norm"]}
+    run = Run(folder / (text or "one"), folder / "model", SETTINGS | settings | layout(text))
+    run.train(env=STRICT)
+    return run
+
+
+def assert_lora_matches(run, expected):
+    for key in ("loss", "grad_norm"):
+        assert run.metrics(key) == pytest.approx(expected.metrics(key), rel=1e-5)
+    assert run.events("eval")[-1]["loss"] == pytest.approx(expected.events("eval")[-1]["loss"], rel=1e-5)
+    found, wanted = (load_file(one.out / "adapter" / "adapter_model.safetensors") for one in (run, expected))
+    assert_tensors_agree(found, wanted, 3e-4)
