@@ -68,7 +68,9 @@ def test_conversations_render_as_in_transformers(name):
     answers = assert_same(
         [
             (TEMPLATES[name], {**always, **options, "messages": system + turns, "add_generation_prompt": ask})
-            for system, turns, options, ask in itertools.product(SYSTEMS, CONVERSATIONS, OPTIONS, [False, True])
+            for system, turns, options, ask in itertools.product(
+                SYSTEMS, CONVERSATIONS, OPTIONS, [False, True]
+            )
         ]
     )
     assert sum("Sonnig" in answer.get("text", "") for answer in answers) >= 40

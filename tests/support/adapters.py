@@ -7,8 +7,6 @@ from peft import AutoPeftModelForCausalLM, LoraConfig, PeftModel, get_peft_model
 
 from support.reference import PART_NAMES, load_model
 
-warnings.filterwarnings("ignore", module="peft")
-
 
 def make_adapter(folder, base, rows=None, **keys):
     """Saves an adapter none of whose numbers is at its neutral value. `rows` resizes the vocabulary."""

@@ -24,6 +24,8 @@ from support.reference import (
 )
 from support.runs import Run, edit_json
 
+pytestmark = pytest.mark.filterwarnings("ignore::UserWarning:peft")
+
 IDS = [7, 330, 40, 222, 5, 310, 41, 9, 100, 3]
 LORA = {"lora.rank": 4, "lora.alpha": 6}
 ADAPTERS = {
@@ -39,7 +41,15 @@ ADAPTERS = {
         },
     ),
     "tied tokens": ("granite", {"target_modules": ["k_proj"], "trainable_token_indices": [1, 65, 222, 300]}),
+    "new tied tokens": (
+        "llama3",
+        {"target_modules": ["q_proj"], "trainable_token_indices": [333, 1, 65], "rows": 334},
+    ),
     "tied head": ("llama3", {"target_modules": ["o_proj", "lm_head"]}),
+    "whole and tied": (
+        "llama3",
+        {"target_modules": ["up_proj"], "modules_to_save": ["embed_tokens"], "ensure_weight_tying": True},
+    ),
     "whole tables": (
         "llama3",
         {"target_modules": ["down_proj"], "modules_to_save": ["embed_tokens", "lm_head"], "rows": 340},
@@ -178,6 +188,15 @@ def test_a_layout_matches_one_process(tmp_path, model, text):
     assert_lora_matches(train_lora(tmp_path, model, text), train_lora(tmp_path, model, ""))
 
 
+def test_a_replica_with_nothing_to_score_still_agrees_with_the_others(tmp_path, llama):
+    settings = (
+        LORA | layout("d2") | {"model.add_tokens": ["</s>"], "train.global_batch": 1, "checkpoint.every": 1}
+    )
+    run = Run(tmp_path, llama, settings)
+    run.train()
+    assert run.events("failure") == []
+
+
 def test_resuming_and_branching_change_no_bit(tmp_path, llama):
     settings = LORA | {"lora.dropout": 0.1, "train.precision": "bf16", "checkpoint.every": 2}
     whole, parts = (Run(tmp_path / name, llama, settings) for name in ("whole", "parts"))
@@ -185,7 +204,7 @@ def test_resuming_and_branching_change_no_bit(tmp_path, llama):
     parts.train("--stop-after", 3)
     assert "lora.rank: was 4, is now 5" in parts.train(changes={"lora.rank": 5}, status=2).stderr
     parts.train()
-    branch = Run(tmp_path / "branch", f"{whole.out}@2", settings)
+    branch = Run(tmp_path / "branch", f"{whole.out}@2", settings | {"lora.dropout": None})
     branch.train()
     assert whole.final_bytes() == parts.final_bytes() == branch.final_bytes()
     assert branch.metrics("step") == [3, 4, 5]
@@ -257,7 +276,7 @@ def test_what_keel_cannot_compute_of_an_adapter_is_refused(tmp_path, llama):
             ({"init_lora_weights": "pissa"}, "changes the base model's weights"),
             (
                 {"base_model_name_or_path": str(other)},
-                "has shape [3, 72], but the base model calls for [3, 48]",
+                "has shape [72, 3], but the base model calls for [48, 3]",
             ),
             ({"base_model_name_or_path": None}, "does not say which model"),
             ({"trainable_token_indices": [-1]}, "must list token ids"),

@@ -71,6 +71,10 @@ TrainingPlan plan_training(const Recipe& recipe, bool dry_run) {
   // What the small files can refuse comes before a long download.
   plan.source = open_recipe_model(recipe, ModelFiles::kTokenizer);
   plan.spec = training_spec(plan.source);
+  if (fs::weakly_canonical(recipe.file.parent_path() / recipe.model.from) ==
+      fs::weakly_canonical(RunFolder(recipe.out).base_model()))
+    refuse("{}: the run would replace its own base/; move that folder out of the run",
+           recipe.place("model.from"));
   check_vocabulary(plan.source, plan.spec, Tokenizer::load(plan.source.folder));
   check_custom_code(plan.source, plan.spec);
   check_length(plan.spec, recipe.data.seq_len, recipe.place("data.seq_len") + ": data.seq_len");

@@ -1,5 +1,2 @@
 keel_library(run PUBLIC keel_weights keel_hub keel_recipe PRIVATE keel_data)
-if(EXISTS ${PROJECT_SOURCE_DIR}/src/core/data/chat_files.h)
-  set_source_files_properties(recipe_model.cpp PROPERTIES COMPILE_DEFINITIONS KEEL_CHAT)
-endif()
 set_source_files_properties(published_status_test.cpp PROPERTIES COMPILE_DEFINITIONS KEEL_FIXTURES="${PROJECT_SOURCE_DIR}/tests/fixtures")

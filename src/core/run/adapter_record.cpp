@@ -53,14 +53,18 @@ ModelSource open_recorded_base(const RunFolder& run, const Json& base, ModelFile
 bool needs_own_base(const ModelSource& source) {
   if (!source.adapter) return false;
   const ModelSource* plain = find_plain(*source.base);
-  if (plain == nullptr) return true;
+  // Another run's copy lasts only as long as that run.
+  if (plain == nullptr || (plain->folder.filename() == "base" &&
+                           fs::exists(RunFolder(plain->folder.parent_path()).adapter_record())))
+    return true;
   const ModelSpec now = load_model_spec(source.folder);
   const ModelSpec before = load_model_spec(plain->folder);
   const RopeSpec none;
   // PEFT gives new tokens random rows, which matters where the adapter does not replace them.
   return now.context != before.context ||
          now.rope.value_or(none).frequencies != before.rope.value_or(none).frequencies ||
-         (!source.adapter->tokens.empty() && needs_own_head(*source.adapter, now));
+         (!source.adapter->tokens.empty() &&
+          (needs_own_head(*source.adapter, now) || now.tied != before.tied));
 }
 
 void write_adapter_record(const RunFolder& run, const ModelSource& source) {

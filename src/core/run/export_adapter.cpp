@@ -3,10 +3,28 @@
 #include "core/run/adapter.h"
 #include "core/run/lora_settings.h"
 #include "core/run/peft_file.h"
+#include "core/spec/adapter_table.h"
 #include "core/weights/export.h"
 #include "core/weights/new_folder.h"
 
 namespace keel {
+
+namespace {
+
+// Modules that train in full get PEFT's prefix too, and a tied head is stored again.
+std::vector<Part> stored_parts(const ModelSpec& spec) {
+  std::vector<Part> parts;
+  for (Part part : trained_parts(spec)) {
+    if (!part.hub.name.starts_with(kPeftPrefix)) part.hub.name.insert(0, kPeftPrefix);
+    parts.push_back(part);
+    if (!spec.tied || part.name != "embedding.weight") continue;
+    part.hub.name = fmt::format("{}{}.weight", kPeftPrefix, spec.names.head);
+    parts.push_back(part);
+  }
+  return parts;
+}
+
+}  // namespace
 
 void export_adapter(const ModelSource& source, const Path& out, const std::string& card) {
   if (!source.adapter || !source.base) fail("{} has no adapter", source.folder);
@@ -27,8 +45,7 @@ void export_adapter(const ModelSource& source, const Path& out, const std::strin
     fs::remove(folder / "config.json");
     write_json_atomic(folder / kAdapterConfig, config);
     if (!card.empty()) write_file_atomic(folder / "README.md", card);
-    write_tensors(trained_parts(spec), *open_weights(source, spec), DType::kFloat32,
-                  folder / kAdapterWeights);
+    write_tensors(stored_parts(spec), *open_weights(source, spec), DType::kFloat32, folder / kAdapterWeights);
   });
 }
 

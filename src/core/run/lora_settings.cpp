@@ -110,6 +110,12 @@ void check_same_adapter(const Recipe& recipe, const ModelSpec& spec, const std::
         "new adapter, start a new run from the merged model",
         recipe.place(key), key, json_line(stored));
   };
+  if (lora.rank_stabilized && !lora.alpha) {
+    const LoraTarget& first = adapter.targets.at(0);
+    if (std::abs(scale_of(static_cast<double>(2 * first.rank), first.rank, lora) / first.scale - 1) > 1e-9)
+      refuse("{}: the adapter that the run goes on with has its scale already; remove lora.use_rslora",
+             recipe.place("lora.use_rslora"));
+  }
   for (const LoraTarget& target : adapter.targets) {
     if (lora.rank && *lora.rank != target.rank) differs("lora.rank", target.rank);
     if (lora.alpha && std::abs(scale_of(*lora.alpha, target.rank, lora) / target.scale - 1) > 1e-9)

@@ -20,7 +20,7 @@ class ScratchFolder {
     fs::create_directories(parent, ignored);
     std::string name = parent / ".new-XXXXXX";
     if (mkdtemp(name.data()) == nullptr)
-      fail_system("cannot write in {}; set data.cache or KEEL_CACHE", parent);
+      fail_system("cannot write in {}; set KEEL_CACHE to another folder", parent);
     path_ = name;
     fs::permissions(path_, fs::status(parent).permissions(), ignored);
   }

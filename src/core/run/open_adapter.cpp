@@ -99,6 +99,11 @@ AdapterSpec read_adapter(const PeftFile& file, const Json& config, const Path& c
     tokens.insert(ids.begin(), ids.end());
   }
   adapter.tokens.assign(tokens.begin(), tokens.end());
+  if (const Json rate = config.value("lora_dropout", Json()); rate.is_number() && rate >= 0 && rate < 1) {
+    adapter.dropout = rate;
+  } else if (!rate.is_null()) {
+    reader.refuse_value("lora_dropout", "must be from 0 to below 1");
+  }
   return adapter;
 }
 
@@ -134,10 +139,27 @@ bool check_tensors(const PeftFile& file, const Json& config, const Path& config_
   return replaces;
 }
 
+// Whether PEFT, given a tied model, would compute with two different matrices.
+bool parts_head_from_embedding(const AdapterSpec& adapter, const Json& config, const Path& config_file,
+                               const ModelSpec& spec) {
+  const ConfigReader reader(config, config_file);
+  // PEFT knows the embedding by this name only.
+  const bool keeps_tie = reader.flag("ensure_weight_tying", false) && spec.names.embedding == "embed_tokens";
+  if (keeps_tie && adapter.find(spec.names.head) == nullptr) return false;
+  const std::vector<int64_t> head_ids = peft_token_ids(config, config_file, spec, true);
+  if (!head_ids.empty() && head_ids != peft_token_ids(config, config_file, spec, false)) return true;
+  if (needs_own_head(adapter, spec) && !adapter.tokens.empty()) {
+    reader.refuse_value("trainable_token_indices",
+                        "is not supported beside an adapted head that is tied; merge the adapter in PEFT");
+  }
+  return needs_own_head(adapter, spec);
+}
+
 // The adapter's tokenizer replaces the base's, with any chat template.
 void take_tokenizer(const Path& folder, const Path& copy) {
   if (fs::exists(folder / "tokenizer_config.json")) {
-    for (const char* name : {"chat_template.jinja", "chat_template.json", "additional_chat_templates"})
+    for (const char* name : {"chat_template.jinja", "chat_template.json", "additional_chat_templates",
+                             "special_tokens_map.json", "added_tokens.json"})
       fs::remove_all(copy / name);
   }
   for (const std::string& name : companion_files(folder)) {
@@ -168,13 +190,12 @@ ModelSource open_peft_adapter(const Path& folder, ModelFiles files) {
   if (!adapter.tokens.empty() && adapter.tokens.back() >= vocabulary)
     reader.refuse_value("trainable_token_indices",
                         fmt::format("goes beyond the embedding's {} rows", vocabulary));
-  const bool stays_tied =
-      reader.flag("ensure_weight_tying", false) && adapter.find(plain.names.head) == nullptr;
-  const bool has_own_tokens = file.find(plain.names.head + std::string(kPeftTokens)) != nullptr;
-  const bool unties = plain.tied && !stays_tied && (needs_own_head(adapter, plain) || has_own_tokens);
-  if (unties && !adapter.tokens.empty() && !has_own_tokens)
-    reader.refuse_value("trainable_token_indices",
-                        "is not supported beside an adapted head that is tied; merge the adapter in PEFT");
+  const bool unties = plain.tied && parts_head_from_embedding(adapter, config, config_file, plain);
+  if (unties && vocabulary > plain.vocab_size && file.find(embedding_module(plain) + ".weight") == nullptr &&
+      adapter.tokens.empty()) {
+    refuse("{} has a resized head but not the embedding that is tied to it; merge the adapter in PEFT",
+           file.path());
+  }
 
   source.folder = edit_model_files(source.base->folder, cache_folder(), [&](const Path& copy, Json& model) {
     take_tokenizer(folder, copy);

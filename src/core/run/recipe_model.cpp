@@ -5,14 +5,12 @@
 #include "core/base/error.h"
 #include "core/base/system.h"
 
+#include "core/data/chat_files.h"
 #include "core/run/checkpoint.h"
 #include "core/run/lora_settings.h"
 #include "core/run/model_files.h"
 #include "core/run/model_source.h"
 #include "core/spec/adapter_table.h"
-#ifdef KEEL_CHAT
-#include "core/data/chat_files.h"
-#endif
 
 namespace keel {
 namespace {
@@ -29,13 +27,6 @@ bool is_whole_model(const Path& folder, const ModelRecipe& model) {
   };
   return model.random_init || std::ranges::any_of(fs::directory_iterator(folder), holds_weights);
 }
-
-#ifndef KEEL_CHAT
-bool needs_chat_files(const Recipe& recipe) { return !recipe.model.add_tokens.empty(); }
-std::vector<int32_t> write_chat_files(const Recipe& recipe, const Path& /*folder*/) {
-  refuse("{}: model.add_tokens is not supported by this version of Keel", recipe.place("model.add_tokens"));
-}
-#endif
 
 // A model with the files in `folder`, and the weights of `base`.
 ModelSource lay_over(const ModelSource& base, const Path& folder) {
@@ -97,7 +88,7 @@ ModelSource apply_recipe(const Recipe& recipe, ModelSource source, bool is_own_s
     source = lay_over(source, folder);
     source.random_seed = recipe.seed;
   }
-  adapter.dropout = recipe.lora->dropout.value_or(0);
+  adapter.dropout = recipe.lora->dropout.value_or(adapter.dropout);
   source.adapter = std::move(adapter);
   return source;
 }

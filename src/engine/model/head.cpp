@@ -37,6 +37,8 @@ Tensor Head::score_chunk(const Tensor& chunk, const Tensor& labels, const Tensor
 }
 
 Tensor Head::forward(const Tensor& x, const MicroBatch& batch, Saved* saved) const {
+  // Also with no labels, or this replica would differ from the others.
+  linear_.refresh();
   const Tensor& rows = batch.labelled_rows;
   Tensor normed = split_.gather(kernels_.normalize(x, norm_));
   if (rows.defined()) normed = normed.index_select(0, rows);
@@ -63,6 +65,7 @@ Tensor Head::backward_input(const Tensor& /*gradient*/, const MicroBatch& /*batc
 }
 
 Tensor Head::logits(const Tensor& x) const {
+  linear_.refresh();
   return linear_.forward(kernels_.normalize(x, norm_), {}).to(at::kFloat) * scale_;
 }
 

@@ -19,7 +19,6 @@ Linear::Linear(const LayerContext& context, const std::string& name)
 Tensor Linear::forward(const Tensor& x, const Tensor& keys, const Tensor& bias) const {
   Tensor y = x.new_empty({x.size(0), weight_.value.size(0)});
   if (bias.defined()) y.copy_(bias);
-  tokens_.write_into(weight_.value);
   kernels_.multiply(y, x, weight_.value.t(), bias.defined());
   low_rank_.add_forward(y, x, keys);
   return y;

@@ -12,6 +12,8 @@ class Linear {
 
   // Whether backward_weight has anything to do.
   bool trains() const { return trains_; }
+  // Brings the rows of trained tokens up to date, before any product with the embedding or the head.
+  void refresh() const { tokens_.write_into(weight_.value); }
   // `keys` are the rows' for an adapter's dropout, or undefined. Adds `bias` if that is defined.
   Tensor forward(const Tensor& x, const Tensor& keys, const Tensor& bias = {}) const;
   Tensor backward_input(const Tensor& gradient, const Tensor& keys) const;
