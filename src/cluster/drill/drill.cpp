@@ -14,10 +14,7 @@ namespace {
 
 std::vector<Json> read_lines(const Path& file) {
   std::vector<Json> lines;
-  const JsonLog log(file, [&](const Json& line) {
-    lines.push_back(line);
-    return true;
-  });
+  read_json_lines(file, [&](const Json& line) { lines.push_back(line); });
   return lines;
 }
 

@@ -4,6 +4,7 @@
 
 #include "cluster/scheduler/batch_script.h"
 #include "cluster/supervise/machine_fit.h"
+#include "cluster/supervise/publisher.h"
 #include "cluster/supervise/supervisor.h"
 #include "core/base/error.h"
 #include "core/base/signals.h"
@@ -30,16 +31,16 @@ void mark_queued(const RunFolder& run, RunStatus status, const Scheduler& schedu
   status.job_id = job;
   write_run_status(run, status);
   add_event(run, status, event);
+  publish_state(run, status);
 }
 
 // How many jobs in a row have ended without a new checkpoint.
 int64_t count_idle_jobs(const RunFolder& run) {
   int64_t idle = 0;
-  const JsonLog events(run.events(), [&](const Json& line) {
+  read_json_lines(run.events(), [&](const Json& line) {
     const std::string kind = line.value("kind", "");
     if (kind == "requeue") ++idle;
     if (kind == "checkpoint" || kind == "submit") idle = 0;
-    return true;
   });
   return idle;
 }
@@ -75,6 +76,7 @@ std::string submit_run(const Recipe& recipe, const Scheduler& scheduler) {
   write_file_atomic(run.job_script(), script);
   fs::remove(run.stop_request());
   status.steps = plan.record.steps;
+  status.status_folder = status_folder(recipe);
   try {
     std::string job = scheduler.submit({script, run.logs()});
     mark_queued(run, status, scheduler, job, "submit");
@@ -127,6 +129,10 @@ bool continue_in_new_job(const Recipe& recipe, const std::vector<std::string>& e
   queued.job_id = scheduler.submit(
       {read_file(environment(kJobScriptVariable).value_or("")), run.logs(), scheduler.own_job(), excluded});
   write_run_status(run, queued);
+  RunStatus ended = status;
+  ended.state = "stopped";
+  publish_state(run, ended);
+  publish_state(run, queued);
   note("job {} will continue the run", queued.job_id);
   return true;
 }
@@ -162,6 +168,7 @@ bool stop_run(const RunFolder& run) {
   scheduler_named(status.scheduler).cancel(status.job_id);
   status.state = "stopped";
   write_run_status(run, status);
+  publish_state(run, status);
   return true;
 }
 

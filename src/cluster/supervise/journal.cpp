@@ -1,5 +1,7 @@
 #include "cluster/supervise/journal.h"
+
 #include "cluster/scheduler/scheduler.h"
+#include "cluster/supervise/about.h"
 
 namespace keel {
 namespace {
@@ -23,33 +25,66 @@ void add_health(const std::vector<RankResult>& ranks, Json& metrics) {
   if (least.uncorrected_ecc_errors >= 0) metrics["uncorrected_ecc_errors"] = all.uncorrected_ecc_errors;
 }
 
+RunStatus running_status(const RunFolder& run, int64_t steps, const std::string& supervisor) {
+  RunStatus status = read_run_status(run);
+  status.steps = steps;
+  status.supervisor = supervisor;
+  status.state = "running";
+  status.reason.clear();
+  const Scheduler* scheduler = enclosing_scheduler();
+  status.scheduler = scheduler == nullptr ? "" : scheduler->name();
+  status.job_id = scheduler == nullptr ? "" : scheduler->own_job();
+  // For a run that fails before its recipe is known here.
+  if (status.status_folder.empty()) status.status_folder = status_folder({});
+  return status;
+}
+
+const char* name_of(double Overheads::* kind) {
+  return kind == &Overheads::starting     ? "starting"
+         : kind == &Overheads::detecting  ? "detecting"
+         : kind == &Overheads::saving     ? "saving"
+         : kind == &Overheads::validating ? "validating"
+         : kind == &Overheads::checking   ? "checking"
+                                          : "exporting";
+}
+
+std::optional<double> newest_loss(const Validations& validations) {
+  if (validations.empty()) return {};
+  double sum = 0;
+  double labels = 0;
+  for (const Json& source : validations.rbegin()->second) {
+    if (!source.at("loss").is_number()) continue;
+    sum += source["loss"].get<double>() * source.value("tokens", 0.0);
+    labels += source.value("tokens", 0.0);
+  }
+  return labels > 0 ? std::optional(sum / labels) : std::nullopt;
+}
+
 }  // namespace
 
 Validations read_validations(const RunFolder& run, int64_t step) {
   Validations validations;
-  const JsonLog events(run.events(), [&](const Json& line) {
-    if (line.value("kind", "") == "eval" && line.at("step") <= step)
-      validations[line["step"]] = line.at("sources");
-    return true;
+  read_json_lines(run.events(), [&](const Json& line) {
+    const std::string kind = line.value("kind", "");
+    if (kind == "eval" && line.at("step") <= step) validations[line["step"]] = line.at("sources");
+    // Later steps were undone.
+    if (kind == "start") validations.erase(validations.upper_bound(line.at("step")), validations.end());
   });
   return validations;
 }
 
 Journal::Journal(RunFolder run, int64_t steps, const std::string& supervisor, Stopwatch since_start)
     : run_(std::move(run)),
-      status_(read_run_status(run_)),
+      status_(running_status(run_, steps, supervisor)),
       earlier_seconds_(status_.wall_seconds),
       since_start_(since_start),
       since_accounted_(since_start),
-      events_(run_.events(), [](const Json& /*line*/) { return true; }) {
-  status_.steps = steps;
-  status_.supervisor = supervisor;
-  status_.state = "running";
-  status_.reason.clear();
-  const Scheduler* scheduler = enclosing_scheduler();
-  status_.scheduler = scheduler == nullptr ? "" : scheduler->name();
-  status_.job_id = scheduler == nullptr ? "" : scheduler->own_job();
-}
+      earlier_joules_(status_.energy_joules),
+      publisher_(run_, status_, since_start),
+      events_(run_.events(), [this](const Json& line) {
+        publisher_.add_event(line);
+        return true;
+      }) {}
 
 void Journal::begin(int64_t step, int64_t tokens, bool starts_over, std::vector<RankStatus> ranks,
                     double flops_per_token, double peak_flops) {
@@ -69,7 +104,27 @@ void Journal::begin(int64_t step, int64_t tokens, bool starts_over, std::vector<
   if (!starts_over) validations_ = read_validations(run_, step);
   validations_.erase(validations_.upper_bound(step), validations_.end());
   add_overhead(&Overheads::starting, since_accounted_.seconds());
+  first_redone_ = starts_over ? 0 : step + 1;
+  publisher_.begin(status_, tokens, newest_loss(validations_));
   write_status();
+}
+
+void Journal::show(const TrainingPlan& plan, const EnergyUse& use) {
+  if (!std::exchange(is_shown_, true)) {
+    status_.status_folder = status_folder(plan.recipe);
+    publisher_.open(status_.status_folder);
+    write_about(plan);
+  }
+  publisher_.use(use, status_.ranks);
+  if (plan.recipe.monitor.tensorboard) tensorboard_.emplace(run_.tensorboard(), first_redone_);
+}
+
+void Journal::expect(double step_seconds, double checkpoint_interval_seconds) {
+  // Saving and validating will go on at the rate that they have had; starts and failures may not.
+  const Overheads& spent = status_.overhead_seconds;
+  const double recurring = spent.saving + spent.validating + spent.checking;
+  const double pace = step_seconds * (1 + std::min(recurring / std::max(status_.kept_seconds, 1e-9), 1.0));
+  publisher_.expect(pace * static_cast<double>(status_.steps - status_.step), checkpoint_interval_seconds);
 }
 
 void Journal::remember(const Json& metrics) {
@@ -108,6 +163,8 @@ void Journal::add_step(const StepResult& result, double seconds) {
     add_event("skip", {{"cause", "batch"}, {"loss", result.loss}, {"grad_norm", result.grad_norm}});
   }
   if (metrics_) metrics_->append(metrics);
+  if (tensorboard_) tensorboard_->add_step(metrics);
+  publisher_.add_step(metrics);
   remember(metrics);
   since_accounted_ = {};
   status_.peak_tensor_bytes.clear();
@@ -117,12 +174,14 @@ void Journal::add_step(const StepResult& result, double seconds) {
 
 void Journal::add_overhead(double Overheads::* kind, double seconds) {
   status_.overhead_seconds.*kind += seconds;
+  publisher_.add_overhead(name_of(kind), seconds);
   since_accounted_ = {};
 }
 
 void Journal::lose_ranks() {
   add_overhead(status_.ranks.empty() ? &Overheads::starting : &Overheads::detecting,
                since_accounted_.seconds());
+  publisher_.lose_ranks();
   status_.ranks.clear();
 }
 
@@ -146,7 +205,9 @@ void Journal::add_validation(const std::vector<SetScore>& scores) {
 void Journal::add_event(const std::string& kind, const Json& details) {
   Json event = {{"time", unix_seconds()}, {"kind", kind}, {"step", status_.step}};
   event.update(details);
+  publisher_.add_event(event);
   events_.append(event);
+  if (tensorboard_ && kind == "eval") tensorboard_->add_validation(event);
 }
 
 void Journal::sync() const {
@@ -158,11 +219,15 @@ void Journal::end(const std::string& state, const std::string& reason) {
   status_.state = state;
   status_.reason = reason;
   status_.ranks.clear();
+  publisher_.open(status_.status_folder);
+  publisher_.end(state);
   write_status();
 }
 
 void Journal::write_status() {
   status_.wall_seconds = wall_seconds();
+  status_.energy_joules = earlier_joules_;
+  for (const auto& [source, joules] : publisher_.energy_joules()) status_.energy_joules[source] += joules;
   write_run_status(run_, status_);
   since_status_ = {};
 }

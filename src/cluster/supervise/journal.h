@@ -1,11 +1,14 @@
-// Keeps a run's metrics, events and status while it is supervised.
+// Keeps a run's metrics, events and status while it is supervised, and passes them on to the site's
+// exporter and to TensorBoard.
 #pragma once
 
+#include <deque>
 #include <map>
+#include <optional>
 #include <string>
 
-#include <deque>
-#include <optional>
+#include "cluster/supervise/publisher.h"
+#include "cluster/supervise/tensorboard.h"
 #include "core/base/json.h"
 #include "core/base/units.h"
 #include "core/run/json_log.h"
@@ -14,10 +17,12 @@
 
 namespace keel {
 
+struct TrainingPlan;
+
 // The sources' scores, as in the eval events, by step.
 using Validations = std::map<int64_t, Json>;
 
-// Those that are stored, up to `step`. For the holder of the run's lock.
+// Those that are stored, up to `step`.
 Validations read_validations(const RunFolder& run, int64_t step);
 
 class Journal {
@@ -58,6 +63,10 @@ class Journal {
   // are redone. `peak_flops` is theirs together, or 0 if it is not known.
   void begin(int64_t step, int64_t tokens, bool starts_over, std::vector<RankStatus> ranks,
              double flops_per_token, double peak_flops);
+  // After `begin`: has the run shown where its recipe asks.
+  void show(const TrainingPlan& plan, const EnergyUse& use);
+  // How long a step usually takes, and the time that is meant to pass between checkpoints.
+  void expect(double step_seconds, double checkpoint_interval_seconds);
   // Records the next step, as skipped if it was not within its limits.
   void add_step(const StepResult& result, double seconds);
   void add_validation(const std::vector<SetScore>& scores);
@@ -85,6 +94,11 @@ class Journal {
   Validations validations_;
   std::deque<Step> recent_steps_;
   std::vector<int64_t> skipped_steps_;
+  std::map<std::string, double> earlier_joules_;
+  int64_t first_redone_ = 0;
+  bool is_shown_ = false;
+  Publisher publisher_;
+  std::optional<TensorBoardLog> tensorboard_;
   std::optional<JsonLog> metrics_;
   JsonLog events_;
 };

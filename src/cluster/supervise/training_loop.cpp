@@ -4,6 +4,7 @@
 
 #include "core/base/error.h"
 #include "core/base/signals.h"
+#include "core/base/system.h"
 #include "core/base/table.h"
 
 namespace keel {
@@ -13,6 +14,17 @@ namespace {
 double straggling_ratio(const TrainingPlan& plan, const WorkerClient& workers) {
   if (!plan.device.is_cpu) return 1.25;
   return std::ranges::all_of(workers.facts(), &RankFacts::is_bound) ? 1.6 : 2.5;
+}
+
+EnergyUse energy_use(const TrainingPlan& plan, const WorkerClient& workers) {
+  if (!plan.device.is_cpu) return {.gpus = std::ssize(workers.facts()), .gpu_name = plan.device.name};
+  EnergyUse use;
+  const std::string here = environment("SLURMD_NODENAME").value_or(host_name());
+  for (const RankFacts& rank : workers.facts()) {
+    use.threads += rank.threads;
+    if (is_same_host(rank.host, here)) use.local_threads += rank.threads;
+  }
+  return use;
 }
 
 }  // namespace
@@ -27,7 +39,9 @@ TrainingLoop::TrainingLoop(const TrainingPlan& plan, WorkerClient& workers, Jour
       guard_(plan, workers, journal, context.doubted_step),
       stragglers_(Mesh(plan.recipe.parallel), plan.recipe.train.global_batch,
                   straggling_ratio(plan, workers)),
-      checkpoints_(plan, workers, journal, context.save_times) {}
+      checkpoints_(plan, workers, journal, context.save_times) {
+  journal.show(plan, energy_use(plan, workers));
+}
 
 bool TrainingLoop::should_stop() const {
   // A save that is under way must end before the last can start.
@@ -46,6 +60,17 @@ void TrainingLoop::set_pace() {
   if (const std::optional<double> given = plan_.recipe.recovery.hang_seconds)
     limits = {*given, *given, *given};
   workers_.expect(seconds, limits);
+}
+
+double TrainingLoop::checkpoint_interval_seconds() const {
+  const Recipe& recipe = plan_.recipe;
+  const double step_seconds = context_.step_seconds;
+  if (const auto steps = recipe.checkpoint.every_steps) return static_cast<double>(*steps) * step_seconds;
+  // The keeper never expects failures to be rarer than this, so it saves no later.
+  const double by_record = journal_.wall_seconds() / static_cast<double>(journal_.status().restarts + 1);
+  const double automatic =
+      automatic_interval_seconds(context_.save_times, recipe.recovery.failure_seconds.value_or(by_record));
+  return std::max(recipe.checkpoint.every_seconds.value_or(automatic), step_seconds);
 }
 
 void TrainingLoop::run(int64_t last_step) {
@@ -80,6 +105,7 @@ void TrainingLoop::take_step(int64_t last_step) {
   double& usual = context_.step_seconds;
   usual = usual == 0 ? seconds : std::lerp(usual, std::min(seconds, 3 * usual), 0.2);
   set_pace();
+  journal_.expect(usual, checkpoint_interval_seconds());
 
   const int64_t steps = plan_.record.steps;
   if (progress_) {

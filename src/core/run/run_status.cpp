@@ -2,9 +2,11 @@
 
 #include <algorithm>
 
+#include "core/base/error.h"
 #include "core/base/file.h"
 #include "core/base/json.h"
 #include "core/run/json_log.h"
+#include "core/run/published_status.h"
 #include "core/run/run_lock.h"
 
 namespace keel {
@@ -14,21 +16,43 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(Overheads, starting, detecting, 
                                                 exporting)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(RunStatus, state, reason, step, steps, restarts, wall_seconds,
                                                 kept_seconds, overhead_seconds, peak_tensor_bytes, ranks,
-                                                supervisor, scheduler, job_id)
+                                                supervisor, scheduler, job_id, energy_joules, status_folder)
 
 namespace {
+
 constexpr int kVersion = 1;
+
+// status.json is written as steps end, and has no forecast.
+Json expected_end(const RunFolder& run) {
+  try {
+    const PublishedStatus published = read_published_status(published_copy(run));
+    return published.expected_end_at ? Json(*published.expected_end_at) : Json();
+  } catch (const InputError&) {
+    return {};
+  }
+}
+
 }  // namespace
 
 double RunStatus::effective_time() const {
   return wall_seconds > 0 ? std::min(kept_seconds / wall_seconds, 1.0) : 0;
 }
 
+std::string run_name(const RunFolder& run) {
+  const Path path = run.path().lexically_normal();
+  const std::string name = (path.has_filename() ? path : path.parent_path()).filename();
+  return name.empty() ? "/" : name;
+}
+
 RunStatus read_run_status(const RunFolder& run) {
   if (!fs::exists(run.status())) return {};
   const Json document = read_json_object(run.status());
   check_format_version(document, kVersion, run.status());
-  return document.get<RunStatus>();
+  try {
+    return document.get<RunStatus>();
+  } catch (const Json::exception& error) {
+    refuse("{} is damaged ({}); remove it, which loses only the run's times", run.status(), error.what());
+  }
 }
 
 void write_run_status(const RunFolder& run, const RunStatus& status) {
@@ -58,6 +82,8 @@ Json current_status(const RunFolder& run) {
   if (newest.is_object()) status.step = newest.value("step", status.step);
   Json result = status;
   result.erase("supervisor");
+  result.erase("status_folder");
+  result["expected_end_at"] = status.state == "running" ? expected_end(run) : Json();
   result["effective_time"] = status.effective_time();
   double undone = status.wall_seconds - status.kept_seconds;
   for (const Json& seconds : result["overhead_seconds"]) undone -= seconds.get<double>();

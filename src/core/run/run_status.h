@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <map>
 #include <string>
 #include <vector>
 
@@ -40,9 +41,18 @@ struct RunStatus {
   std::string supervisor;  // the token of the RunLock under which this was written
   std::string scheduler;   // "slurm" or "lsf", and the job that the run is queued or running in
   std::string job_id;
+  std::map<std::string, double> energy_joules;  // by how it was found: "nvml", "rapl" or "estimate"
+  std::string status_folder;                    // where it was last published; empty if nowhere
 
   double effective_time() const;
 };
+
+// The name of its folder, by which people and the exporter know a run.
+std::string run_name(const RunFolder& run);
+
+// What a report shows beside run.json. A run from before there was one has none.
+inline Path about_file(const RunFolder& run) { return run.path() / "about.json"; }
+inline constexpr int kAboutVersion = 1;
 
 // As stored; the defaults if nothing is.
 RunStatus read_run_status(const RunFolder& run);
