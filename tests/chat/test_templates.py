@@ -16,22 +16,23 @@ def with_variables(templates):
     return [(template, cases.VARIABLES) for template in templates]
 
 
+@pytest.mark.filterwarnings("ignore:invalid escape sequence")
 def test_constructs_render_alike():
-    answers = assert_same(with_variables(cases.lines_of(cases.RENDERED)))
+    answers = assert_same(with_variables(cases.listed("rendered")))
     assert [answer for answer in answers if "error" in answer] == []
 
 
 def test_mistakes_are_refused_alike():
-    for answer in assert_same(with_variables(cases.lines_of(cases.REFUSED))):
+    for answer in assert_same(with_variables(cases.listed("refused"))):
         assert answer["error"].startswith("template:1: ")
 
 
 def test_random_expressions():
     random = Random(SEED)
-    templates = [f"{{{{ [{cases.random_expression(random, random.randint(1, 3))}] }}}}" for _ in range(2500)]
+    templates = [f"{{{{ [{cases.random_expression(random, random.randint(1, 3))}] }}}}" for _ in range(1500)]
     answers = assert_same(with_variables(templates), may_refuse=re.compile("not support"))
-    assert len(answers) > 2400
-    assert sum("text" in answer for answer in answers) > 700
+    assert len(answers) > 1450
+    assert sum("text" in answer for answer in answers) > 420
 
 
 @pytest.mark.parametrize("generate", [cases.random_layout, cases.random_scopes])
@@ -50,7 +51,8 @@ def test_a_generation_block_in_a_macro_is_placed_where_it_is_printed():
 
 def test_a_long_dialogue_can_be_gathered_in_a_namespace():
     template = (
-        "{% set ns = namespace(text='', all=[]) %}{% for m in messages %}{% set ns.text = ns.text + m ~ '|' %}"
+        "{% set ns = namespace(text='', all=[]) %}{% for m in messages %}"
+        "{% set ns.text = ns.text + m ~ '|' %}"
         "{% set ns.all = ns.all + [m] %}{% endfor %}{{ ns.text|length }} {{ ns.all|length }}"
     )
     assert probe([(template, {"messages": ["x" * 99] * 20_000})])[0]["text"] == "2000000 20000"

@@ -29,7 +29,8 @@ def reference(template, variables):
         compiled = chat_template_utils._compile_jinja_template(template)
         blocks, spans = [], []
         with compiled.environment.activate_tracker(blocks, spans):
-            for block in compiled.generate(variables):
+            # A copy, since Jinja's indent changes a list that it is given.
+            for block in compiled.generate(json.loads(json.dumps(variables))):
                 blocks.append(block)
         text = "".join(blocks)
     except Exception as error:
@@ -38,7 +39,7 @@ def reference(template, variables):
 
 
 def assert_same(cases, may_refuse=None):
-    """Both give the same text, or both refuse; Keel alone may refuse with a message that `may_refuse` matches.
+    """Both give the same text, or both refuse; Keel alone may refuse in words that `may_refuse` matches.
     Returns the answers of those that agree."""
     differences, agreed = [], []
     with mock.patch.object(chat_template_utils, "datetime", mock.Mock(now=lambda: NOW)):

@@ -96,7 +96,8 @@ Value Interpreter::evaluate_call(const Expression& expression, Value caller) {
   std::vector<Entry> named;
   const auto add_named = [&](Value name, Value value) {
     if (!name.is(Kind::kString)) fault({describe(name), " cannot name an argument"});
-    if (find_entry(heap_, named, name) != nullptr) fault({"the argument \"", name.text(), "\" is given twice"});
+    if (find_entry(heap_, named, name) != nullptr)
+      fault({"the argument \"", name.text(), "\" is given twice"});
     named.push_back({name, value});
   };
   for (const Expression* argument : std::span(expression.operands).subspan(1)) {
@@ -125,7 +126,8 @@ Value Interpreter::evaluate_call(const Expression& expression, Value caller) {
   if (subject.is(Kind::kMacro)) {
     const Macro& macro = subject.as<Macro>();
     const bool is_body = macro.definition->form == Statement::Form::kCallBlock;
-    return call_macro(macro, {heap_, is_body ? "caller" : macro.definition->name->name, {}, positional, named});
+    return call_macro(macro,
+                      {heap_, is_body ? "caller" : macro.definition->name->name, {}, positional, named});
   }
   if (!subject.is(Kind::kFunction)) fault({"cannot call ", describe(subject)});
   const BoundBuiltin& bound = subject.as<BoundBuiltin>();
@@ -135,8 +137,8 @@ Value Interpreter::evaluate_call(const Expression& expression, Value caller) {
 
 Value Interpreter::call_macro(const Macro& macro, const Call& call) {
   if (++macro_depth_ > kMaxMacroDepth) {
-    fault({"macros call each other more than ", std::to_string(kMaxMacroDepth), " deep; check that ", call.name,
-           " comes to an end"});
+    fault({"macros call each other more than ", std::to_string(kMaxMacroDepth), " deep; check that ",
+           call.name, " comes to an end"});
   }
   const Statement& definition = *macro.definition;
   const Frame* calling = std::exchange(frame_, new_frame(definition.frame_slots, macro.frame));

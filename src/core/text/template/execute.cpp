@@ -156,7 +156,8 @@ Interpreter::Flow Interpreter::execute(const Statement& statement) {
       assign(*statement.name, object_value(Kind::kMacro, heap_.make<Macro>(&statement, frame_)));
       return Flow::kOn;
     case kCallBlock:
-      print(evaluate_call(*statement.name, object_value(Kind::kMacro, heap_.make<Macro>(&statement, frame_))));
+      print(
+          evaluate_call(*statement.name, object_value(Kind::kMacro, heap_.make<Macro>(&statement, frame_))));
       return Flow::kOn;
     case kBreak:
       return Flow::kBreak;

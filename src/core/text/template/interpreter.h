@@ -32,7 +32,7 @@ class Interpreter {
     std::vector<TextSpan> spans;
   };
 
-  class ForLoop;
+  class ForLoop;  // NOLINT(cppcoreguidelines-virtual-class-destructor): final, and never deleted
 
   Value& variable(Place place) const {
     const Frame* frame = frame_;

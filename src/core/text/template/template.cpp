@@ -70,7 +70,8 @@ Rendering Template::render(const Json& variables, int64_t now_seconds) const {
     jinja::Value* inputs = heap.slots(names.size());
     for (size_t i = 0; i < names.size(); ++i) {
       const auto found = variables.find(names[i]);
-      inputs[i] = found == variables.end() ? jinja::find_global(heap, names[i]) : jinja::from_json(heap, *found);
+      inputs[i] =
+          found == variables.end() ? jinja::find_global(heap, names[i]) : jinja::from_json(heap, *found);
     }
     return jinja::Interpreter(heap, {inputs, names.size()}).render(*program_);
   } catch (const jinja::Fault& fault) {

@@ -65,7 +65,9 @@ Value loop_attribute(Heap& heap, Value value, std::string_view name) {
 }
 
 // The sandbox hides the methods that change a list or a dict, even behind a key of the same name.
-Value hidden_method() { return undefined_value("a method that changes a list or dict, which templates may not do"); }
+Value hidden_method() {
+  return undefined_value("a method that changes a list or dict, which templates may not do");
+}
 
 Value dict_attribute(Heap& heap, Value dict, std::string_view name) {
   static constexpr NamedBuiltin kMethods[] = {{"get", dict_get},
@@ -81,7 +83,8 @@ Value dict_attribute(Heap& heap, Value dict, std::string_view name) {
 }
 
 Value row_attribute(Heap& heap, Value row, std::string_view name) {
-  if (name == "count" || name == "index") return function_value(heap, name == "count" ? count : index, name, row);
+  if (name == "count" || name == "index")
+    return function_value(heap, name == "count" ? count : index, name, row);
   if (row.is(Kind::kRange) && is_listed(" start stop step ", name)) refuse_builtin("attribute", name);
   if (!row.is(Kind::kList)) return {};
   if (name == "copy") return function_value(heap, copy, name, row);

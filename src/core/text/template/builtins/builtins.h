@@ -41,7 +41,8 @@ struct NamedBuiltin {
   Builtin function;
 };
 
-// What a value of Kind::kFunction points to. Without a function, it exists in Python and is refused if called.
+// What a value of Kind::kFunction points to. Without a function, it exists in Python and is refused if
+// called.
 struct BoundBuiltin {
   Builtin function;
   std::string_view name;

@@ -89,7 +89,8 @@ Value truncate(const Call& call) {
   const int64_t leeway = leeway_value.is_absent_or_none() ? 5 : call.integer(leeway_value);
   const Value end = string_value(call.text(end_value, "..."));
   const int64_t end_length = length_of(call.heap, end);
-  if (length < end_length || leeway < 0) fault({"truncate needs room for its ending, and no negative leeway"});
+  if (length < end_length || leeway < 0)
+    fault({"truncate needs room for its ending, and no negative leeway"});
   if (static_cast<int64_t>(length_of(call.heap, call.self)) - leeway <= length) return call.self;
   std::string_view kept = call.text(slice(call.heap, call.self, {}, integer_value(length - end_length), {}));
   if (!is_true(cut_words)) kept = kept.substr(0, kept.rfind(' '));

@@ -92,9 +92,12 @@ Value joiner(const Call& call) {
 }
 
 constexpr NamedBuiltin kGlobals[] = {
-    {"range", range},   {"dict", dict},
-    {"joiner", joiner}, {"namespace", new_namespace},
-    {"strftime_now", strftime_now}, {"raise_exception", raise_exception},
+    {"range", range},
+    {"dict", dict},
+    {"joiner", joiner},
+    {"namespace", new_namespace},
+    {"strftime_now", strftime_now},
+    {"raise_exception", raise_exception},
 };
 
 }  // namespace

@@ -21,8 +21,8 @@ Value compares(const Call& call) {
 }
 
 Value leaves(const Call& call, Value divisor, int64_t remainder) {
-  return bool_value(
-      equal(call.heap, calculate(call.heap, Operator::kModulo, call.self, divisor), integer_value(remainder)));
+  return bool_value(equal(call.heap, calculate(call.heap, Operator::kModulo, call.self, divisor),
+                          integer_value(remainder)));
 }
 
 template <int Remainder>
@@ -52,7 +52,9 @@ Value names_one(const Call& call) {
 }
 
 Value defined(const Call& call) { return bool_value(!call.alone().is(Kind::kUndefined)); }
-Value iterable(const Call& call) { return bool_value(is_iterable(call.alone()) || call.self.is(Kind::kLoop)); }
+Value iterable(const Call& call) {
+  return bool_value(is_iterable(call.alone()) || call.self.is(Kind::kLoop));
+}
 Value escaped(const Call& call) { return bool_value(call.alone().safe); }
 
 using enum Kind;

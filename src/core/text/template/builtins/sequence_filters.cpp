@@ -24,14 +24,16 @@ Value follow(Heap& heap, Value item, Value path, Value otherwise = {}) {
     const std::string_view part = rest.substr(0, rest.find('.'));
     uint32_t index = 0;
     const auto [end, error] = std::from_chars(part.data(), part.data() + part.size(), index);
-    step(error == std::errc() && end == part.data() + part.size() ? integer_value(index) : string_value(part));
+    step(error == std::errc() && end == part.data() + part.size() ? integer_value(index)
+                                                                  : string_value(part));
     if (part.size() == rest.size()) return item;
     rest.remove_prefix(part.size() + 1);
   }
 }
 
 Value sort_key(Heap& heap, Value value, Value case_sensitive) {
-  return value.is(Kind::kString) && !is_true(case_sensitive) ? with_case(heap, value, LetterCase::kLower) : value;
+  return value.is(Kind::kString) && !is_true(case_sensitive) ? with_case(heap, value, LetterCase::kLower)
+                                                             : value;
 }
 
 // The values, in the order of their keys.
@@ -167,8 +169,8 @@ Value select(const Call& call) {
   if (!is_true(call.self)) return call.heap.generator({});
   if (ByAttribute && call.positional.empty()) fault({call.name, " needs the name of an attribute"});
   const size_t index = ByAttribute ? 1 : 0;
-  auto [test, inner] =
-      call.positional.size() > index ? inner_call(call, index, true) : std::pair<Builtin, Call>(nullptr, call);
+  auto [test, inner] = call.positional.size() > index ? inner_call(call, index, true)
+                                                      : std::pair<Builtin, Call>(nullptr, call);
   std::vector<Value> kept;
   for (const Value item : items_of(call.heap, call.self)) {
     call.heap.charge();

@@ -91,9 +91,9 @@ Value partition(const Call& call) {
   call.heap.charge_scan(4 * text.size());
   auto [begin, end] = find_separator(call.heap, text, separator, FromEnd);
   if (begin == kNowhere) begin = end = FromEnd ? 0 : text.size();
-  return call.heap.row(Kind::kTuple,
-                       std::array{part_of(call, text.substr(0, begin)),
-                                  part_of(call, text.substr(begin, end - begin)), part_of(call, text.substr(end))});
+  return call.heap.row(Kind::kTuple, std::array{part_of(call, text.substr(0, begin)),
+                                                part_of(call, text.substr(begin, end - begin)),
+                                                part_of(call, text.substr(end))});
 }
 
 Value splitlines(const Call& call) {
@@ -240,7 +240,9 @@ Value all_are(const Call& call) {
 
 bool is_ascii(char32_t code) { return code < 0x80; }
 
-Value format(const Call& call) { return format_with_braces(call.heap, call.self, call.positional, call.named); }
+Value format(const Call& call) {
+  return format_with_braces(call.heap, call.self, call.positional, call.named);
+}
 
 constexpr NamedBuiltin kMethods[] = {
     {"strip", strip<true, true>},

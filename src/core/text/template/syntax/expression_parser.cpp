@@ -15,11 +15,11 @@ struct Sign {
 
 constexpr int kTightest = 4;
 constexpr Sign kSigns[] = {
-    {"==", Operator::kEqual, 0},      {"!=", Operator::kNotEqual, 0},    {"<", Operator::kLess, 0},
-    {"<=", Operator::kLessOrEqual, 0}, {">", Operator::kGreater, 0},      {">=", Operator::kGreaterOrEqual, 0},
-    {"in", Operator::kIn, 0},         {"+", Operator::kAdd, 1},          {"-", Operator::kSubtract, 1},
-    {"~", Operator::kConcatenate, 2}, {"*", Operator::kMultiply, 3},     {"/", Operator::kDivide, 3},
-    {"//", Operator::kFloorDivide, 3}, {"%", Operator::kModulo, 3},       {"**", Operator::kPower, kTightest},
+    {"==", Operator::kEqual, 0},       {"!=", Operator::kNotEqual, 0}, {"<", Operator::kLess, 0},
+    {"<=", Operator::kLessOrEqual, 0}, {">", Operator::kGreater, 0},   {">=", Operator::kGreaterOrEqual, 0},
+    {"in", Operator::kIn, 0},          {"+", Operator::kAdd, 1},       {"-", Operator::kSubtract, 1},
+    {"~", Operator::kConcatenate, 2},  {"*", Operator::kMultiply, 3},  {"/", Operator::kDivide, 3},
+    {"//", Operator::kFloorDivide, 3}, {"%", Operator::kModulo, 3},    {"**", Operator::kPower, kTightest},
 };
 
 std::optional<Operator> accept_operator(ExpressionParser& parser, int precedence) {
@@ -102,7 +102,8 @@ Expression* ExpressionParser::expression(bool conditional) {
   Expression* result = logical(kOr);
   while (conditional && accept("if")) {
     Expression* condition = logical(kOr);
-    Expression* otherwise = accept("else") ? expression() : make_constant(undefined_value("an if without else"));
+    Expression* otherwise =
+        accept("else") ? expression() : make_constant(undefined_value("an if without else"));
     result = make(kConditional, {condition, result, otherwise});
   }
   return result;

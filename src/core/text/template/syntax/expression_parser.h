@@ -1,6 +1,8 @@
 // Reads tokens, and the expressions that they form, with Jinja's precedence.
 #pragma once
 
+#include <algorithm>
+
 #include "core/text/template/syntax/lexer.h"
 #include "core/text/template/syntax/program.h"
 
@@ -8,7 +10,8 @@ namespace keel::jinja {
 
 class ExpressionParser {
  public:
-  ExpressionParser(std::string_view source, Program& program) : program_(program), tokens_(tokenize(source)) {}
+  ExpressionParser(std::string_view source, Program& program)
+      : program_(program), tokens_(tokenize(source)) {}
 
   const Token& peek(size_t ahead = 0) const { return tokens_[std::min(at_ + ahead, tokens_.size() - 1)]; }
   const Token& next() { return tokens_[at_ + 1 < tokens_.size() ? at_++ : at_]; }

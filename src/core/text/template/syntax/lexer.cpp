@@ -41,7 +41,8 @@ class Lexer {
       if (tag == kNowhere) break;
       if (source_[tag + 1] == '#') {
         read_comment();
-      } else if (const size_t closer = closer_of_lone(tag, "raw"); closer != kNowhere && !is_at(closer, "+")) {
+      } else if (const size_t closer = closer_of_lone(tag, "raw");
+                 closer != kNowhere && !is_at(closer, "+")) {
         read_raw(closer);
       } else {
         read_tag(source_[tag + 1] == '%');
@@ -129,7 +130,8 @@ class Lexer {
       if (at_ == source_.size()) fault({"this tag is not closed; end it with ", closer}, first_line);
       const int closer_line = line();
       if (open_brackets.empty() && read_closer(closer, block)) {
-        tokens_.push_back({block ? TokenKind::kBlockEnd : TokenKind::kPrintEnd, closer_line, std::string(closer)});
+        tokens_.push_back(
+            {block ? TokenKind::kBlockEnd : TokenKind::kPrintEnd, closer_line, std::string(closer)});
         return;
       }
       if (digit_value(source_[at_]) < 10) {
@@ -157,7 +159,8 @@ class Lexer {
     const bool pair = looks_at("//") || looks_at("**") || (is_at(at_, "=!<>") && is_at(at_ + 1, "="));
     const std::string_view sign = pair ? source_.substr(at_, 2) : character_at(source_, at_);
     if (!pair && !is_at(at_, "+-*/%~[](){}<>=.:|,")) refuse({"\"", sign, "\" has no meaning inside a tag"});
-    if (const size_t kind = std::string_view("([{").find(sign); kind != kNowhere) open_brackets += ")]}"[kind];
+    if (const size_t kind = std::string_view("([{").find(sign); kind != kNowhere)
+      open_brackets += ")]}"[kind];
     if (is_at(at_, ")]}")) {
       if (open_brackets.empty()) refuse({"\"", sign, "\" closes nothing"});
       if (!open_brackets.ends_with(sign)) {
@@ -201,7 +204,8 @@ class Lexer {
       }
     }
     const std::string_view text = source_.substr(start, at_ - start);
-    if (at_ > whole_end) return add(TokenKind::kNumber, text, float_value(std::strtod(digits.c_str(), nullptr)));
+    if (at_ > whole_end)
+      return add(TokenKind::kNumber, text, float_value(std::strtod(digits.c_str(), nullptr)));
     int64_t integer = 0;
     if (std::from_chars(digits.data(), digits.data() + digits.size(), integer, base).ec != std::errc() ||
         (base == 10 && integer != 0 && digits[0] == '0')) {

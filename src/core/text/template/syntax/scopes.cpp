@@ -77,10 +77,12 @@ class Resolver {
       const std::optional<Place> found = find(expression.name);
       expression.place = found ? *found : start(expression.name, From::kInput);
     }
-    if ((expression.form == kFilter || expression.form == kTest) && expression.builtin == nullptr && !in_branch) {
+    if ((expression.form == kFilter || expression.form == kTest) && expression.builtin == nullptr &&
+        !in_branch) {
       refuse_builtin(expression.form == kFilter ? "filter" : "test", expression.name, expression.line);
     }
-    for (Expression* operand : expression.operands) read(*operand, in_branch || expression.form == kConditional);
+    for (Expression* operand : expression.operands)
+      read(*operand, in_branch || expression.form == kConditional);
   }
 
   void write(Expression& target, bool in_branch) {

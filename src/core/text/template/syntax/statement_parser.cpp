@@ -13,7 +13,8 @@ class StatementParser {
   StatementParser(std::string_view source, Program& program) : program_(program), in_(source, program) {}
 
   // Stops before the name of a tag among `enders`, the last of which closes `opener`.
-  std::vector<Statement*> statements(const Statement* opener, std::initializer_list<std::string_view> enders) {
+  std::vector<Statement*> statements(const Statement* opener,
+                                     std::initializer_list<std::string_view> enders) {
     const ExpressionParser::Level level(in_);
     if (opener != nullptr) {
       in_.accept(":");

@@ -20,7 +20,8 @@ bool in_categories(char32_t code, utf8proc_category_t first, utf8proc_category_t
 
 bool is_upper(char32_t code) {
   const utf8proc_category_t category = utf8proc_category(code);
-  return category == UTF8PROC_CATEGORY_LU || (category != UTF8PROC_CATEGORY_LT && utf8proc_isupper(code) != 0);
+  return category == UTF8PROC_CATEGORY_LU ||
+         (category != UTF8PROC_CATEGORY_LT && utf8proc_isupper(code) != 0);
 }
 
 bool is_lower(char32_t code) {

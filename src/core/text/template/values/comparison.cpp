@@ -29,7 +29,8 @@ std::partial_ordering order(Heap& heap, Value left, Value right) {
   }
   const Heap::Level level(heap);
   for (size_t i = 0; i < std::min(left.size, right.size); ++i) {
-    if (!equal(heap, left.items()[i], right.items()[i])) return order(heap, left.items()[i], right.items()[i]);
+    if (!equal(heap, left.items()[i], right.items()[i]))
+      return order(heap, left.items()[i], right.items()[i]);
   }
   return left.size <=> right.size;
 }
@@ -71,15 +72,24 @@ bool equal_containers(Heap& heap, Value left, Value right) {
 }  // namespace
 
 std::string describe(Value value) {
-  constexpr std::array kNames = {"nothing",         "an undefined value",
-                                 "none",            "a boolean",
-                                 "an integer",      "a float",
-                                 "a string",        "a list",
-                                 "a tuple",         "a range",
-                                 "a dict's keys",   "a dict's values",
-                                 "a dict's items",  "a dict",
-                                 "a generator (add |list)", "a namespace",
-                                 "a loop",          "a macro",
+  constexpr std::array kNames = {"nothing",
+                                 "an undefined value",
+                                 "none",
+                                 "a boolean",
+                                 "an integer",
+                                 "a float",
+                                 "a string",
+                                 "a list",
+                                 "a tuple",
+                                 "a range",
+                                 "a dict's keys",
+                                 "a dict's values",
+                                 "a dict's items",
+                                 "a dict",
+                                 "a generator (add |list)",
+                                 "a namespace",
+                                 "a loop",
+                                 "a macro",
                                  "a function"};
   static_assert(kNames.size() == static_cast<size_t>(Kind::kFunction) + 1);
   std::string name = kNames[static_cast<size_t>(value.kind)];

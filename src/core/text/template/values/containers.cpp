@@ -75,7 +75,8 @@ bool is_hashable(Heap& heap, Value value) {
     heap.charge(value.size);
     return std::ranges::all_of(value.items(), [&](Value item) { return is_hashable(heap, item); });
   }
-  return !value.is(Kind::kList) && !value.is(Kind::kDict) && !value.is(Kind::kKeys) && !value.is(Kind::kItems);
+  return !value.is(Kind::kList) && !value.is(Kind::kDict) && !value.is(Kind::kKeys) &&
+         !value.is(Kind::kItems);
 }
 
 const Entry* find_entry(Heap& heap, std::span<const Entry> entries, Value key) {

@@ -40,7 +40,8 @@ bool is_one_of(char type, std::string_view choices) { return choices.find(type) 
 void append_padded(Heap& heap, std::string& out, std::string_view sign, std::string_view body,
                    const Field& field, char usual_align) {
   const char align = field.align != 0 ? field.align : usual_align;
-  const int64_t padding = std::max<int64_t>(0, field.width - std::ssize(sign) - static_cast<int64_t>(count_characters(body)));
+  const int64_t padding =
+      std::max<int64_t>(0, field.width - std::ssize(sign) - static_cast<int64_t>(count_characters(body)));
   const int64_t before = align == '>' ? padding : align == '^' ? padding / 2 : 0;
   const int64_t within = align == '=' ? padding : 0;
   heap.append_repeated(out, field.fill, before);
@@ -73,7 +74,10 @@ void append_number(Heap& heap, std::string& out, Value value, const Field& field
   } else {
     using enum std::chars_format;
     const double real = std::isnan(value.number()) ? std::abs(value.number()) : value.number();
-    written = std::to_chars(digits.data(), limit, real, type == 'f' ? fixed : type == 'e' ? scientific : general,
+    written = std::to_chars(digits.data(), limit, real,
+                            type == 'f'   ? fixed
+                            : type == 'e' ? scientific
+                                          : general,
                             precision);
   }
   digits.resize(written.ptr - digits.data());
@@ -103,7 +107,8 @@ void append_percent_field(Heap& heap, std::string& out, std::string_view& rest, 
   field.width = take_number(rest);
   if (take(rest, ".") != 0) field.precision = take_number(rest);
   field.type = take(rest, "srdixXoeEfFgG");
-  if (field.type == 0) fault({"the format %", rest.substr(0, skip_characters(rest, 0, 1)), " is not supported"});
+  if (field.type == 0)
+    fault({"the format %", rest.substr(0, skip_characters(rest, 0, 1)), " is not supported"});
   if (field.type == 's') return append_text(heap, out, to_string(heap, value).text(), field, '>');
   if (field.type == 'r') return append_text(heap, out, repr(heap, value), field, '>');
   if (field.type == 'i') field.type = 'd';
@@ -171,7 +176,8 @@ std::string_view take_until(std::string_view& rest, char closer) {
 
 Value format_with_percent(Heap& heap, Value format, Value values) {
   std::string_view rest = start_formatting(heap, format);
-  std::span<const Value> unused = values.is(Kind::kTuple) ? values.items() : std::span<const Value>(&values, 1);
+  std::span<const Value> unused =
+      values.is(Kind::kTuple) ? values.items() : std::span<const Value>(&values, 1);
   std::string out;
   while (copy_to_mark(heap, out, rest, "%") != 0) {
     if (take(rest, "%") != 0) {

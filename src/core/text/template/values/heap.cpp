@@ -46,8 +46,8 @@ void* Heap::allocate(size_t bytes) {
 }
 
 const void* Heap::copy(const void* data, size_t bytes) {
-  if (bytes == 0) return "";
-  return std::memcpy(allocate(bytes), data, bytes);
+  void* place = allocate(bytes);  // even an empty copy has an address of its own
+  return bytes == 0 ? place : std::memcpy(place, data, bytes);
 }
 
 Value* Heap::slots(size_t count) {
@@ -71,13 +71,12 @@ Value Heap::string(std::string_view text, bool safe) {
 
 Value Heap::row(Kind kind, std::span<const Value> items) {
   check_item_count(items.size());
-  return view_value(kind, items.empty() ? nullptr : copy(items.data(), items.size_bytes()), items.size());
+  return view_value(kind, copy(items.data(), items.size_bytes()), items.size());
 }
 
 Value Heap::dict(std::span<const Entry> entries) {
   check_item_count(entries.size());
-  return view_value(Kind::kDict, entries.empty() ? nullptr : copy(entries.data(), entries.size_bytes()),
-                    entries.size());
+  return view_value(Kind::kDict, copy(entries.data(), entries.size_bytes()), entries.size());
 }
 
 Value Heap::generator(std::span<const Value> items) {

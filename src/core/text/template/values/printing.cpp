@@ -139,8 +139,9 @@ class JsonWriter {
     std::vector<Entry> sorted;
     if (style_.sort_keys) {
       sorted.assign(entries.begin(), entries.end());
-      std::ranges::stable_sort(
-          sorted, [&](const Entry& a, const Entry& b) { return compare(heap_, Operator::kLess, a.key, b.key); });
+      std::ranges::stable_sort(sorted, [&](const Entry& a, const Entry& b) {
+        return compare(heap_, Operator::kLess, a.key, b.key);
+      });
       entries = sorted;
     }
     out += '{';
