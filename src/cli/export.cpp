@@ -1,67 +1,217 @@
 #include "core/weights/export.h"
 
 #include "cli/commands.h"
+#include "cli/inference.h"
+#include "cluster/supervise/model_checks.h"
 #include "core/base/console.h"
 #include "core/base/error.h"
 #include "core/base/json.h"
-#include "core/run/model_source.h"
+#include "core/base/signals.h"
+#include "core/base/staged_folder.h"
+#include "core/base/table.h"
+#include "core/run/adapter.h"
+#include "core/ship/gguf/file.h"
+#include "core/text/corpus/corpus_reader.h"
 
 namespace keel {
 namespace {
 
+constexpr int64_t kLongestDefaultWindow = 2048;
+constexpr int64_t kBatchTokens = 2048;
+
 struct Arguments {
   std::string model;
   std::string out;
-  std::string format = "hf";
+  std::optional<std::string> format;
   std::optional<std::string> dtype;
-  double shard_gb = 5;
+  std::optional<double> shard_gb;
+  std::vector<std::string> eval;
+  std::optional<int64_t> seq_len;
+  int64_t threads = 0;
   bool json = false;
 };
 
-void write_model(const Arguments& given) {
-  if (given.format != "hf")
-    refuse("--format {} is not supported by this version of Keel; use hf", given.format);
-  const Path out = given.out;
-  if (out.empty() || (fs::exists(out) && !(fs::is_directory(out) && fs::is_empty(out)))) {
-    refuse("--out \"{}\" is not a new or empty folder; name one, so that nothing is overwritten", out);
+void check_room(const Path& out, int64_t bytes, std::string_view what) {
+  if (const int64_t free = free_disk_bytes(out); bytes > free) {
+    refuse("--out {}: {} takes {}, and {} is free there; make room", out, what, format_bytes(bytes),
+           format_bytes(free));
   }
+}
+
+void check_new_folder(const Path& out) {
+  if (out.empty() || (fs::exists(out) && !(fs::is_directory(out) && fs::is_empty(out))))
+    refuse("--out \"{}\" is not a new or empty folder; name one, so that nothing is overwritten", out);
+}
+
+void report(const Arguments& given, std::string_view dtype, int64_t bytes,
+            const Json& more = Json::object()) {
+  if (!given.json)
+    return fmt::print("Wrote {} of {} weights to {}\n", format_bytes(bytes), dtype, printable(given.out));
+  Json result = {{"out", fs::absolute(given.out).native()}, {"dtype", dtype}, {"bytes", bytes}};
+  result.update(more);
+  print_json(result);
+}
+
+std::optional<DType> plain_dtype(const Arguments& given) {
+  if (!given.dtype) return {};
+  if (const std::optional<gguf::TensorType> type = gguf::find_type(*given.dtype)) {
+    if (const std::optional<DType> plain = gguf::plain_dtype(*type)) return plain;
+  }
+  refuse("--dtype {}: a folder holds float32, float16 or bfloat16; q8_0 needs --format gguf", *given.dtype);
+}
+
+void write_folder(const Arguments& given) {
+  check_new_folder(given.out);
+  const std::optional<DType> asked = plain_dtype(given);
   const ModelSource source = open_model(given.model, ModelFiles::kWeights);
   const ModelSpec spec = load_model_spec(source.folder);
   verify_weights(source, spec);
-  const DType dtype = find_dtype(given.dtype.value_or("")).value_or(source_dtype(source, spec));
-  const int64_t bytes = count_parameters(spec) * dtype_bytes(dtype);
-  if (const int64_t free = free_disk_bytes(out); bytes > free) {
-    refuse("--out {}: the model takes {}, and {} is free there; make room", out, format_bytes(bytes),
-           format_bytes(free));
-  }
+  ExportOptions options{.dtype = asked.value_or(source_dtype(source, spec))};
+  options.card = ModelCard{lineage_of(source)}.text();
+  if (given.shard_gb) options.shard_bytes = static_cast<int64_t>(*given.shard_gb * 1e9);
+  const int64_t bytes = count_parameters(spec) * dtype_bytes(options.dtype);
+  check_room(given.out, bytes, "the model");
+  export_model(source.folder, *open_weights(source, spec), options, given.out);
+  report(given, dtype_name(options.dtype), bytes);
+}
 
-  export_model(source.folder, *open_weights(source, spec),
-               {dtype, static_cast<int64_t>(given.shard_gb * 1e9)}, out);
-  if (given.json) {
-    print_json({{"out", fs::absolute(out).native()}, {"dtype", dtype_name(dtype)}, {"bytes", bytes}});
-  } else {
-    fmt::print("Wrote {} of {} weights to {}\n", format_bytes(bytes), dtype_name(dtype),
-               printable(given.out));
+void write_adapter(const Arguments& given) {
+  check_new_folder(given.out);
+  if (given.dtype && gguf::find_type(*given.dtype) != gguf::TensorType::kF32)
+    refuse("--dtype {}: an adapter is written as float32; leave it out", *given.dtype);
+  const ModelSource source = open_model(given.model, ModelFiles::kWeights);
+  if (!source.adapter) {
+    refuse("{} has no adapter; name a checkpoint of a run with [lora], or use --format hf or gguf",
+           given.model);
   }
+  const ModelSpec spec = training_spec(source);
+  verify_weights(source, spec);
+  int64_t bytes = 0;
+  for (const Part& part : trained_parts(spec)) bytes += whole(part).size() * dtype_bytes(DType::kFloat32);
+  check_room(given.out, bytes, "the adapter");
+  export_adapter(source, given.out, ModelCard{lineage_of(source), CardKind::kAdapter}.text());
+  report(given, dtype_name(DType::kFloat32), bytes);
+}
+
+std::vector<SetScore> score(const Arguments& given, const std::string& model,
+                            const std::vector<DocumentSet>& sets, int64_t seq_len) {
+  InferenceFlags flags;
+  flags.model = model;
+  flags.device.threads = given.threads;
+  Inference inference(flags);
+  WorkerClient& worker = inference.load();
+  std::vector<SetScore> scores;
+  for (const DocumentSet& set : sets)
+    scores.push_back(worker.score(set, seq_len, kBatchTokens, stop_requested));
+  return scores;
+}
+
+// Scores the model as it is, and a temporary copy that has the `rounded` weights.
+Json measure_rounding(const Arguments& given, const Path& folder, const ModelSpec& spec,
+                      const WeightSource& rounded) {
+  const int64_t seq_len = given.seq_len.value_or(std::min(spec.context, kLongestDefaultWindow));
+  check_length(spec, seq_len, "--seq-len");
+  std::vector<DocumentSet> sets;
+  for (const Path& file : find_corpus_files(given.eval, "."))
+    sets.push_back(prepare_file(file, folder, given.threads, std::nullopt));
+  check_room(given.out, count_parameters(spec) * dtype_bytes(DType::kFloat32), "the copy that --eval scores");
+
+  const StagedFolder scratch(given.out);
+  export_model(folder, rounded, {}, scratch.path());
+  const std::vector<SetScore> before = score(given, given.model, sets, seq_len);
+  const std::vector<SetScore> after = score(given, scratch.path(), sets, seq_len);
+  Json results = Json::array();
+  for (size_t i = 0; i < sets.size(); ++i) {
+    results.push_back({{"name", sets[i].name},
+                       {"tokens", before[i].labels},
+                       {"perplexity_before", to_json(before[i]).at("perplexity")},
+                       {"perplexity_after", to_json(after[i]).at("perplexity")}});
+  }
+  return results;
+}
+
+std::string rounding_table(const Json& results, std::string_view dtype) {
+  std::vector<std::vector<std::string>> rows = {
+      {"name", "tokens", "perplexity", fmt::format("in {}", dtype), "change"}};
+  for (const Json& result : results) {
+    const Json& before = result.at("perplexity_before");
+    const Json& after = result.at("perplexity_after");
+    rows.push_back({result.at("name"), format_count(result.at("tokens")), format_figure(before, 3),
+                    format_figure(after, 3),
+                    before.is_number() && after.is_number()
+                        ? fmt::format("{:+.2f}%", 100 * (after.get<double>() / before.get<double>() - 1))
+                        : "-"});
+  }
+  return format_table(rows);
+}
+
+void write_gguf(const Arguments& given) {
+  const Path out = given.out;
+  if (!out.has_filename() || fs::exists(out))
+    refuse("--out \"{}\" is not a new file; name one, such as model.gguf, so that nothing is overwritten",
+           out);
+  const std::optional<gguf::TensorType> type = gguf::find_type(given.dtype.value_or("f16"));
+  if (!type) {
+    refuse("--dtype {}: use f16, q8_0, bf16 or f32; llama-quantize makes the smaller types from an f16 file",
+           *given.dtype);
+  }
+  const ModelSource source = open_model(given.model, ModelFiles::kWeights);
+  const ModelSpec spec = load_model_spec(source.folder);
+  const Tokenizer tokenizer = Tokenizer::load(source.folder);
+  check_vocabulary(source, spec, tokenizer);
+  check_custom_code(source, spec);
+  const gguf::File file(source.folder, spec, tokenizer, *type);
+  check_room(out, file.bytes(), "the model");
+  verify_weights(source, spec);
+  const std::unique_ptr<WeightSource> weights = open_weights(source, spec);
+
+  ModelCard card{lineage_of(source), CardKind::kGguf, std::string(gguf::type_name(*type))};
+  Json more = Json::object();
+  if (!given.eval.empty()) {
+    more["eval"] = measure_rounding(given, source.folder, spec, *file.rounded(*weights));
+    card.rounding_cost = rounding_table(more["eval"], card.dtype);
+    if (!given.json) fmt::print("{}\n\n", card.rounding_cost);
+  }
+  fs::create_directories(fs::absolute(out).parent_path());
+  file.write(*weights, card, out);
+  report(given, card.dtype, static_cast<int64_t>(fs::file_size(out)), more);
+}
+
+void write(const Arguments& given) {
+  const std::string format = given.format.value_or(given.out.ends_with(".gguf") ? "gguf" : "hf");
+  if (format != "gguf" && !given.eval.empty())
+    refuse("--eval is for --format gguf; score a folder with `keel eval`");
+  if (given.seq_len && given.eval.empty()) refuse("--seq-len is for --eval; add that, or leave it out");
+  if (format != "hf" && given.shard_gb) refuse("--shard-gb is for --format hf; {} is one file", format);
+  if (format == "gguf") return write_gguf(given);
+  if (format == "peft") return write_adapter(given);
+  write_folder(given);
 }
 
 }  // namespace
 
 void add_export(CommandLine& line) {
   const auto given = std::make_shared<Arguments>();
-  line.add("export", "Write a model as a folder that transformers loads",
-           "keel export runs/swiss@500 --out swiss-500")
+  line.add("export", "Write a model for transformers, PEFT or llama.cpp",
+           "keel export runs/swiss --out swiss.gguf --dtype q8_0 --eval runs/swiss/validation")
       .argument("MODEL", given->model, "A run, RUN@STEP, a Hugging Face folder or a hub name")
-      .argument("--out", given->out, "A new folder")
+      .argument("--out", given->out, "A new folder, or for gguf a new file")
       .required()
-      .argument("--format", given->format, "What to write (default: hf)")
+      .argument("--format", given->format, "What to write (default: gguf if --out ends in .gguf, else hf)")
       .choices({"hf", "peft", "gguf"})
-      .argument("--dtype", given->dtype, "Of the weights (default: the source model's)")
-      .choices({"float32", "float16", "bfloat16"})
-      .argument("--shard-gb", given->shard_gb, "Gigabytes after which a new file starts (default: 5)")
+      .argument("--dtype", given->dtype,
+                "Of the weights. hf: float32, float16 or bfloat16 (default: the source model's). "
+                "gguf: f16 (default), q8_0, bf16 or f32")
+      .argument("--shard-gb", given->shard_gb, "hf: gigabytes after which a new file starts (default: 5)")
       .range(1e-6, 1e6)
+      .argument("--eval", given->eval,
+                "gguf: report what rounding costs in perplexity on this corpus; repeats")
+      .argument("--seq-len", given->seq_len,
+                "Inputs a window for --eval (default: the model's context, at most 2048)")
+      .range(1, 1 << 24)
+      .threads(given->threads)
       .json(given->json)
-      .run([given] { write_model(*given); });
+      .run([given] { write(*given); });
 }
 
 }  // namespace keel

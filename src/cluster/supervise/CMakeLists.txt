@@ -1,4 +1,4 @@
-keel_library(supervise PUBLIC keel_run keel_layout keel_data keel_tokenizer keel_scheduler keel_site)
+keel_library(supervise PUBLIC keel_run keel_layout keel_data keel_tokenizer keel_scheduler keel_site keel_ship)
 include(versions.cmake)
 # A launcher works only with the MPI that it came with.
 if(MPI_FOUND)

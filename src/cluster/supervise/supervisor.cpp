@@ -9,6 +9,7 @@
 #include "core/run/adapter.h"
 #include "core/run/adapter_record.h"
 #include "core/run/checkpoint.h"
+#include "core/ship/card/model_card.h"
 #include "core/weights/export.h"
 
 namespace keel {
@@ -48,6 +49,7 @@ void set_up_folder(const TrainingPlan& plan, bool starts_over) {
   }
   if (starts_over) remove_folder_atomic(run.base_model());
   if (plan.source.folder != run.model_files()) write_adapter_record(run, plan.source);
+  if (starts_over) record_origin(run, plan.source, plan.mixture_table);
   if (starts_over) remove_folder_atomic(run.validation());
   if (!plan.data.validation.empty()) {
     fs::create_directories(run.validation());
@@ -259,6 +261,7 @@ void Supervisor::begin(const SoundCheckpoint& found, const ModelSource& start) {
   journal_->begin(std::max(found.step, plan_.first_step()),
                   resumes ? Checkpoint(*start.checkpoint).tokens() : 0, starts_over, std::move(ranks),
                   training_flops_per_token(plan_.spec, recipe_.data.seq_len), peak);
+  details["wall_seconds"] = journal_->status().wall_seconds;
   journal_->add_event("start", details);
 }
 
@@ -272,14 +275,15 @@ void Supervisor::export_final() {
     note("moved the earlier {}/ to {}, which you may remove", folder.filename(), aside);
   };
   const ModelSource trained = open_step(run_, plan_.record.steps, ModelFiles::kWeights);
+  const Lineage lineage = lineage_of(trained);
   // final/ comes last, as it marks the run as finished.
   if (trained.adapter) {
     set_aside(run_.adapter(), "adapter-earlier-{}");
-    export_adapter(trained, run_.adapter(), "");
+    export_adapter(trained, run_.adapter(), ModelCard{lineage, CardKind::kAdapter}.text());
   }
   set_aside(run_.final_model(), "final-earlier-{}");
-  export_model(trained.folder, *open_weights(trained, load_model_spec(trained.folder)), {plan_.export_dtype},
-               run_.final_model());
+  export_model(trained.folder, *open_weights(trained, load_model_spec(trained.folder)),
+               {.dtype = plan_.export_dtype, .card = ModelCard{lineage}.text()}, run_.final_model());
 }
 
 std::string Supervisor::conclude() {

@@ -1,0 +1,119 @@
+#include "core/ship/card/lineage.h"
+
+#include "core/base/console.h"
+#include "core/base/error.h"
+#include "core/base/file.h"
+#include "core/hub/names.h"
+#include "core/run/checkpoint.h"
+#include "core/run/model_source.h"
+#include "core/ship/card/model_card.h"
+#include "core/ship/card/run_stage.h"
+
+namespace keel {
+namespace {
+
+constexpr int64_t kMostCardBytes = 8 << 20;
+
+Path origin_file(const RunFolder& run) { return run.path() / "lineage.json"; }
+
+// A folder in the hub's cache, models--OWNER--NAME/snapshots/COMMIT, is that model however it was named.
+BaseModel name_model(const Path& folder) {
+  constexpr std::string_view kPrefix = "models--";
+  BaseModel model;
+  model.name = bare_name(folder);
+  const std::string cached = folder.parent_path().parent_path().filename();
+  if (!is_commit(model.name) || !cached.starts_with(kPrefix)) return model;
+  model.commit = std::exchange(model.name, cached.substr(kPrefix.size()));
+  if (const size_t at = model.name.find("--"); at != std::string::npos) model.name.replace(at, 2, "/");
+  return model;
+}
+
+BaseModel name_model(const ModelRecord& record) {
+  BaseModel model;
+  model.name = record.commit.empty() ? bare_name(record.from) : record.from;
+  model.commit = record.commit;
+  model.is_random = record.weights_hash == "random";
+  return model;
+}
+
+// A card that cannot be read is no reason not to train or to export.
+ReadCard card_in(const Path& folder) {
+  const Path file = folder / "README.md";
+  try {
+    if (fs::is_regular_file(file)) return read_model_card(read_file(file, kMostCardBytes), file);
+  } catch (const InputError& error) {
+    warn("{}. The new card will say nothing of this model's past or its licence", error.what());
+  }
+  return {};
+}
+
+// That of an export of Keel's; for any other folder, one with no stages.
+Lineage lineage_in(const Path& folder) {
+  const ReadCard card = card_in(folder);
+  const RunFolder run(folder.parent_path());
+  Lineage lineage;
+  if (card.lineage) {
+    lineage = *card.lineage;
+    if (const BaseModel own = name_model(folder); !own.commit.empty() && !lineage.stages.empty()) {
+      lineage.stages.back().hub_name = own.name;
+      lineage.stages.back().commit = own.commit;
+    }
+  } else if ((folder == run.final_model() || folder == run.adapter()) && run.holds_run()) {
+    lineage = lineage_of(run, read_run_record(run)->steps);
+  } else {
+    lineage.base = name_model(folder);
+  }
+  // Its owner may have stated or corrected it since.
+  if (!card.license.empty()) {
+    lineage.base.license = card.license;
+    lineage.base.license_name = card.license_name;
+    lineage.base.license_link = card.license_link;
+  }
+  return lineage;
+}
+
+}  // namespace
+
+Lineage lineage_of(const ModelSource& source) {
+  if (source.checkpoint)
+    return lineage_of(run_of_step(*source.checkpoint), Checkpoint(*source.checkpoint).step());
+  if (!source.peft_folder) return source.base ? lineage_of(*source.base) : lineage_in(source.folder);
+  Lineage lineage = lineage_in(*source.peft_folder);
+  if (!lineage.stages.empty()) return lineage;
+  Stage adapter;
+  adapter.name = lineage.base.name;
+  adapter.is_foreign = true;
+  // The tensors that an adapter replaces whole are a source of their own, from the same folder.
+  const ModelSource* base = source.base.get();
+  while (base->peft_folder == source.peft_folder) base = base->base.get();
+  lineage = lineage_of(*base);
+  lineage.stages.push_back(std::move(adapter));
+  return lineage;
+}
+
+Lineage lineage_of(const RunFolder& run, int64_t step) {
+  const RunRecord record = read_run_record(RunFolder::open(run.path())).value();
+  Stage stage = read_stage(run, record, step);
+  Lineage lineage;
+  if (fs::exists(origin_file(run))) {
+    lineage = parse_lineage(read_file(origin_file(run), kMostCardBytes), origin_file(run));
+    if (lineage.stages.empty())
+      refuse("{}: lacks the run's own stage; restore or remove it", origin_file(run));
+    stage.mixture = lineage.stages.back().mixture;
+    lineage.stages.pop_back();
+  } else {
+    lineage.base = name_model(record.model);
+  }
+  lineage.stages.push_back(std::move(stage));
+  return lineage;
+}
+
+void record_origin(const RunFolder& run, const ModelSource& source, const std::string& mixture) {
+  Lineage lineage;
+  lineage.base = name_model(read_run_record(run).value().model);
+  if (!lineage.base.is_random) lineage = lineage_of(source);
+  lineage.stages.emplace_back().mixture = mixture;
+  write_file_atomic(origin_file(run), lineage_json(lineage) + "\n");
+}
+
+}  // namespace keel

@@ -1,0 +1,72 @@
+// Where a model came from: its base, and each run since. It holds no path, and no user's or host's name.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "core/base/path.h"
+
+namespace keel {
+
+struct ModelSource;
+class RunFolder;
+
+// The first model of a lineage: one that Keel did not train.
+struct BaseModel {
+  std::string name;  // on the hub if there is a commit, and else its folder's
+  std::string commit;
+  bool is_random = false;  // only its shape and tokenizer were used
+  std::string license;     // these three as its own card gives them
+  std::string license_name;
+  std::string license_link;
+};
+
+struct DeviceTime {
+  std::string device;
+  int64_t count = 0;
+  double seconds = 0;  // summed over the devices
+};
+
+struct ValidationResult {
+  std::string name;
+  int64_t tokens = 0;
+  int64_t step = 0;
+  double perplexity = 0;
+};
+
+// A run, up to the step whose weights were taken.
+struct Stage {
+  std::string name;
+  bool is_foreign = false;  // an adapter from elsewhere, of which only the name is known
+  int64_t first_step = 0;   // above 0 for a branch of the stage before
+  int64_t step = 0;
+  int64_t steps = 0;   // that were planned
+  int64_t tokens = 0;  // a branch counts on from its parent's
+  std::string mixture;
+  std::vector<std::string> settings;         // "key = value"
+  std::vector<ValidationResult> validation;  // the first and the last of each source
+  std::vector<DeviceTime> devices;
+  std::string hub_name;  // and the commit, if its export was later taken from the hub
+  std::string commit;
+};
+
+struct Lineage {
+  BaseModel base;
+  std::vector<Stage> stages;  // the oldest first
+};
+
+// For a model that has weights.
+Lineage lineage_of(const ModelSource& source);
+Lineage lineage_of(const RunFolder& run, int64_t step);
+// Stores what a run starts from and the table of its data, since either may be gone when it is exported.
+// The run must have its record.
+void record_origin(const RunFolder& run, const ModelSource& source, const std::string& mixture);
+
+// One line of JSON that is safe within an HTML comment, and back. `place` names the text in a refusal.
+std::string lineage_json(const Lineage& lineage);
+Lineage parse_lineage(std::string_view json, const Path& place);
+
+}  // namespace keel

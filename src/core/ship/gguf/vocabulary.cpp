@@ -1,0 +1,176 @@
+#include "core/ship/gguf/vocabulary.h"
+
+#include <algorithm>
+
+#include "core/base/console.h"
+#include "core/base/error.h"
+#include "core/base/file.h"
+#include "core/base/json.h"
+#include "core/ship/gguf/pipeline.h"
+#include "core/text/corpus/encoding.h"
+#include "core/text/tokenizer/tables.h"
+
+namespace keel::gguf {
+namespace {
+
+// llama.cpp's kinds of token.
+constexpr int32_t kNormal = 1;
+constexpr int32_t kUnknown = 2;
+constexpr int32_t kControl = 3;
+constexpr int32_t kUserDefined = 4;
+constexpr int32_t kUnused = 5;
+constexpr int32_t kByte = 6;
+
+// Trying each cut of a token takes the square of its length.
+constexpr size_t kLongestTokenBytes = 4096;
+
+struct Tokens {
+  std::vector<std::string> texts;
+  std::vector<int32_t> kinds;
+};
+
+// Two tokens that together spell a third.
+struct Pair {
+  uint32_t rank;  // kNoRank if no merge joins them
+  TokenId joined;
+  size_t left_bytes;
+};
+
+// In the order of their ranks.
+std::vector<Pair> find_pairs(const bpe::BpeModel& model) {
+  const bpe::Vocabulary& vocabulary = model.vocabulary;
+  std::vector<Pair> pairs;
+  for (TokenId id = 0; id < vocabulary.size(); ++id) {
+    if (!vocabulary.contains(id)) continue;
+    const std::string_view text = vocabulary.spelling(id);
+    for (size_t cut = 1; cut < text.size(); ++cut) {
+      const TokenId left = vocabulary.find(text.substr(0, cut));
+      const TokenId right = left == bpe::kNoToken ? left : vocabulary.find(text.substr(cut));
+      if (right != bpe::kNoToken)
+        pairs.push_back({model.merges.rank(model.merges.search(left, right)), id, cut});
+    }
+  }
+  std::ranges::sort(pairs, {}, &Pair::rank);
+  return pairs;
+}
+
+Tokens list_tokens(const bpe::Vocabulary& vocabulary, const Json& components, const Tokenizer& tokenizer,
+                   const Path& file) {
+  Tokens tokens;
+  for (TokenId id = 0; id < tokenizer.size(); ++id) {
+    const bool is_used = vocabulary.contains(id) && !vocabulary.spelling(id).empty();
+    tokens.texts.push_back(is_used ? std::string(vocabulary.spelling(id))
+                                   : fmt::format("[unused id {}]", id));
+    tokens.kinds.push_back(is_used ? kNormal : kUnused);
+  }
+  std::string fussy;
+  for (const Json& added : components.value("added_tokens", Json())) {
+    const std::string text = added.at("content");
+    if (text.empty()) continue;
+    const TokenId id = tokenizer.find(text).value();
+    const auto has = [&](const char* key) { return added.value(key, Json()) == true; };
+    tokens.texts[id] = text;
+    tokens.kinds[id] = has("special") ? kControl : kUserDefined;
+    if (has("lstrip") || has("rstrip") || has("single_word")) fussy = text;
+  }
+  if (!fussy.empty()) {
+    warn(
+        "{}: GGUF cannot say lstrip, rstrip or single_word, so text beside tokens such as {} may be cut "
+        "differently",
+        file, quote(fussy));
+  }
+  return tokens;
+}
+
+void add_merges(const bpe::Vocabulary& vocabulary, const std::vector<Pair>& pairs, Metadata& out) {
+  std::vector<std::string> merges;
+  for (const Pair& pair : pairs) {
+    const std::string_view text = vocabulary.spelling(pair.joined);
+    // Byte-level text has no plain space, so such a merge never applies.
+    if (pair.rank == bpe::MergeTable::kNoRank || text.find(' ') != std::string_view::npos) continue;
+    merges.push_back(std::string(text).insert(pair.left_bytes, " "));
+  }
+  out.add_texts("tokenizer.ggml.merges", merges);
+}
+
+// In SentencePiece's style, llama.cpp joins the two neighbours that spell the token of the highest score.
+void add_scores(const Tokens& tokens, const std::vector<Pair>& pairs, const Path& file, Metadata& out) {
+  constexpr auto kLowest = -static_cast<float>(bpe::MergeTable::kNoRank);
+  std::vector<float> scores(tokens.texts.size(), kLowest);
+  int64_t unlisted = 0;
+  for (const Pair& pair : pairs) {
+    scores[pair.joined] = std::max(scores[pair.joined], -static_cast<float>(pair.rank));
+    if (pair.rank == bpe::MergeTable::kNoRank && tokens.kinds[pair.joined] == kNormal) ++unlisted;
+  }
+  if (unlisted > 0) {
+    warn(
+        "{}: llama.cpp joins any two tokens that spell a third, and {} such pairs are not among the merges, "
+        "so "
+        "some words will be cut differently",
+        file, unlisted);
+  }
+  out.add_reals("tokenizer.ggml.scores", scores);
+}
+
+void mark_fallbacks(const Json& components, const Tokenizer& tokenizer, const Path& file, Tokens& tokens,
+                    Metadata& out) {
+  for (int byte = 0; byte < 256; ++byte) {
+    const std::string text = fmt::format("<0x{:02X}>", byte);
+    const std::optional<TokenId> id = tokenizer.find(text);
+    if (!id)
+      refuse("{}: has no token {}, and llama.cpp needs one for each byte; export with --format hf", file,
+             text);
+    tokens.kinds[*id] = kByte;
+  }
+  const Json unknown = components.at("model").value("unk_token", Json());
+  if (const auto id = unknown.is_string() ? tokenizer.find(unknown.get<std::string>()) : std::nullopt) {
+    tokens.kinds[*id] = kUnknown;
+    out.add_count("tokenizer.ggml.unknown_token_id", *id);
+  }
+}
+
+// Cutting before each space changes nothing unless a token reaches across one.
+void check_no_token_spans_words(const Tokens& tokens, const Path& file) {
+  for (size_t id = 0; id < tokens.texts.size(); ++id) {
+    if (tokens.kinds[id] != kNormal || tokens.texts[id].find("▁", 1) == std::string::npos) continue;
+    refuse(
+        "{}: llama.cpp has no Metaspace with split = true, so it would form the token {} across words; "
+        "export "
+        "with --format hf",
+        file, quote(tokens.texts[id]));
+  }
+}
+
+}  // namespace
+
+void add_vocabulary(const Path& folder, const Tokenizer& tokenizer, Metadata& out) {
+  const Path file = folder / "tokenizer.json";
+  std::string text = read_file(file);
+  if (text.starts_with(kByteOrderMark)) text.erase(0, kByteOrderMark.size());
+  const size_t length = text.size();
+  text.append(bpe::kJsonPaddingBytes, '\0');
+  bpe::BpeModel model;
+  const Json components = parse_json(bpe::read_vocabulary({text.data(), length}, model), file.native());
+  if (model.vocabulary.longest_bytes() > kLongestTokenBytes) {
+    refuse("{}: has a token of {} bytes, and a GGUF export takes at most {}; export with --format hf", file,
+           model.vocabulary.longest_bytes(), kLongestTokenBytes);
+  }
+
+  const Pipeline pipeline = recognise_pipeline(components, !model.merges.all_joined().empty(), file);
+  Tokens tokens = list_tokens(model.vocabulary, components, tokenizer, file);
+  const std::vector<Pair> pairs = find_pairs(model);
+  out.add_text("tokenizer.ggml.model", pipeline.is_byte_level ? "gpt2" : "llama");
+  out.add_text("tokenizer.ggml.pre", pipeline.name);
+  out.add_flag("tokenizer.ggml.add_space_prefix", pipeline.adds_space);
+  if (pipeline.is_byte_level) {
+    add_merges(model.vocabulary, pairs, out);
+  } else {
+    mark_fallbacks(components, tokenizer, file, tokens, out);
+    if (pipeline.cuts_at_spaces) check_no_token_spans_words(tokens, file);
+    add_scores(tokens, pairs, file, out);
+  }
+  out.add_texts("tokenizer.ggml.tokens", tokens.texts);
+  out.add_integers("tokenizer.ggml.token_type", tokens.kinds);
+}
+
+}  // namespace keel::gguf

@@ -1,0 +1,16 @@
+// A model's tokenizer as the keys of a GGUF file.
+#pragma once
+
+#include "core/ship/gguf/metadata.h"
+#include "core/text/tokenizer/tokenizer.h"
+
+namespace keel::gguf {
+
+// `tokenizer` is the one in `folder`. Both refuse what llama.cpp cannot follow.
+
+// The pipeline, the tokens and their types, and the merges or the scores that stand for them.
+void add_vocabulary(const Path& folder, const Tokenizer& tokenizer, Metadata& out);
+// The ids that begin, end and pad a text, and the chat templates.
+void add_markers(const Path& folder, const Tokenizer& tokenizer, Metadata& out);
+
+}  // namespace keel::gguf

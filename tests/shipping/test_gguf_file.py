@@ -1,0 +1,217 @@
+"""What a GGUF file stores, beside the gguf package, and what the command refuses."""
+
+import json
+import os
+
+import gguf
+import numpy as np
+import pytest
+from safetensors.numpy import load_file, save_file
+from tokenizers import AddedToken, Tokenizer, models, normalizers, pre_tokenizers, processors
+
+from support import tokenizer_checks as checks
+from support.data_rules import Model, documents, write_corpus
+from support.llama_cpp import Loaded, add_weights, export
+from support.programs import keel, keel_json, refusal
+from support.runs import edit_json
+
+Type = gguf.GGMLQuantizationType
+EMBEDDING = "model.embed_tokens.weight"
+TEKKEN = (
+    r"[^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]*[\p{Ll}\p{Lm}\p{Lo}\p{M}]+"
+    r"|[^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]+[\p{Ll}\p{Lm}\p{Lo}\p{M}]*"
+    r"|\p{N}| ?[^\s\p{L}\p{N}]+[\r\n/]*|\s*[\r\n]+|\s+(?!\S)|\s+"
+)
+
+
+@pytest.fixture
+def source(tmp_path):
+    return add_weights(Model(tmp_path / "model").folder, width=64)
+
+
+def change_embedding(folder, change):
+    tensors = load_file(folder / "model.safetensors")
+    change(tensors[EMBEDDING])
+    save_file(tensors, folder / "model.safetensors")
+    return tensors
+
+
+def stored_tensors(file):
+    return {tensor.name: tensor for tensor in gguf.GGUFReader(file).tensors}
+
+
+@pytest.mark.parametrize("dtype", ["Q8_0", "F16", "BF16", "F32"])
+def test_numbers_are_stored_as_the_gguf_package_stores_them(tmp_path, source, dtype):
+    def make_awkward(rows):
+        rows[0] = 0
+        rows[1] = [127, *np.arange(-31, 0) + 0.5, -127, *np.arange(31) + 0.5]
+        rows[2] = [127, 0.49999997] * 32
+        rows[3:43] *= 2.0 ** np.arange(-26, 14)[:, None]
+
+    tensors = change_embedding(source, make_awkward)
+    file = export(source, tmp_path / "new" / "model.gguf", "--dtype", dtype)
+    stored = stored_tensors(file)
+    for name, theirs in {"token_embd": EMBEDDING, "blk.0.ffn_up": "model.layers.0.mlp.up_proj.weight"}.items():
+        assert stored[f"{name}.weight"].tensor_type == Type[dtype]
+        assert stored[f"{name}.weight"].data.tobytes() == gguf.quantize(tensors[theirs], Type[dtype]).tobytes()
+    assert stored["output_norm.weight"].tensor_type == Type.F32
+    file_type = gguf.LlamaFileType(gguf.GGUFReader(file).fields["general.file_type"].contents())
+    assert file_type.name.endswith(f"_{dtype}")
+    assert np.isfinite(Loaded(file).logits([100, 101])).all()
+
+
+def test_a_matrix_that_is_written_in_pieces_keeps_its_order(tmp_path, source):
+    add_weights(source, width=1080, num_attention_heads=9)
+    query = load_file(source / "model.safetensors")["model.layers.0.self_attn.q_proj.weight"]
+    stored = stored_tensors(export(source, tmp_path / "model.gguf", "--dtype", "f32"))["blk.0.attn_q.weight"]
+    np.testing.assert_array_equal(stored.data.reshape(9, 60, 2, -1).swapaxes(1, 2).reshape(query.shape), query)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "number", "cure"), [("f16", 7e4, "bf16"), ("q8_0", 1e7, "bf16"), ("q8_0", np.nan, "NaN")]
+)
+def test_numbers_that_do_not_fit_leave_no_file(tmp_path, source, dtype, number, cure):
+    change_embedding(source, lambda rows: rows.put(777, number))
+    message = refusal("export", source, "--out", tmp_path / "model.gguf", "--dtype", dtype)
+    assert EMBEDDING in message and cure in message
+    assert os.listdir(tmp_path) == ["model"]
+
+
+def test_eval_scores_the_weights_that_the_file_holds(tmp_path, source):
+    corpus = write_corpus(tmp_path / "held-out.jsonl", documents(10))
+    file = tmp_path / "model.gguf"
+    [result] = keel_json("export", source, "--out", file, "--dtype", "q8_0", "--eval", corpus, "--seq-len", 32)
+    assert result["bytes"] == file.stat().st_size
+    assert sorted(os.listdir(tmp_path)) == ["held-out.jsonl", "model", "model.gguf"]
+    [before] = keel_json("eval", source, corpus, "--seq-len", 32)
+    tensors = load_file(source / "model.safetensors")
+    for name, tensor in tensors.items():
+        if tensor.ndim == 2:
+            tensors[name] = gguf.dequantize(gguf.quantize(tensor, Type.Q8_0), Type.Q8_0)
+    save_file(tensors, source / "model.safetensors")
+    [after] = keel_json("eval", source, corpus, "--seq-len", 32)
+
+    [line] = result["eval"]
+    assert before["perplexity"] != pytest.approx(after["perplexity"], rel=1e-5)
+    assert line["perplexity_before"] == pytest.approx(before["perplexity"], rel=1e-6)
+    assert line["perplexity_after"] == pytest.approx(after["perplexity"], rel=1e-6)
+    card = gguf.GGUFReader(file).fields["general.description"].contents()
+    assert f"{line['perplexity_after']:.3f}" in card and str(tmp_path) not in card
+
+
+def with_tokenizer(folder, tokenizer):
+    folder.mkdir(exist_ok=True)
+    return add_weights(checks.save(tokenizer, folder))
+
+
+# Each built-in pipeline cuts some of these in a way of its own.
+TEXTS = ["a11111 !a'Ll 1a", "aB aaB!/\n!\n\n a", " 1 1  a1!a\r\n", "a'll a'S!!\n/a", "aaa", "a\t!a 111!"]
+
+
+@pytest.mark.parametrize(
+    ("name", "steps", "ignore_merges"),
+    [
+        ("gpt-2", checks.byte_level(use_regex=True), False),
+        ("smollm", checks.byte_level(pre_tokenizers.Digits(True), use_regex=True), False),
+        ("qwen2", checks.byte_level(checks.isolate(checks.QWEN)), False),
+        ("llama-bpe", checks.byte_level(checks.isolate(checks.LLAMA3)), True),
+        ("dbrx", checks.byte_level(checks.isolate(checks.LLAMA3)), False),
+        ("tekken", checks.byte_level(checks.isolate(TEKKEN)), True),
+    ],
+)
+def test_each_pipeline_is_recognised(tmp_path, name, steps, ignore_merges):
+    description = json.loads(checks.cut_revealing(steps).to_str())
+    description["model"]["vocab"]["aaa"] = len(description["model"]["vocab"])
+    description["model"]["ignore_merges"] = ignore_merges
+    tokenizer = Tokenizer.from_str(json.dumps(description))
+    file = export(with_tokenizer(tmp_path / "model", tokenizer), tmp_path / "model.gguf")
+    assert list(map(Loaded(file).encode, TEXTS)) == [one.ids for one in tokenizer.encode_batch(TEXTS)]
+    assert gguf.GGUFReader(file).fields["tokenizer.ggml.pre"].contents() == name
+
+
+def byte_fallback(bytes_with_tokens=256):
+    # The ids are not in the order of the merges.
+    tokens = ["<unk>", "</s>", *(f"<0x{i:02X}>" for i in range(bytes_with_tokens)), *"▁abc", "ab", "▁a", "bc"]
+    merges = [("b", "c"), ("▁", "a"), ("a", "b")]
+    model = models.BPE({t: i for i, t in enumerate(tokens)}, merges, unk_token="<unk>", byte_fallback=True)
+    tokenizer = Tokenizer(model)
+    tokenizer.pre_tokenizer = pre_tokenizers.Metaspace()
+    return tokenizer
+
+
+@pytest.mark.parametrize("scheme", ["always", "never"])
+def test_scores_follow_the_merges(tmp_path, scheme):
+    tokenizer = byte_fallback()
+    tokenizer.pre_tokenizer = pre_tokenizers.Metaspace(prepend_scheme=scheme)
+    loaded = Loaded(export(with_tokenizer(tmp_path / "model", tokenizer), tmp_path / "model.gguf"))
+    for text in ["abc cabc ab cab", "ü\n a"]:
+        assert loaded.encode(text) == tokenizer.encode(text).ids
+
+
+def two_tokens_first():
+    tokenizer = checks.cut_revealing(checks.byte_level(use_regex=True))
+    tokenizer.post_processor = processors.TemplateProcessing(single="x x $A", special_tokens=[("x", 5)])
+    return tokenizer
+
+
+@pytest.mark.parametrize(
+    ("tokenizer", "named"),
+    [
+        (checks.cut_revealing(checks.byte_level(checks.isolate(r"\d\d"))), "pre_tokenizer"),
+        (checks.cut_revealing(), "pre_tokenizer"),
+        (checks.cut_revealing(pre_tokenizers.ByteLevel(add_prefix_space=True)), "add_prefix_space"),
+        (checks.cut_revealing(checks.byte_level(checks.isolate(TEKKEN))), "ignore_merges"),
+        (checks.cut_revealing(checks.byte_level(use_regex=True), normalizers.Lowercase()), "Lowercase"),
+        (checks.cut_revealing(pre_tokenizers.Whitespace()), "byte_fallback"),
+        (byte_fallback(255), "<0xFF>"),
+        (two_tokens_first(), "post_processor"),
+    ],
+)
+def test_an_unknown_pipeline_is_refused(tmp_path, tokenizer, named):
+    source = with_tokenizer(tmp_path / "model", tokenizer)
+    assert named in refusal("export", source, "--out", tmp_path / "model.gguf")
+
+
+def test_markers_and_templates(tmp_path):
+    tokenizer = Model(tmp_path / "model", bos=True).tokenizer
+    tokenizer.add_special_tokens(["<pad>", "<done>", "<over>", "<enough>"])
+    tokenizer.add_tokens([AddedToken("<so ü>", normalized=False)])
+    pad, done, over, enough, visible = range(320, 325)
+    source = add_weights(checks.save(tokenizer, tmp_path / "model"), spare_rows=9)
+    (source / "generation_config.json").write_text(json.dumps({"eos_token_id": [1, over]}))
+    template = "{% for m in messages %}{{ m.content }}<done>\n{% endfor %}"
+    listed = [{"name": "default", "template": template}, {"name": "tool use", "template": "{{ tools }}"}]
+    settings = {"pad_token": {"content": "<pad>"}, "eos_token": "</s>", "chat_template": listed}
+    (source / "tokenizer_config.json").write_text(json.dumps(settings))
+
+    loaded = Loaded(export(source, tmp_path / "listed.gguf"))
+    assert loaded.size == 325
+    assert [loaded.marker(name) for name in ("bos", "eos", "eot", "pad")] == [0, 1, done, pad]
+    assert loaded.stops() == {1, done, over}
+    text = "berna<done> na<so ü>gri</s>"
+    assert loaded.encode(text) == tokenizer.encode(text).ids
+    assert loaded.pieces([enough, visible]).decode() == "<so ü>"
+    assert (loaded.template(), loaded.template("tool_use")) == (template, "{{ tools }}")
+
+    (source / "chat_template.jinja").write_text("ü\r\n" + template, newline="")
+    edit_json(source / "generation_config.json", eos_token_id=[1, over, done, enough])
+    assert 'not stop at "<enough>"' in keel("export", source, "--out", tmp_path / "file.gguf").stderr
+    assert Loaded(tmp_path / "file.gguf").template() == "ü\n" + template
+
+
+def test_the_models_name_does_not_change_its_tokenizer(tmp_path, source):
+    renamed = source.rename(tmp_path / "Delphi3")
+    text = "berna</s> gri"
+    assert Loaded(export(renamed, tmp_path / "model.gguf")).encode(text) == checks.load(renamed).encode(text).ids
+
+
+def test_bad_usage(tmp_path, source):
+    file = tmp_path / "model.gguf"
+    assert "llama-quantize" in refusal("export", source, "--out", file, "--dtype", "q4_k_m")
+    assert "--format gguf" in refusal("export", source, "--out", tmp_path / "folder", "--dtype", "q8_0")
+    assert "--format gguf" in refusal("export", source, "--out", tmp_path / "folder", "--eval", "x.jsonl")
+    assert "absent.jsonl" in refusal("export", source, "--out", file, "--eval", tmp_path / "absent.jsonl")
+    assert "not a new file" in refusal("export", source, "--format", "gguf", "--out", source / "config.json")
+    edit_json(source / "config.json", eos_token_id=None)
+    assert "eos_token_id" in refusal("export", source, "--out", file)
+    assert os.listdir(tmp_path) == ["model"]
