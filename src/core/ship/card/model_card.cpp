@@ -19,9 +19,10 @@ constexpr std::string_view kLineageEnd = " -->";
 std::vector<std::string_view> lines_of(std::string_view text) {
   std::vector<std::string_view> lines;
   while (!text.empty()) {
-    const std::string_view line = text.substr(0, text.find('\n'));
-    lines.push_back(line.substr(0, line.find_last_not_of(" \t\r") + 1));
-    text.remove_prefix(std::min(line.size() + 1, text.size()));
+    const std::string_view line = text.substr(0, text.find_first_of("\r\n"));
+    lines.push_back(line.substr(0, line.find_last_not_of(" \t") + 1));
+    text.remove_prefix(line.size());
+    if (!text.empty()) text.remove_prefix(text.starts_with("\r\n") ? 2 : 1);
   }
   return lines;
 }
@@ -165,7 +166,7 @@ std::string front_value(const std::vector<std::string_view>& lines, const std::s
       std::find_if(opening, closing, [&](std::string_view one) { return one.starts_with(key + ":"); });
   if (line == closing) return {};
   const auto is_item = [&](auto at) {
-    return at != closing && !at->empty() && at->substr(at->find_first_not_of(" \t\r")).starts_with("- ");
+    return at != closing && !at->empty() && at->substr(at->find_first_not_of(" \t")).starts_with("- ");
   };
   std::string_view value = line->substr(key.size() + 1);
   if (value.empty() && is_item(line + 1) && !is_item(line + 2)) value = *(line + 1);
