@@ -1,7 +1,10 @@
 // keel batches: shows what the model will be fed.
 #include "core/data/batches.h"
 
+#include <unistd.h>
+
 #include <algorithm>
+#include <cstdlib>
 #include <memory>
 
 #include "cli/commands.h"
@@ -19,6 +22,7 @@ struct Arguments {
   std::string recipe;
   std::optional<int64_t> steps;
   int64_t from = 1;
+  std::string color = "auto";
   std::vector<std::string> overrides;
   std::optional<int64_t> threads;
   bool json = false;
@@ -37,12 +41,57 @@ std::string opening_text(const Sequence& sequence, const Tokenizer& tokenizer) {
   return json_line(tokenizer.decode(ids, /*skip_special=*/false));
 }
 
+// What goes around the tokens that are trained.
+struct Highlight {
+  std::string_view open;
+  std::string_view close;
+};
+
+Highlight choose_highlight(const std::string& color) {
+  const auto variable = [](const char* name) {
+    const char* value = std::getenv(name);
+    return std::string_view(value == nullptr ? "" : value);
+  };
+  const bool is_terminal = isatty(STDOUT_FILENO) != 0 && variable("TERM") != "dumb";
+  const bool is_wanted = variable("NO_COLOR").empty() && (is_terminal || !variable("FORCE_COLOR").empty());
+  if (color == "always" || (color == "auto" && is_wanted)) return {"\033[32m", "\033[0m"};
+  return {"⟦", "⟧"};
+}
+
+// A token is trained if the position before it has a label. Each stretch starts a paragraph.
+std::string highlighted_text(const Sequence& sequence, const Tokenizer& tokenizer,
+                             const Highlight& highlight) {
+  const auto is_trained = [&](int64_t i) { return i > 0 && sequence.labels[i - 1] != kNoLabel; };
+  const auto decode = [&](int64_t first, int64_t end) {
+    return tokenizer.decode(std::span(sequence.input_ids).subspan(first, end - first),
+                            /*skip_special=*/false);
+  };
+  std::string text;
+  for (int64_t first = 0, end = 0; first < sequence.tokens; first = end) {
+    while (++end < sequence.tokens && is_trained(end) == is_trained(first) && sequence.position_ids[end] != 0)
+      continue;
+    std::string piece = decode(first, end);
+    if (sequence.position_ids[first] == 0) {
+      text += text.ends_with('\n') || text.empty() ? "\n" : "\n\n";
+    } else {
+      // Some decoders drop the space at the start of what they are given.
+      const std::string before = decode(first - 1, first);
+      if (const std::string both = decode(first - 1, end); both.starts_with(before))
+        piece = both.substr(before.size());
+    }
+    piece = printable(piece);
+    text += is_trained(first) ? fmt::format("{}{}{}", highlight.open, piece, highlight.close) : piece;
+  }
+  return text.ends_with('\n') ? text : text + '\n';
+}
+
 void show_batches(Arguments arguments) {
   Recipe recipe = load_recipe(arguments.recipe, arguments.overrides);
   if (arguments.threads) recipe.train.threads = arguments.threads;
   const ModelSource model = open_recipe_model(recipe, ModelFiles::kTokenizer);
   const ParentRecord parent = find_parent(recipe, model).value_or(ParentRecord());
-  const Batches batches(recipe, prepare_data(recipe, model.folder), parent.sequence_shift);
+  const PreparedData data = prepare_data(recipe, model.folder);
+  const Batches batches(recipe, data, parent.sequence_shift);
   arguments.from = std::max(arguments.from, parent.step + 1);
   if (arguments.from > batches.steps()) {
     refuse("--from {} is past the run's last step; give at most {}", arguments.from, batches.steps());
@@ -73,7 +122,18 @@ void show_batches(Arguments arguments) {
                   {"position_ids", sequence.position_ids}});
     }
   }
-  if (tokenizer) fmt::print("{}\n\n{}\n", batches.mixture_table(), format_table(rows));
+  if (!tokenizer) return;
+  fmt::print("{}\n\n{}\n", batches.mixture_table(), format_table(rows));
+
+  const Highlight highlight = choose_highlight(arguments.color);
+  for (int64_t index = first; index < first + steps * batch; ++index) {
+    throw_if_stop_requested();
+    const auto set = std::ranges::find(data.training, batches.source(index), &DocumentSet::name);
+    if (set == data.training.end() || !set->has_dialogues()) continue;
+    fmt::print("\n── step {}, sequence {} ({}): the loss covers {}these tokens{} ──\n{}", index / batch + 1,
+               index % batch + 1, set->name, highlight.open, highlight.close,
+               highlighted_text(batches.sequence(index), *tokenizer, highlight));
+  }
 }
 
 }  // namespace
@@ -86,6 +146,10 @@ void add_batches(CommandLine& line) {
       .range(1, 1e18)
       .argument("--from", arguments->from, "The first step to show (default: 1)")
       .range(1, 1e18)
+      .argument(
+          "--color", arguments->color,
+          "Whether the trained tokens of dialogues are green, or in brackets (default: by the terminal)")
+      .choices({"auto", "always", "never"})
       .overrides(arguments->overrides)
       .argument("--threads", arguments->threads,
                 "Most threads to use (default: train.threads, else all processors)")

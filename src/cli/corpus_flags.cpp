@@ -24,6 +24,7 @@ std::string unescaped(std::string_view text) {
 
 CorpusOptions CorpusFlags::options() const {
   CorpusOptions options = plain;
+  choose_format(options, plain.format);
   if (!fields.empty()) options.fields = fields;
   if (join) options.join = unescaped(*join);
   if (find_invalid_utf8(options.join) != std::string::npos) {
@@ -41,8 +42,10 @@ CorpusOptions CorpusFlags::options() const {
 
 void add_corpus_flags(Command& command, CorpusFlags& flags, bool with_split_by) {
   CorpusOptions& plain = flags.plain;
-  command.argument("--format", plain.format, "The files' format (default: by name and content)")
-      .choices(corpus_formats())
+  command
+      .argument("--format", plain.format,
+                "The files' format, or chat for dialogues (default: by name and content)")
+      .choices(corpus_format_choices())
       .argument("--encoding", plain.encoding, "Their encoding (default: by content)")
       .choices(corpus_encodings())
       .argument("--document", plain.document, "What a document is in plain text (default: the file)")

@@ -62,6 +62,7 @@ Json sets_to_json(const std::vector<DocumentSet>& sets) {
   for (const DocumentSet& set : sets) {
     list.push_back(
         {{"name", set.name}, {"documents", set.documents}, {"tokens", set.tokens}, {"bytes", set.bytes}});
+    if (set.has_dialogues()) list.back()["labels"] = set.labels;
   }
   return list;
 }

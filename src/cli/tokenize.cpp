@@ -10,7 +10,9 @@
 #include "core/base/file.h"
 #include "core/data/chunk_pipeline.h"
 #include "core/data/text_counts.h"
+#include "core/data/tokenize_groups.h"
 #include "core/run/model_source.h"
+#include "core/text/chat/dialogue_encoder.h"
 #include "core/text/tokenizer/tokenizer.h"
 
 namespace keel {
@@ -39,25 +41,17 @@ void append_line(std::span<const TokenId> ids, std::string& lines) {
 
 class PrintingSink : public GroupSink {
  public:
-  PrintingSink(Tokenizer tokenizer, const FileGroup& group, int64_t threads)
-      : tokenizer_(std::move(tokenizer)), group_(&group), encoders_(threads) {}
+  PrintingSink(Tokenizer tokenizer, std::optional<ChatFormat> chat, const FileGroup& group, int64_t threads)
+      : tokenizer_(std::move(tokenizer)), chat_(std::move(chat)), group_(&group), encoders_(threads) {}
 
   std::function<void()> parse(CorpusChunk& chunk, int64_t worker) override {
     std::optional<Encoder>& slot = encoders_[worker];
     Encoder& encoder = slot ? *slot : slot.emplace(tokenizer_, Encoder::cache_share(std::ssize(encoders_)));
-    const EncodingCounts before = encoder.counts();
     std::string lines;
-    std::vector<TokenId> ids;
-    const ReadCounts read = chunk.parse([&](const Document& document) {
-      ids.clear();
-      encoder.encode(document.text, ids);
-      append_line(ids, lines);
-    });
-    const TextCounts losses{
-        .skipped = read.bad,
-        .filtered = read.filtered,
-        .unencodable_bytes = encoder.counts().unencodable_bytes - before.unencodable_bytes,
-        .special_token_strings = encoder.counts().special_token_strings - before.special_token_strings};
+    TextCounts losses;
+    const ReadCounts read =
+        chat_ ? add_dialogues(chunk, encoder, lines, losses) : add_texts(chunk, encoder, lines, losses);
+    losses += {.skipped = read.bad, .filtered = read.filtered};
     return [this, lines = std::move(lines), losses] {
       write_all(STDOUT_FILENO, lines, "standard output");
       losses_ += losses;
@@ -73,7 +67,31 @@ class PrintingSink : public GroupSink {
   }
 
  private:
+  static ReadCounts add_texts(CorpusChunk& chunk, Encoder& encoder, std::string& lines, TextCounts& losses) {
+    const EncodingCounts before = encoder.counts();
+    std::vector<TokenId> ids;
+    const ReadCounts read = chunk.parse([&](const Document& document) {
+      ids.clear();
+      encoder.encode(document.text, ids);
+      append_line(ids, lines);
+    });
+    losses = {.unencodable_bytes = encoder.counts().unencodable_bytes - before.unencodable_bytes,
+              .special_token_strings = encoder.counts().special_token_strings - before.special_token_strings};
+    return read;
+  }
+
+  ReadCounts add_dialogues(CorpusChunk& chunk, Encoder& encoder, std::string& lines,
+                           TextCounts& losses) const {
+    DialogueEncoder dialogues(*chat_, encoder, group_->options.fields);
+    return chunk.parse([&](const Document& document) {
+      const EncodedDialogue dialogue = dialogues.encode(document.text);
+      append_line(dialogue.ids, lines);
+      losses += losses_of(dialogue);
+    });
+  }
+
   Tokenizer tokenizer_;
+  std::optional<ChatFormat> chat_;
   const FileGroup* group_;
   std::vector<std::optional<Encoder>> encoders_;  // by worker
   TextCounts losses_;
@@ -83,9 +101,12 @@ void tokenize(const Arguments& arguments) {
   FileGroup group{.files = find_corpus_files({arguments.file}, ""), .options = arguments.corpus.options()};
   // So that line n of the output is document n of the file.
   group.options.keep_empty = true;
-  const Tokenizer tokenizer = Tokenizer::load(open_model(arguments.model, ModelFiles::kTokenizer).folder);
+  const Path folder = open_model(arguments.model, ModelFiles::kTokenizer).folder;
+  const Tokenizer tokenizer = Tokenizer::load(folder);
+  std::optional<ChatFormat> chat;
+  if (group.options.dialogues) chat = require_chat_format(folder, tokenizer);
   run_pipeline({.groups = {&group}, .threads = arguments.threads, .open = [&](size_t /*group*/) {
-                  return std::make_unique<PrintingSink>(tokenizer, group, arguments.threads);
+                  return std::make_unique<PrintingSink>(tokenizer, chat, group, arguments.threads);
                 }});
 }
 

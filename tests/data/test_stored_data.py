@@ -32,5 +32,5 @@ def test_stored_shards_are_what_the_same_text_gives_today(tmp_path):
 @pytest.mark.parametrize("name", ["keel-shards.json", "00000-de.keel.json"])
 def test_a_newer_version_asks_for_an_upgrade(tmp_path, name):
     path = shutil.copytree(FIXTURE, tmp_path / "copy") / "shards" / name
-    path.write_text(json.dumps(json.loads(path.read_text()) | {"version": 2}))
+    path.write_text(json.dumps(json.loads(path.read_text()) | {"version": 3}))
     assert "upgrade Keel" in refusal("batches", tmp_path / "copy" / "recipe.toml")

@@ -10,6 +10,7 @@
 #include "core/base/table.h"
 #include "core/base/units.h"
 #include "core/data/interleaving.h"
+#include "core/data/packs.h"
 #include "core/data/permutation.h"
 #include "core/data/token_stream.h"
 
@@ -20,11 +21,23 @@ namespace {
 constexpr double kMostTokens = 1e18;
 
 struct Source {
-  TokenStream stream;
+  DocumentSet set;
   int64_t sequences = 0;  // in an epoch
   uint64_t key = 0;
+  // One of the two.
+  std::optional<TokenStream> stream;
+  std::optional<Packs> packs;
 
-  const DocumentSet& set() const { return stream.set(); }
+  // The tokens of a sequence and, for text that goes on, the one after them.
+  TokenSlice read(int64_t sequence, int64_t seq_len) const {
+    if (packs) return packs->read(sequence);
+    return stream->read(sequence * seq_len, std::min(seq_len + 1, set.tokens - sequence * seq_len));
+  }
+
+  // The share of its sequences that is not padding. That of text is all but a part of its last.
+  double fill(int64_t seq_len) const {
+    return packs ? static_cast<double>(set.tokens) / static_cast<double>(sequences * seq_len) : 1;
+  }
 };
 
 // In the order of their names, so that the order in the recipe has no effect.
@@ -33,17 +46,21 @@ std::vector<Source> open_sources(const Recipe& recipe, const PreparedData& data)
   std::vector<Source> sources;
   sources.reserve(data.training.size());
   for (const DocumentSet& set : data.training) {
-    sources.push_back({.stream = TokenStream(set, data, shards),
-                       .sequences = ceil_div(set.tokens, recipe.data.seq_len),
-                       .key = hash64(set.name, recipe.seed)});
+    Source& source = sources.emplace_back(Source{.set = set, .key = hash64(set.name, recipe.seed)});
+    source.sequences = set.has_dialogues() ? set.sequences : ceil_div(set.tokens, recipe.data.seq_len);
+    if (set.has_dialogues()) {
+      source.packs.emplace(set, data.vocabulary, shards);
+    } else {
+      source.stream.emplace(set, data, shards);
+    }
   }
-  std::ranges::sort(sources, {}, [](const Source& source) { return source.set().name; });
+  std::ranges::sort(sources, {}, [](const Source& source) { return source.set.name; });
   return sources;
 }
 
 const SourceRecipe& recipe_of(const Source& source, const DataRecipe& data) {
-  const auto found = std::ranges::find(data.sources, source.set().source, &SourceRecipe::name);
-  if (found == data.sources.end()) fail("the recipe has no source \"{}\"", source.set().source);
+  const auto found = std::ranges::find(data.sources, source.set.source, &SourceRecipe::name);
+  if (found == data.sources.end()) fail("the recipe has no source \"{}\"", source.set.source);
   return *found;
 }
 
@@ -54,10 +71,10 @@ double share_of(const Source& source, const std::vector<Source>& all, const Data
   int64_t most_tokens = 0;
   int64_t sibling_tokens = 0;
   for (const Source& other : all) {
-    most_tokens = std::max(most_tokens, other.set().tokens);
-    if (other.set().source == recipe.name) sibling_tokens += other.set().tokens;
+    most_tokens = std::max(most_tokens, other.set.tokens);
+    if (other.set.source == recipe.name) sibling_tokens += other.set.tokens;
   }
-  const auto tokens = static_cast<double>(source.set().tokens);
+  const auto tokens = static_cast<double>(source.set.tokens);
   if (recipe.weight) return *recipe.weight * (tokens / static_cast<double>(sibling_tokens));
   // Dividing by the largest keeps a low temperature from overflowing.
   return std::pow(tokens / static_cast<double>(most_tokens), 1 / data.temperature);
@@ -86,7 +103,11 @@ Mixture plan_mixture(const std::vector<Source>& sources, const Recipe& recipe) {
   Mixture mixture{.weights = whole_weights(shares)};
   const auto batch = static_cast<double>(train.global_batch);
   if (!train.epochs) {
-    const auto step_tokens = static_cast<double>(recipe.data.seq_len) * batch;
+    double padding = 0;
+    for (size_t i = 0; i < sources.size(); ++i)
+      padding += shares[i] * (1 - sources[i].fill(recipe.data.seq_len));
+    padding /= std::accumulate(shares.begin(), shares.end(), 0.0);
+    const double step_tokens = static_cast<double>(recipe.data.seq_len) * batch * (1 - padding);
     const double steps = train.steps ? static_cast<double>(*train.steps)
                                      : std::ceil(static_cast<double>(train.tokens.value_or(0)) / step_tokens);
     mixture.sequences = checked_sequences(steps * batch, recipe);
@@ -111,7 +132,6 @@ Mixture plan_mixture(const std::vector<Source>& sources, const Recipe& recipe) {
   return mixture;
 }
 
-// `slice` holds the sequence's tokens and, unless the data ends there, the one after them.
 Sequence pack(const TokenSlice& slice, int64_t length, bool isolate_documents, TokenId padding) {
   Sequence sequence{.input_ids = std::vector<TokenId>(length, padding),
                     .labels = std::vector<TokenId>(length, kNoLabel),
@@ -123,7 +143,8 @@ Sequence pack(const TokenSlice& slice, int64_t length, bool isolate_documents, T
     if (is_apart(i)) position = 0;
     sequence.input_ids[i] = slice.ids[i];
     sequence.position_ids[i] = position++;
-    if (i + 1 < std::ssize(slice.ids) && !is_apart(i + 1)) sequence.labels[i] = slice.ids[i + 1];
+    if (i + 1 < std::ssize(slice.ids) && !is_apart(i + 1) && (slice.mask.empty() || slice.mask[i + 1] != 0))
+      sequence.labels[i] = slice.ids[i + 1];
   }
   std::iota(sequence.position_ids.begin() + sequence.tokens, sequence.position_ids.end(),
             isolate_documents ? 0 : position);
@@ -174,16 +195,14 @@ Sequence Batches::sequence(int64_t index) const {
     const Interleaving::Turn turn = plan.order.turn(index);
     const Source& source = plan.sources[turn.source];
     const uint64_t epoch_key = random_bits(source.key, turn.earlier / source.sequences);
-    const int64_t first =
-        permuted(turn.earlier % source.sequences, source.sequences, epoch_key) * plan.seq_len;
-    slice = source.stream.read(first, std::min(plan.seq_len + 1, source.set().tokens - first));
+    slice = source.read(permuted(turn.earlier % source.sequences, source.sequences, epoch_key), plan.seq_len);
   }
   return pack(slice, plan.seq_len, plan.isolate_documents, plan.padding);
 }
 
 std::string Batches::source(int64_t index) const {
   index += plan_->shift;
-  return plan_->is_filler(index) ? "" : plan_->sources[plan_->order.turn(index).source].set().name;
+  return plan_->is_filler(index) ? "" : plan_->sources[plan_->order.turn(index).source].set.name;
 }
 
 std::string Batches::mixture_table() const {
@@ -193,18 +212,26 @@ std::string Batches::mixture_table() const {
   const int64_t total_weight = std::accumulate(weights.begin(), weights.end(), int64_t{0});
   const std::vector<int64_t> drawn = plan.order.counts(plan.mixture.sequences);
   std::vector<std::vector<std::string>> rows = {{"source", "documents", "tokens", "share", "epochs"}};
+  const bool has_dialogues =
+      std::ranges::any_of(plan.sources, [](const Source& source) { return source.packs.has_value(); });
+  if (has_dialogues) rows[0].insert(rows[0].end(), {"labels", "padding"});
   const auto add_row = [&](const DocumentSet& set, double share, double epochs) {
     rows.push_back({set.name, format_count(set.documents), format_count(set.tokens),
                     fmt::format("{:.1f}%", 100 * share),
                     epochs < 0.1 ? fmt::format("{:.2g}", epochs) : fmt::format("{:.2f}", epochs)});
+    if (!has_dialogues) return;
+    rows.back().resize(rows[0].size());
+    if (!set.has_dialogues()) return;
+    rows.back().end()[-2] = format_count(set.labels);
+    rows.back().back() = fmt::format("{:.1f}%", 100 * (1 - ratio(set.tokens, set.sequences * plan.seq_len)));
   };
   DocumentSet total{.name = "total"};
   int64_t epoch_sequences = 0;
   for (size_t i = 0; i < plan.sources.size(); ++i) {
     const Source& source = plan.sources[i];
-    add_row(source.set(), ratio(weights[i], total_weight), ratio(drawn[i], source.sequences));
-    total.documents += source.set().documents;
-    total.tokens += source.set().tokens;
+    add_row(source.set, ratio(weights[i], total_weight), ratio(drawn[i], source.sequences));
+    total.documents += source.set.documents;
+    total.tokens += source.set.tokens;
     epoch_sequences += source.sequences;
   }
   if (plan.sources.size() > 1) add_row(total, 1, ratio(plan.mixture.sequences, epoch_sequences));

@@ -8,6 +8,8 @@
 #include "core/base/error.h"
 #include "core/base/json.h"
 #include "core/data/duplicates.h"
+#include "core/data/held_dialogues.h"
+#include "core/data/packs.h"
 #include "core/data/set_writers.h"
 
 namespace keel {
@@ -32,6 +34,7 @@ struct Table {
 struct Hand {
   DocumentSet blank;
   std::optional<TrainingWriter> training;
+  std::optional<PackWriter> packs;  // in its place, for dialogues
   std::optional<ValidationWriter> validation;
 };
 
@@ -52,8 +55,10 @@ class Dealer {
       training(*hands[0]).add_whole(number, shard);
       return;
     }
-    TokenWindow window(Shard::open(shard.prefix));
+    const Shard files = Shard::open(shard.prefix);
+    TokenWindow window(files);
     std::vector<HeldDocument> held_documents;
+    std::vector<HeldDialogue> held_dialogues;
     int64_t document = 0;
     int64_t offset = 0;
     for_each_stored<DocumentRecord>(shard.records, [&](const DocumentRecord& record) {
@@ -62,26 +67,34 @@ class Dealer {
       }
       const int64_t stored = record.tokens - record.lacks_eos;
       const Side side = side_of(record);
-      if (side == Side::kTraining) training(*hands[record.split]).add(number, document, record);
+      Hand& hand = *hands[record.split];
       if (side == Side::kValidation) {
-        ValidationWriter& writer = validation(*hands[record.split]);
+        ValidationWriter& writer = validation(hand);
+        const std::string mask = files.read_mask(offset, stored);
         if (shard.text) {
-          writer.add_ids(window.read(offset, stored), record);
-          held_documents.push_back({document, &writer});
+          writer.add_ids(window.read(offset, stored), record, mask);
+          if (pool_.dialogues) held_dialogues.push_back({record.text_hash, record.twin_hash, &writer});
+          if (!pool_.dialogues) held_documents.push_back({document, &writer});
         } else {
-          add_decoded(writer, window.read(offset, stored), record);
+          add_decoded(writer, window.read(offset, stored), record, mask);
         }
+      } else if (side == Side::kTraining && pool_.dialogues) {
+        pack(hand, number, document, record, files.read_mask(offset, std::min(stored, pool_.seq_len)));
+      } else if (side == Side::kTraining) {
+        training(hand).add(number, document, record);
       }
       ++document;
       offset += stored;
     });
-    if (shard.text && !held_documents.empty())
-      copy_original_text(*shard.text, held_documents, table_.threads);
+    if (!held_documents.empty()) copy_original_text(*shard.text, held_documents, table_.threads);
+    if (!held_dialogues.empty())
+      copy_original_dialogues(*shard.text, held_dialogues, table_.vocabulary, table_.threads);
   }
 
   Dealt commit() {
     for (auto& [name, hand] : hands_) {
       if (hand.training) dealt_.training.push_back(hand.training->commit());
+      if (hand.packs) dealt_.training.push_back(hand.packs->commit());
       if (hand.validation) dealt_.validation.push_back(hand.validation->commit());
     }
     std::erase_if(dealt_.training, [](const DocumentSet& set) { return set.documents == 0; });
@@ -100,8 +113,8 @@ class Dealer {
     if (record.tokens == 0) return leave_out(dealt_.empty);
     if (is_duplicate) return leave_out(dealt_.duplicates);
     dealt_.eos_added += record.lacks_eos;
-    if (!std::ranges::binary_search(table_.held_anywhere, record.ids_hash)) return Side::kTraining;
-    if (std::ranges::binary_search(held_, record.ids_hash)) return Side::kValidation;
+    if (!std::ranges::binary_search(table_.held_anywhere, record.twin_hash)) return Side::kTraining;
+    if (std::ranges::binary_search(held_, record.twin_hash)) return Side::kValidation;
     return leave_out(dealt_.held_elsewhere);
   }
 
@@ -115,16 +128,29 @@ class Dealer {
     return hand.training ? *hand.training : hand.training.emplace(hand.blank, table_.next_prefix());
   }
 
-  ValidationWriter& validation(Hand& hand) {
-    if (hand.validation) return *hand.validation;
-    return hand.validation.emplace(hand.blank, table_.next_prefix(), table_.vocabulary);
+  // `mask` is of the tokens that fit a sequence.
+  void pack(Hand& hand, uint32_t shard, int64_t document, const DocumentRecord& record,
+            std::string_view mask) {
+    if (mask.size() < record.tokens) ++dealt_.truncated;
+    if (std::ranges::count(mask, 1) == 0) {
+      ++dealt_.nothing_to_learn;
+      return;
+    }
+    if (!hand.packs) hand.packs.emplace(hand.blank, table_.next_prefix(), pool_.seq_len);
+    hand.packs->add(shard, document, record, mask);
   }
 
-  void add_decoded(ValidationWriter& writer, std::span<const TokenId> ids, DocumentRecord record) {
+  ValidationWriter& validation(Hand& hand) {
+    if (hand.validation) return *hand.validation;
+    return hand.validation.emplace(hand.blank, table_.next_prefix(), table_.vocabulary, pool_.dialogues);
+  }
+
+  void add_decoded(ValidationWriter& writer, std::span<const TokenId> ids, DocumentRecord record,
+                   std::string_view mask) {
     if (!table_.decoder) table_.decoder.emplace(table_.vocabulary);
     const std::string text = table_.decoder->decode(ids);
     if (record.bytes == 0) record.bytes = static_cast<uint32_t>(text.size());
-    writer.add_ids(ids, record);
+    writer.add_ids(ids, record, mask);
     writer.add_text(text);
   }
 
@@ -166,6 +192,7 @@ std::string key_of(const std::vector<Pool>& pools, const Vocabulary& vocabulary)
   for (const Pool& pool : pools) {
     const HoldOut& rule = pool.hold_out;
     parts.push_back({pool.source, rule.share, rule.documents, rule.all, pool.deduplicate});
+    if (pool.dialogues) parts.push_back(pool.seq_len);
     for (const PoolShard& shard : pool.shards)
       parts.push_back({shard.key, shard.splits, shard.text.has_value()});
   }
@@ -211,7 +238,9 @@ void store(const std::vector<Dealt>& results, const Path& folder) {
                      {"empty", dealt.empty},
                      {"duplicates", dealt.duplicates},
                      {"held_elsewhere", dealt.held_elsewhere},
-                     {"eos_added", dealt.eos_added}});
+                     {"eos_added", dealt.eos_added},
+                     {"truncated", dealt.truncated},
+                     {"nothing_to_learn", dealt.nothing_to_learn}});
   }
   BufferedFile file(folder / kSummaryName);
   file.write(json_line({{"version", kVersion}, {"pools", pools}}) + "\n");
@@ -228,7 +257,9 @@ std::vector<Dealt> load(const Path& folder) try {
                        .empty = pool.at("empty"),
                        .duplicates = pool.at("duplicates"),
                        .held_elsewhere = pool.at("held_elsewhere"),
-                       .eos_added = pool.at("eos_added")});
+                       .eos_added = pool.at("eos_added"),
+                       .truncated = pool.value("truncated", int64_t{0}),
+                       .nothing_to_learn = pool.value("nothing_to_learn", int64_t{0})});
   }
   return results;
 } catch (const InputError&) {

@@ -16,8 +16,10 @@ struct Dealt {
   std::vector<DocumentSet> validation;
   int64_t empty = 0;
   int64_t duplicates = 0;
-  int64_t held_elsewhere = 0;  // left out of training because another pool holds the same ids out
+  int64_t held_elsewhere = 0;  // left out of training because another pool holds a twin out
   int64_t eos_added = 0;
+  int64_t truncated = 0;         // dialogues for training that are longer than a sequence
+  int64_t nothing_to_learn = 0;  // those of them that are left out, as no label is left
 };
 
 // One result a pool. They are kept under `cache`, which processes may share.

@@ -70,7 +70,7 @@ std::vector<uint64_t> find_held_out(const Pool& pool) {
       rule.documents > 0 ? find_lowest_groups(pool) : std::vector<uint64_t>();
   for_each_document(pool, [&](const DocumentRecord& record, const std::string& /*split*/) {
     if (rule.all || record.group_hash < threshold || std::ranges::binary_search(groups, record.group_hash)) {
-      hashes.push_back(record.ids_hash);
+      hashes.push_back(record.twin_hash);
     }
   });
   std::ranges::sort(hashes);

@@ -33,6 +33,8 @@ struct Pool {
   std::string source;
   HoldOut hold_out;
   bool deduplicate = false;
+  bool dialogues = false;
+  int64_t seq_len = 0;  // that dialogues are packed to
   std::vector<PoolShard> shards;
 };
 
@@ -40,7 +42,7 @@ struct Pool {
 PoolShard pool_shard(const Path& prefix, const Sidecar& sidecar);
 // The files of records of the shards that have them.
 std::vector<Path> record_files(const std::vector<PoolShard>& shards);
-// The hashes of the ids of the held-out documents, sorted. They depend on the set of documents alone.
+// The twin hashes of the held-out documents, sorted. They depend on the set of documents alone.
 std::vector<uint64_t> find_held_out(const Pool& pool);
 // `value` as part of a file's name. Different values give different names.
 std::string safe_name(std::string_view value);

@@ -10,6 +10,7 @@
 #include "core/data/remarks.h"
 #include "core/data/shard_source.h"
 #include "core/data/tokenize_groups.h"
+#include "core/text/chat/dialogue_encoder.h"
 
 namespace keel {
 namespace {
@@ -42,15 +43,16 @@ void find_and_tokenize(std::vector<Input>& inputs, const Workshop& shop) {
   std::vector<Input*> owners;
   for (Input& input : inputs) {
     const SourceFiles files = find_source_files(input.patterns, shop.base);
-    if (!files.shards.empty() && !corpus_options_key(input.options).empty()) {
+    if (!files.shards.empty() &&
+        corpus_options_key(input.options) != corpus_options_key({.dialogues = input.options.dialogues})) {
       refuse(
           "{} names shards, which are already tokenized; remove its settings for reading text, or give them "
           "to keel prepare",
           input.place);
     }
     Pool& pool = input.pool;
-    pool.shards = check_shards(files.shards, shop.vocabulary, pool.hold_out.any() || pool.deduplicate,
-                               shop.cache, shop.threads);
+    pool.shards = check_shards(files.shards, input.options, shop.vocabulary,
+                               pool.hold_out.any() || pool.deduplicate, shop.cache, shop.threads);
     for (FileGroup& group : group_files(files.text, input.options)) groups.push_back(std::move(group));
     owners.resize(groups.size(), &input);
   }
@@ -68,7 +70,8 @@ void find_and_tokenize(std::vector<Input>& inputs, const Workshop& shop) {
 void report(const Input& input) {
   const std::string& source = input.pool.source;
   const Dealt& dealt = input.dealt;
-  if (dealt.training.empty() && dealt.validation.empty() && dealt.held_elsewhere == 0) {
+  const bool is_all_gone = dealt.validation.empty() && dealt.held_elsewhere == 0;
+  if (dealt.training.empty() && (is_all_gone || dealt.nothing_to_learn > 0)) {
     refuse_empty(input.place, input.losses);
   }
   for (const std::string& loss : describe_losses(input.losses)) note("{}: {}", source, loss);
@@ -97,6 +100,8 @@ void prepare_inputs(std::vector<Input>& inputs, const Workshop& shop) {
     input.dealt = std::move(results[i]);
     input.losses.empty += input.dealt.empty;
     input.losses.duplicates += input.dealt.duplicates;
+    input.losses.truncated += input.dealt.truncated;
+    input.losses.nothing_to_learn += input.dealt.nothing_to_learn;
     report(input);
   }
 }
@@ -111,7 +116,9 @@ std::vector<Input> inputs_of(const Recipe& recipe) {
                         .options = source.corpus,
                         .pool = {.source = source.name,
                                  .hold_out = hold_out,
-                                 .deduplicate = source.deduplicate.value_or(recipe.data.deduplicate)}});
+                                 .deduplicate = source.deduplicate.value_or(recipe.data.deduplicate),
+                                 .dialogues = source.corpus.dialogues,
+                                 .seq_len = recipe.data.seq_len}});
     };
     if (source.evaluation_only) {
       add("files", source.files, {.all = true});
@@ -161,11 +168,12 @@ void check_sides(const Input& input) {
 
 // Totals the sets, and refuses two sources that give a set the same name.
 void count_sets(PreparedData& data, const Recipe& recipe) {
-  data.counts.documents = data.counts.tokens = data.counts.bytes = 0;
+  data.counts.documents = data.counts.tokens = data.counts.bytes = data.counts.labels = 0;
   std::map<std::string, std::string> sources;
   for (const std::vector<DocumentSet>* sets : {&data.training, &data.validation}) {
     for (const DocumentSet& set : *sets) {
-      data.counts += {.documents = set.documents, .tokens = set.tokens, .bytes = set.bytes};
+      data.counts +=
+          {.documents = set.documents, .tokens = set.tokens, .bytes = set.bytes, .labels = set.labels};
       const std::string& other = sources.emplace(set.name, set.source).first->second;
       if (other == set.source) continue;
       refuse("{}: the sources \"{}\" and \"{}\" both give one named \"{}\"; rename one of them",
@@ -178,11 +186,14 @@ void count_sets(PreparedData& data, const Recipe& recipe) {
 
 PreparedData prepare_data(const Recipe& recipe, const Path& model_folder) {
   const Path base = recipe.file.parent_path();
-  const Workshop shop{.base = base,
-                      .cache = (recipe.data.cache ? base / *recipe.data.cache : cache_folder()) / "data",
-                      .threads = recipe.train.threads.value_or(available_processors()),
-                      .vocabulary = load_vocabulary(model_folder, recipe.data.eos, "data.eos")};
+  Workshop shop{.base = base,
+                .cache = (recipe.data.cache ? base / *recipe.data.cache : cache_folder()) / "data",
+                .threads = recipe.train.threads.value_or(available_processors()),
+                .vocabulary = load_vocabulary(model_folder, recipe.data.eos, "data.eos")};
   std::vector<Input> inputs = inputs_of(recipe);
+  if (std::ranges::any_of(inputs, [](const Input& input) { return input.options.dialogues; }))
+    shop.vocabulary.chat =
+        require_chat_format(model_folder, shop.vocabulary.tokenizer, recipe.data.end_of_turn);
   prepare_inputs(inputs, shop);
   PreparedData data{.eos = shop.vocabulary.eos, .vocabulary = shop.vocabulary.size};
   for (const Input& input : inputs) {
@@ -200,14 +211,15 @@ DocumentSet prepare_file(const Path& file, const Path& model_folder, int64_t thr
                          const std::optional<std::string>& eos, const CorpusOptions& options) {
   if (!options.split_by.empty())
     refuse("{}: is scored as one set; use --filter in place of --split-by", file);
-  std::vector<Input> inputs = {{.place = file,
-                                .patterns = {file},
-                                .options = options,
-                                .pool = {.source = corpus_name(file), .hold_out = {.all = true}}}};
-  prepare_inputs(inputs, {.base = ".",
-                          .cache = cache_folder() / "data",
-                          .threads = threads,
-                          .vocabulary = load_vocabulary(model_folder, eos, "--eos")});
+  std::vector<Input> inputs = {
+      {.place = file,
+       .patterns = {file},
+       .options = options,
+       .pool = {.source = corpus_name(file), .hold_out = {.all = true}, .dialogues = options.dialogues}}};
+  Vocabulary vocabulary = load_vocabulary(model_folder, eos, "--eos");
+  if (options.dialogues) vocabulary.chat = require_chat_format(model_folder, vocabulary.tokenizer);
+  prepare_inputs(
+      inputs, {.base = ".", .cache = cache_folder() / "data", .threads = threads, .vocabulary = vocabulary});
   return inputs[0].dealt.validation.at(0);
 }
 

@@ -166,8 +166,8 @@ TEST(Duplicates, AreTheSameInMemoryAndThroughBuckets) {
   for (const int count : {5000, 0, 3000}) {
     std::vector<DocumentRecord> records(count);
     for (DocumentRecord& record : records) {
-      record = {.text_hash = random_bits(0, random() % 2000) * (random() % 2), .ids_hash = random() % 3 * 2};
-      expected.push_back(!seen.emplace(record.text_hash, record.ids_hash).second);
+      record = {.text_hash = random_bits(0, random() % 2000) * (random() % 2), .twin_hash = random() % 3 * 2};
+      expected.push_back(!seen.emplace(record.text_hash, record.twin_hash).second);
     }
     files.push_back(folder.write(std::to_string(count), bytes_of(std::span(records))));
   }

@@ -42,7 +42,7 @@ void TrainingWriter::add(uint32_t shard, int64_t document, const DocumentRecord&
   extend({.first_document = document, .documents = 1, .shard = shard, .lacks_eos = record.lacks_eos},
          record.tokens);
   set_.bytes += record.bytes;
-  hasher_.add(bytes_of(std::span(&record.ids_hash, 1)));
+  hasher_.add(bytes_of(std::span(&record.twin_hash, 1)));
 }
 
 void TrainingWriter::add_whole(uint32_t shard, const PoolShard& sampled) {
@@ -76,13 +76,18 @@ DocumentSet TrainingWriter::commit() {
   return set_;
 }
 
-ValidationWriter::ValidationWriter(DocumentSet set, const Path& prefix, const Vocabulary& vocabulary)
-    : set_(std::move(set)), shard_(prefix, vocabulary), text_(set_.text = with_suffix(prefix, ".jsonl")) {
+ValidationWriter::ValidationWriter(DocumentSet set, const Path& prefix, const Vocabulary& vocabulary,
+                                   bool dialogues)
+    : set_(std::move(set)),
+      shard_(prefix, vocabulary, dialogues),
+      text_(set_.text = with_suffix(prefix, ".jsonl")) {
   set_.shards = {prefix};
 }
 
-void ValidationWriter::add_text(std::string_view text) {
-  text_.write(json_line({{"text", text}}));
+void ValidationWriter::add_text(std::string_view text) { add_line(json_line({{"text", text}})); }
+
+void ValidationWriter::add_line(std::string_view json) {
+  text_.write(json);
   text_.write("\n");
 }
 
@@ -93,6 +98,7 @@ DocumentSet ValidationWriter::commit() {
   set_.documents = counts.documents;
   set_.tokens = counts.tokens;
   set_.bytes = counts.bytes;
+  set_.labels = counts.labels;
   return set_;
 }
 

@@ -32,11 +32,14 @@ class TrainingWriter {
 
 class ValidationWriter {
  public:
-  ValidationWriter(DocumentSet set, const Path& prefix, const Vocabulary& vocabulary);
+  ValidationWriter(DocumentSet set, const Path& prefix, const Vocabulary& vocabulary, bool dialogues);
 
-  // Each document needs both calls, in the same order.
-  void add_ids(std::span<const TokenId> ids, const DocumentRecord& record) { shard_.add(ids, record); }
+  // Each document needs its ids, and its text or its line of JSON, in the same order.
+  void add_ids(std::span<const TokenId> ids, const DocumentRecord& record, std::string_view mask) {
+    shard_.add(ids, record, mask);
+  }
   void add_text(std::string_view text);
+  void add_line(std::string_view json);
   DocumentSet commit();
 
  private:

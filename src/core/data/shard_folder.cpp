@@ -13,6 +13,7 @@
 #include "core/data/remarks.h"
 #include "core/data/shard_writer.h"
 #include "core/data/tokenize_groups.h"
+#include "core/text/chat/dialogue_encoder.h"
 #include "core/text/corpus/corpus_reader.h"
 
 namespace keel {
@@ -58,18 +59,22 @@ std::vector<Staged> regroup(const std::vector<PoolShard>& shards, const ShardFol
     std::vector<ShardWriter*> targets;
     for (const std::string& label :
          shard.splits.empty() ? std::vector<std::string>{"unique"} : shard.splits) {
-      targets.push_back(&writers.try_emplace(label, prefix_of(label), vocabulary).first->second);
+      targets.push_back(
+          &writers.try_emplace(label, prefix_of(label), vocabulary, request.options.dialogues).first->second);
     }
-    TokenWindow window(Shard::open(shard.prefix));
+    const Shard files = Shard::open(shard.prefix);
+    TokenWindow window(files);
     int64_t offset = 0;
     for_each_stored<DocumentRecord>(shard.records, [&](const DocumentRecord& record) {
+      const std::string mask = files.read_mask(offset, record.tokens);
       if (request.deduplicate && duplicates[passed++]) {
         counts += {.documents = -1,
                    .tokens = -int64_t{record.tokens},
                    .bytes = -int64_t{record.bytes},
-                   .duplicates = 1};
+                   .duplicates = 1,
+                   .labels = -std::ranges::count(mask, 1)};
       } else {
-        targets.at(record.split)->add(window.read(offset, record.tokens), record);
+        targets.at(record.split)->add(window.read(offset, record.tokens), record, mask);
       }
       offset += record.tokens;
     });
@@ -94,6 +99,8 @@ class FolderJob {
       identify_all(groups_, optional_cache(), std::max<int64_t>(request.threads - 1, 1));
     });
     vocabulary_ = load_vocabulary(request.model_folder, request.eos, "--eos");
+    if (request.options.dialogues)
+      vocabulary_.chat = require_chat_format(request.model_folder, vocabulary_.tokenizer);
     found.get();
     std::string keys = request.deduplicate ? "deduplicate" : "";
     for (size_t i = 0; i < groups_.size(); ++i) keys += shard_key(groups_[i], vocabulary_) + name_of(i);
@@ -226,6 +233,7 @@ class FolderJob {
       // Files with the same content share a staged shard.
       const bool last_use = --uses[shard.prefix] == 0;
       for (const std::string_view suffix : kShardSuffixes) {
+        if (suffix == kMaskSuffix && !request_.options.dialogues) continue;
         const Path from = with_suffix(shard.prefix, suffix);
         const Path to = with_suffix(out_ / shard.name, suffix);
         if (last_use) {

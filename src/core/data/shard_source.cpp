@@ -49,6 +49,29 @@ void check_origin(const Path& prefix, const Sidecar& sidecar, const Vocabulary& 
   }
 }
 
+// `chat_hash` is the sidecar's, or empty if there is none.
+void check_kind(const Path& prefix, const std::string& chat_hash, const CorpusOptions& options,
+                const Vocabulary& vocabulary) {
+  if (chat_hash.empty() && fs::exists(with_suffix(prefix, kMaskSuffix))) {
+    refuse("{}: belongs to no shard of dialogues that {} describes; copy or prepare the shard again",
+           with_suffix(prefix, kMaskSuffix), with_suffix(prefix.filename(), kSidecarSuffix));
+  }
+  if (chat_hash.empty() && options.dialogues) {
+    refuse("{}: the shard holds text, with no record of whose turn a token is; prepare it with --format chat",
+           prefix);
+  }
+  if (chat_hash.empty()) return;
+  if (!options.dialogues)
+    refuse("{}: the shard holds dialogues; {}", prefix, how_to_set(options, "format", "chat"));
+  if (chat_hash != vocabulary.chat.value().hash()) {
+    refuse(
+        "{}: the shard was made with another chat template, or other stop ids; name the files of its "
+        "dialogues "
+        "instead, or prepare them again with this model",
+        prefix);
+  }
+}
+
 // Looks at both ends of a few documents. Empty if only some of them end with EOS.
 std::optional<PoolShard> sample_shard(const Path& prefix, const Shard& shard, const Vocabulary& vocabulary) {
   constexpr int64_t kSamples = 32;
@@ -81,7 +104,7 @@ DocumentRecord record_of(std::vector<TokenId>& ids, TokenId eos) {
   // The ids stand in for the text, under another seed.
   const uint64_t text_hash = hash64(bytes_of(std::span(ids)), 1);
   return {.text_hash = text_hash,
-          .ids_hash = hash_ids(ids),
+          .twin_hash = hash_ids(ids),
           .group_hash = text_hash,
           .tokens = static_cast<uint32_t>(ids.size()),
           .lacks_eos = lacks_eos ? 1U : 0U};
@@ -163,16 +186,20 @@ SourceFiles find_source_files(const std::vector<std::string>& patterns, const Pa
          found.text.front(), found.shards.front());
 }
 
-std::vector<PoolShard> check_shards(const std::vector<Path>& prefixes, const Vocabulary& vocabulary,
-                                    bool need_records, const Path& cache, int64_t threads) {
+std::vector<PoolShard> check_shards(const std::vector<Path>& prefixes, const CorpusOptions& options,
+                                    const Vocabulary& vocabulary, bool need_records, const Path& cache,
+                                    int64_t threads) {
   int64_t bytes = 0;
   for (const Path& prefix : prefixes) bytes += InputFile(with_suffix(prefix, kTokensSuffix)).size();
   const bool thorough = bytes <= kFullCheckBytes;
   const auto check = [&](const Path& prefix) {
     const Shard shard = Shard::open(prefix);
-    if (fs::exists(with_suffix(prefix, kSidecarSuffix))) {
+    if (!fs::exists(with_suffix(prefix, kSidecarSuffix))) {
+      check_kind(prefix, "", options, vocabulary);
+    } else {
       const Sidecar sidecar = read_sidecar(prefix);
       check_origin(prefix, sidecar, vocabulary);
+      check_kind(prefix, sidecar.chat_hash, options, vocabulary);
       check_shard_files(prefix, sidecar, thorough);
       if (fs::exists(with_suffix(prefix, kRecordsSuffix))) return pool_shard(prefix, sidecar);
     }

@@ -17,9 +17,11 @@ struct SourceFiles {
 };
 SourceFiles find_source_files(const std::vector<std::string>& patterns, const Path& base);
 
-// Refuses shards that are damaged or belong to another tokenizer. Large ones without records are only
-// sampled, unless `need_records`; records that have to be made are kept in `cache`.
-std::vector<PoolShard> check_shards(const std::vector<Path>& prefixes, const Vocabulary& vocabulary,
-                                    bool need_records, const Path& cache, int64_t threads);
+// Refuses shards that are damaged, belong to another tokenizer or template, or do not hold what `options` ask
+// for: dialogues or text. Large ones without records are only sampled, unless `need_records`; records that
+// have to be made are kept in `cache`.
+std::vector<PoolShard> check_shards(const std::vector<Path>& prefixes, const CorpusOptions& options,
+                                    const Vocabulary& vocabulary, bool need_records, const Path& cache,
+                                    int64_t threads);
 
 }  // namespace keel

@@ -28,12 +28,16 @@ Sidecar::File commit_file(BufferedFile& file) {
 
 }  // namespace
 
-ShardWriter::ShardWriter(const Path& prefix, const Vocabulary& vocabulary)
+ShardWriter::ShardWriter(const Path& prefix, const Vocabulary& vocabulary, bool dialogues)
     : prefix_(prefix),
       type_(vocabulary.size <= 1 << 16 ? IdType::kUint16 : IdType::kInt32),
       tokens_(with_suffix(prefix, kTokensSuffix)),
       records_(with_suffix(prefix, kRecordsSuffix)),
-      sidecar_{.tokenizer_hash = vocabulary.tokenizer.hash(), .eos = vocabulary.eos} {}
+      sidecar_{.tokenizer_hash = vocabulary.tokenizer.hash(), .eos = vocabulary.eos} {
+  if (!dialogues) return;
+  mask_.emplace(with_suffix(prefix, kMaskSuffix));
+  sidecar_.chat_hash = vocabulary.chat.value().hash();
+}
 
 void ShardWriter::pack(std::span<const TokenId> ids, std::string& packed) const {
   if (type_ == IdType::kInt32) {
@@ -53,7 +57,10 @@ void ShardWriter::pack(std::span<const TokenId> ids, std::string& packed) const 
   std::memcpy(packed.data() + at, narrow.data(), ids.size() * 2);
 }
 
-void ShardWriter::add_packed(std::string_view packed, std::span<const DocumentRecord> records) {
+void ShardWriter::add_packed(std::string_view packed, std::span<const DocumentRecord> records,
+                             std::string_view mask) {
+  if (mask_) mask_->write(mask);
+  sidecar_.counts.labels += std::ranges::count(mask, 1);
   tokens_.write(packed);
   records_.write(bytes_of(records));
   sidecar_.counts.documents += std::ssize(records);
@@ -63,7 +70,7 @@ void ShardWriter::add_packed(std::string_view packed, std::span<const DocumentRe
   }
 }
 
-void ShardWriter::add(std::span<const TokenId> ids, DocumentRecord record) {
+void ShardWriter::add(std::span<const TokenId> ids, DocumentRecord record, std::string_view mask) {
   // Kept from call to call, and by the thread, since a thousand writers may be open.
   thread_local std::string packed;
   packed.clear();
@@ -71,13 +78,18 @@ void ShardWriter::add(std::span<const TokenId> ids, DocumentRecord record) {
   if (record.lacks_eos != 0) pack(std::span(&sidecar_.eos, 1), packed);
   record.lacks_eos = 0;
   record.split = 0;
-  add_packed(packed, std::span(&record, 1));
+  add_packed(packed, std::span(&record, 1), mask);
 }
 
 void ShardWriter::commit() {
   BufferedFile index(with_suffix(prefix_, kIndexSuffix));
   write_index(index, type_, records_.flush(), sidecar_.counts.documents);
   sidecar_.files = {commit_file(tokens_), commit_file(index), commit_file(records_)};
+  if (mask_) {
+    sidecar_.files.push_back(commit_file(*mask_));
+  } else {
+    fs::remove(with_suffix(prefix_, kMaskSuffix));
+  }
   BufferedFile summary(with_suffix(prefix_, kSidecarSuffix));
   summary.write(to_json(sidecar_).dump(2, ' ', false, Json::error_handler_t::replace) + "\n");
   summary.commit();

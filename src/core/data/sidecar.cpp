@@ -7,7 +7,9 @@
 namespace keel {
 namespace {
 
-constexpr int kVersion = 1;
+// Text keeps the first version. Dialogues have the second, which a reader that knows of no mask refuses.
+constexpr int kTextVersion = 1;
+constexpr int kVersion = 2;
 
 Sidecar sidecar_from_json(const Json& value) {
   Sidecar sidecar;
@@ -19,6 +21,9 @@ Sidecar sidecar_from_json(const Json& value) {
   for (const Json& remark : value.at("remarks")) {
     sidecar.remarks.push_back({remark.at("text"), remark.at("first_file"), remark.at("files")});
   }
+  const bool has_dialogues = value.at("version") > kTextVersion;
+  if (has_dialogues) value.at("chat_hash").get_to(sidecar.chat_hash);
+  sidecar.files.resize(has_dialogues ? 4 : 3);
   for (size_t i = 0; i < sidecar.files.size(); ++i) {
     const Json& file = value.at("files").at(std::string(kShardSuffixes[i]));
     sidecar.files[i] = {file.at("bytes"), file.at("hash")};
@@ -31,10 +36,11 @@ Sidecar sidecar_from_json(const Json& value) {
 uint64_t hash_ids(std::span<const TokenId> ids) { return hash64(bytes_of(ids)); }
 
 Json to_json(const Sidecar& sidecar) {
-  Json value = {{"version", kVersion},
+  Json value = {{"version", sidecar.chat_hash.empty() ? kTextVersion : kVersion},
                 {"tokenizer_hash", sidecar.tokenizer_hash},
                 {"eos", sidecar.eos},
                 {"key", sidecar.key}};
+  if (!sidecar.chat_hash.empty()) value["chat_hash"] = sidecar.chat_hash;
   value.update(to_json(sidecar.counts));
   value["splits"] = sidecar.splits;
   value["remarks"] = Json::array();
@@ -63,8 +69,8 @@ Sidecar read_sidecar(const Path& prefix) {
 void check_shard_files(const Path& prefix, const Sidecar& sidecar, bool thorough) {
   for (size_t i = 0; i < sidecar.files.size(); ++i) {
     const Path path = with_suffix(prefix, kShardSuffixes[i]);
-    // The records can be made again from the tokens, so a copy of a shard may go without them.
-    if (kShardSuffixes[i] == kRecordsSuffix && !fs::exists(path)) continue;
+    // The records can be made again from the tokens, so a copy of a shard of text may go without them.
+    if (kShardSuffixes[i] == kRecordsSuffix && sidecar.chat_hash.empty() && !fs::exists(path)) continue;
     const int64_t bytes = InputFile(path).size();
     if (bytes != sidecar.files[i].bytes) {
       refuse(

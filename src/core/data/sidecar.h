@@ -18,16 +18,18 @@ namespace keel {
 inline constexpr std::string_view kRecordsSuffix = ".keel.docs";
 inline constexpr std::string_view kSidecarSuffix = ".keel.json";
 // The sidecar is last, as it is written last: it marks the others as complete.
-inline constexpr std::array kShardSuffixes = {kTokensSuffix, kIndexSuffix, kRecordsSuffix, kSidecarSuffix};
+inline constexpr std::array kShardSuffixes = {kTokensSuffix, kIndexSuffix, kRecordsSuffix, kMaskSuffix,
+                                              kSidecarSuffix};
 
 // Data up to this size is read in full to check it. Larger data is checked by its sizes and by samples.
 inline constexpr int64_t kFullCheckBytes = int64_t{1} << 30;
 
 // All that splitting and deduplication need to know of a document, so that they never read its tokens.
 struct DocumentRecord {
-  uint64_t text_hash = 0;
-  uint64_t ids_hash = 0;
-  uint64_t group_hash = 0;  // of its group's name, else of its text; the lowest are held out
+  uint64_t text_hash = 0;  // of a dialogue's ids and mask
+  uint64_t twin_hash =
+      0;  // of the ids, or a dialogue's first turn; twins are never on both sides of the split
+  uint64_t group_hash = 0;  // of its group's name, else of its text or first turn; the lowest are held out
   uint32_t tokens = 0;      // with EOS
   uint32_t bytes = 0;
   uint32_t split = 0;      // its place in Sidecar::splits
@@ -48,7 +50,8 @@ struct Remark {
 struct Sidecar {
   std::string tokenizer_hash;
   TokenId eos = 0;
-  std::string key;  // stands for the input and the settings
+  std::string chat_hash;  // ChatFormat::hash, if the shard holds dialogues
+  std::string key;        // stands for the input and the settings
   TextCounts counts;
   std::vector<std::string> splits;
   std::vector<Remark> remarks;
@@ -57,7 +60,7 @@ struct Sidecar {
     int64_t bytes = 0;
     std::string hash;
   };
-  std::array<File, 3> files;  // in the order of kShardSuffixes
+  std::vector<File> files;  // in the order of kShardSuffixes; only dialogues have a mask
 };
 
 Json to_json(const Sidecar& sidecar);

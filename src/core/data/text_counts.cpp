@@ -14,6 +14,7 @@ struct Field {
   int64_t TextCounts::* member;
   std::string_view noun;  // empty for what is no loss
   std::string_view fate;
+  bool is_for_dialogues = false;  // and left out of the JSON of text
 };
 
 constexpr auto kFields = std::to_array<Field>({
@@ -27,6 +28,12 @@ constexpr auto kFields = std::to_array<Field>({
     {"unencodable_bytes", &TextCounts::unencodable_bytes, "byte", "that the vocabulary cannot encode"},
     {"special_token_strings", &TextCounts::special_token_strings, "special-token string",
      "in the text, encoded as special tokens"},
+    {"labels", &TextCounts::labels, "", "", true},
+    {"truncated", &TextCounts::truncated, "dialogue", "longer than data.seq_len, and truncated", true},
+    {"nothing_to_learn", &TextCounts::nothing_to_learn, "dialogue",
+     "left out for having no token of the assistant's to learn", true},
+    {"partly_rendered", &TextCounts::partly_rendered, "dialogue",
+     "with a turn or a call that the chat template leaves out", true},
 });
 
 }  // namespace
@@ -38,13 +45,19 @@ TextCounts& TextCounts::operator+=(const TextCounts& other) {
 
 Json to_json(const TextCounts& counts) {
   Json value = Json::object();
-  for (const Field& field : kFields) value[field.key] = counts.*field.member;
+  const bool has_dialogues = counts.labels > 0 || counts.nothing_to_learn > 0;
+  for (const Field& field : kFields) {
+    if (has_dialogues || !field.is_for_dialogues) value[field.key] = counts.*field.member;
+  }
   return value;
 }
 
 TextCounts text_counts_from_json(const Json& value) {
   TextCounts counts;
-  for (const Field& field : kFields) value.at(field.key).get_to(counts.*field.member);
+  for (const Field& field : kFields) {
+    if (!field.is_for_dialogues || value.contains(field.key))
+      value.at(field.key).get_to(counts.*field.member);
+  }
   return counts;
 }
 
@@ -61,6 +74,12 @@ std::vector<std::string> describe_losses(const TextCounts& counts) {
 void refuse_empty(const std::string& place, const TextCounts& counts) {
   std::string losses;
   for (const std::string& loss : describe_losses(counts)) losses += ", " + loss;
+  if (counts.nothing_to_learn > 0) {
+    refuse("{}: has nothing to learn (no labels{}); {}", place, losses,
+           counts.truncated > 0
+               ? "raise data.seq_len, so that the assistant's turns begin within it"
+               : "the loss covers only the assistant's turns, so check their roles and text");
+  }
   refuse("{}: the corpus is empty (no documents{}); check {}", place, losses,
          counts.filtered > 0 ? "the filter's values" : "that these are the right files and field");
 }

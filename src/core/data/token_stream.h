@@ -5,6 +5,7 @@
 #include <list>
 #include <memory>
 #include <mutex>
+#include <string>
 #include <utility>
 #include <vector>
 
@@ -40,6 +41,7 @@ class OpenShards {
 struct TokenSlice {
   std::vector<TokenId> ids;
   std::vector<bool> starts_document;
+  std::string mask;  // only for dialogues
 };
 
 // Safe to share between threads.
@@ -47,7 +49,6 @@ class TokenStream {
  public:
   TokenStream(DocumentSet set, const PreparedData& data, std::shared_ptr<OpenShards> shards);
 
-  const DocumentSet& set() const { return set_; }
   TokenSlice read(int64_t first, int64_t count) const;
 
  private:

@@ -10,6 +10,7 @@
 #include "core/data/chunk_pipeline.h"
 #include "core/data/parallel_for.h"
 #include "core/data/shard_writer.h"
+#include "core/text/chat/dialogue_encoder.h"
 
 namespace keel {
 namespace {
@@ -46,6 +47,7 @@ class SplitNumbers {
 
 struct TokenizedChunk {
   std::string packed;
+  std::string mask;
   std::vector<DocumentRecord> records;
   SplitNumbers splits;
   TextCounts losses;
@@ -58,7 +60,7 @@ class TokenizingSink : public GroupSink {
       : group_(group),
         vocabulary_(vocabulary),
         lock_(std::move(lock)),
-        writer_(prefix, vocabulary),
+        writer_(prefix, vocabulary, group.options.dialogues),
         workers_(workers),
         result_(result) {
     writer_.sidecar().key = prefix.filename();
@@ -66,21 +68,14 @@ class TokenizingSink : public GroupSink {
 
   std::function<void()> parse(CorpusChunk& chunk, int64_t worker_number) override {
     constexpr size_t kUsualPackedBytes = 1 << 18;
-    constexpr size_t kKeptIds = 1 << 20;
     Worker& worker = workers_[worker_number];
     if (!worker.encoder)
       worker.encoder.emplace(vocabulary_.tokenizer, Encoder::cache_share(std::ssize(workers_)));
-    const EncodingCounts before = worker.encoder->counts();
     TokenizedChunk result;
     result.packed.reserve(kUsualPackedBytes);
-    const ReadCounts read = chunk.parse([&](const Document& document) { add(document, worker, result); });
-    if (worker.ids.capacity() > kKeptIds) worker.ids = std::vector<TokenId>();
-    const EncodingCounts& after = worker.encoder->counts();
-    result.losses = {.skipped = read.bad,
-                     .empty = read.empty,
-                     .filtered = read.filtered,
-                     .unencodable_bytes = after.unencodable_bytes - before.unencodable_bytes,
-                     .special_token_strings = after.special_token_strings - before.special_token_strings};
+    const ReadCounts read =
+        group_.options.dialogues ? add_dialogues(chunk, worker, result) : add_texts(chunk, worker, result);
+    result.losses += {.skipped = read.bad, .empty = read.empty, .filtered = read.filtered};
     return [this, result = std::move(result)]() mutable { write(result); };
   }
 
@@ -101,27 +96,55 @@ class TokenizingSink : public GroupSink {
   }
 
  private:
-  void add(const Document& document, Worker& worker, TokenizedChunk& result) const {
-    constexpr size_t kLongest = std::numeric_limits<int32_t>::max();
+  ReadCounts add_texts(CorpusChunk& chunk, Worker& worker, TokenizedChunk& result) const {
+    constexpr size_t kKeptIds = 1 << 20;
+    const EncodingCounts before = worker.encoder->counts();
     std::vector<TokenId>& ids = worker.ids;
-    ids.clear();
-    worker.encoder->encode(document.text, ids);
-    if (ids.empty() || ids.back() != vocabulary_.eos) ids.push_back(vocabulary_.eos);
-    if (std::max(ids.size(), document.text.size()) > kLongest) {
+    const ReadCounts read = chunk.parse([&](const Document& document) {
+      ids.clear();
+      worker.encoder->encode(document.text, ids);
+      if (ids.empty() || ids.back() != vocabulary_.eos) ids.push_back(vocabulary_.eos);
+      const uint64_t text_hash = hash64(document.text);
+      add(document, ids, document.text.size(), {text_hash, hash_ids(ids), text_hash}, result);
+    });
+    if (ids.capacity() > kKeptIds) ids = std::vector<TokenId>();
+    const EncodingCounts& after = worker.encoder->counts();
+    result.losses = {.unencodable_bytes = after.unencodable_bytes - before.unencodable_bytes,
+                     .special_token_strings = after.special_token_strings - before.special_token_strings};
+    return read;
+  }
+
+  ReadCounts add_dialogues(CorpusChunk& chunk, Worker& worker, TokenizedChunk& result) const {
+    DialogueEncoder encoder(vocabulary_.chat.value(), *worker.encoder, group_.options.fields);
+    return chunk.parse([&](const Document& document) {
+      const EncodedDialogue dialogue = encoder.encode(document.text);
+      result.losses += losses_of(dialogue);
+      if (dialogue.labels == 0) {
+        ++result.losses.nothing_to_learn;
+        return;
+      }
+      result.mask += dialogue.mask;
+      add(document, dialogue.ids, dialogue.answer_bytes,
+          {dialogue.hash(), dialogue.first_turn_hash, dialogue.first_turn_hash}, result);
+    });
+  }
+
+  // `record` has only its hashes.
+  void add(const Document& document, std::span<const TokenId> ids, size_t bytes, DocumentRecord record,
+           TokenizedChunk& result) const {
+    constexpr size_t kLongest = std::numeric_limits<int32_t>::max();
+    if (std::max(ids.size(), bytes) > kLongest) {
       refuse("{}:{}: a document may have at most 2 GiB; cut it into parts", group_.files.front(),
              document.line);
     }
     writer_.pack(ids, result.packed);
     const CorpusOptions& options = group_.options;
-    const uint64_t text_hash = hash64(document.text);
-    result.records.push_back({.text_hash = text_hash,
-                              .ids_hash = hash_ids(ids),
-                              .group_hash = options.group_by.empty() ? text_hash : hash64(document.group),
-                              .tokens = static_cast<uint32_t>(ids.size()),
-                              .bytes = static_cast<uint32_t>(document.text.size()),
-                              .split = options.split_by.empty()
-                                           ? 0
-                                           : result.splits.number(document.split, group_.files[0], options)});
+    record.tokens = static_cast<uint32_t>(ids.size());
+    record.bytes = static_cast<uint32_t>(bytes);
+    if (!options.group_by.empty()) record.group_hash = hash64(document.group);
+    if (!options.split_by.empty())
+      record.split = result.splits.number(document.split, group_.files[0], options);
+    result.records.push_back(record);
   }
 
   void write(TokenizedChunk& chunk) {
@@ -132,7 +155,7 @@ class TokenizingSink : public GroupSink {
     if (!numbers.empty()) {
       for (DocumentRecord& record : chunk.records) record.split = numbers[record.split];
     }
-    writer_.add_packed(chunk.packed, chunk.records);
+    writer_.add_packed(chunk.packed, chunk.records, chunk.mask);
     writer_.sidecar().counts += chunk.losses;
   }
 
@@ -252,8 +275,15 @@ class Tokenization {
 }  // namespace
 
 std::string shard_key(const FileGroup& group, const Vocabulary& vocabulary) {
-  return content_hash(fmt::format("{} {} {} {} {}", kRevision, group.content, vocabulary.tokenizer.hash(),
-                                  vocabulary.eos, corpus_options_key(group.options)));
+  return content_hash(fmt::format("{} {} {} {} {}{}", kRevision, group.content, vocabulary.tokenizer.hash(),
+                                  vocabulary.eos, corpus_options_key(group.options),
+                                  group.options.dialogues ? vocabulary.chat.value().hash() : ""));
+}
+
+TextCounts losses_of(const EncodedDialogue& dialogue) {
+  return {.unencodable_bytes = dialogue.counts.unencodable_bytes,
+          .special_token_strings = dialogue.counts.special_token_strings,
+          .partly_rendered = dialogue.is_partial ? 1 : 0};
 }
 
 std::vector<Sidecar> tokenize_groups(const std::vector<FileGroup>& groups, const Vocabulary& vocabulary,

@@ -3,13 +3,9 @@
 namespace keel {
 
 CorpusOptions read_corpus_options(const TableReader& source, const std::string& source_name) {
-  if (source.is_string("format") && source.string("format") == "chat") {
-    source.reject("format",
-                  "is not supported by this version of Keel; train on text, such as a \"text\" field");
-  }
   CorpusOptions options;
   options.source = source_name;
-  options.format = source.choice("format", corpus_formats()).value_or(options.format);
+  choose_format(options, source.choice("format", corpus_format_choices()).value_or(options.format));
   options.encoding = source.choice("encoding", corpus_encodings()).value_or(options.encoding);
   options.document = source.choice("document", corpus_documents()).value_or(options.document);
   options.fields = source.strings("field").value_or(options.fields);

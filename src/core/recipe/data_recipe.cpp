@@ -99,6 +99,8 @@ DataRecipe read_data_recipe(const TableReader& data) {
   recipe.deduplicate = data.boolean("deduplicate").value_or(recipe.deduplicate);
   recipe.eos = read_eos(data);
   recipe.cache = data.path("cache");
+  recipe.chat_template = data.path("chat_template");
+  recipe.end_of_turn = data.string("end_of_turn");
   const std::vector<TableReader> tables = data.tables("source");
   for (const TableReader& table : tables) recipe.sources.push_back(read_source(table));
   if (recipe.sources.empty()) data.reject("", "has no source; add [[data.source]] with a name and files");
@@ -106,6 +108,9 @@ DataRecipe read_data_recipe(const TableReader& data) {
     data.reject("", "has nothing to train on, as every source is evaluation_only; add a source that is not");
   }
   check_sources(recipe, tables);
+  const auto is_chat = [](const SourceRecipe& source) { return source.corpus.dialogues; };
+  if (recipe.end_of_turn && !recipe.chat_template && std::ranges::none_of(recipe.sources, is_chat))
+    data.reject("end_of_turn", "is for dialogues; set format = \"chat\" on their source, or remove it");
   return recipe;
 }
 

@@ -245,7 +245,7 @@ TEST(Recipe, BadOverridesAreRefused) {
       {"data.source.de.repeat=2", "choose one by \"rm\" or an index from 0"},
       {"data.source.repeat=2", "as in data.source.0.KEY"},
       {"train.steps.x=1", "train.steps is a value"},
-      {"data.source.0.format=chat", "is not supported by this version"},
+      {"data.end_of_turn=</s>", "is for dialogues"},
   };
   for (const auto& [assignment, message] : cases) EXPECT_THAT(refused("", {assignment}), HasSubstr(message));
 }

@@ -171,10 +171,24 @@ void add_turns(Json value, const std::string& field, Json& messages) {
   for (Json& turn : value) messages.push_back(read_turn(std::move(turn), messages.size() + 1));
 }
 
+// A list of turns, or its JSON as a cell of CSV holds it.
+bool holds_turns(const Json& value) {
+  if (!value.is_string()) {
+    return value.is_array() && !value.empty() && first_of(value[0], {"role", "from"}) &&
+           first_of(value[0], {"content", "value", "tool_calls"});
+  }
+  try {
+    const auto& text = value.get_ref<const std::string&>();
+    return text.starts_with("[{") && holds_turns(parse_json(text, ""));
+  } catch (const InputError&) {
+    return false;
+  }
+}
+
 // One side of a pair of fields: its text, or turns of its own.
 void add_side(Json& record, const std::string& field, const char* role, Json& messages) {
   Json value = take(record, field);
-  if (value.is_array() && !value.empty() && first_of(value[0], {"role", "from"})) {
+  if (holds_turns(value)) {
     add_turns(std::move(value), field, messages);
   } else if (!value.is_null()) {
     messages.push_back(message(role, text_of(value, quote(field))));

@@ -23,6 +23,7 @@ CorpusOptions options_from(unsigned first, unsigned second) {
   if ((second & 2) != 0) options.fields = {"text", "a.0"};
   if ((second & 4) != 0) options.filter = {{"a", {"1"}}};
   if ((second & 8) != 0) options.split_by = "b.c";
+  options.dialogues = first >= 216;
   return options;
 }
 

@@ -1,0 +1,136 @@
+"""Real dialogues through real chat templates and tokenizers, against transformers."""
+
+import json
+import re
+import shutil
+from types import SimpleNamespace
+
+import pytest
+
+from support.data_rules import batches, write_recipe
+from support.dialogues import (
+    answers,
+    chat_recipe,
+    dialogue,
+    fed,
+    give_template,
+    reference_tokenizer,
+    trained_texts,
+    unpack,
+)
+from support.programs import SHARED, json_lines, keel, keel_json
+
+CHAT = SHARED / "chat"
+CHATML = ["<|im_start|>", "<|im_end|>"]
+# A template, or the model that has it; the tokenizer; the end of a turn; the tokens that the tokenizer lacks.
+CASES = [
+    ("HuggingFaceTB-SmolLM3-3B", "smollm2", "<|im_end|>", []),
+    ("Qwen-Qwen2.5-7B-Instruct", "smollm2", "<|im_end|>", []),
+    ("Qwen-Qwen3-0.6B", "smollm2", "<|im_end|>", []),
+    ("community-chatml", "gpt2", "<|im_end|>", CHATML),
+    ("community-llama-2-chat", "mistral-v0.1", "</s>", []),
+    ("ibm-granite-granite-3.3-2B-Instruct", "granite3", "<|end_of_text|>", []),
+    ("microsoft-Phi-3.5-mini-instruct", "phi3-mini", "<|end|>", []),
+    ("mistralai-Mistral-Nemo-Instruct-2407", "mistral-v0.1", "</s>", ["[INST]", "[/INST]"]),
+    ("trl-llama3", "gpt2", "<|eot_id|>", ["<|start_header_id|>", "<|end_header_id|>", "<|eot_id|>"]),
+    ("granite3", "granite3", "<|end_of_text|>", []),
+    ("mistral-nemo", "mistral-v0.1", "</s>", []),
+    ("phi3-mini", "phi3-mini", "<|end|>", []),
+    ("qwen2.5", "smollm2", "<|im_end|>", []),
+    ("qwen3", "qwen3", "<|im_end|>", []),
+]
+EOS = {"granite3": "<|end_of_text|>", "mistral-v0.1": "</s>"}
+# Model-written.
+CALL = {"id": "abcdefghi", "type": "function", "function": {"name": "weather", "arguments": {"in": "Cuira"}}}
+WITH_TOOLS = {
+    "tools": [{"type": "function", "function": {"name": "weather", "description": "Today's"}}],
+    "messages": [
+        {"role": "user", "content": "Rain?"},
+        {"role": "assistant", "content": "", "tool_calls": [CALL]},
+        {"role": "tool", "content": "dry", "tool_call_id": "abcdefghi"},
+        *dialogue("", "No.", "Sure?", "Yes.")["messages"][1:],
+    ],
+}
+
+
+def real_dialogues():
+    return json_lines((CHAT / "oasst.messages.jsonl").read_text())
+
+
+def model_with(folder, name, tokenizer, markers=()):
+    file = SHARED / "chat-templates" / f"{name}.jinja"
+    config = SHARED / "models" / name / "tokenizer_config.json"
+    template = file.read_text() if file.exists() else json.loads(config.read_text())["chat_template"]
+    folder.mkdir()
+    shutil.copyfile(SHARED / "models" / tokenizer / "tokenizer.json", folder / "tokenizer.json")
+    eos = EOS.get(tokenizer, "<|endoftext|>")
+    bos = "<s>" if tokenizer in ("mistral-v0.1", "phi3-mini") else eos
+    return give_template(folder, template, markers, bos_token=bos, eos_token=eos)
+
+
+def test_the_cases_leave_no_template_out():
+    configs = SHARED.glob("models/*/tokenizer_config.json")
+    names = {file.parent.name for file in configs if "chat_template" in json.loads(file.read_text())}
+    assert {case[0] for case in CASES} == names | {file.stem for file in SHARED.glob("chat-templates/*")}
+
+
+@pytest.mark.parametrize(("name", "vocabulary", "end", "markers"), CASES, ids=[case[0] for case in CASES])
+def test_the_ids_are_transformers_and_only_the_answers_are_trained(tmp_path, name, vocabulary, end, markers):
+    model = model_with(tmp_path / "model", name, vocabulary, markers)
+    records = real_dialogues()[::24]
+    for record in records[::3]:
+        record["messages"].insert(0, {"role": "system", "content": "Rispunda curt."})
+    tokenizer = reference_tokenizer(model)
+    texts = trained_texts(tokenizer, fed(chat_recipe(tmp_path, model, records, seq_len=8192)), records)
+    for trained, record in zip(texts, records, strict=True):
+        # What the tokenizer keeps of each answer. Qwen 3 is asked to write an empty thought before its last.
+        expected = [tokenizer.decode(tokenizer.encode(a, add_special_tokens=False)) for a in answers(record)]
+        if "qwen3" in name.lower():
+            expected[-1] = "<think>\n\n</think>\n\n" + expected[-1]
+        assert all(text.endswith(end) for text in trained)
+        assert [text.removesuffix(end).strip() for text in trained] == [text.strip() for text in expected]
+
+
+@pytest.mark.parametrize("name", ["Qwen-Qwen2.5-7B-Instruct", "Qwen-Qwen3-0.6B", "mistral-nemo"])
+def test_calls_are_trained_and_what_tools_answer_is_not(tmp_path, name):
+    model = model_with(tmp_path / "model", name, "mistral-v0.1", [*CHATML, "[INST]", "[/INST]"])
+    found = fed(chat_recipe(tmp_path, model, [WITH_TOOLS]))
+    [[call, first, last]] = trained_texts(reference_tokenizer(model), found, [WITH_TOOLS])
+    call_text = r'\{"name": "weather", "arguments": \{"in": "Cuira"\}'
+    qwen = rf"<tool_call>\n{call_text}\}}\n</tool_call><\|im_end\|>"
+    assert re.fullmatch(qwen if "Qwen" in name else rf'\[TOOL_CALLS\]\[{call_text}, "id": "\w+"\}}\]</s>', call)
+    assert re.fullmatch(r"No\.(<\|im_end\|>|</s>)", first)
+    assert re.fullmatch(r"(<think>\s*</think>\s*)?Yes\.(<\|im_end\|>|</s>)", last)
+
+
+def test_thoughts_are_trained_where_the_template_keeps_them(tmp_path):
+    model = model_with(tmp_path / "model", "Qwen-Qwen3-0.6B", "smollm2")
+    records = [
+        dialogue("a", "<think>\nhm\n</think>\n\n<table>", "b", "<think>\nso\n</think>\n\nc"),
+        dialogue("d", "<table>", "e", "f") | {"chat_template_kwargs": {"enable_thinking": False}},
+    ]
+    assert trained_texts(reference_tokenizer(model), fed(chat_recipe(tmp_path, model, records)), records) == [
+        ["<table><|im_end|>", "<think>\nso\n</think>\n\nc<|im_end|>"],
+        ["<table><|im_end|>", "f<|im_end|>"],
+    ]
+
+
+def test_a_system_turn_that_the_template_drops_is_reported(tmp_path):
+    model = model_with(tmp_path / "model", "mistral-nemo", "mistral-v0.1")
+    recipe = chat_recipe(tmp_path, model, [dialogue("a", "b", system="lost"), dialogue("c", "d")])
+    assert "1 dialogue with a turn or a call that the chat template leaves out" in keel("prepare", recipe).stderr
+
+
+def test_the_four_layouts_agree_and_pack_tightly(tmp_path):
+    model = SimpleNamespace(folder=model_with(tmp_path / "model", "Qwen-Qwen2.5-7B-Instruct", "smollm2"))
+    sources = {file.suffixes[0][1:]: {"files": [file], "format": "chat"} for file in CHAT.glob("oasst.*")}
+    recipe = write_recipe(tmp_path, model, sources, seq_len=2048)
+    rows = batches(recipe)
+    found = {name: unpack(row for row in rows if row["source"] == name) for name in sources}
+    assert found["messages"] == found["sharegpt"] == found["guanaco"]
+    whole = [ids for ids, _ in found["messages"]]
+    assert all(any(other[: len(ids)] == ids for other in whole) for ids, _ in found["alpaca"][::10])
+    [summary] = keel_json("prepare", recipe)
+    assert summary["documents"] + summary["nothing_to_learn"] == 3 * 953 + 517
+    lengths = [row["tokens"] for row in rows if row["source"] == "messages"]
+    assert sum(lengths) > 0.99 * 2048 * len(lengths)
