@@ -98,6 +98,7 @@ def test_every_example_runs_and_the_reasons_add_up_to_the_wait(tmp_path):
         ("[backfill]\nknd = 'easy'", "p.toml:2: unknown key backfill.knd; did you mean backfill.kind?"),
         ("[ageing]\nevery = 'soon'", 'p.toml:2: ageing.every = "soon" must be a time'),
         ("[[guarantee]]\nname = 'g'\nusers = 'a'\ndevices = 500", "come to 500 devices"),
+        ("[ageing]\nevery = '1:30'", "is hours to LSF and minutes to Slurm"),
         ("[[group]]\nname = 'a'\nparent = 'a'", "makes a circle"),
         ("[[queue]]\nname = 'a'\npreempts = 'b'", "preemptible = true"),
         ("[[limit]]\njobs = 0", "larger than a limit: 3,000"),

@@ -2,6 +2,8 @@
 
 import tomllib
 
+import pytest
+
 from support.programs import keel, keel_json, refusal
 
 LSF = {
@@ -101,7 +103,7 @@ def test_lsf(write, tmp_path):
     ]
     assert policy["group"] == [
         {"name": "research", "shares": 10, "users": ["cid"]},
-        {"name": "vision", "parent": "research", "users": ["ann", "bob"]},
+        {"name": "vision", "parent": "research", "shares": 1, "users": ["ann", "bob"]},
     ]
     assert [(user["name"], user["shares"]) for user in policy["user"]] == [("ann", 3), ("bob", 1)]
     assert [{key: value for key, value in limit.items() if key != "name"} for limit in policy["limit"]] == [
@@ -123,6 +125,87 @@ def test_lsf(write, tmp_path):
     assert direct["mean_wait_seconds"] == saved["mean_wait_seconds"] > 0
 
 
+def section(kind, *lines):
+    return "\n".join([f"Begin {kind}", *lines, f"End {kind}\n"])
+
+
+@pytest.fixture
+def first_served(replay, write, tmp_path):
+    """How many devices each user gets at once, of 60, when each of them asks for all."""
+
+    def first_served(text, users="abcd", **columns):
+        policy = keel("simulate", "--import", write("lsb.all", text)).stdout
+        jobs = [{"gpus": 1, "run": 600, "user": user} | columns for user in users for _ in range(60)]
+        first = [row["user"] for row in replay(jobs, policy, "--devices", 60)["rows"] if row["start"] == "0"]
+        return [first.count(user) for user in users]
+
+    return first_served
+
+
+@pytest.mark.parametrize(
+    ("groups", "shares", "expected"),
+    [
+        # A group that no queue gives shares to has no part in fair share.
+        (["admins (a b c) ([a, 9])"], "[default, 1]", [15, 15, 15, 15]),
+        (["admins (a b c) ()", "lab (a) ()"], "[lab, 1] [others, 1]", [30, 10, 10, 10]),
+        (["lab (a b c) ()"], "[lab@, 1] [d, 1]", [15, 15, 15, 15]),
+        # Members without shares of their own come first, first served.
+        (["lab (a b c) ()"], "[lab, 1] [d, 1]", [30, 0, 0, 30]),
+        # Within a group, the default is for its subgroups too.
+        (["lab (a) ()", "top (lab b c) ([default, 4])"], "[top, 1] [d, 1]", [10, 10, 10, 30]),
+        (["x (a) ()", "y (b) ()", "top (x y c d) ()"], "[x, 1] [y, 1] [default, 1]", [15, 15, 15, 15]),
+    ],
+)
+def test_lsf_gives_shares_to_those_whom_its_manual_names(first_served, groups, shares, expected):
+    text = section("UserGroup", "GROUP_NAME GROUP_MEMBER USER_SHARES", *groups)
+    text += section("Queue", "QUEUE_NAME = q", f"FAIRSHARE = USER_SHARES[{shares}]")
+    assert first_served(text, queue="q") == expected
+
+
+@pytest.mark.parametrize(
+    ("joined", "expected"), [("", [0, 100, 200]), ("FAIRSHARE_QUEUES = y", [0, 200, 100])]
+)
+def test_lsf_counts_use_in_each_queue_apart_unless_they_are_joined(replay, write, joined, expected):
+    shares = "FAIRSHARE = USER_SHARES[[default, 1]]"
+    text = section("Queue", "QUEUE_NAME = x", shares, joined) + section("Queue", "QUEUE_NAME = y", shares)
+    policy = keel("simulate", "--import", write("lsb.queues", text)).stdout
+    jobs = [{"gpus": 1, "run": 100, "user": user, "queue": queue} for user, queue in ("ax", "ay", "by")]
+    assert replay(jobs, policy, "--devices", 1)["starts"] == expected
+
+
+@pytest.mark.parametrize(
+    ("limit", "expected"),
+    [
+        (section("Limit", "PER_USER = all ~d", "SLOTS = 5"), [5, 5, 5, 45]),
+        (section("Limit", "USERS = all ~lab", "QUEUES = all ~other", "JOBS = 1"), [60, 0, 0, 0]),
+        (section("Limit", "USERS = lab c", "SLOTS = 7"), [7, 0, 0, 53]),
+        (section("Limit", "PER_USER = lab ~b", "QUEUES = ()", "SLOTS = 7"), [7, 53, 0, 0]),
+        (section("Limit", "NAME PER_USER SLOTS", "n - 3", "n - 2147483647"), [3, 3, 3, 3]),
+        (section("User", "USER_NAME MAX_JOBS", "lab@ 9", "c -", "default 2"), [9, 9, 42, 0]),
+        (section("User", "USER_NAME MAX_JOBS", "c 20", "default 2"), [2, 0, 20, 2]),
+    ],
+)
+def test_lsf_limits_bind_those_whom_its_manual_names(first_served, limit, expected):
+    assert first_served(section("UserGroup", "GROUP_NAME GROUP_MEMBER", "lab (a b)") + limit) == expected
+
+
+def test_slurm_settings_over_several_lines_and_with_spaces(write):
+    text = """SchedulerParameters=bf_continue,\\
+        bf_window=4320
+PartitionName = a PriorityTier = 3 Nodes= Default=NO
+PartitionName=b
+   AllowGroups=ALL AllowAccounts=ALL AllowQos=ALL
+   MaxNodes=UNLIMITED MaxTime=2-00:00:00 MinNodes=0
+   PriorityJobFactor=1 PriorityTier=7 RootOnly=NO
+
+PriorityWeightAge       = 5
+"""
+    policy = tomllib.loads(keel("simulate", "--import", write("slurm.conf", text)).stdout)
+    assert (policy["backfill"]["window"], policy["multifactor"]) == ("3d", {"age": 5})
+    queues = [(queue["name"], queue["priority"], queue.get("max_limit")) for queue in policy["queue"]]
+    assert queues == [("a", 3, None), ("b", 7, "2d")]
+
+
 def test_slurm(write):
     write("partitions.conf", PARTITIONS)
     result = keel("simulate", "--import", write("slurm.conf", SLURM))
@@ -137,11 +220,21 @@ def test_slurm(write):
         assert ignored in result.stderr
 
 
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "cp1252"])
+def test_files_as_people_save_them(write, encoding):
+    text = "# für alle\r\nBegin\xa0Queue\r\nQUEUE_NAME\xa0=\xa0a\r\nPRIORITY = 7\r\nEnd Queue\r\n"
+    [queue] = tomllib.loads(keel("simulate", "--import", write("lsb.queues", text.encode(encoding))).stdout)[
+        "queue"
+    ]
+    assert (queue["name"], queue["priority"]) == ("a", 7)
+
+
 def test_broken_files_are_refused_with_their_line(write):
     for name, text, expected in [
         ("lsb.queues", "Begin Queue\nQUEUE_NAME = a\n", 'lsb.queues:1: "Begin Queue" has no End'),
         ("lsb.queues", "Begin Queue\nQUEUE_NAME = a\nPRIORITY = high\nEnd Queue", "lsb.queues:3: PRIORITY"),
         ("slurm.conf", "PartitionName=a MaxTime=soon", "slurm.conf:1: MaxTime"),
+        ("slurm.conf", "# nothing\n", "holds no setting"),
         ("slurm.conf", "Include slurm.conf", "in a circle"),
     ]:
         assert expected in refusal("simulate", "--import", write(name, text))

@@ -49,7 +49,11 @@ void read_section(const ConfigLine* begin, const ConfigLine* end, const std::str
     }
     ConfigSection& section = sections.emplace_back(kind, line->place);
     for (size_t i = 0; i < cells.size(); ++i) {
-      if (!cells[i].empty() && cells[i] != "-") section.set(keys[i], cells[i], line->place);
+      // An empty cell under PER_USER means each user, unless the table also has USERS; and so on.
+      const bool is_each =
+          keys[i].starts_with("PER_") && std::ranges::count(keys, std::string(keys[i].substr(4)) + 'S') == 0;
+      const bool is_empty = cells[i].empty() || cells[i] == "-";
+      if (!is_empty || is_each) section.set(keys[i], is_empty ? "all" : cells[i], line->place);
     }
   }
 }
@@ -74,7 +78,9 @@ std::optional<std::string> ConfigSection::take(std::string_view key) {
   Item* const item = find(key);
   if (item == nullptr) return std::nullopt;
   item->is_used = true;
-  return item->value.empty() || item->value == "(null)" ? std::nullopt : std::optional(item->value);
+  const bool is_empty =
+      item->value.empty() || item->value == "(null)" || item->value == "-" || item->value == "()";
+  return is_empty ? std::nullopt : std::optional(item->value);
 }
 
 std::optional<double> ConfigSection::take_number(std::string_view key) {

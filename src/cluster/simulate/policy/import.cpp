@@ -4,11 +4,10 @@
 #include <cmath>
 #include <utility>
 
+#include "cluster/simulate/workload/lines.h"
 #include "cluster/simulate/workload/values.h"
 #include "core/base/console.h"
 #include "core/base/error.h"
-#include "core/base/file.h"
-#include "core/recipe/setting.h"
 #include "core/text/corpus/text_format.h"
 
 namespace keel::sim {
@@ -50,7 +49,20 @@ std::vector<ConfigFile> read_files(const std::vector<Path>& paths) {
 }  // namespace
 
 ConfigFile read_config_file(const Path& path) {
-  return {path, decode_recipe(read_file(path, int64_t{16} << 20), path)};
+  constexpr size_t kMostBytes = size_t{16} << 20;
+  ConfigFile file = {path};
+  Lines lines(path);
+  for (; const auto line = lines.peek(); lines.pop()) {
+    // What was pasted from a manual's page has no-break spaces.
+    for (std::string_view rest = *line; !rest.empty();) {
+      const bool is_space = rest.starts_with("\xC2\xA0");
+      file.text += is_space ? ' ' : rest[0];
+      rest.remove_prefix(is_space ? 2 : 1);
+    }
+    file.text += '\n';
+    if (file.text.size() > kMostBytes) refuse("{}: is larger than 16 MiB; is this a scheduler's file?", path);
+  }
+  return file;
 }
 
 bool is_scheduler_configuration(const Path& path) {
@@ -60,6 +72,8 @@ bool is_scheduler_configuration(const Path& path) {
 
 Imported import_configuration(const std::vector<Path>& paths) {
   const std::vector<ConfigFile> files = read_files(paths);
+  if (std::ranges::all_of(files, [](const ConfigFile& file) { return config_lines(file).empty(); }))
+    refuse("{}: holds no setting; copy it again from the scheduler's host", paths[0]);
   const Vendor vendor = vendor_of(files[0]);
   for (const ConfigFile& file : files) {
     const Vendor own = vendor_of(file);
@@ -89,7 +103,7 @@ std::vector<ConfigLine> config_lines(const ConfigFile& file) {
       lines.push_back({fmt::format("{}:{}", file.path.filename(), number)});
     }
     lines.back().text += line.substr(0, line.size() - (continues ? 1 : 0));
-    if (continues) lines.back().text += ' ';
+    if (continues && !line.ends_with(",\\")) lines.back().text += ' ';
   }
   std::erase_if(lines, [](const ConfigLine& line) { return trimmed(line.text).empty(); });
   return lines;

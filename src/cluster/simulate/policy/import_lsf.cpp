@@ -72,90 +72,6 @@ std::vector<ConfigSection*> LsfImporter::all(std::string_view kind) {
   return found;
 }
 
-void LsfImporter::read_groups() {
-  for (ConfigSection* section : all("usergroup")) {
-    const std::optional<std::string> name = section->take("GROUP_NAME");
-    if (!name) section->reject("GROUP_NAME", "the group's name");
-    Group group;
-    for (const std::string& member : lsf_names(section->take("GROUP_MEMBER").value_or(""))) {
-      const auto subgroup = groups_.find(member);
-      if (member == "all" || member == "!" || member.starts_with('~')) {
-        section->ignore("GROUP_MEMBER", "only members that are named are read");
-      } else if (subgroup == groups_.end()) {
-        group.users.push_back(member);
-      } else if (subgroup->second.parent.empty()) {
-        subgroup->second.parent = *name;
-      } else {
-        group.users.insert(group.users.end(), subgroup->second.users.begin(), subgroup->second.users.end());
-      }
-    }
-    groups_[*name] = group;
-    if (const auto shares = section->take("USER_SHARES"))
-      assign_shares(*section, "USER_SHARES", *shares, *name);
-  }
-}
-
-// `group` is empty for the top of the tree.
-void LsfImporter::assign_shares(ConfigSection& section, std::string_view key, const std::string& list,
-                                const std::string& group) {
-  for (const auto& [written, amount] : lsf_pairs(list)) {
-    const double shares = parse_number(amount).value_or(0);
-    if (shares <= 0) section.reject(key, "pairs such as [research, 10], with shares above 0");
-    const std::string name = written.substr(0, written.find('@'));
-    if (group.empty() && (name == "default" || name == "others")) {
-      default_shares_ = fmt::format("{}_shares = {}\n", name, shares);
-    } else if (name == "default" || name == "others") {
-      Words rest = groups_[group].users;
-      const std::vector<std::pair<std::string, std::string>> pairs = lsf_pairs(list);
-      std::erase_if(rest, [&](const std::string& user) {
-        return std::ranges::count(pairs, user, &std::pair<std::string, std::string>::first) > 0;
-      });
-      for (const std::string& user : rest)
-        user_shares_[{user, group}] = name == "default" ? shares : shares / static_cast<double>(rest.size());
-    } else if (!groups_.contains(name)) {
-      user_shares_[{name, group}] = shares;
-    } else if (written.ends_with('@')) {
-      for (const std::string& user : groups_[name].users) user_shares_[{user, ""}] = shares;
-    } else {
-      groups_[name].shares = shares;
-    }
-  }
-}
-
-// Keel keeps one tree of shares, so the first that is defined serves all queues that have any.
-std::string LsfImporter::fair_share() {
-  std::optional<std::string> chosen;
-  std::vector<ConfigSection*> sources = all("parameters");
-  for (ConfigSection& section : sections_) {
-    const bool is_queue = section.kind() == "queue";
-    const std::string_view key = is_queue ? "FAIRSHARE" : "USER_SHARES";
-    if (!is_queue && section.kind() != "hostpartition") continue;
-    const std::optional<std::string> value = section.take(key);
-    if (!value) continue;
-    const std::string list = lsf_option(*value, "USER_SHARES").value_or(*value);
-    if (!chosen) {
-      assign_shares(section, key, *(chosen = list), "");
-      sources.push_back(&section);
-    } else if (lsf_pairs(list) != lsf_pairs(*chosen)) {
-      section.ignore(key, "the first shares that were defined serve all queues");
-    }
-  }
-  if (!chosen) return "";
-  std::map<std::string, std::string> values;
-  for (ConfigSection* section : sources) {
-    for (const char* key :
-         {"hist_hours", "cpu_time_factor", "run_time_factor", "run_job_factor", "gpu_run_time_factor"}) {
-      if (const auto number = section->take_number(key)) values[key] = fmt::to_string(*number);
-    }
-    for (const std::string key : {"hist_run_time", "gpu_hist_run_time"}) {
-      if (section->take("enable_" + key)) values[key] = section->take_yes("enable_" + key) ? "true" : "false";
-    }
-  }
-  std::string toml = "\n[fair_share]\nkind = \"lsf\"\nby = \"listed-group\"\n" + default_shares_;
-  for (const auto& [key, value] : values) toml += fmt::format("{} = {}\n", key, value);
-  return toml;
-}
-
 std::string LsfImporter::preemption(ConfigSection& queue) {
   Words victims;
   bool is_preemptible = false;
@@ -212,21 +128,6 @@ std::string LsfImporter::queues(bool has_fair_share) {
   return toml + limits;
 }
 
-std::string LsfImporter::groups() const {
-  std::string toml;
-  for (const auto& [name, group] : groups_) {
-    toml += "\n[[group]]\nname = " + toml_string(name) + "\n";
-    if (!group.parent.empty()) toml += "parent = " + toml_string(group.parent) + "\n";
-    if (group.shares) toml += fmt::format("shares = {}\n", *group.shares);
-    if (!group.users.empty()) toml += "users = " + toml_list(group.users) + "\n";
-  }
-  for (const auto& [who, shares] : user_shares_) {
-    toml += fmt::format("\n[[user]]\nname = {}\n{}shares = {}\n", toml_string(who.first),
-                        who.second.empty() ? "" : "group = " + toml_string(who.second) + "\n", shares);
-  }
-  return toml;
-}
-
 Imported LsfImporter::run() {
   for (ConfigSection* section : all("parameters"))
     cycle_seconds_ = section->take_number("MBD_SLEEP_TIME").value_or(cycle_seconds_);
@@ -237,6 +138,12 @@ Imported LsfImporter::run() {
   Imported imported = {
       reserves ? "[backfill]\nkind = \"reserve\"\ninterval = " + toml_duration(cycle_seconds_) + "\n"
                : "[backfill]\nkind = \"greedy\"\n"};
+  for (ConfigSection* section : all("parameters")) {
+    if (const auto minutes = section->take_number("NO_PREEMPT_INTERVAL"); minutes > 0) {
+      imported.toml += "\n[preemption]\nafter = " + toml_duration(*minutes * 60) + "\n";
+      break;
+    }
+  }
   imported.toml += shares + queue_rules + groups() + user_limits();
   for (ConfigSection* section : all("limit")) imported.toml += limit(*section);
   for (ConfigSection* section : all("guaranteedresourcepool")) imported.toml += guarantees(*section);

@@ -7,10 +7,18 @@
 namespace keel::sim {
 namespace {
 
-bool is_all(const Words& names) { return std::ranges::count(names, "all") > 0; }
+// LSF writes the largest integer for no limit.
+constexpr double kMostSlots = 1e9;
 
-bool has_exception(const Words& names) {
-  return std::ranges::any_of(names, [](const std::string& name) { return name.starts_with('~'); });
+// As a policy has it, where "all" goes without saying.
+Words policy_names(Words names) {
+  if (std::ranges::count(names, "all") > 0)
+    std::erase_if(names, [](const std::string& name) { return !name.starts_with('~'); });
+  return names;
+}
+
+std::string list_line(const std::string& key, const Words& names) {
+  return names.empty() ? "" : key + " = " + toml_list(names) + "\n";
 }
 
 // Devices, or "25%" in quotes; empty if it is neither.
@@ -22,35 +30,72 @@ std::string toml_amount(const std::string& text) {
 
 }  // namespace
 
-Words LsfImporter::consumers(const Words& names) const {
-  if (names.empty() || is_all(names)) return {""};
+std::string LsfImporter::consumers(const Words& written, bool by_group) const {
+  Words names = written;
+  std::ranges::replace_if(
+      names, [&](const std::string& name) { return groups_.contains(name) && groups_.at(name).has_everyone; },
+      "all");
+  names = policy_names(names);
+  // A policy's lists must all hold, and LSF's is a union: groups that stand beside users become their
+  // members.
+  by_group &= std::ranges::all_of(
+      names, [&](const std::string& name) { return name.starts_with('~') || groups_.contains(name); });
   Words users, groups;
-  for (const std::string& name : names) (groups_.contains(name) ? groups : users).push_back(name);
-  Words lines;
-  if (!users.empty()) lines.push_back("users = " + toml_list(users) + "\n");
-  if (!groups.empty()) lines.push_back("groups = " + toml_list(groups) + "\n");
-  return lines;
+  for (const std::string& name : names) {
+    const std::string mark = name.starts_with('~') ? "~" : "";
+    const auto group = groups_.find(name.substr(mark.size()));
+    if (group == groups_.end() || by_group || group->second.members.empty()) {
+      (group != groups_.end() && by_group ? groups : users).push_back(name);
+    } else {
+      for (const std::string& member : group->second.members) users.push_back(mark + member);
+    }
+  }
+  return list_line("users", users) + list_line("groups", groups);
 }
 
 std::string LsfImporter::slot_limit(ConfigSection& section, std::string_view key, const std::string& scope) {
   const std::optional<double> slots = section.take_number(key);
   if (!slots) return "";
-  return fmt::format("\n[[limit]]\nname = {}\n{}slots = {}\n",
-                     toml_string(fmt::format("{} at {}", key, section.place())), scope, *slots);
+  return limit_head(fmt::format("{} at {}", key, section.place())) +
+         fmt::format("{}slots = {}\n", scope, std::min(*slots, kMostSlots));
 }
 
 std::string LsfImporter::user_limits() {
-  std::string toml;
   const std::vector<ConfigSection*> rows = all("user");
+  const auto name_of = [](ConfigSection* row) { return row->take("USER_NAME").value_or("default"); };
+  // The default binds each user and each group that has no row.
+  Words users_with_rows;
+  std::set<std::string> groups_without_rows;
+  for (const auto& [name, group] : groups_) groups_without_rows.insert(name);
   for (ConfigSection* row : rows) {
-    const std::string name = row->take("USER_NAME").value_or("default");
-    const bool is_each = name == "default" || name.ends_with('@');
-    const std::string scope = name == "default" ? "" : consumers(lsf_names(name))[0];
-    toml += slot_limit(*row, "MAX_JOBS", scope + (is_each ? "per = \"user\"\n" : ""));
-    if (name == "default" && rows.size() > 1)
-      row->ignore("MAX_JOBS", "imported, but it also binds the users that have a line of their own");
+    const std::string name = name_of(row);
+    const std::string plain = name.substr(0, name.find('@'));
+    groups_without_rows.erase(plain);
+    if (name != "default" && !groups_.contains(name)) users_with_rows.push_back('~' + plain);
+  }
+  std::string toml;
+  for (ConfigSection* row : rows) {
+    const std::string name = name_of(row);
+    if (name != "default") {
+      toml += slot_limit(*row, "MAX_JOBS",
+                         consumers(lsf_names(name)) + (name.ends_with('@') ? "per = \"user\"\n" : ""));
+      continue;
+    }
+    toml += slot_limit(*row, "MAX_JOBS", consumers(users_with_rows) + "per = \"user\"\n");
+    if (groups_without_rows.empty()) continue;
+    toml += slot_limit(
+        *row, "MAX_JOBS",
+        list_line("groups", {groups_without_rows.begin(), groups_without_rows.end()}) + "per = \"group\"\n");
   }
   return toml;
+}
+
+// Time windows repeat a limit under its name.
+std::string LsfImporter::limit_head(const std::string& name) {
+  std::string unique = name;
+  if (!limit_names_.insert(name).second)
+    limit_names_.insert(unique += fmt::format(" ({})", limit_names_.size()));
+  return "\n[[limit]]\nname = " + toml_string(unique) + "\n";
 }
 
 std::string LsfImporter::limit(ConfigSection& section) {
@@ -70,22 +115,18 @@ std::string LsfImporter::limit(ConfigSection& section) {
   for (const std::string kind : {"USER", "QUEUE", "PROJECT"}) {
     const std::string key = section.take("PER_" + kind) ? "PER_" + kind : kind + "S";
     const Words names = lsf_names(section.take(key).value_or(""));
-    if (has_exception(names)) return skip(key, "exceptions with ~ are not read");
     if (key.starts_with("PER_")) per.push_back(kind == "PROJECT" ? "group" : lower_case(kind));
     if (kind == "USER") users = names;
-    if (kind == "USER" || names.empty() || is_all(names)) continue;
-    has_projects |= kind == "PROJECT";
-    scope += (kind == "QUEUE" ? "queues = " : "groups = ") + toml_list(names) + "\n";
+    if (kind != "USER") scope += list_line(kind == "QUEUE" ? "queues" : "groups", policy_names(names));
+    has_projects |= kind == "PROJECT" && !names.empty();
   }
-  const Words who = consumers(users);
-  if (has_projects && who.back().starts_with("groups"))
-    return skip("NAME", "it names both projects and user groups");
-  if (who.size() > 1) section.ignore("USERS", "imported as one limit for the users and one for the groups");
-  if (!per.empty()) scope += "per = " + toml_list(per) + "\n";
+  scope = consumers(users, !has_projects) + scope + list_line("per", per);
 
   std::string amounts;
-  if (const auto slots = section.take_number("SLOTS")) amounts += fmt::format("slots = {}\n", *slots);
-  if (const auto jobs = section.take_number("JOBS")) amounts += fmt::format("jobs = {}\n", *jobs);
+  for (const char* key : {"slots", "jobs"}) {
+    if (const auto most = section.take_number(key))
+      amounts += fmt::format("{} = {}\n", key, std::min(*most, kMostSlots));
+  }
   bool has_devices = false;
   for (const auto& [resource, amount] : lsf_pairs(section.take("RESOURCE").value_or(""))) {
     if (resource.starts_with("ngpus") && !toml_amount(amount).empty() && !std::exchange(has_devices, true)) {
@@ -95,12 +136,7 @@ std::string LsfImporter::limit(ConfigSection& section) {
     }
   }
   if (amounts.empty()) return skip("NAME", "it has neither slots, jobs nor GPUs");
-  std::string toml;
-  for (size_t i = 0; i < who.size(); ++i) {
-    toml += fmt::format("\n[[limit]]\nname = {}\n{}{}{}", toml_string(i == 0 ? name : name + " for groups"),
-                        who[i], scope, amounts);
-  }
-  return toml;
+  return limit_head(name) + scope + amounts;
 }
 
 std::string LsfImporter::loans(ConfigSection& pool) {
@@ -109,11 +145,10 @@ std::string LsfImporter::loans(ConfigSection& pool) {
   const Words queues = lsf_names(lsf_option(policy, "QUEUES").value_or("all"));
   const double minutes = parse_number(lsf_option(policy, "DURATION").value_or("")).value_or(0);
   std::string toml = "lend_up_to = " + (minutes > 0 ? toml_duration(minutes * 60) : "\"any\"") + "\n";
-  if (!queues.empty() && !is_all(queues)) toml += "lend_to_queues = " + toml_list(queues) + "\n";
-  if (has_exception(queues) || lsf_option(policy, "RETAIN") || lsf_option(policy, "IDLE_BUFFER") ||
-      policy.find('!') != std::string::npos) {
-    pool.ignore("LOAN_POLICIES", "imported without RETAIN, IDLE_BUFFER, ! and ~");
-  }
+  toml += list_line("lend_to_queues", policy_names(queues));
+  if (lsf_option(policy, "RETAIN") || lsf_option(policy, "IDLE_BUFFER") ||
+      policy.find('!') != std::string::npos)
+    pool.ignore("LOAN_POLICIES", "imported without RETAIN, IDLE_BUFFER and !");
   return toml + fmt::format("close_on_demand = {}\n", lsf_option(policy, "CLOSE_ON_DEMAND").has_value());
 }
 
@@ -142,15 +177,11 @@ std::string LsfImporter::guarantees(ConfigSection& pool) {
       const auto listed = [&](std::string_view keyword) {
         return lsf_names(lsf_option(control, keyword).value_or(""));
       };
-      const Words who = consumers(listed("USERS"));
       const Words groups =
-          listed("FAIRSHARE_GROUPS").empty() ? listed("PROJECTS") : listed("FAIRSHARE_GROUPS");
-      owners = who.back();
-      if (!listed("QUEUES").empty()) owners += "queues = " + toml_list(listed("QUEUES")) + "\n";
-      if (!groups.empty() && !owners.starts_with("groups")) owners += "groups = " + toml_list(groups) + "\n";
-      if (who.size() > 1 || lsf_option(control, "APPS"))
-        section->ignore("ACCESS_CONTROL",
-                        "imported without APPS, and without users that stand beside groups");
+          policy_names(listed(listed("FAIRSHARE_GROUPS").empty() ? "PROJECTS" : "FAIRSHARE_GROUPS"));
+      owners = consumers(listed("USERS"), groups.empty()) +
+               list_line("queues", policy_names(listed("QUEUES"))) + list_line("groups", groups);
+      if (lsf_option(control, "APPS")) section->ignore("ACCESS_CONTROL", "imported without APPS");
     }
     if (owners.empty()) {
       pool.ignore("DISTRIBUTION",

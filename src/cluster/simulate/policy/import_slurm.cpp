@@ -1,4 +1,4 @@
-// Reads slurm.conf, or what `scontrol show config` prints.
+// Reads slurm.conf, or what `scontrol show config` and `scontrol show partition` print.
 #include <algorithm>
 
 #include "cluster/simulate/policy/config_section.h"
@@ -26,14 +26,31 @@ std::optional<double> take_time(ConfigSection& section, std::string_view key) {
   return seconds;
 }
 
+// `scontrol show partition` gives each on many lines, of which the second starts with AllowGroups.
+std::vector<ConfigLine> join_partitions(std::vector<ConfigLine> lines) {
+  std::vector<ConfigLine> joined;
+  bool joins = false;
+  for (ConfigLine& line : lines) {
+    joins |= line.text.starts_with("AllowGroups=") && !joined.empty() &&
+             joined.back().text.starts_with("PartitionName=");
+    joins &= !line.text.starts_with("PartitionName=") && line.text.find('=') < line.text.find(' ');
+    if (joins) {
+      joined.back().text += ' ' + line.text;
+    } else {
+      joined.push_back(std::move(line));
+    }
+  }
+  return joined;
+}
+
 class SlurmImporter {
  public:
   void read(const ConfigFile& file) {
-    for (const ConfigLine& line : config_lines(file)) {
+    for (const ConfigLine& line : join_partitions(config_lines(file))) {
       const std::string_view text = line.text;
       const size_t equals = std::min(text.find('='), text.size());
       const std::string key = lower_case(trimmed(text.substr(0, equals)));
-      if (key.starts_with("include ")) {
+      if (key.starts_with("include ") || key.starts_with("include\t")) {
         include(file.path.parent_path(), trimmed(trimmed(text).substr(8)), line.place);
       } else if (key == "partitionname") {
         read_partition(line);
@@ -79,6 +96,9 @@ class SlurmImporter {
       const size_t equals = std::min(rest.find('='), rest.size());
       const std::string_view key = trimmed(rest.substr(0, equals));
       rest.remove_prefix(std::min(equals + 1, rest.size()));
+      // Spaces may stand around the sign, but "Nodes= Default=NO" has an empty value.
+      if (const std::string_view next = trimmed(rest); next.find('=') >= next.find_first_of(" \t"))
+        rest = next;
       const bool quoted = rest.starts_with('"');
       const size_t end = std::min(quoted ? rest.find('"', 1) : rest.find_first_of(" \t"), rest.size());
       section.set(key, quoted ? rest.substr(1, end - 1) : rest.substr(0, end), line.place);
@@ -148,7 +168,8 @@ class SlurmImporter {
     std::string toml = "\n[multifactor]\n" + weights;
     if (weights.find("fair_share") == kNone) return toml;
     global_.ignore("PriorityWeightFairshare",
-                   "imported with equal shares, since the real ones are in Slurm's database; add [[group]]");
+                   "imported with equal shares, since the real ones are in Slurm's database; add [[group]]. "
+                   "Use is GPU time");
     return toml + "\n[fair_share]\nkind = \"slurm\"\nhalf_life = " +
            toml_duration(take_time(global_, "PriorityDecayHalfLife").value_or(7 * kDay)) + "\n";
   }

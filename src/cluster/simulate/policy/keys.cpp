@@ -1,5 +1,6 @@
 #include "cluster/simulate/policy/keys.h"
 
+#include <algorithm>
 #include <cmath>
 
 #include "cluster/simulate/workload/values.h"
@@ -7,6 +8,10 @@
 namespace keel::sim::keys {
 
 std::optional<Time> duration(const TableReader& table, const std::string& key, Time lowest) {
+  if (const std::string text = table.is_string(key) ? *table.string(key) : "";
+      std::ranges::count(text, ':') == 1 && text.find('-') == std::string::npos) {
+    table.reject(key, "is hours to LSF and minutes to Slurm; write it like \"1h30m\" or \"90s\"");
+  }
   const std::optional<double> seconds =
       table.is_string(key) ? parse_duration(*table.string(key)).value_or(-1) : table.number(key, {});
   if (!seconds) return std::nullopt;

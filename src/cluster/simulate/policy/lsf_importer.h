@@ -1,8 +1,9 @@
-// The import of LSF's files: queues and fair share in import_lsf.cpp, and limits and guarantees
-// in import_lsf_resources.cpp.
+// The import of LSF's files: queues in import_lsf.cpp, groups and fair share in import_lsf_shares.cpp, and
+// limits and guarantees in import_lsf_resources.cpp.
 #pragma once
 
 #include <map>
+#include <set>
 
 #include "cluster/simulate/policy/config_section.h"
 
@@ -25,22 +26,29 @@ class LsfImporter {
 
  private:
   struct Group {
+    ConfigSection* section = nullptr;
     Words users;
+    Words subgroups;
+    std::set<std::string> members;  // those of its subgroups too
+    bool has_everyone = false;
     std::string parent;
     std::optional<double> shares;
+    bool is_in_tree = false;
   };
 
   std::vector<ConfigSection*> all(std::string_view kind);
   void read_groups();
   void assign_shares(ConfigSection& section, std::string_view key, const std::string& list,
                      const std::string& group);
+  void enter_tree(const std::string& name);
   std::string fair_share();
   std::string queues(bool has_fair_share);
   std::string preemption(ConfigSection& queue);
   std::string groups() const;
 
-  // "users = ..." or "groups = ..." for each of the two that `names` has.
-  Words consumers(const Words& names) const;
+  // The lines "users = ..." and "groups = ..." that select these names. Without `by_group`, only the first.
+  std::string consumers(const Words& written, bool by_group = true) const;
+  std::string limit_head(const std::string& name);
   std::string slot_limit(ConfigSection& section, std::string_view key, const std::string& scope);
   std::string user_limits();
   std::string limit(ConfigSection& section);
@@ -51,6 +59,7 @@ class LsfImporter {
   std::map<std::string, Group> groups_;
   std::map<std::pair<std::string, std::string>, double> user_shares_;  // by user and group
   std::string default_shares_;
+  std::set<std::string> limit_names_;
   double cycle_seconds_ = 60;
 };
 

@@ -169,6 +169,9 @@ void read_priorities(const TableReader& root, Policy& policy) {
   set(share.gpu_run_time_factor, table.number("gpu_run_time_factor", kWeight));
   set(share.hist_run_time, table.boolean("hist_run_time"));
   set(share.gpu_hist_run_time, table.boolean("gpu_hist_run_time"));
+  set(share.per_queue, table.boolean("per_queue"));
+  if (share.per_queue && share.kind == FairShareKind::kSlurm)
+    table.reject("per_queue", "needs kind = \"lsf\"");
   set(share.half_life, duration(table, "half_life"));
 
   const TableReader factors = root.table("multifactor");

@@ -15,7 +15,7 @@ enum class FairShareKind : uint8_t { kNone, kLsf, kSlurm };
 // Between checkpoints: these, or seconds.
 inline constexpr Time kAutoCheckpoint = 0;
 
-// A job must be in each list that is not empty.
+// A job must be in each list that is not empty. A name after "~" is left out, of all if no other is named.
 struct Selector {
   std::vector<std::string> users;
   std::vector<std::string> groups;
@@ -119,6 +119,7 @@ struct FairShare {
   double gpu_run_time_factor = 0;
   bool hist_run_time = false;
   bool gpu_hist_run_time = false;
+  bool per_queue = false;
   // Slurm's.
   Time half_life = 7 * kDay;
 };

@@ -82,10 +82,9 @@ Teams find_teams(const Workload& workload, const Policy& policy) {
     const auto [entry, is_new] = known.try_emplace(int64_t{job.user} << 32 | job.group);
     if (is_new) {
       const Identity identity = directory.identify(workload.users[job.user], workload.groups[job.group]);
-      const bool by_user =
-          identity.group.empty() || policy.fair_share.by == "user" ||
-          (policy.fair_share.by == "listed-group" && directory.group(identity.group) == nullptr);
-      const std::string name = !by_user ? identity.group : identity.user.empty() ? "(all)" : identity.user;
+      const std::string name = !identity.group.empty() ? identity.group
+                               : identity.user.empty() ? "(all)"
+                                                       : identity.user;
       entry->second = numbers.try_emplace(name, static_cast<int32_t>(numbers.size())).first->second;
       team_of_leaf[tree.leaf(identity)] = entry->second;
     }

@@ -12,6 +12,10 @@ bool holds(const std::vector<std::string>& names, const std::string& name) {
   return std::ranges::find(names, name) != names.end();
 }
 
+bool names_any(const std::vector<std::string>& list) {
+  return !std::ranges::all_of(list, [](const std::string& name) { return name.starts_with('~'); });
+}
+
 void report(std::string_view kind, const std::set<std::string>& names, const Names& known,
             std::vector<std::string>& remarks) {
   constexpr int kMostShown = 8;
@@ -26,7 +30,7 @@ void report(std::string_view kind, const std::set<std::string>& names, const Nam
 
 }  // namespace
 
-Directory::Directory(const Policy& policy) {
+Directory::Directory(const Policy& policy) : by_(policy.fair_share.by) {
   for (const GroupRule& group : policy.groups) {
     groups_[group.name] = &group;
     for (const std::string& user : group.users) groups_of_user_[user].push_back(group.name);
@@ -45,11 +49,19 @@ std::optional<double> Directory::user_shares(const std::string& user, const std:
   return found == shares_.end() ? std::nullopt : std::optional(found->second);
 }
 
+std::string Directory::account_of(const std::string& name) const {
+  if (by_ != "listed-group") return by_ == "user" ? "" : name;
+  const GroupRule* rule = group(name);
+  return rule == nullptr ? "" : rule->shares ? name : account_of(rule->parent);
+}
+
 Identity Directory::identify(const std::string& user, const std::string& trace_group) const {
-  Identity identity = {user, trace_group};
+  Identity identity = {user, account_of(trace_group)};
   if (const auto listed = groups_of_user_.find(user); listed != groups_of_user_.end()) {
     identity.groups = listed->second;
-    if (group(trace_group) == nullptr) identity.group = identity.groups[0];
+    if (group(trace_group) == nullptr) identity.group.clear();
+    for (size_t i = 0; i < identity.groups.size() && identity.group.empty(); ++i)
+      identity.group = account_of(identity.groups[i]);
   }
   if (!trace_group.empty() && !holds(identity.groups, trace_group)) identity.groups.push_back(trace_group);
   for (size_t i = 0; i < identity.groups.size(); ++i) {
@@ -60,24 +72,29 @@ Identity Directory::identify(const std::string& user, const std::string& trace_g
   return identity;
 }
 
+bool admits(const std::vector<std::string>& list, const std::string& name) {
+  return !holds(list, '~' + name) && (!names_any(list) || holds(list, name));
+}
+
 bool selects(const Selector& selector, const Identity& identity, const std::string& queue,
              const std::string& qos) {
-  const auto passes = [](const std::vector<std::string>& names, const std::string& name) {
-    return names.empty() || holds(names, name);
+  const auto is_in_group = [&](const std::string& mark) {
+    return std::ranges::any_of(
+        identity.groups, [&](const std::string& group) { return holds(selector.groups, mark + group); });
   };
-  const auto is_named = [&](const std::string& group) { return holds(selector.groups, group); };
-  return passes(selector.users, identity.user) && passes(selector.queues, queue) &&
-         passes(selector.qos, qos) &&
-         (selector.groups.empty() || std::ranges::any_of(identity.groups, is_named));
+  return admits(selector.users, identity.user) && admits(selector.queues, queue) &&
+         admits(selector.qos, qos) && !is_in_group("~") && (!names_any(selector.groups) || is_in_group(""));
 }
 
 std::vector<std::string> unmatched_names(const Policy& policy, const Workload& workload) {
   std::set<std::string> users, groups, queues, qos;
   const auto add = [&](const Selector& selector) {
-    users.insert(selector.users.begin(), selector.users.end());
-    groups.insert(selector.groups.begin(), selector.groups.end());
-    queues.insert(selector.queues.begin(), selector.queues.end());
-    qos.insert(selector.qos.begin(), selector.qos.end());
+    for (const auto& [all, list] : {std::pair(&users, &selector.users),
+                                    {&groups, &selector.groups},
+                                    {&queues, &selector.queues},
+                                    {&qos, &selector.qos}}) {
+      for (const std::string& name : *list) all->insert(name.substr(name.starts_with('~') ? 1 : 0));
+    }
   };
   for (const LimitRule& rule : policy.limits) add(rule.jobs_of);
   for (const ReservationRule& rule : policy.reservations) add(rule.owners);

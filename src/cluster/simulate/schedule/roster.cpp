@@ -122,7 +122,7 @@ class RosterBuilder {
     Owner owner = {.queue = std::min(queue, static_cast<int32_t>(policy_.queues.size())),
                    .access = access(identity, rule, qos)};
     if (policy_.fair_share.kind != FairShareKind::kNone && rule.fair_share)
-      owner.leaf = shares_.leaf(identity);
+      owner.leaf = shares_.leaf(identity, policy_.fair_share.per_queue ? rule.name : "");
     owner.fixed_score =
         policy_.weights.queue * share_of_largest(policy_.queues, rule.name, &QueueRule::factor) +
         policy_.weights.qos * share_of_largest(policy_.qos, qos, &QosRule::priority);
@@ -137,9 +137,7 @@ class RosterBuilder {
   void add_counters(const LimitRule& limit, const Identity& identity, const std::string& queue,
                     Owner& owner) {
     for (const std::string& group : limit.per_group ? identity.groups : std::vector<std::string>(1)) {
-      if (limit.per_group && !limit.jobs_of.groups.empty() &&
-          std::ranges::count(limit.jobs_of.groups, group) == 0)
-        continue;
+      if (limit.per_group && !admits(limit.jobs_of.groups, group)) continue;
       std::string name = limit.name;
       if (limit.per_user) name += ", user " + identity.user;
       if (limit.per_group) name += ", group " + group;
@@ -158,8 +156,7 @@ class RosterBuilder {
     for (const GuaranteeRule& rule : policy_.guarantees) {
       if (selects(rule.owners, identity, queue.name, qos))
         access.guarantees |= uint64_t{1} << access.loans.size();
-      const bool may_borrow =
-          rule.lend_to_queues.empty() || std::ranges::count(rule.lend_to_queues, queue.name) > 0;
+      const bool may_borrow = admits(rule.lend_to_queues, queue.name);
       access.loans.push_back(!may_borrow                                     ? 0
                              : rule.lend_to_preemptible && queue.preemptible ? kNever
                                                                              : rule.lend_up_to);

@@ -21,9 +21,12 @@ ShareTree::ShareTree(const FairShare& rules, const Directory& directory)
     decay_per_second_ = std::numbers::ln2 / static_cast<double>(rules.half_life);
 }
 
-int32_t ShareTree::child(int32_t parent, const std::string& key, std::optional<double> shares) {
-  if (parent == 0 && !shares && rules_.others_shares) parent = child(0, "others", rules_.others_shares);
-  const auto [found, is_new] = numbers_.try_emplace({parent, key}, static_cast<int32_t>(nodes_.size()));
+int32_t ShareTree::child(int32_t parent, const std::string& queue, const std::string& key,
+                         std::optional<double> shares) {
+  if (parent == 0 && !shares && rules_.others_shares)
+    parent = child(0, queue, "others", rules_.others_shares);
+  const auto [found, is_new] =
+      numbers_.try_emplace({parent, queue, key}, static_cast<int32_t>(nodes_.size()));
   const int32_t number = found->second;
   if (!is_new) return number;
   nodes_.push_back({.parent = parent, .shares = shares.value_or(parent == 0 ? rules_.default_shares : 1)});
@@ -39,18 +42,19 @@ int32_t ShareTree::child(int32_t parent, const std::string& key, std::optional<d
   return number;
 }
 
-int32_t ShareTree::group_node(const std::string& name) {
+int32_t ShareTree::group_node(const std::string& name, const std::string& queue) {
+  if (name.empty()) return 0;
   const GroupRule* rule = directory_.group(name);
-  if (name.empty() || rules_.by == "user" || (rule == nullptr && rules_.by == "listed-group")) return 0;
-  return child(rule == nullptr ? 0 : group_node(rule->parent), "group " + name,
-               rule == nullptr ? std::nullopt : rule->shares);
+  return child(rule == nullptr ? 0 : group_node(directory_.account_of(rule->parent), queue), queue,
+               "group " + name, rule == nullptr ? std::nullopt : rule->shares);
 }
 
-int32_t ShareTree::leaf(const Identity& identity) {
-  const int32_t parent = group_node(identity.group);
+int32_t ShareTree::leaf(const Identity& identity, const std::string& queue) {
+  const int32_t parent = group_node(identity.group, queue);
+  const std::optional<double> shares = directory_.user_shares(identity.user, identity.group);
+  const bool is_pooled = rules_.by == "listed-group" && parent != 0 && !shares;
   const size_t before = numbers_.size();
-  const int32_t number = child(parent, "user " + identity.user,
-                               directory_.user_shares(identity.user, parent == 0 ? "" : identity.group));
+  const int32_t number = child(parent, queue, is_pooled ? "others" : "user " + identity.user, shares);
   if (numbers_.size() > before) ++leaves_;
   return number;
 }

@@ -11,10 +11,13 @@ class ShareTree {
  public:
   ShareTree(const FairShare& rules, const Directory& directory);
 
-  // The node that a job is charged to, made on first use.
-  int32_t leaf(const Identity& identity);
+  // The node that a job is charged to, made on first use. Each `queue` has accounts of its own.
+  int32_t leaf(const Identity& identity, const std::string& queue = "");
   // A leaf that is ahead of all others and is never charged, for queues without fair share.
   static constexpr int32_t kExempt = 0;
+  static constexpr size_t kLevels = 8;
+  // The node at this level below the root on the way to a leaf; 0 past the leaf.
+  int32_t ancestor(int32_t leaf, size_t level) const { return paths_[leaf][level]; }
   // Of the whole cluster, among the leaves so far.
   double normalized_shares(int32_t leaf) const;
 
@@ -60,10 +63,11 @@ class ShareTree {
     double factor = 1;
   };
   // The nodes from below the root down to a leaf, then the root.
-  using NodePath = std::array<int32_t, 8>;
+  using NodePath = std::array<int32_t, kLevels>;
 
-  int32_t child(int32_t parent, const std::string& key, std::optional<double> shares);
-  int32_t group_node(const std::string& name);
+  int32_t child(int32_t parent, const std::string& queue, const std::string& key,
+                std::optional<double> shares);
+  int32_t group_node(const std::string& name, const std::string& queue);
   void advance(int32_t number, Time now);
   void set_priority(int32_t number);
   void rank(std::vector<int32_t> siblings, bool tied_with_last);
@@ -74,7 +78,7 @@ class ShareTree {
   std::vector<Node> nodes_;
   std::vector<double> priorities_;
   std::vector<NodePath> paths_;
-  std::map<std::pair<int32_t, std::string>, int32_t> numbers_;
+  std::map<std::tuple<int32_t, std::string, std::string>, int32_t> numbers_;
   size_t depth_ = 0;
   int32_t leaves_ = 0;
   int32_t rank_ = 0;
