@@ -94,6 +94,9 @@ def main() -> None:
     small_jobs = ["--pretraining", "0", "--load", "2"]
     growth("16,384 GPUs, EASY, only small jobs, 160% load", jobs, *LARGE, *small_jobs)
     growth("a pool of 128, EASY, 400% load", jobs, "--devices", "128", "--load", "5")
+    for kind in ("reserve", "slurm", "conservative"):
+        rules = ["--policy", ALL_RULES, "--set", f"backfill.kind={kind}", "--set", "backfill.reserve=1h"]
+        growth(f"16,384 GPUs, all rules, {kind} backfill, 80% load", jobs // 5, *LARGE, *rules)
 
 
 if __name__ == "__main__":

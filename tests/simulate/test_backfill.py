@@ -90,3 +90,43 @@ def test_each_job_starts_when_the_algorithm_says(replay, policy, decide):
         assert replay(jobs, f"[backfill]\n{policy}", "--devices", DEVICES)["starts"] == reference(
             jobs, decide
         )
+
+
+@pytest.mark.parametrize(("kind", "protected"), [("greedy", 0), ("easy", 1)])
+def test_hierarchical_fair_share_orders_many_users_as_its_formula_says(replay, kind, protected):
+    """With only the term for slots in use, LSF's priority is shares / (1 + slots), from the top down."""
+    groups = {"g0": 1, "g1": 3, "g2": 5}
+    policy = (
+        f"[backfill]\nkind = '{kind}'\n[fair_share]\nkind = 'lsf'\ncpu_time_factor = 0\nrun_time_factor = 0\n"
+    )
+    policy += "run_job_factor = 1\n" + "".join(
+        f"[[group]]\nname = '{g}'\nshares = {n}\n" for g, n in groups.items()
+    )
+    dice = random.Random(5)
+    jobs = [
+        job | {"gpus": dice.choice([2, 5, 20]), "group": dice.choice([*groups]), "user": dice.randrange(7)}
+        for seed in range(4)
+        for job in random_jobs(seed)
+    ]
+    jobs.sort(key=lambda job: job["submit"])
+    ends = {}
+
+    def decide(now, waiting, boxes, _):
+        def rank(number):
+            job = jobs[number]
+            team = [jobs[i] for i, end in ends.items() if end > now and jobs[i]["group"] == job["group"]]
+            own = sum(other["gpus"] for other in team if other["user"] == job["user"])
+            return -groups[job["group"]] / (1 + sum(other["gpus"] for other in team)), own, number
+
+        planned = 0
+        while waiting:
+            job = waiting.pop(number := min(waiting, key=rank))
+            start = earliest(boxes, job, now)
+            if start == now or planned < protected:
+                boxes.append(box(job, start))
+                planned += start > now
+            if start == now:
+                ends[number] = now + job["run"]
+                yield number
+
+    assert replay(jobs, policy, "--devices", DEVICES)["starts"] == reference(jobs, decide)

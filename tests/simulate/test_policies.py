@@ -112,6 +112,23 @@ def test_reservations_recur_keep_others_out_and_kill_at_their_end(replay):
     assert replay(jobs[:4], policy + "times = 1", "--devices", 2)["starts"][3] == day + 3590
 
 
+def test_a_job_that_its_reservation_would_kill_runs_elsewhere_if_it_can(replay):
+    policy = "[[reservation]]\nname = 'r'\nusers = 'a'\ndevices = 1\nstart = 0\nduration = 100"
+    rows = replay(
+        [job(1, 500, user="a"), job(1, 50, user="a"), job(1, 500, user="a")], policy, "--devices", 2
+    )["rows"]
+    assert [(row["start"], row["end"]) for row in rows] == [("0", "500"), ("0", "50"), ("50", "100")]
+
+
+@pytest.mark.parametrize("kind", ["none", "slurm"])
+@pytest.mark.parametrize("rule", ["[[guarantee]]", "[[reservation]]\nstart = 0\nduration = 5000"])
+def test_owners_keep_their_order_but_do_not_wait_behind_a_stranger(replay, kind, rule):
+    policy = f"[backfill]\nkind = '{kind}'\ndepth = 1\n{rule}\nname = 'own'\nusers = 'a'\ndevices = 4"
+    owners = [job(gpus, 100, 1, user="a") for gpus in (3, 4, 1)]
+    starts = replay([job(3, 1000), job(4, 1000), *owners], policy, "--devices", 8)["starts"]
+    assert starts == [0, 1000, 1, 101, 201]
+
+
 def test_a_guarantee_lends_to_short_jobs_until_its_owner_waits(replay):
     policy = "[[guarantee]]\nname = 'g'\ngroups = 'own'\ndevices = 4\nlend_up_to = 100\n"
     jobs = [job(4, 1000), job(1, 500), job(1, 100), job(4, 10, 10, group="own"), job(1, 50, 20)]
@@ -157,6 +174,8 @@ def test_a_fault_takes_its_node_and_the_job_resumes_after_the_repair(replay, wri
     assert int(result["rows"][0]["end"]) == 1.5 * 86400 + 300 + 20000
     assert result["lost_gpu_hours"] == pytest.approx(8 * 6700 / 3600)
     assert result["why"][0]["seconds_by_reason"] == {"nodes down": 43200}
+    behind = replay([job(8, 100000), job(1, 10, 90000)], "[checkpoint]\nevery = 10000", *flags)
+    assert behind["rows"][1]["first_reason"] == "busy"
 
 
 def test_failures_at_a_rate_lose_what_young_and_daly_expect(replay, write):

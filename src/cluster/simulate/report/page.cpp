@@ -15,12 +15,14 @@ constexpr size_t kMostTeamRows = 200;
 double in_hours(Time seconds) { return static_cast<double>(seconds) / kHour; }
 
 Chart frontier(const Study& study) {
-  Chart chart = {"Utilization against the worst wait",
-                 {"worst wait (hours)"},
-                 {"utilization (%)"},
-                 {{"unbeaten"}, {"others"}}};
+  Chart chart = {"Utilization against the worst wait", {"worst wait (hours)"}, {"utilization (%)"}};
+  // Policies keep the colours that they have in the other charts.
+  const bool names_each = !study.is_sweep && study.trials.size() <= kMostSeries;
+  if (!names_each) chart.series = {{"unbeaten"}, {"others"}};
   for (const Trial& trial : study.trials) {
-    chart.series[trial.is_on_frontier ? 0 : 1].points.push_back(
+    ChartSeries& series = names_each ? chart.series.emplace_back(ChartSeries{trial.label})
+                                     : chart.series[trial.is_on_frontier ? 0 : 1];
+    series.points.push_back(
         {in_hours(trial.summary.waits.max), 100 * trial.summary.utilization, trial.label});
   }
   return chart;
@@ -45,7 +47,7 @@ BarChart by_size(const std::vector<const Trial*>& trials, const std::string& tit
   std::map<int64_t, std::string> labels;
   for (const Trial* trial : trials) {
     for (const SizeSummary& size : trial->summary.sizes)
-      labels[size.most_devices] = size_label(size) + " devices";
+      labels[size.most_devices] = size_label(size) + (size.most_devices == 1 ? " device" : " devices");
   }
   BarChart chart = {title, "hours"};
   for (const auto& [devices, label] : labels) chart.categories.push_back(label);

@@ -36,7 +36,8 @@ Episode Simulation::why_waiting(int32_t job, bool with_detail) {
   if (const Counter* full = is_planned ? nullptr : roster_.full_counter(lane))
     return because(Reason::kLimit, "no room under the limit {}", full->name);
   if (machine_->free() < lane.shape.devices) {
-    if (machine_->free() + down_devices_ >= lane.shape.devices)
+    // Behind other jobs, it would not get the repaired devices either.
+    if (machine_->free() + down_devices_ >= lane.shape.devices && (is_planned || first_plannable() == job))
       return because(Reason::kNodesDown, "enough devices would be free but for repairs");
     return because(Reason::kBusy, "fewer than {} devices are free", lane.shape.devices);
   }

@@ -36,8 +36,8 @@ class Machine {
   // The earliest start that delays no other hold; kNever if there is none before `give_up`. Holds nothing
   // yet.
   virtual Hold plan(const Request& request, Time now, Time give_up) = 0;
-  // Whether the end of a job that had these pieces can bring the hold forward.
-  virtual bool may_advance(const Hold& hold, const Pieces& freed) const = 0;
+  // Whether the hold, which is in place, may be able to move forward now that these pieces are free sooner.
+  virtual bool may_advance(const Hold& hold, const Pieces& freed, Time now) const = 0;
 
   // For choosing victims: start a count, then add running jobs until it says that the request could fit.
   virtual void start_count(const Request& request, Time now) = 0;

@@ -3,8 +3,8 @@
 
 #include "cluster/simulate/schedule/free_nodes.h"
 #include "cluster/simulate/schedule/machine.h"
+#include "cluster/simulate/schedule/node_planner.h"
 #include "cluster/simulate/schedule/racks.h"
-#include "core/base/hash.h"
 
 namespace keel::sim {
 namespace {
@@ -16,7 +16,7 @@ class Nodes final : public Machine {
         width_(site.devices_per_node),
         nodes_per_rack_(site.nodes_per_rack),
         spreads_(policy.spread),
-        ready_(width_ + 1) {
+        planner_(lines_, zones, site) {
     for (const Zones::Zone& zone : zones.all()) {
       const FreeNodes none(zone.first, zone.size, width_);
       indices_.push_back({none, none});
@@ -27,7 +27,6 @@ class Nodes final : public Machine {
       }
     }
     counted_devices_.resize(lines_.size());
-    states_.resize(lines_.size());
   }
 
   void occupy(const Pieces& pieces, Time until, int sign) override {
@@ -35,20 +34,18 @@ class Nodes final : public Machine {
       index(piece.node, -1);
       lines_[piece.node].occupy(sign * piece.devices, until);
       index(piece.node, 1);
-      states_[piece.node] += static_cast<uint64_t>(sign * piece.devices) * random_bits(0, until);
       free_ -= sign * piece.devices;
-      for (const int32_t width : planned_widths_) ready_[width][piece.node] = lines_[piece.node].ready(width);
     }
+    planner_.occupied(pieces, until, sign);
   }
 
   void hold(const Hold& hold, int sign) override {
-    const uint64_t mark = random_bits(random_bits(1, hold.start), hold.end);
     for (const Piece& piece : hold.pieces) {
       index(piece.node, -1);
       lines_[piece.node].hold(sign * piece.devices, hold.start, hold.end);
-      states_[piece.node] += static_cast<uint64_t>(sign * piece.devices) * mark;
       index(piece.node, 1);
     }
+    planner_.held(hold, sign);
     holds_ += sign;
     const bool is_sole = sign > 0 && holds_ == 1 && hold.pieces[0].devices == width_;
     sole_start_ = is_sole ? hold.start : kNever;
@@ -75,32 +72,19 @@ class Nodes final : public Machine {
            (shape.rest == 0 || choose(request, now, shape.rest, 1, pieces));
   }
 
-  // The odd node of a shape is planned as wide as the others.
   Hold plan(const Request& request, Time now, Time give_up) override {
-    if (!zones_.ever_admits(request, now)) return {};
-    const int32_t width = request.shape.width;
-    const int32_t count = request.shape.all_nodes();
-    // No start can lie before the time at which enough nodes are ready each by itself. Moving on to that time
-    // ends with one at which they all are.
-    for (Time from = now;;) {
-      if (find_starts(request, from, give_up, count) < count) return {};
-      const Start* const last = select_starts(count);
-      const bool is_settled = last->time == from || count == 1 || (holds_ == 0 && !zones_.has_reservations());
-      from = last->time;
-      if (!is_settled) continue;
-      Hold hold = {from, from + request.duration};
-      for (const Start& start : starts_) {
-        for (int32_t i = 0; i < start.nodes && std::ssize(hold.pieces) < count; ++i)
-          hold.pieces.push_back({start.first + i, width});
-      }
-      return hold;
-    }
+    return planner_.plan(request, now, give_up);
   }
 
-  bool may_advance(const Hold& hold, const Pieces& freed) const override {
+  bool may_advance(const Hold& hold, const Pieces& freed, Time now) const override {
     const int32_t width = hold.pieces[0].devices;
-    return std::ranges::any_of(
-        freed, [&](const Piece& piece) { return lines_[piece.node].ready(width) < hold.start; });
+    // The second case covers the hold's own nodes, where it is in its own way.
+    return std::ranges::any_of(freed, [&](const Piece& piece) {
+      const Timeline& line = lines_[piece.node];
+      return line.ready(width) < hold.start &&
+             (Timeline::Cursor(line, hold.start - 1).free() >= width ||
+              line.earliest(width, hold.end - hold.start, now, hold.start) < hold.start);
+    });
   }
 
   void start_count(const Request& request, Time now) override {
@@ -131,17 +115,6 @@ class Nodes final : public Machine {
     FreeNodes held;
   };
 
-  // Neighbours that can start a job at the same time.
-  struct Start {
-    Time time;
-    int32_t first;
-    int32_t nodes;
-
-    bool operator<(const Start& other) const {
-      return time != other.time ? time < other.time : first < other.first;
-    }
-  };
-
   void index(int32_t node, int sign) {
     Index& zone = indices_[zone_of_[node]];
     (lines_[node].is_held() ? zone.held : zone.plain).add(node, lines_[node].free(), sign);
@@ -165,29 +138,32 @@ class Nodes final : public Machine {
 
   Time longest_for(const Request& request, Time now, int32_t width, int32_t count) {
     offers_.clear();
+    int32_t found = 0;
     for (const int32_t zone : request.access->zones) {
-      const Time allowed = zones_.longest(zone, request, now);
-      if (allowed == 0) continue;
       const Index& index = indices_[zone];
       const int32_t plain = index.plain.count_with_at_least(width);
-      offers_.push_back({allowed, plain});
-      if (plain >= count || holds_ == 0) continue;
+      const int32_t held = index.held.count_with_at_least(width);
+      const Time allowed = plain + held == 0 ? 0 : zones_.longest(zone, request, now);
+      if (allowed == 0) continue;
+      if (allowed == kNever && plain >= count) return kNever;
+      found += plain + held;
+      if (plain > 0) offers_.push_back({allowed, plain});
+      if (plain >= count || held == 0) continue;
       if (sole_start_ < kNever) {
-        offers_.push_back(
-            {std::min(allowed, offered(0, width, request, now)), index.held.count_with_at_least(width)});
+        offers_.push_back({std::min(allowed, offered(0, width, request, now)), held});
         continue;
       }
       for (int32_t free = width; free <= width_; ++free) {
         uint64_t state = 0;
         index.held.find(free, [&](int32_t node) {
-          if (std::exchange(state, states_[node]) != states_[node])
+          if (std::exchange(state, planner_.state(node)) != planner_.state(node))
             offers_.push_back({std::min(allowed, offered(node, width, request, now)), 0});
           ++offers_.back().count;
           return false;
         });
       }
     }
-    return longest_offered(count);
+    return found < count ? 0 : longest_offered(count);
   }
 
   // Adds `count` nodes to `pieces`. Nodes that are not held go first, so that a plan can still move forward.
@@ -218,71 +194,16 @@ class Nodes final : public Machine {
     return false;
   }
 
-  // Moves the earliest `count` nodes to the front of starts_, and returns the entry with the last of them.
-  const Start* select_starts(int32_t count) {
-    Start* low = starts_.data();
-    for (Start* high = low + starts_.size(); high - low > 1;) {
-      Start* const middle = low + std::min<std::ptrdiff_t>((high - low) / 2, count);
-      std::nth_element(low, middle, high);
-      int32_t before = 0;
-      for (const Start* start = low; start != middle; ++start) before += start->nodes;
-      (before >= count ? high : low) = middle;
-      if (before < count) count -= before;
-    }
-    return low;
-  }
-
-  // Fills starts_ with the nodes' earliest starts from `from` on, and returns how many nodes have one. It may
-  // stop once `count` are as early as can be.
-  int32_t find_starts(const Request& request, Time from, Time give_up, int32_t count) {
-    const int32_t width = request.shape.width;
-    std::vector<Time>& ready = ready_[width];
-    if (ready.empty()) {
-      planned_widths_.push_back(width);
-      for (const Timeline& line : lines_) ready.push_back(line.ready(width));
-    }
-    starts_.clear();
-    int32_t found = 0;
-    int32_t at_once = 0;
-    for (const int32_t zone : request.access->zones) {
-      const Time open = zones_.opens(zone, request, from);
-      const Zones::Zone& range = zones_.all()[zone];
-      const int32_t end = range.first + range.size;
-      for (int32_t node = range.first, next = 0; node < end && open < give_up; node = next) {
-        for (next = node + 1; next < end && states_[next] == states_[node];) ++next;
-        Time start = std::max(open, ready[node]);
-        while (start < give_up) {
-          const Time free = holds_ > 0 && lines_[node].is_held()
-                                ? lines_[node].earliest(width, request.duration, start, give_up)
-                                : start;
-          start = range.reservations == 0 || free >= give_up ? free : zones_.opens(zone, request, free);
-          if (start == free) break;
-        }
-        if (start >= give_up) continue;
-        starts_.push_back({start, node, next - node});
-        found += next - node;
-        if (count == 1) give_up = start;
-        if (start == from) at_once += next - node;
-        if (at_once >= count) return found;
-      }
-    }
-    return found;
-  }
-
   int32_t width_;
   int32_t nodes_per_rack_;
   bool spreads_;
   std::vector<Index> indices_;
   std::vector<int32_t> zone_of_;
-  std::vector<std::vector<Time>>
-      ready_;  // Timeline::ready by width and node, for the widths that were planned
-  std::vector<int32_t> planned_widths_;
-  std::vector<uint64_t> states_;  // a hash of each timeline: the neighbours in a wide job are judged once
+  NodePlanner planner_;
   int32_t holds_ = 0;
   Time sole_start_ = kNever;  // of the only hold, if it is on whole nodes: they then all offer the same
 
   std::vector<int32_t> candidates_;
-  std::vector<Start> starts_;
 
   Request counted_;
   Time counted_at_ = 0;

@@ -6,6 +6,14 @@
 #include "core/base/units.h"
 
 namespace keel::sim {
+namespace {
+
+bool asks_no_more(const Request& a, const Request& b) {
+  return a.duration <= b.duration && a.access == b.access && a.shape.devices <= b.shape.devices &&
+         a.shape.width <= b.shape.width && a.shape.all_nodes() <= b.shape.all_nodes();
+}
+
+}  // namespace
 
 Request Simulation::request_of(const Lane& lane, Time duration, Reach reach) const {
   const Owner& owner = roster_.owners[lane.owner];
@@ -34,24 +42,31 @@ Time Simulation::longest_now(const Lane& lane) {
 }
 
 // A job that is over a limit, or that fits only by borrowing, holds nobody up.
-int32_t Simulation::first_plannable() const {
+int32_t Simulation::first_plannable() {
   if (queue_.empty()) return -1;
-  return queue_.first(kAnySize, false, [&](const Lane& lane) {
+  return queue_.first([&](const Lane& lane) {
     return lane.fits_without_loans && roster_.full_counter(lane) == nullptr ? kNever : 0;
   });
 }
 
 int32_t Simulation::first_that_fits() {
   if (queue_.empty()) return -1;
-  const int32_t largest =
-      queue_.largest(machine_->free(), [&](const Lane& lane) { return longest_of_kind(lane); });
-  if (largest == 0) return -1;
-  return queue_.first(largest, policy_.shortest_first, [&](const Lane& lane) { return longest_now(lane); });
+  return first_within_limits(machine_->free(), policy_.shortest_first,
+                             [&](const Lane& lane) { return longest_of_kind(lane); });
 }
 
-bool Simulation::try_start(int32_t job) {
-  if (workload_.jobs[job].devices > machine_->free() || !machine_->place(request_of(job), now_, pieces_))
-    return false;
+// A job that its reservation's end could kill goes elsewhere if it can.
+bool Simulation::place(const Request& request) {
+  if (request.access->reservations != 0 && request.reach == Reach::kOpenLoans) {
+    Request safe = request;
+    safe.reach = Reach::kOutlivingReservations;
+    if (machine_->place(safe, now_, pieces_)) return true;
+  }
+  return machine_->place(request, now_, pieces_);
+}
+
+bool Simulation::try_start(int32_t job, Reach reach) {
+  if (workload_.jobs[job].devices > machine_->free() || !place(request_of(job, reach))) return false;
   queue_.remove(job);
   begin(job, pieces_);
   return true;
@@ -76,6 +91,22 @@ int32_t Simulation::start_in_order() {
     if (!try_preempting(job)) return job;
   }
   return -1;
+}
+
+// Where all wait for the blocked job, those with nodes that it has no right to keep an order of their own.
+void Simulation::start_on_own_nodes() {
+  if (blocked_ < 0 || (demands_.empty() && !zones_.has_reservations())) return;
+  uint64_t guarantees = ~uint64_t{0};
+  uint64_t reservations = zones_.active_reservations(now_);
+  const auto of_kind = [&](const Lane& lane) {
+    const Access& access = *roster_.owners[lane.owner].access;
+    return (access.guarantees & guarantees) != 0 || (access.reservations & reservations) != 0 ? kNever : 0;
+  };
+  for (int32_t job = blocked_; job >= 0; job = first_within_limits(kAnySize, false, of_kind)) {
+    if (job != blocked_ && try_start(job, Reach::kOwn)) continue;
+    guarantees &= ~roster_.owner_of(job).access->guarantees;
+    reservations &= ~roster_.owner_of(job).access->reservations;
+  }
 }
 
 void Simulation::easy_pass() {
@@ -120,6 +151,7 @@ void Simulation::conservative_pass() {
 
 void Simulation::slurm_pass() {
   blocked_ = start_in_order();
+  start_on_own_nodes();
   preempt_for_waiting_jobs();
   if (queue_.empty() || machine_->free() == 0) return;
   const Time cycle = policy_.interval == 0 ? now_ : origin_ + round_up(now_ - origin_, policy_.interval);
@@ -135,6 +167,8 @@ void Simulation::slurm_cycle() {
   std::vector<int32_t> candidates(jobs.rbegin(), jobs.rend());
   uint64_t judged = 0;
   Time horizon = 0;
+  // Room only shrinks in a cycle, so no job starts before an earlier one that asked for no more.
+  std::vector<std::pair<Request, Time>> planned;
   for (const int32_t job : jobs) {
     if (std::exchange(judged, version_) != version_) {
       horizon = 0;
@@ -151,8 +185,16 @@ void Simulation::slurm_cycle() {
       candidates.pop_back();
       if (try_start(job)) continue;
     }
-    if (is_within_limits(roster_.lane_of(job)))
-      make_plan(job, std::min(kNever, now_ + std::min(horizon, policy_.window)));
+    if (!is_within_limits(roster_.lane_of(job))) continue;
+    const Request request = request_of(job);
+    const Time give_up = std::min(kNever, now_ + std::min(horizon, policy_.window));
+    Time from = now_;
+    for (const auto& [other, start] : planned) {
+      if (start > from && asks_no_more(other, request)) from = start;
+    }
+    if (from >= give_up) continue;
+    const Time start = make_plan(job, from, give_up) ? plans_.back().hold.start : give_up;
+    if (start > from) planned.emplace_back(request, start);
   }
   drop_plans();
 }
@@ -170,7 +212,7 @@ void Simulation::reserve_pass() {
     return roster_.queues[roster_.owners[lane.owner].queue].reserve.value_or(policy_.reserve);
   };
   while (plans_.empty() && now_ >= reserve_changes_ && machine_->free() > 0) {
-    const int32_t job = queue_.first(kAnySize, false, [&](const Lane& lane) {
+    const int32_t job = queue_.first([&](const Lane& lane) {
       const bool may_gather = gathering_time(lane) > 0 && lane.shape.devices > 1 && lane.fits_without_loans;
       return may_gather && roster_.full_counter(lane) == nullptr ? kNever : longest_now(lane);
     });
@@ -196,6 +238,7 @@ void Simulation::schedule() {
   switch (policy_.backfill) {
     case Backfill::kNone:
       blocked_ = start_in_order();
+      start_on_own_nodes();
       preempt_for_waiting_jobs();
       if (blocked_ < 0) backfill();
       break;

@@ -96,7 +96,9 @@ class Pool final : public Machine {
     return {};
   }
 
-  bool may_advance(const Hold& /*hold*/, const Pieces& /*freed*/) const override { return true; }
+  bool may_advance(const Hold& /*hold*/, const Pieces& /*freed*/, Time /*now*/) const override {
+    return true;
+  }
 
   void start_count(const Request& request, Time now) override {
     counted_ = request;

@@ -105,12 +105,7 @@ void Simulation::preempt_for_waiting_jobs() {
   const auto of_kind = [&](const Lane& lane) {
     return may_try_preempting(lane) && !machine_->could_fit(request_of(lane, kNoLimit), now_) ? kNever : 0;
   };
-  const auto of_lane = [&](const Lane& lane) {
-    return roster_.full_counter(lane) == nullptr ? of_kind(lane) : 0;
-  };
-  for (int32_t largest = 0; (largest = queue_.largest(kAnySize, of_kind)) > 0;) {
-    const int32_t job = queue_.first(largest, false, of_lane);
-    if (job < 0) break;
+  for (int32_t job = 0; (job = first_within_limits(kAnySize, false, of_kind)) >= 0;) {
     if (job == blocked_ || !try_preempting(job)) put_off_preempting(roster_.lane_of(job));
   }
 }

@@ -86,6 +86,7 @@ void Simulation::begin(int32_t job, const Pieces& pieces) {
   change_demand(job, 1, 0);
   roster_.count_against_limits(roster_.lane_of(job), 1);
   shares_.charge(owner.leaf, workload_.jobs[job], now_, now_, 1);
+  queue_.reconsider(roster_.lane_of(job).owner);
   if (result.start < 0) result.start = now_;
   last_start_ = now_;
 
@@ -121,17 +122,18 @@ void Simulation::close_run(int32_t number) {
     down_devices_ -= run.pieces[0].devices;
     return;
   }
-  if (!plans_.empty() && now_ < run.expected_end && freed_until_ < run.expected_end) {
+  if (!plans_.empty() && now_ < run.expected_end) {
     // A single plan moves only if this job was expected to outlast it.
     const Hold& hold = plans_[0].hold;
     const bool is_alone = plans_.size() == 1 && policy_.backfill != Backfill::kConservative;
-    if (!is_alone || (run.expected_end >= hold.start && machine_->may_advance(hold, run.pieces)))
-      freed_until_ = run.expected_end;
+    if (!is_alone || (run.expected_end >= hold.start && machine_->may_advance(hold, run.pieces, now_)))
+      note_freed(run.pieces, run.expected_end);
   }
   const Job& job = workload_.jobs[run.job];
   change_demand(run.job, -1, 0);
   roster_.count_against_limits(roster_.lane_of(run.job), -1);
   shares_.charge(roster_.owner_of(run.job).leaf, job, run.start, now_, -1);
+  queue_.reconsider(roster_.lane_of(run.job).owner);
   if (run.is_preemptible) {
     victims_.erase(victim_key(number));
     preemptible_devices_ -= job.devices;

@@ -81,10 +81,17 @@ class Simulation {
   Request request_of(int32_t job, Reach reach = Reach::kOpenLoans) const;
   Time longest_of_kind(const Lane& lane);  // whatever its limits
   Time longest_now(const Lane& lane);
-  int32_t first_plannable() const;
+  template <class Longest>
+  int32_t first_within_limits(int32_t devices, bool shortest, Longest&& of_kind) {
+    return queue_.first_of_few(devices, shortest, of_kind,
+                               [&](const Lane& lane) { return roster_.full_counter(lane) == nullptr; });
+  }
+  int32_t first_plannable();
   int32_t first_that_fits();
-  bool try_start(int32_t job);
+  bool place(const Request& request);  // into pieces_
+  bool try_start(int32_t job, Reach reach = Reach::kOpenLoans);
   int32_t start_in_order();
+  void start_on_own_nodes();
   void backfill();
   void schedule();
   void easy_pass();
@@ -96,7 +103,8 @@ class Simulation {
   // plans.cpp
   bool try_start_planned(size_t index);
   void set_hold(const Hold& hold, int sign);
-  bool make_plan(int32_t job, Time give_up = kNever);
+  bool make_plan(int32_t job, Time from = 0, Time give_up = kNever);
+  void note_freed(const Pieces& pieces, Time until);
   void compress_plans();
   void set_aside(int32_t job, int sign);
   void drop_plan(size_t index);
@@ -148,6 +156,7 @@ class Simulation {
   int32_t preemptible_devices_ = 0;
   int32_t blocked_ = -1;  // the job that is next in line and cannot start
   Time freed_until_ = 0;  // plans may be able to move to a start before this
+  Pieces freed_;          // and only onto one of these, unless that is kNever
   bool is_fragmented_ = false;
   bool is_gathering_ = false;  // as the last pass left it
   Time wake_ = kNever;

@@ -1,9 +1,11 @@
-// The waiting jobs. A search costs time by the owners and lanes that have any, and by the logarithm of their
-// number, so a backlog of a million jobs is little slower than one of a thousand.
+// The waiting jobs. Their owners meet in a knockout tournament, and each lane has a tree of its jobs'
+// durations, so a search costs about the logarithm of the owners and of the backlog.
 #pragma once
 
+#include <algorithm>
 #include <functional>
 #include <limits>
+#include <span>
 
 #include "cluster/simulate/schedule/roster.h"
 
@@ -13,7 +15,7 @@ class WaitQueue {
  public:
   WaitQueue(const Workload& workload, const Policy& policy, const Roster& roster, const ShareTree& shares);
 
-  bool empty() const { return active_.empty(); }
+  bool empty() const { return waiting_lines_ == 0; }
   // Whether the order can change with time alone.
   bool is_dynamic() const { return ranks_change_ || compares_shares_; }
   void add(int32_t job, Time duration);
@@ -21,47 +23,40 @@ class WaitQueue {
   // Ages and fair-share factors are as of `now` until the next call.
   void refresh(Time now);
 
-  // The first job with at most `devices` whose duration is at most longest(its lane); -1 if there is none.
-  // With `shortest`, the shortest such job instead.
-  template <class Longest>
-  int32_t first(int32_t devices, bool shortest, Longest&& longest) const {
-    Rank best;
-    int32_t least = kAbsent;
-    for (const Active& owner : active_) {
-      if (owner.smallest > devices || (!shortest && !is_ahead(owner.best, best))) continue;
-      for (const int32_t number : waiting_lanes_[owner.owner]) {
-        const Line& line = lines_[number];
-        if (line.devices > devices) break;
-        if (shortest ? line.least > least : !is_ahead(line.head, best)) continue;
-        const Time allowed = longest(roster_.lanes[number]);
-        if (allowed < line.least) continue;
-        const Time bound = shortest ? line.least : allowed;
-        const Rank rank =
-            line.head_duration <= bound ? line.head : rank_of(number, first_within(number, bound));
-        if ((shortest && line.least < least) || is_ahead(rank, best)) best = rank;
-        if (shortest) least = line.least;
-      }
-    }
-    return best.job;
+  // After the share tree has changed on the way to this owner's leaf.
+  void reconsider(int32_t owner) {
+    if (compares_shares_) make_stale(owner);
   }
 
-  // A bound for first(), which spares it most fruitless searches: no job with more than so many devices, of
-  // at most `devices`, is within longest(). That must depend on the lane's kind alone.
+  // The first job whose duration is at most longest(its lane); -1 if there is none.
   template <class Longest>
-  int32_t largest(int32_t devices, Longest&& longest) const {
-    if (kinds_.empty()) return devices;
-    int32_t largest = 0;
+  int32_t first(Longest&& longest) {
+    return search(kAbsent - 1, false, false, longest);
+  }
+
+  // The same for a search that few jobs pass. A job must have at most `devices`, and its lane must pass.
+  // of_kind(lane) must depend on the lane's kind alone. With `shortest`, gives the shortest such job.
+  template <class Longest, class Passes>
+  int32_t first_of_few(int32_t devices, bool shortest, Longest&& of_kind, Passes&& passes) {
+    fitting_.clear();
+    int32_t largest = kinds_.empty() ? std::min(devices, kAbsent - 1) : 0;
     for (const int32_t number : waiting_kinds_) {
       const Kind& kind = kinds_[number];
-      if (kind.devices > largest && kind.devices <= devices &&
-          longest(roster_.lanes[kind.lane]) >= kind.leasts.begin()->first)
-        largest = kind.devices;
+      if (kind.devices > devices) break;
+      const Time allowed = std::min<Time>(of_kind(roster_.lanes[kind.lane]), kAbsent - 1);
+      if (allowed < kind.leasts[root_]) continue;
+      fitting_.push_back({kind.leasts.data(), allowed});
+      largest = kind.devices;
     }
-    return largest;
+    if (largest == 0) return -1;
+    return search(largest, shortest, !kinds_.empty(), [&](const Lane& lane) {
+      const Time allowed = of_kind(lane);
+      return allowed > 0 && passes(lane) ? allowed : 0;
+    });
   }
 
   // The first `count` jobs in order, of the lanes that pass.
-  std::vector<int32_t> leading(size_t count, const std::function<bool(const Lane&)>& passes) const;
+  std::vector<int32_t> leading(size_t count, const std::function<bool(const Lane&)>& passes);
 
  private:
   static constexpr int32_t kAbsent = std::numeric_limits<int32_t>::max();
@@ -75,21 +70,30 @@ class WaitQueue {
   // A lane's waiting jobs.
   struct Line {
     Rank head;
+    Time head_ages = 0;  // when its rank can next change
     int32_t head_duration = kAbsent;
     int32_t least = kAbsent;
     int32_t devices = 0;
     int32_t leaves = 0;
     size_t tree = 0;  // in trees_: the durations by position, under a binary tree of their minima
   };
+  // Of the tournament. The first ones are the owners, and have no sides.
+  struct Match {
+    Rank best;
+    int32_t smallest = kAbsent;  // of the waiting jobs' devices
+    int32_t parent = -1;
+    int32_t winner = -1;
+    int32_t loser = -1;
+    bool is_stale = false;  // so are all above it
+  };
   struct Kind {
     int32_t lane = 0;  // any of it
     int32_t devices = 0;
-    std::map<int32_t, int32_t> leasts;  // how many of its lanes have each as their shortest duration
+    std::vector<int32_t> leasts;  // for each match, the shortest of this kind that waits below it
   };
-  struct Active {
-    Rank best;
-    int32_t owner = 0;
-    int32_t smallest = 0;
+  struct Fitting {
+    const int32_t* leasts;
+    Time allowed;
   };
 
   bool is_ahead(const Rank& a, const Rank& b) const {
@@ -100,13 +104,55 @@ class WaitQueue {
     return a.score != b.score ? a.score > b.score : a.job < b.job;
   }
 
+  bool has_fitting(int32_t match, Time duration) const {
+    return std::ranges::any_of(fitting_, [&](const Fitting& kind) {
+      return kind.leasts[match] <= std::min(kind.allowed, duration);
+    });
+  }
+
+  template <class Longest>
+  int32_t search(int32_t devices, bool shortest, bool by_kind, Longest&& longest) {
+    if (matches_[root_].is_stale) replay(root_, false);
+    Rank best;
+    int32_t least = kAbsent - 1;
+    for (open_.assign(1, root_); !open_.empty();) {
+      const int32_t number = open_.back();
+      const Match& match = matches_[number];
+      open_.pop_back();
+      if (match.smallest > devices || (by_kind && !has_fitting(number, least)) ||
+          (!shortest && !is_ahead(match.best, best)))
+        continue;
+      if (match.winner >= 0) {
+        open_.push_back(match.loser);
+        open_.push_back(match.winner);
+        continue;
+      }
+      for (const int32_t lane : waiting_lanes_[number]) {
+        const Line& line = lines_[lane];
+        if (line.devices > devices) break;
+        if (shortest ? line.least > least : !is_ahead(line.head, best)) continue;
+        const Time allowed = longest(roster_.lanes[lane]);
+        if (allowed < line.least) continue;
+        const Time bound = shortest ? line.least : allowed;
+        const Rank rank = line.head_duration <= bound ? line.head : rank_of(lane, first_within(lane, bound));
+        if ((shortest && line.least < least) || is_ahead(rank, best)) best = rank;
+        if (shortest) least = line.least;
+      }
+      if (best.job == matches_[root_].best.job && !shortest) break;
+    }
+    return best.job;
+  }
+
   int32_t first_within(int32_t lane, Time duration) const;
   // The lane's waiting job after this one, or -1.
   int32_t next_in_lane(int32_t job) const;
   Rank rank_of(int32_t lane, int32_t job) const;
   void set(int32_t job, int32_t duration);
-  void update_kind(int32_t kind, int32_t old_least, int32_t least);
-  void update_owner(int32_t owner);
+  void set_head(int32_t lane, int32_t job);
+  void update_kind(const Lane& lane);
+  int32_t draw(std::span<int32_t> owners, size_t level);
+  void make_stale(int32_t match);
+  void replay(int32_t number, bool all);
 
   const Workload& workload_;
   const Policy& policy_;
@@ -119,9 +165,13 @@ class WaitQueue {
   std::vector<int32_t> trees_;
   std::vector<std::vector<int32_t>> waiting_lanes_;  // of each owner, the smallest first
   std::vector<Kind> kinds_;                          // kept only where there are many lanes to a kind
-  std::vector<int32_t> waiting_kinds_;
-  std::vector<Active> active_;
-  std::vector<int32_t> positions_;  // of each owner in active_, or -1
+  std::vector<int32_t> waiting_kinds_;               // the smallest first
+  std::vector<Match> matches_;
+  int32_t root_ = 0;
+  int32_t waiting_lines_ = 0;
+
+  std::vector<Fitting> fitting_;
+  std::vector<int32_t> open_;
 };
 
 }  // namespace keel::sim

@@ -122,6 +122,14 @@ Time Zones::loan(int32_t zone, const Request& request) const {
 Time Zones::longest_under_rules(int32_t zone, const Request& request, Time now) const {
   Time longest = loan(zone, request);
   if (request.reach == Reach::kIgnoringReservations) return longest;
+  if (request.reach == Reach::kOutlivingReservations) longest = std::min(longest, kill_time(zone, now) - now);
+  if (request.reach == Reach::kOwn) {
+    const int32_t guarantee = zones_[zone].guarantee;
+    const bool is_guaranteed = guarantee >= 0 && has_bit(request.access->guarantees, guarantee);
+    if (!is_guaranteed &&
+        (zones_[zone].reservations & request.access->reservations & active_reservations(now)) == 0)
+      return 0;
+  }
   for (uint64_t rest = zones_[zone].reservations & ~request.access->reservations; rest != 0;
        rest &= rest - 1) {
     longest = std::clamp<Time>(period(std::countr_zero(rest), now).from - now, 0, longest);
@@ -174,6 +182,12 @@ Zones::Period Zones::period(size_t reservation, Time now) const {
     from += past * calendar.every;
   }
   return {from, from + calendar.duration};
+}
+
+uint64_t Zones::active_reservations(Time now) const {
+  uint64_t active = 0;
+  for (size_t i = 0; i < calendars_.size(); ++i) active |= uint64_t{period(i, now).from <= now} << i;
+  return active;
 }
 
 Time Zones::next_boundary(Time now) const {

@@ -28,7 +28,15 @@ struct Access {
 };
 
 // How much of the cluster a request may reach. The last three are for asking what stands in a job's way.
-enum class Reach : uint8_t { kWithoutLoans, kOpenLoans, kAllLoans, kIgnoringReservations, kEverywhere };
+enum class Reach : uint8_t {
+  kOwn,  // its guarantees, and its reservations that are under way
+  kWithoutLoans,
+  kOutlivingReservations,  // as the next, but where no reservation's end comes before its limit
+  kOpenLoans,
+  kAllLoans,
+  kIgnoringReservations,
+  kEverywhere
+};
 
 struct Request {
   Shape shape;
@@ -63,8 +71,8 @@ class Zones {
   // The longest job that may start in the zone now; 0 if none.
   Time longest(int32_t zone, const Request& request, Time now) const {
     const bool is_common = zones_[zone].guarantee < 0 && zones_[zone].reservations == 0;
-    return is_common || request.reach == Reach::kEverywhere ? kNever
-                                                            : longest_under_rules(zone, request, now);
+    if (is_common) return request.reach == Reach::kOwn ? 0 : kNever;
+    return request.reach == Reach::kEverywhere ? kNever : longest_under_rules(zone, request, now);
   }
   // The first time from `from` on when the request may start in the zone.
   Time opens(int32_t zone, const Request& request, Time from) const;
@@ -73,6 +81,7 @@ class Zones {
 
   // The occurrence of a reservation that is under way, or else the next.
   Period period(size_t reservation, Time now) const;
+  uint64_t active_reservations(Time now) const;
   Time next_boundary(Time now) const;
   // When a reservation will kill a job that starts in the zone now.
   Time kill_time(int32_t zone, Time now) const;
