@@ -51,9 +51,14 @@ def test_numbers_are_stored_as_the_gguf_package_stores_them(tmp_path, source, dt
     tensors = change_embedding(source, make_awkward)
     file = export(source, tmp_path / "new" / "model.gguf", "--dtype", dtype)
     stored = stored_tensors(file)
-    for name, theirs in {"token_embd": EMBEDDING, "blk.0.ffn_up": "model.layers.0.mlp.up_proj.weight"}.items():
+    for name, theirs in {
+        "token_embd": EMBEDDING,
+        "blk.0.ffn_up": "model.layers.0.mlp.up_proj.weight",
+    }.items():
         assert stored[f"{name}.weight"].tensor_type == Type[dtype]
-        assert stored[f"{name}.weight"].data.tobytes() == gguf.quantize(tensors[theirs], Type[dtype]).tobytes()
+        assert (
+            stored[f"{name}.weight"].data.tobytes() == gguf.quantize(tensors[theirs], Type[dtype]).tobytes()
+        )
     assert stored["output_norm.weight"].tensor_type == Type.F32
     file_type = gguf.LlamaFileType(gguf.GGUFReader(file).fields["general.file_type"].contents())
     assert file_type.name.endswith(f"_{dtype}")
@@ -64,7 +69,9 @@ def test_a_matrix_that_is_written_in_pieces_keeps_its_order(tmp_path, source):
     add_weights(source, width=1080, num_attention_heads=9)
     query = load_file(source / "model.safetensors")["model.layers.0.self_attn.q_proj.weight"]
     stored = stored_tensors(export(source, tmp_path / "model.gguf", "--dtype", "f32"))["blk.0.attn_q.weight"]
-    np.testing.assert_array_equal(stored.data.reshape(9, 60, 2, -1).swapaxes(1, 2).reshape(query.shape), query)
+    np.testing.assert_array_equal(
+        stored.data.reshape(9, 60, 2, -1).swapaxes(1, 2).reshape(query.shape), query
+    )
 
 
 @pytest.mark.parametrize(
@@ -80,7 +87,9 @@ def test_numbers_that_do_not_fit_leave_no_file(tmp_path, source, dtype, number, 
 def test_eval_scores_the_weights_that_the_file_holds(tmp_path, source):
     corpus = write_corpus(tmp_path / "held-out.jsonl", documents(10))
     file = tmp_path / "model.gguf"
-    [result] = keel_json("export", source, "--out", file, "--dtype", "q8_0", "--eval", corpus, "--seq-len", 32)
+    [result] = keel_json(
+        "export", source, "--out", file, "--dtype", "q8_0", "--eval", corpus, "--seq-len", 32
+    )
     assert result["bytes"] == file.stat().st_size
     assert sorted(os.listdir(tmp_path)) == ["held-out.jsonl", "model", "model.gguf"]
     [before] = keel_json("eval", source, corpus, "--seq-len", 32)
@@ -202,7 +211,9 @@ def test_markers_and_templates(tmp_path):
 def test_the_models_name_does_not_change_its_tokenizer(tmp_path, source):
     renamed = source.rename(tmp_path / "Delphi3")
     text = "berna</s> gri"
-    assert Loaded(export(renamed, tmp_path / "model.gguf")).encode(text) == checks.load(renamed).encode(text).ids
+    assert (
+        Loaded(export(renamed, tmp_path / "model.gguf")).encode(text) == checks.load(renamed).encode(text).ids
+    )
 
 
 def test_bad_usage(tmp_path, source):

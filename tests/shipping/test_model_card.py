@@ -47,7 +47,9 @@ def run_in(folder, model, name, settings=None):
 @pytest.fixture
 def cached(tmp_path, model):
     """The model, where the hub's library would have put it."""
-    (model / "README.md").write_text("\ufeff---\r\ntags:\r\n- x\r\nlicense: 'mit' # ours\r\n---\r\nlicense: no")
+    (model / "README.md").write_text(
+        "\ufeff---\r\ntags:\r\n- x\r\nlicense: 'mit' # ours\r\n---\r\nlicense: no"
+    )
     return shutil.move(model, tmp_path / "models--some-lab--tiny" / "snapshots" / COMMIT)
 
 
@@ -74,7 +76,11 @@ def test_lineage_passes_through_exports_that_outlive_their_runs(tmp_path, cached
     assert (general["name"], general["license"], general["base_model.0.version"]) == ("tuned", "mit", COMMIT)
     for card in (card_of(second.out / "final"), general["description"]):
         data = ModelCard(card).data
-        assert (data.license, data.base_model, data.pipeline_tag) == ("mit", "some-lab/tiny", "text-generation")
+        assert (data.license, data.base_model, data.pipeline_tag) == (
+            "mit",
+            "some-lab/tiny",
+            "text-generation",
+        )
         assert [(s["name"], s["step"]) for s in lineage_of(card)["stages"]] == [("adapted", 5), ("tuned", 2)]
         assert_private(card, tmp_path)
         page = MarkdownIt().enable("table").render(ModelCard(card).text)
@@ -132,7 +138,9 @@ def test_an_adapter_has_its_own_card(tmp_path, cached):
     assert merged.read_bytes() == export(run.out / "final", tmp_path / "final.gguf").read_bytes()
 
     (tmp_path / "adapter" / "README.md").unlink()
-    assert "The adapter `adapter`, trained elsewhere" in exported_card(tmp_path / "adapter", tmp_path / "whole")
+    assert "The adapter `adapter`, trained elsewhere" in exported_card(
+        tmp_path / "adapter", tmp_path / "whole"
+    )
 
 
 def test_the_first_format_is_read_and_a_damaged_card_is_passed_over(tmp_path, model):

@@ -153,6 +153,8 @@ def add_weights(folder, width=8, spare_rows=0, **keys):
     shapes |= {f"layers.0.{name}": (width, width) for name in matrices}
     shapes |= {f"layers.0.{name}_layernorm": (width,) for name in ("input", "post_attention")}
     rng = np.random.default_rng(0)
-    tensors = {f"model.{k}.weight": rng.normal(0, 0.3, shape).astype(np.float32) for k, shape in shapes.items()}
+    tensors = {
+        f"model.{k}.weight": rng.normal(0, 0.3, shape).astype(np.float32) for k, shape in shapes.items()
+    }
     save_file(tensors, folder / "model.safetensors")
     return folder

@@ -29,7 +29,9 @@ def test_greedy_text_and_the_cost_of_q8_0(tmp_path):
     corpus = write_corpus(tmp_path / "sample.jsonl", texts)
     (tmp_path / "sample.txt").write_text("\n\n".join(texts))
     quantized = tmp_path / "q8_0.gguf"
-    [result] = keel_json("export", MODEL, "--out", quantized, "--dtype", "q8_0", "--eval", corpus, "--seq-len", 512)
+    [result] = keel_json(
+        "export", MODEL, "--out", quantized, "--dtype", "q8_0", "--eval", corpus, "--seq-len", 512
+    )
     [ours] = result["eval"]
     theirs = [llama_perplexity(file, tmp_path / "sample.txt") for file in (half, quantized)]
     print(ours, theirs, half.stat().st_size, quantized.stat().st_size)
