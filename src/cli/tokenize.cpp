@@ -10,7 +10,6 @@
 #include "core/base/file.h"
 #include "core/data/chunk_pipeline.h"
 #include "core/data/text_counts.h"
-#include "core/data/tokenize_groups.h"
 #include "core/run/model_source.h"
 #include "core/text/chat/dialogue_encoder.h"
 #include "core/text/tokenizer/tokenizer.h"
@@ -47,11 +46,25 @@ class PrintingSink : public GroupSink {
   std::function<void()> parse(CorpusChunk& chunk, int64_t worker) override {
     std::optional<Encoder>& slot = encoders_[worker];
     Encoder& encoder = slot ? *slot : slot.emplace(tokenizer_, Encoder::cache_share(std::ssize(encoders_)));
+    const EncodingCounts before = encoder.counts();
     std::string lines;
-    TextCounts losses;
-    const ReadCounts read =
-        chat_ ? add_dialogues(chunk, encoder, lines, losses) : add_texts(chunk, encoder, lines, losses);
-    losses += {.skipped = read.bad, .filtered = read.filtered};
+    std::vector<TokenId> ids;
+    const ReadCounts read = chunk.parse([&](const Document& document) {
+      ids.clear();
+      if (chat_) {
+        encoder.encode_bare(dialogue_text(*chat_, document.text, group_->options.fields), ids);
+      } else {
+        encoder.encode(document.text, ids);
+      }
+      append_line(ids, lines);
+    });
+    // A template's special tokens are meant.
+    const TextCounts losses{
+        .skipped = read.bad,
+        .filtered = read.filtered,
+        .unencodable_bytes = encoder.counts().unencodable_bytes - before.unencodable_bytes,
+        .special_token_strings =
+            chat_ ? 0 : encoder.counts().special_token_strings - before.special_token_strings};
     return [this, lines = std::move(lines), losses] {
       write_all(STDOUT_FILENO, lines, "standard output");
       losses_ += losses;
@@ -67,29 +80,6 @@ class PrintingSink : public GroupSink {
   }
 
  private:
-  static ReadCounts add_texts(CorpusChunk& chunk, Encoder& encoder, std::string& lines, TextCounts& losses) {
-    const EncodingCounts before = encoder.counts();
-    std::vector<TokenId> ids;
-    const ReadCounts read = chunk.parse([&](const Document& document) {
-      ids.clear();
-      encoder.encode(document.text, ids);
-      append_line(ids, lines);
-    });
-    losses = {.unencodable_bytes = encoder.counts().unencodable_bytes - before.unencodable_bytes,
-              .special_token_strings = encoder.counts().special_token_strings - before.special_token_strings};
-    return read;
-  }
-
-  ReadCounts add_dialogues(CorpusChunk& chunk, Encoder& encoder, std::string& lines,
-                           TextCounts& losses) const {
-    DialogueEncoder dialogues(*chat_, encoder, group_->options.fields);
-    return chunk.parse([&](const Document& document) {
-      const EncodedDialogue dialogue = dialogues.encode(document.text);
-      append_line(dialogue.ids, lines);
-      losses += losses_of(dialogue);
-    });
-  }
-
   Tokenizer tokenizer_;
   std::optional<ChatFormat> chat_;
   const FileGroup* group_;
@@ -104,7 +94,7 @@ void tokenize(const Arguments& arguments) {
   const Path folder = open_model(arguments.model, ModelFiles::kTokenizer).folder;
   const Tokenizer tokenizer = Tokenizer::load(folder);
   std::optional<ChatFormat> chat;
-  if (group.options.dialogues) chat = require_chat_format(folder, tokenizer);
+  if (group.options.dialogues) chat = require_template(folder, tokenizer);
   run_pipeline({.groups = {&group}, .threads = arguments.threads, .open = [&](size_t /*group*/) {
                   return std::make_unique<PrintingSink>(tokenizer, chat, group, arguments.threads);
                 }});

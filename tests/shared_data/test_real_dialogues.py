@@ -14,11 +14,12 @@ from support.dialogues import (
     dialogue,
     fed,
     give_template,
+    reference_ids,
     reference_tokenizer,
     trained_texts,
     unpack,
 )
-from support.programs import SHARED, json_lines, keel, keel_json
+from support.programs import SHARED, json_lines, keel, keel_json, refusal
 
 CHAT = SHARED / "chat"
 CHATML = ["<|im_start|>", "<|im_end|>"]
@@ -34,11 +35,12 @@ CASES = [
     ("mistralai-Mistral-Nemo-Instruct-2407", "mistral-v0.1", "</s>", ["[INST]", "[/INST]"]),
     ("trl-llama3", "gpt2", "<|eot_id|>", ["<|start_header_id|>", "<|end_header_id|>", "<|eot_id|>"]),
     ("granite3", "granite3", "<|end_of_text|>", []),
-    ("mistral-nemo", "mistral-v0.1", "</s>", []),
     ("phi3-mini", "phi3-mini", "<|end|>", []),
     ("qwen2.5", "smollm2", "<|im_end|>", []),
     ("qwen3", "qwen3", "<|im_end|>", []),
 ]
+NEMO = "mistralai-Mistral-Nemo-Instruct-2407"
+ENDLESS = "mistral-nemo"  # this copy has a template that writes nothing after the last answer
 EOS = {"granite3": "<|end_of_text|>", "mistral-v0.1": "</s>"}
 # Model-written.
 CALL = {"id": "abcdefghi", "type": "function", "function": {"name": "weather", "arguments": {"in": "Cuira"}}}
@@ -71,7 +73,7 @@ def model_with(folder, name, tokenizer, markers=()):
 def test_the_cases_leave_no_template_out():
     configs = SHARED.glob("models/*/tokenizer_config.json")
     names = {file.parent.name for file in configs if "chat_template" in json.loads(file.read_text())}
-    assert {case[0] for case in CASES} == names | {file.stem for file in SHARED.glob("chat-templates/*")}
+    assert {case[0] for case in CASES} | {ENDLESS} == names | {file.stem for file in SHARED.glob("chat-templates/*")}
 
 
 @pytest.mark.parametrize(("name", "vocabulary", "end", "markers"), CASES, ids=[case[0] for case in CASES])
@@ -91,7 +93,7 @@ def test_the_ids_are_transformers_and_only_the_answers_are_trained(tmp_path, nam
         assert [text.removesuffix(end).strip() for text in trained] == [text.strip() for text in expected]
 
 
-@pytest.mark.parametrize("name", ["Qwen-Qwen2.5-7B-Instruct", "Qwen-Qwen3-0.6B", "mistral-nemo"])
+@pytest.mark.parametrize("name", ["Qwen-Qwen2.5-7B-Instruct", "Qwen-Qwen3-0.6B", NEMO])
 def test_calls_are_trained_and_what_tools_answer_is_not(tmp_path, name):
     model = model_with(tmp_path / "model", name, "mistral-v0.1", [*CHATML, "[INST]", "[/INST]"])
     found = fed(chat_recipe(tmp_path, model, [WITH_TOOLS]))
@@ -101,6 +103,15 @@ def test_calls_are_trained_and_what_tools_answer_is_not(tmp_path, name):
     assert re.fullmatch(qwen if "Qwen" in name else rf'\[TOOL_CALLS\]\[{call_text}, "id": "\w+"\}}\]</s>', call)
     assert re.fullmatch(r"No\.(<\|im_end\|>|</s>)", first)
     assert re.fullmatch(r"(<think>\s*</think>\s*)?Yes\.(<\|im_end\|>|</s>)", last)
+
+
+def test_a_template_that_never_ends_a_turn_is_rendered_but_not_trained_with(tmp_path):
+    model = model_with(tmp_path / "model", ENDLESS, "mistral-v0.1")
+    records = real_dialogues()[::100]
+    assert "no token that could stop the model" in refusal("batches", chat_recipe(tmp_path, model, records))
+    tokenizer = reference_tokenizer(model)
+    lines = keel_json("tokenize", model, tmp_path / "chat.jsonl", "--format", "chat")
+    assert lines == [reference_ids(tokenizer, record) for record in records]
 
 
 def test_thoughts_are_trained_where_the_template_keeps_them(tmp_path):
@@ -116,7 +127,7 @@ def test_thoughts_are_trained_where_the_template_keeps_them(tmp_path):
 
 
 def test_a_system_turn_that_the_template_drops_is_reported(tmp_path):
-    model = model_with(tmp_path / "model", "mistral-nemo", "mistral-v0.1")
+    model = model_with(tmp_path / "model", NEMO, "mistral-v0.1")
     recipe = chat_recipe(tmp_path, model, [dialogue("a", "b", system="lost"), dialogue("c", "d")])
     assert "1 dialogue with a turn or a call that the chat template leaves out" in keel("prepare", recipe).stderr
 

@@ -118,11 +118,11 @@ class TokenizingSink : public GroupSink {
     DialogueEncoder encoder(vocabulary_.chat.value(), *worker.encoder, group_.options.fields);
     return chunk.parse([&](const Document& document) {
       const EncodedDialogue dialogue = encoder.encode(document.text);
-      result.losses += losses_of(dialogue);
-      if (dialogue.labels == 0) {
-        ++result.losses.nothing_to_learn;
-        return;
-      }
+      result.losses += {.unencodable_bytes = dialogue.counts.unencodable_bytes,
+                        .special_token_strings = dialogue.counts.special_token_strings,
+                        .nothing_to_learn = dialogue.labels == 0 ? 1 : 0,
+                        .partly_rendered = dialogue.is_partial ? 1 : 0};
+      if (dialogue.labels == 0) return;
       result.mask += dialogue.mask;
       add(document, dialogue.ids, dialogue.answer_bytes,
           {dialogue.hash(), dialogue.first_turn_hash, dialogue.first_turn_hash}, result);
@@ -278,12 +278,6 @@ std::string shard_key(const FileGroup& group, const Vocabulary& vocabulary) {
   return content_hash(fmt::format("{} {} {} {} {}{}", kRevision, group.content, vocabulary.tokenizer.hash(),
                                   vocabulary.eos, corpus_options_key(group.options),
                                   group.options.dialogues ? vocabulary.chat.value().hash() : ""));
-}
-
-TextCounts losses_of(const EncodedDialogue& dialogue) {
-  return {.unencodable_bytes = dialogue.counts.unencodable_bytes,
-          .special_token_strings = dialogue.counts.special_token_strings,
-          .partly_rendered = dialogue.is_partial ? 1 : 0};
 }
 
 std::vector<Sidecar> tokenize_groups(const std::vector<FileGroup>& groups, const Vocabulary& vocabulary,

@@ -12,16 +12,11 @@
 
 namespace keel {
 
-struct EncodedDialogue;
-
 // The most sources that a field may split one into.
 inline constexpr size_t kMostSplits = 1000;
 
 // Stands for everything that the shard of an identified group depends on.
 std::string shard_key(const FileGroup& group, const Vocabulary& vocabulary);
-
-// What a user should hear of a dialogue that is kept.
-TextCounts losses_of(const EncodedDialogue& dialogue);
 
 // Leaves each group's shard at FOLDER/KEY and returns the sidecars. Processes may share the folder.
 std::vector<Sidecar> tokenize_groups(const std::vector<FileGroup>& groups, const Vocabulary& vocabulary,

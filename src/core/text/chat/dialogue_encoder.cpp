@@ -119,12 +119,21 @@ std::string dialogue_line(std::string_view record, const std::vector<std::string
   return json_line(parse_dialogue(record, fields));
 }
 
+std::string dialogue_text(const ChatFormat& format, std::string_view record,
+                          const std::vector<std::string>& fields) {
+  try {
+    return format.render(parse_dialogue(record, fields), /*add_generation_prompt=*/false);
+  } catch (const InputError& error) {
+    throw BadRecord(error.what());
+  }
+}
+
 uint64_t first_turn_hash(std::string_view record, const std::vector<std::string>& fields) {
   return hash_first_turn(parse_dialogue(record, fields)["messages"]);
 }
 
-ChatFormat require_chat_format(const Path& folder, const Tokenizer& tokenizer,
-                               const std::optional<std::string>& end_of_turn) {
+ChatFormat require_template(const Path& folder, const Tokenizer& tokenizer,
+                            const std::optional<std::string>& end_of_turn) {
   const std::optional<ChatFormat> format = ChatFormat::load(folder, tokenizer, end_of_turn);
   if (!format) {
     refuse(
@@ -132,8 +141,14 @@ ChatFormat require_chat_format(const Path& folder, const Tokenizer& tokenizer,
         "with a recipe that sets data.chat_template = \"{}\"",
         folder, kTemplateFile, kPlainTemplate);
   }
-  if (format->turn_end().ids.empty()) refuse("{}: {}", folder, format->turn_end().problem);
   return *format;
+}
+
+ChatFormat require_chat_format(const Path& folder, const Tokenizer& tokenizer,
+                               const std::optional<std::string>& end_of_turn) {
+  ChatFormat format = require_template(folder, tokenizer, end_of_turn);
+  if (format.turn_end().ids.empty()) refuse("{}: {}", folder, format.turn_end().problem);
+  return format;
 }
 
 }  // namespace keel

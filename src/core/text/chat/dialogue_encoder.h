@@ -43,10 +43,16 @@ class DialogueEncoder {
 
 // The record as a line of JSON in the layout of messages. Throws BadRecord.
 std::string dialogue_line(std::string_view record, const std::vector<std::string>& fields);
+// The text that the template makes of a record. Throws BadRecord.
+std::string dialogue_text(const ChatFormat& format, std::string_view record,
+                          const std::vector<std::string>& fields);
 // EncodedDialogue::first_turn_hash, for much less work. Throws BadRecord.
 uint64_t first_turn_hash(std::string_view record, const std::vector<std::string>& fields);
 
-// The format of the model in `folder`. Refuses, with the cure, one that has none or cannot end a turn.
+// The format of the model in `folder`. Refuses, with the cure, one that has none.
+ChatFormat require_template(const Path& folder, const Tokenizer& tokenizer,
+                            const std::optional<std::string>& end_of_turn = {});
+// The same for training or scoring, which also need a token that ends a turn.
 ChatFormat require_chat_format(const Path& folder, const Tokenizer& tokenizer,
                                const std::optional<std::string>& end_of_turn = {});
 

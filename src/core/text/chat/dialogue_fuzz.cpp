@@ -16,7 +16,8 @@ void check(std::string_view input) {
   }
   if (!is_dialogue(dialogue)) fail("a dialogue is not known as one");
   for (const Json& turn : dialogue.at("messages")) {
-    if (!turn.at("role").is_string() || turn.at("content").is_null()) fail("a turn lacks its role or content");
+    if (!turn.at("role").is_string() || turn.at("content").is_null())
+      fail("a turn lacks its role or content");
   }
   if (read_dialogue(dialogue).at("messages").size() < dialogue.at("messages").size()) fail("a turn was lost");
 }

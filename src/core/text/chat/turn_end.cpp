@@ -122,14 +122,16 @@ TurnEnd find_turn_end(const ChatFormat& format, const std::vector<TokenId>& stop
   }
   const Finder finder(format.tokenizer(), stop_ids);
   const std::string_view earlier = tail_of(text, 1);
-  const std::string_view last = trimmed(tail_of(text, 3)).empty() ? earlier : tail_of(text, 3);
+  // A template that leaves the last turn open still shows where a model that it trained will stop.
+  const bool is_open = trimmed(tail_of(text, 3)).empty();
+  const std::string_view last = is_open ? earlier : tail_of(text, 3);
   TurnEnd end{.marker = given ? *given : finder.marker_in(last, earlier)};
-  if (end.marker.empty()) {
+  if (end.marker.empty() || (is_open && !finder.id_of(end.marker, last))) {
     end.problem = fmt::format(
-        "the chat template writes {} after an assistant's turn, and no token that could stop the model; add "
-        "{{{{ eos_token }}}} there, name the marker with data.end_of_turn, or use data.chat_template = "
-        "\"{}\"",
-        quote(last), kPlainTemplate);
+        "the chat template writes {} after the assistant's last turn, and no token that could stop the "
+        "model; add {{{{ eos_token }}}} there, name the marker with data.end_of_turn, or use "
+        "data.chat_template = \"{}\"",
+        quote(tail_of(text, 3)), kPlainTemplate);
   } else if (last.find(end.marker) == kNone) {
     end.problem = fmt::format(
         "data.end_of_turn is {}, and the chat template writes {} after an assistant's turn; name a token "
