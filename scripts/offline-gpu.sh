@@ -21,7 +21,8 @@ do_build() {
   PKG_CONFIG_LIBDIR=$bundled/lib/pkgconfig:$bundled/share/pkgconfig cmake -G Ninja -B "$KEEL_BUILD" \
     -DCMAKE_BUILD_TYPE=Release -DCMAKE_CXX_FLAGS_RELEASE="-O2 -DNDEBUG" -DCMAKE_PREFIX_PATH="$torch;$bundled" \
     -DCMAKE_EXE_LINKER_FLAGS="-L$bundled/lib -Wl,-rpath,$bundled/lib" -DPKG_CONFIG_EXECUTABLE="$bundled/bin/pkg-config.bin" \
-    -DKEEL_CUDA=ON -DKEEL_CUDA_ARCHITECTURES="$architectures" -DKEEL_MPI=OFF -DKEEL_DOWNLOADS=OFF -DKEEL_PARQUET=OFF
+    -DKEEL_CUDA=ON -DKEEL_CUDA_ARCHITECTURES="$architectures" -DKEEL_MPI=OFF \
+    -DKEEL_DOWNLOADS=OFF -DKEEL_PARQUET=OFF -DKEEL_EXPORTER=OFF
   cmake --build "$KEEL_BUILD" -j "$(nproc)" -- keel engine_test
 }
 

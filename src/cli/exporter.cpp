@@ -1,7 +1,54 @@
+#include "cluster/observe/exporter.h"
+
 #include "cli/commands.h"
+#include "core/base/error.h"
+#include "core/base/units.h"
 
 namespace keel {
+namespace {
 
-void add_exporter(CommandLine& /*line*/) {}
+struct Arguments {
+  ExporterOptions options;
+  std::optional<std::string> interval;
+  std::optional<std::string> timeout;
+};
+
+void read_time(const char* flag, const std::optional<std::string>& text, double& seconds) {
+  if (!text) return;
+  seconds = parse_seconds(*text).value_or(parse_seconds(*text + "s").value_or(0));
+  if (seconds < 0.05 || seconds > 3600)
+    refuse(R"({} "{}" is not a time from 0.05s to 1h; write one such as 30s or 2m)", flag, *text);
+}
+
+}  // namespace
+
+void add_exporter(CommandLine& line) {
+  const auto given = std::make_shared<Arguments>();
+  ExporterOptions& options = given->options;
+  line.add("exporter", "Serve the cluster's and the runs' metrics to Prometheus",
+           "keel exporter --slurm --runs /shared/keel-status")
+      .flag("--slurm", options.slurm, "Poll Slurm")
+      .flag("--lsf", options.lsf, "Poll LSF")
+      .argument("--runs", options.run_folders,
+                "The folder that runs publish to, or a folder of runs; may be repeated")
+      .argument("--listen", options.server.listen, "HOST:PORT (default: " + options.server.listen + ")")
+      .argument("--tls-cert", options.server.certificate, "Serve HTTPS with this PEM certificate chain")
+      .argument("--tls-key", options.server.key, "The certificate's PEM key")
+      .argument("--token-file", options.server.token, "Require the bearer token that this file holds")
+      .argument("--state", options.state_file,
+                "The file that keeps the hour counters (default: ~/.local/state/keel/exporter-PORT.json)")
+      .argument("--interval", given->interval, "The pause between polls (default: 15s)")
+      .argument("--timeout", given->timeout, "When a scheduler's command is killed (default: 30s)")
+      .argument("--max-jobs", options.most_jobs,
+                "Most running jobs, and most pending ones, with series of their own (default: 20000)")
+      .range(0, 1e6)
+      .flag("--hide-users", options.hide_users, "Replace users' names by pseudonyms")
+      .flag("--hide-names", options.hide_names, "Replace jobs' and runs' names by pseudonyms")
+      .run([given] {
+        read_time("--interval", given->interval, given->options.interval_seconds);
+        read_time("--timeout", given->timeout, given->options.timeout_seconds);
+        run_exporter(given->options);
+      });
+}
 
 }  // namespace keel

@@ -1,0 +1,20 @@
+option(KEEL_EXPORTER "Build keel exporter, which needs cpp-httplib and OpenSSL" ON)
+
+if(KEEL_EXPORTER)
+  find_package(OpenSSL 3)
+  find_package(httplib CONFIG QUIET)
+  if(NOT httplib_FOUND OR NOT HTTPLIB_IS_USING_OPENSSL)
+    message(FATAL_ERROR "keel exporter needs cpp-httplib built with OpenSSL; install both, or pass -DKEEL_EXPORTER=OFF")
+  endif()
+  find_package(simdjson REQUIRED)
+  find_package(ZLIB REQUIRED)
+  pkg_check_modules(utf8proc REQUIRED IMPORTED_TARGET libutf8proc)
+  keel_library(observe EXCLUDE "/no_exporter\\.cpp$" PUBLIC keel_base keel_run
+               PRIVATE keel_scheduler httplib::httplib OpenSSL::Crypto simdjson::simdjson ZLIB::ZLIB PkgConfig::utf8proc)
+  # It only hands out a finished buffer, and optimising its library would treble the time to compile it.
+  set_source_files_properties(server.cpp PROPERTIES COMPILE_OPTIONS "-O0;-U_FORTIFY_SOURCE")
+else()
+  add_library(keel_observe STATIC no_exporter.cpp)
+  keel_product_options(keel_observe)
+  target_link_libraries(keel_observe PUBLIC keel_base)
+endif()

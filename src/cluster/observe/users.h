@@ -1,0 +1,29 @@
+// Who users are, and the pseudonyms that hide them.
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <string_view>
+
+namespace keel::observe {
+
+// -1 if this host does not know the user.
+int64_t user_id_of(const std::string& name);
+// The number itself if this host does not know the user.
+std::string user_name_of(int64_t id);
+
+// 32 random bytes, in hexadecimal.
+std::string draw_secret();
+
+// A pseudonym is a keyed hash, so it lasts as long as the secret and cannot be found by trying names.
+struct Disguise {
+  std::string secret;
+  bool hides_users = false;
+  bool hides_names = false;
+
+  std::string digest(std::string_view text) const;
+  std::string user(const std::string& text) const;
+  std::string name(const std::string& text) const;
+};
+
+}  // namespace keel::observe

@@ -1,0 +1,106 @@
+#include "cluster/observe/words.h"
+
+#include <fmt/format.h>
+#include <utf8proc.h>
+
+#include <charconv>
+
+#include "core/base/hash.h"
+
+namespace keel::observe {
+namespace {
+
+constexpr size_t kMostLabelBytes = 100;
+constexpr int64_t kMostGpuIndex = 255;
+constexpr std::string_view kReplacement = "\xEF\xBF\xBD";
+
+}  // namespace
+
+std::string_view trimmed(std::string_view text) {
+  const size_t first = text.find_first_not_of(" \t\r\n");
+  if (first == std::string_view::npos) return {};
+  return text.substr(first, text.find_last_not_of(" \t\r\n") + 1 - first);
+}
+
+Words split_at(std::string_view text, std::string_view separator) {
+  Words pieces;
+  for (size_t end = 0; (end = text.find(separator)) != std::string_view::npos;) {
+    pieces.push_back(text.substr(0, end));
+    text.remove_prefix(end + separator.size());
+  }
+  pieces.push_back(text);
+  return pieces;
+}
+
+Words words_of(std::string_view text, std::string_view separators) {
+  Words words;
+  for (size_t start = 0; (start = text.find_first_not_of(separators)) != std::string_view::npos;) {
+    text.remove_prefix(start);
+    words.push_back(text.substr(0, text.find_first_of(separators)));
+    text.remove_prefix(words.back().size());
+  }
+  return words;
+}
+
+std::string lower_case(std::string_view text) {
+  std::string lower(text);
+  for (char& c : lower) c = static_cast<char>(std::tolower(static_cast<unsigned char>(c)));
+  return lower;
+}
+
+std::optional<double> number_in(std::string_view text) {
+  double value = -1;
+  const char* end = text.data() + text.size();
+  if (std::from_chars(text.data(), end, value).ptr == end && value >= 0 && value <= 1e15) return value;
+  return {};
+}
+
+std::optional<int64_t> whole_number_in(std::string_view text) {
+  if (text.find_first_not_of("0123456789") != std::string_view::npos) return {};
+  const std::optional<double> value = number_in(text);
+  return value ? std::optional(static_cast<int64_t>(*value)) : std::nullopt;
+}
+
+int64_t count_in(std::string_view text) {
+  const int64_t count = whole_number_in(text).value_or(0);
+  return count <= 100'000'000 ? count : 0;
+}
+
+std::vector<int> indices_in(std::string_view text) {
+  std::vector<bool> is_listed(kMostGpuIndex + 1);
+  for (const std::string_view range : words_of(text, ",")) {
+    const std::optional<int64_t> first = whole_number_in(range.substr(0, range.find('-')));
+    const std::optional<int64_t> last = whole_number_in(range.substr(range.find('-') + 1));
+    if (!first || !last || *last > kMostGpuIndex) return {};
+    for (int64_t i = *first; i <= *last; ++i) is_listed[i] = true;
+  }
+  std::vector<int> indices;
+  for (int i = 0; i <= kMostGpuIndex; ++i) {
+    if (is_listed[i]) indices.push_back(i);
+  }
+  return indices;
+}
+
+std::string valid_utf8(std::string_view text) {
+  std::string valid;
+  while (!text.empty()) {
+    utf8proc_int32_t point = 0;
+    const auto size = utf8proc_iterate(reinterpret_cast<const uint8_t*>(text.data()), std::ssize(text), &point);
+    valid += size > 0 ? text.substr(0, size) : kReplacement;
+    text.remove_prefix(size > 0 ? size : 1);
+  }
+  return valid;
+}
+
+std::string label_text(std::string_view text) {
+  std::string label = valid_utf8(text.substr(0, kMostLabelBytes + 4));
+  for (char& c : label) {
+    if ((static_cast<unsigned char>(c) < ' ' && c != '\n' && c != '\t') || c == '\x7F') c = ' ';
+  }
+  if (label.size() <= kMostLabelBytes && label == text) return label;
+  size_t end = std::min(label.size(), kMostLabelBytes);
+  while (end < label.size() && (label[end] & 0xC0) == 0x80) --end;
+  return fmt::format("{}~{:08x}", std::string_view(label).substr(0, end), hash64(text) >> 32);
+}
+
+}  // namespace keel::observe
