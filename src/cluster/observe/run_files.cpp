@@ -109,9 +109,10 @@ RunFiles RunScanner::scan() {
   RunFiles runs;
   std::map<Path, Known> known;
   std::vector<std::pair<size_t, std::shared_ptr<const RunFile>>> ranked;
-  for (const auto& [owner, candidates] : list_by_owner(runs.omitted)) {
+  for (auto& [owner, candidates] : list_by_owner(runs.omitted)) {
     const Stopwatch reading;
-    // A run is found twice if both its folder and the shared one are watched.
+    // A run is found twice if both its folder and the shared one are watched. The same copy must always win.
+    std::ranges::stable_partition(candidates, &Candidate::is_in_run_folder);
     std::set<std::tuple<std::string, std::string, double>> seen;
     for (const Candidate& candidate : candidates) {
       const auto earlier = known_.find(candidate.path);

@@ -1,0 +1,25 @@
+# The rules join series within a cluster. With several clusters, give all targets of each a `cluster` label.
+global:
+  scrape_interval: 30s
+  evaluation_interval: 30s
+
+rule_files:
+  - rules.yml
+  - alerts.yml
+
+scrape_configs:
+  - job_name: keel
+    static_configs:
+      - targets: ["127.0.0.1:9853"]
+    # For an exporter that has --tls-cert and --token-file:
+    # scheme: https
+    # tls_config: {ca_file: /etc/prometheus/keel-ca.pem}
+    # authorization: {credentials_file: /etc/prometheus/keel-token}
+
+  # These files list the hosts, as in: [{"targets": ["gpu01:9100", "gpu02:9100"]}]
+  - job_name: node
+    file_sd_configs:
+      - files: ["targets/node*.json"]
+  - job_name: dcgm
+    file_sd_configs:
+      - files: ["targets/dcgm*.json"]
