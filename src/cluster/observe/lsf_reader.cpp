@@ -4,6 +4,7 @@
 #include <cmath>
 #include <ctime>
 #include <set>
+#include <utility>
 
 #include "cluster/observe/cluster_view.h"
 #include "cluster/observe/json_records.h"
