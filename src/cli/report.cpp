@@ -1,7 +1,63 @@
+#include <unistd.h>
+
 #include "cli/commands.h"
+#include "cluster/report/report_page.h"
+#include "core/base/console.h"
+#include "core/base/error.h"
+#include "core/base/file.h"
+#include "core/base/json.h"
 
 namespace keel {
+namespace {
 
-void add_report(CommandLine& /*line*/) {}
+struct ReportOptions {
+  std::vector<std::string> runs;
+  std::optional<std::string> out;
+  bool json = false;
+};
+
+Path choose_file(const ReportOptions& options) {
+  const Path folder =
+      options.runs.size() == 1 ? RunFolder::open(options.runs.front()).path() : fs::current_path();
+  if (options.out == "") refuse("--out is empty; name a file, such as report.html");
+  Path file = options.out ? fs::absolute(*options.out) : folder / "report.html";
+  if (fs::is_directory(file))
+    refuse("{} is a folder; name a file with --out, such as {}", file, file / "report.html");
+  if (fs::exists(file) && file.extension() != ".html" && file.extension() != ".htm")
+    refuse("{} exists and is not a page, so it is left alone; give --out a name that ends in .html", file);
+  if (!fs::is_directory(file.parent_path()) || access(file.parent_path().c_str(), W_OK | X_OK) != 0)
+    refuse("cannot write in {}; name a file in a folder that exists and is yours with --out",
+           file.parent_path());
+  return file;
+}
+
+void write_report(const ReportOptions& options) {
+  if (options.runs.size() > kMostReportedRuns) {
+    refuse("{} runs are named, and a chart can keep at most {} apart; name fewer", options.runs.size(),
+           kMostReportedRuns);
+  }
+  const Path file = choose_file(options);
+  const std::vector<RunHistory> runs = read_histories(options.runs);
+  for (const RunHistory& run : runs) {
+    if (run.steps.damaged_lines > 0)
+      warn("damaged lines of {}/metrics.jsonl are left out: {}", run.name, run.steps.damaged_lines);
+  }
+  write_file_atomic(file, report_page(runs));
+  fmt::print("{}\n",
+             options.json ? json_line({{"out", file.native()}}) : printable("Wrote " + file.native()));
+}
+
+}  // namespace
+
+void add_report(CommandLine& line) {
+  const auto options = std::make_shared<ReportOptions>();
+  line.add("report", "Write one self-contained page on a run, or on several overlaid",
+           "keel report runs/swiss runs/swiss-lora --out swiss.html")
+      .argument("RUN", options->runs, "The runs' folders")
+      .argument("--out", options->out,
+                "The page (default: report.html, in the run's folder or for several, here)")
+      .json(options->json)
+      .run([=] { write_report(*options); });
+}
 
 }  // namespace keel

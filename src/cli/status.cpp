@@ -1,56 +1,39 @@
-#include <fmt/ranges.h>
-
-#include <cmath>
-
 #include "cli/commands.h"
+#include "cluster/report/status_view.h"
 #include "cluster/supervise/job.h"
-#include "core/base/console.h"
+#include "core/base/error.h"
 #include "core/base/json.h"
-#include "core/run/results.h"
 
 namespace keel {
 namespace {
 
-void print_status(const Json& status) {
-  const auto row = [](std::string_view name, const std::string& value) {
-    fmt::print("{:<16}{}\n", name, printable(value));
-  };
-  row("state", status.at("state"));
-  if (const std::string reason = status.at("reason"); !reason.empty()) row("reason", reason);
-  row("step", fmt::format("{} of {}", format_count(status.at("step")), format_count(status.at("steps"))));
-  if (status.at("tokens").is_number()) {
-    row("loss", format_figure(status["loss"], 4));
-    row("tokens", fmt::format("{}, at {} a second", format_count(status.at("tokens")),
-                              format_count(std::llround(status.at("tokens_per_second").get<double>()))));
-  }
-  row("time",
-      fmt::format("{}, {:.0f}% of it in steps that were kept", format_seconds(status.at("wall_seconds")),
-                  100 * status.at("effective_time").get<double>()));
-  for (const auto& [name, seconds] : status.at("overhead_seconds").items()) {
-    if (seconds >= 0.05) row("  " + name, format_seconds(seconds));
-  }
-  if (const std::string job = status.at("job_id"); !job.empty())
-    row("job", fmt::format("{} on {}", job, status.at("scheduler").get<std::string>()));
-  row("restarts", format_count(status.at("restarts")));
-  const std::vector<int64_t> checkpoints = status.at("checkpoints");
-  row("checkpoints", checkpoints.empty() ? "none" : fmt::to_string(fmt::join(checkpoints, ", ")));
-  if (const std::vector<int64_t> snapshots = status.at("snapshots"); !snapshots.empty())
-    row("snapshots", fmt::to_string(fmt::join(snapshots, ", ")));
-  for (const Json& rank : status.at("ranks")) {
-    row("rank " + rank.at("rank").dump(),
-        fmt::format("process {} on {}", rank.at("pid").dump(), rank.at("host").get<std::string>()));
-  }
+struct StatusOptions {
+  std::string run;
+  bool watches = false;
+  std::optional<double> every_seconds;
+  bool json = false;
+};
+
+void show_status(const StatusOptions& options) {
+  if (options.every_seconds && !options.watches)
+    refuse("--every is the pace of --watch; add that, or leave it out");
+  const RunFolder run = RunFolder::open(options.run);
+  if (options.watches) return watch_status(run, options.every_seconds.value_or(2), options.json);
+  const Json status = status_with_job(run);
+  fmt::print("{}", options.json ? json_line(status) + "\n" : status_table(status));
 }
 
 }  // namespace
 
 void add_status(CommandLine& line) {
-  const auto run = std::make_shared<std::string>();
-  const auto json = std::make_shared<bool>();
-  line.add("status", "Show how a run is doing", "keel status runs/swiss")
-      .argument("RUN", *run, "The run's folder")
-      .json(*json)
-      .run([=] { (*json ? print_json : print_status)(status_with_job(RunFolder::open(*run))); });
+  const auto options = std::make_shared<StatusOptions>();
+  line.add("status", "Show how a run is doing", "keel status runs/swiss --watch")
+      .argument("RUN", options->run, "The run's folder")
+      .flag("--watch", options->watches, "Keep showing it until the run ends")
+      .argument("--every", options->every_seconds, "Seconds between looks, with --watch (default: 2)")
+      .range(0.05, 86400)
+      .json(options->json)
+      .run([=] { show_status(*options); });
 }
 
 }  // namespace keel

@@ -166,9 +166,9 @@ def test_the_page_stands_alone_and_keeps_text_as_text(tmp_path):
     (tmp_path / "site.toml").write_text(f'base = "h100"\nnodes = 8\nname = {json.dumps(name)}\n')
     keel(*request("llama3.2-1b", tmp_path / "site.toml"), "--html", tmp_path / "plan.html")
     page = Page((tmp_path / "plan.html").read_text())
-    assert "script" not in page.tags
+    assert page.tags.count("script") == 1
     assert not page.attributes & {"src", "href"}
-    assert page.tags.count("svg") == 4
+    assert page.tags.count("figure") == 4
     assert f"llama3.2-1b on 16 devices of {name}" in page.texts
     weak, strong = page.texts.index("Weak scaling"), page.texts.index("Strong scaling")
     # The batch of the cluster's 64 devices.

@@ -86,7 +86,9 @@ def test_it_goes_on_through_a_frozen_step_a_crash_and_a_requeue(tmp_path, model,
     wait_until(lambda: len(run.metrics()) > 25)
     pid = run.status()["ranks"][0]["pid"]
     os.kill(pid, signal.SIGSTOP)
-    wait_until(lambda: (now := published(site, "lsf-7-*.json"))["written_at"] > (now["last_step_at"] or 1e18) + 1)
+    wait_until(
+        lambda: (now := published(site, "lsf-7-*.json"))["written_at"] > (now["last_step_at"] or 1e18) + 1
+    )
     frozen = published(site)
     undone = sum(run.metrics("step_seconds"))
     assert (frozen["state"], frozen["step"], frozen["kept_seconds"]) == ("running", len(run.metrics()), 0)
@@ -116,7 +118,11 @@ def test_it_goes_on_through_a_frozen_step_a_crash_and_a_requeue(tmp_path, model,
 
 
 def test_a_queued_job_is_published_until_it_is_cancelled(tmp_path, model, site, monkeypatch):
-    for name, answer in {"bsub": "Job <7> is submitted to queue <gpu>.", "bjobs": "PEND", "bkill": ""}.items():
+    for name, answer in {
+        "bsub": "Job <7> is submitted to queue <gpu>.",
+        "bjobs": "PEND",
+        "bkill": "",
+    }.items():
         (tmp_path / name).write_text(f"#!/bin/sh\necho '{answer}'\n")
         (tmp_path / name).chmod(0o755)
     monkeypatch.setenv("PATH", f"{tmp_path}:{os.environ['PATH']}")

@@ -78,7 +78,7 @@ def test_names_stay_text_in_the_page_and_the_csv(write, tmp_path):
     )
     page = (tmp_path / "p.html").read_text()
     assert page.count("<svg") >= 5 and "&#60;script&#62;" in page and "fewer than 4 devices are free" in page
-    assert not re.search(r"<script|src=|href=", page)
+    assert page.count("<script") == 1 and not re.search(r"src=|href=", page)
     assert '"\'=1+1"' in (tmp_path / "j.csv").read_text()
 
 

@@ -6,192 +6,201 @@
 #include <array>
 #include <cmath>
 
-#include "core/base/units.h"
+#include "cluster/site/chart_frame.h"
 #include "core/text/corpus/encoding.h"
 
 namespace keel {
 namespace {
 
-constexpr double kWidth = 720;
-constexpr double kRight = kWidth - 28;
-constexpr double kTop = 10;
+constexpr double kPlotPixels = 230;
 // Above this many, a line's points get no markers.
-constexpr size_t kMostMarkers = 64;
+constexpr size_t kMostMarkers = 32;
+// About as many as a chart has pixels across.
+constexpr size_t kStretches = 500;
+// Of the name above a row of bars or spans.
+constexpr double kNamePixels = 20;
 
-// Okabe and Ito's colours, which stay apart under colour blindness.
-const char* colour(size_t index) {
-  constexpr std::array kColours = {"#0072b2", "#e69f00", "#009e73", "#d55e00",
-                                   "#cc79a7", "#56b4e9", "#888888", "#b8a800"};
-  return kColours[index % kColours.size()];
-}
-
-std::string number(double value) {
-  const double size = std::abs(value);
-  if (size >= 1e15) return fmt::format("{:.3g}", value);
-  if (size >= 1e9) return fmt::format("{:.4g}G", value / 1e9);
-  if (size >= 1e6) return fmt::format("{:.4g}M", value / 1e6);
-  return size >= 1000 ? format_count(std::llround(value)) : fmt::format("{:.4g}", value);
-}
-
-bool drawable(const ChartAxis& axis, double value) {
-  return std::abs(value) < 1e100 && (!axis.log || value > 1e-100);
-}
-
-// Maps values to pixels between `from` and `to`.
-class Scale {
- public:
-  Scale(const ChartAxis& axis, std::vector<double> values, double from, double to)
-      : log_(axis.log), from_(from), to_(to), ticks_(axis.ticks) {
-    std::erase_if(ticks_, [&](double tick) { return !drawable(axis, tick); });
-    values.insert(values.end(), ticks_.begin(), ticks_.end());
-    if (axis.from_zero && !log_) values.push_back(0);
-    if (values.empty()) values.push_back(1);
-    low_ = warp(std::ranges::min(values));
-    high_ = warp(std::ranges::max(values));
-    if (high_ - low_ <= std::max(std::abs(high_) * 1e-9, 1e-100))
-      high_ = low_ + std::max(1.0, std::abs(low_));
-    if (ticks_.empty()) choose_ticks();
+std::vector<const ChartPoint*> shown_points(const Chart& chart, const ChartSeries& series, bool joined) {
+  std::vector<double> ys;
+  for (const ChartPoint& point : series.points)
+    ys.push_back(is_drawable(chart.x, point.x) && is_drawable(chart.y, point.y) ? point.y : NAN);
+  std::vector<const ChartPoint*> shown;
+  if (joined) {
+    for (const size_t i : thin_out(ys)) shown.push_back(&series.points[i]);
+    return shown;
   }
-
-  double operator()(double value) const {
-    return from_ + (warp(value) - low_) / (high_ - low_) * (to_ - from_);
+  for (size_t i = 0; i < ys.size(); ++i) {
+    if (!std::isnan(ys[i])) shown.push_back(&series.points[i]);
   }
-  const std::vector<double>& ticks() const { return ticks_; }
-
- private:
-  double warp(double value) const { return log_ ? std::log10(value) : value; }
-
-  void choose_ticks() {
-    const double rough = (high_ - low_) / 6;
-    const double decade = std::pow(10, std::floor(std::log10(rough)));
-    double step = decade * (rough > 5 * decade ? 10 : rough > 2 * decade ? 5 : rough > decade ? 2 : 1);
-    if (log_) step = std::ceil(rough);
-    const int64_t first = std::llround(std::floor(low_ / step));
-    const int64_t last = std::llround(std::ceil(high_ / step));
-    for (int64_t i = first; i <= last; ++i) ticks_.push_back(log_ ? std::pow(10, i * step) : i * step);
-    low_ = first * step;
-    high_ = last * step;
-  }
-
-  bool log_;
-  double from_;
-  double to_;
-  double low_ = 0;
-  double high_ = 1;
-  std::vector<double> ticks_;
-};
-
-std::string text_at(double x, double y, std::string_view anchor, std::string_view text) {
-  return fmt::format(R"(<text x="{:.1f}" y="{:.1f}" text-anchor="{}">{}</text>)", x, y, anchor,
-                     escape_html(text));
+  return shown;
 }
 
-std::string grid_line(double x1, double y1, double x2, double y2) {
-  return fmt::format(R"(<path class="grid" d="M{:.1f} {:.1f}L{:.1f} {:.1f}"/>)", x1, y1, x2, y2);
-}
-
-std::string x_axis(const Scale& x, std::string_view title, double left, double bottom) {
-  std::string svg;
-  for (const double tick : x.ticks()) {
-    svg += grid_line(x(tick), kTop, x(tick), bottom) + text_at(x(tick), bottom + 16, "middle", number(tick));
-  }
-  return svg + text_at((left + kRight) / 2, bottom + 36, "middle", title);
-}
-
-template <class Series>
-std::string figure(std::string_view title, const std::vector<Series>& series, double bottom,
-                   std::string_view svg) {
-  std::string legend;
-  for (size_t i = 0; i < series.size(); ++i) {
-    if (series[i].name.empty()) continue;
-    legend += fmt::format(R"(<span><i style="background:{}"></i>{}</span> )", colour(i),
-                          escape_html(series[i].name));
-  }
-  return fmt::format(R"(<figure><figcaption>{0}</figcaption><svg viewBox="0 0 {1} {2}" role="img" )"
-                     R"(aria-label="{0}">{3}</svg><div class="legend">{4}</div></figure>)",
-                     escape_html(title), kWidth, bottom + 44, svg, legend);
+// In a frame that stretches, as a line's points cannot be percentages.
+std::string polyline(const ChartSeries& series, std::string_view row, std::string_view points) {
+  return fmt::format(R"(<svg viewBox="0 0 100 {0}" height="{0}" preserveAspectRatio="none">)"
+                     R"(<polyline class="{1}" {2} points="{3}"/></svg>)",
+                     kPlotPixels,
+                     series.faint    ? "faint"
+                     : series.dashed ? "dash"
+                                     : "",
+                     row, points);
 }
 
 std::string point_chart(const Chart& chart, bool joined) {
-  constexpr double kLeft = 76;
-  constexpr double kBottom = 300;
-  const auto shown = [&](const ChartPoint& p) { return drawable(chart.x, p.x) && drawable(chart.y, p.y); };
+  std::vector<std::vector<const ChartPoint*>> shown;
   std::vector<double> xs;
   std::vector<double> ys;
+  bool has_labels = false;
   for (const ChartSeries& series : chart.series) {
-    for (const ChartPoint& point : series.points) {
-      if (!shown(point)) continue;
-      xs.push_back(point.x);
-      ys.push_back(point.y);
+    for (const ChartPoint* point : shown.emplace_back(shown_points(chart, series, joined))) {
+      xs.push_back(point->x);
+      ys.push_back(point->y);
+      has_labels = has_labels || !point->label.empty();
     }
   }
-  const Scale x(chart.x, std::move(xs), kLeft, kRight);
-  const Scale y(chart.y, std::move(ys), kBottom, kTop);
-  std::string svg = x_axis(x, chart.x.title, kLeft, kBottom);
-  for (const double tick : y.ticks()) {
-    svg += grid_line(kLeft, y(tick), kRight, y(tick)) + text_at(kLeft - 6, y(tick) + 4, "end", number(tick));
-  }
-  svg += fmt::format(R"svg(<g transform="rotate(-90)">{}</g>)svg",
-                     text_at(-(kTop + kBottom) / 2, 14, "middle", chart.y.title));
+  const ChartScale x(chart.x, std::move(xs), 0, 100);
+  const ChartScale y(chart.y, std::move(ys), kPlotPixels, 0);
+  std::vector<std::string> columns = {chart.x.title, chart.y.title};
+  if (has_labels) columns.emplace_back("label");
+  ChartFigure figure(chart.title, kPlotPixels, columns);
+  figure.x_axis(x, chart.x.title);
+  figure.y_axis(y, chart.y.title);
   for (size_t i = 0; i < chart.series.size(); ++i) {
     const ChartSeries& series = chart.series[i];
+    const char* line_key = series.faint ? "" : series.dashed ? "dash" : "line";
+    figure.begin_series(series.name, series.colour.value_or(i), joined ? line_key : "dot");
+    const bool has_markers = shown[i].size() <= (series.dashed || series.faint ? 1 : kMostMarkers);
+    std::string first_row;
     std::string line;
-    for (const ChartPoint& point : series.points) {
-      if (!shown(point)) continue;
-      line += fmt::format("{:.1f},{:.1f} ", x(point.x), y(point.y));
-      if (joined && (series.dashed || series.points.size() > kMostMarkers)) continue;
-      svg += fmt::format(
-          R"(<circle cx="{:.1f}" cy="{:.1f}" r="3.5" fill="{}"><title>{} ({}, {})</title></circle>)",
-          x(point.x), y(point.y), colour(i), escape_html(point.label.empty() ? series.name : point.label),
-          number(point.x), number(point.y));
+    for (const ChartPoint* point : shown[i]) {
+      std::vector<std::string> cells = {ChartFigure::cell(point->x), ChartFigure::cell(point->y)};
+      if (has_labels) cells.push_back(ChartFigure::cell(point->label));
+      const std::string row = figure.add_row(cells);
+      if (first_row.empty()) first_row = row;
+      line += fmt::format("{:.2f},{:.1f} ", x(point->x), y(point->y));
+      if (joined && !has_markers) continue;
+      figure.draw(fmt::format(R"(<circle cx="{:.2f}%" cy="{:.1f}" r="{}" {}/>)", x(point->x), y(point->y),
+                              joined ? 3 : 4.5, joined ? "" : row));
     }
-    if (!joined) continue;
-    svg += fmt::format(R"(<polyline points="{}" fill="none" stroke="{}" stroke-width="2"{}/>)", line,
-                       colour(i), series.dashed ? R"( stroke-dasharray="6 4")" : "");
+    if (joined && !line.empty()) figure.draw(polyline(series, first_row, line));
   }
-  return figure(chart.title, chart.series, kBottom, svg);
+  return figure.html(chart.note);
+}
+
+std::string box(double left, double right, double top, double height, std::string_view row) {
+  return fmt::format(R"(<rect x="{:.2f}%" width="{:.2f}%" y="{}" height="{}" {}/>)", left, right - left, top,
+                     height, row);
+}
+
+std::string timeline_mark(TimelineShape shape, double left, double right, double top, std::string_view row) {
+  if (shape == TimelineShape::kSpan) return box(left, right, top, 18, row);
+  if (shape == TimelineShape::kDot)
+    return fmt::format(R"(<circle class="ringed" cx="{:.2f}%" cy="{}" r="6" {}/>)", left, top + 9, row);
+  return fmt::format(R"(<line x1="{0:.2f}%" x2="{0:.2f}%" y1="{1}" y2="{2}" {3}/>)", left, top + 20, top + 30,
+                     row);
 }
 
 }  // namespace
+
+std::vector<size_t> thin_out(std::span<const double> values) {
+  std::vector<size_t> finite;
+  for (size_t i = 0; i < values.size(); ++i) {
+    if (std::isfinite(values[i])) finite.push_back(i);
+  }
+  if (finite.size() <= 2 * kStretches + 2) return finite;
+  std::vector<size_t> kept = {finite.front(), finite.back()};
+  for (size_t stretch = 0; stretch < kStretches; ++stretch) {
+    const auto [lowest, highest] = std::ranges::minmax_element(
+        finite.begin() + finite.size() * stretch / kStretches,
+        finite.begin() + finite.size() * (stretch + 1) / kStretches, {}, [&](size_t i) { return values[i]; });
+    kept.insert(kept.end(), {*lowest, *highest});
+  }
+  std::ranges::sort(kept);
+  kept.erase(std::ranges::unique(kept).begin(), kept.end());
+  return kept;
+}
 
 std::string line_chart(const Chart& chart) { return point_chart(chart, true); }
 std::string scatter_chart(const Chart& chart) { return point_chart(chart, false); }
 
 std::string bar_chart(const BarChart& chart) {
-  const auto value_of = [&](const BarSeries& series, size_t row) {
-    return row < series.values.size() && drawable({}, series.values[row]) ? std::max(series.values[row], 0.0)
-                                                                          : 0;
+  const auto has_value = [&](const BarSeries& series, size_t row) {
+    return row < series.values.size() && is_drawable({}, series.values[row]);
   };
-  size_t longest = 0;
+  const auto length = [&](const BarSeries& series, size_t row) {
+    return has_value(series, row) ? std::max(series.values[row], 0.0) : 0;
+  };
+  const size_t rows = chart.categories.size();
   std::vector<double> ends;
-  for (size_t row = 0; row < chart.categories.size(); ++row) {
-    longest = std::max(longest, chart.categories[row].size());
+  for (size_t row = 0; row < rows; ++row) {
     double sum = 0;
     for (const BarSeries& series : chart.series) {
-      sum += value_of(series, row);
-      ends.push_back(chart.stacked ? sum : value_of(series, row));
+      sum += length(series, row);
+      ends.push_back(chart.stacked ? sum : length(series, row));
     }
   }
-  const double left = std::min(16 + 6.8 * longest, kWidth / 2);
-  const double bar = chart.stacked || chart.series.size() == 1 ? 18 : 11;
-  const double pitch = bar * (chart.stacked ? 1 : std::max<size_t>(chart.series.size(), 1)) + 8;
-  const double bottom = kTop + pitch * chart.categories.size();
-  const Scale x({.from_zero = true}, std::move(ends), left, kRight);
-  std::string svg = x_axis(x, chart.unit, left, bottom);
-  for (size_t row = 0; row < chart.categories.size(); ++row) {
-    const double top = kTop + pitch * row;
-    svg += text_at(left - 6, top + pitch / 2 + 4, "end", chart.categories[row]);
-    double start = 0;
-    for (size_t i = 0; i < chart.series.size(); ++i) {
-      const double value = value_of(chart.series[i], row);
-      svg += fmt::format(
-          R"(<rect x="{:.1f}" y="{:.1f}" width="{:.1f}" height="{}" fill="{}"><title>{}: {}</title></rect>)",
-          x(start), top + 4 + (chart.stacked ? 0 : bar * i), x(start + value) - x(start), bar, colour(i),
-          escape_html(chart.series[i].name), number(value));
-      if (chart.stacked) start += value;
+  const size_t abreast = chart.stacked ? 1 : std::max<size_t>(chart.series.size(), 1);
+  const double bar = abreast == 1 ? 13 : 8;
+  const double pitch = kNamePixels + bar * abreast;
+  const ChartScale x({.from_zero = true}, std::move(ends), 0, 100);
+  ChartFigure figure(chart.title, pitch * rows + 8, {"category", chart.unit});
+  figure.x_axis(x, chart.unit);
+  for (size_t row = 0; row < rows; ++row) figure.row_name(chart.categories[row], pitch * row + 15);
+  std::vector<double> starts(rows);
+  for (size_t i = 0; i < chart.series.size(); ++i) {
+    const BarSeries& series = chart.series[i];
+    figure.begin_series(series.name, i, "box");
+    for (size_t row = 0; row < rows; ++row) {
+      if (!has_value(series, row)) continue;
+      const std::string values =
+          figure.add_row({ChartFigure::cell(chart.categories[row]), ChartFigure::cell(series.values[row])});
+      figure.draw(box(x(starts[row]), x(starts[row] + length(series, row)),
+                      pitch * row + kNamePixels + (chart.stacked ? 0 : bar * i), bar, values));
+      if (chart.stacked) starts[row] += length(series, row);
     }
   }
-  return figure(chart.title, chart.series, bottom, svg);
+  return figure.html();
+}
+
+std::string timeline_chart(const Timeline& chart) {
+  constexpr double kPitch = kNamePixels + 32;
+  constexpr std::array kKeys = {"box", "tick", "dot"};
+  const auto is_shown = [&](const TimelineItem& item) {
+    return item.row < chart.rows.size() && is_drawable({}, item.from) && is_drawable({}, item.to) &&
+           item.from <= item.to;
+  };
+  std::vector<double> times;
+  for (const TimelineSeries& series : chart.series) {
+    for (const TimelineItem& item : series.items) {
+      if (is_shown(item)) times.insert(times.end(), {item.from, item.to});
+    }
+  }
+  const ChartScale x({.from_zero = true}, std::move(times), 0, 100);
+  ChartFigure figure(chart.title, kPitch * chart.rows.size() + 4,
+                     {"row", "from, " + chart.unit, "to, " + chart.unit, "label"});
+  figure.x_axis(x, chart.unit);
+  for (size_t row = 0; row < chart.rows.size(); ++row) figure.row_name(chart.rows[row], kPitch * row + 15);
+  bool is_thinned = false;
+  for (const TimelineSeries& series : chart.series) {
+    if (series.items.empty()) continue;
+    figure.begin_series(series.name, series.colour, kKeys.at(static_cast<size_t>(series.shape)));
+    const TimelineItem* last = nullptr;
+    for (const TimelineItem& item : series.items) {
+      if (!is_shown(item)) continue;
+      if (series.items.size() > kStretches && last != nullptr && last->row == item.row &&
+          std::abs(x(item.to) - x(last->to)) < 100.0 / kStretches) {
+        is_thinned = true;
+        continue;
+      }
+      last = &item;
+      const std::string row =
+          figure.add_row({ChartFigure::cell(chart.rows[item.row]), ChartFigure::cell(item.from),
+                          ChartFigure::cell(item.to), ChartFigure::cell(item.label)});
+      figure.draw(
+          timeline_mark(series.shape, x(item.from), x(item.to), kPitch * item.row + kNamePixels, row));
+    }
+  }
+  return figure.html(is_thinned ? "Of marks that would cover each other, the first is shown." : "", "wide");
 }
 
 std::string escape_html(std::string_view text) {

@@ -68,13 +68,12 @@ Json versions(const TrainingPlan& plan) {
 }  // namespace
 
 void write_about(const TrainingPlan& plan) {
-  write_json_atomic(about_file(RunFolder(plan.recipe.out)),
-                    {{"version", kAboutVersion},
-                     {"family", plan.spec.family},
-                     {"parameters", count_parameters(plan.spec)},
-                     {"settings", other_settings(plan)},
-                     {"mixture", table_cells(plan.mixture_table)},
-                     {"versions", versions(plan)}});
+  write_json_atomic(about_file(RunFolder(plan.recipe.out)), {{"version", kAboutVersion},
+                                                             {"family", plan.spec.family},
+                                                             {"parameters", count_parameters(plan.spec)},
+                                                             {"settings", other_settings(plan)},
+                                                             {"mixture", table_cells(plan.mixture_table)},
+                                                             {"versions", versions(plan)}});
 }
 
 }  // namespace keel

@@ -43,7 +43,8 @@ TEST(EnergyMeter, RaplCountsEachPartOnceAcrossAWrapAndOnlyThisHostsShare) {
   EXPECT_THAT(meter.joules(), ElementsAre(Pair("estimate", 12 * 5)));
   set_all(100, 40);
   meter.advance(1);
-  EXPECT_THAT(meter.joules(), ElementsAre(Pair("estimate", 20 * 5), Pair("rapl", DoubleEq((200 + 40) / 4.0))));
+  EXPECT_THAT(meter.joules(),
+              ElementsAre(Pair("estimate", 20 * 5), Pair("rapl", DoubleEq((200 + 40) / 4.0))));
   fs::remove(folder.path() / "intel-rapl:0:1/energy_uj");
   meter.advance(1);
   EXPECT_EQ(meter.joules().at("estimate"), 32 * 5);

@@ -23,7 +23,8 @@ constexpr char kEventSummary = 5 << 3 | 2, kEventSession = 7 << 3 | 2;
 constexpr char kSummaryValue = 1 << 3 | 2, kValueTag = 1 << 3 | 2, kValueNumber = 2 << 3 | 5;
 constexpr char kSessionStatus = 1 << 3, kStatusStart = 1;
 
-// A record is a length, its checksum, the event and its checksum. Events here start with the time and the step.
+// A record is a length, its checksum, the event and its checksum. Events here start with the time and the
+// step.
 constexpr size_t kHeadBytes = 12, kFrameBytes = 16, kStepOffset = 10;
 
 constexpr auto kTags = std::to_array<std::pair<const char*, const char*>>({
@@ -91,7 +92,8 @@ size_t bytes_before(std::string_view file, int64_t step) {
       own_step |= uint64_t{byte & 0x7FU} << 7 * digits++;
       if ((byte & 0x80) == 0) break;
     }
-    if (event.substr(kStepOffset + digits).starts_with(kEventSummary) && std::cmp_greater_equal(own_step, step))
+    if (event.substr(kStepOffset + digits).starts_with(kEventSummary) &&
+        std::cmp_greater_equal(own_step, step))
       break;
   }
   return offset;

@@ -22,11 +22,10 @@ namespace {
 
 constexpr int kVersion = 1;
 
-// status.json is written as steps end, and has no forecast.
-Json expected_end(const RunFolder& run) {
+// For the figures that status.json lacks.
+PublishedStatus last_published(const RunFolder& run) {
   try {
-    const PublishedStatus published = read_published_status(published_copy(run));
-    return published.expected_end_at ? Json(*published.expected_end_at) : Json();
+    return read_published_status(published_copy(run));
   } catch (const InputError&) {
     return {};
   }
@@ -83,12 +82,15 @@ Json current_status(const RunFolder& run) {
   Json result = status;
   result.erase("supervisor");
   result.erase("status_folder");
-  result["expected_end_at"] = status.state == "running" ? expected_end(run) : Json();
+  const PublishedStatus published = last_published(run);
+  const auto or_null = [](std::optional<double> value) { return value ? Json(*value) : Json(); };
+  result["expected_end_at"] = status.state == "running" ? or_null(published.expected_end_at) : Json();
+  result["validation_loss"] = or_null(published.validation_loss);
   result["effective_time"] = status.effective_time();
   double undone = status.wall_seconds - status.kept_seconds;
   for (const Json& seconds : result["overhead_seconds"]) undone -= seconds.get<double>();
   result["overhead_seconds"]["redoing"] = std::max(undone, 0.0);
-  for (const char* key : {"loss", "tokens", "tokens_per_second"}) {
+  for (const char* key : {"loss", "tokens", "tokens_per_second", "mfu"}) {
     result[key] = newest.is_object() ? newest.value(key, Json()) : Json();
   }
   result["checkpoints"] = run.checkpoint_steps();
