@@ -1,7 +1,126 @@
 #include "cli/commands.h"
+#include "cli/inference.h"
+#include "cluster/judge/contest.h"
+#include "cluster/judge/prompts.h"
+#include "cluster/judge/tally.h"
+#include "core/base/console.h"
+#include "core/base/error.h"
+#include "core/base/shell.h"
+#include "core/base/table.h"
 
 namespace keel {
+namespace {
 
-void add_compare(CommandLine& /*line*/) {}
+struct Arguments {
+  InferenceFlags inference;
+  Contest contest;
+  std::optional<std::string> out;
+  std::optional<std::string> key;
+  std::string question = "Which answer is better?";
+  std::optional<std::string> score;
+};
+
+void make_page(const Arguments& given) {
+  Contest contest = given.contest;
+  if (contest.systems.size() != 2) {
+    refuse(
+        "a comparison takes two systems, each a model or a file of answers, not {}; for judges' files, pass "
+        "--score KEY",
+        contest.systems.size());
+  }
+  check_typed("--question", given.question);
+  const Path page = given.out.value_or("comparison.html");
+  const Path key = given.key.value_or(Path(page).replace_extension(".key.json"));
+  check_destinations(page, key);
+  contest.device = given.inference.device();
+  const Comparison comparison = hold_contest(contest);
+  write_comparison(comparison, given.question, page, key);
+  if (given.inference.json) {
+    print_json({{"page", page.native()}, {"key", key.native()}, {"prompts", comparison.pairs.size()}});
+    return;
+  }
+  fmt::print("{}",
+             printable(fmt::format("Send the judges {} ({} prompts), and keep {} from them.\n"
+                                   "Score the files that they return: keel compare --score {} FILE...\n",
+                                   page, comparison.pairs.size(), key, shell_word(key.native()))));
+}
+
+std::vector<std::string> verdict_row(const std::string& name, const Json& line) {
+  std::vector<std::string> row = {name};
+  for (const char* count : {"judged", "a_wins", "b_wins", "ties"})
+    row.push_back(format_count(line.at(count)));
+  const double p_value = line.at("p_value");
+  row.push_back(p_value < 0.001 ? "<0.001" : fmt::format("{:.3f}", p_value));
+  return row;
+}
+
+void print_tally(const Json& result) {
+  const bool has_several = result.at("judges").size() > 1;
+  std::vector<std::vector<std::string>> languages = {{"language", "judged", "A wins", "B wins", "ties", "p"}};
+  std::vector<std::vector<std::string>> judges = languages;
+  judges[0][0] = "judge";
+  judges[0].emplace_back("chose answer 1");
+  if (has_several) languages[0].insert(languages[0].end(), {"shared", "agreement", "alpha"});
+  const auto add = [&](const std::string& name, const Json& line) {
+    std::vector<std::string>& row = languages.emplace_back(verdict_row(name.empty() ? "(none)" : name, line));
+    if (!has_several) return;
+    row.insert(row.end(), {format_count(line.at("shared")), format_figure(line.at("agreement"), 2),
+                           format_figure(line.at("alpha"), 2)});
+  };
+  for (const Json& line : result.at("languages")) {
+    if (result.at("languages").size() > 1) add(line.at("language"), line);
+  }
+  add("all", result.at("all"));
+  for (const Json& line : result.at("judges"))
+    judges.emplace_back(verdict_row(line.at("judge"), line)).push_back(format_count(line.at("chose_first")));
+  fmt::print("A: {}\nB: {}\n\n{}\n\n{}\n\n", printable_line(result.at("a").get<std::string>()),
+             printable_line(result.at("b").get<std::string>()), format_table(languages),
+             format_table(judges));
+  fmt::print("{} of {} prompts were judged. p is that of a two-sided sign test, without the ties.\n",
+             format_count(result.at("all").at("judged")), format_count(result.at("all").at("prompts")));
+  if (has_several)
+    fmt::print("A prompt counts once, for the side with more votes. Alpha is Krippendorff's.\n");
+}
+
+void score(const Arguments& given) {
+  if (given.out || given.key || given.contest.split_by || !given.contest.prompts.empty())
+    refuse(
+        "--score takes only the judges' files; --out, --key, --prompts and --split-by are for making the "
+        "page");
+  const Comparison comparison = parse_key(read_text(*given.score), *given.score);
+  std::vector<Judge> judges;
+  for (const std::string& file : given.contest.systems)
+    judges.push_back(parse_judge(read_text(file), file, comparison));
+  const Json result = tally(comparison, judges);
+  given.inference.json ? print_json(result) : print_tally(result);
+}
+
+}  // namespace
+
+void add_compare(CommandLine& line) {
+  const auto given = std::make_shared<Arguments>();
+  Contest& contest = given->contest;
+  Command command =
+      line.add("compare", "Make a page for judging two models blind, or score the judges' votes",
+               "keel compare runs/base/final runs/chat/final --prompts prompts.jsonl --out test.html\n"
+               "Then: keel compare --score test.key.json votes-*.json");
+  command
+      .argument("INPUT", contest.systems, "Two models or files of answers; with --score, the judges' files")
+      .argument("--score", given->score, "The key to score the judges' files against")
+      .argument("--prompts", contest.prompts, "A file, folder or glob of prompts; may be repeated")
+      .argument("--out", given->out, "The page (default: comparison.html)")
+      .argument("--key", given->key, "Its key (default: beside the page, as NAME.key.json)")
+      .argument("--question", given->question, "What the judges are asked (default: Which answer is better?)")
+      .argument("--split-by", contest.split_by,
+                "The field with the language (default: language, lang or the file)")
+      .argument("--answer-field", contest.answer_fields,
+                "The field with a stored answer; repeat for the second")
+      .argument("--match-by", contest.match_by, "The field that ties stored answers to prompts")
+      .flag("--no-chat", contest.no_chat, "Continue the prompts even with a model that has a chat template");
+  add_writing_flags(command, contest.writing, contest.choice);
+  add_inference_flags(command, given->inference).run([given] {
+    given->score ? score(*given) : make_page(*given);
+  });
+}
 
 }  // namespace keel

@@ -1,76 +1,124 @@
-#include <set>
 #include "cli/commands.h"
 #include "cli/corpus_flags.h"
 #include "cli/inference.h"
-#include "cluster/supervise/model_checks.h"
+#include "cluster/judge/evaluation.h"
 #include "core/base/console.h"
 #include "core/base/json.h"
-#include "core/base/signals.h"
 #include "core/base/table.h"
-#include "core/text/corpus/corpus_reader.h"
 
 namespace keel {
 namespace {
 
-constexpr int64_t kLongestDefaultWindow = 2048;
-constexpr int64_t kBatchTokens = 2048;
+// With fewer, a bootstrap interval is much narrower than it should be.
+constexpr int64_t kFewDocuments = 20;
+
+using Rows = std::vector<std::vector<std::string>>;
 
 struct Arguments {
   InferenceFlags inference;
-  std::vector<std::string> files;
-  std::optional<int64_t> seq_len;
-  std::optional<std::string> eos;
+  std::string model;
+  Evaluation request;
   CorpusFlags corpus;
 };
 
-void evaluate(const Arguments& given) {
-  const std::vector<Path> files = find_corpus_files(given.files, ".");
-  Inference model(given.inference);
-  const int64_t seq_len = given.seq_len.value_or(std::min(model.spec().context, kLongestDefaultWindow));
-  check_length(model.spec(), seq_len, "--seq-len");
-  std::vector<DocumentSet> sets;
-  sets.reserve(files.size());
-  for (const Path& file : files) {
-    sets.push_back(prepare_file(file, model.source().folder, given.inference.device.threads, given.eos,
-                                given.corpus.options()));
-  }
+std::string format_interval(const Json& interval, int decimals) {
+  if (interval.is_null()) return "-";
+  return format_figure(interval[0], decimals) + " to " + format_figure(interval[1], decimals);
+}
 
-  // Namesakes in different folders go by their paths.
-  std::multiset<std::string> names;
-  for (const DocumentSet& set : sets) names.insert(set.name);
-  for (size_t i = 0; i < sets.size(); ++i) {
-    if (names.count(sets[i].name) > 1) sets[i].name = fs::proximate(files[i]);
-  }
+// Those of a model, or of a difference.
+void add_figures(std::vector<std::string>& row, const Json& figures) {
+  row.insert(row.end(), {format_figure(figures.at("perplexity"), 2),
+                         format_interval(figures.at("perplexity_interval"), 2),
+                         format_figure(figures.at("bits_per_byte"), 4),
+                         format_interval(figures.at("bits_per_byte_interval"), 4)});
+}
 
-  WorkerClient& worker = model.load();
-  std::vector<std::vector<std::string>> rows = {
-      {"name", "documents", "tokens", "loss", "perplexity", "bits/byte"}};
-  for (const DocumentSet& set : sets) {
-    const Json score = to_json(worker.score(set, seq_len, kBatchTokens, stop_requested));
-    if (given.inference.json) {
-      print_json(score);
-      std::fflush(stdout);
+std::string verdict(const Json& interval) {
+  if (interval.is_null()) return "-";
+  if (interval[1] < 0) return "better";
+  return interval[0] > 0 ? "worse" : "unclear";
+}
+
+void print_scores(std::span<const Json> lines) {
+  Rows rows = {
+      {"name", "documents", "tokens", "loss", "perplexity", "95% interval", "bits/byte", "95% interval"}};
+  for (const Json& line : lines) {
+    rows.push_back({line.at("name"), format_count(line.at("documents")), format_count(line.at("tokens")),
+                    format_figure(line.at("loss"), 4)});
+    add_figures(rows.back(), line);
+  }
+  fmt::print("{}\n", format_table(rows));
+}
+
+void print_differences(std::span<const Json> lines) {
+  Rows rows = {{"name", "perplexity", "95% interval", "bits/byte", "95% interval", "verdict"}};
+  bool same_tokens = true;
+  for (const Json& line : lines) {
+    const Json& difference = line.at("difference");
+    rows.emplace_back().push_back(line.at("name"));
+    add_figures(rows.back(), difference);
+    rows.back().push_back(verdict(difference.at("bits_per_byte_interval")));
+    same_tokens = same_tokens && difference.at("same_tokens").get<bool>();
+  }
+  fmt::print("{}\n", format_table(rows));
+  if (!same_tokens)
+    fmt::print("The models cut the text into different tokens, so only bits per byte compares.\n");
+}
+
+void print_tables(const std::vector<Json>& lines) {
+  const bool has_several = lines.back().contains("difference");
+  for (auto first = lines.begin(); first != lines.end();) {
+    const auto end = std::find_if(first, lines.end(), [&](const Json& line) {
+      return line.at("model") != first->at("model") || line.size() != first->size();
+    });
+    const std::string model = printable_line(first->at("model").get<std::string>());
+    if (has_several) fmt::print("{}{}\n", first == lines.begin() ? "" : "\n", model);
+    print_scores({first, end});
+    if (first != lines.begin()) {
+      fmt::print("\n{} minus {}, on the same documents\n", model,
+                 printable_line(lines.front().at("model").get<std::string>()));
+      print_differences({first, end});
     }
-    rows.push_back({set.name, format_count(set.documents), format_count(score.at("tokens")),
-                    format_figure(score.at("loss"), 4), format_figure(score.at("perplexity"), 2),
-                    format_figure(score.at("bits_per_byte"), 4)});
+    first = end;
   }
-  if (!given.inference.json) fmt::print("{}\n", printable(format_table(rows)));
+  if (std::ranges::any_of(lines, [](const Json& line) { return line.at("documents") < kFewDocuments; }))
+    fmt::print("\nIntervals from fewer than {} documents are too narrow.\n", kFewDocuments);
+}
+
+void run(const Arguments& given) {
+  Evaluation request = given.request;
+  request.models.insert(request.models.begin(), given.model);
+  request.corpus = given.corpus.options();
+  request.device = given.inference.device();
+  std::vector<Json> lines;
+  evaluate(request, [&](const Json& line) {
+    lines.push_back(line);
+    if (given.inference.json) print_json(line);
+    std::fflush(stdout);
+  });
+  if (!given.inference.json && !lines.empty()) print_tables(lines);
 }
 
 }  // namespace
 
 void add_eval(CommandLine& line) {
   const auto given = std::make_shared<Arguments>();
-  Command command = line.add("eval", "Score a model on each of some files",
-                             "keel eval runs/swiss/final runs/swiss/validation");
-  add_inference_flags(command, given->inference)
-      .argument("FILE", given->files, "Corpus files, folders or globs")
-      .argument("--seq-len", given->seq_len, "Inputs a window (default: the model's context, at most 2048)")
+  Evaluation& request = given->request;
+  Command command =
+      line.add("eval", "Score models on each of some files, and compare them",
+               "keel eval HuggingFaceTB/SmolLM2-135M runs/swiss/validation --model runs/swiss/final");
+  command.argument("MODEL", given->model, kModelHelp)
+      .argument("FILE", request.files, "Corpus files, folders or globs")
+      .argument("--model", request.models, "Another model, to compare with MODEL; may be repeated")
+      .argument("--per-document", request.per_document, "Write each document's score to this JSON Lines file")
+      .argument("--seq-len", request.seq_len, "Inputs a window (default: the shortest context, at most 2048)")
       .range(1, 1 << 24)
-      .argument("--eos", given->eos, "The token or id that ends a document, if the model names none");
-  add_corpus_flags(command, given->corpus);
-  command.run([given] { evaluate(*given); });
+      .argument("--seed", request.seed, "Of the bootstrap (default: 0)")
+      .argument("--eos", request.eos, "The token or id that ends a document, if a model names none");
+  add_inference_flags(command, given->inference);
+  add_corpus_flags(command, given->corpus, /*with_split_by=*/true);
+  command.run([given] { run(*given); });
 }
 
 }  // namespace keel

@@ -1,95 +1,154 @@
-#include <algorithm>
+#include <poll.h>
+#include <unistd.h>
 
 #include "cli/commands.h"
 #include "cli/inference.h"
+#include "cluster/judge/answer_batch.h"
 #include "cluster/supervise/model_checks.h"
 #include "core/base/console.h"
 #include "core/base/error.h"
-#include "core/base/json.h"
 #include "core/base/signals.h"
 #include "core/text/corpus/encoding.h"
+#include "core/text/corpus/text_format.h"
 
 namespace keel {
 namespace {
 
 struct Arguments {
   InferenceFlags inference;
-  std::string prompt;
-  int64_t max_tokens = 100;
-  Sampling sampling;
-  int64_t seed = 0;
+  std::string model;
+  std::optional<std::string> prompt;
+  std::optional<std::string> prompts;
+  std::optional<std::string> out;
+  std::optional<std::string> into;
+  bool chat = false;
+  Writing writing;
+  PromptChoice choice;
 };
 
-// Those that transformers stops at.
-std::vector<TokenId> stop_ids(const Inference& model) {
-  const Path file = model.source().folder / "generation_config.json";
-  Json ids = fs::exists(file) ? read_json_object(file).value("eos_token_id", Json()) : Json();
-  if (ids.is_null()) return find_eos_ids(model.source().folder, model.tokenizer());
-  if (!ids.is_array()) ids = Json::array({ids});
-  if (!std::ranges::all_of(ids, &Json::is_number_integer))
-    refuse("{}: eos_token_id must be an id or a list of ids", file);
-  return ids;
+void check_flags(const Arguments& given) {
+  if (given.prompt && given.prompts)
+    refuse("--prompt and --prompts exclude each other; to put words around each record's, use --pattern");
+  if (!given.prompt && !given.prompts && !given.chat)
+    refuse("there is nothing to continue; pass --prompt TEXT, --prompts FILE or --chat");
+  if (!given.prompts && (given.out || given.into || given.choice.field || given.choice.pattern))
+    refuse("--out, --into, --field and --pattern are for a batch; pass --prompts FILE");
+  if (given.writing.system && !given.chat) refuse("--system is for a chat template; pass --chat too");
+  check_typed("--prompt", given.prompt.value_or(""));
+}
+
+void show(const std::string& piece) {
+  fmt::print("{}", printable(piece));
+  std::fflush(stdout);
+}
+
+void show_line(const Json& line) {
+  print_json(line);
+  if (std::fflush(stdout) != 0) fail_system("cannot write to standard output");
+}
+
+void conclude(const Arguments& given, const Writer& writer, const Json& written) {
+  given.inference.json ? show_line(written) : show("\n");
+  if (written.at("ended_by") == "context")
+    warn("stopped at the last of the model's {} positions", writer.model().spec.context);
+  if (written.at("ended_by") == "max_tokens" && given.chat)
+    warn("the answer was cut off by --max-tokens {}", *writer.writing().max_tokens);
+}
+
+// Empty at the end of the input. A read would outlast Ctrl-C, so it waits by polling.
+std::optional<std::string> read_line() {
+  constexpr size_t kMostBytes = size_t{16} << 20;
+  constexpr int kWaitMilliseconds = 100;
+  std::string line;
+  for (char byte = 0; byte != '\n';) {
+    if (stop_requested()) throw Stopped("stopped");
+    pollfd input{STDIN_FILENO, POLLIN, 0};
+    if (poll(&input, 1, kWaitMilliseconds) <= 0) continue;
+    const ssize_t count = read(STDIN_FILENO, &byte, 1);
+    if (count < 0) fail_system("cannot read standard input");
+    if (count == 0) return line.empty() ? std::nullopt : std::optional(line);
+    if (byte != '\n' && byte != '\r') line += byte;
+    if (line.size() > kMostBytes) refuse("standard input: a turn may have at most 16 MiB; write one a line");
+  }
+  return line;
+}
+
+// A line, and the next one too if it ends with a backslash.
+std::optional<std::string> read_turn() {
+  if (isatty(STDIN_FILENO) != 0) fmt::print(stderr, "\n> ");
+  std::optional<std::string> turn = read_line();
+  while (turn && turn->ends_with('\\')) {
+    turn->back() = '\n';
+    *turn += read_line().value_or("");
+  }
+  if (turn && turn->starts_with(kByteOrderMark)) turn->erase(0, kByteOrderMark.size());
+  if (turn) check_typed("standard input", *turn);
+  return turn;
+}
+
+void converse(const Arguments& given, Writer& writer, WorkerClient& worker) {
+  if (isatty(STDIN_FILENO) != 0)
+    note("A line is a turn; end it with \\ to go on. Ctrl-D ends the conversation.");
+  Conversation conversation(writer);
+  while (const std::optional<std::string> turn = read_turn()) {
+    if (trimmed(*turn).empty()) continue;
+    conclude(given, writer, conversation.reply(worker, *turn, given.inference.json ? Writer::Show() : show));
+  }
+}
+
+void write_one(const Arguments& given, Writer& writer, ModelRunner& runner) {
+  const std::vector<TokenId> prompt = writer.encode({Record{Json(), "--prompt"}, *given.prompt, Json()});
+  check_length(writer.model().spec, std::ssize(prompt), "the number of tokens in --prompt");
+  WorkerClient& worker = runner.load(writer.model());
+  if (!given.inference.json && !given.chat) show(*given.prompt);
+  conclude(given, writer,
+           writer.write(worker, prompt, given.writing.seed, given.inference.json ? Writer::Show() : show));
+}
+
+void write_batch(const Arguments& given, Writer& writer, ModelRunner& runner) {
+  std::vector<Prompt> prompts = PromptFinder(given.choice).read(*given.prompts);
+  for (const Prompt& prompt : prompts) {
+    if (!given.chat && !prompt.dialogue.is_null())
+      refuse("{}: is a dialogue; pass --chat, or choose a text to continue with --field",
+             prompt.record.place);
+  }
+  const size_t count = prompts.size();
+  AnswerBatch batch(writer, runner, std::move(prompts), given.into.value_or("generated"));
+  batch.run(given.out, [&](const Json& line) {
+    if (!given.out) show_line(line);
+  });
+  if (given.out && given.inference.json) print_json({{"out", *given.out}, {"prompts", count}});
+  if (given.out) note("{}: has all {} records", *given.out, count);
 }
 
 void generate(const Arguments& given) {
-  if (find_invalid_utf8(given.prompt) < given.prompt.size())
-    refuse("--prompt is not UTF-8; set the terminal's encoding to that");
-  Inference model(given.inference);
-  std::vector<TokenId> prompt;
-  Encoder(model.tokenizer()).encode(given.prompt, prompt);
-  if (prompt.empty())
-    refuse("--prompt has no tokens, and this tokenizer adds none; give some text to continue");
-  check_length(model.spec(), std::ssize(prompt), "the number of tokens in --prompt");
-  const std::vector<TokenId> stops = stop_ids(model);
-  const int64_t room = model.spec().rope ? given.max_tokens : model.spec().context + 1 - std::ssize(prompt);
-
-  WorkerClient& worker = model.load();
-  worker.start_generating(prompt, given.sampling, given.seed, model.tokenizer().size());
-  StreamDecoder decoder(model.tokenizer(), prompt);
-  std::vector<TokenId> ids;
-  std::string text;
-  const auto show = [&](const std::string& piece) {
-    if (given.inference.json) return;
-    fmt::print("{}", printable(piece));
-    std::fflush(stdout);
-  };
-  show(given.prompt);
-  std::string ending = given.max_tokens > room ? "context" : "max_tokens";
-  while (std::ssize(ids) < std::min(given.max_tokens, room) && ending != "eos" && !stop_requested()) {
-    ids.push_back(worker.generate_next());
-    if (std::ranges::count(stops, ids.back()) > 0) ending = "eos";
-    const std::string piece = decoder.add(ids.back());
-    text += piece;
-    show(piece);
+  check_flags(given);
+  ModelRunner runner(given.inference.device());
+  Writer writer(check_model(given.model), given.writing, given.chat ? Manner::kAnswer : Manner::kContinue);
+  if (given.prompts) {
+    write_batch(given, writer, runner);
+  } else if (given.prompt) {
+    write_one(given, writer, runner);
+  } else {
+    converse(given, writer, runner.load(writer.model()));
   }
-  const std::string rest = decoder.finish();
-  show(rest + "\n");
-  if (stop_requested()) throw Stopped("stopped");
-  if (ending == "context") warn("stopped at the last of the model's {} positions", model.spec().context);
-  if (given.inference.json) print_json({{"text", text + rest}, {"ids", ids}, {"ended_by", ending}});
 }
 
 }  // namespace
 
 void add_generate(CommandLine& line) {
   const auto given = std::make_shared<Arguments>();
-  Command command =
-      line.add("generate", "Continue a prompt", R"(keel generate runs/swiss/final --prompt "Il cussegl")");
-  add_inference_flags(command, given->inference)
-      .argument("--prompt", given->prompt, "The text to continue")
-      .required()
-      .argument("--max-tokens", given->max_tokens, "Most new tokens (default: 100)")
-      .range(0, 1 << 24)
-      .argument("--temperature", given->sampling.temperature, "Divides the logits; 0 is greedy (default: 1)")
-      .range(0, 1000)
-      .argument("--top-k", given->sampling.top_k,
-                "Sample from this many of the likeliest tokens (default: all)")
-      .range(0, 1e9)
-      .argument("--top-p", given->sampling.top_p,
-                "Sample from the fewest tokens that are together this likely (default: 1)")
-      .range(0, 1)
-      .argument("--seed", given->seed, "The same seed gives the same text (default: 0)")
-      .run([given] { generate(*given); });
+  Command command = line.add("generate", "Continue a prompt, hold a conversation, or do a batch of prompts",
+                             R"(keel generate runs/swiss/final --prompt "Il cussegl")");
+  command.argument("MODEL", given->model, kModelHelp)
+      .argument("--prompt", given->prompt, "The text to continue, or with --chat to answer")
+      .flag("--chat", given->chat, "Use the model's chat template; alone, talk on standard input")
+      .argument("--prompts", given->prompts, "A file of prompts: JSON Lines, CSV, Parquet or lines of text")
+      .argument("--out", given->out,
+                "Where a batch goes, and continues after a stop (default: standard output)")
+      .argument("--into", given->into, "The field that a batch adds to each record (default: generated)");
+  add_writing_flags(command, given->writing, given->choice);
+  add_inference_flags(command, given->inference).run([given] { generate(*given); });
 }
 
 }  // namespace keel

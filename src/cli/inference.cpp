@@ -1,39 +1,56 @@
 #include "cli/inference.h"
 
-#include "cluster/supervise/model_checks.h"
-
 namespace keel {
+namespace {
+
+// Those that the readers' messages name as cures.
+void add_file_flags(Command& command, CorpusOptions& reading) {
+  command
+      .argument("--format", reading.format, "Of files of prompts or answers (default: by name and content)")
+      .choices(corpus_formats())
+      .argument("--encoding", reading.encoding, "Of those files (default: by content)")
+      .choices(corpus_encodings())
+      .argument("--quoting", reading.quoting, "Whether double quotes in them enclose cells")
+      .choices(corpus_quotings())
+      .flag("--skip-bad-records", reading.skip_bad_records, "Count records that cannot be read, and go on");
+}
+
+}  // namespace
+
+DeviceRequest InferenceFlags::device() const {
+  DeviceRequest request = plain;
+  request.precision = precision == "bf16" ? Precision::kBf16 : Precision::kFp32;
+  return request;
+}
 
 Command& add_inference_flags(Command& command, InferenceFlags& flags) {
-  return command.argument("MODEL", flags.model, "A Hugging Face folder, a hub name, a run, or RUN@STEP")
-      .argument("--device", flags.device.device, "Where to compute (default: the best one present)")
+  return command.argument("--device", flags.plain.device, "Where to compute (default: the best one present)")
       .choices({"auto", "cpu", "cuda", "xpu"})
       .argument("--precision", flags.precision, "Of weights and activations (default: fp32)")
       .choices({"fp32", "bf16"})
-      .argument("--kernels", flags.device.kernels,
+      .argument("--kernels", flags.plain.kernels,
                 "Which kernels to use (default: fused where the device has them)")
       .choices({"auto", "fused", "portable"})
-      .threads(flags.device.threads)
+      .threads(flags.plain.threads)
       .json(flags.json);
 }
 
-Inference::Inference(const InferenceFlags& flags)
-    : device_(flags.device),
-      worker_(1, std::vector<Host>(), flags.device.threads),
-      source_(open_model(flags.model, ModelFiles::kWeights)),
-      spec_(load_model_spec(source_.folder)),
-      tokenizer_(Tokenizer::load(source_.folder)) {
-  device_.precision = flags.precision == "bf16" ? Precision::kBf16 : Precision::kFp32;
-  check_vocabulary(source_, spec_, tokenizer_);
-  check_custom_code(source_, spec_);
-}
-
-WorkerClient& Inference::load() {
-  check_inference_memory(spec_, device_.precision, worker_.open_devices(device_).front());
-  worker_.insist_on("quick");
-  verify_weights(source_, spec_);
-  worker_.load_model(source_);
-  return worker_;
+Command& add_writing_flags(Command& command, Writing& writing, PromptChoice& choice) {
+  add_file_flags(command, choice.reading);
+  return command.argument("--field", choice.field, "The field or column with the prompt (default: prompt)")
+      .argument("--pattern", choice.pattern, R"(Or a prompt made of fields, such as "{headline}\n\n")")
+      .argument("--system", writing.system, "A system message that opens each conversation")
+      .argument("--max-tokens", writing.max_tokens, "Most new tokens (default: 100; 512 for answers)")
+      .range(0, 1 << 24)
+      .argument("--temperature", writing.sampling.temperature, "Divides the logits; 0 is greedy (default: 1)")
+      .range(0, 1000)
+      .argument("--top-k", writing.sampling.top_k,
+                "Sample from this many of the likeliest tokens (default: all)")
+      .range(0, 1e9)
+      .argument("--top-p", writing.sampling.top_p,
+                "Sample from the fewest tokens that are together this likely (default: 1)")
+      .range(0, 1)
+      .argument("--seed", writing.seed, "The same seed gives the same text (default: 0)");
 }
 
 }  // namespace keel

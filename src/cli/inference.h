@@ -1,40 +1,28 @@
-// What keel eval and keel generate share: their flags, and a worker with the model loaded.
+// The flags that keel eval, keel generate and keel compare share.
 #pragma once
 
+#include <optional>
 #include <string>
 
 #include "cli/command.h"
-#include "cluster/supervise/worker_client.h"
+#include "cluster/judge/writing.h"
+#include "core/run/device_request.h"
 
 namespace keel {
 
+inline constexpr const char* kModelHelp = "A Hugging Face folder, a hub name, a run, or RUN@STEP";
+
 struct InferenceFlags {
-  std::string model;
   std::string precision = "fp32";
-  DeviceRequest device;
+  DeviceRequest plain;
   bool json = false;
+
+  DeviceRequest device() const;
 };
 
-// Declares MODEL and the shared options.
+// Declares --device, --precision, --kernels, --threads and --json.
 Command& add_inference_flags(Command& command, InferenceFlags& flags);
-
-class Inference {
- public:
-  // Fetches and checks the model.
-  explicit Inference(const InferenceFlags& flags);
-
-  const ModelSource& source() const { return source_; }
-  const ModelSpec& spec() const { return spec_; }
-  const Tokenizer& tokenizer() const { return tokenizer_; }
-  // Loads the weights, which is slow: call it once the rest of the input has been checked.
-  WorkerClient& load();
-
- private:
-  DeviceRequest device_;
-  WorkerClient worker_;
-  ModelSource source_;
-  ModelSpec spec_;
-  Tokenizer tokenizer_;
-};
+// Declares the flags of sampling, and those that find the prompts in a file.
+Command& add_writing_flags(Command& command, Writing& writing, PromptChoice& choice);
 
 }  // namespace keel

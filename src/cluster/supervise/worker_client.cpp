@@ -174,7 +174,7 @@ SetScore WorkerClient::score(const DocumentSet& set, int64_t seq_len, int64_t ba
     if (answer.at("labels") == 0) return score;
     score.labels += answer.at("labels").get<int64_t>();
     score.loss_sum += answer.at("loss_sum").get<double>();
-    progress.update(static_cast<double>(score.labels) / static_cast<double>(set.tokens - set.documents),
+    progress.update(static_cast<double>(score.labels) / static_cast<double>(set.scored_labels()),
                     fmt::format("loss {:.4f}", score.loss()));
   }
 }

@@ -1,4 +1,5 @@
-// Scores every token of some documents but their first, in windows with no other context.
+// Scores the labels of some documents, in windows with no other context. In text, every token but the first
+// is one; in a dialogue, the assistant's are.
 #pragma once
 
 #include <optional>
@@ -8,6 +9,12 @@
 #include "engine/model/pipeline.h"
 
 namespace keel {
+
+struct WindowScore {
+  int64_t document = 0;  // its place in the set
+  int64_t labels = 0;
+  double loss_sum = 0;
+};
 
 struct Score {
   double loss_sum = 0;
@@ -22,12 +29,16 @@ class Scorer {
   // Scores a batch for each rank of the data and pipeline axes. All ranks get the sum, which has no labels
   // once all is scored.
   Score next();
+  // The same with each window's own score, for a model that one rank holds whole. Empty at the end.
+  std::vector<WindowScore> next_by_window();
 
  private:
-  // Moves on to a document with something left to score, if there is one.
-  bool find_text();
-  // Empty at the end. Adds its labels to `labels`.
-  std::vector<Sequence> next_batch(int64_t& labels);
+  // Moves on to the next window that has a label, if there is one.
+  bool find_window();
+  // Empty at the end. Adds each window to `scores`, with no loss yet.
+  std::vector<Sequence> next_batch(int64_t most_inputs, std::vector<WindowScore>& scores);
+  // Over all ranks.
+  double sum_losses(const std::vector<std::vector<Sequence>>& batches);
 
   Model& model_;
   DocumentSet set_;
@@ -36,7 +47,9 @@ class Scorer {
   size_t next_shard_ = 0;
   std::optional<Shard> shard_;
   int64_t next_document_ = 0;
+  int64_t documents_read_ = 0;
   std::vector<TokenId> document_;
+  std::vector<TokenId> labels_;
   int64_t next_input_ = 0;
 };
 

@@ -194,9 +194,15 @@ Json Worker::start_scoring(const Json& request) {
   return Json::object();
 }
 
-Json Worker::score_next(const Json& /*request*/) {
-  const Score score = started(scorer_).next();
-  return {{"loss_sum", score.loss_sum}, {"labels", score.labels}};
+Json Worker::score_next(const Json& request) {
+  if (!request.contains("by_window")) {
+    const Score score = started(scorer_).next();
+    return {{"loss_sum", score.loss_sum}, {"labels", score.labels}};
+  }
+  Json windows = Json::array();
+  for (const WindowScore& window : started(scorer_).next_by_window())
+    windows.push_back({window.document, window.labels, window.loss_sum});
+  return {{"windows", windows}};
 }
 
 Json Worker::start_generating(const Json& request) {

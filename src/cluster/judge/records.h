@@ -1,0 +1,41 @@
+// Files of prompts and answers, read whole and with all their fields, in any format of a corpus.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "core/base/json.h"
+#include "core/text/corpus/corpus_options.h"
+
+namespace keel {
+
+struct Record {
+  Json fields;
+  std::string place;  // FILE:LINE
+
+  // The value at a name such as "title" or "choices.0.text", or null. A name that fits no key exactly may
+  // differ from one in the case of its letters, as spreadsheets' headers do.
+  const Json* find(std::string_view name) const;
+  // A string, or a number written out. Empty for null and for a field that is missing; refuses a list or an
+  // object.
+  std::optional<std::string> text(std::string_view name) const;
+  // The same for a field that must have a value. `cure` ends the refusal.
+  std::string required_text(std::string_view name, std::string_view cure) const;
+  // The first of `names` that it has.
+  std::optional<std::string> first_of(const std::vector<std::string>& names) const;
+  // Its fields' names, for a message.
+  std::string list_fields() const;
+};
+
+// A file in any usual encoding, compressed or not, as UTF-8. Refuses one of more than 256 MiB.
+std::string read_text(const Path& file);
+
+// A table's header is known by the `columns` that it may have. Plain text has a record a line, with the first
+// of them as its only field. Refuses a file with no records, or with more than 256 MiB of them.
+std::vector<Record> read_records(const Path& file, const std::vector<std::string>& columns,
+                                 CorpusOptions options);
+
+}  // namespace keel

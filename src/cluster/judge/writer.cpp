@@ -1,0 +1,123 @@
+#include "cluster/judge/writer.h"
+
+#include <algorithm>
+#include <set>
+
+#include "cluster/supervise/model_checks.h"
+#include "core/base/console.h"
+#include "core/base/error.h"
+#include "core/base/hash.h"
+#include "core/base/signals.h"
+
+namespace keel {
+namespace {
+
+constexpr int64_t kContinuationTokens = 100;
+
+Json message(const char* role, const std::string& content) { return {{"role", role}, {"content", content}}; }
+
+// The names, sizes and times of the weights in each folder that a source names: reading them would be slow.
+std::set<std::string> weight_stamps(const ModelSource& source) {
+  std::set<std::string> stamps;
+  for (const Json& part : to_json(source).flatten()) {
+    if (!part.is_string() || !fs::is_directory(part.get<std::string>())) continue;
+    for (const fs::directory_entry& file : fs::directory_iterator(part.get<std::string>())) {
+      if (file.path().extension() != ".safetensors" && file.path().filename() != "config.json") continue;
+      stamps.insert(fmt::format("{} {} {}", file.path().filename(), file.file_size(),
+                                file.last_write_time().time_since_epoch().count()));
+    }
+  }
+  return stamps;
+}
+
+}  // namespace
+
+Writer::Writer(CheckedModel model, Writing writing, Manner manner)
+    : model_(std::move(model)), writing_(std::move(writing)), encoder_(model_.tokenizer) {
+  if (manner != Manner::kContinue) chat_ = ChatFormat::load(model_.source.folder, model_.tokenizer);
+  if (manner == Manner::kAnswer && !chat_) {
+    refuse(
+        "{}: has no chat template, so it can only continue a text; leave --chat out, or tune it on dialogues",
+        model_.name);
+  }
+  check_typed("--system", writing_.system.value_or(""));
+  stops_ = chat_ ? chat_->stop_ids() : find_stop_ids(model_.source.folder, model_.tokenizer);
+  if (!writing_.max_tokens) writing_.max_tokens = chat_ ? kAnswerTokens : kContinuationTokens;
+}
+
+std::vector<TokenId> Writer::encode(const Prompt& prompt) try {
+  std::vector<TokenId> ids;
+  if (chat_) {
+    Json dialogue = prompt.dialogue;
+    if (dialogue.is_null()) dialogue["messages"].push_back(message("user", prompt.text));
+    Json& messages = dialogue.at("messages");
+    if (writing_.system && messages[0].value("role", "") != "system")
+      messages.insert(messages.begin(), message("system", *writing_.system));
+    ids = chat_->prompt_ids(dialogue);
+  } else {
+    encoder_.encode(prompt.text, ids);
+  }
+  if (ids.empty()) refuse("has no tokens, and this tokenizer adds none; give some text to continue");
+  return ids;
+} catch (const InputError& error) {
+  refuse("{}: {}", prompt.record.place, error.what());
+}
+
+Json Writer::write(WorkerClient& worker, const std::vector<TokenId>& prompt, uint64_t seed,
+                   const Show& show) const {
+  const int64_t most = *writing_.max_tokens;
+  const int64_t room = model_.spec.rope ? most : model_.spec.context + 1 - std::ssize(prompt);
+  worker.start_generating(prompt, writing_.sampling, seed, model_.tokenizer.size());
+  // An answer is a text of its own, so the space that SentencePiece puts before a first word is not part of
+  // it.
+  StreamDecoder decoder(model_.tokenizer, chat_ ? std::span<const TokenId>() : prompt);
+  std::vector<TokenId> ids;
+  std::string text;
+  const auto add = [&](const std::string& piece) {
+    text += piece;
+    if (show) show(piece);
+  };
+  std::string ending = most > room ? "context" : "max_tokens";
+  while (std::ssize(ids) < std::min(most, room) && ending != "eos") {
+    if (stop_requested()) throw Stopped("stopped");
+    ids.push_back(worker.generate_next());
+    if (std::ranges::count(stops_, ids.back()) > 0) ending = "eos";
+    // The template writes the end of a turn itself, even one that is no special token.
+    if (ending != "eos" || !chat_) add(decoder.add(ids.back()));
+  }
+  add(decoder.finish());
+  return {{"text", text}, {"ids", ids}, {"ended_by", ending}};
+}
+
+std::string Writer::fingerprint() const {
+  const Sampling& sampling = writing_.sampling;
+  return content_hash(
+      json_line({weight_stamps(model_.source), model_.tokenizer.hash(), stops_,
+                 chat_ ? Json{chat_->hash(), writing_.system.value_or("")} : Json(), *writing_.max_tokens,
+                 sampling.temperature, sampling.top_k, sampling.top_p}));
+}
+
+Json Conversation::reply(WorkerClient& worker, const std::string& turn, const Writer::Show& show) {
+  const ModelSpec& spec = writer_.model().spec;
+  const int64_t longest = spec.context - std::min(*writer_.writing().max_tokens, spec.context / 2);
+  const auto encode = [&] {
+    return writer_.encode({Record{Json(), "the conversation"}, turn, Json{{"messages", messages_}}});
+  };
+  messages_.push_back(message("user", turn));
+  const size_t turns = messages_.size();
+  std::vector<TokenId> prompt = encode();
+  while (std::ssize(prompt) > longest && messages_.size() > 1) {
+    messages_.erase(messages_.begin(), messages_.begin() + 2);
+    prompt = encode();
+  }
+  if (messages_.size() < turns) {
+    warn("the oldest {} turns are forgotten, to leave room in the model's context of {}",
+         turns - messages_.size(), spec.context);
+  }
+  check_length(spec, std::ssize(prompt), "the number of tokens in this turn");
+  Json written = writer_.write(worker, prompt, writer_.writing().seed, show);
+  messages_.push_back(message("assistant", written.at("text")));
+  return written;
+}
+
+}  // namespace keel

@@ -1,0 +1,29 @@
+// How the user wants prompts found, and a model to write.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+
+#include "core/run/results.h"
+#include "core/text/corpus/corpus_options.h"
+
+namespace keel {
+
+struct PromptChoice {
+  CorpusOptions reading;  // of prompts and of stored answers
+  std::optional<std::string> field;
+  std::optional<std::string> pattern;  // in place of `field`, such as "{headline}\n\n"
+};
+
+struct Writing {
+  std::optional<int64_t> max_tokens;
+  Sampling sampling;
+  int64_t seed = 0;
+  std::optional<std::string> system;
+};
+
+// The default of max_tokens for answers; a text that is merely continued has no natural end.
+inline constexpr int64_t kAnswerTokens = 512;
+
+}  // namespace keel
