@@ -3,6 +3,7 @@
 import argparse
 import csv
 import importlib
+import itertools
 import json
 import logging
 import shutil
@@ -17,6 +18,7 @@ from workload import BUILD, SMOLLM2_135M, processor_name, run_keel, write_worklo
 
 SEARCH = "llama3-405b --cluster llama3 --devices 16384 --seq-len 8192 --global-batch 2048"
 PEER_LAYOUTS = 500
+STEPS = 6  # of which the first is not counted
 
 
 def llama(layers: int, hidden: int, heads: int, mlp: int, vocabulary: int, tied: bool) -> dict[str, Any]:
@@ -39,21 +41,35 @@ MODELS = {
     "wide": (llama(2, 768, 12, 2048, 2048, tied=False), 128, 4),
     "unseen": (llama(4, 384, 8, 1024, 4096, tied=False), 256, 4),
 }
-# For each count of ranks, what is fixed of each layout that is tried.
-LAYOUTS: dict[int, list[dict[str, Any]]] = {
-    1: [{"micro_batch": 4}, {"micro_batch": 1}, {"micro_batch": 2, "recompute": "full"}],
-    2: [
-        {"data": 2, "zero": 0, "micro_batch": 2},
-        {"data": 2, "zero": 1, "micro_batch": 1, "recompute": "selective"},
-        {"data": 2, "zero": 2, "micro_batch": 1},
-        {"data": 2, "zero": 3, "micro_batch": 1},
-        {"tensor": 2, "sequence": False, "micro_batch": 4},
-        {"tensor": 2, "sequence": True, "micro_batch": 1},
-        {"pipeline": 2, "schedule": "1f1b", "micro_batch": 2},
-        {"pipeline": 2, "schedule": "interleaved", "chunks": 2, "micro_batch": 1},
-        {"pipeline": 2, "schedule": "zero-bubble", "chunks": 1, "micro_batch": 1},
-    ],
-}
+# A count of ranks, and what is fixed of each layout that is tried. A shared machine's speed drifts, so it is
+# measured anew before each group.
+LAYOUTS: list[tuple[int, list[dict[str, Any]]]] = [
+    (1, [{"micro_batch": 4}, {"micro_batch": 1}, {"micro_batch": 2, "recompute": "full"}]),
+    (
+        2,
+        [
+            {"data": 2, "zero": 0, "micro_batch": 2},
+            {"tensor": 2, "sequence": False, "micro_batch": 4},
+            {"pipeline": 2, "schedule": "1f1b", "micro_batch": 2},
+        ],
+    ),
+    (
+        2,
+        [
+            {"pipeline": 2, "schedule": "interleaved", "chunks": 2, "micro_batch": 1},
+            {"data": 2, "zero": 1, "micro_batch": 1, "recompute": "selective"},
+            {"data": 2, "zero": 3, "micro_batch": 1},
+        ],
+    ),
+    (
+        2,
+        [
+            {"tensor": 2, "sequence": True, "micro_batch": 1},
+            {"pipeline": 2, "schedule": "zero-bubble", "chunks": 1, "micro_batch": 1},
+            {"data": 2, "zero": 2, "micro_batch": 1},
+        ],
+    ),
+]
 PARALLEL_KEYS = ["tensor", "pipeline", "data", "zero", "sequence", "schedule", "chunks"]
 
 
@@ -101,7 +117,7 @@ def bench_search() -> None:
     )
 
 
-def record_run(folder: Path, name: str, ranks: int, layout: dict[str, Any], seconds: float) -> None:
+def record_run(folder: Path, name: str, cluster: str, layout: dict[str, Any], seconds: float) -> None:
     config, seq_len, batch = MODELS[name]
     sizes = {
         "layers": "num_hidden_layers",
@@ -124,7 +140,7 @@ def record_run(folder: Path, name: str, ranks: int, layout: dict[str, Any], seco
         "source": name,
         "arch": "llama",
         "framework": "keel",
-        "accelerator": f"{name}-{ranks}.toml",
+        "accelerator": cluster,
         "precision": "fp32",
         "seq_len": seq_len,
         "global_batch": batch,
@@ -137,38 +153,48 @@ def record_run(folder: Path, name: str, ranks: int, layout: dict[str, Any], seco
         csv.writer(file).writerows([row.values()] if file.tell() else [row.keys(), row.values()])
 
 
-def bench_model(name: str, record: Path | None) -> list[float]:
-    config, seq_len, batch = MODELS[name]
-    errors = []
-    print(f"| {name} | Predicted s | Measured s | Error |\n|---|--:|--:|--:|")
+def bench_round(name: str, folder: Path, record: Path | None) -> list[tuple[float, float]]:
+    """The predicted and the measured seconds of each layout."""
+    _, seq_len, batch = MODELS[name]
+    pairs = []
+    for ranks, layouts in LAYOUTS:
+        job = [folder, "--devices", ranks, "--seq-len", seq_len, "--global-batch", batch]
+        saved = folder / "here.toml"
+        lines = plan(*job, "--cluster", "local", "--device", "cpu", "--save-cluster", saved).splitlines()
+        cluster = f"{name}-{ranks}-{time.time_ns()}.toml"
+        for fixed in layouts:
+            wanted = ({"recompute": "none"} | fixed).items()
+            layout = next(line for line in map(json.loads, lines) if line.items() >= wanted)
+            settings = {f"parallel.{key}": layout[key] for key in PARALLEL_KEYS}
+            settings |= {f"train.{key}": layout[key] for key in ("micro_batch", "recompute")}
+            settings |= {"train.steps": STEPS, "train.global_batch": batch, "data.seq_len": seq_len}
+            measured = statistics.median(step["step_seconds"] for step in run_keel(folder, settings).steps)
+            pairs.append((layout["step_seconds"], measured))
+            if record:
+                shutil.copy(saved, record / cluster)
+                record_run(record, name, cluster, layout, measured)
+    return pairs
+
+
+def bench_model(name: str, count: int, record: Path | None) -> None:
     with tempfile.TemporaryDirectory() as scratch:
-        folder = Path(scratch)
-        write_workload(folder, config)
-        for ranks, layouts in LAYOUTS.items():
-            job = [folder, "--devices", ranks, "--seq-len", seq_len, "--global-batch", batch]
-            lines = plan(
-                *job, "--cluster", "local", "--device", "cpu", "--save-cluster", folder / "here.toml"
-            ).splitlines()
-            for fixed in layouts:
-                wanted = ({"recompute": "none"} | fixed).items()
-                layout = next(line for line in map(json.loads, lines) if line.items() >= wanted)
-                settings = {f"parallel.{key}": layout[key] for key in PARALLEL_KEYS}
-                settings |= {f"train.{key}": layout[key] for key in ("micro_batch", "recompute")}
-                settings |= {"train.steps": 4, "train.global_batch": batch, "data.seq_len": seq_len}
-                measured = statistics.median(
-                    step["step_seconds"] for step in run_keel(folder, settings).steps
-                )
-                errors.append(layout["step_seconds"] / measured - 1)
-                label = ", ".join(f"{key} {value}" for key, value in fixed.items())
-                print(
-                    f"| {label} | {layout['step_seconds']:.3f} | {measured:.3f} | {errors[-1]:+.1%} |",
-                    flush=True,
-                )
-                if record:
-                    shutil.copy(folder / "here.toml", record / f"{name}-{ranks}.toml")
-                    record_run(record, name, ranks, layout, measured)
+        write_workload(Path(scratch), MODELS[name][0])
+        rounds = [bench_round(name, Path(scratch), record) for _ in range(count)]
+    print(f"| {name} |{' Predicted s | Measured s | Error |' * count}\n|---|{'--:|' * 3 * count}")
+    errors, repeats = [], []
+    for fixed, *pairs in zip((fixed for _, group in LAYOUTS for fixed in group), *rounds, strict=True):
+        label = ", ".join(f"{key} {value}" for key, value in fixed.items())
+        print(
+            f"| {label} |", *(f"{ours:.3f} | {real:.3f} | {ours / real - 1:+.1%} |" for ours, real in pairs)
+        )
+        errors += [abs(ours / real - 1) for ours, real in pairs]
+        repeats += [abs(one / other - 1) for (_, one), (_, other) in itertools.permutations(pairs, 2)]
+    print(f"\nMean error {statistics.mean(errors):.1%}, worst {max(errors):.1%}")
+    if repeats:
+        print(
+            f"A layout's own run in another round predicts it with a mean error of {statistics.mean(repeats):.1%}"
+        )
     print()
-    return errors
 
 
 def main() -> None:
@@ -182,6 +208,7 @@ def main() -> None:
     parser.add_argument(
         "--record", type=Path, help="add the runs to runs.csv in this folder, for keel-fit --processor"
     )
+    parser.add_argument("--rounds", type=int, default=2, help="how often to measure and train (default: 2)")
     options = parser.parse_args()
     parts = options.parts or ["search", "unseen"]
     if unknown := set(parts) - {"search", *MODELS}:
@@ -191,9 +218,9 @@ def main() -> None:
     print(processor_name(), end="\n\n")
     if "search" in parts:
         bench_search()
-    errors = [abs(error) for name in parts if name != "search" for error in bench_model(name, options.record)]
-    if errors:
-        print(f"Mean error {statistics.mean(errors):.1%}, worst {max(errors):.1%}")
+    for name in parts:
+        if name != "search":
+            bench_model(name, options.rounds, options.record)
 
 
 if __name__ == "__main__":

@@ -196,6 +196,42 @@ def test_a_table_of_runs_reads_the_same_as_a_spreadsheet_saves_it(tmp_path):
     assert predict(tmp_path, saved, "utf-16") == [clean]
 
 
+def predict_with(tmp_path, *changes):
+    """The row above, once with each set of other cells."""
+    rows = [dict(zip(HEADER.split(","), ROW.split(","), strict=True)) | change for change in changes]
+    columns = list({column: None for row in rows for column in row})
+    lines = [columns, *([str(row.get(column, "")) for column in columns] for row in rows)]
+    return predict(tmp_path, "\n".join(map(",".join, lines)))
+
+
+def test_other_spellings_mean_the_same(tmp_path):
+    spellings = [
+        ("precision", "bf16", "amp_bfloat16"),
+        ("precision", "fp32", "Float32"),
+        ("recompute", "full", "True"),
+        ("recompute", "none", "off"),
+        ("flash_attention", "1", "FlashAttention-2"),
+        ("flash_attention", "0", "No"),
+        ("accelerator", "A100-40GB", "NVIDIA A100-SXM4 40 GB"),
+    ]
+    lines = predict_with(tmp_path, *({column: word} for column, *words in spellings for word in words))
+    assert lines[0::2] == lines[1::2]
+    assert len({json.dumps(line) for line in lines}) == len(spellings)
+
+
+def test_a_devices_name_gives_its_memory(tmp_path):
+    # 1.3B parameters take 16 bytes each.
+    one = {"gpus": 1, "tp": 1, "pp": 1, "micro_batch": 1}
+    small, large = predict_with(tmp_path, *(one | {"accelerator": f"V100-SXM2-{gb}GB"} for gb in (16, 32)))
+    assert (small["oom"], large["oom"]) == (True, False)
+
+
+def test_a_data_degree_that_counts_the_context_ranks_is_corrected(tmp_path):
+    right, counted = predict_with(tmp_path, {"cp": 2, "dp": 2}, {"cp": 2, "dp": 4})
+    assert counted["step_seconds"] == right["step_seconds"]
+    assert "dp=2" in counted["assumed"]
+
+
 def test_unknown_hardware_and_software_are_predicted_with_a_warning(tmp_path):
     (known,) = predict(tmp_path, f"{HEADER}\n{ROW}")
     (tmp_path / "runs.csv").write_text(

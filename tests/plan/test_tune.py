@@ -1,9 +1,10 @@
 """keel tune, --cluster local and parallel.auto, with real ranks on this machine."""
 
 import json
+import shlex
 import tomllib
 
-from support.programs import keel, keel_json, refusal
+from support.programs import ROOT, keel, keel_json, refusal
 from support.runs import Run
 
 LAYOUT = ["tensor", "pipeline", "data", "zero", "sequence", "schedule", "chunks"]
@@ -91,3 +92,29 @@ def test_auto_alone_measures_this_machine(tmp_path, model):
     run = Run(tmp_path, model, {"parallel.auto": True, "train.device": "cpu"})
     assert "the planner chose tensor 1, pipeline 1, data 1" in run.train("--stop-after", 1).stderr
     assert run.metrics("step") == [1]
+
+
+def submitted(tmp_path, shape, settings):
+    """What the batch script of a run with parallel.auto sets. That needs only the model's config."""
+    (tmp_path / "large").mkdir(exist_ok=True)
+    config = ROOT / "src" / "cluster" / "plan" / "models" / f"{shape}.json"
+    (tmp_path / "large" / "config.json").write_text(config.read_text())
+    settings = {"parallel.auto": True, "parallel.cluster": "h100", "train.precision": "bf16"} | settings
+    (line,) = keel_json("submit", Run(tmp_path, "large", settings).recipe, "--slurm", "--dry-run")
+    words = shlex.split(line["script"].splitlines()[-1])
+    return dict(word.split("=") for word in words if "=" in word)
+
+
+def test_auto_fills_the_part_of_each_node_that_a_job_asks_for(tmp_path):
+    job = {"data.seq_len": 8192, "train.global_batch": 1, "job.time": "1h"}
+    whole = submitted(tmp_path, "llama3-8b", job | {"job.nodes": 1, "job.gpus_per_node": 8})
+    assert (whole["parallel.tensor"], whole["parallel.auto"]) == ("8", "false")
+    halves = submitted(tmp_path, "llama3-8b", job | {"job.nodes": 2, "job.gpus_per_node": 4})
+    assert (halves["parallel.tensor"], halves["parallel.pipeline"]) == ("4", "2")
+
+
+def test_auto_counts_only_an_adapters_state(tmp_path):
+    job = {"job.nodes": 1, "job.gpus_per_node": 1, "job.time": "1h", "data.seq_len": 2048}
+    assert submitted(tmp_path, "llama3-8b", job | {"lora.rank": 8})["train.recompute"] == "none"
+    run = Run(tmp_path, "large", job | {"parallel.auto": True, "parallel.cluster": "h100"})
+    assert "no layout fits" in refusal("submit", run.recipe, "--slurm", "--dry-run")

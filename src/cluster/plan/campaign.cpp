@@ -25,7 +25,7 @@ Campaign plan_campaign(const Cluster& cluster, const Job& job, const Candidate& 
   Campaign run{.steps = std::ceil(tokens / job.tokens()),
                .mtbf_seconds = cluster.failures.mtbf_seconds(devices)};
   run.save_seconds =
-      job.shape.parameters * kCheckpointBytes /
+      job.shape.trained.all * kCheckpointBytes /
       (1e9 * (cluster.storage_gb_per_s > 0 ? cluster.storage_gb_per_s : nodes * kNodeWriteGbPerSecond));
   // Checkpoints are taken between steps.
   run.checkpoint_interval_seconds =
@@ -74,14 +74,14 @@ double scaled_tokens_per_second(const Cluster& cluster, const Job& job) {
   if (!spec)
     refuse("{}: device.measured_model must name a bundled model, such as \"llama2-7b\"", cluster.file);
   const Job measured = make_job(*spec, spec->context, 1, job.numbers);
-  const double ratio = job.shape.parameters / measured.shape.parameters;
+  const double ratio = job.shape.parameters.all / measured.shape.parameters.all;
   if (ratio < 0.5 || ratio > 2) {
     refuse(
         "{} is known only by one measurement on {}, which says nothing of a model of {:.3g}B parameters; use "
         "one of "
         "{:.3g}B to {:.3g}B, or another cluster",
-        cluster.name, device.measured_model, job.shape.parameters / 1e9, measured.shape.parameters / 2e9,
-        measured.shape.parameters / 0.5e9);
+        cluster.name, device.measured_model, job.shape.parameters.all / 1e9,
+        measured.shape.parameters.all / 2e9, measured.shape.parameters.all / 0.5e9);
   }
   return device.measured_tokens_per_second * measured.flops_per_token / job.flops_per_token;
 }

@@ -1,6 +1,7 @@
 #include "cluster/plan/local_cluster.h"
 
 #include <algorithm>
+#include <functional>
 #include <numeric>
 
 #include "cluster/supervise/measure.h"
@@ -14,19 +15,31 @@ namespace {
 
 constexpr int64_t kMostLocalRanks = 256;
 
-double mean(const std::vector<double>& values) {
-  return std::accumulate(values.begin(), values.end(), 0.0) / values.size();
-}
+double sum(const std::vector<double>& values) { return std::accumulate(values.begin(), values.end(), 0.0); }
 
-// Whatever else the machine does can only add time, so a short measurement is repeated.
-template <class Measure>
-double least_seconds(Measure measure) {
-  constexpr double kAmpleSeconds = 0.3;
+// A timing of all ranks at once, which gives the slowest's seconds, since they wait for each other in
+// training.
+using Timing = std::function<double()>;
+
+// Takes the timings in turn, several times over, and gives the median of each. Training runs through a
+// machine's slow spells too, such as when a core's other thread is busy, so the best try would promise too
+// much.
+std::vector<double> usual_seconds(const std::vector<Timing>& timings, double ample_seconds) {
+  constexpr size_t kMostRounds = 12;
+  std::vector<std::vector<double>> tries(timings.size());
   const Stopwatch watch;
-  double least = measure();
-  for (int tries = 1; tries < 4 && watch.seconds() < kAmpleSeconds; ++tries)
-    least = std::min(least, measure());
-  return least;
+  do {
+    for (size_t i = 0; i < timings.size(); ++i) {
+      throw_if_stop_requested();
+      tries[i].push_back(timings[i]());
+    }
+  } while (tries.front().size() < kMostRounds && watch.seconds() < ample_seconds);
+  std::vector<double> medians;
+  for (std::vector<double>& seconds : tries) {
+    std::ranges::sort(seconds);
+    medians.push_back((seconds[seconds.size() / 2] + seconds[(seconds.size() - 1) / 2]) / 2);
+  }
+  return medians;
 }
 
 // Times the model's own products, whole and split, for a short and a long micro-batch. Then it finds the two
@@ -38,40 +51,50 @@ void measure_products(Measurer& measurer, const PlanRequest& request, bool is_cp
   const int64_t side = is_cpu ? 1024 : 8192;
   const int64_t few = std::min(request.seq_len, side / 4);
   const int64_t many = std::clamp(request.seq_len * request.global_batch, 4 * few, side);
-  // The sums of a least-squares fit of a * operations + b * bytes to 1, each over the measured time.
-  double aa = 0, ab = 0, bb = 0, a1 = 0, b1 = 0;
+  std::vector<Timing> timings;
+  std::vector<double> operations, bytes;
   for (const int64_t tokens : {few, many}) {
     for (const int64_t outputs :
          {ceil_div(shape.hidden, 2), shape.hidden, (shape.gated ? 2 : 1) * shape.mlp, shape.vocabulary}) {
-      throw_if_stop_requested();
-      const double in = std::min(shape.hidden, side);
-      const double out = std::min(outputs, 2 * side);
-      const double seconds = least_seconds([&] { return mean(measurer.time_linear(tokens, in, out)); });
-      const double operations = 6 * tokens * in * out / seconds;
-      const double bytes = 3 * (tokens * (in + out) + in * out) * job.number_bytes() / seconds;
-      aa += operations * operations;
-      ab += operations * bytes;
-      bb += bytes * bytes;
-      a1 += operations;
-      b1 += bytes;
+      const int64_t in = std::min(shape.hidden, side);
+      const int64_t out = std::min(outputs, 2 * side);
+      timings.emplace_back(
+          [=, &measurer] { return std::ranges::max(measurer.time_linear(tokens, in, out)); });
+      operations.push_back(6.0 * tokens * in * out);
+      bytes.push_back(3 * job.number_bytes() * (tokens * (in + out) + in * out));
     }
+  }
+  const std::vector<double> seconds = usual_seconds(timings, 2.5);
+
+  // The sums of a least-squares fit of a * operations + b * bytes to 1, each over the measured time.
+  double aa = 0, ab = 0, bb = 0, a1 = 0, b1 = 0;
+  for (size_t i = 0; i < seconds.size(); ++i) {
+    const double a = operations[i] / seconds[i];
+    const double b = bytes[i] / seconds[i];
+    aa += a * a;
+    ab += a * b;
+    bb += b * b;
+    a1 += a;
+    b1 += b;
   }
   // Timings are noisy, so moving the matrices is held to between a twentieth and a third of the time.
   const double determinant = aa * bb - ab * ab;
   const double byte_seconds =
       std::clamp(determinant > 0 ? (aa * b1 - ab * a1) / determinant : 0, b1 / bb / 20, b1 / bb / 3);
+  const double operation_seconds = (a1 - ab * byte_seconds) / aa;
+  // The long products are the better sample of the machine's pace, so the whole time must come out right.
+  const double pace = (operation_seconds * sum(operations) + byte_seconds * sum(bytes)) / sum(seconds);
   (request.numbers == Numbers::kFp32 ? device.fp32_tflops : device.matmul_tflops) =
-      aa / (a1 - ab * byte_seconds) / 1e12;
-  device.operand_gb_per_s = 1 / byte_seconds / 1e9;
+      pace / operation_seconds / 1e12;
+  device.operand_gb_per_s = pace / byte_seconds / 1e9;
 }
 
 // A ring's pass takes n - 1 steps, and carries (n - 1) / n of the tensor. A sum is two passes.
 void measure_links(Measurer& measurer, int64_t ranks, bool is_cpu, ClusterNetwork& network) {
   const auto pass_seconds = [&](int64_t bytes) {
-    return least_seconds([&] {
-             return measurer.time_collective("all-reduce", bytes) +
-                    measurer.time_collective("all-gather", bytes);
-           }) /
+    return sum(usual_seconds({[&] { return measurer.time_collective("all-reduce", bytes); },
+                              [&] { return measurer.time_collective("all-gather", bytes); }},
+                             0.3)) /
            3;
   };
   const int64_t large = round_up(is_cpu ? 8 << 20 : 256 << 20, 64 * ranks);
@@ -122,8 +145,8 @@ Cluster measure_local_cluster(const PlanRequest& request, const std::string& dev
   }
   measure_products(*measurer, request, facts.is_cpu, cluster.device);
   const int64_t copied = facts.is_cpu ? 64 << 20 : 1 << 30;
-  cluster.device.memory_gb_per_s =
-      2.0 * copied / least_seconds([&] { return mean(measurer->time_copy(copied)); }) / 1e9;
+  const Timing copy = [&] { return std::ranges::max(measurer->time_copy(copied)); };
+  cluster.device.memory_gb_per_s = 2.0 * copied / usual_seconds({copy}, 0.3).front() / 1e9;
   return cluster;
 }
 

@@ -63,11 +63,24 @@ Cluster recipe_cluster(const Recipe& recipe, const ModelSpec& spec, const std::s
     return measure_local_cluster(recipe_request(recipe, spec, devices, true), train.device,
                                  train.threads.value_or(0));
   }
-  return load_cluster(fs::is_regular_file(base / name) ? (base / name).string() : name);
+  Cluster cluster = load_cluster(fs::is_regular_file(base / name) ? (base / name).string() : name);
+  const int64_t taken = recipe.job.gpus_per_node;
+  if (taken > cluster.devices_per_node) {
+    refuse(
+        "{}: job.gpus_per_node = {}, but a node of {} has {}; lower it, or set devices_per_node in a cluster "
+        "file",
+        recipe.place("job.gpus_per_node"), taken, cluster.name, cluster.devices_per_node);
+  }
+  // A job that takes part of each node has smaller groups within one, and its share of the adapters.
+  if (taken > 0) {
+    cluster.network.node_gbit_per_s *= static_cast<double>(taken) / cluster.devices_per_node;
+    cluster.devices_per_node = taken;
+  }
+  return cluster;
 }
 
 Recipe lay_out(const Recipe& recipe, const std::string& name, int64_t devices) {
-  const ModelSpec spec = load_model_spec(open_recipe_model(recipe, ModelFiles::kConfig).folder);
+  const ModelSpec spec = training_spec(open_recipe_model(recipe, ModelFiles::kConfig));
   const Layout layout = choose_layout(
       recipe, spec, recipe_cluster(recipe, spec, name, recipe.file.parent_path(), devices), devices);
   note("the planner chose {}", layout.describe());

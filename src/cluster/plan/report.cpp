@@ -55,7 +55,7 @@ std::string PlanReport::title() const {
 std::vector<std::string> PlanReport::summary() const {
   const size_t fit = fitting(ranked).size();
   std::vector<std::string> lines = {
-      fmt::format("{} parameters; a step is {} sequences of {} tokens.", whole(job.shape.parameters),
+      fmt::format("{} parameters; a step is {} sequences of {} tokens.", whole(job.shape.parameters.all),
                   format_count(job.global_batch), format_count(job.seq_len)),
       fmt::format("{} of {} layouts fit in memory. The best is {}.", format_count(fit),
                   format_count(ranked.size()), ranked.front().layout.describe())};

@@ -111,7 +111,7 @@ Tuning tune(const Recipe& recipe, const TuneOptions& options) {
   Tuning tuning{.copy = copy_path(recipe, options.out)};
   // What cannot be written is found out before any time is spent.
   parse_recipe(rewrite_recipe(recipe.text, recipe.overrides), tuning.copy);
-  const ModelSpec spec = load_model_spec(open_recipe_model(recipe, ModelFiles::kConfig).folder);
+  const ModelSpec spec = training_spec(open_recipe_model(recipe, ModelFiles::kConfig));
   const int64_t devices = options.devices.value_or(recipe_devices(recipe));
   const Cluster cluster = recipe_cluster(recipe, spec, options.cluster.value_or(recipe.parallel.cluster),
                                          options.cluster ? Path() : recipe.file.parent_path(), devices);

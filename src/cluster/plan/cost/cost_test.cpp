@@ -3,6 +3,7 @@
 #include "cluster/plan/cost/collectives.h"
 #include "cluster/plan/model_shapes.h"
 #include "cluster/plan/search.h"
+#include "core/spec/adapter_table.h"
 #include "support/helpers.h"
 
 namespace keel {
@@ -73,13 +74,43 @@ TEST(EngineProfile, HasThePublishedBubbles) {
   }
 }
 
+// Rank 8 on the queries and the values.
+ModelSpec with_lora(ModelSpec spec) {
+  AdapterSpec adapter;
+  for (const std::string& module : linear_modules(spec)) {
+    if (module.ends_with("q_proj") || module.ends_with("v_proj")) adapter.targets.push_back({module, 8});
+  }
+  spec.adapter = adapter;
+  return spec;
+}
+
+TEST(Lora, FrozenWeightsHaveNoGradientsToComputeSendOrApply) {
+  const Cluster vela = load_cluster("vela");
+  const Platform platform(vela, find_framework("keel"), bundled_calibration());
+  const ModelSpec spec = *bundled_model("llama2-7b");
+  const auto plan = [&](const ModelSpec& model, int64_t zero) {
+    const FixedChoices fixed{.data = 16, .zero = zero, .micro_batch = 1, .recompute = Recompute::kNone};
+    return rank_layouts(platform, {model, 16, 4096, 16, Numbers::kBf16, false, fixed}).at(0);
+  };
+  const Candidate full = plan(spec, 0);
+  const Candidate lora = plan(with_lora(spec), 0);
+  EXPECT_NEAR(lora.time.layers.products / full.time.layers.products, 0.7, 0.04);
+  EXPECT_LT(lora.time.data, full.time.data / 100);
+  EXPECT_LT(lora.time.optimizer, full.time.optimizer / 1000);
+  // The count of Hu et al.: 2 x 32 matrices, each with 8 x (4096 + 4096) numbers.
+  EXPECT_EQ(lora.memory.gradients, 4 * 4'194'304.0);
+  EXPECT_EQ(lora.memory.optimizer, 12 * 4'194'304.0);
+  // ZeRO 3 still gathers them.
+  EXPECT_GT(plan(with_lora(spec), 3).time.data, 10 * plan(with_lora(spec), 2).time.data);
+}
+
 TEST(EngineMemory, AgreesWithTheLedgersReplay) {
   std::mt19937 random(1);
   const Cluster h100 = load_cluster("h100");
   const Platform platform(h100, find_framework("keel"), bundled_calibration());
-  for (const char* name : {"gpt2-124m", "llama3.2-1b", "llama3-8b"}) {
-    const PlanRequest request{*bundled_model(name), 12, 1024, 48,
-                              name[0] == 'g' ? Numbers::kFp32 : Numbers::kBf16};
+  for (const char* name : {"gpt2-124m", "llama3.2-1b", "llama3-8b", "mistral-7b"}) {
+    const ModelSpec spec = name[0] == 'm' ? with_lora(*bundled_model(name)) : *bundled_model(name);
+    const PlanRequest request{spec, 12, 1024, 48, name[0] == 'g' ? Numbers::kFp32 : Numbers::kBf16};
     const std::vector<Candidate> ranked = rank_layouts(platform, request);
     for (int i = 0; i < 150; ++i) {
       const Candidate& one = ranked[random() % ranked.size()];

@@ -22,18 +22,38 @@ Enum named(std::span<const char* const> names, std::string_view name) {
   return static_cast<Enum>(std::ranges::find(names, name) - names.begin());
 }
 
+// Adds a parameter of a table with `blocks` blocks, which stand for all of the model's.
+void count(const Parameter& parameter, const ModelSpec& spec, int64_t blocks, ParameterCounts& counts) {
+  const double size = parameter.size();
+  if (parameter.layer > 0 && parameter.layer <= blocks) {
+    counts.block += size / blocks;
+    counts.all += size * std::ssize(spec.blocks) / blocks;
+    return;
+  }
+  if (parameter.layer == 0) counts.embedding += size;
+  if (parameter.layer > 0 || (spec.tied && parameter.name.starts_with("embedding."))) counts.head += size;
+  counts.all += size;
+}
+
 Shape shape_of(const ModelSpec& spec) {
   Shape shape{std::ssize(spec.blocks), spec.hidden_size, spec.heads, spec.kv_heads, spec.head_dim,
               spec.mlp_size,           spec.vocab_size,  spec.gated, spec.tied,     spec.rope.has_value()};
-  // All blocks have the same parameters.
-  ModelSpec one_block = spec;
-  one_block.blocks.resize(1);
-  std::array<double, 3> sizes{};
-  for (const Parameter& parameter : parameter_table(one_block)) sizes.at(parameter.layer) += parameter.size();
-  shape.embedding_parameters = sizes[0];
-  shape.block_parameters = sizes[1];
-  shape.head_parameters = sizes[2] + (spec.tied ? spec.vocab_size * spec.hidden_size : 0);
-  shape.parameters = sizes[0] + shape.blocks * sizes[1] + sizes[2];
+  // All blocks have the same parameters, unless an adapter picks among them.
+  ModelSpec counted = spec;
+  if (!spec.adapter) counted.blocks.resize(1);
+  const int64_t blocks = std::ssize(counted.blocks);
+  for (const Parameter& parameter : parameter_table(counted)) {
+    count(parameter, spec, blocks, shape.parameters);
+    if (!parameter.frozen) count(parameter, spec, blocks, shape.trained);
+    for (const Part& part : parameter.parts) {
+      const bool is_a = part.row_extent == Extent::kLoraRank;
+      if (!is_a && part.column_extent != Extent::kLoraRank) continue;
+      const bool is_whole = (is_a ? part.column_extent : part.row_extent) == Extent::kWhole;
+      (is_whole ? shape.lora_whole_sides : shape.lora_split_sides) +=
+          static_cast<double>(is_a ? part.columns : part.rows) / blocks;
+      shape.lora_rank = std::max<double>(shape.lora_rank, is_a ? part.rows : part.columns);
+    }
+  }
   return shape;
 }
 

@@ -9,6 +9,14 @@
 
 namespace keel {
 
+// From the parameter table. A tied head counts the embedding again, but `all` does not.
+struct ParameterCounts {
+  double embedding = 0;
+  double block = 0;
+  double head = 0;
+  double all = 0;
+};
+
 // A model's sizes, without what costs neither time nor memory.
 struct Shape {
   int64_t blocks = 0;
@@ -21,11 +29,16 @@ struct Shape {
   bool gated = false;
   bool tied = false;
   bool rope = false;
-  // From the parameter table. A tied head counts the embedding again.
-  double block_parameters = 0;
-  double embedding_parameters = 0;
-  double head_parameters = 0;
-  double parameters = 0;
+  ParameterCounts parameters;
+  ParameterCounts trained;  // all of them, unless there is an adapter
+  // Of the mean block's LoRA matrices: their rank, and the sum of their other sides, which tensor ranks hold
+  // whole or share.
+  double lora_rank = 0;
+  double lora_whole_sides = 0;
+  double lora_split_sides = 0;
+
+  bool is_frozen() const { return trained.block < parameters.block; }
+  bool trains_head() const { return 2 * trained.head > parameters.head; }
 };
 
 enum class Numbers : uint8_t { kFp32, kFp16, kBf16, kFp8 };

@@ -40,24 +40,26 @@ class LayerModel {
         stream_(static_cast<double>(shape_.hidden) / (layout.sequence ? layout.tensor : 1)) {}
 
   LayerTime block() const {
-    const Passes qkv = linear(shape_.hidden, queries_ + 2 * keys_, job_.numbers);
-    const Passes out = linear(queries_, shape_.hidden, job_.numbers);
-    const Passes widen = linear(shape_.hidden, wide_, job_.numbers);
-    const Passes down = linear(mlp_, shape_.hidden, job_.numbers);
+    const bool trains = !shape_.is_frozen();
+    const Passes qkv = linear(shape_.hidden, queries_ + 2 * keys_, job_.numbers, trains);
+    const Passes out = linear(queries_, shape_.hidden, job_.numbers, trains);
+    const Passes widen = linear(shape_.hidden, wide_, job_.numbers, trains);
+    const Passes down = linear(mlp_, shape_.hidden, job_.numbers, trains);
+    const Passes lora = low_rank();
     const Passes attend = job_.flash ? flash_attention() : plain_attention();
     const Passes small = pointwise();
     const bool is_keel = platform_.framework.is_keel();
     const double sum = stream_sum();
     const double ring = context_wait(attend.forward);
 
-    LayerTime time{.products = qkv.total() + out.total() + widen.total() + down.total(),
+    LayerTime time{.products = qkv.total() + out.total() + widen.total() + down.total() + lora.total(),
                    .attention = attend.total(),
-                   .pointwise = small.total() + accumulate(shape_.block_parameters),
+                   .pointwise = small.total() + accumulate(shape_.trained.block),
                    // Under sequence parallelism the backward pass gathers two inputs again, each half a sum.
                    // Others hide that.
                    .tensor = (layout_.sequence && is_keel ? 5 : 4) * sum,
                    .context = 3 * ring};
-    const double products = qkv.forward + out.forward + widen.forward + down.forward;
+    const double products = qkv.forward + out.forward + widen.forward + down.forward + lora.forward;
 
     if (layout_.recompute == Recompute::kFull) {
       // Keel stops before a block's last product, whose result no gradient needs.
@@ -82,18 +84,19 @@ class LayerModel {
   }
 
   LayerTime head() const {
-    // Frameworks pad the vocabulary, and keep this product out of fp8.
-    const double logits = round_up(ceil_div(shape_.vocabulary, layout_.tensor), 8);
+    // Most frameworks pad the vocabulary, and all keep this product out of fp8.
+    const int64_t share = ceil_div(shape_.vocabulary, layout_.tensor);
+    const int64_t logits = round_up(share, 8);
     const Numbers numbers = job_.numbers == Numbers::kFp8 ? Numbers::kBf16 : job_.numbers;
-    return {
-        .products = linear(shape_.hidden, logits, numbers).total(),
-        .pointwise = traffic(tokens_ * logits * software_.logit_bytes) + accumulate(shape_.head_parameters),
-        .tensor = stream_sum()};
+    return {.products = linear(shape_.hidden, logits, numbers, shape_.trains_head()).total() *
+                        (share == logits ? 1 : software_.ragged_head),
+            .pointwise = traffic(tokens_ * logits * software_.logit_bytes) + accumulate(shape_.trained.head),
+            .tensor = stream_sum()};
   }
 
   LayerTime embedding() const {
     return {.pointwise = traffic(8 * tokens_ * shape_.hidden * width_) +
-                         (platform_.framework.is_keel() ? 0 : accumulate(shape_.embedding_parameters)),
+                         (platform_.framework.is_keel() ? 0 : accumulate(shape_.trained.embedding)),
             .tensor = stream_sum()};
   }
 
@@ -104,15 +107,24 @@ class LayerModel {
     return traffic(parameters / layout_.tensor * software_.accumulate_bytes);
   }
 
-  Passes linear(double in, double out, Numbers numbers) const {
+  Passes linear(double in, double out, Numbers numbers, bool trains) const {
     Passes time{product_seconds(platform_, numbers, tokens_, out, in),
-                product_seconds(platform_, numbers, tokens_, in, out) +
-                    product_seconds(platform_, numbers, out, in, tokens_)};
+                product_seconds(platform_, numbers, tokens_, in, out)};
+    if (trains) time.backward += product_seconds(platform_, numbers, out, in, tokens_);
     if (numbers == Numbers::kFp8) {
       time.forward += traffic(tokens_ * in * software_.cast_bytes);
       time.backward += traffic(tokens_ * out * software_.cast_bytes);
     }
     return time;
+  }
+
+  // The backward pass has each thin product three times, as the narrow activations are not kept.
+  Passes low_rank() const {
+    if (shape_.lora_rank == 0) return {};
+    const double sides = shape_.lora_whole_sides + shape_.lora_split_sides / layout_.tensor;
+    const double seconds =
+        product_seconds(platform_, job_.numbers, tokens_, round_up(sides, 8), round_up(shape_.lora_rank, 8));
+    return {seconds, 3 * seconds};
   }
 
   Numbers attention_numbers() const { return job_.numbers == Numbers::kFp8 ? Numbers::kBf16 : job_.numbers; }
@@ -136,11 +148,9 @@ class LayerModel {
         std::max(2 * scores * round_up(shape_.head_dim, 32) / platform_.matmul_flops(attention_numbers()),
                  traffic(scores * width_));
     if (shape_.head_dim % 8 != 0) product *= software_.misaligned;
-    // Megatron's fused softmax takes heads in fours, and only so many keys.
-    const bool is_fused = layout_.micro_batch * static_cast<int64_t>(heads_) % 4 == 0 && job_.seq_len <= 4096;
     const double softmax = traffic(scores * software_.score_bytes) *
                            (job_.seq_len <= 1024 ? software_.short_scores : 1) *
-                           (is_fused ? 1 : software_.unfused_scores);
+                           (fuses_softmax(job_, layout_) ? 1 : software_.unfused_scores);
     return {2 * product + softmax / 2, 4 * product + softmax / 2};
   }
 
@@ -204,6 +214,12 @@ double product_seconds(const Platform& platform, Numbers numbers, double rows, d
     return arithmetic + operands * sheet.shared_by / (1e9 * sheet.operand_gb_per_s);
   const double traffic = operands / platform.bytes_per_second();
   return device.kernel_seconds + std::max(arithmetic + device.operand_traffic * traffic, traffic);
+}
+
+bool fuses_softmax(const Job& job, const Layout& layout) {
+  // Megatron's kernel takes heads in fours, and only so many keys.
+  return job.flash ||
+         (layout.micro_batch * ceil_div(job.shape.heads, layout.tensor) % 4 == 0 && job.seq_len <= 4096);
 }
 
 double exposed_seconds(double seconds, double window, double exposed) {

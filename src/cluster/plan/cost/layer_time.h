@@ -26,6 +26,9 @@ LayerTimes layer_times(const Platform& platform, const Job& job, const Layout& l
 // Of [rows, depth] times [depth, columns].
 double product_seconds(const Platform& platform, Numbers numbers, double rows, double columns, double depth);
 
+// Whether attention's scaling, mask and softmax are one kernel.
+bool fuses_softmax(const Job& job, const Layout& layout);
+
 // The part of `seconds` of communication that shows, when at best `window` of computation runs beside it and
 // the share `exposed` is never hidden.
 double exposed_seconds(double seconds, double window, double exposed);

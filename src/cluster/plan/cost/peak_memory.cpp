@@ -47,7 +47,7 @@ PeakMemory foreign_rank(const Platform& platform, const Job& job, const Layout& 
   const FrameworkTerms& software = platform.software;
   const Shape& shape = job.shape;
   const double width = job.number_bytes();
-  const double parameters = load.parameters(shape) / layout.tensor;
+  const double parameters = load.parameters(shape.parameters) / layout.tensor;
   const auto held = [&](int64_t stage) {
     return layout.zero >= stage ? parameters / layout.replicas() : parameters;
   };
@@ -66,7 +66,7 @@ PeakMemory foreign_rank(const Platform& platform, const Job& job, const Layout& 
     memory.optimizer = held(kShardsOptimizer) * 3 * kFloat * software.state_factor;
   }
   if (layout.zero >= kShardsValues && layout.pipeline == 1) {
-    memory.working = (2 * shape.block_parameters + shape.head_parameters) / layout.tensor * 2 * width;
+    memory.working = (2 * shape.parameters.block + shape.parameters.head) / layout.tensor * 2 * width;
   }
 
   const Kept kept = kept_by_block(job, layout);
@@ -104,7 +104,7 @@ EngineMemory::EngineMemory(const ModelSpec& spec, const Job& job, const Layout& 
       const LocalParameter& parameter = share_.parameters[index];
       const double whole = parameter.padded_rows * parameter.columns;
       if (parameter.zero >= kShardsValues) held.whole_weights += whole * width;
-      if (parameter.zero >= kShardsGradients) held.whole_gradients += whole * kFloat;
+      if (parameter.zero >= kShardsGradients && !parameter.frozen) held.whole_gradients += whole * kFloat;
       // A tied head has a copy of its own only on another rank.
       if (parameter.layer != layer && !is_pipelined_) continue;
       held.weights += parameter.held_size(kShardsValues) * width;

@@ -13,7 +13,7 @@ namespace {
 using Kind = Action::Kind;
 
 // In blocks, by their products alone.
-double head_cost(const Shape& shape) { return shape.head_parameters / shape.block_parameters; }
+double head_cost(const Shape& shape) { return shape.parameters.head / shape.parameters.block; }
 
 void keep_if_notable(std::vector<RankLoad>& loads, const RankLoad& load) {
   if (std::ranges::any_of(loads, [&](const RankLoad& other) { return other.covers(load); })) return;
@@ -100,10 +100,14 @@ class MomentFinder {
   std::array<std::vector<Moment>, kGatherings * Moment::kWorks * Moment::kLayers> found_;
 };
 
-// When the last pass ends. A block takes 1 forward, `backward` for its input's gradient and 1 for its
-// weights'. The head computes its gradients with the loss.
+// Where a block's forward pass takes 1. The head computes its gradients with the loss.
+struct PassCosts {
+  double input, weight, head;
+};
+
+// When the last pass ends.
 double play(const std::vector<std::vector<Pass>>& orders, const std::vector<int64_t>& blocks,
-            int64_t micro_batches, double head, double backward) {
+            int64_t micro_batches, const PassCosts& costs) {
   const int64_t stages = std::ssize(blocks);
   // When each micro-batch has gone forward through each stage, and then back.
   std::vector<double> ends(2 * stages * micro_batches, -1);
@@ -115,7 +119,7 @@ double play(const std::vector<std::vector<Pass>>& orders, const std::vector<int6
       const Pass& pass = orders[rank][next[rank]];
       double cost = blocks[pass.stage];
       if (pass.kind == Kind::kBackwardWeight) {
-        clocks[rank] += cost;
+        clocks[rank] += cost * costs.weight;
         continue;
       }
       const bool is_forward = pass.kind == Kind::kForward;
@@ -123,8 +127,8 @@ double play(const std::vector<std::vector<Pass>>& orders, const std::vector<int6
       double* end = &ends[2 * stages * pass.micro_batch + turn];
       const double ready = turn == 0 ? 0 : end[-1];
       if (ready < 0) break;
-      if (!is_forward) cost *= backward + (pass.kind == Kind::kBackward ? 1 : 0);
-      if (is_forward && pass.stage == stages - 1) cost += 3 * head;
+      if (!is_forward) cost *= costs.input + (pass.kind == Kind::kBackward ? costs.weight : 0);
+      if (is_forward && pass.stage == stages - 1) cost += costs.head;
       *end = clocks[rank] = std::max(clocks[rank], ready) + cost;
     }
     return next[rank] > first;
@@ -160,10 +164,9 @@ std::vector<int64_t> foreign_cut(const Framework& framework, const Shape& shape,
 
 }  // namespace
 
-double RankLoad::parameters(const Shape& shape) const {
-  if (has_embedding && has_head) return shape.parameters;
-  return blocks * shape.block_parameters + (has_embedding ? shape.embedding_parameters : 0) +
-         (has_head ? shape.head_parameters : 0);
+double RankLoad::parameters(const ParameterCounts& counts) const {
+  if (has_embedding && has_head) return counts.all;
+  return blocks * counts.block + (has_embedding ? counts.embedding : 0) + (has_head ? counts.head : 0);
 }
 
 bool RankLoad::covers(const RankLoad& other) const {
@@ -200,13 +203,14 @@ PipelineProfile engine_profile(const ModelSpec& spec, const Shape& shape, const 
   profile.moments = finder.moments();
   if (ranks == 1) return profile;
 
-  const double head = head_cost(shape);
-  const auto idle = [&](double backward) {
-    const double block = 2 + backward;
-    const double busiest =
-        std::max(block * std::ranges::max(rank_blocks), block * rank_blocks.back() + 3 * head);
-    const double mean = (block * std::ssize(spec.blocks) + 3 * head) / ranks;
-    return std::max(play(orders, blocks, micro_batches, head, backward) - micro_batches * busiest, 0.0) /
+  const double head = (shape.trains_head() ? 3 : 2) * head_cost(shape);
+  const double weight = shape.is_frozen() ? 0.1 : 1;
+  const auto idle = [&](double input) {
+    const double block = 1 + input + weight;
+    const double busiest = std::max(block * std::ranges::max(rank_blocks), block * rank_blocks.back() + head);
+    const double mean = (block * std::ssize(spec.blocks) + head) / ranks;
+    return std::max(play(orders, blocks, micro_batches, {input, weight, head}) - micro_batches * busiest,
+                    0.0) /
            mean;
   };
   profile.idle.fill(idle(1));

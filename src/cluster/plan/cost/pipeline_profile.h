@@ -21,7 +21,7 @@ struct RankLoad {
   int64_t kept_blocks = 0;      // blocks that wait for their backward pass
   int64_t deferred_blocks = 0;  // and those that wait only for their weights' gradients
 
-  double parameters(const Shape& shape) const;
+  double parameters(const ParameterCounts& counts) const;
   // Whether it has at least as much of everything.
   bool covers(const RankLoad& other) const;
 };

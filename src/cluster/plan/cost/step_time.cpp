@@ -20,14 +20,15 @@ void add(LayerTime& sum, const LayerTime& layer, double times) {
 
 // The host launches kernels ahead of the device, so a block takes about as long as the slower of the two. A
 // processor is its own host.
-double block_stall(const Platform& platform, const Layout& layout, double device_seconds) {
+double block_stall(const Platform& platform, const Job& job, const Layout& layout, double device_seconds) {
   const FrameworkTerms& software = platform.software;
   double host = software.block_seconds;
   if (layout.tensor > 1) {
-    host += software.tensor_seconds;
+    host += software.tensor_seconds + software.rank_seconds * layout.tensor;
     if (layout.pipeline > 1) host += software.pipelined_rank_seconds * layout.tensor;
     if (layout.devices() > platform.cluster.devices_per_node) host += software.spanning_seconds;
   }
+  if (!fuses_softmax(job, layout)) host += software.unfused_seconds;
   if (layout.recompute == Recompute::kFull) host *= 4.0 / 3;
   if (platform.is_cpu()) return host;
   const double exposed = host * software.host_exposed;
@@ -66,24 +67,33 @@ DataWaits data_waits(const Platform& platform, const Job& job, const Layout& lay
   const FrameworkTerms& software = platform.software;
   const RankGroup group{layout.replicas(), layout.tensor};
   const double calls = std::max<int64_t>(load.blocks, 1);
-  const double parameters = load.parameters(job.shape) / layout.tensor / calls;
+  const double trained = load.parameters(job.shape.trained) / layout.tensor / calls;
   const double gradient_bytes =
       job.numbers == Numbers::kFp16 ? 2 : std::max(platform.framework.gradient_bytes, job.number_bytes());
   if (layout.zero == 0) {
-    const double sum = calls * all_reduce_seconds(platform, group, parameters * gradient_bytes);
-    return {0, exposed_seconds(sum * (layout.pipeline > 1 ? software.pipelined_sum : 1), busy * 2 / 3,
-                               software.data_exposed)};
+    const double sum = calls * all_reduce_seconds(platform, group, trained * gradient_bytes);
+    // Others start it only once their pipeline has drained.
+    if (layout.pipeline > 1 && !platform.framework.is_keel()) return {0, sum * software.pipelined_sum};
+    // A tensor group that spans nodes keeps their adapters busy through the backward pass.
+    if (layout.tensor > platform.cluster.devices_per_node * platform.cluster.network.nodes_per_domain)
+      return {0, sum};
+    return {0, exposed_seconds(sum, busy * 2 / 3, software.sum_exposed)};
   }
-  const double scatter = calls * all_gather_seconds(platform, group, parameters * gradient_bytes);
-  const double gather = calls * all_gather_seconds(platform, group, parameters * job.number_bytes());
+  const double scatter = calls * all_gather_seconds(platform, group, trained * gradient_bytes);
+  const double gather = calls * all_gather_seconds(platform, group, trained * job.number_bytes());
   const double publish = exposed_seconds(gather * software.gather_factor, busy / 3, software.data_exposed);
+  const double once = publish + exposed_seconds(scatter, busy * 2 / 3, software.data_exposed);
   // Other frameworks keep a pipeline stage's weights and gradients whole for the step.
-  if (layout.zero == 1 || (layout.pipeline > 1 && !platform.framework.is_keel())) {
-    return {0, publish + exposed_seconds(scatter, busy * 2 / 3, software.data_exposed)};
+  if (layout.zero == 1 || (layout.pipeline > 1 && !platform.framework.is_keel())) return {0, once};
+  // An adapter stays at ZeRO 1, so only the frozen weights travel with each micro-batch.
+  if (job.shape.is_frozen()) {
+    const double bytes = load.parameters(job.shape.parameters) / layout.tensor / calls * job.number_bytes();
+    const double fetch = layout.zero == 2 ? 0 : calls * all_gather_seconds(platform, group, bytes);
+    return {2 * exposed_seconds(fetch, busy / 2, software.sharded_exposed) + fetch / calls, once};
   }
   // Keel clears a layer's whole gradients each time, and adds its share of their sum to its own.
   const double adding = platform.framework.is_keel()
-                            ? calls * parameters * (4 + 12.0 / layout.data) / platform.bytes_per_second()
+                            ? calls * trained * (4 + 12.0 / layout.data) / platform.bytes_per_second()
                             : 0;
   if (layout.zero == 2)
     return {adding + exposed_seconds(scatter, busy * 2 / 3, software.sharded_exposed), publish};
@@ -114,7 +124,7 @@ StepTime step_time(const Platform& platform, const Job& job, const Layout& layou
                    const PipelineProfile& profile) {
   const FrameworkTerms& software = platform.software;
   const Shape& shape = job.shape;
-  const double stall = block_stall(platform, layout, layers.block.total());
+  const double stall = block_stall(platform, job, layout, layers.block.total());
   const double block = layers.block.total() + stall;
   const auto busy = [&](const RankLoad& load) {
     return load.blocks * block + (load.has_embedding ? layers.embedding.total() : 0) +
@@ -122,7 +132,7 @@ StepTime step_time(const Platform& platform, const Job& job, const Layout& layou
   };
   const RankLoad& busiest = *std::ranges::max_element(profile.loads, {}, busy);
   const RankLoad& largest = *std::ranges::max_element(
-      profile.loads, {}, [&](const RankLoad& load) { return load.parameters(shape); });
+      profile.loads, {}, [&](const RankLoad& load) { return load.parameters(shape.parameters); });
   const double micro_batches = layout.micro_batches(job);
   const double messages = message_seconds(platform, job, layout);
   const DataWaits waits = data_waits(platform, job, layout, largest, busy(busiest));
@@ -140,17 +150,17 @@ StepTime step_time(const Platform& platform, const Job& job, const Layout& layou
   const double mean = platform.framework.is_keel() || layout.pipeline == 1
                           ? whole_model / layout.pipeline
                           : (whole_model - busy(busiest)) / (layout.pipeline - 1);
+  const double spared = (1 - software.stalled_bubble) * stall * shape.blocks / layout.pipeline;
   time.bubble = profile.idle.at(static_cast<size_t>(layout.recompute)) *
-                (mean + messages + software.micro_batch_seconds + waits.each_micro_batch);
+                (mean - spared + messages + software.micro_batch_seconds + waits.each_micro_batch);
 
   const double shards = layout.zero > 0 ? layout.replicas() : 1;
   if (shape.tied && layout.pipeline > 1) {
     const RankGroup ends{2, layout.tensor * layout.replicas() * (layout.pipeline - 1)};
-    const double numbers =
-        shape.head_parameters / layout.tensor / (platform.framework.is_keel() ? shards : 1);
+    const double numbers = shape.trained.head / layout.tensor / (platform.framework.is_keel() ? shards : 1);
     time.pipeline += all_reduce_seconds(platform, ends, numbers * platform.framework.gradient_bytes);
   }
-  time.optimizer = largest.parameters(shape) / layout.tensor / shards * software.optimizer_bytes /
+  time.optimizer = largest.parameters(shape.trained) / layout.tensor / shards * software.optimizer_bytes /
                    platform.bytes_per_second();
   // While a rank is idle, those that take turns with it run faster.
   const double total = time.total();

@@ -41,6 +41,7 @@ struct FrameworkTerms {
   double short_scores;      // times this, for rows of up to 1,024
   double unfused_scores;    // and this, for shapes that the fused softmax does not take
   double misaligned;        // how much longer their products take if a head's size is no multiple of 8
+  double ragged_head;       // and the head's, if a rank's share of the vocabulary is none
   double logit_bytes;       // traffic a logit
   double cast_bytes;        // traffic a number, to scale and cast it to fp8
   double accumulate_bytes;  // traffic a parameter and micro-batch, to add up gradients
@@ -48,10 +49,14 @@ struct FrameworkTerms {
   // The host.
   double block_seconds;           // to launch a block's forward and backward pass
   double tensor_seconds;          // more under tensor parallelism
-  double pipelined_rank_seconds;  // and more for each tensor rank, under pipelining
+  double rank_seconds;            // and more for each tensor rank, as all wait for the last to launch
+  double pipelined_rank_seconds;  // and more again for each, under pipelining
   double spanning_seconds;        // and more under tensor parallelism in a job of several nodes
+  double unfused_seconds;         // and more for the kernels of a softmax that is not fused
   double host_exposed;            // the share of all that which is never hidden
   double host_sharpness;          // how cleanly the slower of host and device hides the other
+  double
+      stalled_bubble;  // a block's wait for the host while a pipeline fills and drains, over that in between
   double micro_batch_seconds;
   double step_seconds;
   // Communication.
@@ -65,7 +70,8 @@ struct FrameworkTerms {
   double tensor_exposed;  // the share of each kind that is not hidden behind computation
   double context_exposed;
   double pipeline_exposed;
-  double data_exposed;
+  double sum_exposed;       // of ZeRO 0's sum of gradients
+  double data_exposed;      // of ZeRO 1
   double sharded_exposed;   // of ZeRO 2 and 3, each micro-batch
   double exchange_seconds;  // each message between stages
   double pipelined_sum;     // how much longer ZeRO 0's sum of gradients takes under pipelining

@@ -127,17 +127,19 @@ Calibration fit_processor(std::span<const PublishedRun> runs) {
   DeviceTerms& device = calibration.devices["cpu"] = calibration.devices.at("default");
   FrameworkTerms& software = calibration.frameworks["keel-cpu"] = calibration.frameworks.at("default");
   // The threads that communicate take their time from those that compute.
-  software.data_exposed = software.sharded_exposed = software.pipeline_exposed = 1;
+  software.sum_exposed = software.data_exposed = software.sharded_exposed = software.pipeline_exposed = 1;
   device.narrow_heads = 1;
+  // What only a host that launches kernels pays. The waits of a tensor group are in the link's terms.
+  software.tensor_seconds = software.rank_seconds = software.pipelined_rank_seconds = 1e-9;
   std::vector<Unknown> unknowns;
   for (const auto& [term, prior, deviation] :
-       std::initializer_list<std::tuple<double*, double, double>>{{&software.matmul, 1, 0.05},
+       std::initializer_list<std::tuple<double*, double, double>>{{&software.matmul, 1, 0.1},
                                                                   {&device.attention, 0.7, 0.3},
                                                                   {&device.attention_ramp, 32, 0.5},
                                                                   {&software.pointwise, 1, 0.5},
                                                                   {&software.logit_bytes, 12, 0.5},
                                                                   {&software.accumulate_bytes, 4, 0.5},
-                                                                  {&software.optimizer_bytes, 36, 0.3},
+                                                                  {&software.optimizer_bytes, 22, 0.15},
                                                                   {&software.block_seconds, 2e-4, 0.7},
                                                                   {&software.micro_batch_seconds, 5e-4, 0.7},
                                                                   {&software.step_seconds, 1e-3, 0.7},

@@ -2,6 +2,9 @@
 
 #include <algorithm>
 #include <array>
+#include <cctype>
+#include <charconv>
+#include <cmath>
 #include <map>
 
 #include "core/base/error.h"
@@ -13,6 +16,20 @@ namespace {
 
 bool mentions(const std::string& plain, std::string_view part) {
   return plain.find(part) != std::string::npos;
+}
+
+// 16 for "V100-SXM2-16GB", and 0 for a name that gives none.
+double memory_gib_in(std::string_view name) {
+  for (size_t at = 0; at < name.size(); ++at) {
+    if (at > 0 && std::isalnum(static_cast<unsigned char>(name[at - 1])) != 0) continue;
+    int gib = 0;
+    const char* end = std::from_chars(&name[at], name.data() + name.size(), gib).ptr;
+    const std::string unit = plain_name(name.substr(end - name.data()));
+    if (gib > 0 &&
+        (unit == "g" || (unit.starts_with("gb") && !unit.starts_with("gbps")) || unit.starts_with("gib")))
+      return gib;
+  }
+  return 0;
 }
 
 // The bundled cluster whose device a name speaks of, or else the nearest in kind.
@@ -103,6 +120,9 @@ void RunModel::choose_hardware(const RunSetup& setup) {
         "the device {} is not known; it is taken to be like the {}. Name a cluster's file in that cell",
         quote(setup.accelerator), cluster_.device.name));
   }
+  // A card's name gives the memory of all its dies.
+  if (const double gib = memory_gib_in(setup.accelerator); gib > 0 && cluster_.network.devices_per_card == 1)
+    cluster_.device.memory_gib = gib;
   const double usual_adapter = cluster_.network.node_gbit_per_s / cluster_.devices_per_node;
   cluster_.devices_per_node = given_or(setup.gpus_per_node, "gpus_per_node", cluster_.devices_per_node);
   states_network_ = setup.inter_node_gbps_per_node.has_value();
@@ -114,7 +134,16 @@ void RunModel::choose_hardware(const RunSetup& setup) {
 void RunModel::choose_degrees(const RunSetup& setup, const std::string& place) {
   // One empty degree is what the others leave of the devices.
   double known = 1;
-  for (const auto& degree : {setup.tp, setup.pp, setup.cp, setup.dp}) known *= degree.value_or(1);
+  for (const auto& degree : {setup.tp, setup.pp, setup.cp}) known *= degree.value_or(1);
+  std::optional<int64_t> data = setup.dp;
+  // Reports differ on whether it counts the context ranks.
+  if (data && setup.gpus && setup.tp && setup.pp && setup.cp && known * *data != *setup.gpus &&
+      std::fmod(*setup.gpus, known) == 0) {
+    warnings_.emplace_back(
+        "tp, pp, cp and dp do not multiply to gpus; dp is taken to be what the others leave");
+    data.reset();
+  }
+  known *= data.value_or(1);
   const int64_t devices = setup.gpus.value_or(std::min(known, 0x1p20));
   if (known > devices)
     refuse("{}: tp, pp, cp and dp multiply to {}, more than {} devices; correct them or gpus", place, known,
@@ -123,7 +152,7 @@ void RunModel::choose_degrees(const RunSetup& setup, const std::string& place) {
   const auto degree = [&](const std::optional<int64_t>& cell, const char* column) {
     return given_or(cell, column, cell ? 1 : std::exchange(left, 1));
   };
-  layout_.data = degree(setup.dp, "dp");
+  layout_.data = degree(data, "dp");
   layout_.tensor = degree(setup.tp, "tp");
   layout_.pipeline = degree(setup.pp, "pp");
   layout_.context = degree(setup.cp, "cp");
@@ -138,8 +167,9 @@ void RunModel::choose_degrees(const RunSetup& setup, const std::string& place) {
                           framework_->shards_everything ? 3
                           : framework_->is_modern       ? 1
                                                         : 0);
-  layout_.sequence =
-      given_or(setup.sequence_parallel, "sequence_parallel", framework_->is_modern && layout_.tensor > 1);
+  // Selective recomputation came with sequence parallelism.
+  const bool has_it = framework_->is_modern || setup.recompute == Recompute::kSelective;
+  layout_.sequence = given_or(setup.sequence_parallel, "sequence_parallel", has_it && layout_.tensor > 1);
 }
 
 void RunModel::choose_job(const RunSetup& setup) {
@@ -170,7 +200,10 @@ void RunModel::choose_job(const RunSetup& setup) {
                                  layout_.data * layout_.pipeline * setup.micro_batch.value_or(1));
   if (framework_->is_keel()) check_plannable(spec_, setup.seq_len, batch);
   job_ = make_job(spec_, setup.seq_len, batch, setup.precision.value_or(usual));
-  job_.flash = given_or(setup.flash_attention, "flash_attention", framework_->is_modern);
+  // Llamas, long sequences and devices with fp8 all came after flash attention.
+  job_.flash =
+      given_or(setup.flash_attention, "flash_attention",
+               framework_->is_modern || !is_gpt || setup.seq_len > 4096 || cluster_.device.fp8_tflops > 0);
   job_.dropout = is_gpt && !framework_->is_modern;
 }
 

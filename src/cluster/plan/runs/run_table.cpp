@@ -28,6 +28,10 @@ std::string cell_text(const CsvCell& cell) {
       first == std::string_view::npos ? "" : text.substr(first, text.find_last_not_of(" \t\r") + 1 - first));
 }
 
+// The first that matches counts.
+template <class Value>
+using Choices = std::vector<std::pair<Value, std::vector<std::string_view>>>;
+
 // The cells of one row, by their columns' plain names.
 class RowReader {
  public:
@@ -65,20 +69,22 @@ class RowReader {
     return *value;
   }
 
-  // With `unknown`, a word that is none of the choices is described there, and counts as an empty cell.
+  // Each choice has its name and then its other spellings. With `unknown`, a word that is none of them is
+  // described there, and counts as an empty cell.
   template <class Value>
-  std::optional<Value> choice(std::string_view column,
-                              const std::vector<std::pair<std::string, Value>>& choices,
+  std::optional<Value> choice(std::string_view column, const Choices<Value>& choices,
                               std::vector<std::string>* unknown = nullptr) const {
     if (is_empty(column)) return std::nullopt;
     std::string written = text(column);
     if (written.ends_with(".0")) written.resize(written.size() - 2);
+    const std::string plain = plain_name(written);
     std::vector<std::string> names;
-    for (const auto& [name, value] : choices) {
-      // Variants are named after what they vary, as in "fp8-mx".
-      if (plain_name(written) == name || (name.size() > 2 && plain_name(written).starts_with(name)))
-        return value;
-      names.push_back(name);
+    for (const auto& [value, spellings] : choices) {
+      for (const std::string_view spelling : spellings) {
+        // A variant has what it varies in its name, as "mxfp8" and "amp_bf16" do.
+        if (spelling.size() > 2 ? plain.find(spelling) != std::string::npos : plain == spelling) return value;
+      }
+      names.emplace_back(spellings.front());
     }
     if (unknown == nullptr) reject(column, "must be " + list_choices(names));
     unknown->push_back(fmt::format("{} = {} is not {}; the cell is taken to be empty", column, quote(written),
@@ -87,8 +93,8 @@ class RowReader {
   }
 
   std::optional<bool> flag(std::string_view column) const {
-    return choice<bool>(
-        column, {{"0", false}, {"1", true}, {"false", false}, {"true", true}, {"no", false}, {"yes", true}});
+    return choice<bool>(column,
+                        {{false, {"0", "false", "no", "n", "off"}}, {true, {"1", "true", "yes", "y", "on"}}});
   }
 
  private:
@@ -124,46 +130,52 @@ class RowReader {
 RunSetup read_setup(const RowReader& row, std::vector<std::string>& warnings) {
   const auto size = [&](std::string_view column) { return row.integer(column, 1, kMostSize); };
   const auto degree = [&](std::string_view column) { return row.integer(column, 1, kMostDegree); };
-  return {.arch = row.text("arch"),
-          .accelerator = row.text("accelerator"),
-          .framework = row.text("framework"),
-          .layers = row.required("layers", kMostLayers),
-          .hidden = row.required("hidden", kMostDegree),
-          .seq_len = row.required("seq_len", kMostSize),
-          .heads = row.integer("heads", 1, kMostLayers),
-          .kv_heads = row.integer("kv_heads", 1, kMostLayers),
-          .ffn = size("ffn"),
-          .vocab = size("vocab"),
-          .gpus = degree("gpus"),
-          .gpus_per_node = row.integer("gpus_per_node", 1, kMostLayers),
-          .tp = degree("tp"),
-          .pp = row.integer("pp", 1, kMostLayers),
-          .dp = degree("dp"),
-          .cp = degree("cp"),
-          .virtual_stages = row.integer("virtual_stages", 1, kMostLayers),
-          .zero_stage = row.integer("zero_stage", 0, 3),
-          .micro_batch = size("micro_batch"),
-          .global_batch = size("global_batch"),
-          .inter_node_gbps_per_node = row.number("inter_node_gbps_per_node"),
-          .recompute = row.choice<Recompute>(
-              "recompute",
-              {{"none", Recompute::kNone}, {"selective", Recompute::kSelective}, {"full", Recompute::kFull}},
-              &warnings),
-          .precision = row.choice<Numbers>("precision",
-                                           {{"fp32", Numbers::kFp32},
-                                            {"fp16", Numbers::kFp16},
-                                            {"bf16", Numbers::kBf16},
-                                            {"fp8", Numbers::kFp8},
-                                            {"mxfp8", Numbers::kFp8}},
-                                           &warnings),
-          .schedule = row.choice<Schedule>("schedule",
-                                           {{"1f1b", Schedule::kOneByOne},
-                                            {"interleaved", Schedule::kInterleaved},
-                                            {"zerobubble", Schedule::kZeroBubble}},
-                                           &warnings),
-          .sequence_parallel = row.flag("sequence_parallel"),
-          .flash_attention = row.flag("flash_attention"),
-          .tied = row.flag("tied")};
+  return {
+      .arch = row.text("arch"),
+      .accelerator = row.text("accelerator"),
+      .framework = row.text("framework"),
+      .layers = row.required("layers", kMostLayers),
+      .hidden = row.required("hidden", kMostDegree),
+      .seq_len = row.required("seq_len", kMostSize),
+      .heads = row.integer("heads", 1, kMostLayers),
+      .kv_heads = row.integer("kv_heads", 1, kMostLayers),
+      .ffn = size("ffn"),
+      .vocab = size("vocab"),
+      .gpus = degree("gpus"),
+      .gpus_per_node = row.integer("gpus_per_node", 1, kMostLayers),
+      .tp = degree("tp"),
+      .pp = row.integer("pp", 1, kMostLayers),
+      .dp = degree("dp"),
+      .cp = degree("cp"),
+      .virtual_stages = row.integer("virtual_stages", 1, kMostLayers),
+      .zero_stage = row.integer("zero_stage", 0, 3),
+      .micro_batch = size("micro_batch"),
+      .global_batch = size("global_batch"),
+      .inter_node_gbps_per_node = row.number("inter_node_gbps_per_node"),
+      .recompute = row.choice<Recompute>("recompute",
+                                         {{Recompute::kNone, {"none", "no", "0", "false", "off"}},
+                                          {Recompute::kSelective, {"selective", "partial"}},
+                                          {Recompute::kFull, {"full", "yes", "1", "true", "on"}}},
+                                         &warnings),
+      .precision = row.choice<Numbers>("precision",
+                                       {{Numbers::kFp8, {"fp8", "float8"}},
+                                        {Numbers::kBf16, {"bf16", "bfloat16"}},
+                                        {Numbers::kFp16, {"fp16", "float16", "half"}},
+                                        {Numbers::kFp32, {"fp32", "float32"}}},
+                                       &warnings),
+      .schedule = row.choice<Schedule>("schedule",
+                                       {{Schedule::kInterleaved, {"interleaved"}},
+                                        {Schedule::kZeroBubble, {"zerobubble"}},
+                                        {Schedule::kOneByOne, {"1f1b"}}},
+                                       &warnings),
+      .sequence_parallel = row.flag("sequence_parallel"),
+      // It is often given as its version.
+      .flash_attention = row.choice<bool>(
+          "flash_attention",
+          {{false, {"0", "false", "no", "n", "off", "none"}},
+           {true, {"1", "true", "yes", "y", "on", "2", "3", "v1", "v2", "v3", "fa1", "fa2", "fa3", "flash"}}},
+          &warnings),
+      .tied = row.flag("tied")};
 }
 
 PublishedRun read_run(const RowReader& row, size_t number) {
