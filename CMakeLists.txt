@@ -34,6 +34,7 @@ if(KEEL_TESTS)
 endif()
 
 add_subdirectory(src)
+include(cmake/install.cmake)
 if(KEEL_TESTS)
   add_subdirectory(tests)
 endif()

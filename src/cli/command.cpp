@@ -7,6 +7,7 @@
 #include "core/base/error.h"
 #include "core/base/suggest.h"
 #include "core/base/system.h"
+#include "core/recipe/recipe.h"
 
 namespace keel {
 namespace {
@@ -21,6 +22,32 @@ void check_command_name(CLI::App& app, const std::string& word) {
   }
   if (word.starts_with('-')) return;
   refuse("there is no command \"{}\"; use {}", word, nearest_word(word, names).value_or(list_choices(names)));
+}
+
+// The parser keeps an option's choices only as the text "{a,b}".
+std::vector<std::string> choices_of(const CLI::Option& option) {
+  const std::string type = option.get_type_name();
+  const size_t first = type.find('{');
+  if (first == std::string::npos) return {};
+  return CLI::detail::split(type.substr(first + 1, type.rfind('}') - first - 1), ',');
+}
+
+std::vector<std::string> candidates(const CLI::App& app, const std::vector<std::string>& words) {
+  std::vector<std::string> names;
+  const CLI::App* chosen = words.size() == 1 ? &app : nullptr;
+  for (const CLI::App* command : app.get_subcommands({})) {
+    if (words.size() == 1 && !command->get_group().empty()) names.push_back(command->get_name());
+    if (words.size() > 1 && command->get_name() == words.front()) chosen = command;
+  }
+  if (chosen == nullptr) return names;
+  for (const CLI::Option* option : chosen->get_options()) {
+    for (const std::string& name : option->get_lnames()) {
+      if (words.size() > 2 && words[words.size() - 2] == "--" + name && option->get_expected_min() > 0)
+        return choices_of(*option);
+      if (words.back().starts_with('-')) names.push_back("--" + name);
+    }
+  }
+  return names;
 }
 
 }  // namespace
@@ -87,9 +114,9 @@ Command& Command::hidden() {
 
 void Command::run(std::function<void()> action) { app_->callback(std::move(action)); }
 
-CommandLine::CommandLine(const std::string& summary, const std::string& version)
+CommandLine::CommandLine(const std::string& summary, std::function<std::string()> version)
     : app_(std::make_unique<CLI::App>(summary, "keel")) {
-  app_->set_version_flag("--version", version);
+  app_->set_version_flag("--version", std::move(version));
   app_->require_subcommand(1);
 }
 
@@ -97,6 +124,14 @@ CommandLine::~CommandLine() = default;
 
 Command CommandLine::add(const std::string& name, const std::string& summary, const std::string& example) {
   return Command(*app_->add_subcommand(name, summary)->footer("Example: " + example));
+}
+
+std::vector<std::string> CommandLine::complete(const std::vector<std::string>& words) const {
+  if (words.empty()) return {};
+  std::vector<std::string> names = candidates(*app_, words);
+  if (words.size() > 2 && words[words.size() - 2] == "--set") names = recipe_keys();
+  std::erase_if(names, [&](const std::string& name) { return !name.starts_with(words.back()); });
+  return names;
 }
 
 int CommandLine::run(int argc, char** argv) {

@@ -47,12 +47,15 @@ class Command {
 
 class CommandLine {
  public:
-  CommandLine(const std::string& summary, const std::string& version);
+  // `version` is called only for --version.
+  CommandLine(const std::string& summary, std::function<std::string()> version);
   ~CommandLine();
 
   Command add(const std::string& name, const std::string& summary, const std::string& example);
   // Runs the chosen command, reports any error and returns the exit status.
   int run(int argc, char** argv);
+  // What the last of `words`, which follow the program's name, could become. None means a file's name.
+  std::vector<std::string> complete(const std::vector<std::string>& words) const;
 
  private:
   std::unique_ptr<CLI::App> app_;

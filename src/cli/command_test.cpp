@@ -18,7 +18,7 @@ class CommandTest : public testing::Test {
  protected:
   // Runs a command line that has one command, and keeps what it says.
   int run(std::vector<std::string> words) {
-    CommandLine line("Summary.", "keel 1");
+    CommandLine line("Summary.", [] { return "keel 1"; });
     line.add("train", "Trains.", "keel train swiss.toml")
         .argument("RECIPE", recipe, "The recipe")
         .argument("--format", format, "The format")

@@ -5,6 +5,7 @@
 
 namespace keel {
 
+void add_init(CommandLine& line);
 void add_train(CommandLine& line);
 void add_plan(CommandLine& line);
 void add_tune(CommandLine& line);

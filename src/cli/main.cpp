@@ -1,11 +1,15 @@
 // keel: the command line and the supervisor.
+#include <cstdio>
+
 #include "cli/commands.h"
+#include "cli/version.h"
 #include "core/base/signals.h"
 
 int main(int argc, char** argv) {
   if (argc > 2 && argv[1] == std::string_view("shield")) return keel::run_shielded(argv + 2);
   keel::catch_stop_signals();
-  keel::CommandLine line("Keel trains language models.", "keel " KEEL_VERSION);
+  keel::CommandLine line("Keel trains language models.", keel::describe_build);
+  keel::add_init(line);
   keel::add_train(line);
   keel::add_plan(line);
   keel::add_tune(line);
@@ -25,5 +29,9 @@ int main(int argc, char** argv) {
   keel::add_simulate(line);
   keel::add_exporter(line);
   keel::add_rank(line);
+  if (argc > 1 && argv[1] == std::string_view("complete")) {
+    for (const std::string& word : line.complete({argv + 2, argv + argc})) std::puts(word.c_str());
+    return 0;
+  }
   return line.run(argc, argv);
 }

@@ -2,3 +2,10 @@ find_package(fmt REQUIRED GLOBAL)
 find_package(nlohmann_json REQUIRED GLOBAL)
 pkg_check_modules(xxhash REQUIRED IMPORTED_TARGET GLOBAL libxxhash)
 keel_library(base PUBLIC fmt::fmt nlohmann_json::nlohmann_json Threads::Threads PRIVATE PkgConfig::xxhash)
+
+add_custom_target(keel_commit BYPRODUCTS release.cpp
+                  COMMAND ${CMAKE_COMMAND} -DSOURCE=${PROJECT_SOURCE_DIR} -DVERSION=${PROJECT_VERSION}
+                          -DOUT=${CMAKE_CURRENT_BINARY_DIR}/release.cpp -P ${PROJECT_SOURCE_DIR}/cmake/commit.cmake)
+# A library of its own, so that a new commit links only keel again.
+add_library(keel_release STATIC ${CMAKE_CURRENT_BINARY_DIR}/release.cpp)
+add_dependencies(keel_release keel_commit)

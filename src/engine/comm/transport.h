@@ -4,6 +4,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <span>
+#include <string>
 
 namespace keel {
 
@@ -13,6 +14,8 @@ struct Parcel {
   bool is_send;
 };
 
+// For people: "Open MPI v5.0.8", or "none".
+std::string transport_version();
 // Joins the ranks that were launched together. Fails unless this is number `rank` of `ranks`.
 void open_transport(int64_t rank, int64_t ranks);
 // Returns when all have been sent or received. Between two ranks, parcels of one `lane` are matched in order.

@@ -49,6 +49,14 @@ void wait_politely(std::vector<MPI_Request>& requests) {
 
 }  // namespace
 
+std::string transport_version() {
+  std::array<char, MPI_MAX_LIBRARY_VERSION_STRING> text{};
+  int length = 0;
+  check(MPI_Get_library_version(text.data(), &length));
+  const std::string_view whole = text.data();
+  return std::string(whole.substr(0, whole.find_first_of(",\n")));
+}
+
 void open_transport(int64_t rank, int64_t ranks) {
   int threading = 0;
   check(MPI_Init_thread(nullptr, nullptr, MPI_THREAD_SERIALIZED, &threading));

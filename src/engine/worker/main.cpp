@@ -1,5 +1,6 @@
 // keel-worker: one rank. keel starts it with a connection on kChannelDescriptor.
 #include <sys/stat.h>
+#include <torch/headeronly/version.h>
 #include <unistd.h>
 
 #include "core/base/console.h"
@@ -8,6 +9,7 @@
 #include "core/run/channel.h"
 #include "core/run/vitals.h"
 #include "engine/worker/worker.h"
+#include "engine/comm/transport.h"
 
 namespace keel {
 namespace {
@@ -23,6 +25,11 @@ Json answer_or_explain(Worker& worker, const Json& request) {
   } catch (const std::exception& error) {
     return {{"error", error.what()}, {"status", exit_status(error)}};
   }
+}
+
+int print_version() {
+  fmt::print("LibTorch: {}\nMPI: {}\nCPU kernels: {}", TORCH_VERSION, transport_version(), fused_cpu_kernels()->name());
+  return 0;
 }
 
 int serve() {
@@ -47,8 +54,9 @@ int serve() {
 }  // namespace
 }  // namespace keel
 
-int main() {
+int main(int argc, char** argv) {
   try {
+    if (argc == 2 && argv[1] == std::string_view("--version")) return keel::print_version();
     return keel::serve();
   } catch (const std::exception& error) {
     keel::print_note(error.what());

@@ -1,0 +1,9 @@
+// Which Keel this is.
+#pragma once
+
+namespace keel {
+
+// "0.1.0 (commit 3f2a91c)". The build writes its definition.
+const char* release();
+
+}  // namespace keel
