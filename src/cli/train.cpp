@@ -1,12 +1,24 @@
 #include "cluster/supervise/train.h"
 
 #include "cli/commands.h"
+#include "cluster/plan/local_cluster.h"
 #include "cluster/plan/recipe_layout.h"
+#include "cluster/plan/rehearsal.h"
 #include "core/base/console.h"
 #include "core/base/json.h"
 #include "core/run/run_status.h"
 
 namespace keel {
+
+namespace {
+
+void print_rehearsal(const Rehearsal& rehearsal, bool json) {
+  if (!json) return fmt::print("{}\n", printable(rehearsal.text));
+  print_note(rehearsal.text);
+  print_json({{"ok", true}, {"plan", parse_json(rehearsal.json, "the plan")}});
+}
+
+}  // namespace
 
 void add_train(CommandLine& line) {
   struct Arguments {
@@ -31,6 +43,8 @@ void add_train(CommandLine& line) {
       .json(given->json)
       .run([given] {
         const Recipe recipe = laid_out(load_recipe(given->recipe, given->overrides));
+        if (given->options.dry_run && recipe.parallel.cluster != kLocalCluster)
+          return print_rehearsal(rehearse_on_cluster(recipe), given->json);
         const std::string outcome = train(recipe, given->options);
         if (!given->json) {
           fmt::print("{}\n", printable(outcome));

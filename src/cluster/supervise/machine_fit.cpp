@@ -131,7 +131,7 @@ void fit_memory(TrainingPlan& plan, const std::vector<RankFacts>& ranks,
          format_bytes(host.state_bytes), format_bytes(host.available_bytes), cure);
 }
 
-void fit_disk(TrainingPlan& plan) {
+void fit_disk(TrainingPlan& plan, bool is_here) {
   const CheckpointRecipe& policy = plan.recipe.checkpoint;
   const int64_t steps = plan.record.steps - plan.first_step();
   const int64_t snapshots = policy.snapshot_every > 0 ? plan.record.steps / policy.snapshot_every -
@@ -150,6 +150,7 @@ void fit_disk(TrainingPlan& plan) {
   const RunFolder run(plan.recipe.out);
   if (needs_own_base(plan.source) && !fs::exists(run.base_model()))
     plan.disk_bytes += count_parameters(plan.spec) * dtype_bytes(DType::kFloat32);
+  if (!is_here) return;
   const std::vector<int64_t> saved = run.checkpoint_steps();
   const bool is_trained = !saved.empty() && saved.back() == plan.record.steps;
   const int64_t needed = is_trained ? final_bytes

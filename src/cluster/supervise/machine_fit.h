@@ -9,7 +9,7 @@ namespace keel {
 // where each is; without them memory is not checked.
 void fit_memory(TrainingPlan& plan, const std::vector<RankFacts>& ranks,
                 const std::vector<DeviceFacts>& devices);
-// Refuses too little disk.
-void fit_disk(TrainingPlan& plan);
+// Refuses too little disk, if the run `is_here`.
+void fit_disk(TrainingPlan& plan, bool is_here = true);
 
 }  // namespace keel

@@ -15,6 +15,7 @@
 #include "core/run/json_log.h"
 #include "core/run/lora_settings.h"
 #include "core/spec/adapter_table.h"
+#include "core/weights/hub_files.h"
 
 namespace keel {
 namespace {
@@ -44,6 +45,17 @@ ModelRecord record_model(const TrainingPlan& plan, const std::optional<RunRecord
   if (!model.random_init) record.weights_hash = weights_fingerprint(*open_weights(source, merged), merged);
   record.dtype = dtype_name(source_dtype(source, plan.spec));
   return record;
+}
+
+// A dry run fetches none, and one for another cluster can do without those of a folder.
+bool has_weights_here(const TrainingPlan& plan) {
+  if (plan.source.uses_hub()) return false;
+  const ModelSource& named = plan.source.base ? *plan.source.base : plan.source;
+  if (plan.recipe.parallel.cluster == "local" || named.checkpoint || named.random_seed || named.base ||
+      fs::exists(named.folder / kWeightsFile) || fs::exists(named.folder / kWeightsIndexFile))
+    return true;
+  warn("{} has no weights, so they are not checked; training will need them", named.folder);
+  return false;
 }
 
 void check_continues(TrainingPlan& plan, const RunRecord& stored) {
@@ -79,7 +91,7 @@ TrainingPlan plan_training(const Recipe& recipe, bool dry_run) {
   check_custom_code(plan.source, plan.spec);
   check_length(plan.spec, recipe.data.seq_len, recipe.place("data.seq_len") + ": data.seq_len");
   check_layout(recipe, plan.spec);
-  const bool has_weights = !dry_run || !plan.source.uses_hub();
+  const bool has_weights = !dry_run || has_weights_here(plan);
   if (has_weights && (plan.source.uses_hub() || plan.source.base))
     plan.source = open_recipe_model(recipe, ModelFiles::kWeights, plan.source.commit);
   plan.record.model = record_model(plan, stored, has_weights);

@@ -51,6 +51,9 @@ ModelRecipe read_model(const TableReader& table) {
   model.revision = table.string("revision").value_or("");
   model.random_init = init == "random";
   model.weights_only = init == "weights";
+  model.config = table.path("config").value_or("");
+  if (!model.config.empty() && !model.random_init)
+    table.reject("config", "gives a shape that has no weights; set init = \"random\", or remove it");
   model.add_tokens = table.strings("add_tokens").value_or(model.add_tokens);
   model.rope_scaling = read_rope_scaling(table);
   return model;

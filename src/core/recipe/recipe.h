@@ -30,6 +30,7 @@ struct ModelRecipe {
   bool random_init = false;   // init = "random"; the default is "pretrained"
   bool weights_only = false;  // init = "weights": RUN@STEP gives its weights, and is not branched from
   std::vector<std::string> add_tokens;
+  std::string config;  // with random weights, a config.json of another shape, relative to the recipe
   std::optional<RopeRecipe> rope_scaling;
 };
 

@@ -37,6 +37,24 @@ ModelSource lay_over(const ModelSource& base, const Path& folder) {
   return source;
 }
 
+Path model_cache(const Recipe& recipe) {
+  return recipe.data.cache ? recipe.file.parent_path() / *recipe.data.cache : cache_folder();
+}
+
+// The tokenizer in `folder`, with the shape of model.config.
+Path reshape_files(const Recipe& recipe, const Path& folder) {
+  if (recipe.model.config.empty()) return folder;
+  const Path file = recipe.file.parent_path() / recipe.model.config;
+  Json shape = read_json_object(file);
+  parse_model_spec(shape, file);
+  return edit_model_files(folder, model_cache(recipe), [&](const Path& /*copy*/, Json& config) {
+    for (const char* key : {"bos_token_id", "eos_token_id", "pad_token_id"}) {
+      if (config.contains(key)) shape[key] = config[key];
+    }
+    config = shape;
+  });
+}
+
 // Also gives the ids of the recipe's own tokens.
 Path change_files(const Recipe& recipe, const ModelSource& source, const ModelSpec& spec,
                   std::vector<int64_t>& tokens) {
@@ -48,8 +66,7 @@ Path change_files(const Recipe& recipe, const ModelSource& source, const ModelSp
       spec.tied && recipe.lora && !source.adapter && needs_own_head(choose_adapter(recipe, spec, {}), spec);
   if (!rope && !unties && !needs_chat_files(recipe)) return source.folder;
 
-  const Path cache = recipe.data.cache ? recipe.file.parent_path() / *recipe.data.cache : cache_folder();
-  return edit_model_files(source.folder, cache, [&](const Path& copy, Json& config) {
+  return edit_model_files(source.folder, model_cache(recipe), [&](const Path& copy, Json& config) {
     if (needs_chat_files(recipe))
       std::ranges::copy(write_chat_files(recipe, copy), std::back_inserter(tokens));
     std::ranges::sort(tokens);
@@ -110,8 +127,8 @@ ModelSource open_recipe_model(const Recipe& recipe, ModelFiles files, const std:
   }
   if (!model.random_init) return apply_recipe(recipe, open_model(model.from, files, base, revision), false);
   const ModelSource named = open_model(model.from, std::min(files, ModelFiles::kTokenizer), base, revision);
-  return apply_recipe(recipe, {.folder = named.folder, .commit = named.commit, .random_seed = recipe.seed},
-                      false);
+  const Path folder = reshape_files(recipe, named.folder);
+  return apply_recipe(recipe, {.folder = folder, .commit = named.commit, .random_seed = recipe.seed}, false);
 }
 
 std::optional<ParentRecord> find_parent(const Recipe& recipe, const ModelSource& source) {

@@ -1,0 +1,48 @@
+#include "cli/commands.h"
+#include "core/base/console.h"
+#include "core/base/error.h"
+#include "core/base/file.h"
+#include "core/base/json.h"
+#include "core/base/shell.h"
+#include "core/recipe/starter.h"
+
+namespace keel {
+namespace {
+
+struct InitArguments {
+  std::optional<std::string> file;
+  Starter starter;
+  bool json = false;
+};
+
+void write_starter(const InitArguments& given) {
+  const Path file = given.file.value_or("recipe.toml");
+  if (fs::exists(fs::symlink_status(file)))
+    refuse("{} exists already; name another file, or remove it", file);
+  if (!fs::is_directory(fs::absolute(file).parent_path()))
+    refuse("{} is not a folder; make it, or name another file", file.parent_path());
+  write_file_atomic(file, starter_recipe(given.starter, file));
+  if (given.json) return print_json({{"recipe", file.native()}});
+  fmt::print("Wrote {0}. {1}, then check it with: keel train {0} --dry-run\n",
+             printable(shell_word(file.native())),
+             given.starter.data.empty() ? "Name your files in it" : "Read it through");
+}
+
+}  // namespace
+
+void add_init(CommandLine& line) {
+  const auto given = std::make_shared<InitArguments>();
+  line.add("init", "Write a commented recipe to start from",
+           "keel init swiss.toml --data de.jsonl --data rm.jsonl")
+      .argument("RECIPE", given->file, "The file to write (default: recipe.toml)")
+      .required(false)
+      .argument("--model", given->starter.model, "A hub name or a folder (default: " + Starter().model + ")")
+      .argument("--data", given->starter.data,
+                "A file, folder or glob that makes one source; may be repeated")
+      .flag("--chat", given->starter.chat, "The data are dialogues")
+      .flag("--lora", given->starter.lora, "Train an adapter")
+      .json(given->json)
+      .run([given] { write_starter(*given); });
+}
+
+}  // namespace keel
