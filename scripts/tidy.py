@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from includes import included_files
+from includes import included_files, includes_of
 from tidy_headers import precompiled
 
 
@@ -44,14 +44,24 @@ def toolchain_flags(compiler: str) -> list[str]:
     ]
 
 
+def sources_of(unit: Path, root: Path) -> list[Path]:
+    """The sources that the build compiles as the file `unit`."""
+    if unit.parent.name != "Unity":
+        return [unit]
+    return [root / name for _, name in includes_of(unit)]
+
+
 class Tidy:
     def __init__(self, root: Path, tools: Path, passed: Path) -> None:
         self.root = root
         self.passed = passed
         self.commands: dict[Path, list[str]] = {}
+        self.units: dict[Path, Path] = {}
         for listing in (root / build / "compile_commands.json" for build in ("build-cuda", "build")):
-            entries = json.loads(listing.read_text()) if listing.exists() else []
-            self.commands |= {Path(entry["file"]): shlex.split(entry["command"]) for entry in entries}
+            for entry in json.loads(listing.read_text()) if listing.exists() else []:
+                for source in sources_of(Path(entry["file"]), root):
+                    self.commands[source] = shlex.split(entry["command"])
+                    self.units[source] = Path(entry["file"])
         # The packages' names stand for clang-tidy's version and for every header outside the project.
         self.packages = sorted(path.name for path in tools.glob("conda-meta/*.json"))
 
@@ -61,32 +71,40 @@ class Tidy:
         command = self.commands[nearest]
         return [*analysis_flags(command), *toolchain_flags(command[0]), f"-I{self.root / 'tests'}"]
 
-    def marker(self, source: Path, flags: list[str]) -> Path:
+    def marker(self, source: Path) -> Path:
         """The file whose existence says that `source`, as it is now, has passed."""
         settings = {folder / ".clang-tidy" for folder in source.parents if folder.is_relative_to(self.root)}
         files = sorted(included_files(source, self.root) | set(filter(Path.exists, settings)))
         contents = [(str(file), hashlib.sha256(file.read_bytes()).hexdigest()) for file in files]
-        description = repr((self.packages, flags, contents)).replace(str(self.root), "")
+        description = repr((self.packages, self.flags(source), contents)).replace(str(self.root), "")
         return self.passed / hashlib.sha256(description.encode()).hexdigest()
 
-    def findings_in(self, source: Path) -> list[str]:
-        if source.parent == self.root / "src" / "engine" / "cuda" and source not in self.commands:
-            print(f"{source.name} is not analysed until ./run build cuda has been run")
-            return []
-        flags = self.flags(source)
-        marker = self.marker(source, flags)
-        if marker.exists():
-            return []
-        texts = [file.read_text(errors="replace") for file in included_files(source, self.root)]
+    def batches(self, sources: list[Path]) -> list[list[Path]]:
+        """Those that have not passed yet, together where the build compiles them together."""
+        found: dict[Path, list[Path]] = {}
+        for source in sources:
+            if source.parent == self.root / "src" / "engine" / "cuda" and source not in self.commands:
+                print(f"{source.name} is not analysed until ./run build cuda has been run")
+            elif not self.marker(source).exists():
+                found.setdefault(self.units.get(source, source), []).append(source)
+        return list(found.values())
+
+    def findings_in(self, batch: list[Path]) -> list[str]:
+        flags = self.flags(batch[0])
+        markers = [self.marker(source) for source in batch]
+        files = {file for source in batch for file in included_files(source, self.root)}
+        texts = [file.read_text(errors="replace") for file in files]
         flags += precompiled(self.passed / "headers", self.packages, flags, texts)
+        flags += [word for source in batch[:-1] for word in ("-include", str(source))]
         headers = "^" + re.escape(str(self.root)) + "/(src|tests|bench)/"
-        command = ["clang-tidy", "--quiet", f"--header-filter={headers}", str(source), "--", *flags]
+        command = ["clang-tidy", "--quiet", f"--header-filter={headers}", str(batch[-1]), "--", *flags]
         result = subprocess.run(command, capture_output=True, text=True, errors="replace", check=False)
         if result.returncode == 0:
             self.passed.mkdir(parents=True, exist_ok=True)
-            marker.touch()
+            for marker in markers:
+                marker.touch()
             return []
-        report = result.stdout or f"{source}: clang-tidy failed:\n{result.stderr}"
+        report = result.stdout or f"{batch[-1]}: clang-tidy failed:\n{result.stderr}"
         findings = re.split(r"(?m)^(?=\S[^\n]*:\d+:\d+: error: )", report)
         return [finding.replace(f"{self.root}/", "").rstrip() for finding in findings if finding]
 
@@ -95,7 +113,7 @@ class Tidy:
         seen = set()
         pool = ThreadPoolExecutor(jobs)
         try:
-            for findings in pool.map(self.findings_in, sources):
+            for findings in pool.map(self.findings_in, self.batches(sources)):
                 for finding in findings:
                     if (headline := finding.partition("\n")[0]) not in seen:
                         seen.add(headline)

@@ -116,9 +116,25 @@ def test_a_remembered_pass_ends_when_a_header_changes(tmp_path):
     write(tmp_path / "build" / "compile_commands.json", json.dumps(database))
     checker = tidy.Tidy(tmp_path, tools=tmp_path, passed=tmp_path / "passed")
 
-    assert checker.findings_in(source) == []
+    assert list(checker.findings([source], 1)) == []
     assert len(list((tmp_path / "passed").iterdir())) == 1
     header.write_text("int BadlyNamed();\n")
     for _ in range(2):
-        (finding,) = checker.findings_in(source)
+        (finding,) = checker.findings([source], 1)
         assert finding.startswith("src/core/c.h:1:5: error: invalid case style")
+
+
+@pytest.mark.skipif(not shutil.which("clang-tidy-22"), reason="needs the clang-tidy of ./run test")
+def test_each_source_of_a_batch_is_analysed(tmp_path):
+    shutil.copy(ROOT / ".clang-tidy", tmp_path)
+    sources = [write(tmp_path / "src" / f"{name}.cpp", f"int Badly{name}();\n") for name in "abc"]
+    lines = "".join(f'#include "src/{source.name}"\n' for source in sources)
+    unit = write(tmp_path / "build" / "Unity" / "unity_0_cxx.cxx", lines)
+    compiler = json.loads((BUILD / "compile_commands.json").read_text())[0]["command"].split()[0]
+    database = [{"file": str(unit), "command": f"{compiler} -c {unit}"}]
+    write(tmp_path / "build" / "compile_commands.json", json.dumps(database))
+    checker = tidy.Tidy(tmp_path, tools=tmp_path, passed=tmp_path / "passed")
+
+    assert checker.batches(sources) == [sources]
+    places = [finding.partition(":")[0] for finding in checker.findings(sources, 1)]
+    assert places == ["src/a.cpp", "src/b.cpp", "src/c.cpp"]

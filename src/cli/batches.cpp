@@ -18,7 +18,7 @@
 namespace keel {
 namespace {
 
-struct Arguments {
+struct BatchesArguments {
   std::string recipe;
   std::optional<int64_t> steps;
   int64_t from = 1;
@@ -85,7 +85,7 @@ std::string highlighted_text(const Sequence& sequence, const Tokenizer& tokenize
   return text.ends_with('\n') ? text : text + '\n';
 }
 
-void show_batches(Arguments arguments) {
+void show_batches(BatchesArguments arguments) {
   Recipe recipe = load_recipe(arguments.recipe, arguments.overrides);
   if (arguments.threads) recipe.train.threads = arguments.threads;
   const ModelSource model = open_recipe_model(recipe, ModelFiles::kTokenizer);
@@ -139,7 +139,7 @@ void show_batches(Arguments arguments) {
 }  // namespace
 
 void add_batches(CommandLine& line) {
-  const auto arguments = std::make_shared<Arguments>();
+  const auto arguments = std::make_shared<BatchesArguments>();
   line.add("batches", "Show what the model will be fed", "keel batches swiss.toml --steps 2")
       .argument("RECIPE", arguments->recipe, "The recipe's file")
       .argument("--steps", arguments->steps, "How many steps to show (default: one, or all with --json)")

@@ -11,7 +11,7 @@
 namespace keel {
 namespace {
 
-struct Arguments {
+struct CompareArguments {
   InferenceFlags inference;
   Contest contest;
   std::optional<std::string> out;
@@ -20,7 +20,7 @@ struct Arguments {
   std::optional<std::string> score;
 };
 
-void make_page(const Arguments& given) {
+void make_page(const CompareArguments& given) {
   Contest contest = given.contest;
   if (contest.systems.size() != 2) {
     refuse(
@@ -82,7 +82,7 @@ void print_tally(const Json& result) {
     fmt::print("A prompt counts once, for the side with more votes. Alpha is Krippendorff's.\n");
 }
 
-void score(const Arguments& given) {
+void score(const CompareArguments& given) {
   if (given.out || given.key || given.contest.split_by || !given.contest.prompts.empty())
     refuse(
         "--score takes only the judges' files; --out, --key, --prompts and --split-by are for making the "
@@ -98,7 +98,7 @@ void score(const Arguments& given) {
 }  // namespace
 
 void add_compare(CommandLine& line) {
-  const auto given = std::make_shared<Arguments>();
+  const auto given = std::make_shared<CompareArguments>();
   Contest& contest = given->contest;
   Command command =
       line.add("compare", "Make a page for judging two models blind, or score the judges' votes",

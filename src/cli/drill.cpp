@@ -10,7 +10,7 @@
 namespace keel {
 namespace {
 
-struct Arguments {
+struct DrillArguments {
   std::string recipe;
   std::vector<std::string> overrides;
   std::string duration = "15m";
@@ -20,13 +20,13 @@ struct Arguments {
   bool json = false;
 };
 
-double read_time(const char* flag, const std::string& text) {
+double flag_seconds(const char* flag, const std::string& text) {
   const double seconds = parse_seconds(text).value_or(0);
   if (seconds <= 0) refuse("{} {} is not a time; use one such as 90s or 15m", flag, text);
   return seconds;
 }
 
-void print_report(const Json& report) {
+void print_drill(const Json& report) {
   std::vector<std::vector<std::string>> rows = {
       {"fault", "step", "rank", "seen as", "blamed", "after", "time lost"}};
   for (const Json& fault : report.at("faults")) {
@@ -52,7 +52,7 @@ void print_report(const Json& report) {
 }  // namespace
 
 void add_drill(CommandLine& line) {
-  const auto given = std::make_shared<Arguments>();
+  const auto given = std::make_shared<DrillArguments>();
   line.add("drill", "Train with faults injected, and report how the run fared",
            "keel drill swiss.toml --faults kill:3,freeze:1")
       .argument("RECIPE", given->recipe, "The recipe's file; its own run is not touched")
@@ -70,11 +70,11 @@ void add_drill(CommandLine& line) {
       .overrides(given->overrides)
       .json(given->json)
       .run([given] {
-        given->options.seconds = read_time("--duration", given->duration);
-        given->options.every_seconds = read_time("--every", given->every);
+        given->options.seconds = flag_seconds("--duration", given->duration);
+        given->options.every_seconds = flag_seconds("--every", given->every);
         given->options.seed = given->seed;
         const Json report = run_drill(laid_out(load_recipe(given->recipe, given->overrides)), given->options);
-        (given->json ? print_json : print_report)(report);
+        (given->json ? print_json : print_drill)(report);
         if (!report.at("ok")) fail("the drill failed");
       });
 }

@@ -14,7 +14,7 @@ constexpr int64_t kFewDocuments = 20;
 
 using Rows = std::vector<std::vector<std::string>>;
 
-struct Arguments {
+struct EvalArguments {
   InferenceFlags inference;
   std::string model;
   Evaluation request;
@@ -86,7 +86,7 @@ void print_tables(const std::vector<Json>& lines) {
     fmt::print("\nIntervals from fewer than {} documents are too narrow.\n", kFewDocuments);
 }
 
-void run(const Arguments& given) {
+void run(const EvalArguments& given) {
   Evaluation request = given.request;
   request.models.insert(request.models.begin(), given.model);
   request.corpus = given.corpus.options();
@@ -103,7 +103,7 @@ void run(const Arguments& given) {
 }  // namespace
 
 void add_eval(CommandLine& line) {
-  const auto given = std::make_shared<Arguments>();
+  const auto given = std::make_shared<EvalArguments>();
   Evaluation& request = given->request;
   Command command =
       line.add("eval", "Score models on each of some files, and compare them",

@@ -19,7 +19,7 @@ namespace {
 constexpr int64_t kLongestDefaultWindow = 2048;
 constexpr int64_t kBatchTokens = 2048;
 
-struct Arguments {
+struct ExportArguments {
   std::string model;
   std::string out;
   std::optional<std::string> format;
@@ -43,7 +43,7 @@ void check_new_folder(const Path& out) {
     refuse("--out \"{}\" is not a new or empty folder; name one, so that nothing is overwritten", out);
 }
 
-void report(const Arguments& given, std::string_view dtype, int64_t bytes,
+void report(const ExportArguments& given, std::string_view dtype, int64_t bytes,
             const Json& more = Json::object()) {
   if (!given.json)
     return fmt::print("Wrote {} of {} weights to {}\n", format_bytes(bytes), dtype, printable(given.out));
@@ -52,7 +52,7 @@ void report(const Arguments& given, std::string_view dtype, int64_t bytes,
   print_json(result);
 }
 
-std::optional<DType> plain_dtype(const Arguments& given) {
+std::optional<DType> plain_dtype(const ExportArguments& given) {
   if (!given.dtype) return {};
   if (const std::optional<gguf::TensorType> type = gguf::find_type(*given.dtype)) {
     if (const std::optional<DType> plain = gguf::plain_dtype(*type)) return plain;
@@ -60,7 +60,7 @@ std::optional<DType> plain_dtype(const Arguments& given) {
   refuse("--dtype {}: a folder holds float32, float16 or bfloat16; q8_0 needs --format gguf", *given.dtype);
 }
 
-void write_folder(const Arguments& given) {
+void write_folder(const ExportArguments& given) {
   check_new_folder(given.out);
   const std::optional<DType> asked = plain_dtype(given);
   const ModelSource source = open_model(given.model, ModelFiles::kWeights);
@@ -75,7 +75,7 @@ void write_folder(const Arguments& given) {
   report(given, dtype_name(options.dtype), bytes);
 }
 
-void write_adapter(const Arguments& given) {
+void write_adapter(const ExportArguments& given) {
   check_new_folder(given.out);
   if (given.dtype && gguf::find_type(*given.dtype) != gguf::TensorType::kF32)
     refuse("--dtype {}: an adapter is written as float32; leave it out", *given.dtype);
@@ -93,8 +93,8 @@ void write_adapter(const Arguments& given) {
   report(given, dtype_name(DType::kFloat32), bytes);
 }
 
-std::vector<SetScore> score(const Arguments& given, const std::string& model,
-                            const std::vector<DocumentSet>& sets, int64_t seq_len) {
+std::vector<SetScore> score_sets(const ExportArguments& given, const std::string& model,
+                                 const std::vector<DocumentSet>& sets, int64_t seq_len) {
   InferenceFlags flags;
   flags.model = model;
   flags.device.threads = given.threads;
@@ -107,7 +107,7 @@ std::vector<SetScore> score(const Arguments& given, const std::string& model,
 }
 
 // Scores the model as it is, and a temporary copy that has the `rounded` weights.
-Json measure_rounding(const Arguments& given, const Path& folder, const ModelSpec& spec,
+Json measure_rounding(const ExportArguments& given, const Path& folder, const ModelSpec& spec,
                       const WeightSource& rounded) {
   const int64_t seq_len = given.seq_len.value_or(std::min(spec.context, kLongestDefaultWindow));
   check_length(spec, seq_len, "--seq-len");
@@ -118,8 +118,8 @@ Json measure_rounding(const Arguments& given, const Path& folder, const ModelSpe
 
   const StagedFolder scratch(given.out);
   export_model(folder, rounded, {}, scratch.path());
-  const std::vector<SetScore> before = score(given, given.model, sets, seq_len);
-  const std::vector<SetScore> after = score(given, scratch.path(), sets, seq_len);
+  const std::vector<SetScore> before = score_sets(given, given.model, sets, seq_len);
+  const std::vector<SetScore> after = score_sets(given, scratch.path(), sets, seq_len);
   Json results = Json::array();
   for (size_t i = 0; i < sets.size(); ++i) {
     results.push_back({{"name", sets[i].name},
@@ -145,7 +145,7 @@ std::string rounding_table(const Json& results, std::string_view dtype) {
   return format_table(rows);
 }
 
-void write_gguf(const Arguments& given) {
+void write_gguf(const ExportArguments& given) {
   const Path out = given.out;
   if (!out.has_filename() || fs::exists(out))
     refuse("--out \"{}\" is not a new file; name one, such as model.gguf, so that nothing is overwritten",
@@ -177,7 +177,7 @@ void write_gguf(const Arguments& given) {
   report(given, card.dtype, static_cast<int64_t>(fs::file_size(out)), more);
 }
 
-void write(const Arguments& given) {
+void write(const ExportArguments& given) {
   const std::string format = given.format.value_or(given.out.ends_with(".gguf") ? "gguf" : "hf");
   if (format != "gguf" && !given.eval.empty())
     refuse("--eval is for --format gguf; score a folder with `keel eval`");
@@ -191,7 +191,7 @@ void write(const Arguments& given) {
 }  // namespace
 
 void add_export(CommandLine& line) {
-  const auto given = std::make_shared<Arguments>();
+  const auto given = std::make_shared<ExportArguments>();
   line.add("export", "Write a model for transformers, PEFT or llama.cpp",
            "keel export runs/swiss --out swiss.gguf --dtype q8_0 --eval runs/swiss/validation")
       .argument("MODEL", given->model, "A run, RUN@STEP, a Hugging Face folder or a hub name")

@@ -7,7 +7,7 @@
 namespace keel {
 namespace {
 
-struct Arguments {
+struct ExporterArguments {
   ExporterOptions options;
   std::optional<std::string> interval;
   std::optional<std::string> timeout;
@@ -23,7 +23,7 @@ void read_time(const char* flag, const std::optional<std::string>& text, double&
 }  // namespace
 
 void add_exporter(CommandLine& line) {
-  const auto given = std::make_shared<Arguments>();
+  const auto given = std::make_shared<ExporterArguments>();
   ExporterOptions& options = given->options;
   line.add("exporter", "Serve the cluster's and the runs' metrics to Prometheus",
            "keel exporter --slurm --runs /shared/keel-status")

@@ -14,7 +14,7 @@
 namespace keel {
 namespace {
 
-struct Arguments {
+struct GenerateArguments {
   InferenceFlags inference;
   std::string model;
   std::optional<std::string> prompt;
@@ -26,7 +26,7 @@ struct Arguments {
   PromptChoice choice;
 };
 
-void check_flags(const Arguments& given) {
+void check_flags(const GenerateArguments& given) {
   if (given.prompt && given.prompts)
     refuse("--prompt and --prompts exclude each other; to put words around each record's, use --pattern");
   if (!given.prompt && !given.prompts && !given.chat)
@@ -47,7 +47,7 @@ void show_line(const Json& line) {
   if (std::fflush(stdout) != 0) fail_system("cannot write to standard output");
 }
 
-void conclude(const Arguments& given, const Writer& writer, const Json& written) {
+void conclude(const GenerateArguments& given, const Writer& writer, const Json& written) {
   given.inference.json ? show_line(written) : show("\n");
   if (written.at("ended_by") == "context")
     warn("stopped at the last of the model's {} positions", writer.model().spec.context);
@@ -86,7 +86,7 @@ std::optional<std::string> read_turn() {
   return turn;
 }
 
-void converse(const Arguments& given, Writer& writer, WorkerClient& worker) {
+void converse(const GenerateArguments& given, Writer& writer, WorkerClient& worker) {
   if (isatty(STDIN_FILENO) != 0)
     note("A line is a turn; end it with \\ to go on. Ctrl-D ends the conversation.");
   Conversation conversation(writer);
@@ -96,7 +96,7 @@ void converse(const Arguments& given, Writer& writer, WorkerClient& worker) {
   }
 }
 
-void write_one(const Arguments& given, Writer& writer, ModelRunner& runner) {
+void write_one(const GenerateArguments& given, Writer& writer, ModelRunner& runner) {
   const std::vector<TokenId> prompt = writer.encode({Record{Json(), "--prompt"}, *given.prompt, Json()});
   check_length(writer.model().spec, std::ssize(prompt), "the number of tokens in --prompt");
   WorkerClient& worker = runner.load(writer.model());
@@ -105,7 +105,7 @@ void write_one(const Arguments& given, Writer& writer, ModelRunner& runner) {
            writer.write(worker, prompt, given.writing.seed, given.inference.json ? Writer::Show() : show));
 }
 
-void write_batch(const Arguments& given, Writer& writer, ModelRunner& runner) {
+void write_batch(const GenerateArguments& given, Writer& writer, ModelRunner& runner) {
   std::vector<Prompt> prompts = PromptFinder(given.choice).read(*given.prompts);
   for (const Prompt& prompt : prompts) {
     if (!given.chat && !prompt.dialogue.is_null())
@@ -121,7 +121,7 @@ void write_batch(const Arguments& given, Writer& writer, ModelRunner& runner) {
   if (given.out) note("{}: has all {} records", *given.out, count);
 }
 
-void generate(const Arguments& given) {
+void generate(const GenerateArguments& given) {
   check_flags(given);
   ModelRunner runner(given.inference.device());
   Writer writer(check_model(given.model), given.writing, given.chat ? Manner::kAnswer : Manner::kContinue);
@@ -137,7 +137,7 @@ void generate(const Arguments& given) {
 }  // namespace
 
 void add_generate(CommandLine& line) {
-  const auto given = std::make_shared<Arguments>();
+  const auto given = std::make_shared<GenerateArguments>();
   Command command = line.add("generate", "Continue a prompt, hold a conversation, or do a batch of prompts",
                              R"(keel generate runs/swiss/final --prompt "Il cussegl")");
   command.argument("MODEL", given->model, kModelHelp)

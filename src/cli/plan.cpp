@@ -16,7 +16,7 @@ namespace {
 
 constexpr size_t kTableRows = 10;
 
-struct Arguments {
+struct PlanArguments {
   std::optional<std::string> model, cluster, runs, tokens, precision, page, save_cluster, schedule, recompute,
       sequence;
   std::optional<int64_t> devices, seq_len, global_batch, top;
@@ -35,7 +35,7 @@ void check_writable(const std::optional<std::string>& file, const char* option) 
 }
 
 // Its precision is bf16 unless one is given.
-PlanRequest read_request(const Arguments& given) {
+PlanRequest read_request(const PlanArguments& given) {
   if (!given.model || !given.cluster || !given.seq_len || !given.global_batch) {
     refuse(
         "keel plan needs MODEL, --cluster, --devices, --seq-len and --global-batch, or else --runs FILE; "
@@ -63,7 +63,7 @@ PlanRequest read_request(const Arguments& given) {
 }
 
 // For a device that is known only by one measurement.
-void print_scaled(const Cluster& cluster, const PlanRequest& request, const Arguments& given,
+void print_scaled(const Cluster& cluster, const PlanRequest& request, const PlanArguments& given,
                   std::optional<double> tokens) {
   if (request.devices > 1 || given.page)
     refuse(
@@ -89,7 +89,7 @@ void print_scaled(const Cluster& cluster, const PlanRequest& request, const Argu
       tokens ? fmt::format(",\"days\":{}", *tokens / rate / 86400) : "");
 }
 
-void print_plan(const Arguments& given) {
+void print_plan(const PlanArguments& given) {
   PlanRequest request = read_request(given);
   const std::optional<double> tokens = given.tokens ? parse_tokens(*given.tokens) : std::nullopt;
   if (given.tokens && !tokens)
@@ -135,7 +135,7 @@ void print_plan(const Arguments& given) {
   for (const std::string& line : report.caveats()) print_note(line);
 }
 
-void run_plan(const Arguments& given) {
+void run_plan(const PlanArguments& given) {
   if (given.list && given.json) {
     fmt::print("{{\"models\":[\"{}\"],\"clusters\":[\"{}\"]}}\n", fmt::join(bundled_models(), "\",\""),
                fmt::join(bundled_clusters(), "\",\""));
@@ -155,7 +155,7 @@ void run_plan(const Arguments& given) {
 }  // namespace
 
 void add_plan(CommandLine& line) {
-  const auto given = std::make_shared<Arguments>();
+  const auto given = std::make_shared<PlanArguments>();
   std::vector<std::string> framework_names;
   for (const Framework& framework : frameworks()) framework_names.emplace_back(framework.name);
   FixedChoices& fixed = given->fixed;

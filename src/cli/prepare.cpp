@@ -15,7 +15,7 @@
 namespace keel {
 namespace {
 
-struct Arguments {
+struct PrepareArguments {
   std::string model_or_recipe;
   std::vector<std::string> files;
   std::optional<std::string> out;
@@ -28,7 +28,7 @@ struct Arguments {
   bool json = false;
 };
 
-void prepare_files(const Arguments& arguments) {
+void prepare_files(const PrepareArguments& arguments) {
   if (!arguments.out) refuse("--out is missing; name a folder for the shards, as in --out shards");
   if (arguments.out->empty()) refuse("--out is empty; name a folder for the shards");
   if (!arguments.overrides.empty()) refuse("--set changes a recipe, and none is given; remove it");
@@ -67,7 +67,7 @@ Json sets_to_json(const std::vector<DocumentSet>& sets) {
   return list;
 }
 
-void prepare_recipe(const Arguments& arguments) {
+void prepare_recipe(const PrepareArguments& arguments) {
   if (arguments.out || fs::is_directory(arguments.model_or_recipe)) {
     refuse("no corpus FILE is given; use keel prepare MODEL FILE... --out DIR, or keel prepare RECIPE");
   }
@@ -102,7 +102,7 @@ void prepare_recipe(const Arguments& arguments) {
 }  // namespace
 
 void add_prepare(CommandLine& line) {
-  const auto arguments = std::make_shared<Arguments>();
+  const auto arguments = std::make_shared<PrepareArguments>();
   Command command =
       line.add("prepare", "Tokenize corpus files into shards, or download and tokenize for a recipe",
                "keel prepare HuggingFaceTB/SmolLM2-135M corpus/ --out shards");

@@ -11,7 +11,7 @@ namespace {
 
 constexpr size_t kMostTeamsShown = 12;
 
-struct Arguments {
+struct SimulateArguments {
   sim::StudyOptions study;
   std::vector<std::string> imports;
   std::optional<std::string> jobs_file;
@@ -20,7 +20,7 @@ struct Arguments {
   bool json = false;
 };
 
-void print_import(const Arguments& arguments) {
+void print_import(const SimulateArguments& arguments) {
   if (!arguments.study.traces.empty() || arguments.study.generate || arguments.json) {
     refuse(
         "--import only prints a policy, as TOML; to replay a trace under those files, give them to --policy");
@@ -32,7 +32,7 @@ void print_import(const Arguments& arguments) {
 }
 
 // Before the replay, which can take long.
-void check_outputs(const Arguments& arguments) {
+void check_outputs(const SimulateArguments& arguments) {
   std::vector<std::string> others = arguments.study.traces;
   others.insert(others.end(), arguments.study.policies.begin(), arguments.study.policies.end());
   for (const std::optional<std::string>& input : {arguments.study.cluster, arguments.study.failures}) {
@@ -55,7 +55,7 @@ void check_outputs(const Arguments& arguments) {
   }
 }
 
-void write_files(const Arguments& arguments, const sim::Study& study) {
+void write_files(const SimulateArguments& arguments, const sim::Study& study) {
   if (arguments.trace_file) write_file_atomic(*arguments.trace_file, sim::workload_csv(study.workload));
   if (arguments.page_file) write_file_atomic(*arguments.page_file, sim::study_page(study));
   if (!arguments.jobs_file) return;
@@ -65,7 +65,7 @@ void write_files(const Arguments& arguments, const sim::Study& study) {
   file.commit();
 }
 
-void print_tables(const sim::Study& study) {
+void print_answers(const sim::Study& study) {
   for (const sim::Table& table : sim::study_tables(study, kMostTeamsShown))
     fmt::print("\n{}\n{}\n", table.title, format_table(table.rows));
   for (const sim::Trial& trial : study.trials) {
@@ -76,21 +76,21 @@ void print_tables(const sim::Study& study) {
   }
 }
 
-void simulate(Arguments& arguments) {
+void simulate(SimulateArguments& arguments) {
   if (!arguments.imports.empty()) return print_import(arguments);
   check_outputs(arguments);
   arguments.study.lists_jobs = arguments.jobs_file.has_value();
   const sim::Study study = sim::run_study(arguments.study);
   for (const std::string& line : sim::study_notes(study)) print_note(line);
   write_files(arguments, study);
-  if (!arguments.json) return print_tables(study);
+  if (!arguments.json) return print_answers(study);
   for (const sim::Trial& trial : study.trials) fmt::print("{}\n", sim::trial_json(study, trial));
 }
 
 }  // namespace
 
 void add_simulate(CommandLine& line) {
-  const auto arguments = std::make_shared<Arguments>();
+  const auto arguments = std::make_shared<SimulateArguments>();
   sim::StudyOptions& study = arguments->study;
   line.add("simulate", "Replay a cluster's jobs under scheduling policies",
            "keel simulate jobs.txt --devices 1024 --policy easy --policy recorded")

@@ -10,7 +10,7 @@
 namespace keel {
 namespace {
 
-struct Arguments {
+struct SubmitArguments {
   std::string recipe;
   std::vector<std::string> overrides;
   bool slurm = false;
@@ -19,7 +19,7 @@ struct Arguments {
   bool json = false;
 };
 
-void submit(const Arguments& given) {
+void submit(const SubmitArguments& given) {
   if (given.slurm == given.lsf) refuse("name the scheduler with one of --slurm and --lsf");
   const Scheduler& scheduler = given.slurm ? slurm() : lsf();
   const Recipe recipe = laid_out(load_recipe(given.recipe, given.overrides));
@@ -36,7 +36,7 @@ void submit(const Arguments& given) {
 }  // namespace
 
 void add_submit(CommandLine& line) {
-  const auto given = std::make_shared<Arguments>();
+  const auto given = std::make_shared<SubmitArguments>();
   line.add("submit", "Prepare a run and queue it as a batch job", "keel submit swiss.toml --slurm")
       .argument("RECIPE", given->recipe, "The recipe's file, whose [job] says what to ask for")
       .flag("--slurm", given->slurm, "Queue it with sbatch")

@@ -17,7 +17,7 @@
 namespace keel {
 namespace {
 
-struct Arguments {
+struct TokenizeArguments {
   std::string model;
   std::string file;
   CorpusFlags corpus;
@@ -87,7 +87,7 @@ class PrintingSink : public GroupSink {
   TextCounts losses_;
 };
 
-void tokenize(const Arguments& arguments) {
+void tokenize(const TokenizeArguments& arguments) {
   FileGroup group{.files = find_corpus_files({arguments.file}, ""), .options = arguments.corpus.options()};
   // So that line n of the output is document n of the file.
   group.options.keep_empty = true;
@@ -103,7 +103,7 @@ void tokenize(const Arguments& arguments) {
 }  // namespace
 
 void add_tokenize(CommandLine& line) {
-  const auto arguments = std::make_shared<Arguments>();
+  const auto arguments = std::make_shared<TokenizeArguments>();
   Command command = line.add("tokenize", "Print each document's token ids, as one JSON array a line",
                              "keel tokenize HuggingFaceTB/SmolLM2-135M corpus/de.jsonl");
   command.argument("MODEL", arguments->model, "A model's folder or hub name; only tokenizer.json is needed")

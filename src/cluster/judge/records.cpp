@@ -5,6 +5,7 @@
 
 #include "core/base/console.h"
 #include "core/base/error.h"
+#include "core/base/search.h"
 #include "core/base/units.h"
 #include "core/text/corpus/corpus_reader.h"
 #include "core/text/corpus/file_kind.h"
@@ -14,7 +15,6 @@ namespace keel {
 namespace {
 
 constexpr int64_t kMostBytes = int64_t{256} << 20;
-constexpr size_t kNone = std::string_view::npos;
 
 const Json* member(const Json& parent, std::string_view name) {
   if (parent.is_array()) {

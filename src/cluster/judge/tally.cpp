@@ -12,7 +12,7 @@
 namespace keel {
 namespace {
 
-constexpr int kVersion = 1;
+constexpr int kVotesVersion = 1;
 constexpr size_t kTie = 2;
 
 void add_votes(const Comparison& comparison, const Judge& judge, std::vector<Votes>& prompts) {
@@ -66,7 +66,7 @@ Judge parse_judge(std::string_view text, const Path& file, const Comparison& com
   const Json stored = parse_json(text, file.native());
   if (!stored.contains("format") || stored["format"] != "keel-votes")
     refuse("{}: is not a judge's file; give those that the page's Save button wrote", file);
-  check_format_version(stored, kVersion, file);
+  check_format_version(stored, kVotesVersion, file);
   if (const std::string id = stored.at("comparison"); id != comparison.id) {
     refuse(
         "{}: holds votes on comparison {}, and the key is of {}; use the key that was written with this "

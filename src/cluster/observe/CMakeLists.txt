@@ -13,6 +13,8 @@ if(KEEL_EXPORTER)
                PRIVATE keel_scheduler httplib::httplib OpenSSL::Crypto simdjson::simdjson ZLIB::ZLIB PkgConfig::utf8proc)
   # It only hands out a finished buffer, and optimising its library would treble the time to compile it.
   set_source_files_properties(server.cpp PROPERTIES COMPILE_OPTIONS "-O0;-U_FORTIFY_SOURCE")
+  # The two readers name their steps alike.
+  set_source_files_properties(slurm_reader.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 else()
   add_library(keel_observe STATIC no_exporter.cpp)
   keel_product_options(keel_observe)

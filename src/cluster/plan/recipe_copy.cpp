@@ -11,7 +11,7 @@
 namespace keel {
 namespace {
 
-using Kind = Setting::Kind;
+using SettingKind = Setting::Kind;
 constexpr size_t kNone = std::string::npos;
 
 std::string toml_string(std::string_view text) {
@@ -31,9 +31,9 @@ std::string toml_key(const std::string& key) {
 
 // With `sorted`, the same for any order of keys.
 std::string toml_value(const Setting& value, bool sorted = false) {
-  if (value.kind == Kind::kString) return toml_string(value.text);
-  if (value.kind != Kind::kTable && value.kind != Kind::kList) return value.text;
-  const bool is_table = value.kind == Kind::kTable;
+  if (value.kind == SettingKind::kString) return toml_string(value.text);
+  if (value.kind != SettingKind::kTable && value.kind != SettingKind::kList) return value.text;
+  const bool is_table = value.kind == SettingKind::kTable;
   std::vector<std::string> items;
   for (const Setting& item : value.items)
     items.push_back((is_table ? toml_key(item.key) + " = " : "") + toml_value(item, sorted));
@@ -49,7 +49,7 @@ std::string toml_document(const Setting& root) {
     return fmt::format("{} = {}\n", toml_key(item.key), toml_value(item));
   };
   for (const Setting& item : root.items) {
-    if (item.kind != Kind::kTable) {
+    if (item.kind != SettingKind::kTable) {
       top += line(item);
       continue;
     }

@@ -16,7 +16,7 @@ namespace {
 // A directive has no escapes, and brackets in a name would make a job array.
 constexpr std::string_view kSpecial = "\"'`$\\[]%";
 
-std::string quoted(const std::string& key, const std::string& text) {
+std::string lsf_quoted(const std::string& key, const std::string& text) {
   if (text.find_first_of(kSpecial) != std::string::npos)
     refuse("job.{} cannot hold any of {} under LSF; remove it", key, kSpecial);
   return '"' + text + '"';
@@ -32,14 +32,14 @@ class Lsf : public Scheduler {
     std::ranges::replace_if(label, [](char c) { return kSpecial.find(c) != std::string::npos; }, '_');
     const std::string cores = request.threads ? fmt::format(" affinity[core({})]", *request.threads) : "";
     std::vector<std::string> options = {
-        "-J " + quoted("name", label),
+        "-J " + lsf_quoted("name", label),
         fmt::format("-n {}", (job.nodes.value_or(1) + job.spares) * request.ranks_per_node),
         fmt::format(R"(-R "span[ptile={}]{}")", request.ranks_per_node, cores), "-o keel-%J.log"};
     // The number is for each host, and without j_exclusive other jobs would share them.
     if (job.gpus_per_node > 0)
       options.push_back(fmt::format(R"(-gpu "num={}:j_exclusive=yes")", job.gpus_per_node));
-    if (!job.account.empty()) options.push_back("-P " + quoted("account", job.account));
-    if (!job.queue.empty()) options.push_back("-q " + quoted("queue", job.queue));
+    if (!job.account.empty()) options.push_back("-P " + lsf_quoted("account", job.account));
+    if (!job.queue.empty()) options.push_back("-q " + lsf_quoted("queue", job.queue));
     if (job.seconds) {
       const int64_t minutes = std::llround(std::ceil(*job.seconds / 60));
       options.push_back(fmt::format("-W {}:{:02}", minutes / 60, minutes % 60));

@@ -6,6 +6,7 @@ keel_library(base PUBLIC fmt::fmt nlohmann_json::nlohmann_json Threads::Threads 
 add_custom_target(keel_commit BYPRODUCTS release.cpp
                   COMMAND ${CMAKE_COMMAND} -DSOURCE=${PROJECT_SOURCE_DIR} -DVERSION=${PROJECT_VERSION}
                           -DOUT=${CMAKE_CURRENT_BINARY_DIR}/release.cpp -P ${PROJECT_SOURCE_DIR}/cmake/commit.cmake)
-# A library of its own, so that a new commit links only keel again.
+# A library of its own, so that a new commit compiles nothing else.
 add_library(keel_release STATIC ${CMAKE_CURRENT_BINARY_DIR}/release.cpp)
 add_dependencies(keel_release keel_commit)
+

@@ -15,7 +15,7 @@
 namespace keel {
 namespace {
 
-constexpr int kVersion = 1;
+constexpr int kDealVersion = 1;
 constexpr std::string_view kSummaryName = "sets.json";
 
 // What all the pools' dealers share.
@@ -188,7 +188,7 @@ std::vector<Dealt> deal_afresh(const std::vector<Pool>& pools, Table table) {
 }
 
 std::string key_of(const std::vector<Pool>& pools, const Vocabulary& vocabulary) {
-  Json parts = {kVersion, vocabulary.tokenizer.hash(), vocabulary.eos};
+  Json parts = {kDealVersion, vocabulary.tokenizer.hash(), vocabulary.eos};
   for (const Pool& pool : pools) {
     const HoldOut& rule = pool.hold_out;
     parts.push_back({pool.source, rule.share, rule.documents, rule.all, pool.deduplicate});
@@ -243,7 +243,7 @@ void store(const std::vector<Dealt>& results, const Path& folder) {
                      {"nothing_to_learn", dealt.nothing_to_learn}});
   }
   BufferedFile file(folder / kSummaryName);
-  file.write(json_line({{"version", kVersion}, {"pools", pools}}) + "\n");
+  file.write(json_line({{"version", kDealVersion}, {"pools", pools}}) + "\n");
   file.commit();
 }
 

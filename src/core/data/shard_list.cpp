@@ -9,7 +9,7 @@
 namespace keel {
 namespace {
 
-constexpr int kVersion = 1;
+constexpr int kListVersion = 1;
 
 }  // namespace
 
@@ -17,7 +17,7 @@ std::optional<ShardList> read_shard_list(const Path& folder) {
   const Path path = folder / kShardListName;
   if (!fs::exists(path)) return std::nullopt;
   const Json value = read_json_object(path);
-  check_format_version(value, kVersion, path);
+  check_format_version(value, kListVersion, path);
   ShardList list;
   try {
     value.at("key").get_to(list.key);
@@ -37,7 +37,7 @@ std::optional<ShardList> read_shard_list(const Path& folder) {
 }
 
 void write_shard_list(const Path& folder, const ShardList& list) {
-  Json value = {{"version", kVersion},
+  Json value = {{"version", kListVersion},
                 {"key", list.key},
                 {"tokenizer_hash", list.tokenizer_hash},
                 {"inputs", list.inputs},

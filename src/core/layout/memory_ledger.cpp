@@ -10,7 +10,7 @@
 namespace keel {
 namespace {
 
-constexpr int64_t kFloat = 4;
+constexpr int64_t kFloatBytes = 4;
 
 // Follows model.cpp and pipeline.cpp in engine/model.
 class Replay {
@@ -63,7 +63,7 @@ class Replay {
 
   // A layer's whole gradients stay until the next layer's are ready to be sent.
   void with_gradients(int64_t layer, const MemoryChange& pass) {
-    const int64_t bytes = sharded_size(layer, kShardsGradients) * kFloat;
+    const int64_t bytes = sharded_size(layer, kShardsGradients) * kFloatBytes;
     tally_.add(bytes);
     tally_.add(pass);
     tally_.add(-std::exchange(reducing_bytes_, bytes));
@@ -133,11 +133,11 @@ MemoryLedger training_memory(const ModelSpec& spec, const Mesh& mesh, const Work
   const RankShare share(spec, mesh);
   const int64_t width = precision_bytes(workload.precision);
   // Two moments, and master weights unless those are the values themselves.
-  const int64_t optimizer_bytes = (width == kFloat ? 2 : 3) * kFloat;
+  const int64_t optimizer_bytes = (width == kFloatBytes ? 2 : 3) * kFloatBytes;
   MemoryLedger ledger;
   for (const LocalParameter& parameter : share.parameters) {
     ledger.state_bytes += parameter.held_size(kShardsValues) * width +
-                          parameter.held_size(kShardsGradients) * kFloat +
+                          parameter.held_size(kShardsGradients) * kFloatBytes +
                           parameter.held_size(kShardsOptimizer) * optimizer_bytes;
   }
   // More micro-batches than this only repeat the pipeline's steady state.

@@ -20,14 +20,13 @@
 #include <sstream>
 
 #include "core/base/error.h"
+#include "core/base/search.h"
 #include "core/base/units.h"
 #include "core/recipe/setting.h"
 #include "core/text/corpus/encoding.h"
 
 namespace keel {
 namespace {
-
-constexpr size_t kNone = std::string_view::npos;
 
 int64_t line_at(std::string_view text, size_t offset) {
   return 1 + std::ranges::count(text.substr(0, offset), '\n');
@@ -88,7 +87,7 @@ std::optional<Flaw> find_flaw(std::string_view text) {
 }
 
 // Advice for the slips of people who know YAML, JSON, INI or Python better than TOML.
-std::string advice_for(std::string_view line, std::string_view reason) {
+std::string syntax_advice(std::string_view line, std::string_view reason) {
   const size_t equals = line.find('=');
   if (reason.find("redefine") != kNone)
     return "give each key and table once, and write each source as [[data.source]]";
@@ -185,7 +184,7 @@ Setting parse_toml(std::string_view text, const std::string& file_name) {
     std::string_view reason = error.description();
     if (const size_t colon = reason.find(": "); colon != kNone) reason.remove_prefix(colon + 2);
     refuse("{}:{}: cannot read `{}` ({}); {}", file_name, error.source().begin.line, excerpt(line), reason,
-           advice_for(line, reason));
+           syntax_advice(line, reason));
   }
 }
 

@@ -11,7 +11,7 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(LoraTarget, module, rank, scale)
 
 namespace {
 
-constexpr int kVersion = 1;
+constexpr int kAdapterVersion = 1;
 
 // The frozen model, in the shape that the run gives it.
 ModelSource frozen_model(const ModelSource& source) {
@@ -88,14 +88,14 @@ void write_adapter_record(const RunFolder& run, const ModelSource& source) {
              {"relative_path", fs::relative(base.folder, run.path()).native()}};
   place["weights_hash"] = fingerprint(source);
   write_json_atomic(run.adapter_record(),
-                    {{"version", kVersion}, {"base", place}, {"adapter", to_json(*source.adapter)}});
+                    {{"version", kAdapterVersion}, {"base", place}, {"adapter", to_json(*source.adapter)}});
 }
 
 void add_recorded_adapter(const RunFolder& run, ModelFiles files, ModelSource& source) {
   const Path file = run.adapter_record();
   if (!fs::exists(file)) return;
   const Json record = read_json_object(file);
-  check_format_version(record, kVersion, file);
+  check_format_version(record, kAdapterVersion, file);
   try {
     source.adapter = adapter_from_json(record.at("adapter"));
     source.base = std::make_shared<ModelSource>(open_recorded_base(run, record.at("base"), files));

@@ -16,7 +16,7 @@ namespace keel {
 
 namespace {
 
-constexpr int kVersion = 1;
+constexpr int kManifestVersion = 1;
 constexpr const char* kManifest = "manifest.json";
 constexpr int64_t kManifestLimitBytes = int64_t{2} << 30;
 
@@ -178,7 +178,7 @@ Json write_checkpoint_file(const Path& folder, const std::string& state, int64_t
 
 void write_checkpoint_manifest(const Path& folder, int64_t step, int64_t tokens, const Json& files,
                                const std::vector<int64_t>& skipped_steps) {
-  Json manifest = {{"version", kVersion},
+  Json manifest = {{"version", kManifestVersion},
                    {"step", step},
                    {"tokens", tokens},
                    {"skipped_steps", skipped_steps},
@@ -190,7 +190,7 @@ void write_checkpoint_manifest(const Path& folder, int64_t step, int64_t tokens,
 Checkpoint::Checkpoint(const Path& folder) {
   const Path path = folder / kManifest;
   Json manifest = read_json_object(path, kManifestLimitBytes);
-  check_format_version(manifest, kVersion, path);
+  check_format_version(manifest, kManifestVersion, path);
   const Json checksum = manifest.value("checksum", Json());
   manifest.erase("checksum");
   checksum_ = content_hash(json_line(manifest));
@@ -238,7 +238,7 @@ std::unique_ptr<WeightSource> Checkpoint::open(const std::string& state) const {
 bool is_from_newer_release(const Path& folder) {
   try {
     const Json version = read_json_object(folder / kManifest, kManifestLimitBytes).value("version", Json());
-    return version.is_number_integer() && version > kVersion;
+    return version.is_number_integer() && version > kManifestVersion;
   } catch (const InputError&) {
     return false;
   }

@@ -12,20 +12,20 @@
 namespace keel {
 namespace {
 
-using Names = std::vector<std::string>;
+using NameList = std::vector<std::string>;
 
 constexpr int64_t kDefaultRank = 8;
 constexpr const char* kAllLinear = "all-linear";
 
 std::string last_word(const std::string& module) { return module.substr(module.rfind('.') + 1); }
 
-void add_once(Names& names, const std::string& name) {
+void add_once(NameList& names, const std::string& name) {
   if (std::ranges::count(names, name) == 0) names.push_back(name);
 }
 
 // Those of `modules` that `endings` name, in their own order.
-Names select(const Recipe& recipe, const std::string& key, const Names& endings, const Names& modules,
-             const ModelSpec& spec) {
+NameList select(const Recipe& recipe, const std::string& key, const NameList& endings,
+                const NameList& modules, const ModelSpec& spec) {
   const auto selects = [&](const std::string& ending, const std::string& module) {
     return ending == kAllLinear && key == "lora.targets" ? module != spec.names.head
                                                          : is_named_by(module, ending);
@@ -33,13 +33,13 @@ Names select(const Recipe& recipe, const std::string& key, const Names& endings,
   for (const std::string& ending : endings) {
     if (std::ranges::any_of(modules, [&](const std::string& module) { return selects(ending, module); }))
       continue;
-    Names choices;
+    NameList choices;
     for (const std::string& module : modules) add_once(choices, last_word(module));
     if (key == "lora.targets") choices.emplace_back(kAllLinear);
     refuse("{}: {} has \"{}\", which names no suitable module of this {}; use {}", recipe.place(key), key,
            ending, spec.family, list_choices(choices));
   }
-  Names selected;
+  NameList selected;
   std::ranges::copy_if(modules, std::back_inserter(selected), [&](const std::string& module) {
     return std::ranges::any_of(endings, [&](const std::string& ending) { return selects(ending, module); });
   });
@@ -47,19 +47,19 @@ Names select(const Recipe& recipe, const std::string& key, const Names& endings,
 }
 
 // The fewest words that select exactly `chosen`.
-Names shorten(const Names& chosen, const Names& modules) {
+NameList shorten(const NameList& chosen, const NameList& modules) {
   std::set<std::string> partly_chosen;
   for (const std::string& module : modules) {
     if (std::ranges::count(chosen, module) == 0) partly_chosen.insert(last_word(module));
   }
-  Names words;
+  NameList words;
   for (const std::string& module : chosen)
     add_once(words, partly_chosen.contains(last_word(module)) ? module : last_word(module));
   return words;
 }
 
-Names targeted_modules(const AdapterSpec& adapter) {
-  Names modules;
+NameList targeted_modules(const AdapterSpec& adapter) {
+  NameList modules;
   for (const LoraTarget& target : adapter.targets) modules.push_back(target.module);
   return modules;
 }
@@ -88,7 +88,7 @@ AdapterSpec choose_adapter(const Recipe& recipe, const ModelSpec& spec, const st
   const double scale = scale_of(lora.alpha.value_or(static_cast<double>(2 * rank)), rank, lora);
   AdapterSpec adapter;
   adapter.whole = select(recipe, "lora.modules_to_save", lora.modules_to_save, savable_modules(spec), spec);
-  Names endings = lora.targets;
+  NameList endings = lora.targets;
   if (endings.empty()) endings.emplace_back(kAllLinear);
   for (const std::string& module : select(recipe, "lora.targets", endings, linear_modules(spec), spec)) {
     if (adapter.has_whole(module))

@@ -17,7 +17,7 @@
 namespace keel {
 namespace {
 
-constexpr int kVersion = 1;
+constexpr int kPublishedVersion = 1;
 // Far above any real figure, and so far below the largest that sums over all files stay finite.
 constexpr double kMostNumber = 1e18;
 // A name of 255 bytes, each of which may have become U+FFFD.
@@ -144,7 +144,7 @@ std::string published_name(const RunFolder& run, const PublishedStatus& status) 
 }
 
 std::string published_text(const PublishedStatus& status) {
-  Json document = {{"version", kVersion}};
+  Json document = {{"version", kPublishedVersion}};
   visit_fields(status, Writer{document});
   return json_line(document) + "\n";
 }
@@ -171,7 +171,7 @@ PublishedStatus parse_published_status(std::string_view text, const Path& place)
   if (std::ssize(text) > kMostPublishedBytes)
     refuse("{}: has more than the {} bytes that a run's status may; remove it", place, kMostPublishedBytes);
   const Json document = parse_json(text, place.native());
-  check_format_version(document, kVersion, place);
+  check_format_version(document, kPublishedVersion, place);
   PublishedStatus status;
   const Reader reader{document, place};
   visit_fields(status, reader);

@@ -10,7 +10,7 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(RunRecord, model, settings, data, steps, layo
 
 namespace {
 
-constexpr int kVersion = 1;
+constexpr int kRecordVersion = 1;
 
 void describe_changed_keys(const Json& stored, const Json& now, std::string& lines) {
   Json all = stored;
@@ -29,7 +29,7 @@ void describe_changed_keys(const Json& stored, const Json& now, std::string& lin
 std::optional<RunRecord> read_run_record(const RunFolder& run) {
   if (!run.holds_run()) return {};
   const Json document = read_json_object(run.record());
-  check_format_version(document, kVersion, run.record());
+  check_format_version(document, kRecordVersion, run.record());
   try {
     auto record = document.get<RunRecord>();
     record.device = document.value("device", "");
@@ -41,7 +41,7 @@ std::optional<RunRecord> read_run_record(const RunFolder& run) {
 }
 
 void write_run_record(const RunFolder& run, const RunRecord& record) {
-  Json document = {{"version", kVersion}};
+  Json document = {{"version", kRecordVersion}};
   document.update(record);
   document["device"] = record.device;
   if (record.parent) document["parent"] = *record.parent;

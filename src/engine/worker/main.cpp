@@ -8,8 +8,9 @@
 #include "core/base/json.h"
 #include "core/run/channel.h"
 #include "core/run/vitals.h"
-#include "engine/worker/worker.h"
 #include "engine/comm/transport.h"
+#include "engine/kernels/kernels.h"
+#include "engine/worker/worker.h"
 
 namespace keel {
 namespace {
@@ -28,7 +29,8 @@ Json answer_or_explain(Worker& worker, const Json& request) {
 }
 
 int print_version() {
-  fmt::print("LibTorch: {}\nMPI: {}\nCPU kernels: {}", TORCH_VERSION, transport_version(), fused_cpu_kernels()->name());
+  fmt::print("LibTorch: {}\nMPI: {}\nCPU kernels: {}", TORCH_VERSION, transport_version(),
+             fused_cpu_kernels()->name());
   return 0;
 }
 

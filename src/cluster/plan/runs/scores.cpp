@@ -12,15 +12,15 @@
 namespace keel {
 namespace {
 
-std::string percent(double share) { return fmt::format("{:.1f}%", 100 * share); }
+std::string as_percent(double share) { return fmt::format("{:.1f}%", 100 * share); }
 
 std::string mean(const std::vector<double>& values) {
-  return values.empty() ? "" : percent(std::accumulate(values.begin(), values.end(), 0.0) / values.size());
+  return values.empty() ? "" : as_percent(std::accumulate(values.begin(), values.end(), 0.0) / values.size());
 }
 
 std::string median(std::vector<double> values) {
   std::ranges::sort(values);
-  return values.empty() ? "" : percent((values[values.size() / 2] + values[(values.size() - 1) / 2]) / 2);
+  return values.empty() ? "" : as_percent((values[values.size() / 2] + values[(values.size() - 1) / 2]) / 2);
 }
 
 class Tally {

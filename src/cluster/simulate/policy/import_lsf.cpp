@@ -2,11 +2,10 @@
 
 #include "cluster/simulate/policy/lsf_importer.h"
 #include "cluster/simulate/workload/values.h"
+#include "core/base/search.h"
 
 namespace keel::sim {
 namespace {
-
-constexpr size_t kNone = std::string_view::npos;
 
 // Reads "[HOURS:]MINUTES[/HOST]".
 double limit_seconds(ConfigSection& queue, std::string_view text) {

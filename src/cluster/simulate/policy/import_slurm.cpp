@@ -4,12 +4,12 @@
 #include "cluster/simulate/policy/config_section.h"
 #include "cluster/simulate/workload/values.h"
 #include "core/base/error.h"
+#include "core/base/search.h"
 #include "core/text/corpus/text_format.h"
 
 namespace keel::sim {
 namespace {
 
-constexpr size_t kNone = std::string_view::npos;
 constexpr int kMostIncludes = 100;
 
 bool mentions(const std::string& list, std::string_view word) {

@@ -6,13 +6,13 @@
 
 #include "cluster/simulate/workload/formats.h"
 #include "cluster/simulate/workload/values.h"
+#include "core/base/search.h"
 #include "core/text/corpus/csv_row.h"
 #include "core/text/corpus/text_format.h"
 
 namespace keel::sim {
 namespace {
 
-constexpr size_t kNone = std::string_view::npos;
 constexpr size_t kMostLinesOfRecord = 1000;
 
 // From the start of the record.

@@ -70,7 +70,7 @@ std::optional<int64_t> whole(std::string_view word) {
   return *number > 0 && *number < 1 ? 1 : std::llround(*number);
 }
 
-void read_job(std::string_view line, int64_t number, Time origin, WorkloadBuilder& builder) {
+void read_swf_job(std::string_view line, int64_t number, Time origin, WorkloadBuilder& builder) {
   Words words;
   if (const size_t count = split_fields(line, words); count < kFields) {
     return builder.skip(kUnreadable, number, fmt::format("{} fields, not 18", count));
@@ -107,7 +107,7 @@ void read_swf(Lines& lines, WorkloadBuilder& builder) {
     const std::string_view line = trimmed(*next);
     if (line.empty()) continue;
     if (line[0] != ';' && line[0] != '#') {
-      read_job(line, lines.number(), start > 0 ? start + zone : 0, builder);
+      read_swf_job(line, lines.number(), start > 0 ? start + zone : 0, builder);
       continue;
     }
     const std::vector<std::string_view> words = split_words(line, ";: \t");

@@ -14,11 +14,11 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(Stage, name, is_foreign, first_s
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Lineage, base, stages)
 
 namespace {
-constexpr int kVersion = 1;
+constexpr int kLineageVersion = 1;
 }  // namespace
 
 std::string lineage_json(const Lineage& lineage) {
-  Json document = {{"version", kVersion}};
+  Json document = {{"version", kLineageVersion}};
   document.update(lineage);
   std::string safe;
   // These can only stand within strings, where an escape means the same.
@@ -35,7 +35,7 @@ std::string lineage_json(const Lineage& lineage) {
 Lineage parse_lineage(std::string_view json, const Path& place) {
   const Json document = parse_json(json, place.native());
   try {
-    check_format_version(document, kVersion, place);
+    check_format_version(document, kLineageVersion, place);
     return document.get<Lineage>();
   } catch (const Json::exception& error) {
     refuse("{}: its lineage is damaged ({}); restore it from a copy", place, error.what());

@@ -6,6 +6,7 @@
 
 #include "core/base/error.h"
 #include "core/base/json.h"
+#include "core/base/search.h"
 #include "core/text/chat/marks.h"
 #include "core/text/corpus/encoding.h"
 #include "core/text/corpus/text_format.h"
@@ -15,7 +16,6 @@ namespace {
 
 using Kind = Mark::Kind;
 using Place = MarkedText::Place;
-constexpr size_t kNone = std::string_view::npos;
 
 struct Match {
   size_t bytes = 0;

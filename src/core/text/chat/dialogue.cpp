@@ -6,13 +6,13 @@
 #include <optional>
 
 #include "core/base/json.h"
+#include "core/base/search.h"
 #include "core/text/corpus/corpus_reader.h"
 #include "core/text/corpus/text_format.h"
 
 namespace keel {
 namespace {
 
-constexpr size_t kNone = std::string_view::npos;
 constexpr std::string_view kHumanLabel = "### Human:";
 constexpr std::string_view kAssistantLabel = "### Assistant:";
 

@@ -4,6 +4,7 @@
 
 #include "core/base/error.h"
 #include "core/base/json.h"
+#include "core/base/search.h"
 #include "core/text/chat/template_files.h"
 #include "core/text/corpus/encoding.h"
 #include "core/text/corpus/text_format.h"
@@ -11,7 +12,6 @@
 namespace keel {
 namespace {
 
-constexpr size_t kNone = std::string_view::npos;
 // Digits, which no change of case alters.
 constexpr std::array<std::string_view, 4> kSampleTurns = {"70110", "70220", "70330", "70440"};
 

@@ -6,12 +6,12 @@
 #include <optional>
 
 #include "core/base/error.h"
+#include "core/base/search.h"
 #include "core/text/corpus/text_format.h"
 
 namespace keel {
 namespace {
 
-constexpr size_t kNone = std::string_view::npos;
 constexpr int64_t kMostTitleLines = 100;
 // In the order of corpus_delimiters(), after "auto".
 constexpr std::string_view kDelimiters = ",;\t|";

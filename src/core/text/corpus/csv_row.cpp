@@ -2,12 +2,11 @@
 
 #include <algorithm>
 
+#include "core/base/search.h"
 #include "core/text/corpus/text_format.h"
 
 namespace keel {
 namespace {
-
-constexpr size_t kNone = std::string_view::npos;
 
 size_t find_closing_quote(std::string_view text, size_t from) {
   size_t at = text.find('"', from);

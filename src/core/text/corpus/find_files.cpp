@@ -28,7 +28,7 @@ bool is_there(const Path& path) {
 }
 
 // Sorted by bytes, whatever the locale and the file system.
-std::vector<std::string> names_in(const Path& folder) {
+std::vector<std::string> folder_names(const Path& folder) {
   std::error_code error;
   std::vector<std::string> names;
   for (fs::directory_iterator entry(folder.empty() ? "." : folder, error), end; !error && entry != end;
@@ -74,7 +74,7 @@ class Finder {
     parts.erase(parts.begin());
     if (is_there(path / part)) return walk(path / part, parts);
     if (!has_wildcard(part)) return;
-    for (const std::string& name : names_in(path)) {
+    for (const std::string& name : folder_names(path)) {
       if (fnmatch(part.c_str(), name.c_str(), 0) != 0) continue;
       if (is_hidden(name) && !part.starts_with(name[0])) {
         skipped_["hidden"].insert(path / name);
@@ -107,7 +107,7 @@ class Finder {
     // Links can form a circle.
     if (!visited_.emplace(fs::canonical(folder.empty() ? "." : folder), parts.size(), by_name).second) return;
     if (parts.size() > 1) walk(folder, {parts.begin() + 1, parts.end()});
-    for (const std::string& name : names_in(folder)) {
+    for (const std::string& name : folder_names(folder)) {
       const Path path = folder / name;
       const bool is_subfolder = is_folder(path);
       if (!is_subfolder && parts.size() > 1) continue;
@@ -138,7 +138,7 @@ class Finder {
   std::string cure =
       pattern.find('\\') == std::string::npos ? "check the path" : "write the path with / instead of \\";
   if (const Path folder = path.parent_path(); folder.empty() || is_folder(folder)) {
-    if (const auto near = nearest_word(path.filename().string(), names_in(folder)))
+    if (const auto near = nearest_word(path.filename().string(), folder_names(folder)))
       cure = fmt::format("did you mean {}?", *near);
   }
   refuse("{}: no such file or folder; {}", path, cure);

@@ -2,13 +2,13 @@
 #include <algorithm>
 
 #include "core/base/error.h"
+#include "core/base/search.h"
 #include "core/text/corpus/json_record.h"
 #include "core/text/corpus/text_format.h"
 
 namespace keel {
 namespace {
 
-constexpr size_t kNone = std::string_view::npos;
 constexpr std::string_view kSpace = " \t\n";
 
 class JsonLines final : public TextFormat {

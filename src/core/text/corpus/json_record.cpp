@@ -6,6 +6,7 @@
 #include <charconv>
 #include <optional>
 
+#include "core/base/search.h"
 #include "core/text/corpus/text_stream.h"
 
 namespace keel {
@@ -13,7 +14,6 @@ namespace {
 
 namespace dom = simdjson::dom;
 using Kind = Value::Kind;
-constexpr size_t kNone = std::string_view::npos;
 static_assert(kPaddingBytes >= simdjson::SIMDJSON_PADDING);
 
 // Python writes NaN, Infinity and integers of any length, which simdjson refuses. They are common among a

@@ -11,7 +11,7 @@
 namespace keel::bpe {
 namespace {
 
-using Kind = DecoderStep::Kind;
+using DecoderKind = DecoderStep::Kind;
 constexpr std::string_view kReplacementCharacter = "\uFFFD";
 
 // A token with a character outside the byte-level alphabet, such as an added one, stands for itself.
@@ -66,10 +66,11 @@ std::optional<char> fallback_byte(std::string_view token) {
 Decoder::Decoder(std::span<const DecoderStep> steps) {
   bool fused = false;
   for (const DecoderStep& step : steps) {
-    const bool works_on_parts = step.kind == Kind::kFuse || (step.kind == Kind::kStrip && step.stop == 0);
+    const bool works_on_parts =
+        step.kind == DecoderKind::kFuse || (step.kind == DecoderKind::kStrip && step.stop == 0);
     stages_.push_back({.step = &step, .fused = fused, .gathers = fused && !works_on_parts});
-    if (step.kind == Kind::kByteFallback) fused = false;
-    if (step.kind == Kind::kFuse || step.kind == Kind::kByteLevel) fused = true;
+    if (step.kind == DecoderKind::kByteFallback) fused = false;
+    if (step.kind == DecoderKind::kFuse || step.kind == DecoderKind::kByteLevel) fused = true;
   }
 }
 
@@ -88,28 +89,28 @@ void Decoder::apply(size_t index, std::string_view token, std::string& text) {
   const DecoderStep& step = *stage.step;
   std::string changed;
   switch (step.kind) {
-    case Kind::kJoinWithSpaces:
+    case DecoderKind::kJoinWithSpaces:
       if (stage.seen++ > 0) pass(index + 1, " ", text);
       break;
-    case Kind::kByteLevel:
+    case DecoderKind::kByteLevel:
       stage.held += bytes_of_byte_level(token);
       token = changed = take_text(stage.held);
       break;
-    case Kind::kByteFallback:
+    case DecoderKind::kByteFallback:
       if (const std::optional<char> byte = fallback_byte(token)) {
         stage.held += *byte;
         return;
       }
       release_bytes(index, text);
       break;
-    case Kind::kMetaspace:
+    case DecoderKind::kMetaspace:
       if (replace_matches(token, step.pattern, stage.seen++ < step.start ? "" : " ", changed))
         token = changed;
       break;
-    case Kind::kReplace:
+    case DecoderKind::kReplace:
       if (replace_matches(token, step.pattern, step.content, changed)) token = changed;
       break;
-    case Kind::kStrip:
+    case DecoderKind::kStrip:
       if (!stage.fused) stage.seen = 0;
       for (; stage.seen < step.start && token.starts_with(step.content); ++stage.seen) {
         token.remove_prefix(step.content.size());
@@ -119,7 +120,7 @@ void Decoder::apply(size_t index, std::string_view token, std::string& text) {
         token.remove_suffix(step.content.size());
       }
       break;
-    case Kind::kFuse:
+    case DecoderKind::kFuse:
       break;
   }
   pass(index + 1, token, text);
@@ -140,7 +141,7 @@ void Decoder::finish(std::string& text) {
   for (size_t index = 0; index < stages_.size(); ++index) {
     Stage& stage = stages_[index];
     if (stage.gathers) apply(index, std::exchange(stage.held, {}), text);
-    if (stage.step->kind == Kind::kByteFallback) release_bytes(index, text);
+    if (stage.step->kind == DecoderKind::kByteFallback) release_bytes(index, text);
     if (!std::exchange(stage.held, {}).empty()) pass(index + 1, kReplacementCharacter, text);
   }
 }

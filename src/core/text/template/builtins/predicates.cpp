@@ -55,7 +55,7 @@ Value defined(const Call& call) { return bool_value(!call.alone().is(Kind::kUnde
 Value iterable(const Call& call) {
   return bool_value(is_iterable(call.alone()) || call.self.is(Kind::kLoop));
 }
-Value escaped(const Call& call) { return bool_value(call.alone().safe); }
+Value is_escaped(const Call& call) { return bool_value(call.alone().safe); }
 
 using enum Kind;
 using enum Operator;
@@ -97,7 +97,7 @@ constexpr NamedBuiltin kTests[] = {
     {"lower", in_case<false>},
     {"upper", in_case<true>},
     {"sameas", same_as},
-    {"escaped", escaped},
+    {"escaped", is_escaped},
     {"filter", names_one<find_filter>},
     {"test", names_one<find_test>},
 };

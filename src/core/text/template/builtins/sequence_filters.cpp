@@ -225,7 +225,7 @@ Value batch(const Call& call) {
 
 Value length(const Call& call) { return integer_value(length_of(call.heap, call.alone())); }
 
-constexpr NamedBuiltin kFilters[] = {
+constexpr NamedBuiltin kSequenceFilters[] = {
     {"length", length},
     {"count", length},
     {"list", list},
@@ -250,6 +250,6 @@ constexpr NamedBuiltin kFilters[] = {
 
 }  // namespace
 
-Builtin find_sequence_filter(std::string_view name) { return find_builtin(kFilters, name); }
+Builtin find_sequence_filter(std::string_view name) { return find_builtin(kSequenceFilters, name); }
 
 }  // namespace keel::jinja

@@ -153,7 +153,7 @@ Value find(const Call& call) {
   return integer_value(-1);
 }
 
-Value count(const Call& call) {
+Value count_method(const Call& call) {
   const auto [wanted, text, offset] = search_of(call);
   const std::string_view part = call.text(wanted);
   call.heap.charge_scan(call.self.size);
@@ -167,7 +167,7 @@ Value count(const Call& call) {
   return integer_value(found);
 }
 
-Value replace(const Call& call) {
+Value replace_method(const Call& call) {
   const auto [old_value, new_value, limit] = call.bind({"old", "new", "count"}, 2);
   const std::string_view text = call.self.text();
   const std::string_view old_text = call.text(old_value);
@@ -188,7 +188,7 @@ Value replace(const Call& call) {
   return call.heap.string(out, call.self.safe);
 }
 
-Value join(const Call& call) {
+Value join_method(const Call& call) {
   const std::span<const Value> items = items_of(call.heap, call.bind({"iterable"}, 1)[0]);
   std::string out;
   for (const Value& item : items) {
@@ -219,7 +219,7 @@ Value pad(const Call& call) {
 }
 
 template <LetterCase Wanted>
-Value cased(const Call& call) {
+Value cased_method(const Call& call) {
   return with_case(call.heap, call.alone(), Wanted);
 }
 
@@ -240,7 +240,7 @@ Value all_are(const Call& call) {
 
 bool is_ascii(char32_t code) { return code < 0x80; }
 
-Value format(const Call& call) {
+Value format_method(const Call& call) {
   return format_with_braces(call.heap, call.self, call.positional, call.named);
 }
 
@@ -252,7 +252,7 @@ constexpr NamedBuiltin kMethods[] = {
     {"rsplit", split<true>},
     {"startswith", has_affix<false>},
     {"endswith", has_affix<true>},
-    {"replace", replace},
+    {"replace", replace_method},
     {"removeprefix", remove_affix<false>},
     {"removesuffix", remove_affix<true>},
     {"partition", partition<false>},
@@ -262,19 +262,19 @@ constexpr NamedBuiltin kMethods[] = {
     {"rfind", find<true, false>},
     {"index", find<false, true>},
     {"rindex", find<true, true>},
-    {"count", count},
-    {"join", join},
-    {"format", format},
+    {"count", count_method},
+    {"join", join_method},
+    {"format", format_method},
     {"ljust", pad<'<'>},
     {"rjust", pad<'>'>},
     {"center", pad<'^'>},
     {"zfill", pad<'0'>},
-    {"lower", cased<LetterCase::kLower>},
-    {"upper", cased<LetterCase::kUpper>},
-    {"capitalize", cased<LetterCase::kCapitalized>},
-    {"title", cased<LetterCase::kTitle>},
-    {"swapcase", cased<LetterCase::kSwapped>},
-    {"casefold", cased<LetterCase::kFolded>},
+    {"lower", cased_method<LetterCase::kLower>},
+    {"upper", cased_method<LetterCase::kUpper>},
+    {"capitalize", cased_method<LetterCase::kCapitalized>},
+    {"title", cased_method<LetterCase::kTitle>},
+    {"swapcase", cased_method<LetterCase::kSwapped>},
+    {"casefold", cased_method<LetterCase::kFolded>},
     {"islower", one_case<false>},
     {"isupper", one_case<true>},
     {"isspace", all_are<is_space>},
