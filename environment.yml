@@ -23,7 +23,6 @@ dependencies:
   - libcurl=8.23.*
   - openssl=3.*
   - cpp-httplib=0.43.*
-  - prometheus-cpp=1.3.*
   # Building and testing
   - cxx-compiler=2.0.*
   - cmake=4.4.*

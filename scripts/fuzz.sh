@@ -9,7 +9,7 @@ source scripts/environments.sh
 
 seconds=${1:-60}
 [[ $seconds =~ ^[1-9][0-9]*$ ]] || refuse "\"$seconds\" is not a number of seconds; usage: scripts/fuzz.sh [SECONDS [NAME...]]"
-mapfile -t known < <(find src/core -name '*_fuzz.cpp' -printf '%f\n' | sed 's/_fuzz\.cpp$//' | sort)
+mapfile -t known < <(find src -name '*_fuzz.cpp' -printf '%f\n' | sed 's/_fuzz\.cpp$//' | sort)
 names=("${@:2}")
 [ ${#names[@]} -gt 0 ] || names=("${known[@]}")
 for name in "${names[@]}"; do

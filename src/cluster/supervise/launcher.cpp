@@ -60,8 +60,10 @@ std::string list_places(const std::vector<Host>& hosts) {
 
 std::string mpirun_program() {
 #ifdef KEEL_MPIRUN
+  // Conda shortens this path as it installs the program, so the compiler must not count on its length.
+  static const char* volatile built_with = KEEL_MPIRUN;
   // The name of the link, not its target, tells Open MPI how to behave.
-  return environment("KEEL_MPIRUN").value_or(Path(KEEL_MPIRUN).replace_filename("mpirun"));
+  return environment("KEEL_MPIRUN").value_or(Path(+built_with).replace_filename("mpirun"));
 #else
   return {};
 #endif

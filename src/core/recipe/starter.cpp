@@ -39,6 +39,7 @@ warmup_steps = 5
 # [parallel]
 # auto = true
 # devices = 8
+# cluster = "h100"
 
 # For `keel submit`.
 # [job]

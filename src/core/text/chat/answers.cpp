@@ -47,6 +47,8 @@ Match match_prompt(std::string_view prompt, std::string_view text) {
   return {matched, true};
 }
 
+}  // namespace
+
 // Where a turn's marks came out first.
 struct Anchors {
   size_t content = kNone;  // its start
@@ -55,8 +57,6 @@ struct Anchors {
   bool has_marks = false;
   bool has_used_marks = false;
 };
-
-}  // namespace
 
 class AnswerFinder::Search {
  public:
