@@ -12,6 +12,8 @@ endfunction()
 # defines a macro, opens an enumeration, or has flags of its own is compiled alone.
 function(keel_compile_together target)
   set_target_properties(${target} PROPERTIES UNITY_BUILD ${KEEL_UNITY} UNITY_BUILD_BATCH_SIZE 12 UNITY_BUILD_RELOCATABLE ON)
+  # GCC takes an included source for a header, in which a member of a local type would be a fault.
+  target_compile_options(${target} PRIVATE $<$<COMPILE_LANG_AND_ID:CXX,GNU>:-Wno-subobject-linkage>)
   foreach(source ${ARGN})
     file(STRINGS ${source} macros REGEX "^(#define|using enum) " LIMIT_COUNT 1)
     if(macros)

@@ -1,4 +1,4 @@
-"""The names that scripts rely on. tests/fixtures/interface.txt lists them, and a released one never leaves it."""
+"""The names that scripts rely on. tests/fixtures/interface.txt lists them for good."""
 
 import re
 

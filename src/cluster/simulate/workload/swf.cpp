@@ -14,16 +14,16 @@ namespace {
 
 enum Field : uint8_t {
   kId,
-  kSubmit,
+  kSubmitted,
   kWait,
   kRun,
   kAllocated,
   kRequested = 7,
   kLimit,
   kStatus = 10,
-  kUser,
+  kUserId,
   kGroup,
-  kQueue = 14,
+  kQueueId = 14,
   kFields = 18
 };
 using Words = std::array<std::string_view, kFields>;
@@ -76,7 +76,7 @@ void read_swf_job(std::string_view line, int64_t number, Time origin, WorkloadBu
     return builder.skip(kUnreadable, number, fmt::format("{} fields, not 18", count));
   }
   std::array<int64_t, kFields> values = {};
-  for (const Field field : {kSubmit, kWait, kRun, kAllocated, kRequested, kLimit, kStatus}) {
+  for (const Field field : {kSubmitted, kWait, kRun, kAllocated, kRequested, kLimit, kStatus}) {
     const std::optional<int64_t> value = whole(words[field]);
     if (!value)
       return builder.skip(kUnreadable, number, fmt::format("field {} is {}", field + 1, quote(words[field])));
@@ -86,8 +86,8 @@ void read_swf_job(std::string_view line, int64_t number, Time origin, WorkloadBu
   if (values[kStatus] >= 2 && values[kStatus] <= 4)
     return builder.skip("part of a job that was swapped out", number);
   const auto name = [&](Field field) { return words[field] == "-1" ? std::string_view() : words[field]; };
-  Record record = {.id = name(kId), .user = name(kUser), .group = name(kGroup), .queue = name(kQueue)};
-  if (values[kSubmit] >= 0) record.submit = origin + values[kSubmit];
+  Record record = {.id = name(kId), .user = name(kUserId), .group = name(kGroup), .queue = name(kQueueId)};
+  if (values[kSubmitted] >= 0) record.submit = origin + values[kSubmitted];
   if (values[kWait] >= 0) record.start = record.submit + values[kWait];
   record.run = values[kRun];
   record.limit = values[kLimit];

@@ -13,7 +13,7 @@ namespace keel::sim {
 namespace {
 
 constexpr size_t kMostTitleLines = 50;
-constexpr size_t kMostLinesOfRecord = 1000;
+constexpr size_t kMostLinesOfCells = 1000;
 constexpr size_t kLongestHeaderBytes = 65536;
 
 struct Header {
@@ -101,7 +101,7 @@ void read_csv_rows(Lines& lines, const Header& header, WorkloadBuilder& builder)
   for (size_t used = 1; const auto line = lines.peek(); lines.pop(used)) {
     std::string_view text = *line;
     row.take(text, dialect);
-    for (used = 1; row.flaw == CsvRow::Flaw::kOpenQuote && used < kMostLinesOfRecord && lines.peek(used);
+    for (used = 1; row.flaw == CsvRow::Flaw::kOpenQuote && used < kMostLinesOfCells && lines.peek(used);
          ++used) {
       if (used == 1) joined = *line;
       joined.append("\n").append(*lines.peek(used));

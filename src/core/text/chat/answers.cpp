@@ -47,8 +47,6 @@ Match match_prompt(std::string_view prompt, std::string_view text) {
   return {matched, true};
 }
 
-}  // namespace
-
 // Where a turn's marks came out first.
 struct Anchors {
   size_t content = kNone;  // its start
@@ -57,6 +55,8 @@ struct Anchors {
   bool has_marks = false;
   bool has_used_marks = false;
 };
+
+}  // namespace
 
 class AnswerFinder::Search {
  public:
