@@ -2,6 +2,7 @@
 
 #include "cli/commands.h"
 #include "cli/inference.h"
+#include "cluster/judge/model_runner.h"
 #include "cluster/supervise/model_checks.h"
 #include "core/base/console.h"
 #include "core/base/error.h"
@@ -95,11 +96,10 @@ void write_adapter(const ExportArguments& given) {
 
 std::vector<SetScore> score_sets(const ExportArguments& given, const std::string& model,
                                  const std::vector<DocumentSet>& sets, int64_t seq_len) {
-  InferenceFlags flags;
-  flags.model = model;
-  flags.device.threads = given.threads;
-  Inference inference(flags);
-  WorkerClient& worker = inference.load();
+  DeviceRequest device;
+  device.threads = given.threads;
+  ModelRunner runner(device);
+  WorkerClient& worker = runner.load(check_model(model));
   std::vector<SetScore> scores;
   for (const DocumentSet& set : sets)
     scores.push_back(worker.score(set, seq_len, kBatchTokens, stop_requested));
