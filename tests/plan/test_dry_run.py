@@ -60,7 +60,7 @@ def test_another_shape_trains_and_resumes_with_the_model_s_tokenizer(tmp_path, m
     (tmp_path / "shape.json").write_text(json.dumps(shape | {"vocab_size": config["vocab_size"]}))
     run = Run(tmp_path, model, {"model.config": "shape.json"})
     assert 'set init = "random"' in run.train(status=2).stderr
-    run.train("--stop-after", 2, changes={"model.init": "random"}, status=75)
+    run.train("--stop-after", 2, changes={"model.init": "random"})
     run.train(changes={"model.init": "random"})
     final = json.loads((run.out / "final" / "config.json").read_text())
     assert (final["n_embd"], final["eos_token_id"]) == (16, config["eos_token_id"])

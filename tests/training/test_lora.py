@@ -85,7 +85,11 @@ def test_an_adapter_of_peft_computes_trains_and_goes_back(tmp_path, case):
     assert sum(part.numel() for part in found.values()) == sum(one.numel() for one in tensors.values())
     assert_tensors_agree(as_peft_names(found, tensors), {n: one.grad for n, one in tensors.items()}, 1e-4)
 
-    trained = logits(load_adapter(run.out / "adapter"), IDS)
+    # PEFT sizes a base by the tokenizer, which these adapters' rows outnumber.
+    resized = load_model(base) if "rows" in keys else None
+    if resized:
+        resized.resize_token_embeddings(keys["rows"])
+    trained = logits(load_adapter(run.out / "adapter", resized), IDS)
     assert distance(trained, logits(model, IDS)) > 0.01
     assert distance(keel_logits(run.out / "final", IDS), trained) < 1e-4
 

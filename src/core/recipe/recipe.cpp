@@ -98,9 +98,8 @@ ParallelRecipe read_parallel(const TableReader& table) {
   parallel.automatic = table.boolean("auto").value_or(false);
   parallel.devices = table.integer("devices", 1, kMostRanks);
   parallel.cluster = table.path("cluster").value_or(parallel.cluster);
-  if (!table.has("auto") && (table.has("devices") || table.has("cluster"))) {
-    table.reject(table.has("devices") ? "devices" : "cluster", "is for the planner; add auto = true");
-  }
+  if (!table.has("auto") && table.has("devices"))
+    table.reject("devices", "is for the planner; add auto = true");
   return parallel;
 }
 
