@@ -37,17 +37,18 @@ def write_cluster(commands: Any, nodes: int, jobs: int) -> None:
     for i in range(jobs):
         hosts, gpus = running[i] if i < len(running) else ([], [0])
         user, team, name = f"user{i % 900}", f"team{i % 120}", f"sweep-learning-rate-{i}"
+        count = len(gpus) * (len(hosts) or 1)
         rows.append(
             stand_ins.slurm_job(
-                i + 1, State="RUNNING" if hosts else "PENDING", Reason="Priority", UserName=user, Account=team,
-                Name=name, NodeList=",".join(hosts), tres_alloc=f"cpu=8,gres/gpu={len(gpus) * (len(hosts) or 1)}",
+                i + 1, State="RUNNING" if hosts else "PENDING", Reason="Priority", UserName=user,
+                Account=team, Name=name, NodeList=",".join(hosts), tres_alloc=f"cpu=8,gres/gpu={count}",
             )
         )  # fmt: skip
         records.append(
             stand_ins.lsf_job(
-                i + 1, STAT="RUN" if hosts else "PEND", PEND_REASON="" if hosts else "Not enough job slot(s);",
+                i + 1, STAT="RUN" if hosts else "PEND", PEND_REASON="" if hosts else "Not enough slots;",
                 USER=user, PROJ_NAME=team, JOB_NAME=name, EXEC_HOST=":".join(hosts), GPU_NUM=str(len(gpus)),
-                GPU_ALLOC=";".join(f"{host}:{','.join(map(str, gpus))}" for host in hosts),
+                GPU_ALLOC=" ".join(f"{host}:{','.join(map(str, gpus))}" for host in hosts),
             )
         )  # fmt: skip
         if len(hosts) == 1:
@@ -72,10 +73,13 @@ def processor_seconds(pid: int) -> float:
 
 def measure(folder: Path, commands: Any, scheduler: str, given: argparse.Namespace) -> bool:
     for i in range(RUNS):
-        stand_ins.publish(folder / "status" / f"{i}.json", run=f"run{i}", scheduler=scheduler, job_id=str(i + 1))
+        stand_ins.publish(
+            folder / "status" / f"{i}.json", run=f"run{i}", scheduler=scheduler, job_id=str(i + 1)
+        )
     arguments = [f"--{scheduler}", "--runs", folder / "status"]
     with stand_ins.Exporter(folder, *arguments, env=commands.env, interval=given.interval) as exporter:
-        while exporter.get().count(b"\nkeel_job_gpu_info") < given.nodes * 7:
+        while exporter.get().count(b"\nkeel_job_gpu_info") < given.nodes * 8:
+            assert b"marked as stale" not in exporter.log.read_bytes(), exporter.log.read_text()
             time.sleep(0.5)
         milliseconds: dict[str, list[float]] = {"identity": [], "gzip": []}
         began, used = time.monotonic(), processor_seconds(exporter.process.pid)
@@ -90,7 +94,8 @@ def measure(folder: Path, commands: Any, scheduler: str, given: argparse.Namespa
         page = stand_ins.Page(exporter.get().decode())
     assert page.sum("keel_queue_jobs") == given.jobs and page.sum("keel_nodes") == given.nodes
     series = sum(map(len, page.samples.values()))
-    print(f"{scheduler}: {series:,} series in {len(page.text) / 1e6:.1f} MB, {page.sum('keel_omitted'):,.0f} omitted")
+    omitted = page.sum("keel_omitted")
+    print(f"{scheduler}: {series:,} series in {len(page.text) / 1e6:.1f} MB, {omitted:,.0f} jobs omitted")
     print(f"  peak memory {megabytes:.0f} MB (target {MEGABYTES}); {cores:.2f} cores, without the commands")
     for encoding, times in milliseconds.items():
         figures = f"median {statistics.median(times):.1f} ms, slowest {max(times):.1f} ms"

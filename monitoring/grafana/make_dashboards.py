@@ -25,31 +25,52 @@ def operators() -> Json:
         stat("GPUs out of service", "none", 'sum(keel_gpus{state="unavailable"})'),
         stat("GPUs allocated but idle", "none", "sum(keel:job_idle_gpus:count{})", "Under 5% busy.", True),
         stat("Hottest GPU", "celsius", "max(keel:gpu_temperature:celsius{})"),
-        stat("Stale sources", "none", "sum(keel_source_stale{})", "While any is, figures here are old.", True),
+        stat(
+            "Stale sources", "none", "sum(keel_source_stale{})", "While any is, figures here are old.", True
+        ),
         table("Nodes that need attention", "", "none", f"max by (cluster, node, state, reason) ({unwell})"),
         table("Jobs with idle GPUs", "Idle GPUs", "none", with_owner("keel:job_idle_gpus:count{} > 0")),
     ]
     hardware = [
-        chart("Hottest GPUs", "celsius", {"topk(10, keel:gpu_temperature:celsius{})": "{{host}} GPU {{gpu}}"}),
+        chart(
+            "Hottest GPUs", "celsius", {"topk(10, keel:gpu_temperature:celsius{})": "{{host}} GPU {{gpu}}"}
+        ),
         chart("Hottest hosts", "celsius", {"topk(10, keel:host_temperature:celsius{})": "{{host}}"}),
         table("GPUs with an Xid error", "Last Xid", "none", "1 * keel:gpu_last_xid:code{} > 0", width=8),
         chart(
-            "InfiniBand errors", "cps", {"topk(10, keel:host_infiniband_errors:rate5m{})": "{{host}} {{kind}}"}
+            "InfiniBand errors",
+            "cps",
+            {"topk(10, keel:host_infiniband_errors:rate5m{})": "{{host}} {{kind}}"},
         ),
         chart(
             "InfiniBand traffic",
             "Bps",
             {"sum by (direction) (keel:host_infiniband_bytes:rate5m{})": "{{direction}}"},
         ),
-        chart("File-system throughput", "Bps", {"sum by (kind) (keel:host_storage_bytes:rate5m{})": "{{kind}}"}),
+        chart(
+            "File-system throughput", "Bps", {"sum by (kind) (keel:host_storage_bytes:rate5m{})": "{{kind}}"}
+        ),
     ]
     queues = [
         chart("Nodes", "none", {"sum by (state) (keel_nodes{})": "{{state}}"}, stacked=True),
         chart("GPUs", "none", {"sum by (state) (keel_gpus{})": "{{state}}"}, stacked=True),
         chart("Jobs", "none", {"sum by (queue, state) (keel_queue_jobs{}) > 0": "{{queue}} {{state}}"}),
-        chart("Why jobs wait", "none", {"sum by (reason) (keel_queue_pending_jobs{})": "{{reason}}"}, stacked=True),
-        chart("Longest wait", "s", {"max by (queue) (keel_queue_longest_wait_seconds{})": "{{queue}}"}, WAITED),
-        table("Reservations", "Nodes", "none", "max by (cluster, reservation) (keel_reservation_nodes{})", width=8),
+        chart(
+            "Why jobs wait",
+            "none",
+            {"sum by (reason) (keel_queue_pending_jobs{})": "{{reason}}"},
+            stacked=True,
+        ),
+        chart(
+            "Longest wait", "s", {"max by (queue) (keel_queue_longest_wait_seconds{})": "{{queue}}"}, WAITED
+        ),
+        table(
+            "Reservations",
+            "Nodes",
+            "none",
+            "max by (cluster, reservation) (keel_reservation_nodes{})",
+            width=8,
+        ),
     ]
     return dashboard("operators", "6h", [], {"Now": now, "Hardware": hardware, "Scheduling": queues})
 
@@ -70,16 +91,31 @@ def researchers() -> Json:
     states = f"max by (run_id, run, user, state, job_id) (keel_run_info{{{chosen}}})"
     health = [
         table("Runs", "Done", "percentunit", f"{states} * on (run_id) group_left () {done}"),
-        table("When will it end?", "Expected end", "dateTimeAsIso", end, "At its present pace, with no queueing."),
+        table(
+            "When will it end?",
+            "Expected end",
+            "dateTimeAsIso",
+            end,
+            "At its present pace, with no queueing.",
+        ),
         chart(
             "Loss",
             "none",
-            {f"keel_run_loss{{{chosen}}}": "{{run}}", f"keel_run_validation_loss{{{chosen}}}": "{{run}} validation"},
+            {
+                f"keel_run_loss{{{chosen}}}": "{{run}}",
+                f"keel_run_validation_loss{{{chosen}}}": "{{run}} validation",
+            },
         ),
         each("Tokens a second", "short", "keel_run_tokens_per_second"),
         each("MFU", "percentunit", "keel_run_mfu_ratio", "Absent where the devices' peak is not known."),
-        chart("Parts of a step", "s", {f"keel_run_step_seconds{{{chosen}}}": "{{run}} {{part}}"}, stacked=True),
-        chart("Time since a step", "s", {f"time() - keel_run_last_step_timestamp_seconds{{}} and {running}": "{{run}}"}),
+        chart(
+            "Parts of a step", "s", {f"keel_run_step_seconds{{{chosen}}}": "{{run}} {{part}}"}, stacked=True
+        ),
+        chart(
+            "Time since a step",
+            "s",
+            {f"time() - keel_run_last_step_timestamp_seconds{{}} and {running}": "{{run}}"},
+        ),
         chart("Checkpoint age", "s", {f"keel_run_checkpoint_age_seconds{{}} and {running}": "{{run}}"}),
         chart("Restarts", "none", {f"keel_run_restarts_total{{{chosen}}} > 0": "{{run}} {{cause}}"}),
         each("Stragglers", "none", "keel_run_stragglers"),
@@ -124,11 +160,17 @@ def executives() -> Json:
     allocated = 'sum(keel_${resource}s{state="allocated"}) / sum(keel_${resource}s{})'
     not_known = "Jobs other than Keel's, and devices that no run uses. They are not known to be wasted."
     totals = [
-        stat("Utilization", "percentunit", f"avg_over_time(({allocated})[$__range:$__interval])", "Allocated."),
+        stat(
+            "Utilization", "percentunit", f"avg_over_time(({allocated})[$__range:$__interval])", "Allocated."
+        ),
         stat("Useful hours", "short", hours(only=useful), "In steps that a checkpoint holds."),
         stat("Lost hours", "short", hours(only=lost)),
         stat("Unknown hours", "short", hours(only=unknown), not_known),
-        stat("Useful share of Keel's hours", "percentunit", f"({hours(only=useful)}) / ({hours(only=known)} > 0)"),
+        stat(
+            "Useful share of Keel's hours",
+            "percentunit",
+            f"({hours(only=useful)}) / ({hours(only=known)} > 0)",
+        ),
         stat("Energy of Keel's runs", "watth", energy("")),
     ]
     teams = [
@@ -147,7 +189,10 @@ def executives() -> Json:
     trends = [
         chart("Utilization", "percentunit", {allocated: "allocated"}),
         chart(
-            "GPUs by team", "none", {'sum by (team) (keel_team_gpus{state="running"})': "{{team}}"}, stacked=True
+            "GPUs by team",
+            "none",
+            {'sum by (team) (keel_team_gpus{state="running"})': "{{team}}"},
+            stacked=True,
         ),
         chart("Power of all GPUs", "watt", {"sum(keel:gpu_power:watts{})": "GPUs"}),
     ]
@@ -159,7 +204,9 @@ def executives() -> Json:
         "current": {"text": "gpu", "value": "gpu"},
         "options": [{"text": name, "value": name, "selected": name == "gpu"} for name in ("gpu", "cpu")],
     }
-    return dashboard("executives", "7d", [resource], {"In this period": totals, "Who and why": teams, "Trends": trends})
+    return dashboard(
+        "executives", "7d", [resource], {"In this period": totals, "Who and why": teams, "Trends": trends}
+    )
 
 
 def within_cluster(expression: str) -> str:

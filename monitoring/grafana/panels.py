@@ -59,7 +59,9 @@ def bars(title: str, unit: str, expression: str, legend: str, about: str = "") -
     result = panel("bargauge", title, unit, 8, {f"sort_desc({expression})": legend}, about)
     result["fieldConfig"]["defaults"]["min"] = 0
     # Without a display name, a lone bar has no label.
-    result["fieldConfig"]["defaults"]["displayName"] = legend.replace("{{", "${__field.labels.").replace("}}", "}")
+    result["fieldConfig"]["defaults"]["displayName"] = legend.replace("{{", "${__field.labels.").replace(
+        "}}", "}"
+    )
     result["options"] = {
         "reduceOptions": {"calcs": ["lastNotNull"]},
         "orientation": "horizontal",
@@ -73,7 +75,10 @@ def table(title: str, value: str, unit: str, expression: str, about: str = "", w
     result = panel("table", title, "none", width, {expression: ""}, about)
     # For the values alone, or a job's id would be shown as a quantity.
     result["fieldConfig"]["overrides"] = [
-        {"matcher": {"id": "byName", "options": value or "Value"}, "properties": [{"id": "unit", "value": unit}]}
+        {
+            "matcher": {"id": "byName", "options": value or "Value"},
+            "properties": [{"id": "unit", "value": unit}],
+        }
     ]
     options = {"excludeByName": {"Time": True, "Value": not value}, "renameByName": {"Value": value}}
     result["transformations"] = [{"id": "organize", "options": options}]

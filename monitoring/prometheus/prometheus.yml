@@ -23,3 +23,7 @@ scrape_configs:
   - job_name: dcgm
     file_sd_configs:
       - files: ["targets/dcgm*.json"]
+  # gpfs_exporter or lustre_exporter on the file system's clients, by name and not by address.
+  - job_name: storage
+    file_sd_configs:
+      - files: ["targets/storage*.json"]

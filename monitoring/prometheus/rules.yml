@@ -36,7 +36,8 @@ groups:
             label_replace(rate(node_infiniband_port_data_received_bytes_total[5m]), "direction", "receive", "", "")
             or label_replace(rate(node_infiniband_port_data_transmitted_bytes_total[5m]), "direction", "transmit", "", "")
           ) * on (cluster, instance) group_left (host) keel:instance_host:info)
-      # NFS needs --collector.mountstats. Add the client counters of Lustre or Storage Scale here.
+      # NFS needs --collector.mountstats. The exporters of Storage Scale and Lustre do not name their host, so
+      # their targets must.
       - record: keel:host_storage_bytes:rate5m
         expr: |
           sum by (cluster, host, kind) ((
@@ -45,6 +46,12 @@ groups:
             or label_replace(rate(node_mountstats_nfs_total_read_bytes_total[5m]), "kind", "NFS read", "", "")
             or label_replace(rate(node_mountstats_nfs_total_write_bytes_total[5m]), "kind", "NFS write", "", "")
           ) * on (cluster, instance) group_left (host) keel:instance_host:info)
+          or sum by (cluster, host, kind) (label_replace(
+            label_replace(rate(gpfs_perf_read_bytes_total[5m]), "kind", "Storage Scale read", "", "")
+            or label_replace(rate(gpfs_perf_write_bytes_total[5m]), "kind", "Storage Scale write", "", "")
+            or label_replace(rate(lustre_read_bytes_total{component=~"client|"}[5m]), "kind", "Lustre read", "", "")
+            or label_replace(rate(lustre_write_bytes_total{component=~"client|"}[5m]), "kind", "Lustre write", "", ""),
+            "host", "$1", "instance", "([^.:]+).*"))
       # dcgm-exporter's label is Hostname or hostname, by its release. A GPU that is split by MIG has no GPU_UTIL.
       - record: keel:gpu_busy:ratio
         expr: |

@@ -123,6 +123,25 @@ tests:
           - exp_labels: {severity: warning, job_id: "1", user: u}
             exp_annotations: {summary: Job 1 of u has left 2 GPUs idle for 30 minutes.}
 
+  - name: a job's storage is that of its hosts, on any file system, and servers do not count it again
+    interval: 1m
+    input_series:
+      - {series: 'keel_job_host_info{job_id="1",host="a"}', values: 1x10}
+      - {series: 'node_uname_info{instance="x:9100",nodename="a"}', values: 1x10}
+      - {series: 'node_disk_read_bytes_total{instance="x:9100",device="nvme0n1"}', values: 0+60x10}
+      - {series: 'gpfs_perf_read_bytes_total{instance="a.site.org:9303",fs="scratch"}', values: 0+120x10}
+      - {series: 'gpfs_perf_write_bytes_total{instance="a.site.org:9303",fs="scratch"}', values: 0+240x10}
+      - {series: 'lustre_read_bytes_total{instance="a:9169",component="client"}', values: 0+480x10}
+      - {series: 'lustre_write_bytes_total{instance="b:9169",component="client"}', values: 0+960x10}
+      - {series: 'lustre_write_bytes_total{instance="c:9169",component="ost"}', values: 0+960x10}
+    promql_expr_test:
+      - expr: keel:job_storage_bytes:rate5m * 1
+        eval_time: 10m
+        exp_samples: [{labels: '{job_id="1"}', value: 15}]
+      - expr: sum(keel:host_storage_bytes:rate5m)
+        eval_time: 10m
+        exp_samples: [{labels: '{}', value: 31}]
+
   - name: the exporter is missed
     interval: 1m
     input_series:

@@ -39,8 +39,11 @@ void add_exporter(CommandLine& line) {
                 "The file that keeps the hour counters (default: ~/.local/state/keel/exporter-PORT.json)")
       .argument("--interval", given->interval, "The pause between polls (default: 15s)")
       .argument("--timeout", given->timeout, "When a scheduler's command is killed (default: 30s)")
-      .argument("--max-jobs", options.most_jobs,
-                "Most running jobs, and most pending ones, with series of their own (default: 20000)")
+      .argument("--max-running", options.most_jobs.running,
+                "Most running jobs with series of their own (default: 50000)")
+      .range(0, 1e6)
+      .argument("--max-waiting", options.most_jobs.waiting,
+                "Most pending and suspended ones (default: 20000)")
       .range(0, 1e6)
       .flag("--hide-users", options.hide_users, "Replace users' names by pseudonyms")
       .flag("--hide-names", options.hide_names, "Replace jobs' and runs' names by pseudonyms")

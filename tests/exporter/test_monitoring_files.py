@@ -49,7 +49,9 @@ def fits(value, hint):
         return False
     if hasattr(value, "to_json"):
         for name, member in typing.get_type_hints(type(value)).items():
-            assert fits(getattr(value, name), member), f"{type(value).__name__}.{name}: {getattr(value, name)}"
+            assert fits(getattr(value, name), member), (
+                f"{type(value).__name__}.{name}: {getattr(value, name)}"
+            )
     return True
 
 
@@ -59,7 +61,9 @@ def validate(board):
     for panel in model.panels:
         if isinstance(panel, dashboard.Panel):
             assert all(isinstance(target, prometheus.Dataquery) for target in panel.targets)
-            panel.transformations = list(map(dashboard.DataTransformerConfig.from_json, panel.transformations or []))
+            panel.transformations = list(
+                map(dashboard.DataTransformerConfig.from_json, panel.transformations or [])
+            )
     assert_kept(board, json.loads(json.dumps(model, cls=JSONEncoder)))
     assert fits(model, dashboard.Dashboard)
     assert set(re.findall(r'"unit"(?::|, "value":) "(\w+)"', json.dumps(board))) <= UNITS
@@ -79,8 +83,12 @@ def test_the_models_notice_a_mistake(right, wrong):
 
 
 def test_the_dashboards_are_those_that_their_script_makes(tmp_path):
-    subprocess.run([sys.executable, "-B", MONITORING / "grafana" / "make_dashboards.py", tmp_path], check=True)
-    assert {file.name: file.read_text() for file in tmp_path.iterdir()} == {b.name: b.read_text() for b in BOARDS}
+    subprocess.run(
+        [sys.executable, "-B", MONITORING / "grafana" / "make_dashboards.py", tmp_path], check=True
+    )
+    assert {file.name: file.read_text() for file in tmp_path.iterdir()} == {
+        b.name: b.read_text() for b in BOARDS
+    }
 
 
 def test_the_manual_lists_every_series_and_the_files_use_no_other():
@@ -96,3 +104,11 @@ def test_the_manual_lists_every_series_and_the_files_use_no_other():
 @pytest.mark.parametrize("command", ["check config prometheus.yml", "test rules rules_test.yml"])
 def test_promtool_passes(command):
     subprocess.run(["promtool", *command.split()], cwd=MONITORING / "prometheus", check=True)
+
+
+@pytest.mark.skipif(not shutil.which("systemd-analyze"), reason="apt-get install systemd")
+def test_systemd_accepts_the_unit(tmp_path):
+    unit = tmp_path / "keel-exporter.service"
+    unit.write_text((MONITORING / unit.name).read_text().replace("/usr/local/bin/keel", "/bin/true"))
+    result = subprocess.run(["systemd-analyze", "verify", unit], capture_output=True, text=True, check=True)
+    assert unit.name not in result.stderr

@@ -53,7 +53,9 @@ def test_a_run_s_figures_are_served_under_its_folder_s_name(tmp_path, shared):
 
 
 def test_bad_files_are_counted_and_change_nothing_else(tmp_path, commands, shared):
-    commands.squeue(slurm_job(4711, **EIGHT_GPUS), slurm_job(2, UserID=os.getuid() + 1, Account="team2", **EIGHT_GPUS))
+    commands.squeue(
+        slurm_job(4711, **EIGHT_GPUS), slurm_job(2, UserID=os.getuid() + 1, Account="team2", **EIGHT_GPUS)
+    )
     publish(shared / "slurm-4711-a.json")
     publish(shared / "slurm-2-b.json", job_id="2", run="forged", kept_seconds=1e9)
     (shared / "cut.json").write_text(json.dumps(STATUS)[:100])
@@ -132,6 +134,18 @@ def test_unsaved_time_waits_for_its_checkpoint_and_nothing_falls(tmp_path, comma
         for kept, useful in ((900, 7200), (100, 7200), (950, 7600)):
             publish(file, lost_seconds={}, kept_seconds=kept)
             assert gpu_seconds(exporter.after_change("runs", "hours")) == approx({"useful": useful})
+
+
+def test_the_time_until_a_queued_run_speaks_is_its_start(tmp_path, commands, shared):
+    start = int(time.time()) - 1000
+    commands.squeue(slurm_job(4711, StartTime=start, **EIGHT_GPUS))
+    start_count_at(tmp_path, start)
+    nothing = {"kept_seconds": 0, "unsaved_seconds": 0}
+    publish(shared / "a-1.json", state="queued", devices=0, lost_seconds={}, written_at=start - 50, **nothing)
+    with Exporter(tmp_path, "--slurm", "--runs", shared, env=commands.env) as exporter:
+        assert gpu_seconds(exporter.after_change("jobs", "hours")) == {}
+        publish(shared / "a-1.json", lost_seconds={"starting": 900}, **nothing)
+        assert gpu_seconds(exporter.after_change("runs", "hours")) == approx({"starting": 7200})
 
 
 def test_a_first_start_counts_no_past_and_a_stale_scheduler_no_present(tmp_path, commands, shared):

@@ -41,7 +41,11 @@ def describe_one_cluster_twice(commands):
         slurm_job(4, State="SUSPENDED"),
         slurm_job(5, State="COMPLETED", EndTime=1),
     )
-    detail = {"job_id": 1, "nodes": "n[1-2]", "gres_detail": ["gpu:h100:1(IDX:1),mps:9(IDX:0)", "gpu:1(IDX:0)"]}
+    detail = {
+        "job_id": 1,
+        "nodes": "n[1-2]",
+        "gres_detail": ["gpu:h100:1(IDX:1),mps:9(IDX:0)", "gpu:1(IDX:0)"],
+    }
     commands.write("squeue-json", json.dumps({"errors": [{"job_id": 1}], "jobs": [detail]}))
     busy = {"CPUsState": "2/6/0/8", "Gres": "gpu:h100:2(S:0,1),mps:100", "GresUsed": "gpu:h100:1(IDX:1)"}
     commands.sinfo(
@@ -59,7 +63,12 @@ def describe_one_cluster_twice(commands):
     commands.bjobs(
         lsf_job(1, EXEC_HOST="2*n1:n2:n2", GPU_NUM="1", GPU_ALLOC="n1:1;n2:0"),
         lsf_job(2, PEND_REASON="Not enough job slot(s): 2 hosts;", GPU_NUM="2", **pending),
-        lsf_job(3, PEND_REASON="Job dependency condition not satisfied;", SUBMIT_TIME="Jan  1 00:00 2020", **pending),
+        lsf_job(
+            3,
+            PEND_REASON="Job dependency condition not satisfied;",
+            SUBMIT_TIME="Jan  1 00:00 2020",
+            **pending,
+        ),
         lsf_job(4, STAT="SSUSP"),
         lsf_job(5, STAT="DONE"),
     )
@@ -107,10 +116,27 @@ def test_both_schedulers_give_the_same_series(tmp_path, commands):
 
 def test_no_name_changes_another_figure(tmp_path, commands):
     record = "|".join(map(str, slurm_job(999).values()))
-    pieces = ["|", "\n", '"', "\\", "\r", "\t", "\x01", "é", "😀", "\udcff", "\udcc3", "{", "]", "$\n", " ", "a"]
+    pieces = [
+        "|",
+        "\n",
+        '"',
+        "\\",
+        "\r",
+        "\t",
+        "\x01",
+        "é",
+        "😀",
+        "\udcff",
+        "\udcc3",
+        "{",
+        "]",
+        "$\n",
+        " ",
+        "a",
+    ]
     pieces += [f"\n{record}\n", '"},{"JOBID":"999","STAT":"RUN', '"} 1\nkeel_forged{a="']
     draw = random.Random(1)
-    names = ["a|b\n\"c\"\\", "x" * 15000, "x" * 15000 + "y", "é" * 70000]
+    names = ['a|b\n"c"\\', "x" * 15000, "x" * 15000 + "y", "é" * 70000]
     names += ["".join(draw.choices(pieces, k=draw.randrange(1, 30))) for _ in range(200)]
     commands.squeue(*(slurm_job(i + 1, Name=name, Account=name) for i, name in enumerate(names)))
     commands.bjobs(*(lsf_job(i + 1, JOB_NAME=name, PROJ_NAME=name) for i, name in enumerate(names)))
@@ -118,7 +144,10 @@ def test_no_name_changes_another_figure(tmp_path, commands):
         page = exporter.fresh()
     for scheduler in ("slurm", "lsf"):
         assert page.by("keel_queue_jobs", "queue", "state", scheduler=scheduler) == {("main", "running"): 204}
-        shown = {int(labels["job_id"]): labels["name"] for labels, _ in page.select("keel_job_info", scheduler=scheduler)}
+        shown = {
+            int(labels["job_id"]): labels["name"]
+            for labels, _ in page.select("keel_job_info", scheduler=scheduler)
+        }
         assert sorted(shown) == list(range(1, 205))
         assert shown[1] == names[0] and shown[2] != shown[3]
         assert max(len(name.encode()) for name in shown.values()) < 120
@@ -130,7 +159,12 @@ def test_no_name_changes_another_figure(tmp_path, commands):
 @pytest.mark.parametrize(
     ("scheduler", "command", "fault", "said"),
     [
-        ("slurm", "squeue", "sleep 600 & echo $! >> pids; wait", "squeue did not end within"),
+        (
+            "slurm",
+            "squeue",
+            "echo Wait >&2; sleep 600 & echo $! >> pids; wait",
+            "raise --timeout. It said: Wait",
+        ),
         ("slurm", "squeue", "echo 'Unable to contact' >&2; exit 1", "status 1: Unable to contact"),
         ("slurm", "squeue", "echo '1 main train R'; exit", "nothing in the form that was asked for"),
         ("lsf", "bjobs", "head -c 90 bjobs-json; exit", "no whole JSON list"),
@@ -163,13 +197,15 @@ def test_labels_are_bounded_and_sums_stay_whole(tmp_path, commands):
     flood = [slurm_job(i, State="PENDING", Account=f"t{i}", Reason=f"Odd{i}") for i in range(100, 1100)]
     commands.squeue(
         *flood,
-        slurm_job(2000, State="PENDING", UserName="user2", SubmitTime=int(time.time()), ArrayTaskID="1-9:2,20%2"),
+        slurm_job(
+            2000, State="PENDING", UserName="user2", SubmitTime=int(time.time()), ArrayTaskID="1-9:2,20%2"
+        ),
         *(slurm_job(i, tres_alloc=f"gres/gpu:a={i},gres/gpu={i},gres/gpumem=9") for i in range(1, 5)),
     )
-    with Exporter(tmp_path, "--slurm", "--max-jobs=2", env=commands.env) as exporter:
+    with Exporter(tmp_path, "--slurm", "--max-running=3", "--max-waiting=2", env=commands.env) as exporter:
         page = exporter.fresh()
-    assert set(page.by("keel_job_info", "job_id")) == {"3", "4", "100", "2000"}
-    assert page.sum("keel_omitted", kind="jobs") == 1001
+    assert set(page.by("keel_job_info", "job_id")) == {"2", "3", "4", "100", "2000"}
+    assert page.sum("keel_omitted", kind="jobs") == 1000
     assert len(page.by("keel_team_jobs", "team")) == 501
     assert page.by("keel_team_jobs", "state") == {"pending": 1006, "running": 4}
     assert page.by("keel_queue_pending_jobs", "reason") == {"other": 1000, "new": 6}
@@ -180,7 +216,9 @@ def test_hidden_names_are_nowhere_and_pseudonyms_last(tmp_path, commands):
     describe_one_cluster_twice(commands)
     seen = []
     for folder in (tmp_path, tmp_path, commands.folder):
-        with Exporter(folder, "--slurm", "--lsf", "--hide-users", "--hide-names", env=commands.env) as exporter:
+        with Exporter(
+            folder, "--slurm", "--lsf", "--hide-users", "--hide-names", env=commands.env
+        ) as exporter:
             page = exporter.fresh()
         assert "user1" not in page.text and '"train"' not in page.text
         seen.append(page.by("keel_job_info", "user", "name"))

@@ -24,7 +24,9 @@ def test_tls_and_a_token(tmp_path, shared):
     (tmp_path / "token").write_bytes(b"\xef\xbb\xbfsesame\r\n")
     options = ["--runs", shared, "--tls-cert", certificate, "--token-file", tmp_path / "token", "--tls-key"]
     bearer = {"Authorization": "Bearer sesame"}
-    with Exporter(tmp_path, *options, key, context=ssl.create_default_context(cafile=certificate)) as exporter:
+    with Exporter(
+        tmp_path, *options, key, context=ssl.create_default_context(cafile=certificate)
+    ) as exporter:
         assert exporter.url.startswith("https://127.0.0.1:")
         assert b"keel_source_stale" in exporter.get(bearer)
         assert b"keel_source_stale" in gzip.decompress(exporter.get(bearer | {"Accept-Encoding": "br, gzip"}))
@@ -35,7 +37,9 @@ def test_tls_and_a_token(tmp_path, shared):
         exporter.url = exporter.url.replace("https", "http")
         with pytest.raises(OSError):
             exporter.get(bearer)
-    assert "not a certificate and its key" in refusal("exporter", *options, make_certificate(tmp_path, "b")[1])
+    assert "not a certificate and its key" in refusal(
+        "exporter", *options, make_certificate(tmp_path, "b")[1]
+    )
 
 
 def test_the_default_is_loopback():

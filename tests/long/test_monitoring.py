@@ -29,9 +29,8 @@ def get(url):
 for line in sys.stdin:
     print(json.dumps(get(line.strip())), flush=True)
 """
-INFINIBAND = (
-    "port_rcv_errors symbol_error link_downed link_error_recovery port_xmit_discards port_rcv_data port_xmit_data"
-)
+INFINIBAND = "port_rcv_errors symbol_error link_downed link_error_recovery port_xmit_discards"
+INFINIBAND += " port_rcv_data port_xmit_data"
 MOUNTSTATS = """device files:/home mounted on /home with fstype nfs4 statvers=1.1
 \topts:\trw,vers=4.1,proto=tcp,mountaddr=127.0.0.1
 \tage:\t100
@@ -64,7 +63,9 @@ def write_absent_hardware(folder):
     lines = []
     for name, value in {"GPU_UTIL": 0, "GPU_TEMP": 61, "POWER_USAGE": 400, "XID_ERRORS": 79}.items():
         for host in ("node1", "node2"):
-            labels = (f'gpu="{i}",UUID="GPU-{host}-{i}",device="nvidia{i}",Hostname="{host}"' for i in range(4))
+            labels = (
+                f'gpu="{i}",UUID="GPU-{host}-{i}",device="nvidia{i}",Hostname="{host}"' for i in range(4)
+            )
             lines += [f"DCGM_FI_DEV_{name}{{{label}}} {value}\n" for label in labels]
     write(folder / "dcgm/gpus.prom", "".join(lines))
 
@@ -79,7 +80,9 @@ class Site:
         write(folder / "bin/sshare", "#!/bin/sh\nprintf 'swiss||0.5|0.25|\\n swiss|root|1|1|0.75\\n'\n")
         (folder / "bin/sshare").chmod(0o755)
         exporter = f"{BUILD}/keel exporter --slurm --runs status --state state.json --interval 1s"
-        self.serve("exporter", f"PATH={folder}/bin:$PATH SQUEUE_FORMAT=%i SQUEUE_USERS=nobody exec {exporter}")
+        self.serve(
+            "exporter", f"PATH={folder}/bin:$PATH SQUEUE_FORMAT=%i SQUEUE_USERS=nobody exec {exporter}"
+        )
         node = "exec prometheus-node-exporter --collector.disable-defaults --web.listen-address=127.0.0.1:"
         real = "--collector.uname --collector.cpu --collector.meminfo --collector.diskstats"
         absent = "--collector.uname --collector.infiniband --collector.hwmon --collector.mountstats"
@@ -121,7 +124,9 @@ class Site:
 
     def wait_for(self, expression):
         def logs():
-            return expression + "".join(f"\n{log}\n{log.read_text()[-1500:]}" for log in self.folder.glob("*.log"))
+            return expression + "".join(
+                f"\n{log}\n{log.read_text()[-1500:]}" for log in self.folder.glob("*.log")
+            )
 
         return wait_until(lambda: self.query(expression), logs, 120)
 
@@ -154,7 +159,9 @@ def test_a_faulty_job_is_seen_from_end_to_end(tmp_path, model):
         slurm.wait_for(first, "RUNNING")
         hostile = sleeper("--gpus=2", f"--job-name={HOSTILE}", f"--comment={HOSTILE}", "--account=a|\nb")
         slurm.wait_for(hostile, "RUNNING")
-        job = json.loads(slurm.run(BUILD / "keel", "submit", run.recipe, "--slurm", "--json").stdout)["job_id"]
+        job = json.loads(slurm.run(BUILD / "keel", "submit", run.recipe, "--slurm", "--json").stdout)[
+            "job_id"
+        ]
         site.wait_for(f'keel_run_info{{job_id="{job}"}} and on (run_id) keel_run_useful_seconds_total > 0')
         slurm.run("kill", "-KILL", json.loads((run.out / "status.json").read_text())["ranks"][0]["pid"])
 
@@ -168,7 +175,12 @@ def test_a_faulty_job_is_seen_from_end_to_end(tmp_path, model):
 
         # No run here can have GPUs, so a file stands in for one.
         for seconds, queries in ((1, ['keel_gpu_seconds_total{use="useful"} > 0']), (5, panel_queries())):
-            figures = {"kept_seconds": seconds, "lost_seconds": {"saving": seconds / 2}, "mfu": 0.4, "devices": 4}
+            figures = {
+                "kept_seconds": seconds,
+                "lost_seconds": {"saving": seconds / 2},
+                "mfu": 0.4,
+                "devices": 4,
+            }
             figures["energy_joules"] = {"nvml": 1000 * seconds}
             publish(tmp_path / "status" / f"slurm-{whole}-0.json", job_id=whole, **figures)
             for expression in queries:
@@ -193,7 +205,9 @@ def test_a_faulty_job_is_seen_from_end_to_end(tmp_path, model):
             (first, "0"), (hostile, "1"), (hostile, "2"),
         }  # fmt: skip
         assert page.by("keel_gpus", "state") == {"allocated": 7, "idle": 1}
-        assert page.by("keel_node_info", "node", "reason", state="draining") == {("node2", "Xid 79 | replace"): 1}
+        assert page.by("keel_node_info", "node", "reason", state="draining") == {
+            ("node2", "Xid 79 | replace"): 1
+        }
         assert page.by("keel_reservation_cpus", "reservation") == {"class": 4}
         assert set(page.by("keel_gpu_seconds_total", "use", team="a|\nb")) == {"unknown"}
 

@@ -1,6 +1,7 @@
 """The exporter on output captured from real clusters.
 
-A capture of a command that it calls is replayed as it is. Others lend their values to the format that it asks for.
+A capture of a command that it calls is replayed as it is. Others lend their values to the format that it
+asks for.
 """
 
 import json
@@ -59,11 +60,15 @@ def test_slurm_s_jobs(commands, capture):
         page = exporter.after_change("gpus")
     assert page.sum("keel_source_failures_total") == page.sum("keel_source_skipped_records") == 0
     states = Counter(row["State"].lower() for row in rows) + Counter(["running"])
-    assert page.by("keel_queue_jobs", "state") == {s: n for s, n in states.items() if s in ("running", "pending")}
+    assert page.by("keel_queue_jobs", "state") == {
+        s: n for s, n in states.items() if s in ("running", "pending")
+    }
     if "multi-nodes" in capture.name:
         (job,) = jobs
         assert page.sum("keel_job_gpus", job_id=str(job["job_id"])) == 8
-        assert set(page.by("keel_job_gpu_info", "host", "gpu")) == {(h, g) for h in ("gpu1", "gpu2") for g in "0123"}
+        assert set(page.by("keel_job_gpu_info", "host", "gpu")) == {
+            (h, g) for h in ("gpu1", "gpu2") for g in "0123"
+        }
     if "pending" in capture.name:
         assert page.sum("keel_queue_gpus", state="pending") == int(jobs[0]["tres_per_job"].split(":")[-1])
 
@@ -85,7 +90,15 @@ def test_slurm_s_nodes(commands, capture):
 
 
 def test_meta_s_text(commands):
-    columns = {"JobID": 3, "Name": 4, "State": 9, "NumCPUs": 11, "NumNodes": 12, "NodeList": 15, "StartTime": 18}
+    columns = {
+        "JobID": 3,
+        "Name": 4,
+        "State": 9,
+        "NumCPUs": 11,
+        "NumNodes": 12,
+        "NodeList": 15,
+        "StartTime": 18,
+    }
     columns |= {"SubmitTime": 19, "EligibleTime": 20, "Reason": 27, "tres_alloc": 28, "tres_per_node": 0}
     rows = []
     for line in (SLURM / "meta-gcm" / "squeue-output.txt").read_text().splitlines():
@@ -94,7 +107,9 @@ def test_meta_s_text(commands):
         rows.append(slurm_job(0, ArrayTaskID=tasks, **{key: cells[i] for key, i in columns.items()}))
     commands.squeue(*rows)
     heading, *lines = (SLURM / "meta-gcm" / "sinfo-output.txt").read_text().splitlines()
-    nodes = [{k.strip(): v.strip() for k, v in zip(heading.split("|"), n.split("|"), strict=False)} for n in lines]
+    nodes = [
+        {k.strip(): v.strip() for k, v in zip(heading.split("|"), n.split("|"), strict=False)} for n in lines
+    ]
     commands.sinfo(
         *(
             slurm_node(n["NODELIST"], StateLong=n["STATE"], CPUsState=n["CPUS(A/I/O/T)"], Gres=n["GRES"])
@@ -114,12 +129,18 @@ def test_meta_s_text(commands):
 
 
 def test_rivos_s_text(commands):
-    jobs = [json.loads(line) for line in (SLURM / "rivos" / "squeue_fallback.txt").read_text().splitlines()[:6]]
+    jobs = [
+        json.loads(line) for line in (SLURM / "rivos" / "squeue_fallback.txt").read_text().splitlines()[:6]
+    ]
     commands.squeue(*(slurm_job(job["id"], State=job["state"], Reason=job["r"][1:-1]) for job in jobs))
     nodes = [json.loads(line) for line in (SLURM / "rivos" / "sinfo_fallback.txt").read_text().splitlines()]
     commands.sinfo(*(slurm_node(node["n"], StateLong=node["s"], CPUsState=node["cstate"]) for node in nodes))
     page = serve(commands, "slurm")
-    assert page.by("keel_queue_pending_jobs", "reason") == {"dependency": 1, "nodes_unavailable": 2, "priority": 1}
+    assert page.by("keel_queue_pending_jobs", "reason") == {
+        "dependency": 1,
+        "nodes_unavailable": 2,
+        "priority": 1,
+    }
     assert page.by("keel_cpus", "state") == {"allocated": 56 + 64 + 52, "idle": 8 + 64 + 12}
 
 
@@ -165,4 +186,7 @@ def test_lsf_s_gpus(commands, capture, hosts):
     commands.write("bhosts-gpu", (LSF / capture).read_bytes())
     page = serve(commands, "lsf")
     for host, expected in hosts.items():
-        assert (page.sum("keel_node_gpus", node=host), page.sum("keel_node_allocated_gpus", node=host)) == expected
+        assert (
+            page.sum("keel_node_gpus", node=host),
+            page.sum("keel_node_allocated_gpus", node=host),
+        ) == expected

@@ -58,8 +58,9 @@ def slurm_job(job_id, **fields):
     return {
         "JobID": job_id, "ArrayTaskID": "N/A", "State": "RUNNING", "UserID": os.getuid(), "UserName": "user1",
         "Account": "team1", "Partition": "main", "Reason": "None", "SubmitTime": began, "EligibleTime": began,
-        "StartTime": began, "EndTime": "NONE", "NumNodes": 1, "NumCPUs": 4, "NumTasks": 1, "tres-alloc": "cpu=4",
-        "tres-per-job": "N/A", "tres-per-node": "N/A", "tres-per-task": "N/A", "NodeList": "n1", "Name": "train",
+        "StartTime": began, "EndTime": "NONE", "NumNodes": 1, "NumCPUs": 4, "NumTasks": 1,
+        "tres-alloc": "cpu=4", "tres-per-job": "N/A", "tres-per-node": "N/A", "tres-per-task": "N/A",
+        "NodeList": "n1", "Name": "train",
     } | {key.replace("_", "-"): value for key, value in fields.items()}  # fmt: skip
 
 
@@ -73,8 +74,8 @@ def slurm_node(name, **fields):
 def lsf_job(job_id, **fields):
     began = time.strftime("%b %e %H:%M", time.localtime(time.time() - 3600))
     return {
-        "JOBID": str(job_id), "JOBINDEX": "0", "STAT": "RUN", "USER": "user1", "PROJ_NAME": "team1", "QUEUE": "main",
-        "JOB_NAME": "train", "SUBMIT_TIME": began, "START_TIME": began, "EXEC_HOST": "4*n1",
+        "JOBID": str(job_id), "JOBINDEX": "0", "STAT": "RUN", "USER": "user1", "PROJ_NAME": "team1",
+        "QUEUE": "main", "JOB_NAME": "train", "SUBMIT_TIME": began, "START_TIME": began, "EXEC_HOST": "4*n1",
     } | fields  # fmt: skip
 
 
@@ -98,7 +99,8 @@ class Commands:
         folder.mkdir()
         rows = shlex.join([sys.executable, "-IS", str(Path(__file__).with_name("stand_in_scheduler.py"))])
         scripts = {
-            "squeue": f'[ "$1" = --json ] && echo "$@" >> asked && exec cat squeue-json; exec {rows} squeue-rows',
+            "squeue": '[ "$1" = --json ] && echo "$@" >> asked && exec cat squeue-json\n'
+            f"exec {rows} squeue-rows",
             "sinfo": f'exec {rows} sinfo-rows "$@"',
             "scontrol": 'exec cat "scontrol-$4"',
             "sshare": "exec cat sshare-all",
@@ -111,7 +113,14 @@ class Commands:
             hook = f"[ -e {name}-first ] && . ./{name}-first"
             (folder / name).write_text(f"#!/bin/sh\ncd {shlex.quote(str(folder))}\n{hook}\n{script}\n")
             (folder / name).chmod(0o755)
-        for name in ("squeue-rows", "sinfo-rows", "scontrol-partition", "sshare-all", "bqueues-w", "bqueues-r"):
+        for name in (
+            "squeue-rows",
+            "sinfo-rows",
+            "scontrol-partition",
+            "sshare-all",
+            "bqueues-w",
+            "bqueues-r",
+        ):
             self.write(name, "")
         self.write("scontrol-reservation", "No reservations in the system\n")
         self.write("brsvs-l", "No reservation found\n")
@@ -147,7 +156,9 @@ class Exporter:
         options = ["--listen=127.0.0.1:0", f"--interval={interval}", f"--state={folder}/state.json"]
         with self.log.open("w") as log:
             self.process = subprocess.Popen(
-                [BUILD / "keel", "exporter", *options, *map(str, arguments)], stderr=log, env=os.environ | (env or {})
+                [BUILD / "keel", "exporter", *options, *map(str, arguments)],
+                stderr=log,
+                env=os.environ | (env or {}),
             )
         while not (found := re.search(r"Serving (\S+)\n", self.log.read_text())):
             assert self.process.poll() is None, self.log.read_text()

@@ -16,7 +16,8 @@ struct Use {
   void add(const Capacity& capacity, std::string_view state) {
     const int64_t taken = std::clamp<int64_t>(capacity.allocated, 0, capacity.total);
     allocated += taken;
-    (state == "idle" || state == "mixed" || state == "allocated" ? idle : unavailable) += capacity.total - taken;
+    (state == "idle" || state == "mixed" || state == "allocated" ? idle : unavailable) +=
+        capacity.total - taken;
   }
   void write(Family& family, const Label& scheduler) const {
     family.add({scheduler, {"state", "allocated"}}, allocated);
@@ -39,7 +40,8 @@ void add_nodes(const ClusterView& cluster, const Label& scheduler, Exposition& p
     ++states[node.state];
     gpu_use.add(gpus, node.state);
     cpu_use.add(node.cpus, node.state);
-    info.add({scheduler, {"node", name}, {"host", node.host}, {"state", node.state}, {"reason", node.reason}}, 1);
+    info.add({scheduler, {"node", name}, {"host", node.host}, {"state", node.state}, {"reason", node.reason}},
+             1);
     if (gpus.total == 0) continue;
     total.add({scheduler, {"node", name}}, gpus.total);
     allocated.add({scheduler, {"node", name}}, gpus.allocated);
@@ -47,7 +49,8 @@ void add_nodes(const ClusterView& cluster, const Label& scheduler, Exposition& p
   for (const std::string_view state : kNodeStates)
     page("keel_nodes", "Nodes by state.").add({scheduler, {"state", state}}, states[state]);
   gpu_use.write(page("keel_gpus", "GPUs that jobs hold, could get, or cannot get."), scheduler);
-  cpu_use.write(page("keel_cpus", "Processors, or LSF's slots, that jobs hold, could get, or cannot get."), scheduler);
+  cpu_use.write(page("keel_cpus", "Processors, or LSF's slots, that jobs hold, could get, or cannot get."),
+                scheduler);
 }
 
 void add_reservations(const ClusterView& cluster, const Label& scheduler, const Disguise& disguise,
@@ -63,15 +66,18 @@ void add_reservations(const ClusterView& cluster, const Label& scheduler, const 
     add("keel_reservation_active", "1 while a reservation is in force.", reservation.is_active);
     add("keel_reservation_nodes", "The nodes of a reservation.", reservation.nodes);
     add("keel_reservation_cpus", "The processors or slots of a reservation.", reservation.cpus);
-    add("keel_reservation_start_timestamp_seconds", "When a reservation starts.", if_known(reservation.start_at));
+    add("keel_reservation_start_timestamp_seconds", "When a reservation starts.",
+        if_known(reservation.start_at));
     add("keel_reservation_end_timestamp_seconds", "When a reservation ends.", if_known(reservation.end_at));
   }
 }
 
-void add_shares(const ClusterView& cluster, const Label& scheduler, const Disguise& disguise, Exposition& page) {
+void add_shares(const ClusterView& cluster, const Label& scheduler, const Disguise& disguise,
+                Exposition& page) {
   Family& target = page("keel_fair_share_target_ratio", "The share that a team or user is entitled to.");
   Family& usage = page("keel_fair_share_usage_ratio", "The share that a team or user has recently had.");
-  Family& priority = page("keel_fair_share_priority", "Slurm's fair-share factor, or LSF's dynamic priority.");
+  Family& priority =
+      page("keel_fair_share_priority", "Slurm's fair-share factor, or LSF's dynamic priority.");
   int64_t room = kMostShares;
   for (const auto& [holder, share] : cluster.shares->items) {
     if (room-- == 0) break;
@@ -94,7 +100,8 @@ void add_cluster_series(const ClusterView& cluster, const Disguise& disguise, Ex
   add_reservations(cluster, scheduler, disguise, page);
   add_shares(cluster, scheduler, disguise, page);
   for (const auto& [name, queue] : cluster.queues->items)
-    page("keel_queue_open", "1 if a queue takes jobs and starts them.").add({scheduler, {"queue", name}}, queue.is_open);
+    page("keel_queue_open", "1 if a queue takes jobs and starts them.")
+        .add({scheduler, {"queue", name}}, queue.is_open);
 }
 
 }  // namespace keel::observe

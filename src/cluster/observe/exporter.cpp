@@ -149,7 +149,8 @@ class Exporter {
   }
 
   template <class T, class Read>
-  Poller& add_source(const char* scheduler, const char* name, double pause_seconds, Latest<T>& latest, Read read) {
+  Poller& add_source(const char* scheduler, const char* name, double pause_seconds, Latest<T>& latest,
+                     Read read) {
     return pollers_.emplace_back(scheduler, name, pause_seconds, options_.timeout_seconds, [&latest, read] {
       const double asked_at = unix_seconds();
       T listing = read();

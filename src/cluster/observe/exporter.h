@@ -16,6 +16,12 @@ struct ServerOptions {
   std::string token;
 };
 
+// How many jobs have series of their own.
+struct JobLimits {
+  int64_t running = 50000;
+  int64_t waiting = 20000;
+};
+
 struct ExporterOptions {
   bool slurm = false;
   bool lsf = false;
@@ -24,7 +30,7 @@ struct ExporterOptions {
   std::string state_file;  // empty for the default
   double interval_seconds = 15;
   double timeout_seconds = 30;
-  int64_t most_jobs = 20000;
+  JobLimits most_jobs;
   bool hide_users = false;
   bool hide_names = false;
 };

@@ -93,9 +93,11 @@ void add_sums(const ClusterView& cluster, const std::array<Entries, 2>& groups, 
     std::vector<double>& waits = sums.waits;
     if (waits.empty()) waits.push_back(0);
     std::ranges::sort(waits);
-    page("keel_queue_longest_wait_seconds", "The longest wait so far among jobs that only the cluster holds back.")
+    page("keel_queue_longest_wait_seconds",
+         "The longest wait so far among jobs that only the cluster holds back.")
         .add({scheduler, {"queue", name}}, waits.back());
-    page("keel_queue_median_wait_seconds", "The median wait so far among jobs that only the cluster holds back.")
+    page("keel_queue_median_wait_seconds",
+         "The median wait so far among jobs that only the cluster holds back.")
         .add({scheduler, {"queue", name}}, (waits[(waits.size() - 1) / 2] + waits[waits.size() / 2]) / 2);
   }
 }
@@ -127,7 +129,8 @@ void add_places(const Entry& entry, const ClusterView& cluster, Family& hosts, F
 
 }  // namespace
 
-void add_job_series(const ClusterView& cluster, const Disguise& disguise, int64_t most_jobs, Exposition& page) {
+void add_job_series(const ClusterView& cluster, const Disguise& disguise, const JobLimits& limits,
+                    Exposition& page) {
   if (cluster.jobs->asked_at <= 0) return;
   std::array<Entries, 2> groups = {running_jobs(*cluster.jobs), waiting_jobs(*cluster.jobs)};
   add_sums(cluster, groups, page);
@@ -142,13 +145,20 @@ void add_job_series(const ClusterView& cluster, const Disguise& disguise, int64_
   const Label scheduler = {"scheduler", cluster.scheduler};
   int64_t omitted = 0;
   for (Entries& entries : groups) {
+    const int64_t most_jobs = &entries == groups.data() ? limits.running : limits.waiting;
     omitted += std::max<int64_t>(std::ssize(entries) - most_jobs, 0);
     entries.resize(std::min<int64_t>(std::ssize(entries), most_jobs));
     for (const Entry* entry : entries) {
       const Job& job = entry->second;
       const Label id = {"job_id", entry->first};
-      info.add({scheduler, id, {"name", disguise.name(job.name)}, {"user", disguise.user(job.user)},
-                {"team", job.team}, {"queue", job.queue}, {"state", job.state}}, 1);
+      info.add({scheduler,
+                id,
+                {"name", disguise.name(job.name)},
+                {"user", disguise.user(job.user)},
+                {"team", job.team},
+                {"queue", job.queue},
+                {"state", job.state}},
+               1);
       if (job.gpus > 0) gpus.add({scheduler, id}, job.gpus);
       start.add({scheduler, id}, if_known(job.start_at));
       if (job.state == "pending") {

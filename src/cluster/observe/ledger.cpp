@@ -19,7 +19,8 @@ ByResource& totals_of(Teams& teams, const std::string& team) {
 
 double seconds_held(const Job& job, double from, double until) {
   if (job.start_at <= 0 || (job.state != "running" && job.state != "ended")) return 0;
-  return std::max((job.state == "ended" ? std::min(job.end_at, until) : until) - std::max(job.start_at, from), 0.0);
+  return std::max((job.state == "ended" ? std::min(job.end_at, until) : until) - std::max(job.start_at, from),
+                  0.0);
 }
 
 // How much of a resource one second of the run's clock stands for. Until it has ranks, that is the whole job.
@@ -46,8 +47,8 @@ void allocate(const Job& job, double seconds, const Runs& runs, Account& account
 
 // Credits what the run's counters have gained, as far as the job's allocation covers it. The rest waits if
 // the file is newer than the scheduler's listing, and is otherwise from before the count began.
-void credit(const PublishedStatus& status, const std::string& resource, double ahead_seconds, Account& account,
-            ByResource& totals) {
+void credit(const PublishedStatus& status, const std::string& resource, double ahead_seconds,
+            Account& account, ByResource& totals) {
   Amounts claims = resource == "energy" ? status.energy_joules : status.lost_seconds;
   if (resource != "energy") claims["useful"] = status.kept_seconds;
   Amounts& taken = account.taken[counters_name(status)][resource];
@@ -142,6 +143,8 @@ void Ledger::count(const ClusterView& cluster, const RunFiles& runs, double now)
         credit(run->status, resource, std::max(run->status.written_at - until, 0.0), account, team);
       const bool is_fresh = !run->has_fallen_silent(now) && run->status.written_at < now + 3600;
       may_say_more |= run->status.state == "running" && (is_holding || is_fresh);
+      // A run writes nothing between being queued and having loaded its model.
+      may_say_more |= run->status.state == "queued" && is_holding;
     }
     if (!may_say_more) settle(its_runs, account, team);
     entry = job == nullptr && !may_say_more ? open.erase(entry) : std::next(entry);

@@ -1,5 +1,6 @@
-// The counters of allocated time, by team and by what became of it. The scheduler says how much there was, and
-// a run only how its own job's is divided, so no file can make a second count twice or touch another job's.
+// The counters of allocated time, by team and by what became of it. The scheduler says how much there was,
+// and a run only how its own job's is divided, so no file can make a second count twice or touch another
+// job's.
 #pragma once
 
 #include "cluster/observe/run_files.h"

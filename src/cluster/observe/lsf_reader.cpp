@@ -1,13 +1,12 @@
-// LSF's jobs are read as JSON, where a name is a string. Its tables hold no user's text, and are read by their
-// headings, as long names shift the columns and releases add some.
+// LSF's jobs are read as JSON, where a name is a string. Its tables hold no user's text, and are read by
+// their headings, as long names shift the columns and releases add some.
 #include <algorithm>
-#include <cmath>
-#include <ctime>
 #include <set>
 #include <utility>
 
 #include "cluster/observe/cluster_view.h"
 #include "cluster/observe/json_records.h"
+#include "cluster/observe/lsf_time.h"
 #include "cluster/observe/users.h"
 #include "core/base/units.h"
 
@@ -16,7 +15,8 @@ namespace {
 
 class Row {
  public:
-  Row(const std::vector<std::string>& headings, Words cells) : headings_(headings), cells_(std::move(cells)) {}
+  Row(const std::vector<std::string>& headings, Words cells)
+      : headings_(headings), cells_(std::move(cells)) {}
 
   std::string_view operator[](std::string_view heading) const {
     const size_t column = std::ranges::find(headings_, heading) - headings_.begin();
@@ -30,7 +30,7 @@ class Row {
 
 // A line that starts with a blank goes on with the name above it.
 int64_t read_table(const Ask& ask, const Query& query, std::string_view first_heading,
-                   const std::function<void(const Row&)>& read) {
+                   const std::function<bool(const Row&)>& read) {
   std::vector<std::string> headings;
   std::string name;
   return read_records(ask, query, "\n", [&](std::string_view line) {
@@ -42,32 +42,8 @@ int64_t read_table(const Ask& ask, const Query& query, std::string_view first_he
     if (line.front() == ' ') cells.insert(cells.begin(), name);
     if (headings.empty() || cells.size() < headings.size()) return false;
     if (line.front() != ' ') name = cells[0];
-    read(Row(headings, std::move(cells)));
-    return true;
+    return read(Row(headings, std::move(cells)));
   });
-}
-
-// "Dec 28 19:56", perhaps with seconds, a year and a letter. Without a year, the nearest that fits is meant.
-double time_in(const std::string& text, double now, bool is_past) {
-  std::tm time{};
-  const char* rest = strptime(text.c_str(), "%b %d %H:%M", &time);
-  if (rest == nullptr) return 0;
-  const auto in_year = [&](int64_t year) {
-    std::tm copy = time;
-    copy.tm_year = static_cast<int>(year - 1900);
-    copy.tm_isdst = -1;
-    return static_cast<double>(std::mktime(&copy));
-  };
-  for (const std::string_view word : words_of(rest)) {
-    if (word.size() == 3 && word[0] == ':') time.tm_sec = static_cast<int>(count_in(word.substr(1)));
-    if (word.size() == 4 && count_in(word) > 1970) return in_year(count_in(word));
-  }
-  constexpr double kYearSeconds = 365.2425 * 86400;
-  const double latest = now + (is_past ? 86400 : kYearSeconds - 30 * 86400);
-  int64_t year = 1970 + static_cast<int64_t>((latest + 2 * 86400) / kYearSeconds);
-  double seconds = in_year(year);
-  for (int tries = 0; tries < 2 && seconds > latest; ++tries) seconds = in_year(--year);
-  return seconds;
 }
 
 std::string_view job_state(std::string_view state) {
@@ -103,12 +79,24 @@ void read_gpus_of(std::string_view text, Job& job) {
   for (const auto& [name, list] : ranges) job.gpus += std::ssize(job.placement[name] = indices_in(list));
 }
 
+// Without counts such as ": 12 hosts", which would make a new series at almost every poll.
+std::string steady_words(std::string_view text) {
+  std::string steady;
+  for (std::string_view part : words_of(text, ";\n")) {
+    part = trimmed(part);
+    if (part.ends_with(" host") || part.ends_with(" hosts")) part = part.substr(0, part.rfind(':'));
+    if (!part.empty()) (steady += steady.empty() ? "" : "; ") += part;
+  }
+  return steady;
+}
+
 Listing<Job> read_jobs(const Ask& ask) {
-  const Query query = {{"bjobs", "-a", "-u", "all", "-X", "-json", "-o",
-                        "jobid jobindex stat user proj_name queue job_name pend_reason submit_time start_time "
-                        "estimated_start_time finish_time exec_host nreq_slot gpu_num gpu_alloc"},
-                       {},
-                       {"no job found", "no unfinished job found"}};
+  const Query query = {
+      {"bjobs", "-a", "-u", "all", "-X", "-json", "-o",
+       "jobid jobindex stat user proj_name queue job_name pend_reason submit_time start_time "
+       "estimated_start_time finish_time exec_host nreq_slot gpu_num gpu_alloc"},
+      {},
+      {"no job found", "no unfinished job found"}};
   const double now = unix_seconds();
   Listing<Job> jobs;
   std::map<std::string, int64_t> user_ids;
@@ -129,15 +117,18 @@ Listing<Job> read_jobs(const Ask& ask) {
     if (job.state == "pending") {
       const std::string words = record.text("PEND_REASON");
       job.reason = state == "PSUSP" ? "held" : pending_reason(words);
-      job.detail = label_text(trimmed(words));
-      job.waiting_since = time_in(record.text("SUBMIT_TIME"), now, true);
-      job.start_at = time_in(record.text("ESTIMATED_START_TIME"), now, false);
+      job.detail = label_text(steady_words(words));
+      job.waiting_since = lsf_time(record.text("SUBMIT_TIME"), now, true);
+      job.start_at = lsf_time(record.text("ESTIMATED_START_TIME"), now, false);
       job.cpus = count_in(record.text("NREQ_SLOT"));
       job.gpus = gpus_a_host;
       return;
     }
-    job.start_at = time_in(record.text("START_TIME"), now, true);
-    job.end_at = time_in(record.text("FINISH_TIME"), now, job.state == "ended");
+    job.start_at = lsf_time(record.text("START_TIME"), now, true);
+    // An E marks an estimate, and not a limit.
+    const std::string finish = record.text("FINISH_TIME");
+    if (job.state == "ended" || !finish.ends_with('E'))
+      job.end_at = lsf_time(finish, now, job.state == "ended");
     read_hosts(record.text("EXEC_HOST"), job);
     read_gpus_of(record.text("GPU_ALLOC"), job);
     if (job.gpus == 0) job.gpus = gpus_a_host * job.node_count;
@@ -153,28 +144,34 @@ std::string_view node_state(std::string_view status, const Capacity& slots) {
   if (status == "closed_Full" || status == "closed_Excl" || status == "closed_Busy") return "allocated";
   if (status == "closed_Adm" || status == "closed_Lock") return is_busy ? "draining" : "drained";
   if (status == "closed_Power" || status == "closed_RC") return "off";
-  return status == "closed_Wind" || status == "closed_cu_excl" ? "reserved" : "other";
+  return status == "closed_Wind" || lower_case(status) == "closed_cu_excl" ? "reserved" : "other";
 }
 
 Listing<Node> read_nodes(const Ask& ask) {
   Listing<Node> nodes;
   nodes.skipped = read_table(ask, {{"bhosts", "-w", "-X"}}, "HOST_NAME", [&](const Row& row) {
+    if (!whole_number_in(row["NJOBS"])) return false;
     Node& node = nodes.items[label_text(row["HOST_NAME"])];
     node.host = label_text(short_host(row["HOST_NAME"]));
     node.cpus = {count_in(row["MAX"]), count_in(row["NJOBS"]) - count_in(row["RSV"])};
     node.state = node_state(row["STATUS"], node.cpus);
     node.reason = row["STATUS"] == "ok" || node.state == "allocated" ? "" : label_text(row["STATUS"]);
+    return true;
   });
   return nodes;
 }
 
 Listing<GpuDetail> read_gpus(const Ask& ask, const ClusterView& /*view*/) {
   Listing<GpuDetail> gpus;
-  gpus.skipped = read_table(ask, {{"bhosts", "-w", "-gpu"}, {}, {"no gpu"}}, "HOST_NAME", [&](const Row& row) {
-    if (!whole_number_in(row["GPU_ID"])) return;
+  const Query query = {{"bhosts", "-w", "-gpu"}, {}, {"no gpu", "do not have gpus"}};
+  gpus.skipped = read_table(ask, query, "HOST_NAME", [&](const Row& row) {
+    // The heading differs between releases. A dash stands for a host without GPUs.
+    const std::string_view id = row["GPU_ID"].empty() ? row["ID"] : row["GPU_ID"];
+    if (!whole_number_in(id)) return id == "-";
     Capacity& capacity = gpus.items[label_text(row["HOST_NAME"])].of_node;
     ++capacity.total;
     if (count_in(row["RUN"]) + count_in(row["SUSP"]) > 0) ++capacity.allocated;
+    return true;
   });
   return gpus;
 }
@@ -183,6 +180,7 @@ Listing<Queue> read_queues(const Ask& ask) {
   Listing<Queue> queues;
   queues.skipped = read_table(ask, {{"bqueues", "-w"}}, "QUEUE_NAME", [&](const Row& row) {
     queues.items[label_text(row["QUEUE_NAME"])].is_open = row["STATUS"] == "Open:Active";
+    return true;
   });
   return queues;
 }
@@ -191,6 +189,7 @@ Listing<Queue> read_queues(const Ask& ask) {
 Listing<Reservation> read_reservations(const Ask& ask) {
   Listing<Reservation> reservations;
   Reservation* last = nullptr;
+  const double now = unix_seconds();
   for_each_record(ask, {{"brsvs", "-l"}, {}, {"no reservation"}}, "\n", [&](std::string_view line) {
     const Words cells = words_of(line, " \t\r");
     if (cells.size() >= 6 && line.front() != ' ' && !cells[0].ends_with(':') &&
@@ -198,6 +197,7 @@ Listing<Reservation> read_reservations(const Ask& ask) {
       last = &reservations.items[label_text(cells[0])];
       const std::string_view slots = cells[4] == "/" ? cells[5] : cells[3];
       last->cpus += count_in(slots.substr(slots.find('/') + 1));
+      std::tie(last->start_at, last->end_at) = lsf_window(cells.back(), now);
       ++last->nodes;
     } else if (last != nullptr && has(line, "Reservation Status:")) {
       last->is_active = cells.back() == "Active";

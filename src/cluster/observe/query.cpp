@@ -5,6 +5,7 @@
 #include <sys/prctl.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <array>
 #include <csignal>
 
@@ -37,8 +38,8 @@ std::vector<std::string> preferences() {
   std::vector<std::string> names;
   for (char** entry = environ; *entry != nullptr; ++entry) {
     const std::string_view text = *entry;
-    for (const char* prefix : {"SQUEUE_", "SINFO_", "SCONTROL_", "SLURM_JSON=", "LSB_BJOBS_", "LSB_BHOSTS_",
-                               "LSB_BQUEUES_"}) {
+    for (const char* prefix : {"SQUEUE_", "SINFO_", "SCONTROL_", "SLURM_JSON=", "SLURM_YAML=", "LSB_BJOBS_",
+                               "LSB_BHOSTS_", "LSB_BQUEUES_"}) {
       if (text.starts_with(prefix)) names.emplace_back(text.substr(0, text.find('=')));
     }
   }
@@ -62,13 +63,15 @@ bool run(const Query& query, const Sink& sink, double seconds) {
   output.writing = Descriptor();
   errors.writing = Descriptor();
 
+  std::string complaint;
   const Stopwatch running;
   const auto check_time = [&] {
     throw_if_stop_requested();
-    if (running.seconds() > seconds)
-      fail("{} did not end within {}, and was killed", query.words.front(), format_seconds(seconds));
+    if (running.seconds() <= seconds) return;
+    fail("{} did not end within {}, and was killed; if it is only slow, raise --timeout{}{}",
+         query.words.front(), format_seconds(seconds),
+         complaint.empty() ? "" : ". It said: ", complaint.substr(0, complaint.find('\n')));
   };
-  std::string complaint;
   std::string buffer(1 << 16, '\0');
   std::array<pollfd, 2> open = {{{output.reading.get(), POLLIN, 0}, {errors.reading.get(), POLLIN, 0}}};
   for (; open[0].fd >= 0 || open[1].fd >= 0; check_time()) {
@@ -88,15 +91,18 @@ bool run(const Query& query, const Sink& sink, double seconds) {
   }
   std::optional<std::string> end;
   while (!(end = child.await_end(kLookMilliseconds / 1000.0))) check_time();
-  for (const std::string_view phrase : query.means_empty) {
-    if (has(lower_case(complaint), phrase)) return false;
-  }
+  if (says_empty(query, complaint)) return false;
   if (!child.has_succeeded())
     fail("{} {}{}{}", query.words.front(), *end, complaint.empty() ? "" : ": ", trimmed(complaint));
   return true;
 }
 
 }  // namespace
+
+bool says_empty(const Query& query, std::string_view text) {
+  return std::ranges::any_of(query.means_empty,
+                             [&](std::string_view phrase) { return has(lower_case(text), phrase); });
+}
 
 Ask ask_commands(double seconds) {
   return [seconds](const Query& query, const Sink& sink) { return run(query, sink, seconds); };

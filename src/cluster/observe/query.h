@@ -15,6 +15,9 @@ struct Query {
   std::vector<std::string_view> means_empty;
 };
 
+// Whether `text` has one of those complaints. Some commands print them as their output.
+bool says_empty(const Query& query, std::string_view text);
+
 using Sink = std::function<void(std::string_view)>;
 // Gives the output to the sink. Returns false if the command said that there is nothing, and throws if it
 // failed.

@@ -66,8 +66,8 @@ std::map<int64_t, std::vector<RunScanner::Candidate>> RunScanner::list_by_owner(
   for (const Path& folder : folders_) {
     // Where others may write, a link could show a run under a false name, or lead to a mount that hangs, and
     // a file could pose as the folder's own.
-    const bool is_shared = (fs::status(folder).permissions() & (fs::perms::others_write | fs::perms::sticky_bit)) !=
-                           fs::perms::none;
+    const bool is_shared = (fs::status(folder).permissions() &
+                            (fs::perms::others_write | fs::perms::sticky_bit)) != fs::perms::none;
     if (!is_shared && consider(published_copy(RunFolder(folder)), true)) continue;
     for (const fs::directory_entry& entry : fs::directory_iterator(folder)) {
       std::error_code gone;

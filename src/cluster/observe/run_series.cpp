@@ -28,9 +28,14 @@ void add_run(const RunFile& file, const Job* job, const std::string& id, const D
   };
   const std::string none;
   page("keel_run_info", "A run's state, and its job if the scheduler confirms that.")
-      .add({{"run", name}, {"user", user}, {"run_id", id}, {"state", state_of(file, job, now)},
+      .add({{"run", name},
+            {"user", user},
+            {"run_id", id},
+            {"state", state_of(file, job, now)},
             {"scheduler", job != nullptr ? status.scheduler : none},
-            {"job_id", job != nullptr ? status.job_id : none}, {"team", job != nullptr ? job->team : none}}, 1);
+            {"job_id", job != nullptr ? status.job_id : none},
+            {"team", job != nullptr ? job->team : none}},
+           1);
   add("keel_run_step", "The last step that a run took.", status.step);
   add("keel_run_planned_steps", "The step at which it ends.", status.steps);
   add("keel_run_tokens", "The tokens that it has trained on.", status.tokens);
@@ -38,7 +43,8 @@ void add_run(const RunFile& file, const Job* job, const std::string& id, const D
   add("keel_run_validation_loss", "The last validation's loss.", status.validation_loss);
   add("keel_run_tokens_per_second", "Its throughput.", status.tokens_per_second);
   add("keel_run_mfu_ratio", "Its share of the devices' peak arithmetic.", status.mfu);
-  add("keel_run_effective_time_ratio", "The share of its time in steps that were kept.", status.effective_time);
+  add("keel_run_effective_time_ratio", "The share of its time in steps that were kept.",
+      status.effective_time);
   add("keel_run_devices", "The ranks that it trains on.", status.devices);
   add("keel_run_stragglers", "Ranks found slow since the ranks were started.", status.stragglers);
   add("keel_run_unsaved_seconds", "The training that a failure now would undo.", status.unsaved_seconds);
@@ -49,19 +55,22 @@ void add_run(const RunFile& file, const Job* job, const std::string& id, const D
         std::max(now - *status.last_checkpoint_at, 0.0));
   }
   add("keel_run_last_step_timestamp_seconds", "When its last step ended.", status.last_step_at);
-  add("keel_run_expected_end_timestamp_seconds", "When it will end at its present pace.", status.expected_end_at);
+  add("keel_run_expected_end_timestamp_seconds", "When it will end at its present pace.",
+      status.expected_end_at);
   add("keel_run_published_timestamp_seconds", "When it last wrote its status.", status.written_at);
   for (const auto& [part, seconds] : status.step_seconds)
     add("keel_run_step_seconds", "The parts of its last step.", seconds, {"part", part});
   for (const std::string_view cause : kRestartCauses)
-    add("keel_run_restarts_total", "Its automatic restarts.", amount_of(status.restarts, cause), {"cause", cause});
+    add("keel_run_restarts_total", "Its automatic restarts.", amount_of(status.restarts, cause),
+        {"cause", cause});
   add("keel_run_useful_seconds_total", "Its time in this job in steps that are saved.", status.kept_seconds);
   for (const std::string_view cause : kLossCauses) {
     add("keel_run_lost_seconds_total", "Its time in this job that did not become training.",
         amount_of(status.lost_seconds, cause), {"cause", cause});
   }
   for (const auto& [source, joules] : status.energy_joules)
-    add("keel_run_energy_joules_total", "Its energy in this job, measured or estimated.", joules, {"source", source});
+    add("keel_run_energy_joules_total", "Its energy in this job, measured or estimated.", joules,
+        {"source", source});
 }
 
 }  // namespace
@@ -83,7 +92,8 @@ void add_run_series(const RunFiles& runs, const std::vector<ClusterView>& cluste
   }
   for (const auto& [key, entry] : newest)
     add_run(*entry.first, entry.second, disguise.digest("run " + key), disguise, now, page);
-  Family& refused = page("keel_refused_run_files", "Status files that are broken, or name another user's job.");
+  Family& refused =
+      page("keel_refused_run_files", "Status files that are broken, or name another user's job.");
   refused.add({{"reason", "broken"}}, runs.skipped);
   refused.add({{"reason", "forged"}}, forged);
   omitted_series(page).add({{"kind", "runs"}}, runs.omitted);

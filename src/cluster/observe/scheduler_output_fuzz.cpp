@@ -10,12 +10,14 @@ namespace {
 
 // In the input, \x01 ends a field of Slurm's and \x02 a record, since their marks cannot be guessed.
 std::string with_marks(std::string_view text, const Query& query) {
-  const std::string& format =
-      query.words.front() == "squeue" && !query.variables.empty() ? query.variables.back().second : query.words.back();
+  const std::string& format = query.words.front() == "squeue" && !query.variables.empty()
+                                  ? query.variables.back().second
+                                  : query.words.back();
   if (!format.ends_with('$')) return std::string(text);
   const std::string mark = format.substr(format.rfind(':') + 1, format.size() - format.rfind(':') - 2);
   std::string marked;
-  for (const char c : text) marked += c == '\x01' ? mark + "|" : c == '\x02' ? mark + "$\n" : std::string(1, c);
+  for (const char c : text)
+    marked += c == '\x01' ? mark + "|" : c == '\x02' ? mark + "$\n" : std::string(1, c);
   return marked;
 }
 
@@ -34,7 +36,8 @@ auto listing(Read read) {
 void check(const SchedulerReader& reader, std::string_view text) {
   const Ask ask = [&](const Query& query, const Sink& sink) {
     const std::string output = with_marks(text, query);
-    for (size_t start = 0; start < output.size(); start += 61) sink(std::string_view(output).substr(start, 61));
+    for (size_t start = 0; start < output.size(); start += 61)
+      sink(std::string_view(output).substr(start, 61));
     return true;
   };
   ClusterView view = {reader.name,
@@ -47,7 +50,7 @@ void check(const SchedulerReader& reader, std::string_view text) {
   view.gpus = listing([&] { return reader.gpus(ask, view); });
   Exposition page;
   add_cluster_series(view, {}, page);
-  add_job_series(view, {}, 100, page);
+  add_job_series(view, {}, {100, 100}, page);
   const std::string served = page.finish();
   if (valid_utf8(served) != served) __builtin_trap();
   std::set<std::string_view> series;

@@ -2,6 +2,7 @@
 // change.
 #pragma once
 
+#include "cluster/observe/exporter.h"
 #include "cluster/observe/exposition.h"
 #include "cluster/observe/ledger.h"
 #include "cluster/observe/users.h"
@@ -10,14 +11,16 @@ namespace keel::observe {
 
 // Nodes, GPUs, reservations and fair share.
 void add_cluster_series(const ClusterView& cluster, const Disguise& disguise, Exposition& page);
-// Sums over all jobs, and series of their own for up to `most_jobs` that run and as many that do not.
-void add_job_series(const ClusterView& cluster, const Disguise& disguise, int64_t most_jobs, Exposition& page);
+// Sums over all jobs, and series of their own for those within the limits.
+void add_job_series(const ClusterView& cluster, const Disguise& disguise, const JobLimits& limits,
+                    Exposition& page);
 void add_run_series(const RunFiles& runs, const std::vector<ClusterView>& clusters, const Disguise& disguise,
                     double now, Exposition& page);
 void add_hour_series(const Totals& totals, Exposition& page);
 
 inline Family& omitted_series(Exposition& page) {
-  return page("keel_omitted", "Jobs, runs or shares that have no series of their own, as there are too many.");
+  return page("keel_omitted",
+              "Jobs, runs or shares that have no series of their own, as there are too many.");
 }
 inline std::optional<double> if_known(double time) { return time > 0 ? std::optional(time) : std::nullopt; }
 

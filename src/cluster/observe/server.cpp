@@ -16,19 +16,23 @@ std::pair<std::string, int> parse_address(const std::string& text) {
   const std::optional<int64_t> port = whole_number_in(std::string_view(text).substr(colon + 1));
   std::string host = text.substr(0, colon);
   const bool is_bracketed = host.starts_with('[') && host.ends_with(']');
-  if (colon == std::string::npos || !port || *port > 65535 || host.empty() || (has(host, ":") && !is_bracketed)) {
-    refuse(R"(--listen "{}" is not HOST:PORT; write 127.0.0.1:9853, [::1]:9853, or 0.0.0.0:9853 for all networks)",
-           text);
+  if (colon == std::string::npos || !port || *port > 65535 || host.empty() ||
+      (has(host, ":") && !is_bracketed)) {
+    refuse(
+        R"(--listen "{}" is not HOST:PORT; write 127.0.0.1:9853, [::1]:9853, or 0.0.0.0:9853 for all networks)",
+        text);
   }
   return {is_bracketed ? host.substr(1, host.size() - 2) : host, static_cast<int>(*port)};
 }
 
 std::string read_token(const Path& file) {
   const std::string text = read_file(file, 4096);
-  const std::string_view token = trimmed(std::string_view(text).substr(text.starts_with("\xEF\xBB\xBF") ? 3 : 0));
+  const std::string_view token =
+      trimmed(std::string_view(text).substr(text.starts_with("\xEF\xBB\xBF") ? 3 : 0));
   if (token.empty() || !std::ranges::all_of(token, [](char c) { return c > ' ' && c <= '~'; })) {
-    refuse("{}: a token is one word of ASCII, in a file that is not UTF-16; make one with openssl rand -hex 32",
-           file);
+    refuse(
+        "{}: a token is one word of ASCII, in a file that is not UTF-16; make one with openssl rand -hex 32",
+        file);
   }
   return std::string(token);
 }
@@ -49,7 +53,8 @@ bool takes_gzip(const httplib::Request& request) {
 }
 
 std::unique_ptr<httplib::Server> make_server(const ServerOptions& options) {
-  if (options.certificate.empty() != options.key.empty()) refuse("--tls-cert and --tls-key go together; give both");
+  if (options.certificate.empty() != options.key.empty())
+    refuse("--tls-cert and --tls-key go together; give both");
   if (options.key.empty()) return std::make_unique<httplib::Server>();
   read_file(options.certificate, 1 << 20);
   // OpenSSL would ask the terminal for the passphrase.
@@ -102,17 +107,18 @@ void MetricsServer::serve(std::function<std::shared_ptr<const Page>()> page) {
   server_->Get("/", [](const httplib::Request& /*request*/, httplib::Response& response) {
     response.set_content("Keel's exporter. The metrics are at /metrics.\n", "text/plain");
   });
-  server_->Get("/metrics", [page = std::move(page)](const httplib::Request& request, httplib::Response& response) {
-    const std::shared_ptr<const Page> now = page();
-    const bool is_gzipped = takes_gzip(request);
-    if (is_gzipped) response.set_header("Content-Encoding", "gzip");
-    const std::string_view body = is_gzipped ? now->gzipped : now->text;
-    response.set_content_provider(body.size(), "text/plain; version=0.0.4; charset=utf-8",
-                                  [now, body](size_t offset, size_t length, httplib::DataSink& sink) {
-                                    const std::string_view part = body.substr(offset, length);
-                                    return sink.write(part.data(), part.size());
-                                  });
-  });
+  server_->Get(
+      "/metrics", [page = std::move(page)](const httplib::Request& request, httplib::Response& response) {
+        const std::shared_ptr<const Page> now = page();
+        const bool is_gzipped = takes_gzip(request);
+        if (is_gzipped) response.set_header("Content-Encoding", "gzip");
+        const std::string_view body = is_gzipped ? now->gzipped : now->text;
+        response.set_content_provider(body.size(), "text/plain; version=0.0.4; charset=utf-8",
+                                      [now, body](size_t offset, size_t length, httplib::DataSink& sink) {
+                                        const std::string_view part = body.substr(offset, length);
+                                        return sink.write(part.data(), part.size());
+                                      });
+      });
   listener_ = std::jthread([this] { server_->listen_after_bind(); });
   server_->wait_until_ready();
 }

@@ -7,6 +7,7 @@
 
 #include "cluster/observe/cluster_view.h"
 #include "cluster/observe/json_records.h"
+#include "cluster/observe/slurm_lists.h"
 #include "cluster/scheduler/scheduler.h"
 #include "core/base/error.h"
 
@@ -17,8 +18,8 @@ Query slurm_query(std::vector<std::string> words, Words means_empty = {}) {
   return {std::move(words), {{"SLURM_TIME_FORMAT", "%s"}, {"SLURM_BITSTR_LEN", "0"}}, std::move(means_empty)};
 }
 
-// Slurm escapes nothing, so each field ends in a mark that is drawn anew for every call. squeue gets its format
-// by the environment, since any user can read a command line. sinfo cannot, but prints no user's text.
+// Slurm escapes nothing, so each field ends in a mark that is drawn anew for every call. squeue gets its
+// format by the environment, since any user can read a command line. sinfo cannot, but prints no user's text.
 int64_t read_table(const Ask& ask, Query query, const Words& fields,
                    const std::function<bool(const Words&)>& read) {
   std::random_device source;
@@ -47,47 +48,9 @@ double time_in(std::string_view text) {
   return static_cast<double>(std::mktime(&time));
 }
 
-// Splits at the commas that are outside parentheses.
-Words resources_in(std::string_view text) {
-  Words entries;
-  size_t start = 0;
-  bool is_inside = false;
-  for (size_t i = 0; i <= text.size(); ++i) {
-    if (i < text.size()) is_inside = text[i] == '(' || (is_inside && text[i] != ')');
-    if (i < text.size() && (is_inside || text[i] != ',')) continue;
-    std::string_view entry = text.substr(start, i - start);
-    start = i + 1;
-    if (entry.starts_with("gres/") || entry.starts_with("gres:")) entry.remove_prefix(5);
-    if (entry.substr(0, entry.find_first_of(":=(")) == "gpu") entries.push_back(entry);
-  }
-  return entries;
-}
-
-// "gpu:h100:4(S:0-1),mps:0", "gres:gpu", "cpu=2,gres/gpu=4,gres/gpu:h100=4" and the like.
-int64_t gpus_in(std::string_view text) {
-  int64_t gpus = 0;
-  for (std::string_view entry : resources_in(text)) {
-    if (entry.starts_with("gpu=")) return count_in(entry.substr(4));
-    if (entry.ends_with(')')) entry = entry.substr(0, entry.rfind('('));
-    const std::string_view last = entry.substr(entry.find_last_of(":=") + 1);
-    gpus += whole_number_in(last) ? count_in(last) : 1;
-  }
-  return std::min<int64_t>(gpus, 100'000'000);
-}
-
-// "1-9:2,20%4"
-int64_t tasks_in(std::string_view text) {
-  int64_t tasks = 0;
-  for (const std::string_view range : words_of(text.substr(0, text.find('%')), ",")) {
-    const Words parts = words_of(range, "-:");
-    const int64_t step = parts.size() > 2 ? std::max<int64_t>(count_in(parts[2]), 1) : 1;
-    tasks += 1 + (parts.size() > 1 ? std::max<int64_t>(count_in(parts[1]) - count_in(parts[0]), 0) / step : 0);
-  }
-  return std::max<int64_t>(tasks, 1);
-}
-
 std::string_view job_state(std::string_view state) {
-  if (state == "PENDING" || state == "SPECIAL_EXIT" || state.starts_with("REQUEUE") || state.ends_with("HOLD"))
+  if (state == "PENDING" || state == "SPECIAL_EXIT" || state.starts_with("REQUEUE") ||
+      state.ends_with("HOLD"))
     return "pending";
   if (state == "SUSPENDED") return "suspended";
   for (const char* holding : {"RUNNING", "CONFIGURING", "RESIZING", "SIGNALING", "STOPPED"}) {
@@ -107,13 +70,15 @@ std::vector<std::string> nodes_in(std::string_view list) {
 }
 
 Listing<Job> read_jobs(const Ask& ask) {
+  // clang-format off
   enum : uint8_t {
-    kId, kTasksOfArray, kState, kUserId, kUser, kAccount, kPartition, kReason, kSubmitted, kEligible, kStart, kEnd,
-    kNodeCount, kCpus, kTasks, kTres, kPerJob, kPerNode, kPerTask, kNodes, kName
+    kId, kTasksOfArray, kState, kUserId, kUser, kAccount, kPartition, kReason, kSubmitted, kEligible, kStart,
+    kEnd, kNodeCount, kCpus, kTasks, kTres, kPerJob, kPerNode, kPerTask, kNodes, kName
   };
   const Words fields = {"JobID", "ArrayTaskID", "State", "UserID", "UserName", "Account", "Partition", "Reason",
                         "SubmitTime", "EligibleTime", "StartTime", "EndTime", "NumNodes", "NumCPUs", "NumTasks",
                         "tres-alloc", "tres-per-job", "tres-per-node", "tres-per-task", "NodeList", "Name"};
+  // clang-format on
   Listing<Job> jobs;
   // Jobs that have just ended are listed too, for their last seconds.
   const Query query = slurm_query({"squeue", "--noheader", "--all", "--local", "--states=all"});
@@ -174,7 +139,9 @@ Listing<Node> read_nodes(const Ask& ask) {
     const Words cpus = split_at(row[3], "/");
     if (cpus.size() != 4) return false;
     Node& node = nodes.items[label_text(row[0])];
-    node.host = label_text(short_host(row[1]));
+    // Cloud nodes may have an address in place of a host's name.
+    const bool is_address = row[1].find_first_not_of("0123456789.") == std::string_view::npos;
+    node.host = label_text(short_host(row[is_address ? 0 : 1]));
     node.cpus = {count_in(cpus[3]), count_in(cpus[0])};
     node.gpus = {gpus_in(row[4]), gpus_in(row[5])};
     node.state = node_state(row[2], node);
@@ -191,7 +158,7 @@ Placement placement_in(const JsonRecord& record) {
   Placement placement;
   for (size_t i = 0; i < nodes.size() && details.size() == nodes.size(); ++i) {
     std::string ranges;
-    for (const std::string_view entry : resources_in(details[i])) {
+    for (const std::string_view entry : gpu_entries_in(details[i])) {
       const size_t start = entry.find("(IDX:");
       if (start == std::string_view::npos || !entry.ends_with(')') || has(entry, "N/A")) continue;
       (ranges += entry.substr(start + 5, entry.size() - start - 6)) += ',';
@@ -202,7 +169,7 @@ Placement placement_in(const JsonRecord& record) {
 }
 
 // Only scontrol's text and the JSON say which GPUs a job has, and a job's name can pose as a record of the
-// former. Each job is asked about once.
+// former. Each job is asked about until it has been in an answer.
 Listing<GpuDetail> read_gpus(const Ask& ask, const ClusterView& view) {
   constexpr size_t kMostIdsInAWord = 5000;
   Listing<GpuDetail> gpus;
@@ -211,16 +178,21 @@ Listing<GpuDetail> read_gpus(const Ask& ask, const ClusterView& view) {
     if (job.state != "running" || job.gpus == 0 || !whole_nodes(job, *view.nodes).empty()) continue;
     const GpuDetail* known = view.gpus->find(id);
     const bool is_known = known != nullptr && known->job_start_at == job.start_at;
-    gpus.items[id] = is_known ? *known : GpuDetail{.job_start_at = job.start_at};
-    if (!is_known) wanted.push_back(id);
+    if (is_known) {
+      gpus.items[id] = *known;
+    } else {
+      wanted.push_back(id);
+    }
   }
   if (wanted.empty()) return gpus;
   Query query = slurm_query({"squeue", "--json", "--all", "--local", "--states=RUNNING,CONFIGURING"},
                             {"invalid job id"});
-  if (wanted.size() <= kMostIdsInAWord) query.words.push_back(fmt::format("--jobs={}", fmt::join(wanted, ",")));
+  if (wanted.size() <= kMostIdsInAWord)
+    query.words.push_back(fmt::format("--jobs={}", fmt::join(wanted, ",")));
   gpus.skipped = for_each_json_record(ask, query, "jobs", [&](const JsonRecord& record) {
-    if (const auto found = gpus.items.find(record.text("job_id")); found != gpus.items.end())
-      found->second.of_job = placement_in(record);
+    const std::string id = record.text("job_id");
+    if (!std::ranges::binary_search(wanted, std::string_view(id))) return;
+    gpus.items[id] = {.job_start_at = view.jobs->find(id)->start_at, .of_job = placement_in(record)};
   });
   return gpus;
 }
@@ -268,9 +240,9 @@ Listing<Reservation> read_reservations(const Ask& ask) {
 
 Listing<Share, ShareHolder> read_shares(const Ask& ask) {
   Listing<Share, ShareHolder> shares;
-  const Query query = slurm_query(
-      {"sshare", "--all", "--noheader", "--parsable2", "--format=Account,User,NormShares,EffectvUsage,FairShare"},
-      {"not running a supported"});
+  const Query query = slurm_query({"sshare", "--all", "--noheader", "--parsable2",
+                                   "--format=Account,User,NormShares,EffectvUsage,FairShare"},
+                                  {"not running a supported"});
   shares.skipped = read_records(ask, query, "\n", [&](std::string_view line) {
     const Words row = split_at(line, "|");
     if (row.size() != 5) return false;

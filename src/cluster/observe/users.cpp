@@ -41,7 +41,8 @@ std::string draw_secret() {
 std::string Disguise::digest(std::string_view text) const {
   std::array<unsigned char, EVP_MAX_MD_SIZE> bytes{};
   if (HMAC(EVP_sha256(), secret.data(), static_cast<int>(secret.size()),
-           reinterpret_cast<const unsigned char*>(text.data()), text.size(), bytes.data(), nullptr) == nullptr) {
+           reinterpret_cast<const unsigned char*>(text.data()), text.size(), bytes.data(),
+           nullptr) == nullptr) {
     fail("OpenSSL cannot compute a keyed hash");
   }
   return fmt::format("{:02x}", fmt::join(bytes.begin(), bytes.begin() + 6, ""));

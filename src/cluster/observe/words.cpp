@@ -85,7 +85,8 @@ std::string valid_utf8(std::string_view text) {
   std::string valid;
   while (!text.empty()) {
     utf8proc_int32_t point = 0;
-    const auto size = utf8proc_iterate(reinterpret_cast<const uint8_t*>(text.data()), std::ssize(text), &point);
+    const auto size =
+        utf8proc_iterate(reinterpret_cast<const uint8_t*>(text.data()), std::ssize(text), &point);
     valid += size > 0 ? text.substr(0, size) : kReplacement;
     text.remove_prefix(size > 0 ? size : 1);
   }
