@@ -83,7 +83,12 @@ def test_an_adapter_of_peft_computes_trains_and_goes_back(tmp_path, case):
     loss.backward()
     assert run.metrics("loss") == pytest.approx([loss.item()], rel=1e-5)
     assert sum(part.numel() for part in found.values()) == sum(one.numel() for one in tensors.values())
-    assert_tensors_agree(as_peft_names(found, tensors), {n: one.grad for n, one in tensors.items()}, 1e-4)
+    # A checkpoint has the tokens' rows in the order of their ids.
+    order = torch.tensor(keys.get("trainable_token_indices", [])).argsort()
+    expected = {
+        name: one.grad[order] if "tokens_delta" in name else one.grad for name, one in tensors.items()
+    }
+    assert_tensors_agree(as_peft_names(found, tensors), expected, 1e-4)
 
     # PEFT sizes a base by the tokenizer, which these adapters' rows outnumber.
     resized = load_model(base) if "rows" in keys else None
