@@ -1,5 +1,6 @@
 """The names that scripts rely on. tests/fixtures/interface.txt lists them for good."""
 
+import json
 import re
 
 import pytest
@@ -14,10 +15,9 @@ FROZEN = ROOT / "tests" / "fixtures" / "interface.txt"
 def check(kind, names):
     frozen = {line for line in FROZEN.read_text().splitlines() if line.startswith(f"{kind} ")}
     found = {f"{kind} {name}" for name in names}
-    assert not frozen - found, "these are gone, and users may rely on them:\n" + "\n".join(
-        sorted(frozen - found)
-    )
-    assert not found - frozen, f"add these to {FROZEN.name}:\n" + "\n".join(sorted(found - frozen))
+    gone, new = ("\n".join(sorted(some)) for some in (frozen - found, found - frozen))
+    assert not gone, f"these are gone, and users may rely on them:\n{gone}"
+    assert not new, f"add these to {FROZEN.name}:\n{new}"
 
 
 def completions(*words):
@@ -87,17 +87,28 @@ def test_json_fields(tmp_path, model):
     for event in json_lines((run.out / "events.jsonl").read_text()):
         if event["kind"] in ("start", "checkpoint", "eval", "finish"):
             printed[f"events.jsonl:{event['kind']}"] = event
-    check("json", [f"{name} {field}" for name, value in printed.items() for field in fields(value)])
+    found = [f"{name} {field}" for name, value in printed.items() for field in fields(value)]
+    # Its members are the meters that the machine has.
+    check("json", [name for name in found if "energy_joules." not in name])
 
 
 def test_metric_names_and_labels(tmp_path):
     commands = Commands(tmp_path / "commands")
     gpus = {"tres_alloc": "cpu=4,gres/gpu=1"}
     waiting = {"State": "PENDING", "Reason": "Resources", "NodeList": ""}
-    commands.squeue(slurm_job(1, **gpus), slurm_job(2, **gpus, **waiting))
+    commands.squeue(slurm_job(4711, **gpus, EndTime=2**31), slurm_job(2, **gpus, **waiting))
     commands.sinfo(slurm_node("n1", Gres="gpu:2", GresUsed="gpu:1(IDX:0)"))
-    publish(tmp_path / "status" / "run.json")
+    detail = {"job_id": 4711, "job_state": "RUNNING", "nodes": "n1", "gres_detail": ["gpu:1(IDX:0)"]}
+    commands.write("squeue-json", json.dumps({"jobs": [detail]}))
+    commands.write("scontrol-partition", "PartitionName=main State=UP\n")
+    commands.write(
+        "scontrol-reservation", "ReservationName=r StartTime=1 EndTime=2 NodeCnt=1 TRES=cpu=8 State=ACTIVE\n"
+    )
+    commands.write("sshare-all", " team1||0.25|0.75|\n  team1|user1|1.0|1.0|0.125\n")
+    publish(tmp_path / "status" / "run.json", mfu=0.4)
     with Exporter(tmp_path, "--slurm", "--runs", tmp_path / "status", env=commands.env) as exporter:
-        page = exporter.after_change("slurm_jobs", "runs")
+        page = exporter.after_change(
+            "nodes", "queues", "reservations", "fair_share", "jobs", "gpus", "runs", "hours"
+        )
     labels = {(name, key) for name, series in page.samples.items() for pairs in series for key, _ in pairs}
     check("metric", [*page.samples, *(f"{name} {key}" for name, key in labels)])
