@@ -100,7 +100,7 @@ def test_metric_names_and_labels(tmp_path):
     commands.sinfo(slurm_node("n1", Gres="gpu:2", GresUsed="gpu:1(IDX:0)"))
     detail = {"job_id": 4711, "job_state": "RUNNING", "nodes": "n1", "gres_detail": ["gpu:1(IDX:0)"]}
     commands.write("squeue-json", json.dumps({"jobs": [detail]}))
-    commands.write("scontrol-partition", "PartitionName=main State=UP\n")
+    commands.write("scontrol-partition", "PartitionName=main AllowGroups=ALL State=UP\n")
     commands.write(
         "scontrol-reservation", "ReservationName=r StartTime=1 EndTime=2 NodeCnt=1 TRES=cpu=8 State=ACTIVE\n"
     )
