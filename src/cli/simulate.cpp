@@ -21,7 +21,9 @@ struct SimulateArguments {
 };
 
 void print_import(const SimulateArguments& arguments) {
-  if (!arguments.study.traces.empty() || arguments.study.generate || arguments.json) {
+  if (!arguments.study.traces.empty() || arguments.study.generate || !arguments.study.policies.empty() ||
+      !arguments.study.overrides.empty() || arguments.jobs_file || arguments.page_file ||
+      arguments.trace_file || arguments.json) {
     refuse(
         "--import only prints a policy, as TOML; to replay a trace under those files, give them to --policy");
   }

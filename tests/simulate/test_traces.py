@@ -206,3 +206,29 @@ def test_columns_can_be_mapped_and_what_is_unclear_is_named(read, write):
         ("hello\n", "no trace that Keel knows"),
     ]:
         assert expected in refusal("simulate", write("bad", text), "--devices", 8)
+
+
+def test_gpus_of_each_node_are_multiplied_by_the_nodes(read, write):
+    jobs, skipped = read("id,submit,run,nodes,GPUs per node\na,0,9,3,8\nb,0,9,n[1-2],8\n")
+    assert (column(jobs, "gpus"), skipped) == ({"a": "24"}, {"unreadable record": 1})
+    assert read("submit,run,nodes,gpus_per_node,gpus\n0,9,3,8,20\n")[0]["1"]["gpus"] == "20"
+    trace = write("t", "submit,run,gpus_per_node\n0,9,8\n")
+    assert "--column nodes=HEADER" in refusal("simulate", trace, "--devices", 8)
+
+
+def test_only_slurms_steps_are_steps(read):
+    ids = ["1.server", "2", "2.0", "2.extern", "3+1.0+1"]
+    jobs, skipped = read("job_id,submit,elapsed,gpus\n" + "".join(f"{job},0,9,1\n" for job in ids))
+    assert (list(jobs), skipped) == (["1.server", "2"], {"job step": 3})
+
+
+def test_what_would_mislead_is_noted(write):
+    def notes(*flags):
+        trace = write("t", "submit,run,gpus,time_limit,wait\n0,3000,3,60,0\n0,3000,3,60,10\n3010,9,4,,0\n")
+        return "\n".join(keel_json("simulate", trace, "--devices", 4, *flags)[0]["notes"])
+
+    assert "--column limit=HEADER:m" in notes()
+    assert "HEADER:m" not in notes("--column", "limit=time_limit:m")
+    assert "up to 6 devices at once" in notes("--policy", "recorded")
+    policy = write("p.toml", "[[queue]]\nname = 'all'\nfrom_devices = 1\ndefault_limit = '1h'")
+    assert "take their queue's: 1" in notes("--policy", policy)

@@ -23,8 +23,11 @@ std::string choose_failures(const StudyOptions& options, Site& site) {
                        format_seconds(site.model.repair_hours * kHour));
   }
   std::error_code ignored;
-  if (!fs::exists(source, ignored))
-    refuse("--failures \"{}\" is no file; use rate, none, or a trace of faults", source);
+  if (!fs::exists(source, ignored) || fs::is_directory(source, ignored))
+    refuse(
+        "--failures \"{}\" is no file; use rate, none, or a trace of faults such as InfiniteHBD's "
+        "fault_trace.json",
+        source);
   const auto trace = std::make_shared<const FaultTrace>(read_fault_trace(source, options.fault_nodes));
   site.faults = trace;
   const auto outages = static_cast<double>(trace->outages.size());

@@ -58,6 +58,42 @@ void read_section(const ConfigLine* begin, const ConfigLine* end, const std::str
   }
 }
 
+// Adds the file's lines that hold outside all time windows, with those of the files that it includes.
+void add_lsf_lines(const ConfigFile& file, std::vector<ConfigLine>& lines,
+                   std::deque<ConfigSection>& sections, int& includes) {
+  struct Branch {
+    std::string place;
+    bool holds;
+  };
+  std::vector<Branch> open;
+  for (ConfigLine& line : config_lines(file, true)) {
+    const auto leave_out = [&](const std::string& why) {
+      sections.emplace_back("", line.place).set("directive", line.text, line.place);
+      sections.back().ignore("directive", why);
+    };
+    const std::string text = lower_case(line.text);
+    const std::vector<std::string_view> words = split_words(text, " \t(!");
+    const bool names_time = words.size() > 2 && words[1] == "time" && text.find('(') != std::string::npos;
+    const bool holds = open.empty() || open.back().holds;
+    if (words.empty() || !text.starts_with('#')) {
+      if (holds) lines.push_back(std::move(line));
+    } else if (names_time && (words[0] == "#if" || (words[0] == "#elif" && !open.empty()))) {
+      if (words[0] == "#if") open.push_back({line.place, false});
+      leave_out("a policy has no time windows, so only the lines after #else count");
+    } else if (words[0] == "#else" && !open.empty()) {
+      open.back().holds = open.size() == 1 || open[open.size() - 2].holds;
+    } else if (words[0] == "#endif" && !open.empty()) {
+      open.pop_back();
+    } else if (words[0] == "#include" && words.size() > 1 && words[1].starts_with('"') && holds) {
+      const size_t from = text.find('"') + 1;
+      const auto included =
+          read_included(file, line.text.substr(from, text.find('"', from) - from), line.place, includes);
+      included ? add_lsf_lines(*included, lines, sections, includes) : leave_out("no such file");
+    }
+  }
+  if (!open.empty()) refuse("{}: #if has no #endif; add one", open.back().place);
+}
+
 }  // namespace
 
 ConfigSection::Item* ConfigSection::find(std::string_view key) {
@@ -96,7 +132,9 @@ bool ConfigSection::take_yes(std::string_view key) {
 }
 
 void ConfigSection::ignore(std::string_view key, std::string remark) {
-  if (Item* const item = find(key)) item->remark = std::move(remark);
+  Item* const item = find(key);
+  if (item != nullptr && item->remark.find(remark) == std::string::npos)
+    item->remark += (item->remark.empty() ? "" : "; ") + std::move(remark);
 }
 
 void ConfigSection::reject(std::string_view key, std::string_view rule) {
@@ -116,12 +154,9 @@ void ConfigSection::list_ignored(std::vector<std::string>& ignored) const {
 std::deque<ConfigSection> read_lsf_sections(const std::vector<ConfigFile>& files) {
   std::deque<ConfigSection> sections;
   for (const ConfigFile& file : files) {
-    const std::vector<ConfigLine> lines = config_lines(file);
-    for (const std::string directive : {"#if time", "#include "}) {
-      if (('\n' + lower_case(file.text)).find('\n' + directive) == std::string::npos) continue;
-      sections.emplace_back("", "").set("directive", directive, file.path.filename());
-      sections.back().ignore("directive", "read as a comment, so the last value of a key counts");
-    }
+    std::vector<ConfigLine> lines;
+    int includes = 0;
+    add_lsf_lines(file, lines, sections, includes);
     const ConfigLine* begin = nullptr;
     std::string kind;
     for (const ConfigLine& line : lines) {

@@ -72,7 +72,10 @@ bool is_scheduler_configuration(const Path& path) {
 
 Imported import_configuration(const std::vector<Path>& paths) {
   const std::vector<ConfigFile> files = read_files(paths);
-  if (std::ranges::all_of(files, [](const ConfigFile& file) { return config_lines(file).empty(); }))
+  const auto is_empty = [](const ConfigFile& file) {
+    return config_lines(file).empty() && lower_case(file.text).find("#include") == std::string::npos;
+  };
+  if (std::ranges::all_of(files, is_empty))
     refuse("{}: holds no setting; copy it again from the scheduler's host", paths[0]);
   const Vendor vendor = vendor_of(files[0]);
   for (const ConfigFile& file : files) {
@@ -90,13 +93,35 @@ Imported import_configuration(const std::vector<Path>& paths) {
   return imported;
 }
 
-std::vector<ConfigLine> config_lines(const ConfigFile& file) {
+std::optional<ConfigFile> read_included(const ConfigFile& file, const Path& name, const std::string& place,
+                                        int& includes) {
+  constexpr int kMostIncludes = 100;
+  if (++includes > kMostIncludes)
+    refuse("{}: more than {} files are included, perhaps in a circle; remove this line", place,
+           kMostIncludes);
+  const Path named = file.path.parent_path() / name;
+  // A copy of the folder is usually not where the controller has it.
+  const Path beside =
+      name.filename() == file.path.filename() ? named : file.path.parent_path() / name.filename();
+  std::error_code ignored;
+  for (const Path& candidate : {name.is_absolute() ? beside : named, beside, named}) {
+    if (fs::is_regular_file(candidate, ignored)) return read_config_file(candidate);
+  }
+  return std::nullopt;
+}
+
+std::vector<ConfigLine> config_lines(const ConfigFile& file, bool with_comments) {
   std::vector<ConfigLine> lines;
   bool continues = false;
   int number = 0;
   for (std::string_view rest = file.text; !rest.empty();) {
-    std::string_view line = take_line(rest);
+    std::string_view line = trimmed(take_line(rest));
     ++number;
+    if (with_comments && line.starts_with('#')) {
+      lines.push_back({fmt::format("{}:{}", file.path.filename(), number), std::string(line)});
+      continues = false;
+      continue;
+    }
     line = trimmed(line.substr(0, line.find('#')));
     if (!std::exchange(continues, line.ends_with('\\'))) {
       if (line.empty()) continue;

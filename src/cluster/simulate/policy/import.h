@@ -1,6 +1,7 @@
 // Turns the configuration of LSF or Slurm into a policy.
 #pragma once
 
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -32,8 +33,12 @@ struct ConfigLine {
   std::string place;
   std::string text;
 };
-// Without comments and empty lines, and joined where one ends with a backslash.
-std::vector<ConfigLine> config_lines(const ConfigFile& file);
+// Without comments and empty lines, and joined where one ends with a backslash. `with_comments` keeps those
+// that fill a line, among which are LSF's directives.
+std::vector<ConfigLine> config_lines(const ConfigFile& file, bool with_comments = false);
+// The file that a line of `file` includes, if it can be found. Refuses once `includes` has counted too many.
+std::optional<ConfigFile> read_included(const ConfigFile& file, const Path& name, const std::string& place,
+                                        int& includes);
 std::string toml_string(std::string_view text);
 std::string toml_list(const std::vector<std::string>& items);
 // "90m", in quotes.

@@ -3,6 +3,7 @@
 #include "cluster/simulate/policy/lsf_importer.h"
 #include "cluster/simulate/workload/values.h"
 #include "core/base/search.h"
+#include "core/text/corpus/text_format.h"
 
 namespace keel::sim {
 namespace {
@@ -38,14 +39,22 @@ bool preempts(ConfigSection& high, ConfigSection& low) {
 }  // namespace
 
 std::optional<std::string> lsf_option(std::string_view text, std::string_view keyword) {
-  const size_t at = lower_case(text).find(lower_case(keyword));
-  if (at == kNone) return std::nullopt;
-  const size_t open = text.find_first_not_of(" \t", at + keyword.size());
-  if (open == kNone || text[open] != '[') return "";
-  size_t end = open;
-  for (int depth = 0; end < text.size() && (depth += text[end] == '[' ? 1 : text[end] == ']' ? -1 : 0) > 0;)
-    ++end;
-  return std::string(text.substr(open + 1, end - open - 1));
+  // Word by word, since a name in brackets can hold a keyword, as in PREEMPTIVE[preemptable].
+  for (size_t at = 0; (at = text.find_first_not_of(" \t,", at)) != kNone;) {
+    const size_t word_end = std::min(text.find_first_of(" \t,[", at), text.size());
+    const bool matches = lower_case(text.substr(at, word_end - at)) == lower_case(keyword);
+    const size_t open = text.find_first_not_of(" \t", at = word_end);
+    if (open == kNone || text[open] != '[') {
+      if (matches) return "";
+      continue;
+    }
+    at = open;
+    for (int depth = 0; at < text.size() && (depth += text[at] == '[' ? 1 : text[at] == ']' ? -1 : 0) > 0;)
+      ++at;
+    if (matches) return std::string(trimmed(text.substr(open + 1, at - open - 1)));
+    ++at;
+  }
+  return std::nullopt;
 }
 
 Words lsf_names(std::string_view text) {
@@ -84,18 +93,53 @@ std::string LsfImporter::preemption(ConfigSection& queue) {
          (is_preemptible ? "preemptible = true\n" : "");
 }
 
+// Queues that are joined in fair share go by the user's priority before their own, unless they are ordered.
+// So they all get the highest priority among them, which this gives by name.
+std::map<std::string, double> LsfImporter::joined_priorities() {
+  std::map<std::string, double> priorities;
+  for (ConfigSection* parent : all("queue")) {
+    const Words names = lsf_names(parent->take("FAIRSHARE_QUEUES").value_or(""));
+    if (names.empty() || lower_case(parent->take("DISPATCH_ORDER").value_or("")) == "queue") continue;
+    std::vector<ConfigSection*> joined = all("queue");
+    std::erase_if(joined, [&](ConfigSection* queue) {
+      return queue != parent && std::ranges::count(names, queue_name(*queue)) == 0;
+    });
+    const auto [lowest, highest] =
+        std::ranges::minmax(joined, {}, [](ConfigSection* queue) { return priority(*queue); });
+    if (priority(*lowest) == priority(*highest)) continue;
+    const bool preempt = std::ranges::any_of(joined, [&](ConfigSection* high) {
+      return std::ranges::any_of(joined, [&](ConfigSection* low) { return preempts(*high, *low); });
+    });
+    if (preempt) {
+      parent->ignore("FAIRSHARE_QUEUES",
+                     "imported as with DISPATCH_ORDER = QUEUE, since they preempt each other");
+      continue;
+    }
+    for (ConfigSection* queue : joined) priorities[queue_name(*queue)] = priority(*highest);
+  }
+  return priorities;
+}
+
 std::string LsfImporter::queues(bool has_fair_share) {
   Words sharing;
   for (ConfigSection* queue : all("queue")) {
     for (const std::string& name : lsf_names(queue->take("FAIRSHARE_QUEUES").value_or("")))
       sharing.push_back(name);
   }
-  std::string toml;
+  const std::map<std::string, double> joined = joined_priorities();
+  // Their own priorities then only break ties.
+  std::string toml = joined.empty() ? "" : "\n[multifactor]\nqueue = 1e12\n";
   std::string limits;
+  std::set<double> fair_priorities;
   for (ConfigSection* queue : all("queue")) {
     const std::string name = queue_name(*queue);
     queue->take("DESCRIPTION");
-    toml += fmt::format("\n[[queue]]\nname = {}\npriority = {}\n", toml_string(name), priority(*queue));
+    toml += fmt::format("\n[[queue]]\nname = {}\npriority = {}\n", toml_string(name),
+                        joined.contains(name) ? joined.at(name) : priority(*queue));
+    if (joined.contains(name)) toml += fmt::format("factor = {}\n", priority(*queue));
+    if (queue->take("FAIRSHARE") && !fair_priorities.insert(priority(*queue)).second)
+      queue->ignore("FAIRSHARE",
+                    "imported, but merged with the queue of equal priority above, which LSF serves first");
     const std::string run_limit = queue->take("RUNLIMIT").value_or("");
     const std::vector<std::string_view> run_limits = split_words(run_limit);
     if (run_limits.size() > 1)
@@ -114,8 +158,8 @@ std::string LsfImporter::queues(bool has_fair_share) {
     const bool shares =
         queue->take("FAIRSHARE") || std::ranges::count(sharing, name) > 0 || !all("hostpartition").empty();
     if (has_fair_share && !shares) toml += "fair_share = false\n";
-    if (const Words words = lsf_names(lower_case(queue->take("CHKPNT").value_or(""))); !words.empty()) {
-      const double minutes = parse_number(words.back()).value_or(0);
+    if (const std::optional<std::string> value = queue->take("CHKPNT")) {
+      const double minutes = parse_number(value->substr(value->find_last_of(" \t") + 1)).value_or(0);
       if (minutes >= 1) toml += "checkpoint = " + toml_duration(minutes * 60) + "\n";
       if (minutes < 1) queue->ignore("CHKPNT", "it gives no period");
     }
@@ -146,6 +190,13 @@ Imported LsfImporter::run() {
   imported.toml += shares + queue_rules + groups() + user_limits();
   for (ConfigSection* section : all("limit")) imported.toml += limit(*section);
   for (ConfigSection* section : all("guaranteedresourcepool")) imported.toml += guarantees(*section);
+  for (ConfigSection* row : all("reservationusage")) {
+    const bool is_gpus = row->take("RESOURCE").value_or("").starts_with("ngpus");
+    const std::string method = lower_case(row->take("METHOD").value_or(""));
+    row->ignore("RESOURCE", is_gpus && (method == "per_task" || method == "per_slot")
+                                ? "it is per task, so read lsb.acct with --lsf-gpus-per task"
+                                : "its METHOD is no part of a policy");
+  }
   for (const ConfigSection& section : sections_) section.list_ignored(imported.ignored);
   return imported;
 }

@@ -143,7 +143,8 @@ std::string LsfImporter::loans(ConfigSection& pool) {
   const std::string policy = pool.take("LOAN_POLICIES").value_or("");
   if (policy.empty()) return "";
   const Words queues = lsf_names(lsf_option(policy, "QUEUES").value_or("all"));
-  const double minutes = parse_number(lsf_option(policy, "DURATION").value_or("")).value_or(0);
+  const double minutes = parse_number(lsf_option(policy, "DURATION").value_or("0")).value_or(-1);
+  if (minutes < 0) pool.reject("LOAN_POLICIES", "like DURATION[30], in minutes");
   std::string toml = "lend_up_to = " + (minutes > 0 ? toml_duration(minutes * 60) : "\"any\"") + "\n";
   toml += list_line("lend_to_queues", policy_names(queues));
   if (lsf_option(policy, "RETAIN") || lsf_option(policy, "IDLE_BUFFER") ||
@@ -169,6 +170,8 @@ std::string LsfImporter::guarantees(ConfigSection& pool) {
       pool.ignore("DISTRIBUTION", "slots and packages are not GPUs, so only shares in % are read");
       continue;
     }
+    if (lower_case(pool.take("HOSTS").value_or("all")) != "all")
+      pool.ignore("HOSTS", "the pool is the whole cluster, so lower any share in % to match");
     std::string owners;
     for (ConfigSection* section : all("serviceclass")) {
       if (section->take("NAME") != service) continue;
@@ -181,7 +184,9 @@ std::string LsfImporter::guarantees(ConfigSection& pool) {
           policy_names(listed(listed("FAIRSHARE_GROUPS").empty() ? "PROJECTS" : "FAIRSHARE_GROUPS"));
       owners = consumers(listed("USERS"), groups.empty()) +
                list_line("queues", policy_names(listed("QUEUES"))) + list_line("groups", groups);
-      if (lsf_option(control, "APPS")) section->ignore("ACCESS_CONTROL", "imported without APPS");
+      for (const std::string other : {"APPS", "LIC_PROJECTS"}) {
+        if (lsf_option(control, other)) section->ignore("ACCESS_CONTROL", "imported without " + other);
+      }
     }
     if (owners.empty()) {
       pool.ignore("DISTRIBUTION",

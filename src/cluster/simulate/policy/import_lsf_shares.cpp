@@ -109,6 +109,10 @@ std::string LsfImporter::fair_share() {
   // LSF counts a user's use in each queue apart, unless they are joined.
   const auto joins_others = [](ConfigSection* queue) { return queue->take("FAIRSHARE_QUEUES").has_value(); };
   if (own_accounts > 1 && std::ranges::none_of(all("queue"), joins_others)) values["per_queue"] = "true";
+  for (ConfigSection* queue : all("queue")) {
+    if (own_accounts > 1 && joins_others(queue))
+      queue->ignore("FAIRSHARE_QUEUES", "imported, but use counts across all queues with fair share");
+  }
   for (ConfigSection* section : sources) {
     for (const char* key :
          {"hist_hours", "cpu_time_factor", "run_time_factor", "run_job_factor", "gpu_run_time_factor"}) {

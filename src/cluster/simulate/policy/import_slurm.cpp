@@ -10,8 +10,6 @@
 namespace keel::sim {
 namespace {
 
-constexpr int kMostIncludes = 100;
-
 bool mentions(const std::string& list, std::string_view word) {
   const std::string lower = lower_case(list);
   return std::ranges::count(split_words(lower, ", "), word) > 0;
@@ -51,7 +49,7 @@ class SlurmImporter {
       const size_t equals = std::min(text.find('='), text.size());
       const std::string key = lower_case(trimmed(text.substr(0, equals)));
       if (key.starts_with("include ") || key.starts_with("include\t")) {
-        include(file.path.parent_path(), trimmed(trimmed(text).substr(8)), line.place);
+        include(file, trimmed(trimmed(text).substr(8)), line.place);
       } else if (key == "partitionname") {
         read_partition(line);
       } else if (equals == text.size() || mentions("nodename,nodeset,downnodes,frontendname", key)) {
@@ -78,15 +76,8 @@ class SlurmImporter {
   }
 
  private:
-  void include(const Path& folder, const Path& path, const std::string& place) {
-    if (++includes_ > kMostIncludes)
-      refuse("{}: more than {} files are included, perhaps in a circle; remove this line", place,
-             kMostIncludes);
-    // A copy of the folder is usually not where the controller has it.
-    std::error_code ignored;
-    for (const Path& candidate : {folder / path.filename(), folder / path}) {
-      if (fs::is_regular_file(candidate, ignored)) return read(read_config_file(candidate));
-    }
+  void include(const ConfigFile& file, const Path& path, const std::string& place) {
+    if (const auto included = read_included(file, path, place, includes_)) return read(*included);
     others_.emplace_back("", place).set("Include", path.native(), place);
     others_.back().ignore("Include", "no such file");
   }

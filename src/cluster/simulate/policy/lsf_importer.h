@@ -42,6 +42,7 @@ class LsfImporter {
                      const std::string& group);
   void enter_tree(const std::string& name);
   std::string fair_share();
+  std::map<std::string, double> joined_priorities();
   std::string queues(bool has_fair_share);
   std::string preemption(ConfigSection& queue);
   std::string groups() const;

@@ -77,6 +77,9 @@ class RosterBuilder {
       outcome.remarks.push_back(fmt::format("jobs without a run limit are taken {} (see [estimates]): {}",
                                             estimate, format_count(unlimited_)));
     }
+    if (defaulted_ > 0)
+      outcome.remarks.push_back(
+          fmt::format("jobs without a run limit take their queue's: {}", format_count(defaulted_)));
     if (cut_ > 0)
       outcome.remarks.push_back(
           fmt::format("jobs that ran past their limit are ended at it: {}", format_count(cut_)));
@@ -105,6 +108,7 @@ class RosterBuilder {
     const Request request = {lane.shape, limit, roster_.owners[lane.owner].access, Reach::kAllLoans};
     if (!zones_.ever_admits(request, job.submit)) return Fate::kNoRoomAllowed;
     unlimited_ += is_unlimited ? 1 : 0;
+    defaulted_ += job.limit == 0 && !is_unlimited ? 1 : 0;
     cut_ += run < job.run ? 1 : 0;
     roster_.entries[number] = {lane_number, static_cast<int32_t>(lane.jobs.size()), static_cast<int32_t>(run),
                                static_cast<int32_t>(limit)};
@@ -210,6 +214,7 @@ class RosterBuilder {
   std::map<std::pair<const LimitRule*, std::string>, int32_t> counters_;
   bool counts_slots_ = false;
   int64_t unlimited_ = 0;
+  int64_t defaulted_ = 0;
   int64_t cut_ = 0;
 };
 

@@ -4,9 +4,23 @@
 #include <utility>
 
 #include "core/base/signals.h"
+#include "core/base/units.h"
 
 namespace keel::sim {
 namespace {
+
+int64_t most_in_use(const Workload& workload, const std::vector<Attempt>& attempts) {
+  std::vector<std::pair<Time, int32_t>> changes;
+  for (const Attempt& attempt : attempts) {
+    const int32_t devices = workload.jobs[attempt.job].devices;
+    changes.insert(changes.end(), {{attempt.start, devices}, {attempt.end, -devices}});
+  }
+  std::ranges::sort(changes);
+  int64_t in_use = 0;
+  int64_t most = 0;
+  for (const auto& [time, devices] : changes) most = std::max(most, in_use += devices);
+  return most;
+}
 
 Outcome recorded(const Workload& workload, const Site& site) {
   Outcome outcome;
@@ -23,6 +37,11 @@ Outcome recorded(const Workload& workload, const Site& site) {
               .kept = job.run,
               .fate = Fate::kDone};
     outcome.attempts.push_back({number, start, result.end});
+  }
+  if (const int64_t most = most_in_use(workload, outcome.attempts); most > site.devices) {
+    outcome.remarks.push_back(fmt::format(
+        "the trace's own starts use up to {} devices at once, more than the {} simulated (see --devices)",
+        format_count(most), format_count(site.devices)));
   }
   return outcome;
 }

@@ -153,6 +153,14 @@ Workload WorkloadBuilder::finish() {
         "submit times are read as seconds; if they are a spreadsheet's day numbers, use --column "
         "submit=HEADER:d");
   }
+  const auto far_past = std::ranges::count_if(
+      workload_.jobs, [](const Job& job) { return job.limit > 0 && job.run / 2 > job.limit; });
+  if (4 * far_past > std::ssize(workload_.jobs)) {
+    remark(
+        fmt::format("{} jobs ran for over twice their limit, which is read as seconds; for minutes, use "
+                    "--column limit=HEADER:m",
+                    format_count(far_past)));
+  }
   for (const auto& [text, tally] : tallies_) {
     remark(fmt::format("{}: {} (first at {})", text, format_count(tally.count), tally.first));
   }

@@ -30,6 +30,7 @@ constexpr auto kFieldNames = std::to_array<FieldNames>({
     {"run", "elapsedraw elapsed duration run runtime elapsedtime"},
     {"limit", "timelimit timelimitraw limit runlimit requestedtime reqtime walltimelimit"},
     {"gpus", "gpus numgpus numgpu gpunum ngpus gpucount gpu gpusrequested reqgpus devices"},
+    {"gpus_per_node", "gpuspernode gpupernode gpusperhost"},
     {"slots", "alloccpus ncpus reqcpus slots cpus numcpus cpunum processors cores"},
     {"nodes", "allocnodes nnodes reqnodes nodes numnodes nodenum"},
     {"tres", "alloctres tresalloc tres"},
@@ -53,6 +54,15 @@ std::optional<double> unit_seconds(std::string_view unit) {
 
 bool is_any_of(std::string_view word, std::initializer_list<std::string_view> words) {
   return std::ranges::count(words, word) > 0;
+}
+
+// As "12.batch" or "12.0+1", but not as "12.server", which is a job of PBS.
+bool is_step(std::string_view id) {
+  const size_t dot = id.find('.');
+  if (dot == std::string_view::npos) return false;
+  const std::string step = lower_case(id.substr(dot + 1));
+  return step.find_first_not_of("0123456789+") == std::string::npos ||
+         is_any_of(step, {"batch", "extern", "interactive", "tbd"});
 }
 
 }  // namespace
@@ -145,6 +155,7 @@ std::string Columns::lacking() const {
   if (count_ == "slots" && !has(kSlots)) return lack("the slots", "slots");
   if (count_ == "nodes" && !has(kNodes)) return lack("the nodes", "nodes");
   if (count_ != "gpus" || has(kGpus) || has(kGres)) return "";
+  if (has(kGpusPerNode)) return has(kNodes) ? "" : lack("the nodes", "nodes");
   return lack("the GPUs", "gpus") + (has(kSlots) ? ", or schedule processors with --count slots" : "");
 }
 
@@ -199,7 +210,8 @@ class Columns::Row {
     if (const auto value = parse_count(cell)) return *value;
     if (const auto share = parse_number(cell)) return std::llround(std::ceil(*share));
     // Unless they are what is scheduled, these may well be something else, such as a list of hosts.
-    const bool matters = field == kGpus || kFieldNames[field].field == columns_.count_;
+    const bool multiplies = !columns_.has(kGpus) && columns_.has(kGpusPerNode) && field != kSlots;
+    const bool matters = field == kGpus || multiplies || kFieldNames[field].field == columns_.count_;
     return matters ? reject(field, "a number") : -1;
   }
 
@@ -227,7 +239,7 @@ void Columns::add_row(std::span<const std::string_view> cells, int64_t line, Wor
                    .group = row.text(kGroup),
                    .queue = row.text(kQueue),
                    .qos = row.text(kQos)};
-  if (is_sacct_ && record.id.find('.') != std::string_view::npos) return builder.skip("job step", line);
+  if (is_sacct_ && is_step(record.id)) return builder.skip("job step", line);
   record.submit = row.time(kSubmit);
   record.eligible = row.time(kEligible);
   record.start = row.time(kStart);
@@ -236,6 +248,8 @@ void Columns::add_row(std::span<const std::string_view> cells, int64_t line, Wor
   record.gpus = row.count(kGpus);
   record.slots = row.count(kSlots);
   record.nodes = row.count(kNodes);
+  if (const int64_t each = row.count(kGpusPerNode); !has(kGpus) && each > 0 && record.nodes > 0)
+    record.gpus = std::min(each, kMostDevices + 1) * std::min(record.nodes, kMostDevices + 1);
   const Time end = row.time(kEnd);
   const Time wait = row.duration(kWait);
   if (!row.flaw().empty()) return builder.skip(kUnreadable, line, row.flaw());

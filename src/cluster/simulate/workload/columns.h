@@ -38,6 +38,7 @@ class Columns {
     kRun,
     kLimit,
     kGpus,
+    kGpusPerNode,
     kSlots,
     kNodes,
     kTres,
