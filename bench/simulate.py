@@ -97,6 +97,9 @@ def main() -> None:
     for kind in ("reserve", "slurm", "conservative"):
         rules = ["--policy", ALL_RULES, "--set", f"backfill.kind={kind}", "--set", "backfill.reserve=1h"]
         growth(f"16,384 GPUs, all rules, {kind} backfill, 80% load", jobs // 5, *LARGE, *rules)
+        # A small cluster has a backlog within the first tenth, so both runs do the same kind of work.
+        overloaded = ["--cluster", "h100", "--devices", "512", "--load", "2"]
+        growth(f"512 GPUs, all rules, {kind} backfill, 160% load", jobs // 10, *overloaded, *rules)
 
 
 if __name__ == "__main__":
