@@ -108,6 +108,8 @@ void add_simulate(CommandLine& line) {
       .range(0.001, 1e6)
       .argument("--column", study.reading.columns,
                 "Map a table's column, as FIELD=HEADER[:UNIT]; may be repeated")
+      .argument("--dates", study.reading.dates, "How a table's dates like 01/02/2024 are meant")
+      .choices({"day-first", "month-first"})
       .argument("--count", study.reading.count, "What a device is (default: gpus)")
       .choices({"gpus", "slots", "nodes"})
       .argument("--arrival", study.reading.arrival, "When a job that was held arrives (default: submit)")

@@ -188,9 +188,9 @@ def test_csv_as_people_save_it(read, text):
 
 
 def test_grouped_digits_are_read_where_they_have_one_meaning(read):
-    runs = ["2,951.0", "2.951,0", "2 951", "1,002,951", "2,951"]
+    runs = ["2,951.0", "2.951,0", "2 951", "1,002,951", "1.002.951", "1\xa0002\u202f951,0", "2,951"]
     jobs, skipped = read("submit ; run ; gpus\n" + "".join(f"0;{run};1\n" for run in runs))
-    assert [job["run"] for job in jobs.values()] == ["2951", "2951", "2951", "1002951"]
+    assert [job["run"] for job in jobs.values()] == ["2951"] * 3 + ["1002951"] * 3
     assert skipped == {"unreadable record": 1}
 
 
@@ -232,3 +232,12 @@ def test_what_would_mislead_is_noted(write):
     assert "up to 6 devices at once" in notes("--policy", "recorded")
     policy = write("p.toml", "[[queue]]\nname = 'all'\nfrom_devices = 1\ndefault_limit = '1h'")
     assert "take their queue's: 1" in notes("--policy", policy)
+    assert "is empty, so it is the same as easy" in notes("--policy", write("empty.toml", ""))
+
+
+def test_dates_with_the_year_last_are_read_only_in_a_given_order(read, write):
+    text = "submit,run,gpus\n3/1/2024 10:00 AM,9,1\n01.03.2024 10:00:00,9,1\n"
+    march, january = "1709287200", "1704276000"
+    assert column(read(text, "--dates", "month-first")[0], "submit") == {"1": march, "2": january}
+    assert column(read(text, "--dates", "day-first")[0], "submit") == {"1": january, "2": march}
+    assert "--dates day-first" in refusal("simulate", write("t", text), "--devices", 8)

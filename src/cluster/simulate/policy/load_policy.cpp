@@ -36,7 +36,12 @@ PolicyText load_policy(const std::string& name_or_path) {
     for (const std::string& setting : imported.ignored) text.remarks.push_back("ignored " + setting);
     return text;
   }
-  return {.name = path.stem(), .file = path, .toml = decode_recipe(read_file(path, kMaxRecipeBytes), path)};
+  PolicyText text = {
+      .name = path.stem(), .file = path, .toml = decode_recipe(read_file(path, kMaxRecipeBytes), path)};
+  // As a failed --import leaves it.
+  if (text.toml.find_first_not_of(" \t\r\n") == std::string::npos)
+    text.remarks.push_back(fmt::format("{} is empty, so it is the same as easy", path));
+  return text;
 }
 
 }  // namespace keel::sim

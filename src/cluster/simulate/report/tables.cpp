@@ -22,7 +22,9 @@ std::string hours(double value) {
   return value > 0 && value < 100 ? fmt::format("{:.1f}", value) : format_count(std::llround(value));
 }
 std::string span(double seconds) { return seconds == 0 ? "0s" : format_seconds(seconds); }
-std::string span(Time seconds) { return span(static_cast<double>(seconds)); }
+std::string span(Time seconds) {
+  return seconds < 10 ? fmt::format("{}s", seconds) : span(static_cast<double>(seconds));
+}
 
 Table overview(const Study& study) {
   Table table = {"Policies"};

@@ -75,7 +75,7 @@ std::string plain_header(std::string_view header) {
 }
 
 Columns::Columns(std::vector<std::string> headers, const TraceOptions& options)
-    : headers_(std::move(headers)), count_(options.count) {
+    : headers_(std::move(headers)), count_(options.count), dates_(options.dates) {
   for (const std::string& header : headers_) plain_.push_back(plain_header(header));
   const auto holds = [&](std::string_view name) { return std::ranges::count(plain_, name) > 0; };
   const auto is_sacct_name = [](const std::string& name) {
@@ -190,7 +190,12 @@ class Columns::Row {
     if (cell.empty()) return -1;
     if (const auto date = parse_date(cell)) return *date;
     if (parse_number(cell)) return std::llround(*parse_duration(cell, columns_.sources_[field].unit_seconds));
-    return reject(field, "a date such as 2024-03-01 08:00:00, or seconds");
+    if (!columns_.dates_.empty()) {
+      if (const auto date = parse_year_last_date(cell, columns_.dates_ == "day-first")) return *date;
+    }
+    const bool lacks_order = parse_year_last_date(cell, true) || parse_year_last_date(cell, false);
+    return reject(field, lacks_order ? "a date as it stands; choose --dates day-first or month-first"
+                                     : "a date such as 2024-03-01 08:00:00, or seconds");
   }
 
   Time duration(Field field) {

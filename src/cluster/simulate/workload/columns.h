@@ -64,6 +64,7 @@ class Columns {
   std::vector<std::string> headers_;
   std::vector<std::string> plain_;
   std::string count_;
+  std::string dates_;
   std::string unmatched_;
   std::array<Source, kFields> sources_;
   bool is_sacct_ = false;

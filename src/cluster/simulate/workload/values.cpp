@@ -77,8 +77,14 @@ std::vector<std::string_view> split_words(std::string_view text, std::string_vie
 }
 
 std::string_view plain_numeral(std::string_view text, std::string& scratch) {
+  for (const std::string_view space : {"\xC2\xA0", "\xE2\x80\xAF"}) {  // no-break ones
+    const size_t at = text.find(space);
+    if (at == std::string_view::npos || text.size() > 64) continue;
+    const std::string spaced = fmt::format("{} {}", text.substr(0, at), text.substr(at + space.size()));
+    return scratch = std::string(plain_numeral(spaced, scratch));
+  }
   if (text.find_first_not_of("0123456789,.' ") != std::string_view::npos ||
-      text.find_first_of(",' ") == std::string_view::npos)
+      (text.find_first_of(",' ") == std::string_view::npos && text.find('.') == text.rfind('.')))
     return text;
   const size_t first = text.find_first_not_of("0123456789");
   const size_t last = text.find_last_not_of("0123456789");
@@ -123,6 +129,15 @@ std::optional<Time> parse_date(std::string_view text) {
                                                          : std::nullopt;
   if (!date.ok() || !clock) return std::nullopt;
   return std::chrono::sys_days(date).time_since_epoch().count() * kDay + *clock;
+}
+
+std::optional<Time> parse_year_last_date(std::string_view text, bool day_first) {
+  const int first = take_digits(text, 1, 2);
+  const int second = take(text, "-/.") ? take_digits(text, 1, 2) : -1;
+  const int year = take(text, "-/.") ? take_digits(text, 4, 4) : -1;
+  if (first < 0 || second < 0 || year < 0) return std::nullopt;
+  return parse_date(
+      fmt::format("{:04}-{:02}-{:02}{}", year, day_first ? second : first, day_first ? first : second, text));
 }
 
 std::optional<double> parse_duration(std::string_view text, double unit_seconds) {

@@ -26,6 +26,8 @@ std::optional<double> parse_number(std::string_view text);
 std::optional<int64_t> parse_count(std::string_view text);
 // ISO 8601 or "2024/03/01 08:00". One without a zone is read as it stands.
 std::optional<Time> parse_date(std::string_view text);
+// The same for "01/03/2024 08:00" or "1.3.2024".
+std::optional<Time> parse_year_last_date(std::string_view text, bool day_first);
 // [DAYS-][HOURS:]MINUTES:SECONDS, DAYS-HOURS[:MINUTES], "1h30m", or a number of `unit_seconds`.
 std::optional<double> parse_duration(std::string_view text, double unit_seconds = 1);
 // The GPUs in "cpu=8,gres/gpu=4,gres/gpu:a100=4" or in the older "gpu:a100:4"; 0 if there are none.

@@ -83,6 +83,7 @@ struct TraceOptions {
   std::string count = "gpus";         // what a device is: "gpus", "slots" or "nodes"
   std::string arrival = "submit";     // or "eligible"
   std::string lsf_gpus_per = "host";  // or "task": for a request that says neither
+  std::string dates;                  // "day-first" or "month-first": for those like 01/02/2024
   std::vector<std::string> columns;   // FIELD=HEADER[:UNIT]
 };
 
