@@ -114,6 +114,7 @@ def test_bad_usage_is_refused(write):
     assert "use easy" in refusal("simulate", *SMALL, "--policy", "esy")
     assert "no start times" in refusal("simulate", *SMALL, "--policy", "recorded")
     assert "no such job" in refusal("simulate", *SMALL, "--why", "x")
+    assert "--mtbf-hours" in refusal("simulate", *SMALL, "--failures", trace)
     assert "would overwrite" in refusal("simulate", trace, "--devices", 1, "--jobs", trace)
 
 

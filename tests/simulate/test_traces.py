@@ -188,10 +188,10 @@ def test_csv_as_people_save_it(read, text):
 
 
 def test_grouped_digits_are_read_where_they_have_one_meaning(read):
-    runs = ["2,951.0", "2.951,0", "2 951", "1,002,951", "1.002.951", "1\xa0002\u202f951,0", "2,951"]
+    runs = ["2,951.0", "2.951,0", "2 951", "1,002,951", "1\xa0002\u202f951,0", "2,951", "1.002.951"]
     jobs, skipped = read("submit ; run ; gpus\n" + "".join(f"0;{run};1\n" for run in runs))
-    assert [job["run"] for job in jobs.values()] == ["2951"] * 3 + ["1002951"] * 3
-    assert skipped == {"unreadable record": 1}
+    assert [job["run"] for job in jobs.values()] == ["2951"] * 3 + ["1002951"] * 2
+    assert skipped == {"unreadable record": 2}
 
 
 def test_columns_can_be_mapped_and_what_is_unclear_is_named(read, write):

@@ -18,9 +18,14 @@ struct Event {
 };
 
 std::vector<Event> read_events(const Path& file, Names& nodes) {
-  const Json list = parse_json(decode_recipe(read_file(file, int64_t{256} << 20), file), file.native());
-  if (!list.is_array())
-    refuse("{}: is not a list of fault events; see docs/simulate.md for their form", file);
+  const std::string text = decode_recipe(read_file(file, int64_t{256} << 20), file);
+  if (text.find('[') != text.find_first_not_of(" \t\r\n")) {
+    refuse(
+        "{}: is not a JSON list of fault events, as docs/simulate.md describes it; for a rate of failures, "
+        "use --mtbf-hours",
+        file);
+  }
+  const Json list = parse_json(text, file.native());
   std::vector<Event> events;
   for (const Json& item : list) {
     const auto field = [&](const char* key) { return item.is_object() ? item.value(key, Json()) : Json(); };

@@ -84,7 +84,7 @@ std::string_view plain_numeral(std::string_view text, std::string& scratch) {
     return scratch = std::string(plain_numeral(spaced, scratch));
   }
   if (text.find_first_not_of("0123456789,.' ") != std::string_view::npos ||
-      (text.find_first_of(",' ") == std::string_view::npos && text.find('.') == text.rfind('.')))
+      text.find_first_of(",' ") == std::string_view::npos)
     return text;
   const size_t first = text.find_first_not_of("0123456789");
   const size_t last = text.find_last_not_of("0123456789");

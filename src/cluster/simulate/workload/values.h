@@ -18,7 +18,7 @@ std::string lower_case(std::string_view text);
 std::vector<std::string_view> split_words(std::string_view text, std::string_view separators = " \t");
 
 // "1.234,5", "1,234.5" or "1 234,5" as "1234.5", in `scratch`. Other text comes back as it is, and so does
-// "1,234", which has two meanings.
+// "1,234", which has two meanings. So does "1.234.567", since beside it "1.234" would pass for a fraction.
 std::string_view plain_numeral(std::string_view text, std::string& scratch);
 // Finite, and at most 10^15 in size.
 std::optional<double> parse_number(std::string_view text);
