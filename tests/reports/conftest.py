@@ -1,4 +1,4 @@
-"""Run folders that are written by hand, so that a test knows every figure in them."""
+"""Run folders that a test writes itself, so that it knows every figure in them."""
 
 import json
 import math

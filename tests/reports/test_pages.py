@@ -16,6 +16,7 @@ from support.runs import Run
 
 AWKWARD = '=1+1,"<script>alert(1)<\\ä\n&'
 SVG = "{http://www.w3.org/2000/svg}"
+SHARES = "Each source's share"
 # The texts of charts that are too small, stick out of their figure or cover one another.
 ILLEGIBLE = """() => [...document.querySelectorAll("figure")].flatMap((figure) => {
   const frame = figure.getBoundingClientRect();
@@ -96,6 +97,38 @@ def test_a_real_run_shows_its_own_figures(tmp_path, model, browser):
     assert_legible(page)
 
 
+def test_whatever_sets_two_recipes_apart_is_shown_with_each_sources_share(tmp_path, model, browser):
+    run = Run(tmp_path, model, {"job.setup": ["export TOKEN=SECRET"]})
+    with open(run.recipe, "a") as recipe:
+        recipe.write('\nweight = 9999\n[[data.source]]\nname = "r  m"\nfiles = "text.jsonl"\nweight = 1\n')
+    run.train()
+    changes = {
+        "out": "other",
+        "train.tokens": 192,
+        "train.kernels": "portable",
+        "data.source.text.weight": 3,
+        "data.source.text.deduplicate": True,
+    }
+    run.train(changes=changes)
+    page = report(browser, run.out, tmp_path / "other")
+
+    rows = table_rows(page)
+    assert rows[rows.index(["setting", "run", "other"]) + 1 : rows.index(["setting", "in all runs"])] == [
+        ["data.source.text.deduplicate", "-", "true"],
+        ["data.source.text.weight", "9999.0", "3.0"],
+        ["train.kernels", "-", "portable"],
+        ["train.steps", "5", "-"],
+        ["train.tokens", "-", "192"],
+    ]
+    assert {(name, source): float(share) for name, source, share in saved_rows(page, SHARES)[1:]} == (
+        pytest.approx(
+            {("run", "text"): 99.99, ("run", "r  m"): 0.01, ("other", "text"): 75, ("other", "r  m"): 25},
+            rel=1e-3,
+        )
+    )
+    assert "SECRET" not in page.content()
+
+
 def test_the_first_format_of_a_runs_folder_gives_a_report(tmp_path, browser):
     page = report(browser, shutil.copytree(ROOT / "tests" / "fixtures" / "run-v1" / "run", tmp_path / "old"))
     assert [row[1:] for row in saved_rows(page, "Training loss")[1:]] == [
@@ -103,6 +136,13 @@ def test_the_first_format_of_a_runs_folder_gives_a_report(tmp_path, browser):
         ["2", "5.9168893"],
     ]
     assert ["keel", "not recorded"] in table_rows(page)
+
+    shutil.copy(ROOT / "tests" / "fixtures" / "about-v1" / "about.json", tmp_path / "old")
+    page = report(browser, tmp_path / "old")
+    assert saved_rows(page, SHARES)[1:] == [["", "de", "75"], ["", "rm", "25"]]
+    rows = table_rows(page)
+    assert ["rm", "2", "24", "25.0%", "0.67"] in rows
+    assert ["checkpoint.every", "600s"] in rows and ["libtorch", "2.13.0"] in rows
 
 
 def test_failures_and_kills_are_on_the_timeline_and_undone_scores_are_not_drawn(written_run, browser):

@@ -5,7 +5,6 @@
 
 #include <algorithm>
 #include <csignal>
-#include <sstream>
 
 #include "cluster/plan/advice.h"
 #include "cluster/plan/recipe_copy.h"
@@ -18,6 +17,7 @@
 #include "core/base/staged_folder.h"
 #include "core/base/subprocess.h"
 #include "core/base/system.h"
+#include "core/run/json_log.h"
 #include "core/run/model_source.h"
 #include "core/run/run_folder.h"
 
@@ -59,11 +59,8 @@ std::string run_training(const std::vector<std::string>& command, const Descript
 }
 
 std::optional<double> median_step_seconds(const Path& metrics) {
-  if (!fs::exists(metrics)) return std::nullopt;
   std::vector<double> seconds;
-  std::istringstream lines(read_file(metrics));
-  for (std::string line; std::getline(lines, line);)
-    seconds.push_back(parse_json(line, metrics.string()).at("step_seconds"));
+  read_json_lines(metrics, [&](const Json& line) { seconds.push_back(line.at("step_seconds")); });
   if (seconds.empty()) return std::nullopt;
   // The first step fills caches and allocates.
   if (seconds.size() > 1) seconds.erase(seconds.begin());

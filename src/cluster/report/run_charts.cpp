@@ -244,18 +244,9 @@ BarChart step_chart(Runs runs) {
 
 BarChart mixture_chart(Runs runs) {
   constexpr size_t kMostBars = 24;
-  std::vector<std::map<std::string, double>> shares;
   std::map<std::string, double> largest;
   for (const RunHistory& run : runs) {
-    const Rows& rows = run.mixture;
-    const size_t column = std::ranges::find(rows.front(), "share") - rows.front().begin();
-    std::map<std::string, double>& own = shares.emplace_back();
-    // Several sources are followed by their total.
-    for (size_t i = 1; i < (rows.size() > 2 ? rows.size() - 1 : rows.size()); ++i) {
-      if (column >= rows[i].size()) continue;
-      own[rows[i][0]] = std::strtod(rows[i][column].c_str(), nullptr);
-      largest[rows[i][0]] = std::max(largest[rows[i][0]], own[rows[i][0]]);
-    }
+    for (const auto& [source, share] : run.shares) largest[source] = std::max(largest[source], share);
   }
   BarChart chart{.title = "Each source's share", .unit = "% of the sequences"};
   for (const auto& [source, share] : largest) chart.categories.push_back(source);
@@ -265,11 +256,13 @@ BarChart mixture_chart(Runs runs) {
     chart.categories.resize(kMostBars);
     chart.title = fmt::format("The {} largest shares", kMostBars);
   }
-  const bool are_alike = std::ranges::count(shares, shares.front()) == std::ssize(shares);
+  const bool are_alike =
+      std::ranges::count(runs, runs.front().shares, &RunHistory::shares) == std::ssize(runs);
   for (size_t i = 0; i < (are_alike ? 1 : runs.size()); ++i) {
     chart.series.push_back({are_alike ? "" : runs[i].name});
     for (const std::string& source : chart.categories)
-      chart.series.back().values.push_back(shares[i].contains(source) ? shares[i][source] : NAN);
+      chart.series.back().values.push_back(runs[i].shares.contains(source) ? 100 * runs[i].shares.at(source)
+                                                                           : NAN);
   }
   return chart;
 }

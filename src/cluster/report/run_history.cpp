@@ -63,9 +63,9 @@ double last_sign_of_life(const RunFolder& run) {
 
 void read_events(const RunFolder& run, RunHistory& history) {
   bool has_ranks = false;
-  const auto note_kill = [&](double time) {
+  const auto note_kill = [&](double time, int64_t step) {
     const RunEvent last = history.events.back();
-    history.events.push_back({std::max(time, last.time), "killed", last.step, "killed", "",
+    history.events.push_back({std::max(time, last.time), "killed", std::max(step, last.step), "killed", "",
                               "keel train was killed, or its machine went down, at this time or later"});
   };
   read_json_lines(run.events(), [&](const Json& line) {
@@ -73,7 +73,7 @@ void read_events(const RunFolder& run, RunHistory& history) {
     const RunEvent event{line["time"],        text(line, "kind"), line["step"],
                          text(line, "cause"), text(line, "host"), text(line, "message")};
     const std::string& kind = event.kind;
-    if (has_ranks && (kind == "start" || kind == "submit")) note_kill(0);
+    if (has_ranks && (kind == "start" || kind == "submit")) note_kill(0, 0);
     if (kind == "failure" || kind == "stop" || kind == "finish" || kind == "submit" || kind == "requeue")
       has_ranks = false;
     if (kind == "start") {
@@ -92,7 +92,7 @@ void read_events(const RunFolder& run, RunHistory& history) {
     history.events.push_back(event);
   });
   if (has_ranks && history.state != "running" && read_run_status(run).state == "running")
-    note_kill(last_sign_of_life(run));
+    note_kill(last_sign_of_life(run), history.step);
 }
 
 void read_description(const RunFolder& run, RunHistory& history) {
@@ -109,6 +109,7 @@ void read_description(const RunFolder& run, RunHistory& history) {
     check_format_version(about, kAboutVersion, about_file(run));
     add_facts(about.at("settings"), history.settings);
     history.mixture = about.at("mixture").get<Rows>();
+    about.at("shares").get_to(history.shares);
     add_facts(about.at("versions"), versions);
     versions.emplace_back("model", fmt::format("{}, {} parameters", text(about, "family"),
                                                format_count(about.at("parameters"))));

@@ -48,6 +48,7 @@ struct RunHistory {
   std::map<int64_t, Validation> validations;  // of the steps that were kept
   std::vector<RunEvent> events;
   Rows mixture;
+  std::map<std::string, double> shares;  // of the sequences, by source
   Facts settings;
   Facts versions;
 };

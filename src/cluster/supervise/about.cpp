@@ -2,40 +2,76 @@
 
 #include <sys/utsname.h>
 
+#include <algorithm>
 #include <fstream>
-#include <sstream>
+#include <set>
 
+#include "core/data/batches.h"
+#include "core/recipe/setting.h"
 #include "core/run/run_status.h"
 
 namespace keel {
 namespace {
 
-// The cells of format_table's rows. Only the first column may hold a user's text, and so two spaces.
-Json table_cells(const std::string& table) {
-  Json rows = Json::array();
-  std::istringstream lines(table);
-  size_t columns = SIZE_MAX;
-  for (std::string line; std::getline(lines, line) && !line.empty();) {
-    std::vector<std::string> cells;
-    for (size_t gap = 0; cells.size() + 1 < columns && (gap = line.rfind("  ")) != std::string::npos;) {
-      cells.insert(cells.begin(), line.substr(gap + 2));
-      line.erase(line.find_last_not_of(' ', gap) + 1);
-    }
-    cells.insert(cells.begin(), line);
-    if (rows.empty()) columns = cells.size();
-    rows.push_back(cells);
-  }
-  return rows;
+Json value_of(const Setting& setting) {
+  if (setting.kind != Setting::Kind::kList) return setting.text;
+  Json list = Json::array();
+  for (const Setting& item : setting.items) list.push_back(value_of(item));
+  return list;
 }
 
-// Those that may change when a run resumes, and the files. Shell commands are left out: they often hold
-// tokens, and reports get passed around.
+// Shell commands often hold tokens, and reports get passed around. The other keys only say where files go.
+bool is_left_out(const std::string& key) {
+  return key == "job" || key == "recovery.hook" || key == "out" || key == "monitor";
+}
+
+// Of keys that exclude each other, one that --set gives replaces the file's.
+bool is_replaced(const Setting& table, const Setting& item) {
+  static const std::vector<std::set<std::string>> kRivals = {
+      {"steps", "epochs", "tokens"},
+      {"weight", "repeat"},
+      {"validation", "validation_documents", "validation_files"}};
+  const auto replaces = [&](const Setting& other) {
+    return other.place == kOverridePlace &&
+           std::ranges::any_of(kRivals, [&](const std::set<std::string>& keys) {
+             return keys.contains(item.key) && keys.contains(other.key);
+           });
+  };
+  return item.place != kOverridePlace && std::ranges::any_of(table.items, replaces);
+}
+
+// By dotted key, with a source under its name.
+void add_written(const Setting& table, const std::string& prefix, Json& settings) {
+  for (const Setting& item : table.items) {
+    const std::string key = prefix + item.key;
+    if (is_left_out(key) || is_replaced(table, item)) continue;
+    if (item.kind == Setting::Kind::kTable) {
+      add_written(item, key + '.', settings);
+    } else if (key == "data.source") {
+      for (const Setting& source : item.items) {
+        const std::string own = fmt::format("{}.{}.", key, source.find("name")->text);
+        add_written(source, own, settings);
+        settings.erase(own + "name");
+      }
+    } else {
+      settings[key] = value_of(item);
+    }
+  }
+}
+
+// What run.json lacks: the rest of what the recipe sets, and the main defaults of what may change on resume.
 Json other_settings(const TrainingPlan& plan) {
   constexpr std::array kRecompute = {"none", "selective", "full"};
   const Recipe& recipe = plan.recipe;
+  Setting root = parse_toml(recipe.text, recipe.file.filename());
+  for (const std::string& assignment : recipe.overrides) apply_override(root, assignment);
+  Json settings = Json::object();
+  add_written(root, "", settings);
+  for (const auto& [key, value] : plan.record.settings.items()) settings.erase(key);
+
   const ParallelRecipe& parallel = recipe.parallel;
   const CheckpointRecipe& checkpoint = recipe.checkpoint;
-  Json settings = {{"train.micro_batch", plan.record.micro_batch},
+  settings.update({{"train.micro_batch", plan.record.micro_batch},
                    {"train.recompute", kRecompute.at(static_cast<size_t>(recipe.train.recompute))},
                    {"parallel.tensor", parallel.tensor},
                    {"parallel.pipeline", parallel.pipeline},
@@ -46,11 +82,10 @@ Json other_settings(const TrainingPlan& plan) {
                    {"parallel.chunks", parallel.chunks},
                    {"eval.every", recipe.eval.every},
                    {"checkpoint.every", "auto"},
-                   {"checkpoint.keep", checkpoint.keep}};
+                   {"checkpoint.keep", checkpoint.keep},
+                   {"export.dtype", dtype_name(plan.export_dtype)}});
   if (checkpoint.every_steps) settings["checkpoint.every"] = *checkpoint.every_steps;
   if (checkpoint.every_seconds) settings["checkpoint.every"] = fmt::format("{}s", *checkpoint.every_seconds);
-  for (const SourceRecipe& source : recipe.data.sources)
-    settings[fmt::format("data.source.{}.files", source.name)] = source.files;
   return settings;
 }
 
@@ -68,11 +103,13 @@ Json versions(const TrainingPlan& plan) {
 }  // namespace
 
 void write_about(const TrainingPlan& plan) {
+  const Batches batches(plan.recipe, plan.data, plan.record.parent.value_or(ParentRecord()).sequence_shift);
   write_json_atomic(about_file(RunFolder(plan.recipe.out)), {{"version", kAboutVersion},
                                                              {"family", plan.spec.family},
                                                              {"parameters", count_parameters(plan.spec)},
                                                              {"settings", other_settings(plan)},
-                                                             {"mixture", table_cells(plan.mixture_table)},
+                                                             {"mixture", batches.mixture_rows()},
+                                                             {"shares", batches.shares()},
                                                              {"versions", versions(plan)}});
 }
 

@@ -28,20 +28,9 @@ int64_t newest_step(const RunFolder& run) {
   return steps.empty() ? 0 : steps.back();
 }
 
-}  // namespace
-
-DeviceRequest device_request(const TrainRecipe& train) {
-  return {.device = train.device,
-          .kernels = train.kernels,
-          .precision = train.precision,
-          .deterministic = train.deterministic.value_or(false),
-          .collectives = train.collectives};
-}
-
+// Brings the run's folder up to date with the plan.
 void set_up_folder(const TrainingPlan& plan, bool starts_over) {
   const RunFolder run(plan.recipe.out);
-  write_run_record(run, plan.record);
-
   if (plan.source.folder != run.model_files() && (starts_over || !fs::exists(run.model_files()))) {
     StagedFolder files(run.model_files());
     copy_model_files(plan.source.folder, files.path());
@@ -57,6 +46,16 @@ void set_up_folder(const TrainingPlan& plan, bool starts_over) {
   }
   fs::create_directories(run.checkpoints());
   fs::create_directories(run.logs());
+}
+
+}  // namespace
+
+DeviceRequest device_request(const TrainRecipe& train) {
+  return {.device = train.device,
+          .kernels = train.kernels,
+          .precision = train.precision,
+          .deterministic = train.deterministic.value_or(false),
+          .collectives = train.collectives};
 }
 
 Supervisor::Supervisor(TrainingPlan plan, HostPool& hosts, const TrainOptions& options,
@@ -82,15 +81,11 @@ std::string Supervisor::run() {
     if (journal_->status().step == plan_.record.steps) export_final();
     return conclude();
   } catch (const Stopped&) {
-    workers_.reset();
-    if (!journal_ && lock_) open_journal(false);
-    if (journal_) journal_->add_event("stop", {{"time_limit", stop_cause() == StopCause::kTimeLimit}});
-    if (journal_) journal_->end("stopped");
+    close_journal("stopped");
     throw;
   } catch (const OutOfHosts& error) {
     if (!has_launched_ && !is_submitted_job()) throw InputError(error.what());
-    if (!journal_ && lock_) open_journal(false);
-    if (journal_) journal_->end("failed", error.what());
+    close_journal("failed", error.what());
     throw;
   } catch (const InputError& error) {
     // Once the folder has changed, even bad input is a failure.
@@ -101,14 +96,22 @@ std::string Supervisor::run() {
   }
 }
 
-void Supervisor::give_up(const std::string& reason) {
+// For a run that an exception ends, which an error here must not replace.
+void Supervisor::close_journal(const std::string& state, const std::string& reason) {
   workers_.reset();
+  if (!lock_) return;
   try {
-    if (!journal_ && lock_) open_journal(false);
-    if (journal_) journal_->end("failed", reason);
+    if (!journal_) open_journal(false);
+    if (state == "stopped")
+      journal_->add_event("stop", {{"time_limit", stop_cause() == StopCause::kTimeLimit}});
+    journal_->end(state, reason);
   } catch (const std::exception& error) {
-    warn("the failure could not be recorded: {}", error.what());
+    warn("the {} could not be recorded: {}", state == "stopped" ? "stop" : "failure", error.what());
   }
+}
+
+void Supervisor::give_up(const std::string& reason) {
+  close_journal("failed", reason);
   const int64_t step = newest_step(run_);
   fail("{}{}", reason, step == 0 ? "" : fmt::format("\nThe checkpoint of step {} is kept", step));
 }
@@ -202,15 +205,14 @@ void Supervisor::attempt() {
   workers_.reset();
 }
 
+void Supervisor::take_folder() {
+  fs::create_directories(run_.path());
+  lock_ = std::make_unique<RunLock>(run_);
+  if (run_.holds_run()) refuse("another keel train has just used {}; run this command again", run_.path());
+  watch_stop_file(run_.stop_request());
+}
+
 void Supervisor::open_journal(bool starts_over) {
-  if (!lock_) {
-    fs::create_directories(run_.path());
-    lock_ = std::make_unique<RunLock>(run_);
-    if (run_.holds_run()) refuse("another keel train has just used {}; run this command again", run_.path());
-    // First of all, as it marks the folder as a run's.
-    write_run_record(run_, plan_.record);
-    watch_stop_file(run_.stop_request());
-  }
   if (starts_over && !last_json_line(run_.metrics()).is_null())
     warn("the run has no checkpoint, so it starts over");
   journal_ = std::make_unique<Journal>(run_, plan_.record.steps, lock_->token(), since_start_);
@@ -220,11 +222,12 @@ void Supervisor::open_journal(bool starts_over) {
 void Supervisor::begin(const SoundCheckpoint& found, const ModelSource& start) {
   const bool is_first = !journal_;
   const bool starts_over = is_first && found.step == 0;
+  if (!lock_) take_folder();
+  // First of all, as it marks the folder as a run's.
+  write_run_record(run_, plan_.record);
   if (is_first) {
     open_journal(starts_over);
     set_up_folder(plan_, starts_over);
-  } else {
-    write_run_record(run_, plan_.record);
   }
   const Path log = unused_name(run_.logs(), "attempt-{:03}.log");
   copy_notes_to(log);

@@ -21,7 +21,9 @@ class Supervisor {
   void train_with_restarts();
   void attempt();
   void start_ranks();
+  void take_folder();
   void open_journal(bool starts_over);
+  void close_journal(const std::string& state, const std::string& reason = {});
   void begin(const SoundCheckpoint& found, const ModelSource& start);
   void export_final();
   std::string conclude();
@@ -42,8 +44,6 @@ class Supervisor {
   std::unique_ptr<WorkerClient> workers_;
 };
 
-// Makes the run's folder, or brings it up to date with the plan.
-void set_up_folder(const TrainingPlan& plan, bool starts_over);
 // What the recipe asks of each rank's device.
 DeviceRequest device_request(const TrainRecipe& train);
 

@@ -205,11 +205,19 @@ std::string Batches::source(int64_t index) const {
   return plan_->is_filler(index) ? "" : plan_->sources[plan_->order.turn(index).source].set.name;
 }
 
-std::string Batches::mixture_table() const {
+std::map<std::string, double> Batches::shares() const {
+  const std::vector<int64_t>& weights = plan_->mixture.weights;
+  const auto total = static_cast<double>(std::accumulate(weights.begin(), weights.end(), int64_t{0}));
+  std::map<std::string, double> shares;
+  for (size_t i = 0; i < weights.size(); ++i)
+    shares[plan_->sources[i].set.name] = static_cast<double>(weights[i]) / total;
+  return shares;
+}
+
+std::vector<std::vector<std::string>> Batches::mixture_rows() const {
   const Plan& plan = *plan_;
   const auto ratio = [](int64_t a, int64_t b) { return static_cast<double>(a) / static_cast<double>(b); };
-  const std::vector<int64_t>& weights = plan.mixture.weights;
-  const int64_t total_weight = std::accumulate(weights.begin(), weights.end(), int64_t{0});
+  const std::map<std::string, double> parts = shares();
   const std::vector<int64_t> drawn = plan.order.counts(plan.mixture.sequences);
   std::vector<std::vector<std::string>> rows = {{"source", "documents", "tokens", "share", "epochs"}};
   const bool has_dialogues =
@@ -229,13 +237,15 @@ std::string Batches::mixture_table() const {
   int64_t epoch_sequences = 0;
   for (size_t i = 0; i < plan.sources.size(); ++i) {
     const Source& source = plan.sources[i];
-    add_row(source.set, ratio(weights[i], total_weight), ratio(drawn[i], source.sequences));
+    add_row(source.set, parts.at(source.set.name), ratio(drawn[i], source.sequences));
     total.documents += source.set.documents;
     total.tokens += source.set.tokens;
     epoch_sequences += source.sequences;
   }
   if (plan.sources.size() > 1) add_row(total, 1, ratio(plan.mixture.sequences, epoch_sequences));
-  return format_table(rows);
+  return rows;
 }
+
+std::string Batches::mixture_table() const { return format_table(mixture_rows()); }
 
 }  // namespace keel

@@ -2,8 +2,10 @@
 #pragma once
 
 #include <cstdint>
+#include <map>
 #include <memory>
 #include <string>
+#include <vector>
 
 #include "core/data/prepared_data.h"
 #include "core/data/sequence.h"
@@ -25,7 +27,10 @@ class Batches {
   Sequence sequence(int64_t index) const;
   // The name of the training set that it comes from; empty for such a filler.
   std::string source(int64_t index) const;
-  // Each source's tokens, share and epochs, for people.
+  // Each training set's part of the sequences, from 0 to 1.
+  std::map<std::string, double> shares() const;
+  // Each source's tokens, share and epochs, for people: as cells under a header, and printed.
+  std::vector<std::vector<std::string>> mixture_rows() const;
   std::string mixture_table() const;
 
  private:
