@@ -58,8 +58,17 @@ def table_rows(page):
     )
 
 
-def evaluation(seconds, step, **losses):
-    sources = [{"name": name, "loss": loss, "perplexity": math.exp(loss)} for name, loss in losses.items()]
+def evaluation(seconds, step, tokens=100, **losses):
+    sources = [
+        {
+            "name": name,
+            "loss": loss,
+            "perplexity": math.exp(loss),
+            "tokens": tokens,
+            "bits_per_byte": loss / 2,
+        }
+        for name, loss in losses.items()
+    ]
     return ("eval", seconds, step, {"loss": sum(losses.values()) / len(losses), "sources": sources})
 
 
@@ -70,6 +79,10 @@ def assert_legible(page):
         assert page.evaluate("document.documentElement.scrollWidth") <= width
     assert page.locator("figure").count() > 0
     assert page.locator("figure:not(:has(text.axis:not(:empty)))").count() == 0
+
+
+def assert_saves_as_svg(page, title, *labels):
+    assert {title, *labels} <= set(ElementTree.parse(save(page, title, "SVG")).getroot().itertext())
 
 
 def test_a_real_run_shows_its_own_figures(tmp_path, model, browser):
@@ -204,6 +217,21 @@ def test_runs_are_overlaid_by_tokens_and_their_names_stay_text(written_run, brow
     assert_legible(page)
 
 
+def test_scores_of_other_text_are_not_passed_off_as_comparable(written_run, browser):
+    first = written_run("a", [1], [evaluation(1, 0, de=2), evaluation(2, 1, de=1)])
+    alike = written_run("b", [1], [evaluation(1, 0, de=2), evaluation(2, 1, de=0)])
+    changed = written_run("c", [1], [evaluation(1, 0, de=2), evaluation(2, 1, tokens=90, de=1)])
+
+    page = report(browser, first, alike)
+    assert ["de", "2.72 (from 7.39)", "1.00 (from 7.39)"] in table_rows(page)
+    assert "different numbers of tokens" not in page.content()
+    page = report(browser, first, changed)
+    rows = table_rows(page)
+    assert ["de", "2.72 (from 7.39)", "2.72 (from -)"] in rows and ["de", "0.500", "0.500"] in rows
+    assert "different numbers of tokens of de" in page.content()
+    assert ["de", "-", "2.72", "-", "1.0000", "0.500"] in table_rows(report(browser, changed))
+
+
 def test_a_long_run_gives_a_small_page_that_keeps_its_spikes(written_run, browser):
     losses = [round(2 + math.sin(step) / 10, 3) for step in range(100_000)]
     losses[31_415], losses[77_776] = 9.5, 0.5
@@ -256,6 +284,7 @@ def test_the_planners_page(tmp_path, browser):
         f"1. tensor {best['tensor']}, pipeline {best['pipeline']}"
         in page.locator(".tip:visible").inner_text()
     )
+    assert_saves_as_svg(page, "Tokens a second", "devices", "tokens/s", "predicted")
     assert_legible(page)
 
 
@@ -269,6 +298,9 @@ def test_the_simulators_page(tmp_path, browser):
         ("easy", "2"),
     }
     assert {row[1] for row in saved_rows(page, "Shares under fcfs")[1:]} == {"'@a", "<b>"}
+    figure(page, "Worst wait by size").locator("rect").first.hover()
+    assert "hours: 2" in page.locator(".tip:visible").inner_text()
+    assert_saves_as_svg(page, "Shares under fcfs", "% of contested GPU time", "<b>")
     assert_legible(page)
 
 

@@ -1,8 +1,11 @@
 #include "cluster/report/report_page.h"
 
+#include <fmt/ranges.h>
+
 #include <algorithm>
 #include <cmath>
 #include <functional>
+#include <set>
 
 #include "cluster/site/html_page.h"
 #include "core/base/units.h"
@@ -110,13 +113,23 @@ void add_summary(HtmlPage& page, Runs runs) {
   }
 }
 
+// Scores of other text, or of other tokens, cannot be set against each other.
+bool is_other_text(const SourceScore& a, const SourceScore& b) { return std::abs(a.tokens - b.tokens) > 0; }
+
+// NaN if the run's first validation did not score what `newest` did.
+double first_perplexity(const RunHistory& run, const std::string& source, const SourceScore& newest) {
+  const std::map<std::string, SourceScore>& first = run.validations.begin()->second.sources;
+  return first.contains(source) && !is_other_text(first.at(source), newest) ? first.at(source).perplexity
+                                                                            : NAN;
+}
+
 Rows validation_table(const RunHistory& run) {
-  const auto& [first_step, first] = *run.validations.begin();
+  const int64_t first_step = run.validations.begin()->first;
   const auto& [last_step, newest] = *run.validations.rbegin();
   Rows rows = {{"source", "perplexity at step " + format_count(first_step),
                 "at step " + format_count(last_step), "change", "loss", "bits per byte"}};
   for (const auto& [name, score] : newest.sources) {
-    const double before = first.sources.contains(name) ? first.sources.at(name).perplexity : NAN;
+    const double before = first_perplexity(run, name, score);
     const double change = score.perplexity / before - 1;
     rows.push_back({name, decimal(before, 2), decimal(score.perplexity, 2),
                     (change > 0 ? "+" : "") + percent(change), decimal(score.loss, 4),
@@ -125,12 +138,27 @@ Rows validation_table(const RunHistory& run) {
   return rows;
 }
 
-Facts last_perplexities(const RunHistory& run) {
-  Facts facts;
-  if (run.validations.empty()) return facts;
-  for (const auto& [name, score] : run.validations.rbegin()->second.sources)
-    facts.emplace_back(name, decimal(score.perplexity, 2));
-  return facts;
+void add_compared_validation(HtmlPage& page, Runs runs) {
+  std::vector<Facts> perplexities(runs.size());
+  std::vector<Facts> bits(runs.size());
+  std::map<std::string, SourceScore> seen;
+  std::set<std::string> unlike;
+  for (size_t i = 0; i < runs.size(); ++i) {
+    if (runs[i].validations.empty()) continue;
+    for (const auto& [name, score] : runs[i].validations.rbegin()->second.sources) {
+      perplexities[i].emplace_back(name, fmt::format("{} (from {})", decimal(score.perplexity, 2),
+                                                     decimal(first_perplexity(runs[i], name, score), 2)));
+      bits[i].emplace_back(name, decimal(score.bits_per_byte, 3));
+      if (is_other_text(seen.emplace(name, score).first->second, score)) unlike.insert(name);
+    }
+  }
+  page.table(side_by_side(runs, "last perplexity", perplexities));
+  if (unlike.empty()) return;
+  page.paragraph(fmt::format(
+      "These runs scored different numbers of tokens of {}, so their held-out documents or their tokenizers "
+      "differ. Bits per byte allow for the tokenizer; to compare on the same text, use keel eval.",
+      fmt::join(unlike, ", ")));
+  page.table(side_by_side(runs, "last bits per byte", bits));
 }
 
 void add_course(HtmlPage& page, const Chart& chart) {
@@ -148,8 +176,8 @@ void add_learning(HtmlPage& page, Runs runs) {
   add_course(page, course_chart(runs, &StepTable::lr, "Learning rate", {.title = "rate", .from_zero = true}));
   if (charts.size() > kMostCharts) page.paragraph("The other sources have no chart, but are in this table.");
   if (charts.empty()) return page.paragraph("Nothing was validated; data.validation holds documents out.");
-  page.table(runs.size() == 1 ? validation_table(runs.front())
-                              : compared(runs, "last perplexity", last_perplexities));
+  if (runs.size() > 1) return add_compared_validation(page, runs);
+  page.table(validation_table(runs.front()));
 }
 
 void add_incidents(HtmlPage& page, Runs runs) {

@@ -25,6 +25,7 @@ struct SourceScore {
   double loss = 0;  // NaN where there is none, as are the others
   double perplexity = 0;
   double bits_per_byte = 0;
+  double tokens = 0;  // that were scored
 };
 
 struct Validation {
