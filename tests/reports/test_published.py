@@ -67,6 +67,7 @@ def test_a_finished_run_has_told_what_its_files_say(tmp_path, model, site):
     assert status["kept_seconds"] == pytest.approx(sum(run.metrics("step_seconds")))
     assert status["lost_seconds"]["validating"] == pytest.approx(own["overhead_seconds"]["validating"])
     assert status["kept_seconds"] + sum(status["lost_seconds"].values()) <= own["wall_seconds"]
+    assert own["overhead_seconds"]["redoing"] == 0
     assert status["energy_joules"] == own["energy_joules"] and own["energy_joules"]["estimate"] > 0
 
 
@@ -102,6 +103,7 @@ def test_it_goes_on_through_a_frozen_step_a_crash_and_a_requeue(tmp_path, model,
     stopped = published(site)
     assert (stopped["state"], stopped["restarts"], stopped["unsaved_seconds"]) == ("stopped", {"crash": 1}, 0)
     assert stopped["lost_seconds"]["redoing"] == pytest.approx(undone)
+    assert run.status()["overhead_seconds"]["redoing"] == pytest.approx(undone)
     assert stopped["lost_seconds"]["detecting"] > 1
 
     run.train("--stop-after", stopped["step"] + 2, env=in_lsf_job(7))

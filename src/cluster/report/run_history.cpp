@@ -49,9 +49,8 @@ void read_status(const RunFolder& run, RunHistory& history) {
   history.energy_joules = status.at("energy_joules");
   if (status.at("expected_end_at").is_number()) history.expected_end_at = status["expected_end_at"];
   history.time_seconds = {{"training", status.at("kept_seconds")}};
-  // "redoing" is all that the others leave, so even a run that never failed has a little.
   for (const auto& [name, seconds] : status.at("overhead_seconds").items())
-    history.time_seconds.emplace_back(name == "redoing" ? "redoing, other" : name, seconds);
+    history.time_seconds.emplace_back(name, seconds);
 }
 
 double last_sign_of_life(const RunFolder& run) {

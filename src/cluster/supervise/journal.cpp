@@ -89,7 +89,7 @@ Journal::Journal(RunFolder run, int64_t steps, const std::string& supervisor, St
 void Journal::begin(int64_t step, int64_t tokens, bool starts_over, std::vector<RankStatus> ranks,
                     double flops_per_token, double peak_flops) {
   status_.step = step;
-  status_.kept_seconds = 0;
+  const double kept_before = std::exchange(status_.kept_seconds, 0);
   status_.ranks = std::move(ranks);
   tokens_ = tokens;
   peak_tokens_per_second_ = peak_flops / flops_per_token;
@@ -100,6 +100,7 @@ void Journal::begin(int64_t step, int64_t tokens, bool starts_over, std::vector<
     remember(line);
     return true;
   });
+  status_.overhead_seconds.redoing += std::max(kept_before - status_.kept_seconds, 0.0);
   // A run with no checkpoint starts over, perhaps from another recipe.
   if (!starts_over) validations_ = read_validations(run_, step);
   validations_.erase(validations_.upper_bound(step), validations_.end());

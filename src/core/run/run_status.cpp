@@ -13,7 +13,7 @@ namespace keel {
 
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(RankStatus, rank, host, pid)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(Overheads, starting, detecting, saving, validating, checking,
-                                                exporting)
+                                                exporting, redoing)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(RunStatus, state, reason, step, steps, restarts, wall_seconds,
                                                 kept_seconds, overhead_seconds, peak_tensor_bytes, ranks,
                                                 supervisor, scheduler, job_id, energy_joules, status_folder)
@@ -87,9 +87,9 @@ Json current_status(const RunFolder& run) {
   result["expected_end_at"] = status.state == "running" ? or_null(published.expected_end_at) : Json();
   result["validation_loss"] = or_null(published.validation_loss);
   result["effective_time"] = status.effective_time();
-  double undone = status.wall_seconds - status.kept_seconds;
-  for (const Json& seconds : result["overhead_seconds"]) undone -= seconds.get<double>();
-  result["overhead_seconds"]["redoing"] = std::max(undone, 0.0);
+  double rest = status.wall_seconds - status.kept_seconds;
+  for (const Json& seconds : result["overhead_seconds"]) rest -= seconds.get<double>();
+  result["overhead_seconds"]["other"] = std::max(rest, 0.0);
   for (const char* key : {"loss", "tokens", "tokens_per_second", "mfu"}) {
     result[key] = newest.is_object() ? newest.value(key, Json()) : Json();
   }

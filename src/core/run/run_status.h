@@ -25,6 +25,7 @@ struct Overheads {
   double validating = 0;
   double checking = 0;  // checksums, known answers and replays
   double exporting = 0;
+  double redoing = 0;  // in steps that a failure undid
 };
 
 struct RunStatus {
