@@ -6,9 +6,11 @@ import pytest
 import torch
 
 from support import llama_cpp
+from support.data_rules import write_corpus
+from support.dialogues import CHATML, MARKERS, made_up, reference_ids, reference_tokenizer
 from support.programs import keel, keel_json, refusal
 from support.reference import ORIGINAL, distance, load_model, make_model, scaled
-from support.runs import edit_json
+from support.runs import Run, edit_json
 
 PLAIN_YARN = scaled("yarn", **ORIGINAL)
 ODD_YARN = scaled("yarn", beta_fast=4.0, beta_slow=2.0, truncate=False, **ORIGINAL)
@@ -63,6 +65,32 @@ def test_q8_0_stays_near(tmp_path, case):
     # The MLP's 100 columns are no whole number of blocks.
     shape = {"n_embd": 96, "n_inner": 100} if case == "gpt2" else {"hidden_size": 96, "head_dim": 32}
     assert 5e-3 < logits_distance(*exported(tmp_path, case, "--dtype", "q8_0", **shape)) < 0.1
+
+
+@pytest.mark.parametrize(("variant", "scaling"), [("llama2", "llama3"), ("qwen3", "yarn")])
+def test_a_lora_run_with_new_tokens_and_a_longer_context(tmp_path, variant, scaling):
+    base = make_model(tmp_path / "base", variant, vocab_size=TOKENS)
+    (tmp_path / "chatml.jinja").write_text(CHATML)
+    settings = {"model.add_tokens": MARKERS, "data.chat_template": "chatml.jinja", "data.seq_len": 128}
+    settings |= {
+        "model.rope_scaling": {"rope_type": scaling, "factor": 2.0},
+        "lora.rank": 2,
+        "train.steps": 2,
+    }
+    run = Run(tmp_path, base, settings)
+    records = made_up(8)
+    write_corpus(run.corpus, records)
+    run.recipe.write_text(run.recipe.read_text() + '\nformat = "chat"\n')
+    run.train()
+    loaded = llama_cpp.Loaded(llama_cpp.export(run.out, tmp_path / "tuned.gguf"))
+    final = load_model(run.out / "final")
+    assert (loaded.template(), loaded.stops()) == (CHATML, {1, TOKENS + 1})
+    assert loaded.context == final.config.max_position_embeddings
+    tokenizer = reference_tokenizer(run.out / "final")
+    ids = reference_ids(tokenizer, records[0])
+    assert loaded.encode(tokenizer.apply_chat_template(records[0]["messages"], tokenize=False)) == ids
+    with torch.no_grad():
+        assert distance(loaded.logits(ids), final(torch.tensor([ids])).logits[0]) < 5e-3
 
 
 def test_a_window_becomes_the_context(tmp_path):

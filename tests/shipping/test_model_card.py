@@ -13,7 +13,7 @@ from markdown_it import MarkdownIt
 from support.data_rules import documents, write_corpus
 from support.llama_cpp import export
 from support.programs import ROOT, keel, refusal
-from support.runs import Run
+from support.runs import Run, edit_json
 
 COMMIT = "0123456789abcdef" * 2 + "01234567"
 HOSTILE = "<img src=x> `a` | *b* [c](d) --> #"
@@ -119,6 +119,16 @@ def test_device_hours_follow_the_ranks_over_restarts(tmp_path):
     card = exported_card(run, tmp_path / "new")
     assert "8.00 device hours on 8" in card and "2.00 device hours on 4" in card
     assert "10.0 device hours in all" in card and "node7" not in card
+
+
+def test_no_file_of_an_export_names_a_local_folder(tmp_path, model):
+    edit_json(model / "config.json", _name_or_path=str(model))
+    run = run_in(
+        tmp_path / "a", model, "lora", {"lora.rank": 2, "train.steps": 1, "data.chat_template": "plain"}
+    )
+    run.train()
+    files = [*(run.out / "final").iterdir(), export(run.out, tmp_path / "tuned.gguf")]
+    assert [file.name for file in files if tmp_path.name.encode() in file.read_bytes()] == []
 
 
 def test_an_adapter_has_its_own_card(tmp_path, cached):

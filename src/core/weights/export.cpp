@@ -146,6 +146,10 @@ void export_model(const Path& model_folder, const WeightSource& weights, const E
   Json config = read_json_object(model_folder / "config.json");
   if (spec.rope) spell_rope_for_both_versions(config);
   config["dtype"] = config["torch_dtype"] = dtype_name(options.dtype);
+  // transformers 4 saves the folder that it loaded a model from.
+  if (const Json origin = config.value("_name_or_path", Json());
+      origin.is_string() && origin.get<std::string>().find_first_of("/.~") == 0)
+    config.erase("_name_or_path");
   write_new_folder(out, "config.json", [&](const Path& folder) {
     copy_model_files(model_folder, folder);
     write_json_atomic(folder / "config.json", config);
