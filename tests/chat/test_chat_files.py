@@ -6,7 +6,9 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
+from safetensors.numpy import load_file
 from tokenizers import AddedToken, Tokenizer, normalizers
 
 from support.data_rules import snapshot, write_corpus
@@ -76,6 +78,28 @@ def test_a_marker_whose_rows_are_frozen_is_refused(recipe, model):
     lora = [*BORROWED, "--set", "lora.rank=2"]
     assert "list it in model.add_tokens" in refusal("batches", recipe, *lora)
     assert fed(recipe, *lora, "--set", 'model.add_tokens=["<|im_end|>"]') == fed(recipe, *BORROWED)
+    for key in ("targets", "modules_to_save"):
+        assert fed(recipe, *lora, "--set", f'lora.{key}=["lm_head"]') == fed(recipe, *BORROWED)
+
+
+def test_the_marker_of_a_base_models_own_template_trains_under_lora(tmp_path, model):
+    give_template(model, CHATML, MARKERS)
+    run = chat_run(tmp_path, model, {"lora.rank": 2, "train.steps": 2})
+    assert run.train("--stop-after", 1).stderr.count("rows train beside the adapter") == 1
+    run.train()
+    before, after = load_file(model / "model.safetensors"), run.final_tensors()
+    name = "lm_head.weight" if "lm_head.weight" in before else "model.embed_tokens.weight"
+    assert np.flatnonzero((before[name] != after[name]).any(axis=1)).tolist() == [321]
+
+
+@pytest.mark.parametrize(("after_thought", "stops"), [(".", [1, 321]), ("<|im_end|>", 1)])
+def test_a_model_stops_at_the_end_of_earlier_turns_too(tmp_path, model, after_thought, stops):
+    thought = "{% if m.thinking %}{{ m.thinking }}" + after_thought + "{% endif %}"
+    turn = thought + "{{ m.content }}{{ eos_token if loop.last else '<|im_end|>' }}"
+    give_template(model, CHATML.replace("{{ m.content }}<|im_end|>", turn), MARKERS)
+    run = chat_run(tmp_path, model, {"train.steps": 1})
+    run.train()
+    assert json.loads((run.out / "final" / "generation_config.json").read_text())["eos_token_id"] == stops
 
 
 def test_the_end_of_a_turn_may_be_named(recipe, model):
@@ -129,7 +153,7 @@ def test_the_tuned_model_has_its_tokens_template_and_stop_ids(tmp_path, model, v
     (tmp_path / "chatml.jinja").write_text(CHATML)
     settings = {"model.add_tokens": MARKERS, "data.chat_template": "chatml.jinja", "train.steps": 2}
     run = chat_run(tmp_path, model, settings)
-    run.train("--stop-after", 1, status=75)
+    run.train("--stop-after", 1)
     run.train()
     final = run.out / "final"
     assert json.loads((final / "generation_config.json").read_text())["eos_token_id"] == [1, 321]

@@ -28,7 +28,8 @@ from support.dialogues import (
 from support.programs import ROOT, json_lines, keel, keel_json, refusal
 
 PROMPT = "{% if add_generation_prompt %}<|im_start|>assistant\n{% endif %}"
-OTHERS = "{% for m in messages %}{% if m.role != 'assistant' %}<|im_start|>{{ m.role }}\n{{ m.content }}<|im_end|>\n"
+OTHERS = "{% for m in messages %}{% if m.role != 'assistant' %}"
+OTHERS += "<|im_start|>{{ m.role }}\n{{ m.content }}<|im_end|>\n"
 TEMPLATES = {
     "unmarked": CHATML,
     "marks without the end": OTHERS + "{% else %}<|im_start|>assistant\n{% generation %}{{ m.content }}"
@@ -39,12 +40,15 @@ TEMPLATES = {
     "a prompt that opens a thought": CHATML.replace("assistant\n{% endif", "assistant\n<think>\n{% endif"),
     "a header that ends in two line breaks": CHATML.replace("}}\n{{", "}}\n\n{{").replace("ant\n", "ant\n\n"),
     "the system's turn moves": "{% for m in messages if m.role != 'system' %}<|im_start|>{{ m.role }}\n"
-    "{% if m.role == 'user' and loop.revindex <= 2 and messages[0].role == 'system' %}{{ messages[0].content }}: "
+    "{% if m.role == 'user' and loop.revindex <= 2 and messages[0].role == 'system' %}"
+    "{{ messages[0].content }}: "
     "{% endif %}{{ m.content }}<|im_end|>\n{% endfor %}" + PROMPT,
     "the last question is changed": CHATML.replace(
         "{{ m.content }}", "{{ m.content }}{% if m.role == 'user' and loop.last %} Be brief.{% endif %}"
     ),
-    "the content decides": CHATML.replace("{{ m.content }}", "{{ m.content }}{{ '!' * (m.content == 'Ja') }}"),
+    "the content decides": CHATML.replace(
+        "{{ m.content }}", "{{ m.content }}{{ '!' * (m.content == 'Ja') }}"
+    ),
     "dated": "{{ strftime_now('%d %b %Y') }}" + CHATML,
 }
 AWKWARD = [
@@ -73,7 +77,8 @@ def test_the_loss_covers_each_answer_and_its_end_of_turn(tmp_path, template):
 
 
 def test_there_is_one_bos_and_eos_is_trained_although_it_pads(tmp_path):
-    template = "{{ bos_token }}{% for m in messages %}{{ m.content }}{{ eos_token if m.role == 'assistant' else '>' }}{% endfor %}"
+    template = "{{ bos_token }}{% for m in messages %}{{ m.content }}"
+    template += "{{ eos_token if m.role == 'assistant' else '>' }}{% endfor %}"
     model = give_template(Model(tmp_path / "model", bos=True).folder, template, pad_token="</s>")
     records = made_up(9)
     rows = batches(chat_recipe(tmp_path, model, records))
@@ -82,6 +87,13 @@ def test_there_is_one_bos_and_eos_is_trained_although_it_pads(tmp_path):
     texts = trained_texts(reference_tokenizer(model), found, records)
     assert texts == [[answer + "</s>" for answer in answers(record)] for record in records]
     assert {token for row in rows for token in row["input_ids"][row["tokens"] :]} == {1}
+
+
+@pytest.mark.parametrize(("opening", "first"), [("{{ bos_token * 2 }}", "a"), ("{{ bos_token }}", "<s>a")])
+def test_a_second_bos_is_refused(tmp_path, opening, first):
+    template = opening + "{% for m in messages %}{{ m.content }}{{ eos_token }}{% endfor %}"
+    model = give_template(Model(tmp_path / "model", bos=True).folder, template)
+    assert '"<s>" twice' in refusal("batches", chat_recipe(tmp_path, model, [dialogue(first, "b")]))
 
 
 def test_dialogues_are_packed_whole_and_truncations_are_counted(tmp_path, chat_model, tokenizer):
@@ -121,9 +133,7 @@ def test_data_with_nothing_to_learn_is_an_error(tmp_path, chat_model, records, c
 
 @pytest.mark.parametrize("rule", [{"validation": 0.3}, {"validation_documents": 20}])
 def test_dialogues_with_the_same_first_turn_fall_on_one_side(tmp_path, chat_model, tokenizer, rule):
-    records = [
-        dialogue(f"tree {i % 40}", f"answer {i}", system=f"{i % 3}") | {"id": i} for i in range(160)
-    ]
+    records = [dialogue(f"tree {i % 40}", f"answer {i}", system=f"{i % 3}") | {"id": i} for i in range(160)]
     write_corpus(tmp_path / "a.jsonl", [dialogue("nothing to learn"), *records[:120]])
     write_corpus(tmp_path / "b.jsonl", records[120:])
     sources = {"a": {"format": "chat"} | rule, "b": {"format": "chat"}}
@@ -144,7 +154,9 @@ def in_parts(turn):
 
 LAYOUTS = {
     "messages": lambda s, a, b, c, d: dialogue(a, b, c, d, system=s),
-    "parts": lambda *turns: {"messages": list(map(in_parts, dialogue(*turns[1:], system=turns[0])["messages"]))},
+    "parts": lambda *turns: {
+        "messages": list(map(in_parts, dialogue(*turns[1:], system=turns[0])["messages"]))
+    },
     "sharegpt": lambda *turns: {
         "conversations": [
             {"from": who, "value": text}
@@ -198,6 +210,12 @@ def test_every_layout_in_every_container(tmp_path, chat_model, tokenizer, layout
         write(tmp_path / name, records)
         lines = keel_json("tokenize", chat_model, tmp_path / name, "--format", "chat", "--filter", "odd=0")
         assert lines == expected, name
+
+
+def test_a_table_may_leave_the_instruction_empty(tmp_path, chat_model, tokenizer):
+    write_table(tmp_path / "d.csv", [{"instruction": "", "input": "a", "output": "b"}])
+    lines = keel_json("tokenize", chat_model, tmp_path / "d.csv", "--format", "chat")
+    assert lines == [reference_ids(tokenizer, dialogue("a", "b"))]
 
 
 def test_fields_may_name_the_two_sides_and_a_weight_of_zero_spares_a_turn(tmp_path, chat_model, tokenizer):
@@ -278,7 +296,7 @@ def test_shards_keep_their_labels(tmp_path, chat_model):
 
 
 def test_stored_dialogues_still_give_the_same_batches():
-    """batches.jsonl records Keel's own output: a resumed run depends on it, so the code is what must change."""
+    """batches.jsonl records Keel's own output: resumed runs depend on it, so it must never change."""
     folder = ROOT / "tests" / "fixtures" / "dialogues-v2"
     expected = json_lines((folder / "batches.jsonl").read_text())
     for files in ("shards", "chat.jsonl"):

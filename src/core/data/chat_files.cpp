@@ -1,6 +1,7 @@
 #include "core/data/chat_files.h"
 
 #include <algorithm>
+#include <set>
 
 #include "core/base/console.h"
 #include "core/base/error.h"
@@ -97,27 +98,44 @@ void name_special_tokens(const Json& special_tokens, const Path& folder) {
   if (config != before) write_json_atomic(folder / "tokenizer_config.json", config);
 }
 
-// A frozen row that pre-training never touched stays unlikely however long the adapter trains.
-void check_trainable(const Recipe& recipe, const ChatFormat& chat, const std::vector<TokenId>& known) {
-  const TurnEnd& end = chat.turn_end();
-  if (!recipe.lora || std::ranges::count(known, end.ids.front()) > 0) return;
-  const std::string problem = fmt::format(
-      "the chat template ends a turn with {}, which the model does not stop at and whose rows LoRA leaves "
-      "frozen, so it may never learn to stop; list it in model.add_tokens, which makes them train, or use "
-      "data.chat_template = \"{}\"",
-      quote(end.marker), kPlainTemplate);
-  if (recipe.data.chat_template) refuse("{}: {}", recipe.place("data.chat_template"), problem);
-  warn("{}", problem);
+// Planning a run opens its model twice, first without the weights.
+void say_once(const std::string& line) {
+  thread_local std::set<std::string> said;
+  if (said.insert(line).second) print_note(line);
+}
+
+// A frozen row that pre-training never touched stays unlikely however long the adapter trains. Returns
+// whether the marker's rows must join the adapter, as for Qwen's base models, which come with their tuned
+// twins' template.
+bool needs_own_rows(const Recipe& recipe, const std::string& marker, HeadRows rows) {
+  if (rows == HeadRows::kAll) return false;
+  const std::string problem =
+      fmt::format("the chat template ends a turn with {}, which the model does not stop at", quote(marker));
+  if (recipe.data.chat_template) {
+    refuse(
+        "{}: {} and whose rows LoRA leaves frozen, so it may never learn to stop; list it in "
+        "model.add_tokens, which makes them train, or use data.chat_template = \"{}\"",
+        recipe.place("data.chat_template"), problem, kPlainTemplate);
+  }
+  if (rows == HeadRows::kChosen) {
+    say_once(problem + ", so that token's rows train beside the adapter");
+    return true;
+  }
+  say_once(fmt::format(
+      "warning: {} and whose rows this adapter may leave frozen; if it never learns to stop, start from the "
+      "merged model",
+      problem));
+  return false;
 }
 
 void check_opening(const Recipe& recipe, const ChatFormat& chat) {
   const std::optional<TokenId> bos = opening_id(chat.tokenizer());
   if (!bos || !recipe.data.chat_template) return;
   if (std::ranges::count(bare_ids(chat.tokenizer(), sample_text(chat)), *bos) > 0) return;
-  warn(
-      "{}: the template writes no BOS, and this model's texts start with {}; put {{{{ bos_token }}}} at its "
-      "start",
-      recipe.place("data.chat_template"), quote(chat.tokenizer().spelling(*bos)));
+  say_once(
+      fmt::format("warning: {}: the template writes no BOS, and this model's texts start with {}; put "
+                  "{{{{ bos_token }}}} at its start",
+                  recipe.place("data.chat_template"), quote(chat.tokenizer().spelling(*bos))));
 }
 
 void save_stop_ids(const std::vector<TokenId>& stop_ids, const Path& folder) {
@@ -150,7 +168,7 @@ bool needs_chat_files(const Recipe& recipe) {
          first_chat_source(recipe) != nullptr;
 }
 
-std::vector<TokenId> write_chat_files(const Recipe& recipe, const Path& folder) {
+std::vector<TokenId> write_chat_files(const Recipe& recipe, const Path& folder, HeadRows rows) {
   const Tokenizer tokenizer =
       add_special_tokens(folder, recipe.model.add_tokens, recipe.place("model.add_tokens"));
   std::vector<TokenId> added;
@@ -180,7 +198,10 @@ std::vector<TokenId> write_chat_files(const Recipe& recipe, const Path& folder) 
   std::vector<TokenId> known = find_stop_ids(folder, tokenizer);
   known.insert(known.end(), added.begin(), added.end());
   if (const auto eos = tokenizer.find(special_tokens["eos_token"].get<std::string>())) known.push_back(*eos);
-  check_trainable(recipe, chat, known);
+  for (const TokenId id : chat.turn_end().ids) {
+    if (std::ranges::count(known, id) == 0 && needs_own_rows(recipe, tokenizer.spelling(id), rows))
+      added.push_back(id);
+  }
   check_opening(recipe, chat);
   save_stop_ids(chat.stop_ids(), folder);
   return added;

@@ -55,6 +55,13 @@ Path reshape_files(const Recipe& recipe, const Path& folder) {
   });
 }
 
+HeadRows head_rows(const Recipe& recipe, const ModelSource& source, const ModelSpec& spec) {
+  if (!recipe.lora) return HeadRows::kAll;
+  const AdapterSpec adapter = source.adapter ? *source.adapter : choose_adapter(recipe, spec, {});
+  if (adapter.has_whole(spec.names.head) || adapter.find(spec.names.head) != nullptr) return HeadRows::kAll;
+  return source.adapter ? HeadRows::kFixed : HeadRows::kChosen;
+}
+
 // Also gives the ids of the recipe's own tokens.
 Path change_files(const Recipe& recipe, const ModelSource& source, const ModelSpec& spec,
                   std::vector<int64_t>& tokens) {
@@ -68,7 +75,8 @@ Path change_files(const Recipe& recipe, const ModelSource& source, const ModelSp
 
   return edit_model_files(source.folder, model_cache(recipe), [&](const Path& copy, Json& config) {
     if (needs_chat_files(recipe))
-      std::ranges::copy(write_chat_files(recipe, copy), std::back_inserter(tokens));
+      std::ranges::copy(write_chat_files(recipe, copy, head_rows(recipe, source, spec)),
+                        std::back_inserter(tokens));
     std::ranges::sort(tokens);
     tokens.erase(std::ranges::unique(tokens).begin(), tokens.end());
     if (!tokens.empty() && tokens.back() >= spec.vocab_size) config["vocab_size"] = tokens.back() + 1;

@@ -28,6 +28,18 @@ void name_reasoning(Json& message) {
   }
 }
 
+// Whether the template writes `marker` between a turn's reasoning and its answer, where a model must go on.
+bool ends_thoughts(const ChatFormat& format, const std::string& marker) {
+  const Json question = {{"role", "user"}, {"content", "70110"}};
+  const Json answer = {{"role", "assistant"}, {"content", "70330"}, {"reasoning_content", "70220"}};
+  try {
+    const std::string text = format.render({{"messages", Json::array({question, answer})}}, false);
+    return text.find(marker, text.find("70220")) < text.rfind("70330");
+  } catch (const InputError&) {
+    return false;
+  }
+}
+
 }  // namespace
 
 struct ChatFormat::State {
@@ -62,6 +74,10 @@ std::optional<ChatFormat> ChatFormat::load(const Path& folder, const Tokenizer& 
   state->stop_ids = find_stop_ids(folder, tokenizer);
   state->turn_end = find_turn_end(format, state->stop_ids, end_of_turn);
   if (!state->turn_end.ids.empty()) add_once(state->stop_ids, state->turn_end.ids.front());
+  // A model cannot know which turn is the last, so it will end its answers with either marker.
+  if (const std::vector<TokenId>& ids = state->turn_end.ids;
+      ids.size() > 1 && !ends_thoughts(format, tokenizer.spelling(ids[1])))
+    add_once(state->stop_ids, ids[1]);
   std::vector<TokenId> sorted = state->stop_ids;
   std::ranges::sort(sorted);
   identity.push_back({sorted, state->turn_end.ids});

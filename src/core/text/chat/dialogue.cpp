@@ -215,6 +215,11 @@ std::optional<std::string> field_of_turns(const Json& record) {
   return first_of(record, {"messages", "conversations", "conversation"});
 }
 
+// A table's empty cell is null, and then the input may hold the whole request.
+bool is_alpaca(const Json& record) {
+  return has(record, "instruction") || (record.contains("instruction") && has(record, "output"));
+}
+
 bool is_completion(const Json& record) { return has(record, "prompt") && has(record, "completion"); }
 
 std::string list_keys(const Json& record) {
@@ -249,7 +254,7 @@ void add_chosen_fields(Json& record, const std::vector<std::string>& fields, Jso
 void add_known_layout(Json& record, Json& messages) {
   if (const std::optional<std::string> field = field_of_turns(record)) {
     add_turns(take(record, *field), *field, messages);
-  } else if (has(record, "instruction")) {
+  } else if (is_alpaca(record)) {
     add_alpaca(record, messages);
   } else if (is_completion(record)) {
     add_side(record, "prompt", "user", messages);
@@ -267,7 +272,7 @@ void add_known_layout(Json& record, Json& messages) {
 }  // namespace
 
 bool is_dialogue(const Json& record) {
-  return record.is_array() || field_of_turns(record) || has(record, "instruction") || is_completion(record) ||
+  return record.is_array() || field_of_turns(record) || is_alpaca(record) || is_completion(record) ||
          (has(record, "text") && is_labelled_text(record["text"]));
 }
 

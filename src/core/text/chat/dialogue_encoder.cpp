@@ -45,6 +45,14 @@ size_t count_within(std::span<const TokenId> part, std::span<const TokenId> ids,
   return count;
 }
 
+void check_one_opening(std::span<const TokenId> ids, const Tokenizer& tokenizer) {
+  if (ids.size() < 2 || ids[0] != ids[1]) return;
+  const std::string token = tokenizer.decode(ids.first(1), /*skip_special=*/false);
+  if (token.empty() || !tokenizer.decode(ids.first(1), /*skip_special=*/true).empty()) return;
+  refuse("would start with {} twice. Remove one from the chat template, or from the first turn",
+         quote(token));
+}
+
 }  // namespace
 
 uint64_t EncodedDialogue::hash() const {
@@ -70,6 +78,7 @@ EncodedDialogue DialogueEncoder::encode(std::string_view record) {
     const RenderedDialogue rendered = finder_.render(dialogue);
     encoded.is_partial = rendered.is_partial;
     encoder_.encode_bare(rendered.text, encoded.ids);
+    check_one_opening(encoded.ids, tokenizer_);
     mask_answers(rendered, encoded);
   } catch (const InputError& error) {
     throw BadRecord(error.what());
