@@ -115,6 +115,7 @@ def main() -> None:
         commands = stand_ins.Commands(Path(name) / "commands")
         write_cluster(commands, given.nodes, given.jobs)
         are_met = [measure(Path(name), commands, scheduler, given) for scheduler in ("slurm", "lsf")]
+    print(f"load average {os.getloadavg()[0]:.1f} on {os.cpu_count()} cores")
     if not all(are_met):
         raise SystemExit("A target was missed.")
 

@@ -16,6 +16,7 @@ from support.runs import Run
 from support.slurm import Slurm, wait_until
 
 MONITORING = ROOT / "monitoring"
+METRICS = "http://127.0.0.1:9853/metrics"
 HOSTILE = 'a|b "c"\\\nJobId=1 JobName=x\n   Nodes=node1 GRES=gpu:4(IDX:0-3)\n1|RUNNING|' + "x" * 900
 VARIABLES = {"$cluster": ".*", "$user": ".*", "$run": ".*", "$__range": "1h", "$__interval": "1s"}
 # Prints the answer to each address on its input, from within the cluster's network.
@@ -40,6 +41,11 @@ MOUNTSTATS = """device files:/home mounted on /home with fstype nfs4 statvers=1.
 \t        NULL: 0 0 0 0 0 0 0 0
 
 """
+
+
+def fetch(fetcher, url):
+    print(url, file=fetcher.stdin, flush=True)
+    return json.loads(fetcher.stdout.readline())
 
 
 def write(path, text):
@@ -105,15 +111,11 @@ class Site:
             command = ["unshare", "--uts", "sh", "-c", f"hostname {host} && {script}"]
             self.slurm.start(*command, cwd=self.folder, stdout=log, stderr=log)
 
-    def get(self, url):
-        print(url, file=self.fetcher.stdin, flush=True)
-        return json.loads(self.fetcher.stdout.readline())
-
     def page(self):
-        return Page(self.get("http://127.0.0.1:9853/metrics"))
+        return Page(fetch(self.fetcher, METRICS))
 
     def api(self, path):
-        text = self.get(f"http://127.0.0.1:9090/api/v1/{path}")
+        text = fetch(self.fetcher, f"http://127.0.0.1:9090/api/v1/{path}")
         answer = json.loads(text) if text.startswith("{") else {"data": {}}
         assert "data" in answer, f"{urllib.parse.unquote(path)}: {answer}"
         return answer["data"]
@@ -122,13 +124,13 @@ class Site:
         found = self.api("query?" + urllib.parse.urlencode({"query": expression})).get("result", [])
         return [(row["metric"], float(row["value"][1])) for row in found if row["value"][1] != "NaN"]
 
-    def wait_for(self, expression):
+    def wait_for(self, expression, meanwhile=lambda: None):
         def logs():
             return expression + "".join(
                 f"\n{log}\n{log.read_text()[-1500:]}" for log in self.folder.glob("*.log")
             )
 
-        return wait_until(lambda: self.query(expression), logs, 120)
+        return wait_until(lambda: meanwhile() or self.query(expression), logs, 120)
 
 
 def panel_queries():
@@ -173,18 +175,17 @@ def test_a_faulty_job_is_seen_from_end_to_end(tmp_path, model):
         site.wait_for('keel_run_restarts_total{run="run",cause="crash"} == 1')
         site.wait_for('keel_cpu_seconds_total{team="swiss",cause="detecting"} > 0')
 
-        # No run here can have GPUs, so a file stands in for one.
-        for seconds, queries in ((1, ['keel_gpu_seconds_total{use="useful"} > 0']), (5, panel_queries())):
-            figures = {
-                "kept_seconds": seconds,
-                "lost_seconds": {"saving": seconds / 2},
-                "mfu": 0.4,
-                "devices": 4,
-            }
-            figures["energy_joules"] = {"nvml": 1000 * seconds}
+        began = time.time()
+
+        def stand_in():
+            """No run here can have GPUs, so a file stands in for one."""
+            seconds = time.time() - began
+            figures = {"kept_seconds": seconds / 2, "lost_seconds": {"saving": seconds / 4}, "mfu": 0.4}
+            figures |= {"devices": 4, "energy_joules": {"nvml": 1000 * seconds}}
             publish(tmp_path / "status" / f"slurm-{whole}-0.json", job_id=whole, **figures)
-            for expression in queries:
-                site.wait_for(expression)
+
+        for expression in ('rate(keel_gpu_seconds_total{use="useful"}[1m]) > 0', *panel_queries()):
+            site.wait_for(expression, stand_in)
 
         ((labels, busy),) = site.wait_for(f'keel:job_cpu_busy:ratio{{job_id="{job}"}}')
         assert 0 < busy <= 1
@@ -221,3 +222,53 @@ def test_a_faulty_job_is_seen_from_end_to_end(tmp_path, model):
         site.wait_for(f'abs(sum(keel_cpu_seconds_total{{team="swiss"}}) - {held}) <= 2')
         kept = json.loads((run.out / "published.json").read_text())["kept_seconds"]
         assert 0 < site.page().sum("keel_cpu_seconds_total", team="swiss", use="useful") <= kept + 1e-6
+
+
+def test_unusual_jobs_and_a_controller_that_dies(tmp_path):
+    with Slurm(gpus=4) as slurm:
+
+        def sleeper(*options):
+            return slurm.submit("--time=30", *options, "--wrap", "sleep 1800")
+
+        def running(*options):
+            job = sleeper(*options)
+            slurm.wait_for(job, "RUNNING")
+            return job
+
+        running("--nodelist=node1", "--gres=gpu:1")
+        spread = running("--nodes=2", "--ntasks=2", "--gpus-per-task=1")
+        slurm.run("scontrol", "suspend", running("--nodelist=node2"))
+        sleeper("--array=1-9:2%1", "--nodelist=node2", "--gres=gpu:2")
+        sleeper(f"--dependency=afterok:{spread}", "--nodes=2", "--gpus-per-node=3")
+
+        options = ["--slurm", "--interval=0.5s", "--timeout=3s", "--state", tmp_path / "state.json"]
+        slurm.start(BUILD / "keel", "exporter", *options)
+        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+        fetcher = slurm.start(sys.executable, "-c", FETCH, **pipes)
+
+        def page_with(condition):
+            def look():
+                page = Page(fetch(fetcher, METRICS))
+                return condition(page) and page
+
+            return wait_until(look, lambda: fetch(fetcher, METRICS))
+
+        page = page_with(
+            lambda page: (
+                page.sum("keel_job_gpu_info") == page.sum("keel_gpus", state="allocated") == 5
+                and page.sum("keel_queue_pending_jobs", reason="array_limit")
+                and not page.sum("keel_source_stale")
+            )
+        )
+        assert page.sum("keel_source_skipped_records") == 0
+        assert page.by("keel_queue_jobs", "state") == {"running": 3, "suspended": 1, "pending": 5}
+        assert page.by("keel_queue_gpus", "state") == {"running": 5, "pending": 4 * 2 + 2 * 3}
+        assert page.by("keel_queue_pending_jobs", "reason") == {"array_limit": 4, "dependency": 1}
+        assert set(page.by("keel_job_gpu_info", "host", "gpu", job_id=spread)) == {
+            ("node1", "1"),
+            ("node2", "0"),
+        }
+
+        slurm.run("kill", "-KILL", (slurm.folder / "slurmctld.pid").read_text().strip())
+        page = page_with(lambda page: page.sum("keel_source_stale", source="jobs"))
+        assert page.sum("keel_queue_jobs") == 9

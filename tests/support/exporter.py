@@ -152,7 +152,10 @@ class Exporter:
     """keel exporter on a free port, with its state and its log in `folder`."""
 
     def __init__(self, folder, *arguments, env=None, interval=0.2, context=None, headers=None):
-        self.log, self.context, self.headers = folder / "exporter.log", context, headers or {}
+        self.log, self.headers = folder / "exporter.log", headers or {}
+        # Made once, as loading the system's certificates can take longer than a scrape.
+        handlers = [urllib.request.ProxyHandler({}), urllib.request.HTTPSHandler(context=context)]
+        self.opener = urllib.request.build_opener(*handlers)
         options = ["--listen=127.0.0.1:0", f"--interval={interval}", f"--state={folder}/state.json"]
         with self.log.open("w") as log:
             self.process = subprocess.Popen(
@@ -174,9 +177,8 @@ class Exporter:
             assert self.process.wait() == 75, self.log.read_text()
 
     def get(self, headers=None):
-        handlers = [urllib.request.ProxyHandler({}), urllib.request.HTTPSHandler(context=self.context)]
         request = urllib.request.Request(self.url, headers=self.headers if headers is None else headers)
-        with urllib.request.build_opener(*handlers).open(request, timeout=60) as response:
+        with self.opener.open(request, timeout=60) as response:
             return response.read()
 
     def until(self, condition):
