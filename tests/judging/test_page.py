@@ -54,18 +54,23 @@ def test_judges_choose_a_language_and_share_a_browser(tmp_path, browser):  # noq
     assert tab.inner_text("#count") == "2 of 2 judged"
     first = saved(tab, tmp_path / "first.json")
 
-    page.goto(Comparison(tmp_path / "other", numbered(4, "a"), numbered(4, "b")).page.as_uri())
+    Comparison(tmp_path / "other", numbered(4, "a"), numbered(4, "b")).page.replace(made.page)
+    page.reload()
     assert page.inner_text("#count") == "0 of 4 judged"
 
     tab.on("dialog", lambda dialog: dialog.accept())
     tab.get_by_role("button", name="Start as another judge").click()
     prefer(tab, "good")
     result = made.score(first, saved(tab, tmp_path / "second.json"))
-    assert [(line["a_wins"], line["b_wins"], line["ties"]) for line in result["languages"]] == [(1, 0, 0), (0, 1, 1)]
+    assert [(line["a_wins"], line["b_wins"], line["ties"]) for line in result["languages"]] == [
+        (1, 0, 0),
+        (0, 1, 1),
+    ]
 
 
 def test_text_stays_text_even_where_nothing_can_be_stored(tmp_path, browser):  # noqa: F811
-    text = "</script><!--<script>alert(1)</script><img src=x onerror=alert(2)>&amp; {data} {0}\n\u2028\\u003c \"'"
+    text = "</script><!--<script>alert(1)</script><img src=x onerror=alert(2)>"
+    text += "&amp; {data} {0}\n\u2028\\u003c \"'"
     records = [{"prompt": text, "language": language, "answer": text} for language in (text, "__proto__")]
     made = Comparison(tmp_path, records, records, "--question", text)
     page = browser.open(made.page)
