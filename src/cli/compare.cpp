@@ -115,7 +115,8 @@ void add_compare(CommandLine& line) {
                 "The field with the language (default: language, lang or the file)")
       .argument("--answer-field", contest.answer_fields,
                 "The field with a stored answer; repeat for the second")
-      .argument("--match-by", contest.match_by, "The field that ties stored answers to prompts")
+      .argument("--match-by", contest.matching.field, "The field that ties stored answers to prompts")
+      .flag("--in-order", contest.matching.in_order, "Or take the nth stored answer for the nth prompt")
       .flag("--no-chat", contest.no_chat, "Continue the prompts even with a model that has a chat template");
   add_writing_flags(command, contest.writing, contest.choice);
   add_inference_flags(command, given->inference).run([given] {

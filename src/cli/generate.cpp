@@ -1,6 +1,8 @@
 #include <poll.h>
 #include <unistd.h>
 
+#include <array>
+
 #include "cli/commands.h"
 #include "cli/inference.h"
 #include "cluster/judge/answer_batch.h"
@@ -56,30 +58,37 @@ void conclude(const GenerateArguments& given, const Writer& writer, const Json& 
 }
 
 // Empty at the end of the input. A read would outlast Ctrl-C, so it waits by polling.
-std::optional<std::string> read_line() {
+std::optional<std::string> read_line(std::string& unread) {
   constexpr size_t kMostBytes = size_t{16} << 20;
   constexpr int kWaitMilliseconds = 100;
-  std::string line;
-  for (char byte = 0; byte != '\n';) {
+  size_t end = unread.find('\n');
+  while (end == std::string::npos) {
     if (stop_requested()) throw Stopped("stopped");
+    if (unread.size() > kMostBytes)
+      refuse("standard input: a turn may have at most 16 MiB; write one a line");
     pollfd input{STDIN_FILENO, POLLIN, 0};
     if (poll(&input, 1, kWaitMilliseconds) <= 0) continue;
-    const ssize_t count = read(STDIN_FILENO, &byte, 1);
+    std::array<char, 4096> block{};
+    const ssize_t count = read(STDIN_FILENO, block.data(), block.size());
     if (count < 0) fail_system("cannot read standard input");
-    if (count == 0) return line.empty() ? std::nullopt : std::optional(line);
-    if (byte != '\n' && byte != '\r') line += byte;
-    if (line.size() > kMostBytes) refuse("standard input: a turn may have at most 16 MiB; write one a line");
+    if (count == 0 && unread.empty()) return std::nullopt;
+    const size_t searched = unread.size();
+    unread += count == 0 ? std::string_view("\n") : std::string_view(block.data(), count);
+    end = unread.find('\n', searched);
   }
+  std::string line = unread.substr(0, end);
+  unread.erase(0, end + 1);
+  std::erase(line, '\r');
   return line;
 }
 
 // A line, and the next one too if it ends with a backslash.
-std::optional<std::string> read_turn() {
+std::optional<std::string> read_turn(std::string& unread) {
   if (isatty(STDIN_FILENO) != 0) fmt::print(stderr, "\n> ");
-  std::optional<std::string> turn = read_line();
+  std::optional<std::string> turn = read_line(unread);
   while (turn && turn->ends_with('\\')) {
     turn->back() = '\n';
-    *turn += read_line().value_or("");
+    *turn += read_line(unread).value_or("");
   }
   if (turn && turn->starts_with(kByteOrderMark)) turn->erase(0, kByteOrderMark.size());
   if (turn) check_typed("standard input", *turn);
@@ -90,7 +99,8 @@ void converse(const GenerateArguments& given, Writer& writer, WorkerClient& work
   if (isatty(STDIN_FILENO) != 0)
     note("A line is a turn; end it with \\ to go on. Ctrl-D ends the conversation.");
   Conversation conversation(writer);
-  while (const std::optional<std::string> turn = read_turn()) {
+  std::string unread;
+  while (const std::optional<std::string> turn = read_turn(unread)) {
     if (trimmed(*turn).empty()) continue;
     conclude(given, writer, conversation.reply(worker, *turn, given.inference.json ? Writer::Show() : show));
   }

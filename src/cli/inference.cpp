@@ -10,6 +10,8 @@ void add_file_flags(Command& command, CorpusOptions& reading) {
       .choices(corpus_formats())
       .argument("--encoding", reading.encoding, "Of those files (default: by content)")
       .choices(corpus_encodings())
+      .argument("--delimiter", reading.delimiter, "Between their cells (default: by the header)")
+      .choices(corpus_delimiters())
       .argument("--quoting", reading.quoting, "Whether double quotes in them enclose cells")
       .choices(corpus_quotings())
       .flag("--skip-bad-records", reading.skip_bad_records, "Count records that cannot be read, and go on");

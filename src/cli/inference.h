@@ -10,7 +10,8 @@
 
 namespace keel {
 
-inline constexpr const char* kModelHelp = "A Hugging Face folder, a hub name, a run, or RUN@STEP";
+inline constexpr const char* kModelHelp =
+    "A Hugging Face folder, a hub name, a PEFT adapter, a run, or RUN@STEP";
 
 struct InferenceFlags {
   std::string precision = "fp32";

@@ -4,6 +4,7 @@ import collections
 import csv
 import itertools
 import json
+import os
 import random
 import shutil
 
@@ -19,7 +20,9 @@ STORED = ROOT / "tests" / "fixtures" / "comparison-v1"
 
 def test_models_answer_as_generate_does(tmp_path, model):
     chat = changed_model(model, tmp_path / "chat", template=TEMPLATE)
-    files = [write_corpus(tmp_path / "p" / f"{name}.jsonl", [{"id": 1, "title": name}]) for name in ("de", "rm")]
+    files = [
+        write_corpus(tmp_path / "p" / f"{name}.jsonl", [{"id": 1, "title": name}]) for name in ("de", "rm")
+    ]
     flags = ["--field", "title", "--max-tokens", 5, "--temperature", 0]
     made = Comparison(tmp_path / "models", model, chat, "--prompts", tmp_path / "p", *flags)
     assert [(item["language"], item["prompt"]) for item in made.items] == [("de", "de"), ("rm", "rm")]
@@ -33,16 +36,60 @@ def test_models_answer_as_generate_does(tmp_path, model):
     assert again.notes.count("has 2 of the 2 answers already") == 2
 
 
+def test_models_whose_files_have_one_size_and_time_do_not_share_answers(tmp_path, model):
+    models = [changed_model(model, tmp_path / f"seed{seed}", seed) for seed in (1, 2)]
+    for file in tmp_path.glob("seed*/*"):
+        os.utime(file, (0, 0))
+    prompts = write_corpus(tmp_path / "prompts.jsonl", [{"prompt": "berna"}])
+    [item] = Comparison(tmp_path, *models, "--prompts", prompts, "--temperature", 0, "--max-tokens", 8).items
+    assert item["a"] != item["b"]
+
+
+def test_bare_answers_are_matched_in_order_on_request(tmp_path):
+    (tmp_path / "prompts.json").write_text('["one?", "two?"]')
+    (tmp_path / "a.txt").write_text("a1\na2\n")
+    b = [{"response": {"text": "b1"}}, {"response": None}]
+    flags = ["--prompts", tmp_path / "prompts.json", "--answer-field", "response.text"]
+    made = Comparison(tmp_path, tmp_path / "a.txt", b, *flags, "--in-order")
+    assert made.pairs() == [("one?", "a1", "b1")]
+    assert "does not answer: 1" in made.notes
+    command = ["compare", "a.txt", "birch.jsonl", *flags]
+    assert "pass --in-order" in refusal(*command, cwd=tmp_path)
+    (tmp_path / "a.txt").write_text("\na2\n")
+    assert "has 1 answers for 2 prompts" in refusal(*command, "--in-order", cwd=tmp_path)
+
+
 def test_answers_are_matched_by_prompt_and_the_rest_is_reported(tmp_path):
     a = [{"id": i, "prompt": f"say\n{i}", "answer": f"a{i}"} for i in range(4)]
     table = tmp_path / "b.csv"
     with table.open("w", newline="", encoding="utf-16") as file:
-        rows = [["ID", "Prompt", "Response"], [0, "say\r\n2 ", 'b; "2"'], [1, "say 0", "b0"], [3, "other", "b"]]
+        rows = [
+            ["ID", "Prompt", "Response"],
+            [0, "say\r\n2 ", 'b; "2"'],
+            [1, "say 0", "b0"],
+            [3, "other", "b"],
+        ]
         csv.writer(file, delimiter=";").writerows(rows)
     made = Comparison(tmp_path, a, table)
     assert made.pairs() == [("say\n0", "a0", "b0"), ("say\n2", "a2", 'b; "2"')]
     assert f"does not answer: 2, left out: {tmp_path}/alder.jsonl:2, {tmp_path}/alder.jsonl:4" in made.notes
     assert f"match no prompt by its text: 1, left out: {table}:5" in made.notes
+
+
+def test_respelt_prompts_ids_and_languages_still_match(tmp_path):
+    a = [
+        {"id": 1, "lang": "fr", "prompt": "où ?", "answer": "a1"},
+        {"id": 2, "lang": "FR", "prompt": "2", "answer": "a2"},
+    ]
+    table = tmp_path / "b.csv"
+    table.write_text("id,lang ,prompt,answer\n2.0,fr,2,b2\n1.0,Fr,ou\u0300\u00a0?,b1\n")
+    for name, flags in (("text", []), ("id", ["--match-by", "id"])):
+        made = Comparison(tmp_path / name, a, table, *flags)
+        assert made.pairs() == [("2", "a2", "b2"), ("où ?", "a1", "b1")]
+        assert [item["language"] for item in made.items] == ["fr", "fr"]
+    assert [item["language"] for item in Comparison(tmp_path / "table", table, table).items] == ["fr", "fr"]
+    table.write_text("prompt,answer,answer\n2,a,b\n")
+    assert 'two fields named "answer"' in refusal("compare", table, table, cwd=tmp_path)
 
 
 def test_answers_without_prompts_are_matched_by_id(tmp_path):
@@ -84,7 +131,13 @@ def test_the_page_does_not_give_the_key_away(tmp_path):
 
     def rest(made):
         """The page without its id, whatever the order of its prompts."""
-        return sorted(made.page.read_text().replace(made.key["comparison"], "").replace("[", ",").replace("]", ",").split(","))
+        return sorted(
+            made.page.read_text()
+            .replace(made.key["comparison"], "")
+            .replace("[", ",")
+            .replace("]", ",")
+            .split(",")
+        )
 
     assert rest(one) == rest(other)
 
@@ -108,7 +161,9 @@ def test_seven_wins_to_one_stay_insignificant_however_many_judges_agree(tmp_path
         assert expected.items() <= result["all"].items()
         assert result["all"]["p_value"] == pytest.approx(18 / 256)
     table = keel("compare", "--score", made.key_file, *files).stdout
-    assert ["all", "10", "7", "1", "2", "0.070", "10", "1.00", "1.00"] in [row.split() for row in table.splitlines()]
+    assert ["all", "10", "7", "1", "2", "0.070", "10", "1.00", "1.00"] in [
+        row.split() for row in table.splitlines()
+    ]
 
 
 def test_alpha_of_krippendorffs_binary_example(tmp_path):
@@ -148,7 +203,9 @@ def test_random_judges_with_gaps(tmp_path, count):
         assert (line["a_wins"], line["b_wins"], line["ties"]) == (wins, losses, margins.count(0))
         assert line["p_value"] == pytest.approx(binomtest(wins, wins + losses).pvalue, rel=1e-9)
         assert line["alpha"] == pytest.approx(alpha(units))
-    assert [line["b_wins"] for line in result["judges"]] == [list(judge.values()).count("b") for judge in judges]
+    assert [line["b_wins"] for line in result["judges"]] == [
+        list(judge.values()).count("b") for judge in judges
+    ]
 
 
 def test_files_of_format_1_are_scored_however_they_were_saved(tmp_path):
@@ -156,7 +213,9 @@ def test_files_of_format_1_are_scored_however_they_were_saved(tmp_path):
     resaved.write_text((STORED / "votes.json").read_text(), encoding="utf-16", newline="\r\n")
     for votes in (STORED / "votes.json", resaved):
         [result] = keel_json("compare", "--score", STORED / "key.json", votes)
-        found = [(line["language"], line["a_wins"], line["b_wins"], line["ties"]) for line in result["languages"]]
+        found = [
+            (line["language"], line["a_wins"], line["b_wins"], line["ties"]) for line in result["languages"]
+        ]
         assert found == [("de", 2, 0, 0), ("rm", 0, 1, 1)]
 
 

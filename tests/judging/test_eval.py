@@ -45,7 +45,10 @@ def test_two_models_by_language(tmp_path, model):
     # Short ones are packed together, and the long ones take several windows.
     texts = documents(70) + documents(2, seed=1, longest=400)
     records = [{"text": text, "lang": LANGUAGES[i % 2]} for i, text in enumerate(texts)]
-    files = [write_corpus(tmp_path / "a.jsonl", records[:25]), write_corpus(tmp_path / "b.jsonl", records[25:])]
+    files = [
+        write_corpus(tmp_path / "a.jsonl", records[:25]),
+        write_corpus(tmp_path / "b.jsonl", records[25:]),
+    ]
     each = tmp_path / "each.jsonl"
     flags = ["--model", other, "--split-by", "lang", "--seq-len", 90, "--per-document", each]
     lines = keel_json("eval", model, *files, *flags)
@@ -59,7 +62,11 @@ def test_two_models_by_language(tmp_path, model):
     for row in rows[len(texts) :]:
         record = records[row["line"] - 1 + 25 * row["file"].endswith("b.jsonl")]
         total, labels = score(reference, [[*encode(model, record["text"]), 1]], 90)
-        assert (row["name"], row["tokens"], row["bytes"]) == (record["lang"], labels, len(record["text"].encode()))
+        assert (row["name"], row["tokens"], row["bytes"]) == (
+            record["lang"],
+            labels,
+            len(record["text"].encode()),
+        )
         assert row["loss"] == pytest.approx(total / labels, rel=1e-5)
 
     def of(line):
@@ -81,7 +88,10 @@ def test_two_models_by_language(tmp_path, model):
 
 
 def test_a_model_does_not_differ_from_itself_and_the_seed_fixes_the_interval(tmp_path, model):
-    files = [write_corpus(tmp_path / "de.jsonl", documents(9)), write_corpus(tmp_path / "one.jsonl", ["berna"])]
+    files = [
+        write_corpus(tmp_path / "de.jsonl", documents(9)),
+        write_corpus(tmp_path / "one.jsonl", ["berna"]),
+    ]
     first, single, again, _ = keel_json("eval", model, *files, "--model", model)
     assert again["difference"]["bits_per_byte_interval"] == [0, 0]
     assert again["perplexity_interval"] == first["perplexity_interval"]
@@ -103,12 +113,24 @@ def test_across_tokenizers_only_bits_per_byte_is_compared(tmp_path, model):
     assert "too narrow" in table
 
 
+def test_another_eos_does_not_keep_perplexities_apart(tmp_path, model):
+    other = changed_model(model, tmp_path / "other")
+    edit_json(other / "config.json", eos_token_id=0)
+    base, line = keel_json("eval", model, write_corpus(tmp_path / "de.jsonl", documents(5)), "--model", other)
+    assert line["difference"]["perplexity"] == pytest.approx(line["perplexity"] - base["perplexity"])
+
+
 def test_of_a_dialogue_only_the_answers_count(tmp_path, model):
-    chat = changed_model(model, tmp_path / "chat", template=TEMPLATE.replace("}}: {{", "}}:\n{{").replace("t:{", "t:\n{"))
+    chat = changed_model(
+        model, tmp_path / "chat", template=TEMPLATE.replace("}}: {{", "}}:\n{{").replace("t:{", "t:\n{")
+    )
     turns = [documents(2 + 2 * (i % 2), seed=i, longest=8) for i in range(6)]
     roles = ["user", "assistant"] * 2
     records = [
-        {"lang": LANGUAGES[i // 3], "messages": [{"role": r, "content": c} for r, c in zip(roles, one, strict=False)]}
+        {
+            "lang": LANGUAGES[i // 3],
+            "messages": [{"role": r, "content": c} for r, c in zip(roles, one, strict=False)],
+        }
         for i, one in enumerate(turns)
     ]
     each = tmp_path / "each.jsonl"
@@ -122,7 +144,9 @@ def test_of_a_dialogue_only_the_answers_count(tmp_path, model):
             ids += header + body
             labels += [-100] * len(header) + (body if message["role"] == "assistant" else [-100] * len(body))
         assert (row["name"], row["tokens"]) == (record["lang"], sum(label != -100 for label in labels))
-        assert row["loss"] * row["tokens"] == pytest.approx(loss_sum(reference, ids[:-1], labels[1:]).item(), rel=1e-5)
+        assert row["loss"] * row["tokens"] == pytest.approx(
+            loss_sum(reference, ids[:-1], labels[1:]).item(), rel=1e-5
+        )
 
 
 def test_bad_input(tmp_path, model):

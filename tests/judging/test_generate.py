@@ -20,7 +20,9 @@ def chat(tmp_path, model):
 
 
 def test_a_batch_keeps_the_fields_and_each_line_can_be_made_alone(tmp_path, chat):
-    records = [{"id": i, "headline": "Zürich {1}", "text": f"real {i}", "more": [None, {"a": 1.5}]} for i in range(3)]
+    records = [
+        {"id": i, "headline": "Zürich {1}", "text": f"real {i}", "more": [None, {"a": 1.5}]} for i in range(3)
+    ]
     news = write_corpus(tmp_path / "news.jsonl", records)
     flags = ["--pattern", r"{{{headline}}}\n\n", "--max-tokens", 6]
     lines = json_lines(keel("generate", chat, "--prompts", news, *flags).stdout)
@@ -28,7 +30,9 @@ def test_a_batch_keeps_the_fields_and_each_line_can_be_made_alone(tmp_path, chat
     assert lines == records
     assert {one["prompt"] for one in made} == {"{Zürich {1}}\n\n"}
     assert len({tuple(one["ids"]) for one in made}) == 3
-    [alone] = keel_json("generate", chat, "--prompt", made[2]["prompt"], "--seed", made[2]["seed"], *flags[2:])
+    [alone] = keel_json(
+        "generate", chat, "--prompt", made[2]["prompt"], "--seed", made[2]["seed"], *flags[2:]
+    )
     assert alone.items() <= made[2].items()
 
 
@@ -77,6 +81,13 @@ def test_a_conversation_is_its_templates_text_continued(tmp_path, chat):
     assert [line["generated"]["ids"] for line in answered] == [first["ids"], second["ids"]]
     assert "batch.jsonl:2: is a dialogue" in refusal("generate", chat, "--prompts", batch)
 
+    bare = [{"role": "system", "content": "ti"}, {"role": "user", "content": "berna"}]
+    own = write_corpus(
+        tmp_path / "own.jsonl", [{"prompt": "berna", "system": "ti"}, bare, {"prompt": "berna"}]
+    )
+    answered = keel_json("generate", chat, "--prompts", own, "--chat", "--system", "léman 7", *GREEDY)
+    assert [line["generated"]["ids"] == first["ids"] for line in answered] == [True, True, False]
+
     edit_json(chat / "generation_config.json", eos_token_id=[1, first["ids"][0]])
     [stopped] = keel_json("generate", chat, "--chat", "--system", "ti", "--prompt", "berna", *GREEDY)
     assert stopped == {"text": "", "ids": first["ids"][:1], "ended_by": "eos"}
@@ -105,4 +116,12 @@ def test_a_long_conversation_forgets_its_start(chat):
 def test_bad_input(tmp_path, model, record, flags, message):
     (tmp_path / "p.jsonl").write_text(json.dumps(record))
     assert message in refusal("generate", model, "--prompts", "p.jsonl", "--out", "out", *flags, cwd=tmp_path)
+    assert not (tmp_path / "out").exists()
+
+
+def test_a_model_that_cannot_be_loaded_leaves_no_output(tmp_path, chat):
+    prompts = write_corpus(tmp_path / "p.jsonl", [{"prompt": "a"}])
+    assert "xpu" in refusal(
+        "generate", chat, "--prompts", prompts, "--out", tmp_path / "out", "--device", "xpu"
+    )
     assert not (tmp_path / "out").exists()

@@ -15,9 +15,12 @@
 namespace keel {
 namespace {
 
-FileLock lock_output(const Path& file) {
+void check_output(const Path& file) {
   if ((fs::exists(file) && !fs::is_regular_file(file)) || !fs::is_directory(fs::absolute(file).parent_path()))
     refuse("{}: cannot hold the answers; name a file in a folder that exists", file);
+}
+
+FileLock lock_output(const Path& file) {
   std::optional<FileLock> lock = FileLock::try_acquire(file);
   if (!lock) refuse("{}: is being written by another command; wait for that one", file);
   return *std::move(lock);
@@ -36,10 +39,16 @@ AnswerBatch::AnswerBatch(Writer& writer, ModelRunner& runner, std::vector<Prompt
     ids_.push_back(writer.encode(prompt));
     if (ids_[i].size() > ids_[longest].size()) longest = i;
     // Not of the ids, since some templates write today's date.
-    const Json all = {settings, runner.precision() == Precision::kBf16, seed_of(i), prompt.text,
-                      prompt.dialogue};
+    const Json all = {settings,        runner.precision() == Precision::kBf16,
+                      seed_of(i),      prompt.text,
+                      prompt.dialogue, prompt.system};
     fingerprints_.push_back(fmt::format("{:016x}", hash64(json_line(all))));
   }
+  const auto has_system = [](const Prompt& prompt) { return !prompt.system.empty(); };
+  if (const auto first = std::ranges::find_if(prompts_, has_system);
+      first != prompts_.end() && writer.answers())
+    note("{}: took {} as the system message; rename that field if it is none", first->record.place,
+         quote(first->system));
   check_length(writer.model().spec, std::ssize(ids_.at(longest)),
                prompts_[longest].record.place + ": the number of tokens in the prompt");
 }
@@ -97,7 +106,11 @@ void AnswerBatch::run(const std::optional<Path>& file, const std::function<void(
     ++done;
   };
   std::optional<FileLock> output;
+  WorkerClient* worker = nullptr;
   if (file) {
+    check_output(*file);
+    // Loading may refuse the model, and then no new file is to be left.
+    if (!fs::exists(*file)) worker = &runner_.load(writer_.model());
     const int descriptor = output.emplace(lock_output(*file)).descriptor();
     const auto [lines, bytes] = read_stored(*file);
     if (ftruncate(descriptor, bytes) != 0 || lseek(descriptor, bytes, SEEK_SET) < 0)
@@ -106,13 +119,13 @@ void AnswerBatch::run(const std::optional<Path>& file, const std::function<void(
     if (done > 0) note("{}: has {} of the {} answers already", *file, done, prompts_.size());
   }
   if (done < prompts_.size()) {
-    WorkerClient& worker = runner_.load(writer_.model());
+    if (worker == nullptr) worker = &runner_.load(writer_.model());
     Progress progress(writer_.model().name);
     try {
       while (done < prompts_.size()) {
         progress.update(static_cast<double>(done) / static_cast<double>(prompts_.size()),
                         fmt::format("{} of {} prompts", done, prompts_.size()));
-        const Json line = answer(worker, done);
+        const Json line = answer(*worker, done);
         if (output) write_all(output->descriptor(), json_line(line) + "\n", *file);
         pass(line);
       }

@@ -1,8 +1,10 @@
 #include "cluster/judge/contest.h"
 
 #include <algorithm>
+#include <map>
 
 #include "cluster/judge/answer_batch.h"
+#include "cluster/judge/spelling.h"
 #include "cluster/judge/stored_answers.h"
 #include "core/base/console.h"
 #include "core/base/error.h"
@@ -103,15 +105,18 @@ void ask_models(const Contest& contest, const Systems& systems, const std::vecto
 }  // namespace
 
 Comparison hold_contest(const Contest& contest) {
+  if (contest.matching.field && contest.matching.in_order)
+    refuse("--match-by and --in-order both tie answers to prompts; pass one of them");
   const PromptFinder finder(contest.choice);
   Systems systems = read_systems(contest, finder);
   std::vector<std::string> file_languages;
   const std::vector<Prompt> prompts = find_prompts(contest, finder, systems, file_languages);
   for (System& system : systems) {
     if (!system.stored.empty())
-      system.matches = match_answers(prompts, system.stored, system.name, contest.match_by);
+      system.matches = match_answers(prompts, system.stored, system.name, contest.matching);
   }
 
+  std::map<std::string, std::string> spellings;  // of each language, the first
   std::vector<Prompt> asked;
   std::vector<AnswerPair> pairs;
   for (size_t i = 0; i < prompts.size(); ++i) {
@@ -132,7 +137,8 @@ Comparison hold_contest(const Contest& contest) {
       pair.answers[side] = *answer.text;
       if (pair.language.empty()) pair.language = language_of(answer.prompt.record);
     }
-    asked.push_back({Record{Json::object(), record.place}, prompts[i].text, prompts[i].dialogue});
+    pair.language = spellings.emplace(folded_name(pair.language), pair.language).first->second;
+    asked.emplace_back(prompts[i]).record.fields = Json::object();
   }
   if (pairs.empty())
     refuse("{} and {} answer no prompt in common; check the files", systems[0].name, systems[1].name);

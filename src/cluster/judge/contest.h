@@ -17,7 +17,7 @@ struct Contest {
   std::vector<std::string> prompts;  // files; if there are none, the prompts are those of the stored answers
   PromptChoice choice;
   std::vector<std::string> answer_fields;  // none, one for both systems, or one each
-  std::optional<std::string> match_by;
+  Matching matching;
   std::optional<std::string> split_by;
   Writing writing;
   bool no_chat = false;

@@ -37,12 +37,14 @@ Prompt dialogue_prompt(const Record& record, const std::string& field) {
   return {record, text + "assistant:", dialogue};
 }
 
+std::string system_of(const Record& record) { return record.label({"system", "system_prompt"}); }
+
 Prompt field_prompt(const Record& record, const std::string& field) {
   if (const Json* value = record.find(field);
       value != nullptr && value->is_array() && !value->empty() && value->front().is_object()) {
     return dialogue_prompt(record, field);
   }
-  return {record, record.required_text(field, kCure), Json()};
+  return {record, record.required_text(field, kCure), Json(), system_of(record)};
 }
 
 std::optional<Prompt> usual_prompt(const Record& record) {
@@ -112,7 +114,7 @@ Prompt PromptFinder::chosen(const Record& record) const {
     text += may_be_empty ? record.text(part.field).value_or("")
                          : record.required_text(part.field, "Correct --pattern");
   }
-  return {record, text, Json()};
+  return {record, text, Json(), system_of(record)};
 }
 
 std::vector<Prompt> PromptFinder::read(const Path& file) const {
@@ -136,7 +138,7 @@ std::optional<Prompt> PromptFinder::find(const Record& record) const {
   std::optional<Prompt> usual = usual_prompt(record);
   const std::optional<std::string> asked = record.text("generated.prompt");
   if (!asked || (usual && usual->text == *asked)) return usual;
-  return Prompt{record, *asked, Json()};
+  return Prompt{record, *asked, Json(), system_of(record)};
 }
 
 std::optional<std::string> last_answer(const Record& record) {

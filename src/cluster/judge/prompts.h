@@ -12,8 +12,9 @@ namespace keel {
 
 struct Prompt {
   Record record;
-  std::string text;  // of a dialogue of several turns, a transcript
-  Json dialogue;     // null unless the record holds one
+  std::string text;         // of a dialogue of several turns, a transcript
+  Json dialogue;            // null unless the record holds one
+  std::string system = {};  // the record's own system message, if it holds no dialogue
 };
 
 class PromptFinder {

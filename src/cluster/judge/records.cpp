@@ -2,6 +2,8 @@
 
 #include <algorithm>
 #include <charconv>
+#include <set>
+#include <tuple>
 
 #include "core/base/console.h"
 #include "core/base/error.h"
@@ -29,9 +31,21 @@ const Json* member(const Json& parent, std::string_view name) {
   const Json* alike = nullptr;
   for (const auto& [key, value] : parent.get_ref<const Json::object_t&>()) {
     if (key == name) return &value;
-    if (alike == nullptr && std::ranges::equal(key, name, {}, lower, lower)) alike = &value;
+    if (alike == nullptr && std::ranges::equal(trimmed(key), name, {}, lower, lower)) alike = &value;
   }
   return alike;
+}
+
+// Parsing would keep only the last of two columns with one name.
+void check_names(std::string_view record, const std::string& place) {
+  std::set<std::string> names;
+  std::ignore = Json::parse(record, [&](int depth, Json::parse_event_t event, const Json& name) {
+    if (depth != 1 || event != Json::parse_event_t::key) return true;
+    const auto& text = name.get_ref<const std::string&>();
+    if (!text.empty() && !names.insert(text).second)
+      refuse("{}: has two fields named {}; rename one", place, quote(text));
+    return false;
+  });
 }
 
 [[noreturn]] void refuse_large(const Path& file) {
@@ -45,6 +59,7 @@ const Json* Record::find(std::string_view name) const {
     const size_t dot = name.find('.');
     if (const Json* whole = member(*parent, name); whole != nullptr || dot == kNone) return whole;
     parent = member(*parent, name.substr(0, dot));
+    if (parent != nullptr && parent->is_null()) return parent;
     name.remove_prefix(dot + 1);
   }
   return nullptr;
@@ -74,6 +89,12 @@ std::optional<std::string> Record::first_of(const std::vector<std::string>& name
   const auto found =
       std::ranges::find_if(names, [&](const std::string& name) { return find(name) != nullptr; });
   return found == names.end() ? std::nullopt : std::optional(*found);
+}
+
+std::string Record::label(const std::vector<std::string>& names) const {
+  const std::optional<std::string> name = first_of(names);
+  if (!name || find(*name)->is_structured()) return {};
+  return std::string(trimmed(text(*name).value_or("")));
 }
 
 std::string Record::list_fields() const {
@@ -111,7 +132,12 @@ std::vector<Record> read_records(const Path& file, const std::vector<std::string
       bytes += std::ssize(document.text);
       if (bytes > kMostBytes) refuse_large(file);
       std::string place = fmt::format("{}:{}", file, document.line);
-      Json fields = is_plain ? Json{{columns.front(), document.text}} : parse_json(document.text, place);
+      Json fields = is_plain ? Json(document.text) : parse_json(document.text, place);
+      if (records.empty() && fields.is_object()) check_names(document.text, place);
+      if (fields.is_string() || (fields.is_array() && !fields.empty() && fields[0].is_object())) {
+        const std::string name = fields.is_string() ? columns.front() : "messages";
+        fields = Json{{name, std::move(fields)}};
+      }
       if (!fields.is_object()) {
         throw BadRecord(fmt::format(R"(is not a JSON object: `{}`. Write each record like {{"{}": "..."}})",
                                     excerpt(document.text), columns.front()));

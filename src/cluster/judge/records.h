@@ -16,8 +16,9 @@ struct Record {
   Json fields;
   std::string place;  // FILE:LINE
 
-  // The value at a name such as "title" or "choices.0.text", or null. A name that fits no key exactly may
-  // differ from one in the case of its letters, as spreadsheets' headers do.
+  // The value at a name such as "title" or "choices.0.text", if there is one; all parts of null are null. A
+  // name that fits no key exactly may differ from one in the case of its letters, as spreadsheets' headers
+  // do.
   const Json* find(std::string_view name) const;
   // A string, or a number written out. Empty for null and for a field that is missing; refuses a list or an
   // object.
@@ -26,6 +27,8 @@ struct Record {
   std::string required_text(std::string_view name, std::string_view cure) const;
   // The first of `names` that it has.
   std::optional<std::string> first_of(const std::vector<std::string>& names) const;
+  // The text of that field without white space around it; empty if there is none.
+  std::string label(const std::vector<std::string>& names) const;
   // Its fields' names, for a message.
   std::string list_fields() const;
 };
@@ -33,8 +36,9 @@ struct Record {
 // A file in any usual encoding, compressed or not, as UTF-8. Refuses one of more than 256 MiB.
 std::string read_text(const Path& file);
 
-// A table's header is known by the `columns` that it may have. Plain text has a record a line, with the first
-// of them as its only field. Refuses a file with no records, or with more than 256 MiB of them.
+// A table's header is known by the `columns` that it may have. A line of plain text or a JSON string is a
+// record with the first of them as its only field. Refuses a file with no records, or with more than 256 MiB
+// of them.
 std::vector<Record> read_records(const Path& file, const std::vector<std::string>& columns,
                                  CorpusOptions options);
 

@@ -9,7 +9,9 @@
 #include "core/base/json.h"
 #include "core/data/buffered_file.h"
 #include "core/data/file_group.h"
+#include "core/data/shard.h"
 #include "core/data/shard_source.h"
+#include "core/data/sidecar.h"
 #include "core/data/tokenize_groups.h"
 #include "core/text/chat/dialogue_encoder.h"
 #include "core/text/corpus/corpus_reader.h"
@@ -60,6 +62,11 @@ Origins find_origins(const Path& file, const CheckedModel& model, const CorpusOp
   return origins;
 }
 
+// A tuned model often has its base's tokenizer and another EOS.
+uint64_t hash_without_eos(std::span<const TokenId> ids) {
+  return hash_ids(ids.first(ids.empty() ? 0 : ids.size() - 1));
+}
+
 // Namesakes in different folders go by their paths.
 std::string name_of(const Path& file, const std::vector<Path>& files) {
   const std::string name = corpus_name(file);
@@ -82,15 +89,18 @@ std::vector<ScoredText> prepare_texts(const std::vector<Path>& files, const Chec
     text.set = prepare_file(file, model.source.folder, request.device.threads, request.eos, whole);
     text.set.name = name_of(file, files);
     for (const Path& shard : text.set.shards) {
+      const Shard tokens = Shard::open(shard);
+      int64_t index = 0;
       for_each_stored<DocumentRecord>(with_suffix(shard, kRecordsSuffix), [&](const DocumentRecord& record) {
         Origin origin = {0, "", record.text_hash};
         if (const auto found = origins.lower_bound(record.text_hash);
             found != origins.end() && found->first == record.text_hash) {
           origin = std::move(origins.extract(found).mapped());
         }
+        const bool needs_cut = request.models.size() > 1 && !text.set.has_dialogues();
+        const uint64_t ids_hash = needs_cut ? hash_without_eos(tokens.document(index++)) : record.text_hash;
         text.documents.push_back({texts.size() - 1, std::ssize(text.documents) + 1, origin.line,
-                                  is_split ? origin.language : text.set.name, origin.text_hash,
-                                  text.set.has_dialogues() ? record.text_hash : record.twin_hash,
+                                  is_split ? origin.language : text.set.name, origin.text_hash, ids_hash,
                                   Totals{.bytes = record.bytes}});
       });
     }

@@ -16,7 +16,7 @@ struct ScoredDocument {
   int64_t line = 0;        // 0 if unknown
   std::string language;    // empty for a bad record, which is left out
   uint64_t text_hash = 0;  // the same for every model
-  uint64_t ids_hash = 0;   // with a dialogue's labels
+  uint64_t ids_hash = 0;   // for comparing models; with a dialogue's labels
   Totals totals;
 };
 

@@ -2,12 +2,13 @@
 
 #include <algorithm>
 #include <map>
+#include <utility>
 
+#include "cluster/judge/spelling.h"
 #include "core/base/console.h"
 #include "core/base/error.h"
 #include "core/text/chat/dialogue.h"
 #include "core/text/corpus/encoding.h"
-#include "core/text/corpus/text_format.h"
 
 namespace keel {
 namespace {
@@ -17,12 +18,6 @@ const std::vector<std::string> kAnswerFields = {"answer", "response", "output", 
 
 using Matches = std::vector<const StoredAnswer*>;
 using KeyOf = std::function<std::string(const Prompt&)>;
-
-std::string label_in(const Record& record, const std::vector<std::string>& names) {
-  const std::optional<std::string> name = record.first_of(names);
-  if (!name || record.find(*name)->is_structured()) return {};
-  return std::string(trimmed(record.text(*name).value_or("")));
-}
 
 std::optional<std::string> answer_in(const Record& record, const std::optional<std::string>& field) {
   std::vector<std::string> found;
@@ -42,14 +37,10 @@ std::optional<std::string> answer_in(const Record& record, const std::optional<s
   return record.text(found[0]);
 }
 
-// Tools and spreadsheets change white space.
-std::string words_of(const Prompt& prompt) {
-  std::string words;
-  for (const char c : trimmed(prompt.text)) {
-    const bool is_space = c == ' ' || (c >= '\t' && c <= '\r');
-    if (!is_space || !words.ends_with(' ')) words += is_space ? ' ' : c;
-  }
-  return words;
+std::string words_of(const Prompt& prompt) { return folded_words(prompt.text); }
+
+std::string id_and_words(const Prompt& prompt) {
+  return folded_id(id_of(prompt.record)) + '\n' + words_of(prompt);
 }
 
 // Gives prompts that have no answer yet the first free one with their key.
@@ -76,10 +67,10 @@ KeyOf identity(const std::vector<Prompt>& prompts, const std::vector<StoredAnswe
     if (id.empty()) {
       refuse(
           "{}: has no id, and not every answer has its prompt; found {}. Name a field that both files have "
-          "with --match-by, or the prompt's with --field",
+          "with --match-by, or the prompt's with --field, or pass --in-order",
           record.place, record.list_fields());
     }
-    return std::string(trimmed(id)) + (has_languages ? " " + language_of(record) : "");
+    return folded_id(id) + (has_languages ? " " + folded_name(language_of(record)) : "");
   };
   std::map<std::string, const Prompt*> seen;
   const auto check = [&](const Prompt& prompt) {
@@ -105,10 +96,10 @@ void warn_of(const Path& file, std::string_view what, const std::vector<std::str
 }  // namespace
 
 std::string id_of(const Record& record) {
-  return label_in(record, {"id", "prompt_id", "question_id", "custom_id"});
+  return record.label({"id", "prompt_id", "question_id", "custom_id"});
 }
 
-std::string language_of(const Record& record) { return label_in(record, {"language", "lang"}); }
+std::string language_of(const Record& record) { return record.label({"language", "lang"}); }
 
 std::vector<StoredAnswer> read_answers(const Path& file, const std::optional<std::string>& field,
                                        const PromptFinder& finder) {
@@ -122,22 +113,30 @@ std::vector<StoredAnswer> read_answers(const Path& file, const std::optional<std
 }
 
 Matches match_answers(const std::vector<Prompt>& prompts, const std::vector<StoredAnswer>& answers,
-                      const Path& file, const std::optional<std::string>& match_by) {
+                      const Path& file, const Matching& matching) {
+  const std::optional<std::string>& match_by = matching.field;
   Matches free;
   for (const StoredAnswer& answer : answers) free.push_back(&answer);
   Matches matches(prompts.size());
   const bool by_prompt = !match_by && std::ranges::none_of(answers, [](const StoredAnswer& answer) {
     return answer.prompt.text.empty();
   });
-  if (by_prompt) {
+  if (matching.in_order) {
+    if (answers.size() != prompts.size()) {
+      refuse(
+          "{}: has {} answers for {} prompts, and --in-order needs one each. A blank line is no answer; "
+          "write a placeholder there",
+          file, answers.size(), prompts.size());
+    }
+    matches = std::exchange(free, {});
+  } else if (by_prompt) {
     // An id only tells equal prompts apart: two files may be numbered differently.
     match_on(
         [](const Prompt& prompt) {
-          return json_line({id_of(prompt.record), language_of(prompt.record)}) + words_of(prompt);
+          return folded_name(language_of(prompt.record)) + '\n' + id_and_words(prompt);
         },
         prompts, free, matches);
-    match_on([](const Prompt& prompt) { return id_of(prompt.record) + '\n' + words_of(prompt); }, prompts,
-             free, matches);
+    match_on(id_and_words, prompts, free, matches);
     match_on(words_of, prompts, free, matches);
   } else {
     match_on(identity(prompts, answers, match_by), prompts, free, matches);

@@ -18,12 +18,12 @@ struct StoredAnswer {
 std::vector<StoredAnswer> read_answers(const Path& file, const std::optional<std::string>& field,
                                        const PromptFinder& finder);
 
-// For each prompt, its answer or null. They are matched by the field `match_by`, else by the prompt's text if
+// For each prompt, its answer or null. Unless `matching` says how, they are matched by the prompt's text if
 // all answers have one, else by id. Warns of all that is left over on either side, and refuses if nothing
 // matches.
 std::vector<const StoredAnswer*> match_answers(const std::vector<Prompt>& prompts,
                                                const std::vector<StoredAnswer>& answers, const Path& file,
-                                               const std::optional<std::string>& match_by);
+                                               const Matching& matching);
 
 // The values of the fields that usually hold these; empty if it has none.
 std::string id_of(const Record& record);

@@ -8,6 +8,7 @@
 #include "core/base/error.h"
 #include "core/base/hash.h"
 #include "core/base/signals.h"
+#include "core/run/adapter.h"
 
 namespace keel {
 namespace {
@@ -16,18 +17,20 @@ constexpr int64_t kContinuationTokens = 100;
 
 Json message(const char* role, const std::string& content) { return {{"role", role}, {"content", content}}; }
 
-// The names, sizes and times of the weights in each folder that a source names: reading them would be slow.
-std::set<std::string> weight_stamps(const ModelSource& source) {
-  std::set<std::string> stamps;
-  for (const Json& part : to_json(source).flatten()) {
-    if (!part.is_string() || !fs::is_directory(part.get<std::string>())) continue;
-    for (const fs::directory_entry& file : fs::directory_iterator(part.get<std::string>())) {
-      if (file.path().extension() != ".safetensors" && file.path().filename() != "config.json") continue;
-      stamps.insert(fmt::format("{} {} {}", file.path().filename(), file.file_size(),
+// Reading the weights would be slow, so their files stand for them. The place counts too: copies out of an
+// archive or an image may all have one size and one time.
+void add_stamps(const ModelSource& source, std::set<std::string>& stamps) {
+  if (source.base) add_stamps(*source.base, stamps);
+  for (const std::optional<Path>& folder :
+       {std::optional(source.folder), source.checkpoint, source.peft_folder}) {
+    if (!folder) continue;
+    for (const fs::directory_entry& file : fs::directory_iterator(fs::canonical(*folder))) {
+      const Path name = file.path().filename();
+      if (name.extension() != ".safetensors" && name != "config.json" && name != kAdapterConfig) continue;
+      stamps.insert(fmt::format("{} {} {}", file.path(), file.file_size(),
                                 file.last_write_time().time_since_epoch().count()));
     }
   }
-  return stamps;
 }
 
 }  // namespace
@@ -51,8 +54,9 @@ std::vector<TokenId> Writer::encode(const Prompt& prompt) try {
     Json dialogue = prompt.dialogue;
     if (dialogue.is_null()) dialogue["messages"].push_back(message("user", prompt.text));
     Json& messages = dialogue.at("messages");
-    if (writing_.system && messages[0].value("role", "") != "system")
-      messages.insert(messages.begin(), message("system", *writing_.system));
+    const std::optional<std::string> system = prompt.system.empty() ? writing_.system : prompt.system;
+    if (system && messages[0].value("role", "") != "system")
+      messages.insert(messages.begin(), message("system", *system));
     ids = chat_->prompt_ids(dialogue);
   } else {
     encoder_.encode(prompt.text, ids);
@@ -91,8 +95,10 @@ Json Writer::write(WorkerClient& worker, const std::vector<TokenId>& prompt, uin
 
 std::string Writer::fingerprint() const {
   const Sampling& sampling = writing_.sampling;
+  std::set<std::string> stamps;
+  add_stamps(model_.source, stamps);
   return content_hash(
-      json_line({weight_stamps(model_.source), model_.tokenizer.hash(), stops_,
+      json_line({stamps, model_.tokenizer.hash(), stops_,
                  chat_ ? Json{chat_->hash(), writing_.system.value_or("")} : Json(), *writing_.max_tokens,
                  sampling.temperature, sampling.top_k, sampling.top_p}));
 }

@@ -16,6 +16,12 @@ struct PromptChoice {
   std::optional<std::string> pattern;  // in place of `field`, such as "{headline}\n\n"
 };
 
+// What ties a stored answer to its prompt, if the user says so.
+struct Matching {
+  std::optional<std::string> field;
+  bool in_order = false;
+};
+
 struct Writing {
   std::optional<int64_t> max_tokens;
   Sampling sampling;
