@@ -145,8 +145,12 @@ void run_plan(const PlanArguments& given) {
   } else if (!given.runs) {
     print_plan(given);
   } else if (given.model || given.page || given.tokens || given.devices || given.seq_len ||
-             given.global_batch || given.fixed != FixedChoices()) {
+             given.global_batch || given.fixed != FixedChoices() || given.precision || given.schedule ||
+             given.recompute || given.sequence || given.framework != "keel" || given.top || given.all ||
+             !given.compare.empty() || given.save_cluster) {
     refuse("--runs takes each run's model and layout from its file; give it only with --cluster and --json");
+  } else if (given.cluster == kLocalCluster) {
+    refuse("a measurement holds for one model and count of ranks; write one with --save-cluster FILE, and name that file here or in the column accelerator");
   } else {
     print_run_predictions(*given.runs, given.cluster, given.json);
   }

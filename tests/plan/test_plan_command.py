@@ -126,6 +126,8 @@ def test_all_shows_why_a_layout_does_not_fit():
         (request(seq_len=1 << 24, batch=1 << 24), "more than the planner takes"),
         (request("llama3-70b", "cs2", 1), "says nothing of a model of 70.6B"),
         (["plan", "llama3-8b"], "--cluster"),
+        (["plan", "--runs", "runs.csv", "--framework", "nemo"], "only with --cluster and --json"),
+        (["plan", "--runs", "runs.csv", "--cluster", "local"], "--save-cluster FILE"),
     ],
 )
 def test_refusals_name_the_cure(arguments, said):
@@ -210,6 +212,7 @@ def test_other_spellings_mean_the_same(tmp_path):
         ("precision", "fp32", "Float32"),
         ("recompute", "full", "True"),
         ("recompute", "none", "off"),
+        ("recompute", "selective", "selective + offload"),
         ("flash_attention", "1", "FlashAttention-2"),
         ("flash_attention", "0", "No"),
         ("accelerator", "A100-40GB", "NVIDIA A100-SXM4 40 GB"),
@@ -248,6 +251,7 @@ def test_unknown_hardware_and_software_are_predicted_with_a_warning(tmp_path):
     [
         (f"{HEADER}\n{ROW}\n{ROW.replace(',24,', ',2x,')}", 'runs.csv:3: layers = "2x"'),
         (f"{HEADER}\n{ROW.replace(',16,2,2,', ',2,2,2,')}", "runs.csv:2: tp, pp, cp and dp multiply to 4"),
+        (f"{HEADER}\n{ROW.replace(',64,', ',64.000,')}", 'global_batch = "64.000" must be a whole number'),
         (f"{HEADER}\n{ROW},9", "runs.csv:2: has 15 cells"),
         (f"{HEADER.replace('hidden', 'width')}\n{ROW}", "no column hidden"),
         (HEADER, "no runs"),

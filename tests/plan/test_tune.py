@@ -74,9 +74,12 @@ def test_auto_trains_under_the_planners_first_choice_and_keeps_it(tmp_path, mode
         1,
     ]
     (best,) = keel_json(*job, "--cluster", "a100")
+    (axis,) = (axis for axis in ("tensor", "pipeline", "data") if best[axis] == 2)
+    dry = run.train("--dry-run")
+    assert f"2 ranks: {axis} 2" in dry.stdout + dry.stderr
+    assert not run.out.exists()
     run.train("--stop-after", 1)
     (start,) = run.events("start")
-    (axis,) = (axis for axis in ("tensor", "pipeline", "data") if best[axis] == 2)
     assert start["layout"].startswith(f"2 ranks: {axis} 2")
     assert start["micro_batch"] == best["micro_batch"]
 
@@ -90,7 +93,9 @@ def test_auto_trains_under_the_planners_first_choice_and_keeps_it(tmp_path, mode
 
 def test_auto_alone_measures_this_machine(tmp_path, model):
     run = Run(tmp_path, model, {"parallel.auto": True, "train.device": "cpu"})
-    assert "the planner chose tensor 1, pipeline 1, data 1" in run.train("--stop-after", 1).stderr
+    said = run.train("--stop-after", 1).stderr
+    assert "the planner chose tensor 1, pipeline 1, data 1" in said
+    assert "set parallel.devices to use more" in said
     assert run.metrics("step") == [1]
 
 

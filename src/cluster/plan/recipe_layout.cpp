@@ -99,7 +99,10 @@ Recipe laid_out(const Recipe& recipe) {
     refuse("{}: this machine says nothing of the nodes that [job] asks for; set parallel.cluster",
            recipe.place("parallel.auto"));
   }
-  return lay_out(recipe, recipe.parallel.cluster, recipe_devices(recipe));
+  const int64_t devices = recipe_devices(recipe);
+  if (devices == 1 && !recipe.parallel.devices && recipe.job.gpus_per_node == 0)
+    warn("{}: the plan is for one device; set parallel.devices to use more", recipe.place("parallel.auto"));
+  return lay_out(recipe, recipe.parallel.cluster, devices);
 }
 
 }  // namespace keel

@@ -53,6 +53,18 @@ TEST(Products, SmallAndRaggedOnesAreLessEfficient) {
   EXPECT_LT(rate(1152, 3328, 4096), rate(1152, 3072, 4096));
 }
 
+TEST(TiedHead, ItsGradientTravelsInTheWidthOfTheOthers) {
+  const Cluster a100 = load_cluster("a100");
+  Calibration calibration = ideal();
+  calibration.frameworks["default"].exchange_seconds = calibration.frameworks["default"].pipeline_exposed = 0;
+  const Platform platform(a100, find_framework("megatron-deepspeed"), calibration);
+  for (const auto& [numbers, bytes] : {std::pair(Numbers::kFp16, 2), std::pair(Numbers::kFp32, 4)}) {
+    const PlanRequest request{*bundled_model("gpt2-124m"), 2, 1024, 2, numbers, false, {.pipeline = 2}};
+    // A sum over two ranks carries the tensor once over each link.
+    EXPECT_NEAR(rank_layouts(platform, request).at(0).time.pipeline, 50257 * 768 * bytes / 300e9, 1e-7);
+  }
+}
+
 // A model whose head costs next to nothing, so that stages are equal.
 ModelSpec even_model() {
   ModelSpec spec = *bundled_model("llama2-7b");

@@ -84,12 +84,13 @@ class LayerModel {
   }
 
   LayerTime head() const {
-    // Most frameworks pad the vocabulary, and all keep this product out of fp8.
-    const int64_t share = ceil_div(shape_.vocabulary, layout_.tensor);
-    const int64_t logits = round_up(share, 8);
+    // A vocabulary that ranks share is padded, and most frameworks pad a whole one too. All keep this product
+    // out of fp8.
+    const int64_t logits = round_up(ceil_div(shape_.vocabulary, layout_.tensor), 8);
+    const bool is_ragged = layout_.tensor == 1 && logits != shape_.vocabulary;
     const Numbers numbers = job_.numbers == Numbers::kFp8 ? Numbers::kBf16 : job_.numbers;
     return {.products = linear(shape_.hidden, logits, numbers, shape_.trains_head()).total() *
-                        (share == logits ? 1 : software_.ragged_head),
+                        (is_ragged ? software_.ragged_head : 1),
             .pointwise = traffic(tokens_ * logits * software_.logit_bytes) + accumulate(shape_.trained.head),
             .tensor = stream_sum()};
   }

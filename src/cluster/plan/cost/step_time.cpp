@@ -55,6 +55,10 @@ double message_seconds(const Platform& platform, const Job& job, const Layout& l
          (platform.software.exchange_seconds + regather + wire * platform.software.pipeline_exposed);
 }
 
+double sent_gradient_bytes(const Platform& platform, const Job& job) {
+  return job.numbers == Numbers::kFp16 ? 2 : std::max(platform.framework.gradient_bytes, job.number_bytes());
+}
+
 struct DataWaits {
   double each_micro_batch = 0;
   double once = 0;
@@ -68,8 +72,7 @@ DataWaits data_waits(const Platform& platform, const Job& job, const Layout& lay
   const RankGroup group{layout.replicas(), layout.tensor};
   const double calls = std::max<int64_t>(load.blocks, 1);
   const double trained = load.parameters(job.shape.trained) / layout.tensor / calls;
-  const double gradient_bytes =
-      job.numbers == Numbers::kFp16 ? 2 : std::max(platform.framework.gradient_bytes, job.number_bytes());
+  const double gradient_bytes = sent_gradient_bytes(platform, job);
   if (layout.zero == 0) {
     const double sum = calls * all_reduce_seconds(platform, group, trained * gradient_bytes);
     // Others start it only once their pipeline has drained.
@@ -158,7 +161,7 @@ StepTime step_time(const Platform& platform, const Job& job, const Layout& layou
   if (shape.tied && layout.pipeline > 1) {
     const RankGroup ends{2, layout.tensor * layout.replicas() * (layout.pipeline - 1)};
     const double numbers = shape.trained.head / layout.tensor / (platform.framework.is_keel() ? shards : 1);
-    time.pipeline += all_reduce_seconds(platform, ends, numbers * platform.framework.gradient_bytes);
+    time.pipeline += all_reduce_seconds(platform, ends, numbers * sent_gradient_bytes(platform, job));
   }
   time.optimizer = largest.parameters(shape.trained) / layout.tensor / shards * software.optimizer_bytes /
                    platform.bytes_per_second();

@@ -91,7 +91,6 @@ std::span<const TermRule<NetworkTerms>> term_rules(const NetworkTerms&) {
       KEEL_TERM(step_seconds, 3e-6, 0.4, 0.5),
       KEEL_TERM(hop_seconds, 1e-5, 0.4, 0.5),
       KEEL_TERM(congestion, 0.05, 0.7, 0.5),
-
   };
   return kRules;
 }
@@ -109,7 +108,7 @@ std::span<const TermRule<FrameworkTerms>> term_rules(const FrameworkTerms&) {
       KEEL_TERM(short_scores, 0.9, 0.2, 0.2),
       KEEL_TERM(unfused_scores, 2.5, 0.4, 0.2),
       KEEL_TERM(misaligned, 3, 0.5, 0.2),
-      KEEL_TERM(ragged_head, 1, 0.01, 0.6),
+      KEEL_TERM(ragged_head, 1, 0.01, 0.9),
       KEEL_TERM(logit_bytes, 24, 0.4, 0.5),
       KEEL_TERM(cast_bytes, 5, 0.4, 0.5),
       KEEL_TERM(accumulate_bytes, 6, 0.4, 0.6),

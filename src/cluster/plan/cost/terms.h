@@ -41,7 +41,7 @@ struct FrameworkTerms {
   double short_scores;      // times this, for rows of up to 1,024
   double unfused_scores;    // and this, for shapes that the fused softmax does not take
   double misaligned;        // how much longer their products take if a head's size is no multiple of 8
-  double ragged_head;       // and the head's, if a rank's share of the vocabulary is none
+  double ragged_head;       // and the head's, if it is not split and the vocabulary is none
   double logit_bytes;       // traffic a logit
   double cast_bytes;        // traffic a number, to scale and cast it to fp8
   double accumulate_bytes;  // traffic a parameter and micro-batch, to add up gradients
@@ -55,8 +55,7 @@ struct FrameworkTerms {
   double unfused_seconds;         // and more for the kernels of a softmax that is not fused
   double host_exposed;            // the share of all that which is never hidden
   double host_sharpness;          // how cleanly the slower of host and device hides the other
-  double
-      stalled_bubble;  // a block's wait for the host while a pipeline fills and drains, over that in between
+  double stalled_bubble;  // the wait for it while a pipeline fills and drains, over that in between
   double micro_batch_seconds;
   double step_seconds;
   // Communication.
@@ -65,8 +64,7 @@ struct FrameworkTerms {
   double link;          // their rate within a node, over the device's
   double link_latency;  // and their steps' time there
   double stragglers;    // how much longer a step takes for each doubling of the job's nodes
-  double
-      unstated_network;   // the adapters of a run that does not give them, over the usual ones for its device
+  double unstated_network;  // the adapters of a run that does not give them, over its device's usual
   double tensor_exposed;  // the share of each kind that is not hidden behind computation
   double context_exposed;
   double pipeline_exposed;
@@ -84,8 +82,7 @@ struct FrameworkTerms {
   double working_factor;    // one block's passing tensors, over what it would keep
   double kept_logit_bytes;
   double base_gib;
-  double
-      cached_factor;  // activations as its figure counts them, with the allocator's cache, over those in use
+  double cached_factor;  // activations with the allocator's cache, as it reports, over those in use
   double cached_streams;  // gathered inputs in that cache, over the square of the tensor degree's logarithm
   double usable;          // the share of a device's memory that it can fill
 };

@@ -21,6 +21,33 @@ constexpr double kOutcomeSoftness = 0.02;
 // slower.
 double miss(double ratio) { return ratio < 1 ? ratio - 1 : std::log(ratio); }
 
+// A plan chooses among a job's fast layouts, so their times count for most: one that is 8% slower than the
+// fastest has half its weight. The weights of one job's runs average 1.
+std::vector<double> nearness_to_best(std::span<const PublishedRun> runs) {
+  constexpr double kSteepness = 10;
+  constexpr double kFloor = 0.1;
+  const auto job_of = [](const RunSetup& s) {
+    return std::tuple(s.framework, s.accelerator, s.gpus, s.precision, s.layers, s.hidden, s.heads, s.kv_heads,
+                      s.seq_len, s.global_batch);
+  };
+  std::map<decltype(job_of(RunSetup())), std::vector<size_t>> jobs;
+  for (size_t i = 0; i < runs.size(); ++i) {
+    if (runs[i].step_seconds) jobs[job_of(runs[i].setup)].push_back(i);
+  }
+  std::vector<double> weights(runs.size(), 1);
+  const auto seconds = [&](size_t i) { return *runs[i].step_seconds; };
+  for (const auto& [job, members] : jobs) {
+    const double best = seconds(std::ranges::min(members, {}, seconds));
+    double sum = 0;
+    for (const size_t i : members) {
+      weights[i] = kFloor + std::pow(best / seconds(i), kSteepness);
+      sum += weights[i];
+    }
+    for (const size_t i : members) weights[i] *= members.size() / sum;
+  }
+  return weights;
+}
+
 // Gives a framework and its ancestors terms of their own.
 void add_framework(Calibration& calibration, const Framework& framework) {
   if (calibration.frameworks.contains(framework.name)) return;
@@ -104,11 +131,12 @@ void fit_once(std::span<const PublishedRun> runs, Calibration& calibration) {
   std::vector<Platform> platforms;
   platforms.reserve(models.size());
   for (const RunModel& model : models) platforms.push_back(model.platform(calibration));
+  const std::vector<double> nearness = nearness_to_best(runs);
   for (const bool of_memory : {true, false}) {
     Problem problem(calibration, of_memory);
     for (size_t i = 0; i < runs.size(); ++i) {
       const double weight = std::min(1.0, std::sqrt(kIndependentRuns / counts[group_of(runs[i].setup)]));
-      problem.add_run(runs[i], models[i], platforms[i], weight);
+      problem.add_run(runs[i], models[i], platforms[i], of_memory ? weight : weight * nearness[i]);
     }
     problem.solve();
   }

@@ -57,6 +57,10 @@ class RowReader {
   std::optional<int64_t> integer(std::string_view column, int64_t lowest, int64_t highest) const {
     const std::optional<double> value = any_number(column);
     if (!value) return std::nullopt;
+    // "32.000" is thirty-two thousand in much of the world.
+    const std::string written = text(column);
+    if (*value >= 1 && *value < 1000 && (written.ends_with(".000") || written.ends_with(",000")))
+      reject(column, "must be a whole number without separators");
     if (!(*value >= lowest && *value <= highest) || std::trunc(*value) != *value) {
       reject(column, fmt::format("must be a whole number from {} to {}", lowest, format_count(highest)));
     }
@@ -153,9 +157,9 @@ RunSetup read_setup(const RowReader& row, std::vector<std::string>& warnings) {
       .global_batch = size("global_batch"),
       .inter_node_gbps_per_node = row.number("inter_node_gbps_per_node"),
       .recompute = row.choice<Recompute>("recompute",
-                                         {{Recompute::kNone, {"none", "no", "0", "false", "off"}},
-                                          {Recompute::kSelective, {"selective", "partial"}},
-                                          {Recompute::kFull, {"full", "yes", "1", "true", "on"}}},
+                                         {{Recompute::kSelective, {"selective", "partial"}},
+                                          {Recompute::kFull, {"full", "yes", "1", "true", "on"}},
+                                          {Recompute::kNone, {"none", "no", "0", "false", "off"}}},
                                          &warnings),
       .precision = row.choice<Numbers>("precision",
                                        {{Numbers::kFp8, {"fp8", "float8"}},
