@@ -150,7 +150,9 @@ void run_plan(const PlanArguments& given) {
              !given.compare.empty() || given.save_cluster) {
     refuse("--runs takes each run's model and layout from its file; give it only with --cluster and --json");
   } else if (given.cluster == kLocalCluster) {
-    refuse("a measurement holds for one model and count of ranks; write one with --save-cluster FILE, and name that file here or in the column accelerator");
+    refuse(
+        "a measurement holds for one model and count of ranks; write one with --save-cluster FILE, and name "
+        "that file here or in the column accelerator");
   } else {
     print_run_predictions(*given.runs, given.cluster, given.json);
   }

@@ -55,17 +55,17 @@ struct FrameworkTerms {
   double unfused_seconds;         // and more for the kernels of a softmax that is not fused
   double host_exposed;            // the share of all that which is never hidden
   double host_sharpness;          // how cleanly the slower of host and device hides the other
-  double stalled_bubble;  // the wait for it while a pipeline fills and drains, over that in between
+  double stalled_bubble;          // the wait for it while a pipeline fills and drains, over that in between
   double micro_batch_seconds;
   double step_seconds;
   // Communication.
-  double network;       // its collectives' rate between nodes, over the network's
-  double latency;       // and their steps' time
-  double link;          // their rate within a node, over the device's
-  double link_latency;  // and their steps' time there
-  double stragglers;    // how much longer a step takes for each doubling of the job's nodes
+  double network;           // its collectives' rate between nodes, over the network's
+  double latency;           // and their steps' time
+  double link;              // their rate within a node, over the device's
+  double link_latency;      // and their steps' time there
+  double stragglers;        // how much longer a step takes for each doubling of the job's nodes
   double unstated_network;  // the adapters of a run that does not give them, over its device's usual
-  double tensor_exposed;  // the share of each kind that is not hidden behind computation
+  double tensor_exposed;    // the share of each kind that is not hidden behind computation
   double context_exposed;
   double pipeline_exposed;
   double sum_exposed;       // of ZeRO 0's sum of gradients
@@ -82,7 +82,7 @@ struct FrameworkTerms {
   double working_factor;    // one block's passing tensors, over what it would keep
   double kept_logit_bytes;
   double base_gib;
-  double cached_factor;  // activations with the allocator's cache, as it reports, over those in use
+  double cached_factor;   // activations with the allocator's cache, as it reports, over those in use
   double cached_streams;  // gathered inputs in that cache, over the square of the tensor degree's logarithm
   double usable;          // the share of a device's memory that it can fill
 };

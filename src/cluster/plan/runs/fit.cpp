@@ -27,8 +27,8 @@ std::vector<double> nearness_to_best(std::span<const PublishedRun> runs) {
   constexpr double kSteepness = 10;
   constexpr double kFloor = 0.1;
   const auto job_of = [](const RunSetup& s) {
-    return std::tuple(s.framework, s.accelerator, s.gpus, s.precision, s.layers, s.hidden, s.heads, s.kv_heads,
-                      s.seq_len, s.global_batch);
+    return std::tuple(s.framework, s.accelerator, s.gpus, s.precision, s.layers, s.hidden, s.heads,
+                      s.kv_heads, s.seq_len, s.global_batch);
   };
   std::map<decltype(job_of(RunSetup())), std::vector<size_t>> jobs;
   for (size_t i = 0; i < runs.size(); ++i) {
