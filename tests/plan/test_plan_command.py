@@ -170,7 +170,7 @@ def test_the_page_stands_alone_and_keeps_text_as_text(tmp_path):
     page = Page((tmp_path / "plan.html").read_text())
     assert page.tags.count("script") == 1
     assert not page.attributes & {"src", "href"}
-    assert page.tags.count("figure") == 4
+    assert page.tags.count("figure") == 6
     assert f"llama3.2-1b on 16 devices of {name}" in page.texts
     weak, strong = page.texts.index("Weak scaling"), page.texts.index("Strong scaling")
     # The batch of the cluster's 64 devices.

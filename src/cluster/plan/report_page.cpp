@@ -45,6 +45,10 @@ void add_scaling(HtmlPage& page, const PlanReport& report, bool is_weak) {
               {.title = "devices", .log = true},
               {.title = "tokens/s", .log = true},
               {{.name = "predicted"}, {.name = "ideal", .dashed = true}}};
+  Chart efficiency{"Speed of a device, against the smallest job's",
+                   {.title = "devices", .log = true},
+                   {.title = "%", .from_zero = true},
+                   {{.name = "efficiency"}}};
   TableRows rows = {{"layout", "devices", "global batch", "step s", "tokens/s", "efficiency"}};
   for (const ScalingPoint& point : points) {
     const Layout& layout = point.best.layout;
@@ -52,12 +56,15 @@ void add_scaling(HtmlPage& page, const PlanReport& report, bool is_weak) {
     chart.x.ticks.push_back(devices);
     chart.series[0].points.push_back({devices, point.tokens_per_second, layout.describe()});
     chart.series[1].points.push_back({devices, point.tokens_per_second / point.efficiency});
+    efficiency.series[0].points.push_back({devices, 100 * point.efficiency, layout.describe()});
     rows.push_back({layout.describe(), format_count(layout.devices()), format_count(point.global_batch),
                     fmt::format("{:.4g}", point.best.step_seconds),
                     format_count(std::llround(point.tokens_per_second)),
                     fmt::format("{:.0f}%", 100 * point.efficiency)});
   }
+  efficiency.x.ticks = chart.x.ticks;
   page.lines(chart);
+  page.lines(efficiency);
   page.table(rows);
 }
 
@@ -74,7 +81,9 @@ std::string PlanReport::page() const {
                     [](const Candidate& one) { return one.memory.parts(); }));
   if (tokens) {
     page.heading("The whole run");
-    page.table(campaign_table());
+    TableRows rows = campaign_table();
+    rows.insert(rows.begin(), std::vector<std::string>{"with the first layout", "predicted"});
+    page.table(rows);
   }
   add_scaling(page, *this, true);
   add_scaling(page, *this, false);
