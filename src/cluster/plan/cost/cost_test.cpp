@@ -123,7 +123,13 @@ TEST(EngineMemory, AgreesWithTheLedgersReplay) {
   for (const char* name : {"gpt2-124m", "llama3.2-1b", "llama3-8b", "mistral-7b"}) {
     const ModelSpec spec = name[0] == 'm' ? with_lora(*bundled_model(name)) : *bundled_model(name);
     const PlanRequest request{spec, 12, 1024, 48, name[0] == 'g' ? Numbers::kFp32 : Numbers::kBf16};
-    const std::vector<Candidate> ranked = rank_layouts(platform, request);
+    std::vector<Candidate> ranked = rank_layouts(platform, request);
+    // The sample must not change with the fitted terms.
+    std::ranges::sort(ranked, {}, [](const Candidate& one) {
+      const Layout& l = one.layout;
+      return std::tuple(l.tensor, l.pipeline, l.chunks, l.zero, l.micro_batch, l.schedule, l.recompute,
+                        l.sequence);
+    });
     for (int i = 0; i < 150; ++i) {
       const Candidate& one = ranked[random() % ranked.size()];
       const Layout& layout = one.layout;
@@ -143,6 +149,19 @@ TEST(EngineMemory, AgreesWithTheLedgersReplay) {
           << name << ": " << layout.describe();
     }
   }
+}
+
+TEST(EngineMemory, CountsTheLayerThatIsFetchedBesideAStagesOnlyBlock) {
+  const Cluster h100 = load_cluster("h100");
+  const Platform platform(h100, find_framework("keel"), bundled_calibration());
+  const ModelSpec spec = with_lora(*bundled_model("mistral-7b"));
+  const FixedChoices fixed{2, 2, 3, 16, 3, 1, Schedule::kZeroBubble, Recompute::kFull, false};
+  const Candidate one = rank_layouts(platform, {spec, 12, 1024, 48, Numbers::kBf16, false, fixed}).at(0);
+  const auto ledger = [&](int64_t rank) {
+    const Workload workload{Precision::kBf16, Recompute::kFull, 1024, 16, false, true, true};
+    return training_memory(spec, Mesh(one.layout.parallel(), rank), workload).total_bytes();
+  };
+  EXPECT_NEAR((one.memory.total() - one.memory.runtime) / std::max(ledger(0), ledger(6)), 1, 0.04);
 }
 
 TEST(Calibration, SurvivesBeingWritten) {

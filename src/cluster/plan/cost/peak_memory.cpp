@@ -130,10 +130,13 @@ PeakMemory EngineMemory::peak(const Platform& platform, const ModelMemory& layer
   const LayerMemory& block = layers.block;
   // By Moment::Work and Moment::Layer.
   const std::array<double, Moment::kWorks> passing = {
-      static_cast<double>(block.forward.peak), static_cast<double>(block.backward_input.peak),
+      static_cast<double>(block.forward.peak),
+      static_cast<double>(block.backward_input.peak),
       block.backward_weight.peak + block_.whole_gradients,
       layers.head.forward.peak + head_.whole_weights + head_.whole_gradients,
-      layers.embedding.backward_weight.peak + embedding_.whole_gradients};
+      layers.embedding.backward_weight.peak + embedding_.whole_gradients,
+      layers.embedding.forward.peak + embedding_.whole_weights,
+      block.forward.peak + head_.whole_weights};
   const std::array<double, Moment::kLayers> sending = {0, embedding_.whole_gradients, block_.whole_gradients,
                                                        head_.whole_gradients};
   // What the layer takes, and in a pipeline one more on its way.

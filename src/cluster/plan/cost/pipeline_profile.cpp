@@ -59,13 +59,16 @@ class MomentFinder {
 
   void forward(int64_t stage) {
     const int64_t count = stage_blocks_[stage];
+    const bool is_last = stage + 1 == std::ssize(stage_blocks_);
     ++now_.passes;
+    if (stage == 0) note(Moment::kLookUp, std::min<int64_t>(count, 1));
     if (count > 0) {
       now_.kept_blocks += count - 1;
       note(Moment::kForward, std::min<int64_t>(count, 2));
+      if (is_last) note(Moment::kBeforeHead, 1);
       ++now_.kept_blocks;
     }
-    if (stage + 1 < std::ssize(stage_blocks_)) return;
+    if (!is_last) return;
     note(Moment::kHead, 0);
     sending_ = Moment::kHeadLayer;
   }

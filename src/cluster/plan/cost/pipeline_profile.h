@@ -28,7 +28,9 @@ struct RankLoad {
 
 // The start of one layer's pass.
 struct Moment {
-  enum Work : uint8_t { kForward, kInput, kWeight, kHead, kEmbedding, kWorks };
+  // kLookUp is the embedding's forward pass, and kBeforeHead the last block's, during which the head is
+  // fetched.
+  enum Work : uint8_t { kForward, kInput, kWeight, kHead, kEmbedding, kLookUp, kBeforeHead, kWorks };
   enum Layer : uint8_t { kNoLayer, kEmbeddingLayer, kBlockLayer, kHeadLayer, kLayers };
 
   RankLoad load;
