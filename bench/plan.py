@@ -191,9 +191,7 @@ def bench_model(name: str, count: int, record: Path | None) -> None:
         repeats += [abs(one / other - 1) for (_, one), (_, other) in itertools.permutations(pairs, 2)]
     print(f"\nMean error {statistics.mean(errors):.1%}, worst {max(errors):.1%}")
     if repeats:
-        print(
-            f"A layout's own run in another round predicts it with a mean error of {statistics.mean(repeats):.1%}"
-        )
+        print(f"A layout's run in another round predicts it to a mean of {statistics.mean(repeats):.1%}")
     print()
 
 

@@ -68,8 +68,9 @@ std::string highlighted_text(const Sequence& sequence, const Tokenizer& tokenize
   };
   std::string text;
   for (int64_t first = 0, end = 0; first < sequence.tokens; first = end) {
-    while (++end < sequence.tokens && is_trained(end) == is_trained(first) && sequence.position_ids[end] != 0)
-      continue;
+    for (++end; end < sequence.tokens; ++end) {
+      if (is_trained(end) != is_trained(first) || sequence.position_ids[end] == 0) break;
+    }
     std::string piece = decode(first, end);
     if (sequence.position_ids[first] == 0) {
       text += text.ends_with('\n') || text.empty() ? "\n" : "\n\n";

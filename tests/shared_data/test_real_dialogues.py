@@ -73,7 +73,9 @@ def model_with(folder, name, tokenizer, markers=()):
 def test_the_cases_leave_no_template_out():
     configs = SHARED.glob("models/*/tokenizer_config.json")
     names = {file.parent.name for file in configs if "chat_template" in json.loads(file.read_text())}
-    assert {case[0] for case in CASES} | {ENDLESS} == names | {file.stem for file in SHARED.glob("chat-templates/*")}
+    assert {case[0] for case in CASES} | {ENDLESS} == names | {
+        file.stem for file in SHARED.glob("chat-templates/*")
+    }
 
 
 @pytest.mark.parametrize(("name", "vocabulary", "end", "markers"), CASES, ids=[case[0] for case in CASES])
@@ -100,7 +102,9 @@ def test_calls_are_trained_and_what_tools_answer_is_not(tmp_path, name):
     [[call, first, last]] = trained_texts(reference_tokenizer(model), found, [WITH_TOOLS])
     call_text = r'\{"name": "weather", "arguments": \{"in": "Cuira"\}'
     qwen = rf"<tool_call>\n{call_text}\}}\n</tool_call><\|im_end\|>"
-    assert re.fullmatch(qwen if "Qwen" in name else rf'\[TOOL_CALLS\]\[{call_text}, "id": "\w+"\}}\]</s>', call)
+    assert re.fullmatch(
+        qwen if "Qwen" in name else rf'\[TOOL_CALLS\]\[{call_text}, "id": "\w+"\}}\]</s>', call
+    )
     assert re.fullmatch(r"No\.(<\|im_end\|>|</s>)", first)
     assert re.fullmatch(r"(<think>\s*</think>\s*)?Yes\.(<\|im_end\|>|</s>)", last)
 
@@ -129,7 +133,9 @@ def test_thoughts_are_trained_where_the_template_keeps_them(tmp_path):
 def test_a_system_turn_that_the_template_drops_is_reported(tmp_path):
     model = model_with(tmp_path / "model", NEMO, "mistral-v0.1")
     recipe = chat_recipe(tmp_path, model, [dialogue("a", "b", system="lost"), dialogue("c", "d")])
-    assert "1 dialogue with a turn or a call that the chat template leaves out" in keel("prepare", recipe).stderr
+    assert (
+        "1 dialogue with a turn or a call that the chat template leaves out" in keel("prepare", recipe).stderr
+    )
 
 
 def test_the_four_layouts_agree_and_pack_tightly(tmp_path):

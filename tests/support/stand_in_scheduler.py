@@ -1,4 +1,4 @@
-"""Stands in for squeue and sinfo: prints the rows in a file of JSON lines in the format that was asked for."""
+"""Stands in for squeue and sinfo: prints the rows in a file of JSON lines in the format asked for."""
 
 import json
 import os

@@ -91,12 +91,12 @@ std::string steady_words(std::string_view text) {
 }
 
 Listing<Job> read_jobs(const Ask& ask) {
-  const Query query = {
-      {"bjobs", "-a", "-u", "all", "-X", "-json", "-o",
-       "jobid jobindex stat user proj_name queue job_name pend_reason submit_time start_time "
-       "estimated_start_time finish_time exec_host nreq_slot gpu_num gpu_alloc"},
-      {},
-      {"no job found", "no unfinished job found"}};
+  const char* fields =
+      "jobid jobindex stat user proj_name queue job_name pend_reason submit_time start_time "
+      "estimated_start_time finish_time exec_host nreq_slot gpu_num gpu_alloc";
+  const Query query = {{"bjobs", "-a", "-u", "all", "-X", "-json", "-o", fields},
+                       {},
+                       {"no job found", "no unfinished job found"}};
   const double now = unix_seconds();
   Listing<Job> jobs;
   std::map<std::string, int64_t> user_ids;

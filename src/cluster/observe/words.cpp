@@ -50,8 +50,8 @@ std::string lower_case(std::string_view text) {
 
 std::optional<double> number_in(std::string_view text) {
   double value = -1;
-  const char* end = text.data() + text.size();
-  if (std::from_chars(text.data(), end, value).ptr == end && value >= 0 && value <= 1e15) return value;
+  const char* stop = std::from_chars(text.data(), text.data() + text.size(), value).ptr;
+  if (stop == text.data() + text.size() && value >= 0 && value <= 1e15) return value;
   return {};
 }
 

@@ -5,11 +5,13 @@
 
 namespace keel {
 
-// Whether PEFT could not make the frozen model from a folder that exists, so that the run keeps its own in base/.
+// Whether PEFT could not make the frozen model from a folder that exists, so that the run keeps its own in
+// base/.
 bool needs_own_base(const ModelSource& source);
 // Writes lora.json, and base/ where it is needed.
 void write_adapter_record(const RunFolder& run, const ModelSource& source);
-// Gives `source`, a step of `run`, its adapter and its base, if the run has them. Refuses a base that has changed.
+// Gives `source`, a step of `run`, its adapter and its base, if the run has them. Refuses a base that has
+// changed.
 void add_recorded_adapter(const RunFolder& run, ModelFiles files, ModelSource& source);
 
 Json to_json(const AdapterSpec& adapter);

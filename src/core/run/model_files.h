@@ -8,8 +8,8 @@
 
 namespace keel {
 
-// Lets `edit` change a copy of the files in `folder`, and the config that is written there afterwards. Returns
-// a folder within `cache` that is named by its content, or `folder` itself if nothing changed.
+// Lets `edit` change a copy of the files in `folder`, and the config that is written there afterwards.
+// Returns a folder within `cache` that is named by its content, or `folder` itself if nothing changed.
 Path edit_model_files(const Path& folder, const Path& cache,
                       const std::function<void(const Path& copy, Json& config)>& edit);
 

@@ -37,7 +37,9 @@ ModelSource open_model(const std::string& name, ModelFiles files, const Path& ba
                        const std::string& revision = {});
 // A step that the run has saved.
 ModelSource open_step(const RunFolder& run, int64_t step, ModelFiles files);
-inline RunFolder run_of_step(const Path& checkpoint) { return RunFolder(checkpoint.parent_path().parent_path()); }
+inline RunFolder run_of_step(const Path& checkpoint) {
+  return RunFolder(checkpoint.parent_path().parent_path());
+}
 // The model that a recipe starts from, with the recipe's changes to it, at the hub commit that its run has
 // pinned or else at `commit`. It has an adapter exactly if the recipe has [lora]. Once the run has a
 // checkpoint, a model that is gone or on the hub is not needed: the run's own copy of its files stands in for

@@ -27,7 +27,9 @@ class PeftFile {
   std::map<std::string, const StoredTensor*> tensors_;
 };
 
-// The ids that trainable_token_indices in `config` gives the embedding or the head, in the order of its stored rows.
-std::vector<int64_t> peft_token_ids(const Json& config, const Path& file, const ModelSpec& spec, bool of_head);
+// The ids that trainable_token_indices in `config` gives the embedding or the head, in the order of its
+// stored rows.
+std::vector<int64_t> peft_token_ids(const Json& config, const Path& file, const ModelSpec& spec,
+                                    bool of_head);
 
 }  // namespace keel

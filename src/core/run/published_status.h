@@ -1,5 +1,5 @@
-// The small file by which a run tells the site's exporter of itself. It lies in a folder that all users share,
-// as they do /tmp, so it names no path, and its reader trusts nothing in it.
+// The small file by which a run tells the site's exporter of itself. It lies in a folder that all users
+// share, as they do /tmp, so it names no path, and its reader trusts nothing in it.
 #pragma once
 
 #include <array>
@@ -85,8 +85,8 @@ void write_published_status(const Path& file, const PublishedStatus& status);
 
 // Both refuse what is too large, from a newer Keel, or has a field of the wrong type or out of range.
 PublishedStatus parse_published_status(std::string_view text, const Path& place);
-// Also refuses a link, a pipe or a device. `owner` gets the file's user id, by which a caller can tell whether
-// the job that it names is its writer's.
+// Also refuses a link, a pipe or a device. `owner` gets the file's user id, by which a caller can tell
+// whether the job that it names is its writer's.
 PublishedStatus read_published_status(const Path& file, int64_t* owner = nullptr);
 
 }  // namespace keel
