@@ -54,7 +54,14 @@ std::vector<std::string> candidates(const CLI::App& app, const std::vector<std::
 
 template <class T>
 Command& Command::argument(const std::string& name, T& value, const std::string& help) {
-  CLI::Option* option = app_->add_option(name, value, help);
+  CLI::Option* option = nullptr;
+  if constexpr (std::is_same_v<T, std::optional<std::string>>) {
+    // The parser would take an empty text for none.
+    option = app_->add_option_function<std::string>(
+        name, [&value](const std::string& text) { value = text; }, help);
+  } else {
+    option = app_->add_option(name, value, help);
+  }
   if (name.starts_with('-')) {
     option->allow_extra_args(false);
   } else {

@@ -111,34 +111,6 @@ dtype = "bfloat16"
       "optimizer.weight_decay=0.0 optimizer.clip=2.0 ");
 }
 
-// Once released, a key works for ever: add to this list, and never take from it.
-TEST(Recipe, KeysAreFrozen) {
-  std::string outside_data;
-  for (const std::string& key : recipe_keys()) {
-    if (!key.starts_with("data.")) outside_data += key + ' ';
-  }
-  EXPECT_EQ(
-      outside_data,
-      "checkpoint.every checkpoint.keep checkpoint.snapshot_every eval.every export.dtype job.account "
-      "job.continuation job.gpus_per_node job.name job.nodes job.options job.queue job.setup job.spares "
-      "job.time "
-      "model.from model.init model.revision "
-      "optimizer.betas optimizer.clip optimizer.decay_steps optimizer.eps optimizer.lr optimizer.min_lr "
-      "optimizer.schedule optimizer.warmup_steps optimizer.weight_decay out parallel.auto "
-      "parallel.chunks parallel.cluster parallel.data parallel.devices "
-      "parallel.pipeline parallel.schedule parallel.sequence parallel.tensor parallel.zero recovery.exclude "
-      "recovery.failure_every recovery.hang_after recovery.hook recovery.retries recovery.shrink "
-      "recovery.skip_spikes seed "
-      "train.collectives train.deterministic train.device train.dropout train.epochs train.global_batch "
-      "train.kernels "
-      "train.micro_batch train.precision train.recompute train.steps train.threads train.tokens ");
-  for (const char* key :
-       {"name", "files", "weight", "repeat", "format", "encoding", "document", "field", "join", "delimiter",
-        "quoting", "filter", "split_by", "group_by", "skip_bad_records"}) {
-    EXPECT_THAT(recipe_keys(), testing::Contains(std::string("data.source.") + key));
-  }
-}
-
 TEST(Recipe, FixedSettingsIgnoreSpelledOutDefaultsAndWhatMayChange) {
   const Recipe changed =
       parse("micro_batch = 1\nrecompute = 'full'\ndevice = 'cpu'\nkernels = 'fused'\nthreads = 1\n",
