@@ -42,6 +42,7 @@ def test_init_replaces_nothing(tmp_path):
     (tmp_path / "recipe.toml").write_text("mine")
     assert "exists already" in refusal("init", cwd=tmp_path)
     assert (tmp_path / "recipe.toml").read_text() == "mine"
+    assert "is empty" in refusal("init", "", cwd=tmp_path)
 
 
 @pytest.mark.parametrize(

@@ -59,6 +59,10 @@ Command& Command::argument(const std::string& name, T& value, const std::string&
     // The parser would take an empty text for none.
     option = app_->add_option_function<std::string>(
         name, [&value](const std::string& text) { value = text; }, help);
+    const auto filled = [](const std::string& text) {
+      return text.empty() ? "is empty; give it a value, or leave it out" : "";
+    };
+    option->check(filled, "", "filled");
   } else {
     option = app_->add_option(name, value, help);
   }
@@ -95,6 +99,11 @@ Command& Command::range(double lowest, double highest) {
     if (!text.empty() && *end == '\0' && value >= lowest && value <= highest) return std::string();
     return fmt::format("{} is not a number from {} to {}", text, lowest, highest);
   });
+  return *this;
+}
+
+Command& Command::may_be_empty() {
+  last_option(*app_).get_validator("filled")->active(false);
   return *this;
 }
 

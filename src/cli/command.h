@@ -29,6 +29,8 @@ class Command {
   Command& required(bool is_required = true);
   Command& range(double lowest, double highest);
   Command& choices(const std::vector<std::string>& allowed);
+  // An optional text is otherwise refused if it is empty, as it is when a script's variable is unset.
+  Command& may_be_empty();
 
   // The options that many commands share.
   Command& json(bool& value);

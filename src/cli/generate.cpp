@@ -152,6 +152,7 @@ void add_generate(CommandLine& line) {
                              R"(keel generate runs/swiss/final --prompt "Il cussegl")");
   command.argument("MODEL", given->model, kModelHelp)
       .argument("--prompt", given->prompt, "The text to continue, or with --chat to answer")
+      .may_be_empty()
       .flag("--chat", given->chat, "Use the model's chat template; alone, talk on standard input")
       .argument("--prompts", given->prompts, "A file of prompts: JSON Lines, CSV, Parquet or lines of text")
       .argument("--out", given->out,

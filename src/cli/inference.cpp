@@ -42,6 +42,7 @@ Command& add_writing_flags(Command& command, Writing& writing, PromptChoice& cho
   return command.argument("--field", choice.field, "The field or column with the prompt (default: prompt)")
       .argument("--pattern", choice.pattern, R"(Or a prompt made of fields, such as "{headline}\n\n")")
       .argument("--system", writing.system, "A system message that opens each conversation")
+      .may_be_empty()
       .argument("--max-tokens", writing.max_tokens, "Most new tokens (default: 100; 512 for answers)")
       .range(0, 1 << 24)
       .argument("--temperature", writing.sampling.temperature, "Divides the logits; 0 is greedy (default: 1)")
