@@ -8,7 +8,7 @@ function(keel_product_options target)
 endfunction()
 
 # Compiles a target's sources a dozen at a time. Most of a file's cost is the templates that all of them instantiate,
-# so this cuts the build to a third, and asks that names in unnamed namespaces differ within a library. A file that
+# which this pays once. It asks that names in unnamed namespaces differ within a library. A file that
 # defines a macro, opens an enumeration, or has flags of its own is compiled alone.
 function(keel_compile_together target)
   set_target_properties(${target} PROPERTIES UNITY_BUILD ${KEEL_UNITY} UNITY_BUILD_BATCH_SIZE 12 UNITY_BUILD_RELOCATABLE ON)
