@@ -10,6 +10,10 @@ if(NOT KEEL_REFERENCE_PYTHON)
   return()
 endif()
 
+set(environment KEEL_BUILD=${PROJECT_BINARY_DIR})
+if(CMAKE_CXX_FLAGS_RELEASE MATCHES -fsanitize)
+  list(APPEND environment KEEL_SANITIZED=1)
+endif()
 file(GLOB_RECURSE files CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} test_*.py)
 foreach(file ${files})
   string(REGEX REPLACE "test_(.*)\\.py$" "\\1" name ${file})
@@ -23,5 +27,5 @@ foreach(file ${files})
   add_test(NAME ${name} COMMAND ${KEEL_REFERENCE_PYTHON} -m pytest -q -rs ${file}
            WORKING_DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR})
   set_tests_properties(${name} PROPERTIES LABELS "${labels}" SKIP_RETURN_CODE 77 TIMEOUT 3000
-                                          ENVIRONMENT "KEEL_BUILD=${PROJECT_BINARY_DIR}")
+                                          ENVIRONMENT "${environment}")
 endforeach()

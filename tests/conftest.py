@@ -16,6 +16,19 @@ def private_cache(tmp_path_factory):
         yield
 
 
+@pytest.fixture(autouse=True, scope="module")
+def no_sanitizer_reports(tmp_path_factory):
+    """Keel restarts a rank that a sanitizer ends, so an exit status would not show every report."""
+    folder = tmp_path_factory.mktemp("sanitizers")
+    with pytest.MonkeyPatch.context() as patch:
+        for tool in ("ASAN", "UBSAN", "TSAN"):
+            # A fault that a test injects must end the process as it would without a sanitizer.
+            patch.setenv(f"{tool}_OPTIONS", f"log_path={folder}/report:handle_segv=0:handle_sigbus=0")
+        yield
+    reports = [file.read_text(errors="replace") for file in folder.iterdir()]
+    assert not reports, "\n".join(reports)
+
+
 @pytest.fixture
 def model(tmp_path):
     """A copy of a tiny Llama that transformers saved, for tests that need no reference."""

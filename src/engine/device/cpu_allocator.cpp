@@ -7,6 +7,10 @@
 
 #include "core/base/units.h"
 
+#ifdef __SANITIZE_ADDRESS__
+#include <sanitizer/asan_interface.h>
+#endif
+
 namespace keel {
 
 Arena::~Arena() {
@@ -37,14 +41,15 @@ void* Arena::take(int64_t bytes) {
   return start;
 }
 
-void Arena::give_back(void* memory) {
+int64_t Arena::give_back(void* memory) {
   auto block = blocks_.find(static_cast<char*>(memory));
-  used_bytes_ -= block->second.bytes;
+  const int64_t taken = block->second.bytes;
+  used_bytes_ -= taken;
   const auto absorb = [&](auto neighbour) {
     free_.erase({neighbour->second.bytes, neighbour->first});
     return neighbour->second.bytes;
   };
-  int64_t bytes = block->second.bytes;
+  int64_t bytes = taken;
   if (const auto next = std::next(block);
       next != blocks_.end() && next->second.is_free && !mappings_.contains(next->first)) {
     bytes += absorb(next);
@@ -55,6 +60,7 @@ void Arena::give_back(void* memory) {
     bytes += absorb(block);
   }
   add_free(block->first, bytes);
+  return taken;
 }
 
 int64_t Arena::mapped_bytes() const {
@@ -64,6 +70,23 @@ int64_t Arena::mapped_bytes() const {
 }
 
 namespace {
+
+// AddressSanitizer cannot see into the arena, so it is told where a tensor ends and when it is freed.
+#ifdef __SANITIZE_ADDRESS__
+void* take_watched(Arena& arena, int64_t bytes) {
+  constexpr int64_t kGuardBytes = 64;
+  void* memory = arena.take(bytes + kGuardBytes);
+  __asan_poison_memory_region(memory, bytes + kGuardBytes);
+  __asan_unpoison_memory_region(memory, bytes);
+  return memory;
+}
+void give_back_watched(Arena& arena, void* memory) {
+  __asan_poison_memory_region(memory, arena.give_back(memory));
+}
+#else
+void* take_watched(Arena& arena, int64_t bytes) { return arena.take(bytes); }
+void give_back_watched(Arena& arena, void* memory) { arena.give_back(memory); }
+#endif
 
 class ArenaAllocator : public c10::Allocator {
  public:
@@ -75,7 +98,7 @@ class ArenaAllocator : public c10::Allocator {
 
   c10::DataPtr allocate(size_t bytes) override {
     const std::scoped_lock lock(mutex_);
-    void* memory = bytes == 0 ? nullptr : arena_.take(static_cast<int64_t>(bytes));
+    void* memory = bytes == 0 ? nullptr : take_watched(arena_, static_cast<int64_t>(bytes));
     return {memory, memory, release, c10::Device(c10::DeviceType::CPU)};
   }
   c10::DeleterFnPtr raw_deleter() const override { return release; }
@@ -92,7 +115,7 @@ class ArenaAllocator : public c10::Allocator {
   static void release(void* memory) {
     if (memory == nullptr) return;
     const std::scoped_lock lock(instance().mutex_);
-    instance().arena_.give_back(memory);
+    give_back_watched(instance().arena_, memory);
   }
 
   std::mutex mutex_;

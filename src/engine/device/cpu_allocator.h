@@ -19,7 +19,8 @@ class Arena {
 
   // Aligned to a cache line. Throws std::bad_alloc.
   void* take(int64_t bytes);
-  void give_back(void* memory);
+  // Returns the size of its block.
+  int64_t give_back(void* memory);
 
   // The most that was in use at once.
   int64_t peak_bytes() const { return peak_bytes_; }
