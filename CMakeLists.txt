@@ -5,7 +5,6 @@ option(KEEL_ENGINE "Build keel-worker, which needs LibTorch" ON)
 option(KEEL_MPI "Train on several ranks, which needs Open MPI" ON)
 option(KEEL_CUDA "Build the CUDA kernels and NCCL's groups, which needs nvcc and a LibTorch with CUDA" OFF)
 option(KEEL_TESTS "Build the tests" ON)
-option(KEEL_UNITY "Compile several sources at a time" ON)
 option(KEEL_WERROR "Treat warnings in the source as errors" OFF)
 
 set(CMAKE_CXX_STANDARD 20)

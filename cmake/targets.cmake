@@ -1,5 +1,10 @@
 # How a folder of src/ becomes a library and a test program.
 
+# The tests, by name, of the parts that start threads and need no LibTorch. The target `threaded` builds them.
+set(KEEL_THREADED_TESTS
+    "^(base|data|run|simulate|supervise|data/.*|exporter/.*|recovery/restarts|reports/published|training/resume)$")
+add_custom_target(threaded)
+
 # Applies the include root and the warnings that all product code is held to.
 function(keel_product_options target)
   target_include_directories(${target} PUBLIC ${PROJECT_SOURCE_DIR}/src)
@@ -11,7 +16,7 @@ endfunction()
 # which this pays once. It asks that names in unnamed namespaces differ within a library. A file that
 # defines a macro, opens an enumeration, or has flags of its own is compiled alone.
 function(keel_compile_together target)
-  set_target_properties(${target} PROPERTIES UNITY_BUILD ${KEEL_UNITY} UNITY_BUILD_BATCH_SIZE 12 UNITY_BUILD_RELOCATABLE ON)
+  set_target_properties(${target} PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 12 UNITY_BUILD_RELOCATABLE ON)
   # GCC takes an included source for a header, in which a member of a local type would be a fault.
   target_compile_options(${target} PRIVATE $<$<COMPILE_LANG_AND_ID:CXX,GNU>:-Wno-subobject-linkage>)
   foreach(source ${ARGN})
@@ -51,6 +56,10 @@ function(keel_library name)
     target_compile_options(${name}_test PRIVATE -O0)
     add_test(NAME ${name} COMMAND ${name}_test)
     set_tests_properties(${name} PROPERTIES ENVIRONMENT "RC_PARAMS=seed=1")
+    if(name MATCHES "${KEEL_THREADED_TESTS}")
+      set_tests_properties(${name} PROPERTIES LABELS threaded)
+      add_dependencies(threaded ${name}_test)
+    endif()
   endif()
 endfunction()
 

@@ -74,25 +74,45 @@ LayerMemory block_memory(const ModelSpec& spec, const RankShare& share, const Si
   if (recompute != Recompute::kNone) forward.add(-projected - wide);
   if (recompute == Recompute::kFull) forward.add(-attended - size.residual);
 
-  MemoryChange& backward = layer.backward_input;
-  if (recompute == Recompute::kFull) attend(backward);
-  if (recompute != Recompute::kNone) widen(backward, wide);
-  const int64_t copied = size.branch_gradient(backward);
-  backward.add(active);
-  size.reduce(backward);
-  if (recompute == Recompute::kSelective) widen(backward, projected);
-  size.branch_gradient(backward);
-  backward.add(qkv);
-  // Attention sums the gradients of keys and values for each query head, in fp32.
-  backward.touch(query + 2 * size.tokens * share.heads.count * round_up(spec.head_dim, 16) * kFloat);
-  backward.add(-projected);
-  size.reduce(backward);
-  if (copied > 0) backward.add(-2 * size.residual);
+  const auto weight_product = [&](int64_t columns) {
+    return size.product(columns / size.columns(1) * spec.hidden_size);
+  };
+  const auto go_back = [&](MemoryChange& change, bool with_weights) {
+    const auto start_branch = [&] {
+      const int64_t copied = size.branch_gradient(change);
+      if (with_weights) size.normalize(change);
+      return copied;
+    };
+    const auto end_branch = [&](int64_t columns) {
+      if (with_weights) {
+        change.touch(size.full + weight_product(columns));
+        change.add(-size.full);
+      }
+      size.reduce(change);
+    };
+    if (recompute == Recompute::kFull) attend(change);
+    if (recompute != Recompute::kNone) widen(change, wide);
+    const int64_t copied = start_branch();
+    change.add(active);
+    end_branch(wide);
+    if (with_weights) change.add(-copied - active - wide - size.residual);
+    if (recompute == Recompute::kSelective) widen(change, projected);
+    start_branch();
+    change.add(qkv);
+    // Attention sums the gradients of keys and values for each query head, in fp32.
+    change.touch(query + 2 * size.tokens * share.heads.count * round_up(spec.head_dim, 16) * kFloat);
+    change.add(-projected);
+    end_branch(qkv);
+    if (copied > 0) change.add(-2 * size.residual);
+  };
+  go_back(layer.backward_input, false);
+  go_back(layer.backward, true);
+  layer.backward.net = -forward.net;
 
   MemoryChange& weights = layer.backward_weight;
   size.normalize(weights);
-  weights.touch(size.product(std::max(wide, qkv) / size.columns(1) * spec.hidden_size));
-  weights.add(-weights.net - forward.net - backward.net);
+  weights.touch(weight_product(std::max(wide, qkv)));
+  weights.net = -forward.net - layer.backward_input.net;
   return layer;
 }
 
@@ -117,6 +137,7 @@ LayerMemory embedding_memory(const ModelSpec& spec, const Sizes& size) {
   size.reduce(layer.forward);
   layer.backward_weight.touch(std::max(size.scaled, size.gathered) + size.tokens * spec.hidden_size * kFloat);
   layer.backward_weight.add(-size.residual);
+  layer.backward = layer.backward_weight;
   return layer;
 }
 

@@ -24,6 +24,7 @@ struct MemoryChange {
 // A pass's input is there when it starts. It leaves its output, and frees what no later pass needs.
 struct LayerMemory {
   MemoryChange forward, backward_input, backward_weight;
+  MemoryChange backward;  // both halves at once
 };
 
 struct ModelMemory {

@@ -99,12 +99,14 @@ class Replay {
     };
     if (inputs) tally_.add(block_bytes(layers.end() - 1));
     for (int64_t layer = layers.end() - 1; layer >= layers.first; --layer) {
-      if (inputs) {
-        tally_.add(block_bytes(layer - 1));
-        tally_.add(layer_memory(layer).backward_input);
-        tally_.add(-block_bytes(layer));
+      const LayerMemory& memory = layer_memory(layer);
+      if (inputs) tally_.add(block_bytes(layer - 1));
+      if (weights && layer != head_) {
+        with_gradients(layer, inputs ? memory.backward : memory.backward_weight);
+      } else if (inputs) {
+        tally_.add(memory.backward_input);
       }
-      if (weights && layer != head_) with_gradients(layer, layer_memory(layer).backward_weight);
+      if (inputs) tally_.add(-block_bytes(layer));
     }
   }
 

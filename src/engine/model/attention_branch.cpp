@@ -64,9 +64,11 @@ Tensor AttentionBranch::forward(const Tensor& x, const MicroBatch& batch, Kept& 
   return out_.forward(kept.attended.out, x, batch, next);
 }
 
-Tensor AttentionBranch::backward_input(const Tensor& gradient, const MicroBatch& batch, Kept& kept) const {
+Tensor AttentionBranch::backward(const Tensor& gradient, const MicroBatch& batch, Kept& kept,
+                                 bool with_weights) const {
   if (!kept.qkv.defined()) project(batch, kept);
   kept.out_gradient = out_.product_gradient(gradient, batch);
+  Arriving normed = with_weights ? qkv_.product_input(kept.x) : Arriving();
   kept.qkv_gradient = kept.qkv.new_empty(kept.qkv.sizes());
   const QueryKeyValue gradients = split(kept.qkv_gradient);
   kernels_.attend_backward(out_.backward_input(kept.out_gradient, batch), split(kept.qkv), kept.attended,
@@ -82,12 +84,18 @@ Tensor AttentionBranch::backward_input(const Tensor& gradient, const MicroBatch&
       kept.unnormed[i++].reset();
     }
   }
-  return qkv_.backward_input(kept.qkv_gradient, kept.x, gradient, batch);
+  return qkv_.backward_input(kept.qkv_gradient, kept.x, gradient, batch, [&] {
+    if (with_weights) backward_weight(batch, kept, std::move(normed));
+  });
 }
 
 void AttentionBranch::backward_weight(const MicroBatch& batch, const Kept& kept) const {
+  backward_weight(batch, kept, qkv_.product_input(kept.x));
+}
+
+void AttentionBranch::backward_weight(const MicroBatch& batch, const Kept& kept, Arriving normed) const {
   out_.backward_weight(kept.out_gradient, kept.attended.out, batch);
-  qkv_.backward_weight(kept.qkv_gradient, kept.x, batch);
+  qkv_.backward_weight(kept.qkv_gradient, std::move(normed), batch);
 }
 
 }  // namespace keel

@@ -10,8 +10,8 @@ class MlpBranch {
  public:
   struct Kept {
     Tensor x;
-    Tensor wide;  // may be dropped; backward_input turns it into its gradient
-    // From backward_input for backward_weight.
+    Tensor wide;  // may be dropped; backward turns it into its gradient
+    // From backward for backward_weight.
     Tensor active, down_gradient;
   };
 
@@ -28,20 +28,27 @@ class MlpBranch {
     return down_.forward(kernels_.activate(kept.wide, spec_.activation, spec_.gated), x, batch);
   }
 
-  Tensor backward_input(const Tensor& gradient, const MicroBatch& batch, Kept& kept) const {
+  Tensor backward(const Tensor& gradient, const MicroBatch& batch, Kept& kept, bool with_weights) const {
     if (!kept.wide.defined()) kept.wide = widen_.forward(kept.x, batch);
     kept.down_gradient = down_.product_gradient(gradient, batch);
+    Arriving normed = with_weights ? widen_.product_input(kept.x) : Arriving();
     kept.active = down_.backward_input(kept.down_gradient, batch);
     kernels_.activate_backward(kept.active, kept.wide, spec_.activation, spec_.gated);
-    return widen_.backward_input(kept.wide, kept.x, gradient, batch);
+    return widen_.backward_input(kept.wide, kept.x, gradient, batch, [&] {
+      if (with_weights) backward_weight(batch, kept, std::move(normed));
+    });
   }
 
   void backward_weight(const MicroBatch& batch, const Kept& kept) const {
-    down_.backward_weight(kept.down_gradient, kept.active, batch);
-    widen_.backward_weight(kept.wide, kept.x, batch);
+    backward_weight(batch, kept, widen_.product_input(kept.x));
   }
 
  private:
+  void backward_weight(const MicroBatch& batch, const Kept& kept, Arriving normed) const {
+    down_.backward_weight(kept.down_gradient, kept.active, batch);
+    widen_.backward_weight(kept.wide, std::move(normed), batch);
+  }
+
   const ModelSpec& spec_;
   const Kernels& kernels_;
   BranchStart widen_;
@@ -65,10 +72,11 @@ class Block : public Layer {
   }
 
   Tensor backward_input(const Tensor& gradient, const MicroBatch& batch, Saved& saved) const override {
-    Kept& kept = std::any_cast<Kept&>(saved);
-    if (!kept.mlp.x.defined())
-      kept.mlp.x = attention_.forward(Tensor(kept.attention.x), batch, kept.attention);
-    return attention_.backward_input(mlp_.backward_input(gradient, batch, kept.mlp), batch, kept.attention);
+    return go_back(gradient, batch, std::any_cast<Kept&>(saved), false);
+  }
+
+  Tensor backward(const Tensor& gradient, const MicroBatch& batch, Saved& saved) const override {
+    return go_back(gradient, batch, std::any_cast<Kept&>(saved), true);
   }
 
   void backward_weight(const MicroBatch& batch, Saved& saved) const override {
@@ -82,6 +90,14 @@ class Block : public Layer {
     AttentionBranch::Kept attention;
     MlpBranch::Kept mlp;
   };
+
+  Tensor go_back(const Tensor& gradient, const MicroBatch& batch, Kept& kept, bool with_weights) const {
+    if (!kept.mlp.x.defined())
+      kept.mlp.x = attention_.forward(Tensor(kept.attention.x), batch, kept.attention);
+    const Tensor halfway = mlp_.backward(gradient, batch, kept.mlp, with_weights);
+    if (with_weights) kept.mlp = {};
+    return attention_.backward(halfway, batch, kept.attention, with_weights);
+  }
 
   AttentionBranch attention_;
   MlpBranch mlp_;

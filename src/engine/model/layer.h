@@ -23,6 +23,12 @@ class Layer {
   virtual Tensor backward_input(const Tensor& gradient, const MicroBatch& batch, Saved& saved) const = 0;
   // Adds to the gradients of the weights, at any time after that.
   virtual void backward_weight(const MicroBatch& batch, Saved& saved) const = 0;
+  // Both halves. A block works on the second while the tensor group communicates for the first.
+  virtual Tensor backward(const Tensor& gradient, const MicroBatch& batch, Saved& saved) const {
+    Tensor x_gradient = backward_input(gradient, batch, saved);
+    backward_weight(batch, saved);
+    return x_gradient;
+  }
 };
 
 // What layers are built from. All of it must outlive them.

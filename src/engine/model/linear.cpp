@@ -51,16 +51,22 @@ Tensor BranchStart::forward(const Tensor& x, const MicroBatch& batch, Tensor nor
 }
 
 Tensor BranchStart::backward_input(const Tensor& gradient, const Tensor& x, const Tensor& skip,
-                                   const MicroBatch& batch) const {
-  Tensor x_gradient = split_.reduce(linear_.backward_input(gradient, batch.adapter_keys));
+                                   const MicroBatch& batch, const std::function<void()>& meanwhile) const {
+  Arriving sum = split_.start_reduce(linear_.backward_input(gradient, batch.adapter_keys));
+  meanwhile();
+  Tensor x_gradient = sum.take();
   kernels_.normalize_backward(x_gradient, x, norm_, skip);
   return x_gradient;
 }
 
-void BranchStart::backward_weight(const Tensor& gradient, const Tensor& x, const MicroBatch& batch) const {
+Arriving BranchStart::product_input(const Tensor& x) const {
+  return linear_.trains() ? split_.start_gather(kernels_.normalize(x, norm_)) : Arriving();
+}
+
+void BranchStart::backward_weight(const Tensor& gradient, Arriving product_input,
+                                  const MicroBatch& batch) const {
   if (!linear_.trains()) return;
-  const Tensor normed = split_.gather(kernels_.normalize(x, norm_));
-  linear_.backward_weight(gradient, normed, batch.adapter_keys);
+  linear_.backward_weight(gradient, product_input.take(), batch.adapter_keys);
   add_bias_gradient(bias_, gradient);
 }
 

@@ -35,10 +35,13 @@ class BranchStart {
   const Norm& norm() const { return norm_; }
   // `normed` may be given, where the branch before has made it.
   Tensor forward(const Tensor& x, const MicroBatch& batch, Tensor normed = {}) const;
-  // The gradient of x, with that of the path around the branch, `skip`.
-  Tensor backward_input(const Tensor& gradient, const Tensor& x, const Tensor& skip,
-                        const MicroBatch& batch) const;
-  void backward_weight(const Tensor& gradient, const Tensor& x, const MicroBatch& batch) const;
+  // The gradient of x, with that of the path around the branch, `skip`. Calls `meanwhile` while the ranks'
+  // terms are summed.
+  Tensor backward_input(const Tensor& gradient, const Tensor& x, const Tensor& skip, const MicroBatch& batch,
+                        const std::function<void()>& meanwhile) const;
+  // What the product took, made again for backward_weight.
+  Arriving product_input(const Tensor& x) const;
+  void backward_weight(const Tensor& gradient, Arriving product_input, const MicroBatch& batch) const;
 
  private:
   const Kernels& kernels_;

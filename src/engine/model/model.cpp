@@ -53,19 +53,21 @@ Tensor Model::backward(int64_t stage, Tensor gradient, const MicroBatch& batch, 
     Saved& kept = saved[layer - layers.first];
     note_progress();
     fetch_block(layer - 1);
-    if (halves.input) {
-      parameters_.await_values(layer);
-      gradient = layers_[layer]->backward_input(gradient, batch, kept);
+    const bool adds_gradients = halves.weights && layer < head_layer(spec_);
+    if (halves.input) parameters_.await_values(layer);
+    if (adds_gradients) parameters_.open_gradients(layer);
+    if (!halves.input) {
+      layers_[layer]->backward_weight(batch, kept);
+    } else {
+      gradient = halves.weights ? layers_[layer]->backward(gradient, batch, kept)
+                                : layers_[layer]->backward_input(gradient, batch, kept);
       parameters_.release_values(layer);
     }
-    if (!halves.weights) continue;
-    if (layer < head_layer(spec_)) {
-      parameters_.open_gradients(layer);
-      layers_[layer]->backward_weight(batch, kept);
+    if (adds_gradients) {
       kept.reset();
       parameters_.close_gradients();
     }
-    if (halves.is_last) parameters_.finish_gradients(layer);
+    if (halves.weights && halves.is_last) parameters_.finish_gradients(layer);
   }
   return gradient;
 }

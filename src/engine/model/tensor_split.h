@@ -6,6 +6,27 @@
 
 namespace keel {
 
+// The result of a collective that may still be under way.
+class [[nodiscard]] Arriving {
+ public:
+  Arriving() = default;
+  // With `cut_by`, the result is this rank's share of `buffer`.
+  Arriving(Handle handle, Tensor buffer, const Group* cut_by = nullptr)
+      : handle_(std::move(handle)), buffer_(std::move(buffer)), cut_by_(cut_by) {}
+
+  // Gives it once.
+  Tensor take() {
+    handle_.wait();
+    Tensor buffer = std::move(buffer_);
+    return cut_by_ == nullptr ? buffer : cut_by_->share(buffer).clone();
+  }
+
+ private:
+  Handle handle_;
+  Tensor buffer_;
+  const Group* cut_by_ = nullptr;
+};
+
 class TensorSplit {
  public:
   explicit TensorSplit(const Groups& groups)
@@ -18,19 +39,20 @@ class TensorSplit {
   Tensor own_rows(const Tensor& all) const { return cuts_tokens_ ? group_.share(all) : all; }
 
   // From the stream to all tokens.
-  Tensor gather(Tensor rows) const {
-    if (!cuts_tokens_) return rows;
-    Tensor all = rows.new_empty({rows.size(0) * group_.size(), rows.size(1)});
+  Arriving start_gather(Tensor rows) const {
+    if (!cuts_tokens_) return {Handle(), std::move(rows)};
+    const Tensor all = rows.new_empty({rows.size(0) * group_.size(), rows.size(1)});
     group_.share(all).copy_(rows);
-    group_.all_gather({all}).wait();
-    return all;
+    return {group_.all_gather({all}), all};
   }
+  Tensor gather(Tensor rows) const { return start_gather(std::move(rows)).take(); }
 
   // From each rank's term for all tokens, which is used up, to their sum in the stream.
-  Tensor reduce(Tensor terms) const {
-    (cuts_tokens_ ? group_.reduce_scatter({terms}) : group_.all_reduce({terms})).wait();
-    return cuts_tokens_ ? group_.share(terms).clone() : std::move(terms);
+  Arriving start_reduce(const Tensor& terms) const {
+    if (cuts_tokens_) return {group_.reduce_scatter({terms}), terms, &group_};
+    return {group_.all_reduce({terms}), terms};
   }
+  Tensor reduce(Tensor terms) const { return start_reduce(std::exchange(terms, {})).take(); }
 
  private:
   const Group& group_;

@@ -55,11 +55,9 @@ class LayerModel {
     LayerTime time{.products = qkv.total() + out.total() + widen.total() + down.total() + lora.total(),
                    .attention = attend.total(),
                    .pointwise = small.total() + accumulate(shape_.trained.block),
-                   // Under sequence parallelism the backward pass gathers two inputs again, each half a sum.
-                   // Others hide that.
-                   .tensor = (layout_.sequence && is_keel ? 5 : 4) * sum,
                    .context = 3 * ring};
     const double products = qkv.forward + out.forward + widen.forward + down.forward + lora.forward;
+    time.tensor = is_keel ? engine_tensor_wait(trains ? products : lora.backward) : 4 * sum;
 
     if (layout_.recompute == Recompute::kFull) {
       // Keel stops before a block's last product, whose result no gradient needs.
@@ -172,8 +170,19 @@ class LayerModel {
     const double bytes = tokens_ * shape_.hidden * width_;
     const double seconds = layout_.sequence ? 2 * all_gather_seconds(platform_, group, bytes)
                                             : all_reduce_seconds(platform_, group, bytes);
-    // Keel waits for each of them.
+    // What Keel hides is counted call by call.
     return platform_.framework.is_keel() ? seconds : seconds * software_.tensor_exposed;
+  }
+
+  // A block has four sums, and under sequence parallelism gathers two inputs again, each half a sum. Those
+  // gathers pass while weights' gradients are computed, and so do the backward pass's sums, unless the
+  // schedule postpones that work.
+  double engine_tensor_wait(double weight_seconds) const {
+    const double gathers = layout_.sequence ? 1 : 0;
+    const bool postpones = layout_.pipeline > 1 && layout_.schedule == Schedule::kZeroBubble;
+    const double hidden = postpones ? gathers : 2;
+    return (4 + gathers - hidden) * stream_sum() +
+           exposed_seconds(hidden * stream_sum(), weight_seconds, software_.sum_exposed);
   }
 
   // Keys and values go round a ring while attention works on those that have come.

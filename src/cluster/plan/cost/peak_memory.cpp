@@ -133,6 +133,7 @@ PeakMemory EngineMemory::peak(const Platform& platform, const ModelMemory& layer
       static_cast<double>(block.forward.peak),
       static_cast<double>(block.backward_input.peak),
       block.backward_weight.peak + block_.whole_gradients,
+      block.backward.peak + block_.whole_gradients,
       layers.head.forward.peak + head_.whole_weights + head_.whole_gradients,
       layers.embedding.backward_weight.peak + embedding_.whole_gradients,
       layers.embedding.forward.peak + embedding_.whole_weights,

@@ -77,14 +77,15 @@ class MomentFinder {
     const int64_t count = stage_blocks_[stage];
     for (int64_t left = count; left > 0; --left) {
       // Memory changes evenly in between.
-      const bool is_near_end = left <= 2 || left > count - 2;
+      if (left <= 2 || left > count - 2) {
+        const Moment::Work half = inputs ? Moment::kInput : Moment::kWeight;
+        note(inputs && weights ? Moment::kBackward : half, inputs ? std::min<int64_t>(left, 2) : 0);
+      }
       if (inputs) {
-        if (is_near_end) note(Moment::kInput, std::min<int64_t>(left, 2));
         --now_.kept_blocks;
         ++now_.deferred_blocks;
       }
       if (weights) {
-        if (is_near_end) note(Moment::kWeight, inputs && left > 1 ? 1 : 0);
         --now_.deferred_blocks;
         sending_ = Moment::kBlockLayer;
       }

@@ -30,7 +30,17 @@ struct RankLoad {
 struct Moment {
   // kLookUp is the embedding's forward pass, and kBeforeHead the last block's, during which the head is
   // fetched.
-  enum Work : uint8_t { kForward, kInput, kWeight, kHead, kEmbedding, kLookUp, kBeforeHead, kWorks };
+  enum Work : uint8_t {
+    kForward,
+    kInput,
+    kWeight,
+    kBackward,
+    kHead,
+    kEmbedding,
+    kLookUp,
+    kBeforeHead,
+    kWorks
+  };
   enum Layer : uint8_t { kNoLayer, kEmbeddingLayer, kBlockLayer, kHeadLayer, kLayers };
 
   RankLoad load;
