@@ -22,13 +22,6 @@ class HeadTask {
     free_ = thread_scratch(2 * tokens_ * width_ + (5 * width_ + 2 * kBlockKeys + 2) * kBandQueries);
     keys_ = take(tokens_ * width_);
     values_ = take(tokens_ * width_);
-    const int64_t kv_head = head / (call.shape.heads / call.shape.kv_heads);
-    const Matrix keys = call.key.part(first_token_, tokens_, kv_head * dim_, dim_);
-    const Matrix values = call.value.part(first_token_, tokens_, kv_head * dim_, dim_);
-    for (int64_t token = 0; token < tokens_; ++token) {
-      copy_row(keys, token, keys_ + token * width_);
-      copy_row(values, token, values_ + token * width_);
-    }
   }
 
   void forward() {
@@ -37,17 +30,18 @@ class HeadTask {
     float* scores = take(kBlockKeys * kBandQueries);
     float* peaks = take(kBandQueries);
     float* totals = take(kBandQueries);
+    touched_ = {heads_part(call_.query), own_keys(call_.key), own_keys(call_.value), heads_part(call_.out)};
     while (next_band()) {
       load_band(call_.query, static_cast<float>(call_.shape.scale), query);
       std::fill_n(out.columns, dim_ * kBandQueries, 0.0F);
       std::fill_n(peaks, kBandQueries, kHidden);
       std::fill_n(totals, kBandQueries, 0.0F);
-      for_each_block([&](int64_t key, int64_t keys) HWY_ATTR {
-        score(query, key, keys, scores);
-        for (int64_t lane = 0; lane < queries_; lane += kLanes) {
-          extend_softmax(scores + lane, keys, peaks + lane, totals + lane, out.columns + lane);
+      for_each_block([&](const Block& block) HWY_ATTR {
+        score(query, block, scores);
+        for (int64_t lane = block.first_lane; lane < queries_; lane += kLanes) {
+          extend_softmax(scores + lane, block.keys, peaks + lane, totals + lane, out.columns + lane);
         }
-        gather(values_ + key * width_, keys, scores, out);
+        gather(values_, block, scores, out);
       });
       for (int64_t i = 0; i < queries_; ++i) {
         log_sum_exp()[i] = peaks[i] + std::log(totals[i]);
@@ -68,12 +62,20 @@ class HeadTask {
     float* means = take(kBandQueries);
     float* key_sums = gradients.workspace + (head_ * call_.query.rows + first_token_) * width_;
     float* value_sums = key_sums + call_.shape.heads * call_.query.rows * width_;
-    std::fill_n(key_sums, tokens_ * width_, 0.0F);
-    std::fill_n(value_sums, tokens_ * width_, 0.0F);
+    touched_ = {heads_part(call_.query),
+                own_keys(call_.key),
+                own_keys(call_.value),
+                heads_part(call_.out),
+                heads_part(gradients.out),
+                heads_part(gradients.query),
+                Matrix{key_sums, tokens_, width_, width_},
+                Matrix{value_sums, tokens_, width_, width_}};
     const auto scale = static_cast<float>(call_.shape.scale);
     while (next_band()) {
       load_band(call_.query, scale, query);
       load_band(gradients.out, 1, upstream);
+      std::fill_n(key_sums + first_query_ * width_, queries_ * width_, 0.0F);
+      std::fill_n(value_sums + first_query_ * width_, queries_ * width_, 0.0F);
       std::fill_n(logs, kBandQueries, 0.0F);
       std::fill_n(means, kBandQueries, 0.0F);
       for (int64_t i = 0; i < queries_; ++i) {
@@ -83,19 +85,19 @@ class HeadTask {
         logs[i] = log_sum_exp()[i];
       }
       std::fill_n(query_gradient.columns, dim_ * kBandQueries, 0.0F);
-      for_each_block([&](int64_t key, int64_t keys) HWY_ATTR {
-        score(query, key, keys, shares);
-        compare(values_ + key * width_, keys, upstream, slopes);
-        for (int64_t lane = 0; lane < queries_; lane += kLanes) {
-          for (int64_t i = lane; i < keys * kBandQueries; i += kBandQueries) {
+      for_each_block([&](const Block& block) HWY_ATTR {
+        score(query, block, shares);
+        compare(values_, block, upstream, slopes);
+        for (int64_t lane = block.first_lane; lane < queries_; lane += kLanes) {
+          for (int64_t i = lane; i < block.keys * kBandQueries; i += kBandQueries) {
             const Vector share = exponential(load(shares + i) - load(logs + lane));
             store(share, shares + i);
             store(share * (load(slopes + i) - load(means + lane)), slopes + i);
           }
         }
-        scatter(shares, keys, upstream, value_sums + key * width_);
-        scatter(slopes, keys, query, key_sums + key * width_);
-        gather(keys_ + key * width_, keys, slopes, query_gradient);
+        scatter(shares, block, upstream, value_sums);
+        scatter(slopes, block, query, key_sums);
+        gather(keys_, block, slopes, query_gradient);
       });
       std::fill_n(means, kBandQueries, scale);
       store_band(query_gradient, means, gradients.query);
@@ -109,29 +111,50 @@ class HeadTask {
     float* columns;  // [dim_, kBandQueries]
   };
 
+  // Some keys, which no query of the band before `first_lane` sees.
+  struct Block {
+    int64_t first_key, keys, first_lane;
+  };
+
   float* take(int64_t floats) { return std::exchange(free_, free_ + floats); }
   Band take_band() { return {take(kBandQueries * width_), take(width_ * kBandQueries)}; }
 
   bool next_band() {
     first_query_ += queries_;
     queries_ = std::min(kBandQueries, tokens_ - first_query_);
+    fetched_ = first_query_ + queries_;
+    const Matrix keys = own_keys(call_.key);
+    const Matrix values = own_keys(call_.value);
+    for (int64_t token = first_query_; token < fetched_; ++token) {
+      copy_row(keys, token, keys_ + token * width_);
+      copy_row(values, token, values_ + token * width_);
+    }
     return queries_ > 0;
   }
 
+  Matrix heads_part(const Matrix& matrix) const {
+    return matrix.part(first_token_, tokens_, head_ * dim_, dim_);
+  }
+  Matrix own_keys(const Matrix& matrix) const {
+    return matrix.part(first_token_, tokens_, head_ / (call_.shape.heads / call_.shape.kv_heads) * dim_,
+                       dim_);
+  }
   Matrix band_of(const Matrix& matrix) const {
-    return matrix.part(first_token_ + first_query_, queries_, head_ * dim_, dim_);
+    return heads_part(matrix).part(first_query_, queries_, 0, dim_);
   }
   float* log_sum_exp() const {
     return call_.log_sum_exp + head_ * call_.query.rows + first_token_ + first_query_;
   }
 
-  // Only the keys that some query of the band sees are visited.
+  // Only the keys that some query of the band sees are visited, and the last only by its second half.
   template <class Visit>
   void for_each_block(Visit visit) const {
-    const int64_t end = first_query_ + queries_;
+    constexpr int64_t kHalf = kBandQueries / 2;
+    const int64_t end = first_query_ + std::min(queries_, kHalf);
     for (int64_t key = std::max<int64_t>(first_query_ - window_ + 1, 0); key < end; key += kBlockKeys) {
-      visit(key, std::min(kBlockKeys, end - key));
+      visit(Block{key, std::min(kBlockKeys, end - key), 0});
     }
+    if (queries_ > kHalf) visit(Block{end, queries_ - kHalf, kHalf});
   }
 
   void load_band(const Matrix& matrix, float scale, const Band& band) const {
@@ -153,31 +176,70 @@ class HeadTask {
     }
   }
 
-  // block[key, query] = rows[key] . band[query]
-  void compare(const float* rows, int64_t keys, const Band& band, float* block) const {
-    multiply_small({{rows, width_, 1}, band.columns, kBandQueries, block, kBandQueries, dim_, false}, keys,
-                   ceil_div(queries_, kLanes));
+  // A head's rows lie far apart, where the processor does not foresee them. So those of the next band are
+  // asked for between tiles, a token at a time.
+  void multiply(Product product, int64_t rows, int64_t columns) {
+    for (int64_t row = 0; row < rows; row += kTileRows) {
+      if (fetched_ < std::min(first_query_ + 2 * kBandQueries, tokens_)) {
+        for (const Matrix& matrix : touched_) {
+          const auto* bytes = static_cast<const char*>(matrix.row(fetched_));
+          for (int64_t at = 0; at < matrix.columns * (matrix.is_bf16 ? 2 : 4); at += 64)
+            __builtin_prefetch(bytes + at, 0, 2);
+        }
+        ++fetched_;
+      }
+      multiply_small(product, std::min(kTileRows, rows - row), ceil_div(columns, kLanes));
+      product.a = product.a.from(kTileRows, 0);
+      product.out += kTileRows * product.out_stride;
+    }
   }
 
-  // band[query] += sum over keys of block[key, query] * rows[key]
-  void gather(const float* rows, int64_t keys, const float* block, const Band& band) const {
-    multiply_small({{rows, 1, width_}, block, kBandQueries, band.columns, kBandQueries, keys, true}, dim_,
-                   ceil_div(queries_, kLanes));
+  // pairs[key, query] = rows[key] . band[query]
+  void compare(const float* rows, const Block& block, const Band& band, float* pairs) {
+    const int64_t lane = block.first_lane;
+    multiply({{rows + block.first_key * width_, width_, 1},
+              band.columns + lane,
+              kBandQueries,
+              pairs + lane,
+              kBandQueries,
+              dim_,
+              false},
+             block.keys, queries_ - lane);
   }
 
-  // rows[key] += sum over queries of block[key, query] * band[query]
-  void scatter(const float* block, int64_t keys, const Band& band, float* rows) const {
-    multiply_small({{block, kBandQueries, 1}, band.rows, width_, rows, width_, queries_, true}, keys,
-                   ceil_div(dim_, kLanes));
+  // band[query] += sum over keys of pairs[key, query] * rows[key]
+  void gather(const float* rows, const Block& block, const float* pairs, const Band& band) {
+    const int64_t lane = block.first_lane;
+    multiply({{rows + block.first_key * width_, 1, width_},
+              pairs + lane,
+              kBandQueries,
+              band.columns + lane,
+              kBandQueries,
+              block.keys,
+              true},
+             dim_, queries_ - lane);
   }
 
-  void score(const Band& query, int64_t first_key, int64_t keys, float* scores) const {
-    compare(keys_ + first_key * width_, keys, query, scores);
+  // rows[key] += sum over queries of pairs[key, query] * band[query]
+  void scatter(const float* pairs, const Block& block, const Band& band, float* rows) {
+    const int64_t lane = block.first_lane;
+    multiply({{pairs + lane, kBandQueries, 1},
+              band.rows + lane * width_,
+              width_,
+              rows + block.first_key * width_,
+              width_,
+              queries_ - lane,
+              true},
+             block.keys, dim_);
+  }
+
+  void score(const Band& query, const Block& block, float* scores) {
+    compare(keys_, block, query, scores);
     const auto window = hn::Set(kBits, static_cast<uint32_t>(window_));
-    for (int64_t key = 0; key < keys; ++key) {
-      const int64_t nearest = first_query_ - first_key - key;
+    for (int64_t key = 0; key < block.keys; ++key) {
+      const int64_t nearest = first_query_ - block.first_key - key;
       if (nearest >= 0 && nearest + queries_ <= window_) continue;
-      for (int64_t lane = 0; lane < queries_; lane += kLanes) {
+      for (int64_t lane = block.first_lane; lane < queries_; lane += kLanes) {
         // A later key's distance wraps round to a huge one.
         const auto seen = hn::Iota(kBits, static_cast<uint32_t>(nearest + lane)) < window;
         float* at = scores + key * kBandQueries + lane;
@@ -207,6 +269,8 @@ class HeadTask {
   int64_t head_, first_token_, tokens_, dim_, width_, window_;
   int64_t first_query_ = 0;
   int64_t queries_ = 0;
+  std::array<Matrix, 8> touched_;  // what is read or written for each token
+  int64_t fetched_ = 0;            // the tokens whose rows of those have been asked for
   float* free_ = nullptr;
   float* keys_ = nullptr;  // [tokens_, width_]
   float* values_ = nullptr;

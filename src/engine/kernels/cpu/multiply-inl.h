@@ -108,7 +108,9 @@ inline void multiply_packed(const Matrix& out, Factor a, const float* panels, fl
                            accumulate};
         const int64_t tile_rows = std::min(kTileRows, rows - row);
         const int64_t columns = std::min(kTileColumns, out.columns - column);
-        if (columns % kLanes == 0) {
+        if (tile_rows == kTileRows && columns == kTileColumns) {
+          multiply_tile<kTileRows, kTileVectors>(tile);
+        } else if (columns % kLanes == 0) {
           multiply_small(tile, tile_rows, columns / kLanes);
         } else {
           multiply_edge(tile, tile_rows, columns);
