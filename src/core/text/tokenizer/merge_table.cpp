@@ -13,6 +13,25 @@ MergeTable::MergeTable(std::span<const Merge> merges)
     slot_of(pair) = pair.key | rank;
     joined_[rank] = merges[rank].joined;
   }
+  choose_letters(merges);
+}
+
+// The earliest merges are of the most frequent symbols. What a merge makes is no letter.
+void MergeTable::choose_letters(std::span<const Merge> merges) {
+  TokenId highest = 0;
+  for (const Merge& merge : merges) highest = std::max({highest, merge.left, merge.right, merge.joined});
+  letters_.resize(highest + 2);
+  letter_ranks_.assign(kLetters * kLetters, kNoRank);
+  std::vector<bool> is_made(letters_.size());
+  for (const Merge& merge : merges) is_made[merge.joined] = true;
+  size_t count = 1;
+  for (uint32_t rank = 0; rank < merges.size(); ++rank) {
+    const Merge& merge = merges[rank];
+    for (const TokenId id : {merge.left, merge.right}) {
+      if (count < kLetters && letters_[id] == 0 && !is_made[id]) letters_[id] = count++;
+    }
+    letter_ranks_[letters_[merge.left] * kLetters + letters_[merge.right]] = rank;
+  }
 }
 
 uint64_t& MergeTable::slot_of(Search pair) {

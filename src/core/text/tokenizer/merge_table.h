@@ -57,6 +57,11 @@ class MergeTable {
     }
   }
 
+  // The symbols that words most often start out with are numbered from 1 as letters, and any other token is
+  // 0. Two letters find their rank without a search.
+  size_t letter(TokenId id) const { return letters_[std::min<size_t>(id, letters_.size() - 1)]; }
+  uint32_t rank_of_letters(size_t left, size_t right) const { return letter_ranks_[left * kLetters + right]; }
+
   void prefetch_joined(uint32_t rank) const {
     __builtin_prefetch(&joined_[std::min<size_t>(rank, joined_.size() - 1)]);
   }
@@ -66,12 +71,16 @@ class MergeTable {
  private:
   // Each slot is a key and a rank, or zero. A bucket fills from the front and spills into the next.
   using Bucket = std::array<uint64_t, 4>;
+  static constexpr size_t kLetters = 256;
 
   uint64_t& slot_of(Search pair);
+  void choose_letters(std::span<const Merge> merges);
 
   ZeroedArray<Bucket> buckets_;
   size_t shift_ = 0;
-  std::vector<TokenId> joined_;  // by rank, with a spare at the end
+  std::vector<TokenId> joined_;   // by rank, with a spare at the end
+  std::vector<uint8_t> letters_;  // by id, with a 0 at the end
+  std::vector<uint32_t> letter_ranks_;
 };
 
 }  // namespace keel::bpe

@@ -39,8 +39,12 @@ inline void ShortWord::start(const MergeTable& table) {
   candidates_.fill(kNoCandidate);
   ids_[0] = ids_[count_ + 1] = MergeTable::kEdge;
   alive_ = ~uint64_t{0} >> (kMaxSymbols - count_);
+  size_t right = table.letter(ids_[1]);
   for (size_t place = 1; place < count_; ++place) {
-    candidates_[place] = candidate(table.rank(table.search(ids_[place], ids_[place + 1])), place);
+    const size_t left = std::exchange(right, table.letter(ids_[place + 1]));
+    const uint32_t rank = left * right != 0 ? table.rank_of_letters(left, right)
+                                            : table.rank(table.search(ids_[place], ids_[place + 1]));
+    candidates_[place] = candidate(rank, place);
   }
 }
 
@@ -72,9 +76,6 @@ inline void ShortWord::rank_new_pairs(const MergeTable& table) {
 void ShortWord::merge(const MergeTable& table, std::span<ShortWord> words) {
   std::array<ShortWord*, kMostSideBySide> places;
   std::span<ShortWord*> unfinished(places.data(), words.size());
-  for (const ShortWord& word : words) {
-    for (size_t place = 1; place < word.count_; ++place) table.search(word.ids_[place], word.ids_[place + 1]);
-  }
   for (size_t index = 0; index < words.size(); ++index) {
     words[index].start(table);
     unfinished[index] = &words[index];

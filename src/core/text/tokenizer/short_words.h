@@ -13,7 +13,7 @@ namespace keel::bpe {
 class ShortWord {
  public:
   static constexpr size_t kMaxSymbols = 62;
-  static constexpr size_t kMostSideBySide = 32;
+  static constexpr size_t kMostSideBySide = 64;
 
   // Where to write the symbols.
   std::span<TokenId, kMaxSymbols> symbols() { return std::span(ids_).subspan<1, kMaxSymbols>(); }
