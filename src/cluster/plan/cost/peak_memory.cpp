@@ -140,8 +140,7 @@ PeakMemory EngineMemory::peak(const Platform& platform, const ModelMemory& layer
       block.forward.peak + head_.whole_weights};
   const std::array<double, Moment::kLayers> sending = {0, embedding_.whole_gradients, block_.whole_gradients,
                                                        head_.whole_gradients};
-  // What the layer takes, and in a pipeline one more on its way.
-  const double messages = (is_pipelined_ ? 2.0 : 1.0) * layers.message_bytes;
+  const auto messages = static_cast<double>(profile.messages * layers.message_bytes);
 
   PeakMemory fullest;
   for (const Moment& moment : profile.moments) {

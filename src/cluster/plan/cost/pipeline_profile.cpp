@@ -206,6 +206,7 @@ PipelineProfile engine_profile(const ModelSpec& spec, const Shape& shape, const 
   }
   profile.moments = finder.moments();
   if (ranks == 1) return profile;
+  if (micro_batches * layout.chunks > 1) profile.messages = 2;
 
   const double head = (shape.trains_head() ? 3 : 2) * head_cost(shape);
   const double weight = shape.is_frozen() ? 0.1 : 1;

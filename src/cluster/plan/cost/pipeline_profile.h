@@ -53,6 +53,7 @@ struct Moment {
 struct PipelineProfile {
   std::vector<RankLoad> loads;  // the first rank comes first
   std::vector<Moment> moments;  // only from the engine's schedules
+  int64_t messages = 1;         // what a layer takes, and any other on its way between stages
   // By Recompute: how long the busiest rank is idle in a step, over the time that a micro-batch takes on the
   // mean rank.
   std::array<double, 3> idle{};
