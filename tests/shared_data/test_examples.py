@@ -1,0 +1,44 @@
+"""The recipes of the Swiss study are valid as they stand. Folders of the public data stand in for the hub."""
+
+import json
+import shutil
+
+import pytest
+
+from support.programs import ROOT, SHARED, keel
+
+SWISS = ROOT / "examples" / "swiss"
+MODELS = SHARED / "models"
+
+
+def dry_run(recipe, model, out, *flags):
+    settings = ["--set", f"model.from={model}", "--set", f"out={out}"]
+    result = keel("train", SWISS / recipe, "--dry-run", *settings, *flags)
+    assert not out.exists()
+    return result
+
+
+@pytest.mark.parametrize(("recipe", "source"), [("adapt.toml", "Romansh"), ("chat.toml", "oasst")])
+def test_the_small_recipes_use_two_ranks(tmp_path, model, recipe, source):
+    shown = dry_run(recipe, model, tmp_path / "run").stdout
+    assert source in shown
+    assert "2 ranks: data 2" in shown
+
+
+def test_7b_fits_eight_gpus(tmp_path):
+    result = dry_run("adapt-7b.toml", MODELS / "mistral-v0.1", tmp_path / "run", "--json")
+    plan = json.loads(result.stdout)["plan"]
+    assert plan["tensor"] * plan["pipeline"] * plan["data"] == 8
+    # Mixed-precision Adam holds 16 bytes a parameter (Rajbhandari et al., 2020), at best shared by all.
+    assert 16 * 7.24e9 / 8 / 2**30 < plan["peak_memory_gib"] < 80
+
+
+def test_175b_is_costed_on_128_nodes(tmp_path):
+    model = shutil.copytree(MODELS / "gpt2", tmp_path / "gpt2")
+    (model / "config.json").write_text('{"model_type": "gpt2", "eos_token_id": 50256}')
+    result = dry_run("gpt3-175b.toml", model, tmp_path / "run", "--json")
+    # Brown et al. (2020), table D.1.
+    assert "174,6" in result.stderr
+    plan = json.loads(result.stdout)["plan"]
+    assert (plan["tensor"], plan["pipeline"], plan["data"]) == (8, 16, 8)
+    assert plan["device_hours"] == pytest.approx(plan["days"] * 24 * 1024, rel=0.03)
