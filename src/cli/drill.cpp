@@ -73,7 +73,8 @@ void add_drill(CommandLine& line) {
         given->options.seconds = flag_seconds("--duration", given->duration);
         given->options.every_seconds = flag_seconds("--every", given->every);
         given->options.seed = given->seed;
-        const Json report = run_drill(laid_out(load_recipe(given->recipe, given->overrides)), given->options);
+        const Json report = run_drill(
+            laid_out(load_recipe(given->recipe, given->overrides), given->options.hosts), given->options);
         (given->json ? print_json : print_drill)(report);
         if (!report.at("ok")) fail("the drill failed");
       });

@@ -42,9 +42,9 @@ void add_train(CommandLine& line) {
       .range(0, 1000)
       .json(given->json)
       .run([given] {
-        const Recipe recipe = laid_out(load_recipe(given->recipe, given->overrides));
+        const Recipe recipe = laid_out(load_recipe(given->recipe, given->overrides), given->options.hosts);
         if (given->options.dry_run && recipe.parallel.cluster != kLocalCluster)
-          return print_rehearsal(rehearse_on_cluster(recipe), given->json);
+          return print_rehearsal(rehearse_on_cluster(recipe, given->options.hosts), given->json);
         const std::string outcome = train(recipe, given->options);
         if (!given->json) {
           fmt::print("{}\n", printable(outcome));

@@ -64,3 +64,40 @@ def test_another_shape_trains_and_resumes_with_the_model_s_tokenizer(tmp_path, m
     run.train(changes={"model.init": "random"})
     final = json.loads((run.out / "final" / "config.json").read_text())
     assert (final["n_embd"], final["eos_token_id"]) == (16, config["eos_token_id"])
+
+
+def test_it_states_one_figure_for_memory_and_halves_an_open_micro_batch_to_fit(tmp_path, model):
+    run = Run(
+        tmp_path, model, {"data.seq_len": 64, "train.global_batch": 64, "parallel.cluster": "small.toml"}
+    )
+
+    def costed(memory_gib):
+        (tmp_path / "small.toml").write_text(f'base = "h100"\ndevice.memory_gib = {memory_gib}')
+        result = run.train("--dry-run", "--json")
+        plan = json.loads(result.stdout)["plan"]
+        assert f"needs   {plan['peak_memory_gib']:.1f} GiB of memory" in result.stderr
+        assert f"micro-batches of {plan['micro_batch']};" in result.stderr
+        return plan
+
+    ample = costed(80)
+    assert ample["micro_batch"] == 64
+    # docs/plan.md: 98% of a device is taken to be free.
+    assert costed(ample["peak_memory_gib"] / 0.98 - 1e-5)["micro_batch"] == 32
+
+
+def test_the_planner_fills_the_hosts_that_are_named_but_for_the_spares(tmp_path, model):
+    settings = {"parallel.auto": True, "train.global_batch": 64, "job.spares": 1}
+    run = Run(tmp_path, model, settings | {"parallel.cluster": "h100"})
+    plan = json.loads(run.train("--dry-run", "--json", "--hosts", "gpu[1-3]:8").stdout)["plan"]
+    assert plan["tensor"] * plan["pipeline"] * plan["data"] == 16
+    too_few = run.train("--dry-run", "--hosts", "gpu1:8", changes={"parallel.devices": 16}, status=2)
+    assert "room for 8 of the layout's 16 ranks" in too_few.stderr
+
+
+@pytest.mark.parametrize("command", [("train", "--dry-run"), ("tune",)])
+def test_this_machine_is_not_measured_in_place_of_other_hosts(tmp_path, model, command):
+    run = Run(tmp_path, model, {"parallel.auto": True})
+    message = refusal(
+        *command, run.recipe, "--hosts", "elsewhere.invalid:2", env={"KEEL_MPIRUN": "/bin/false"}
+    )
+    assert "says nothing of elsewhere.invalid in --hosts; set parallel.cluster" in message

@@ -102,7 +102,7 @@ def test_a_real_run_shows_its_own_figures(tmp_path, model, browser):
     assert sum(float(row[2]) for row in saved_rows(page, "The run's time")[1:]) == pytest.approx(100)
     rows = table_rows(page)
     assert ["optimizer.lr", "0.01"] in rows and ["eval.every", "2"] in rows
-    assert ["keel", keel("--version").stdout.split()[1]] in rows
+    assert keel("--version").stdout.splitlines()[0].split(" ", 1) in rows
     assert any(row[0] == "libtorch" and row[1].startswith("2.") for row in rows)
     trained_on = 120 - run.events("eval")[0]["sources"][0]["documents"]
     assert any(row[:2] == ["text", str(trained_on)] and "100.0%" in row for row in rows)

@@ -24,10 +24,11 @@ FaultMix parse_fault_mix(const std::string& text) {
   for (std::string entry; std::getline(entries, entry, ',');) {
     const size_t colon = entry.find(':');
     std::string kind;
-    std::istringstream(entry.substr(0, colon)) >> kind;
-    double weight = 1;
-    if (colon != std::string::npos && !(std::istringstream(entry.substr(colon + 1)) >> weight)) weight = 0;
-    if (std::ranges::count(kinds, kind) == 0 || weight <= 0 || weight > 1e9) {
+    std::string more;
+    double weight = 0;
+    std::istringstream(entry.substr(0, colon)) >> kind >> more;
+    std::istringstream(colon == std::string::npos ? "1" : entry.substr(colon + 1)) >> weight >> more;
+    if (std::ranges::count(kinds, kind) == 0 || weight <= 0 || weight > 1e9 || !more.empty()) {
       refuse(R"(--faults: cannot read "{}"; use meta, or a list such as kill:3,freeze:1 of {})", entry,
              list_choices(kinds));
     }

@@ -6,7 +6,7 @@
 #include <cmath>
 
 #include "core/base/error.h"
-#include "core/recipe/setting.h"
+#include "core/recipe/overridden.h"
 
 namespace keel {
 namespace {
@@ -96,17 +96,7 @@ void set_line(std::string& text, const std::string& key, const std::string& valu
 }  // namespace
 
 std::string rewrite_recipe(const std::string& text, const std::vector<std::string>& overrides) {
-  Setting wanted = parse_toml(text, "recipe");
-  for (const std::string& assignment : overrides) apply_override(wanted, assignment);
-  // A length from --set replaces the file's, whichever of the three keys that has.
-  const auto is_length = [](const Setting& item) {
-    return item.key == "steps" || item.key == "epochs" || item.key == "tokens";
-  };
-  if (Setting* train = wanted.find("train");
-      train != nullptr && std::ranges::count_if(train->items, is_length) > 1) {
-    std::erase_if(train->items,
-                  [&](const Setting& item) { return is_length(item) && item.place != kOverridePlace; });
-  }
+  const Setting wanted = overridden(text, overrides);
   try {
     std::string edited = text.ends_with('\n') ? text : text + '\n';
     for (const std::string& assignment : overrides) {

@@ -7,6 +7,7 @@
 #include "cluster/plan/report.h"
 #include "core/base/console.h"
 #include "core/base/error.h"
+#include "core/layout/hosts.h"
 #include "core/recipe/setting.h"
 #include "core/run/model_source.h"
 #include "core/run/run_record.h"
@@ -79,30 +80,46 @@ Cluster recipe_cluster(const Recipe& recipe, const ModelSpec& spec, const std::s
   return cluster;
 }
 
-Recipe lay_out(const Recipe& recipe, const std::string& name, int64_t devices) {
-  const ModelSpec spec = training_spec(open_recipe_model(recipe, ModelFiles::kConfig));
-  const Layout layout = choose_layout(
-      recipe, spec, recipe_cluster(recipe, spec, name, recipe.file.parent_path(), devices), devices);
-  note("the planner chose {}", layout.describe());
-  return with_layout(recipe, layout);
+void check_measurable(const Recipe& recipe, const std::string& cluster,
+                      const std::optional<std::string>& hosts) {
+  if (cluster != kLocalCluster || !hosts) return;
+  for (const Host& host : read_hosts(*hosts)) {
+    if (is_this_host(host.name)) continue;
+    refuse(
+        "{}: the planner would measure this machine, which says nothing of {} in --hosts; set "
+        "parallel.cluster",
+        recipe.place("parallel.auto"), host.name);
+  }
 }
 
-int64_t recipe_devices(const Recipe& recipe) {
-  const int64_t in_job =
-      recipe.parallel.automatic ? recipe.job.nodes.value_or(0) * recipe.job.gpus_per_node : 0;
-  return recipe.parallel.devices.value_or(in_job > 0 ? in_job : Mesh(recipe.parallel).ranks());
+int64_t recipe_devices(const Recipe& recipe, const std::optional<std::string>& hosts) {
+  if (recipe.parallel.devices) return *recipe.parallel.devices;
+  int64_t room = 0;
+  if (hosts) {
+    std::vector<Host> working = read_hosts(*hosts);
+    working.resize(std::max<int64_t>(std::ssize(working) - recipe.job.spares, 1));
+    room = stated_room(working);
+  }
+  if (room == 0) room = recipe.job.nodes.value_or(0) * recipe.job.gpus_per_node;
+  return recipe.parallel.automatic && room > 0 ? room : Mesh(recipe.parallel).ranks();
 }
 
-Recipe laid_out(const Recipe& recipe) {
+Recipe laid_out(const Recipe& recipe, const std::optional<std::string>& hosts) {
   if (!recipe.parallel.automatic) return recipe;
   if (recipe.parallel.cluster == kLocalCluster && (recipe.job.nodes > 1 || recipe.job.gpus_per_node > 0)) {
     refuse("{}: this machine says nothing of the nodes that [job] asks for; set parallel.cluster",
            recipe.place("parallel.auto"));
   }
-  const int64_t devices = recipe_devices(recipe);
+  check_measurable(recipe, recipe.parallel.cluster, hosts);
+  const int64_t devices = recipe_devices(recipe, hosts);
   if (devices == 1 && !recipe.parallel.devices && recipe.job.gpus_per_node == 0)
     warn("{}: the plan is for one device; set parallel.devices to use more", recipe.place("parallel.auto"));
-  return lay_out(recipe, recipe.parallel.cluster, devices);
+  const ModelSpec spec = training_spec(open_recipe_model(recipe, ModelFiles::kConfig));
+  const Cluster cluster =
+      recipe_cluster(recipe, spec, recipe.parallel.cluster, recipe.file.parent_path(), devices);
+  const Layout layout = choose_layout(recipe, spec, cluster, devices);
+  note("the planner chose {}", layout.describe());
+  return with_layout(recipe, layout);
 }
 
 }  // namespace keel

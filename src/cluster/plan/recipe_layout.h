@@ -21,11 +21,13 @@ Recipe with_layout(const Recipe& recipe, const Layout& layout);
 Cluster recipe_cluster(const Recipe& recipe, const ModelSpec& spec, const std::string& name, const Path& base,
                        int64_t devices);
 
-// All of that: `recipe` laid out for `devices` of the cluster `name`.
-Recipe lay_out(const Recipe& recipe, const std::string& name, int64_t devices);
-// parallel.devices, or else the job's, or else the product of the degrees.
-int64_t recipe_devices(const Recipe& recipe);
-// Laid out if it has parallel.auto, and else as it is.
-Recipe laid_out(const Recipe& recipe);
+// `hosts` is what --hosts gave. Refuses the cluster "local" for ranks that will run elsewhere.
+void check_measurable(const Recipe& recipe, const std::string& cluster,
+                      const std::optional<std::string>& hosts);
+
+// parallel.devices; or with parallel.auto, the room that `hosts` or [job] state; or the degrees' product.
+int64_t recipe_devices(const Recipe& recipe, const std::optional<std::string>& hosts);
+// Laid out by the planner if it has parallel.auto, and else as it is.
+Recipe laid_out(const Recipe& recipe, const std::optional<std::string>& hosts = {});
 
 }  // namespace keel

@@ -8,13 +8,15 @@
 #include "cluster/supervise/machine_fit.h"
 #include "core/base/table.h"
 #include "core/base/units.h"
+#include "core/layout/hosts.h"
 
 namespace keel {
 
-Rehearsal rehearse_on_cluster(const Recipe& recipe) {
-  TrainingPlan plan = plan_training(recipe, true);
+Rehearsal rehearse_on_cluster(const Recipe& recipe, const std::optional<std::string>& hosts) {
+  TrainingPlan plan = plan_training(recipe, Purpose::kDryRunElsewhere);
   const ParallelRecipe& parallel = recipe.parallel;
   const int64_t devices = Mesh(parallel).ranks();
+  if (hosts) place_ranks(read_hosts(*hosts), Mesh(parallel));
   const Cluster cluster =
       recipe_cluster(recipe, plan.spec, parallel.cluster, recipe.file.parent_path(), devices);
   const Platform platform(cluster, find_framework("keel"), bundled_calibration());
@@ -22,8 +24,6 @@ Rehearsal rehearse_on_cluster(const Recipe& recipe) {
   plan.device.is_cpu = platform.is_cpu();
   plan.device.description =
       fmt::format("{} of {}, as its file describes it", format_count(devices), cluster.name);
-  // The planner's account of memory decides, as no rank is there to ask.
-  fit_memory(plan, {}, {});
   fit_disk(plan, false);
 
   PlanRequest request = recipe_request(recipe, plan.spec, devices, false);
@@ -31,21 +31,18 @@ Rehearsal rehearse_on_cluster(const Recipe& recipe) {
   FixedChoices& fixed = request.fixed;
   fixed = {parallel.tensor, parallel.pipeline, parallel.data};
   fixed.recompute = recipe.train.recompute;
-  fixed.micro_batch = plan.record.micro_batch;
   if (parallel.tensor > 1) fixed.sequence = parallel.sequence;
   if (parallel.data > 1) fixed.zero = parallel.zero;
   if (is_piped) fixed.chunks = parallel.chunks;
   if (is_piped) fixed.schedule = schedule_named(parallel.schedule);
-  // As in training, a micro-batch that the recipe leaves open is halved until it fits.
-  while (!recipe.train.micro_batch && fixed.micro_batch > 1 &&
-         fitting(rank_layouts(platform, request)).empty())
-    fixed.micro_batch = ceil_div(*fixed.micro_batch, 2);
+  // The planner's account of memory decides, as no rank is there to ask.
+  settle_micro_batch(plan, [&](int64_t micro_batch) {
+    fixed.micro_batch = micro_batch;
+    return !fitting(rank_layouts(platform, request)).empty();
+  });
+  fixed.micro_batch = plan.record.micro_batch;
   const std::vector<Candidate> ranked = rank_or_advise(platform, request);
-  if (plan.record.micro_batch != fixed.micro_batch) {
-    plan.record.micro_batch = *fixed.micro_batch;
-    fit_memory(plan, {}, {});
-  }
-
+  plan.memory_bytes = static_cast<int64_t>(ranked.front().memory.total());
   const double tokens = static_cast<double>(plan.record.steps - plan.first_step()) *
                         static_cast<double>(recipe.train.global_batch * recipe.data.seq_len);
   const PlanReport report{platform, request, ranked, recipe.model.from, tokens, {ranked.front()}};

@@ -13,7 +13,7 @@ struct Rehearsal {
 };
 
 // Checks the recipe's model, data and layout, and costs them on parallel.cluster. Refuses, with advice, a
-// layout that does not fit there.
-Rehearsal rehearse_on_cluster(const Recipe& recipe);
+// layout that does not fit there, or on `hosts`.
+Rehearsal rehearse_on_cluster(const Recipe& recipe, const std::optional<std::string>& hosts);
 
 }  // namespace keel

@@ -111,9 +111,11 @@ Tuning tune(const Recipe& recipe, const TuneOptions& options) {
   // What cannot be written is found out before any time is spent.
   parse_recipe(rewrite_recipe(recipe.text, recipe.overrides), tuning.copy);
   const ModelSpec spec = training_spec(open_recipe_model(recipe, ModelFiles::kConfig));
-  const int64_t devices = options.devices.value_or(recipe_devices(recipe));
-  const Cluster cluster = recipe_cluster(recipe, spec, options.cluster.value_or(recipe.parallel.cluster),
-                                         options.cluster ? Path() : recipe.file.parent_path(), devices);
+  const int64_t devices = options.devices.value_or(recipe_devices(recipe, options.hosts));
+  const std::string name = options.cluster.value_or(recipe.parallel.cluster);
+  check_measurable(recipe, name, options.hosts);
+  const Cluster cluster =
+      recipe_cluster(recipe, spec, name, options.cluster ? Path() : recipe.file.parent_path(), devices);
   const Platform platform(cluster, find_framework("keel"), bundled_calibration());
   const std::vector<Candidate> best =
       varied_best(rank_or_advise(platform, recipe_request(recipe, spec, devices, true)), options.candidates);

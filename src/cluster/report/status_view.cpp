@@ -6,6 +6,7 @@
 
 #include <cmath>
 #include <fstream>
+#include <span>
 #include <thread>
 
 #include "cluster/report/run_history.h"
@@ -23,6 +24,7 @@ namespace keel {
 namespace {
 
 constexpr int64_t kPictureColumns = 40;
+constexpr size_t kMostListed = 16;
 
 std::string steps_of(const Json& status) {
   return fmt::format("{} of {}", format_count(status.at("step")), format_count(status.at("steps")));
@@ -37,6 +39,12 @@ std::string rate_of(const Json& status) {
 std::string time_left(const Json& status) {
   const Json& end = status.at("expected_end_at");
   return end.is_number() ? format_seconds(std::max(end.get<double>() - unix_seconds(), 0.0)) : "";
+}
+
+std::string newest_steps(const std::vector<int64_t>& steps) {
+  const size_t earlier = steps.size() - std::min(steps.size(), kMostListed);
+  return fmt::format("{}{}", earlier > 0 ? fmt::format("{} earlier ones, ", earlier) : "",
+                     fmt::join(std::span(steps).subspan(earlier), ", "));
 }
 
 Facts status_facts(const Json& status) {
@@ -64,14 +72,15 @@ Facts status_facts(const Json& status) {
   if (const std::string job = status.at("job_id"); !job.empty())
     row("job", fmt::format("{} on {}", job, status.at("scheduler").get<std::string>()));
   row("restarts", format_count(status.at("restarts")));
-  const std::vector<int64_t> checkpoints = status.at("checkpoints");
-  row("checkpoints", checkpoints.empty() ? "none" : fmt::to_string(fmt::join(checkpoints, ", ")));
-  if (const std::vector<int64_t> snapshots = status.at("snapshots"); !snapshots.empty())
-    row("snapshots", fmt::to_string(fmt::join(snapshots, ", ")));
-  for (const Json& rank : status.at("ranks")) {
-    row("rank " + rank.at("rank").dump(),
-        fmt::format("process {} on {}", rank.at("pid").dump(), rank.at("host").get<std::string>()));
+  row("checkpoints", status.at("checkpoints").empty() ? "none" : newest_steps(status["checkpoints"]));
+  if (!status.at("snapshots").empty()) row("snapshots", newest_steps(status["snapshots"]));
+  const Json& ranks = status.at("ranks");
+  for (size_t i = 0; i < std::min(ranks.size(), kMostListed); ++i) {
+    row("rank " + ranks[i].at("rank").dump(),
+        fmt::format("process {} on {}", ranks[i].at("pid").dump(), ranks[i].at("host").get<std::string>()));
   }
+  if (ranks.size() > kMostListed)
+    row("other ranks", format_count(std::ssize(ranks) - kMostListed) + ", which --json lists");
   return facts;
 }
 

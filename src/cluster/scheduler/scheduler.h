@@ -65,7 +65,4 @@ inline constexpr double kSchedulerSeconds = 60;
 // The first word of a command's output; empty if it failed.
 std::string first_word_of(const std::vector<std::string>& command);
 
-// "gpu[08-10,12],login" as a list. Refuses more than a million.
-std::vector<std::string> expand_host_list(const std::string& list);
-
 }  // namespace keel

@@ -1,4 +1,5 @@
-keel_library(supervise PUBLIC keel_run keel_layout keel_data keel_tokenizer keel_scheduler keel_site keel_ship)
+keel_library(supervise PUBLIC keel_run keel_layout keel_data keel_tokenizer keel_scheduler keel_site keel_ship
+             PRIVATE keel_release)
 include(versions.cmake)
 # A launcher works only with the MPI that it came with.
 if(MPI_FOUND)

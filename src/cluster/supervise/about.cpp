@@ -2,12 +2,12 @@
 
 #include <sys/utsname.h>
 
-#include <algorithm>
+#include <array>
 #include <fstream>
-#include <set>
 
+#include "core/base/release.h"
 #include "core/data/batches.h"
-#include "core/recipe/setting.h"
+#include "core/recipe/overridden.h"
 #include "core/run/run_status.h"
 
 namespace keel {
@@ -25,26 +25,11 @@ bool is_left_out(const std::string& key) {
   return key == "job" || key == "recovery.hook" || key == "out" || key == "monitor";
 }
 
-// Of keys that exclude each other, one that --set gives replaces the file's.
-bool is_replaced(const Setting& table, const Setting& item) {
-  static const std::vector<std::set<std::string>> kRivals = {
-      {"steps", "epochs", "tokens"},
-      {"weight", "repeat"},
-      {"validation", "validation_documents", "validation_files"}};
-  const auto replaces = [&](const Setting& other) {
-    return other.place == kOverridePlace &&
-           std::ranges::any_of(kRivals, [&](const std::set<std::string>& keys) {
-             return keys.contains(item.key) && keys.contains(other.key);
-           });
-  };
-  return item.place != kOverridePlace && std::ranges::any_of(table.items, replaces);
-}
-
 // By dotted key, with a source under its name.
 void add_written(const Setting& table, const std::string& prefix, Json& settings) {
   for (const Setting& item : table.items) {
     const std::string key = prefix + item.key;
-    if (is_left_out(key) || is_replaced(table, item)) continue;
+    if (is_left_out(key)) continue;
     if (item.kind == Setting::Kind::kTable) {
       add_written(item, key + '.', settings);
     } else if (key == "data.source") {
@@ -63,10 +48,8 @@ void add_written(const Setting& table, const std::string& prefix, Json& settings
 Json other_settings(const TrainingPlan& plan) {
   constexpr std::array kRecompute = {"none", "selective", "full"};
   const Recipe& recipe = plan.recipe;
-  Setting root = parse_toml(recipe.text, recipe.file.filename());
-  for (const std::string& assignment : recipe.overrides) apply_override(root, assignment);
   Json settings = Json::object();
-  add_written(root, "", settings);
+  add_written(overridden(recipe.text, recipe.overrides), "", settings);
   for (const auto& [key, value] : plan.record.settings.items()) settings.erase(key);
 
   const ParallelRecipe& parallel = recipe.parallel;
@@ -90,7 +73,7 @@ Json other_settings(const TrainingPlan& plan) {
 }
 
 Json versions(const TrainingPlan& plan) {
-  Json found = {{"keel", KEEL_VERSION}, {"compiler", KEEL_COMPILER}};
+  Json found = {{"keel", release()}, {"compiler", KEEL_COMPILER}};
 #ifdef KEEL_LIBTORCH
   found["libtorch"] = KEEL_LIBTORCH;
 #endif

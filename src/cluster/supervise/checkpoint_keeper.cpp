@@ -97,17 +97,24 @@ bool CheckpointKeeper::is_snapshot(int64_t step) const {
   return every > 0 && step % every == 0;
 }
 
-bool CheckpointKeeper::is_due(int64_t step) const {
-  const CheckpointRecipe& policy = plan_.recipe.checkpoint;
-  if (is_snapshot(step)) return true;
-  if (policy.every_steps) return step % *policy.every_steps == 0;
+double CheckpointKeeper::interval_seconds() const {
   // Until a run has lasted as long as its devices should, it has only its own record to go by.
   const double by_devices = FailureModel().mtbf_seconds(Mesh(plan_.recipe.parallel).ranks());
   const double by_record = journal_.wall_seconds() / static_cast<double>(journal_.status().restarts + 1);
   const double expected = plan_.recipe.recovery.failure_seconds.value_or(
       journal_.status().restarts > 2 ? by_record : std::min(by_devices, by_record));
-  return !folder_ && since_begun_.seconds() >=
-                         policy.every_seconds.value_or(automatic_interval_seconds(times_, expected));
+  return plan_.recipe.checkpoint.every_seconds.value_or(automatic_interval_seconds(times_, expected));
+}
+
+bool CheckpointKeeper::is_due(int64_t step) const {
+  if (is_snapshot(step)) return true;
+  if (const auto steps = plan_.recipe.checkpoint.every_steps) return step % *steps == 0;
+  return !folder_ && since_begun_.seconds() >= interval_seconds();
+}
+
+double CheckpointKeeper::expected_interval_seconds(double step_seconds) const {
+  const auto steps = plan_.recipe.checkpoint.every_steps;
+  return steps ? static_cast<double>(*steps) * step_seconds : std::max(interval_seconds(), step_seconds);
 }
 
 void CheckpointKeeper::save(bool may_overlap, double checking_seconds) {

@@ -39,6 +39,7 @@ class CheckpointKeeper {
 
   bool has_saved(int64_t step) const { return step == begun_step_; }
   bool is_due(int64_t step) const;
+  double expected_interval_seconds(double step_seconds) const;
   // Starts saving the journal's step, once any earlier save has ended. `checking_seconds` went into making
   // sure of it. Unless `may_overlap` and memory allows, it returns only when the checkpoint is whole.
   void save(bool may_overlap, double checking_seconds);
@@ -48,6 +49,8 @@ class CheckpointKeeper {
 
  private:
   bool is_snapshot(int64_t step) const;
+  // Where the recipe gives no count of steps.
+  double interval_seconds() const;
   // In a thread of its own. Returns how long the save has taken.
   double commit(const Json& texts);
 

@@ -3,7 +3,6 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
-#include <sstream>
 
 #include <span>
 #include "cluster/scheduler/scheduler.h"
@@ -19,22 +18,9 @@ bool is_listed(const std::string& name, const auto& names) {
   return std::ranges::any_of(names, [&](const std::string& other) { return is_same_host(name, other); });
 }
 
-bool is_here(const std::string& name) {
-  return is_same_host(name, host_name()) || name == environment("SLURMD_NODENAME");
-}
-
-// Names or Slurm's ranges, with blanks or commas between them and comments after "#".
 std::vector<std::string> read_site_list(const Recipe& recipe) {
-  std::vector<std::string> names;
-  if (recipe.recovery.exclude.empty()) return names;
-  const Path file = recipe.file.parent_path() / recipe.recovery.exclude;
-  std::istringstream lines(read_host_file(file));
-  for (std::string line; std::getline(lines, line);) {
-    std::istringstream words(line.substr(0, line.find('#')));
-    for (std::string word; words >> word;)
-      std::ranges::move(expand_host_list(word), std::back_inserter(names));
-  }
-  return names;
+  if (recipe.recovery.exclude.empty()) return {};
+  return read_host_names(recipe.file.parent_path() / recipe.recovery.exclude);
 }
 
 void find_unreachable_among(std::span<const Host> hosts, std::vector<std::string>& found) {
@@ -66,7 +52,7 @@ HostPool::HostPool(const Recipe& recipe, const std::optional<std::string>& given
   listed_ = read_site_list(recipe);
 
   const int64_t working = std::max<int64_t>(std::ssize(hosts_) - recipe.job.spares, 1);
-  const bool has_limits = std::ranges::any_of(hosts_, [](const Host& host) { return host.ranks > 0; });
+  const bool has_limits = stated_room(hosts_) > 0;
   placed_ = first_placed_ =
       place_ranks(has_limits ? hosts_ : std::vector(hosts_.begin(), hosts_.begin() + working), mesh);
   for (Host& host : hosts_)
@@ -140,7 +126,8 @@ Placement HostPool::place() {
     parallel.data = std::min(parallel.data, replicas);
     placed_ = place_ranks(hosts, Mesh(parallel));
   }
-  return {parallel, placed_.size() == 1 && is_here(placed_.front().name) ? std::vector<Host>() : placed_};
+  return {parallel,
+          placed_.size() == 1 && is_this_host(placed_.front().name) ? std::vector<Host>() : placed_};
 }
 
 std::string HostPool::name_of(const std::string& host, std::optional<int64_t> rank) const {

@@ -14,7 +14,7 @@ namespace keel {
 namespace {
 
 void add_event(const RunFolder& run, const RunStatus& status, const char* kind) {
-  JsonLog(run.events(), [](const Json& /*line*/) { return true; })
+  JsonLog(run.events())
       .append({{"time", unix_seconds()},
                {"kind", kind},
                {"step", status.step},
@@ -67,7 +67,7 @@ std::string submit_run(const Recipe& recipe, const Scheduler& scheduler) {
   if ((status.state == "queued" || status.state == "running") && has_live_job(status)) {
     refuse("the run in {} is already job {}; end that with `keel stop`", run.path(), status.job_id);
   }
-  TrainingPlan plan = plan_training(recipe, false);
+  TrainingPlan plan = plan_training(recipe, Purpose::kTraining);
   fit_disk(plan);
 
   fs::create_directories(run.logs());

@@ -81,10 +81,9 @@ Journal::Journal(RunFolder run, int64_t steps, const std::string& supervisor, St
       since_accounted_(since_start),
       earlier_joules_(status_.energy_joules),
       publisher_(run_, status_, since_start),
-      events_(run_.events(), [this](const Json& line) {
-        publisher_.add_event(line);
-        return true;
-      }) {}
+      events_(run_.events()) {
+  read_json_lines(run_.events(), [this](const Json& line) { publisher_.add_event(line); });
+}
 
 void Journal::begin(int64_t step, int64_t tokens, bool starts_over, std::vector<RankStatus> ranks,
                     double flops_per_token, double peak_flops) {
@@ -95,11 +94,10 @@ void Journal::begin(int64_t step, int64_t tokens, bool starts_over, std::vector<
   peak_tokens_per_second_ = peak_flops / flops_per_token;
   recent_steps_.clear();
   skipped_steps_.clear();
-  metrics_.emplace(run_.metrics(), [&](const Json& line) {
-    if (line.value("step", int64_t{0}) > step) return false;
-    remember(line);
-    return true;
+  metrics_.emplace(run_.metrics()).take_back([&](const Json& line) {
+    return line.value("step", int64_t{0}) > step;
   });
+  read_json_lines(run_.metrics(), [this](const Json& line) { remember(line); });
   status_.overhead_seconds.redoing += std::max(kept_before - status_.kept_seconds, 0.0);
   // A run with no checkpoint starts over, perhaps from another recipe.
   if (!starts_over) validations_ = read_validations(run_, step);
@@ -217,6 +215,8 @@ void Journal::sync() const {
 }
 
 void Journal::end(const std::string& state, const std::string& reason) {
+  if (state == "finished") add_event("finish");
+  if (state == "stopped") add_event("stop", {{"time_limit", stop_cause() == StopCause::kTimeLimit}});
   status_.state = state;
   status_.reason = reason;
   status_.ranks.clear();

@@ -77,6 +77,7 @@ class Journal {
   void count_restart();
   // Before a checkpoint, which must not outlive the metrics of its steps.
   void sync() const;
+  // With the event of a run that has "finished" or "stopped"; a failure has had its own.
   void end(const std::string& state, const std::string& reason = {});
 
  private:

@@ -95,7 +95,21 @@ int64_t default_micro_batch(const TrainingPlan& plan, int64_t sequences) {
   return ceil_div(sequences, ceil_div(sequences, largest));
 }
 
+int64_t halved_to_fit(int64_t micro_batch, const std::function<bool(int64_t)>& fits) {
+  while (micro_batch > 1 && !fits(micro_batch)) micro_batch = ceil_div(micro_batch, 2);
+  return micro_batch;
+}
+
 }  // namespace
+
+void settle_micro_batch(TrainingPlan& plan, const std::function<bool(int64_t)>& fits) {
+  const TrainRecipe& train = plan.recipe.train;
+  const int64_t sequences = ceil_div(train.global_batch, plan.recipe.parallel.data);
+  int64_t& micro_batch = plan.record.micro_batch;
+  if (micro_batch == 0) micro_batch = default_micro_batch(plan, sequences);
+  micro_batch =
+      train.micro_batch ? std::min(*train.micro_batch, sequences) : halved_to_fit(micro_batch, fits);
+}
 
 void fit_memory(TrainingPlan& plan, const std::vector<RankFacts>& ranks,
                 const std::vector<DeviceFacts>& devices) {
@@ -103,17 +117,12 @@ void fit_memory(TrainingPlan& plan, const std::vector<RankFacts>& ranks,
   const auto need = [&](int64_t micro_batch, Recompute recompute) {
     return tightest_need(ledgers(plan, micro_batch, recompute), ranks, devices, 0);
   };
-  const auto largest_fitting = [&](int64_t micro_batch) {
-    while (micro_batch > 1 && !need(micro_batch, train.recompute).fits())
-      micro_batch = ceil_div(micro_batch, 2);
-    return micro_batch;
-  };
-
-  const int64_t sequences = ceil_div(train.global_batch, plan.recipe.parallel.data);
-  int64_t& micro_batch = plan.record.micro_batch;
-  if (micro_batch == 0) micro_batch = default_micro_batch(plan, sequences);
-  micro_batch = train.micro_batch ? std::min(*train.micro_batch, sequences) : largest_fitting(micro_batch);
-  plan.memory = ledgers(plan, micro_batch, train.recompute);
+  const auto fits = [&](int64_t micro_batch) { return need(micro_batch, train.recompute).fits(); };
+  settle_micro_batch(plan, fits);
+  plan.memory = ledgers(plan, plan.record.micro_batch, train.recompute);
+  const int64_t tensor_bytes =
+      std::ranges::max_element(plan.memory, {}, &MemoryLedger::total_bytes)->total_bytes();
+  plan.memory_bytes = tensor_bytes + overhead_bytes(plan.device, tensor_bytes);
   // With ZeRO 0 the ranks still share the writing. Pinned memory comes in powers of two.
   const int64_t snapshot_bytes =
       plan.checkpoint_bytes() / std::ssize(plan.memory) * (plan.device.is_cpu ? 1 : 2);
@@ -124,8 +133,7 @@ void fit_memory(TrainingPlan& plan, const std::vector<RankFacts>& ranks,
   std::string cure = "use a smaller model, or spread it over more hosts with [parallel]";
   if (host.state_bytes < host.available_bytes) cure = "lower data.seq_len";
   if (need(1, Recompute::kFull).fits()) cure = "set train.recompute = \"full\" and train.micro_batch = 1";
-  if (need(1, train.recompute).fits())
-    cure = fmt::format("set train.micro_batch = {}", largest_fitting(micro_batch));
+  if (fits(1)) cure = fmt::format("set train.micro_batch = {}", halved_to_fit(plan.record.micro_batch, fits));
   refuse("{}: training needs {} of memory on {} ({} before any activations), and {} is available; {}",
          plan.recipe.file.filename(), format_bytes(host.total_bytes), host.place,
          format_bytes(host.state_bytes), format_bytes(host.available_bytes), cure);

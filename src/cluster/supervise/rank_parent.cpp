@@ -33,8 +33,6 @@ struct Seat {
   int64_t local_ranks = 1;
 };
 
-std::string own_host() { return environment("SLURMD_NODENAME").value_or(host_name()); }
-
 Seat seat_from_mpirun() {
   const auto number = [](const char* variable) {
     const std::optional<std::string> value = environment(variable);

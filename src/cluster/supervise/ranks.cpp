@@ -42,6 +42,14 @@ void Ranks::start_alone(int64_t threads) {
 }
 
 void Ranks::launch(int64_t count, const std::vector<Host>& hosts, int64_t threads, double start_seconds) {
+  // So many would bring the machine down before any could be asked how much memory it has.
+  constexpr int64_t kIdleRankBytes = int64_t{128} << 20;
+  if (const int64_t room = shared_memory_room_bytes(); hosts.empty() && count * kIdleRankBytes > room) {
+    refuse(
+        "{} ranks need {} merely to start, and this machine has {} available; use fewer, or name hosts with "
+        "--hosts",
+        format_count(count), format_bytes(count * kIdleRankBytes), format_bytes(room));
+  }
   if (rlimit files{};
       getrlimit(RLIMIT_NOFILE, &files) == 0 && files.rlim_cur < 2 * static_cast<rlim_t>(count) + 512) {
     files.rlim_cur = files.rlim_max;

@@ -84,6 +84,12 @@ void Recovery::handle(Failure failure, int64_t saved_step) {
   add_event("restart", {{"time", unix_seconds()}, {"excluded", hosts_.excluded()}});
 }
 
+void Recovery::report_end(const std::string& reason) {
+  Failure failure{.cause = "error", .message = reason};
+  classify(failure, "", {});
+  report("failure", failure, "stop");
+}
+
 bool Recovery::handle_straggler(const Failure& failure) {
   if (recipe_.recovery.retries > 0 && hosts_.can_spare(hosts_.name_of(failure.host, failure.rank)))
     return true;

@@ -3,49 +3,18 @@
 #include "cluster/supervise/job.h"
 #include "cluster/supervise/machine_fit.h"
 #include "cluster/supervise/peak_rate.h"
+#include "cluster/supervise/run_contents.h"
 #include "core/base/error.h"
 #include "core/base/signals.h"
 #include "core/layout/rank_share.h"
-#include "core/run/adapter.h"
-#include "core/run/adapter_record.h"
 #include "core/run/checkpoint.h"
-#include "core/ship/card/model_card.h"
-#include "core/weights/export.h"
 
 namespace keel {
 namespace {
 
-// The first of PREFIX1, PREFIX2 and so on that is not taken.
-Path unused_name(const Path& folder, fmt::format_string<int> pattern) {
-  for (int number = 1;; ++number) {
-    Path path = folder / fmt::format(pattern, int{number});
-    if (!fs::exists(path)) return path;
-  }
-}
-
 int64_t newest_step(const RunFolder& run) {
   const std::vector<int64_t> steps = run.checkpoint_steps();
   return steps.empty() ? 0 : steps.back();
-}
-
-// Brings the run's folder up to date with the plan.
-void set_up_folder(const TrainingPlan& plan, bool starts_over) {
-  const RunFolder run(plan.recipe.out);
-  if (plan.source.folder != run.model_files() && (starts_over || !fs::exists(run.model_files()))) {
-    StagedFolder files(run.model_files());
-    copy_model_files(plan.source.folder, files.path());
-    files.commit();
-  }
-  if (starts_over) remove_folder_atomic(run.base_model());
-  if (plan.source.folder != run.model_files()) write_adapter_record(run, plan.source);
-  if (starts_over) record_origin(run, plan.source, plan.mixture_table);
-  if (starts_over) remove_folder_atomic(run.validation());
-  if (!plan.data.validation.empty()) {
-    fs::create_directories(run.validation());
-    write_validation_files(plan.data, run.validation());
-  }
-  fs::create_directories(run.checkpoints());
-  fs::create_directories(run.logs());
 }
 
 }  // namespace
@@ -78,7 +47,10 @@ Supervisor::Supervisor(TrainingPlan plan, HostPool& hosts, const TrainOptions& o
 std::string Supervisor::run() {
   try {
     train_with_restarts();
-    if (journal_->status().step == plan_.record.steps) export_final();
+    if (journal_->status().step == plan_.record.steps) {
+      const Journal::Overhead exporting(*journal_, &Overheads::exporting);
+      export_final(plan_);
+    }
     return conclude();
   } catch (const Stopped&) {
     close_journal("stopped");
@@ -102,8 +74,6 @@ void Supervisor::close_journal(const std::string& state, const std::string& reas
   if (!lock_) return;
   try {
     if (!journal_) open_journal(false);
-    if (state == "stopped")
-      journal_->add_event("stop", {{"time_limit", stop_cause() == StopCause::kTimeLimit}});
     journal_->end(state, reason);
   } catch (const std::exception& error) {
     warn("the {} could not be recorded: {}", state == "stopped" ? "stop" : "failure", error.what());
@@ -111,6 +81,8 @@ void Supervisor::close_journal(const std::string& state, const std::string& reas
 }
 
 void Supervisor::give_up(const std::string& reason) {
+  // Such as in the export, which no restart covers.
+  if (journal_ && !journal_->status().ranks.empty()) recovery_.report_end(reason);
   close_journal("failed", reason);
   const int64_t step = newest_step(run_);
   fail("{}{}", reason, step == 0 ? "" : fmt::format("\nThe checkpoint of step {} is kept", step));
@@ -229,7 +201,7 @@ void Supervisor::begin(const SoundCheckpoint& found, const ModelSource& start) {
     open_journal(starts_over);
     set_up_folder(plan_, starts_over);
   }
-  const Path log = unused_name(run_.logs(), "attempt-{:03}.log");
+  const Path log = next_log(run_);
   copy_notes_to(log);
   workers_->log_to(log);
   if (is_first) print_note(describe_plan(plan_));
@@ -268,31 +240,9 @@ void Supervisor::begin(const SoundCheckpoint& found, const ModelSource& start) {
   journal_->add_event("start", details);
 }
 
-void Supervisor::export_final() {
-  const Journal::Overhead exporting(*journal_, &Overheads::exporting);
-  const auto set_aside = [&](const Path& folder, fmt::format_string<int> pattern) {
-    // Its owner may have put other files there.
-    if (!fs::exists(folder)) return;
-    const Path aside = unused_name(run_.path(), pattern);
-    fs::rename(folder, aside);
-    note("moved the earlier {}/ to {}, which you may remove", folder.filename(), aside);
-  };
-  const ModelSource trained = open_step(run_, plan_.record.steps, ModelFiles::kWeights);
-  const Lineage lineage = lineage_of(trained);
-  // final/ comes last, as it marks the run as finished.
-  if (trained.adapter) {
-    set_aside(run_.adapter(), "adapter-earlier-{}");
-    export_adapter(trained, run_.adapter(), ModelCard{lineage, CardKind::kAdapter}.text());
-  }
-  set_aside(run_.final_model(), "final-earlier-{}");
-  export_model(trained.folder, *open_weights(trained, load_model_spec(trained.folder)),
-               {.dtype = plan_.export_dtype, .card = ModelCard{lineage}.text()}, run_.final_model());
-}
-
 std::string Supervisor::conclude() {
   const int64_t step = journal_->status().step;
   const bool finished = step == plan_.record.steps;
-  journal_->add_event(finished ? "finish" : "stop");
   journal_->end(finished ? "finished" : "stopped");
   const std::string summary = validation_summary(journal_->validations());
   if (!finished)

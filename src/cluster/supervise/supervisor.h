@@ -25,7 +25,6 @@ class Supervisor {
   void open_journal(bool starts_over);
   void close_journal(const std::string& state, const std::string& reason = {});
   void begin(const SoundCheckpoint& found, const ModelSource& start);
-  void export_final();
   std::string conclude();
   [[noreturn]] void give_up(const std::string& reason);
 

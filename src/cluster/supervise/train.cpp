@@ -4,6 +4,7 @@
 
 #include "cluster/supervise/job.h"
 #include "cluster/supervise/machine_fit.h"
+#include "cluster/supervise/run_contents.h"
 #include "cluster/supervise/supervisor.h"
 #include "core/base/error.h"
 #include "core/base/signals.h"
@@ -11,23 +12,6 @@
 
 namespace keel {
 namespace {
-
-// Whether final/ is there as the recipe asks for it, or as near as it can be without the last checkpoint.
-bool is_finished(const TrainingPlan& plan, const RunFolder& run) {
-  const Path config = run.final_model() / "config.json";
-  if (read_run_status(run).state != "finished") return false;
-  if (!fs::exists(config) && run.checkpoint_steps().empty()) {
-    refuse(
-        "the run in {} has finished, and its final/ and checkpoints are gone; set `out` to a new folder to "
-        "train again",
-        run.path());
-  }
-  if (!fs::exists(config)) return false;
-  if (read_json_object(config).value("dtype", Json()) == dtype_name(plan.export_dtype)) return true;
-  if (fs::exists(run.checkpoint(plan.record.steps))) return false;
-  warn("the last checkpoint is gone, so {} keeps its dtype; `keel export` can convert it", run.final_model());
-  return true;
-}
 
 // One worker here stands in for all. Other hosts' memory is not known.
 std::string rehearse(TrainingPlan& plan, const Placement& placement) {
@@ -73,9 +57,9 @@ std::string train(const Recipe& recipe, const TrainOptions& options) {
   // Its end waits for hooks, so it comes after the next job is queued.
   std::unique_ptr<Supervisor> supervisor;
   try {
-    TrainingPlan plan = plan_training(recipe, options.dry_run);
+    TrainingPlan plan = plan_training(recipe, options.dry_run ? Purpose::kDryRun : Purpose::kTraining);
     if (options.dry_run) return rehearse(plan, hosts.place());
-    if (is_finished(plan, run)) {
+    if (is_finished(plan)) {
       return fmt::format("{}The run has finished already. The model is in {}",
                          validation_summary(read_validations(run, plan.record.steps)), run.final_model());
     }

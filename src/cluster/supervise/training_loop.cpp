@@ -19,7 +19,7 @@ double straggling_ratio(const TrainingPlan& plan, const WorkerClient& workers) {
 EnergyUse energy_use(const TrainingPlan& plan, const WorkerClient& workers) {
   if (!plan.device.is_cpu) return {.gpus = std::ssize(workers.facts()), .gpu_name = plan.device.name};
   EnergyUse use;
-  const std::string here = environment("SLURMD_NODENAME").value_or(host_name());
+  const std::string here = own_host();
   for (const RankFacts& rank : workers.facts()) {
     use.threads += rank.threads;
     if (is_same_host(rank.host, here)) use.local_threads += rank.threads;
@@ -62,17 +62,6 @@ void TrainingLoop::set_pace() {
   workers_.expect(seconds, limits);
 }
 
-double TrainingLoop::checkpoint_interval_seconds() const {
-  const Recipe& recipe = plan_.recipe;
-  const double step_seconds = context_.step_seconds;
-  if (const auto steps = recipe.checkpoint.every_steps) return static_cast<double>(*steps) * step_seconds;
-  // The keeper never expects failures to be rarer than this, so it saves no later.
-  const double by_record = journal_.wall_seconds() / static_cast<double>(journal_.status().restarts + 1);
-  const double automatic =
-      automatic_interval_seconds(context_.save_times, recipe.recovery.failure_seconds.value_or(by_record));
-  return std::max(recipe.checkpoint.every_seconds.value_or(automatic), step_seconds);
-}
-
 void TrainingLoop::run(int64_t last_step) {
   set_pace();
   try {
@@ -105,7 +94,7 @@ void TrainingLoop::take_step(int64_t last_step) {
   double& usual = context_.step_seconds;
   usual = usual == 0 ? seconds : std::lerp(usual, std::min(seconds, 3 * usual), 0.2);
   set_pace();
-  journal_.expect(usual, checkpoint_interval_seconds());
+  journal_.expect(usual, checkpoints_.expected_interval_seconds(usual));
 
   const int64_t steps = plan_.record.steps;
   if (progress_) {

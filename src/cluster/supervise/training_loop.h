@@ -34,7 +34,6 @@ class TrainingLoop {
   int64_t step() const { return journal_.status().step; }
   bool should_stop() const;
   void set_pace();
-  double checkpoint_interval_seconds() const;
   void take_step(int64_t last_step);
   void save(bool may_overlap);
   void validate_if_due();

@@ -47,11 +47,11 @@ ModelRecord record_model(const TrainingPlan& plan, const std::optional<RunRecord
   return record;
 }
 
-// A dry run fetches none, and one for another cluster can do without those of a folder.
-bool has_weights_here(const TrainingPlan& plan) {
+bool checks_weights(const TrainingPlan& plan, Purpose purpose) {
+  if (purpose == Purpose::kTraining) return true;
   if (plan.source.uses_hub()) return false;
   const ModelSource& named = plan.source.base ? *plan.source.base : plan.source;
-  if (plan.recipe.parallel.cluster == "local" || named.checkpoint || named.random_seed || named.base ||
+  if (purpose == Purpose::kDryRun || named.checkpoint || named.random_seed || named.base ||
       fs::exists(named.folder / kWeightsFile) || fs::exists(named.folder / kWeightsIndexFile))
     return true;
   warn("{} has no weights, so they are not checked; training will need them", named.folder);
@@ -77,7 +77,7 @@ int64_t TrainingPlan::checkpoint_bytes() const {
   return count_trained(spec) * std::ssize(kCheckpointStates) * dtype_bytes(DType::kFloat32);
 }
 
-TrainingPlan plan_training(const Recipe& recipe, bool dry_run) {
+TrainingPlan plan_training(const Recipe& recipe, Purpose purpose) {
   TrainingPlan plan{.recipe = recipe};
   const std::optional<RunRecord> stored = read_run_record(RunFolder(recipe.out));
   // What the small files can refuse comes before a long download.
@@ -91,7 +91,7 @@ TrainingPlan plan_training(const Recipe& recipe, bool dry_run) {
   check_custom_code(plan.source, plan.spec);
   check_length(plan.spec, recipe.data.seq_len, recipe.place("data.seq_len") + ": data.seq_len");
   check_layout(recipe, plan.spec);
-  const bool has_weights = !dry_run || has_weights_here(plan);
+  const bool has_weights = checks_weights(plan, purpose);
   if (has_weights && (plan.source.uses_hub() || plan.source.base))
     plan.source = open_recipe_model(recipe, ModelFiles::kWeights, plan.source.commit);
   plan.record.model = record_model(plan, stored, has_weights);
@@ -135,7 +135,6 @@ std::string describe_plan(const TrainingPlan& plan) {
   const int64_t step_tokens = recipe.train.global_batch * recipe.data.seq_len;
   const double flops = training_flops_per_token(plan.spec, recipe.data.seq_len) *
                        static_cast<double>(step_tokens) * static_cast<double>(plan.record.steps);
-  const MemoryLedger& fullest = *std::ranges::max_element(plan.memory, {}, &MemoryLedger::total_bytes);
   return fmt::format(
       "{}\n\n"
       "model   {}{}: {}, {} parameters{}{}\n"
@@ -149,8 +148,8 @@ std::string describe_plan(const TrainingPlan& plan) {
       plan.spec.adapter ? fmt::format("; LoRA trains {}", format_count(count_trained(plan.spec))) : "",
       format_count(plan.record.steps), recipe.train.global_batch, format_count(recipe.data.seq_len),
       plan.record.micro_batch, flops, plan.record.layout, plan.device.description,
-      format_bytes(fullest.total_bytes() + overhead_bytes(plan.device, fullest.total_bytes())),
-      plan.memory.size() > 1 ? " on the fullest rank" : "", format_bytes(plan.disk_bytes),
+      format_bytes(plan.memory_bytes), Mesh(recipe.parallel).ranks() > 1 ? " on the fullest rank" : "",
+      format_bytes(plan.disk_bytes),
       plan.saves_in_background ? "" : "; training waits for each save, as memory has no room for a snapshot");
 }
 

@@ -21,6 +21,7 @@ struct TrainingPlan {
   // These depend on the machines.
   DeviceFacts device;
   std::vector<MemoryLedger> memory;  // by rank
+  int64_t memory_bytes = 0;          // of the fullest rank, with its runtime
   int64_t disk_bytes = 0;            // at the most
 
   bool saves_in_background = true;  // false if memory has no room for a snapshot
@@ -30,9 +31,11 @@ struct TrainingPlan {
   int64_t checkpoint_bytes() const;
 };
 
+// A dry run leaves weights on the hub, and one for another cluster can do without those of a folder.
+enum class Purpose : uint8_t { kTraining, kDryRun, kDryRunElsewhere };
+
 // Fetches the model and prepares the data. Refuses a recipe that would not continue the run in its folder.
-// For a `dry_run`, weights on the hub are left there.
-TrainingPlan plan_training(const Recipe& recipe, bool dry_run);
+TrainingPlan plan_training(const Recipe& recipe, Purpose purpose);
 // For people.
 std::string describe_plan(const TrainingPlan& plan);
 

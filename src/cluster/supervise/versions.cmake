@@ -1,6 +1,6 @@
 # Tells about.cpp what Keel was built with. It runs last, once the engine has found LibTorch.
 function(keel_define_versions source)
-  set(definitions KEEL_VERSION="${PROJECT_VERSION}" KEEL_COMPILER="${CMAKE_CXX_COMPILER_ID} ${CMAKE_CXX_COMPILER_VERSION}")
+  set(definitions KEEL_COMPILER="${CMAKE_CXX_COMPILER_ID} ${CMAKE_CXX_COMPILER_VERSION}")
   set(header ${TORCH_INCLUDE_DIR}/torch/headeronly/version.h)
   if(KEEL_ENGINE AND EXISTS ${header})
     file(READ ${header} text)

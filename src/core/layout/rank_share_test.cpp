@@ -101,6 +101,28 @@ TEST(Hosts, AreReadAsPeopleAndSchedulersWriteThem) {
   }
 }
 
+TEST(Hosts, MayBeRangesOrInAnyEncoding) {
+  const ScratchFolder folder;
+  EXPECT_THAT(read_hosts("gpu[09-10,12]:8,x"),
+              ElementsAre(Host{"gpu09", 8}, Host{"gpu10", 8}, Host{"gpu12", 8}, Host{"x", 0}));
+  EXPECT_THAT(read_hosts(folder.write("hosts", "a slots=2 max_slots=4\n")), ElementsAre(Host{"a", 2}));
+  const std::string utf16 = {'\xFF', '\xFE', 'a', 0, ':', 0, '2', 0, '\r', 0, '\n', 0};
+  EXPECT_THAT(read_hosts(folder.write("hosts", utf16)), ElementsAre(Host{"a", 2}));
+  EXPECT_THAT(refusal([&] { read_hosts(folder.write("hosts", "a,8\n")); }),
+              HasSubstr("hosts:1: cannot read \"8\""));
+}
+
+TEST(Hosts, OnASitesListAreNeverPassedOverForTheirSpelling) {
+  const ScratchFolder folder;
+  EXPECT_THAT(read_host_names(folder.write("bad", "a[1,3] b,c # fans; PSU\r\n\td\r\n")),
+              ElementsAre("a1", "a3", "b", "c", "d"));
+  for (const char* text : {"a\nb;c\n", "a\n\"b\"\n", "a\nb:8\n", "a\nb[1\n", "a[0-999999]\nb[0-999999]\n"}) {
+    EXPECT_THAT(refusal([&] { read_host_names(folder.write("bad", text)); }), HasSubstr("bad:2: ")) << text;
+  }
+  EXPECT_TRUE(is_same_host("GPU1.site.org", "gpu1"));
+  EXPECT_FALSE(is_same_host("gpu1", "gpu10"));
+}
+
 TEST(Hosts, KeepEachTensorGroupWhole) {
   const Mesh mesh({.tensor = 2, .data = 3});
   EXPECT_THAT(place_ranks(read_hosts("a,b"), mesh), ElementsAre(Host{"a", 4}, Host{"b", 2}));

@@ -69,8 +69,8 @@ std::optional<Flaw> find_flaw(std::string_view text) {
     if (c == '\n' || c == ',' || c == '=') dots = 0;
     if (c == '.') ++dots;
     if (std::max(brackets, dots) > kMaxRecipeDepth) {
-      return Flaw{at,
-                  fmt::format("nested more than {} levels deep; check that it is a recipe", kMaxRecipeDepth)};
+      return Flaw{at, fmt::format("nested more than {} levels deep; check that it is the right file",
+                                  kMaxRecipeDepth)};
     }
     if (static_cast<uint8_t>(c) < 0x80) continue;
     const std::string_view rest = text.substr(at, text.find('\n', at) - at);
@@ -90,10 +90,10 @@ std::optional<Flaw> find_flaw(std::string_view text) {
 std::string syntax_advice(std::string_view line, std::string_view reason) {
   const size_t equals = line.find('=');
   if (reason.find("redefine") != kNone)
-    return "give each key and table once, and write each source as [[data.source]]";
+    return "give each key and table once; a table that repeats, as [[data.source]] does, has double brackets";
   if (reason.find("escape") != kNone) return "write paths with /, or in 'single quotes'";
   if (line.starts_with("//") || line.starts_with(';')) return "start a comment with #";
-  if (equals == kNone) return "a recipe is TOML, with lines such as [train] and steps = 100";
+  if (equals == kNone) return "the file is TOML, with lines such as [table] and key = 100";
   std::string_view value = line.substr(std::min(line.find_first_not_of(" \t", equals + 1), line.size()));
   if (value.starts_with("True") || value.starts_with("False")) return "write true and false in lower case";
   if (value.empty() || value.starts_with('#')) return "give the key a value, or remove the line";
@@ -166,7 +166,7 @@ std::string decode_recipe(std::string text, const std::string& file_name) {
   if (text.find('\n') == kNone) std::ranges::replace(text, '\r', '\n');
   if (text.find("\r\n") != kNone) std::erase(text, '\r');
   if (const size_t at = std::min(find_invalid_utf8(text), text.find('\0')); at != kNone) {
-    refuse("{}:{}: is not UTF-8 text; save the recipe as plain text in UTF-8", file_name, line_at(text, at));
+    refuse("{}:{}: is not UTF-8 text; save it as plain text in UTF-8", file_name, line_at(text, at));
   }
   return text;
 }

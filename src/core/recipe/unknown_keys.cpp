@@ -59,7 +59,8 @@ std::string where_it_goes(const std::string& key, bool on_command_line) {
 }
 
 std::string advice_for(const Setting& setting, const std::string& prefix, const KeySet& known) {
-  if (setting.key == "source" || setting.key == "sources") return "did you mean [[data.source]]?";
+  if ((setting.key == "source" || setting.key == "sources") && known.contains("data.source.name"))
+    return "did you mean [[data.source]]?";
   const auto homes_of = [&](const std::string& name) {
     std::vector<std::string> homes;
     for (const std::string& key : known) {

@@ -55,7 +55,9 @@ TEST(JsonLog, GoesOnAfterBeingCutAtAnyByte) {
     const size_t lines = cut / 11;
     const Json last = last_json_line(path);
     EXPECT_EQ(last.is_null() ? 0 : last.at("step").get<size_t>(), lines);
-    JsonLog(path, [](const Json& line) { return line.at("step") <= 2; }).append({{"step", 9}});
+    JsonLog log(path);
+    log.take_back([](const Json& line) { return line.at("step") > 2; });
+    log.append({{"step", 9}});
     EXPECT_EQ(read_file(path), whole_log.substr(0, 11 * std::min<size_t>(lines, 2)) + "{\"step\":9}\n");
   }
 }

@@ -10,18 +10,29 @@
 
 namespace keel {
 
-JsonLog::JsonLog(const Path& path, const std::function<bool(const Json&)>& keep)
+JsonLog::JsonLog(const Path& path)
     : path_(path), descriptor_(open(path.c_str(), O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0666)) {
-  std::ifstream stored(path, std::ios::binary);
-  if (!descriptor_ || !stored) fail_system("cannot open {}", path);
-  int64_t kept_bytes = 0;
-  for (std::string text; std::getline(stored, text) && !stored.eof();) {
-    // A line that a power cut garbled is passed over, not taken for the end.
-    const Json line = Json::parse(text, nullptr, false);
-    if (line.is_object() && !keep(line)) break;
-    kept_bytes += std::ssize(text) + 1;
+  if (!descriptor_) fail_system("cannot open {}", path);
+  shorten(MappedFile(path).bytes().rfind('\n') + 1);
+}
+
+void JsonLog::take_back(const std::function<bool(const Json&)>& is_undone) {
+  const MappedFile stored(path_);
+  size_t kept_bytes = stored.bytes().size();
+  for (std::string_view rest = stored.bytes(); !rest.empty();) {
+    const size_t start = rest.substr(0, rest.size() - 1).rfind('\n') + 1;
+    // A line that a power cut garbled is passed over, not taken for one that stays.
+    if (const Json line = Json::parse(rest.substr(start), nullptr, false); line.is_object()) {
+      if (!is_undone(line)) break;
+      kept_bytes = start;
+    }
+    rest = rest.substr(0, start);
   }
-  if (stored.bad() || ftruncate(descriptor_.get(), kept_bytes) != 0) fail_system("cannot continue {}", path);
+  shorten(kept_bytes);
+}
+
+void JsonLog::shorten(size_t bytes) {
+  if (ftruncate(descriptor_.get(), static_cast<off_t>(bytes)) != 0) fail_system("cannot continue {}", path_);
 }
 
 void JsonLog::append(const Json& line) { write_all(descriptor_.get(), json_line(line) + "\n", path_); }

@@ -10,15 +10,18 @@ namespace keel {
 
 class JsonLog {
  public:
-  // Passes each stored line to `keep` until it returns false, and drops the rest and any unfinished last
-  // line.
-  JsonLog(const Path& path, const std::function<bool(const Json&)>& keep);
+  // Goes on after the file's last whole line.
+  explicit JsonLog(const Path& path);
 
+  // Drops the lines at the end of which `is_undone` holds.
+  void take_back(const std::function<bool(const Json&)>& is_undone);
   void append(const Json& line);
   // Makes the lines so far survive a power cut.
   void sync() const { sync_path(path_); }
 
  private:
+  void shorten(size_t bytes);
+
   Path path_;
   Descriptor descriptor_;
 };

@@ -1,0 +1,85 @@
+#include "cluster/supervise/run_contents.h"
+
+#include "core/base/console.h"
+#include "core/base/error.h"
+#include "core/base/json.h"
+#include "core/base/staged_folder.h"
+#include "core/run/adapter.h"
+#include "core/run/adapter_record.h"
+#include "core/run/run_status.h"
+#include "core/ship/card/model_card.h"
+#include "core/weights/export.h"
+
+namespace keel {
+namespace {
+
+// The first of PREFIX1, PREFIX2 and so on that is not taken.
+Path unused_name(const Path& folder, fmt::format_string<int> pattern) {
+  for (int number = 1;; ++number) {
+    Path path = folder / fmt::format(pattern, int{number});
+    if (!fs::exists(path)) return path;
+  }
+}
+
+}  // namespace
+
+void set_up_folder(const TrainingPlan& plan, bool starts_over) {
+  const RunFolder run(plan.recipe.out);
+  if (plan.source.folder != run.model_files() && (starts_over || !fs::exists(run.model_files()))) {
+    StagedFolder files(run.model_files());
+    copy_model_files(plan.source.folder, files.path());
+    files.commit();
+  }
+  if (starts_over) remove_folder_atomic(run.base_model());
+  if (plan.source.folder != run.model_files()) write_adapter_record(run, plan.source);
+  if (starts_over) record_origin(run, plan.source, plan.mixture_table);
+  if (starts_over) remove_folder_atomic(run.validation());
+  if (!plan.data.validation.empty()) {
+    fs::create_directories(run.validation());
+    write_validation_files(plan.data, run.validation());
+  }
+  fs::create_directories(run.checkpoints());
+  fs::create_directories(run.logs());
+}
+
+Path next_log(const RunFolder& run) { return unused_name(run.logs(), "attempt-{:03}.log"); }
+
+void export_final(const TrainingPlan& plan) {
+  const RunFolder run(plan.recipe.out);
+  const auto set_aside = [&](const Path& folder, fmt::format_string<int> pattern) {
+    // Its owner may have put other files there.
+    if (!fs::exists(folder)) return;
+    const Path aside = unused_name(run.path(), pattern);
+    fs::rename(folder, aside);
+    note("moved the earlier {}/ to {}, which you may remove", folder.filename(), aside);
+  };
+  const ModelSource trained = open_step(run, plan.record.steps, ModelFiles::kWeights);
+  const Lineage lineage = lineage_of(trained);
+  // final/ comes last, as it marks the run as finished.
+  if (trained.adapter) {
+    set_aside(run.adapter(), "adapter-earlier-{}");
+    export_adapter(trained, run.adapter(), ModelCard{lineage, CardKind::kAdapter}.text());
+  }
+  set_aside(run.final_model(), "final-earlier-{}");
+  export_model(trained.folder, *open_weights(trained, load_model_spec(trained.folder)),
+               {.dtype = plan.export_dtype, .card = ModelCard{lineage}.text()}, run.final_model());
+}
+
+bool is_finished(const TrainingPlan& plan) {
+  const RunFolder run(plan.recipe.out);
+  const Path config = run.final_model() / "config.json";
+  if (read_run_status(run).state != "finished") return false;
+  if (!fs::exists(config) && run.checkpoint_steps().empty()) {
+    refuse(
+        "the run in {} has finished, and its final/ and checkpoints are gone; set `out` to a new folder to "
+        "train again",
+        run.path());
+  }
+  if (!fs::exists(config)) return false;
+  if (read_json_object(config).value("dtype", Json()) == dtype_name(plan.export_dtype)) return true;
+  if (fs::exists(run.checkpoint(plan.record.steps))) return false;
+  warn("the last checkpoint is gone, so {} keeps its dtype; `keel export` can convert it", run.final_model());
+  return true;
+}
+
+}  // namespace keel
