@@ -5,6 +5,7 @@
 #include "cluster/plan/runs/scores.h"
 #include "core/base/console.h"
 #include "core/base/json.h"
+#include "core/base/signals.h"
 #include "core/base/table.h"
 
 namespace keel {
@@ -20,6 +21,7 @@ void print_run_predictions(const std::string& file, const std::optional<std::str
   std::vector<std::vector<std::string>> assumed;
   std::map<std::string, std::pair<std::string, int64_t>> warnings;  // with the first place, and the count
   for (const PublishedRun& run : runs) {
+    throw_if_stop_requested();
     const RunModel model(run.setup, run.place, bundled_calibration());
     predictions.push_back(model.predict(bundled_calibration()));
     assumed.push_back(model.assumed());

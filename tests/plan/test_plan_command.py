@@ -196,6 +196,14 @@ def test_a_table_of_runs_reads_the_same_as_a_spreadsheet_saves_it(tmp_path):
     assert "dp=4" in clean["assumed"]
     saved = f"Our runs\r\n{HEADER.upper()}\r\n{ROW}\r\n,,,\r\n".replace(",", ";").replace("1.5", "1,5")
     assert predict(tmp_path, saved, "utf-16") == [clean]
+    assert predict(tmp_path, f"```csv\n{HEADER}\n{ROW}\n```\n") == [clean]
+
+
+def test_only_a_column_that_is_not_read_draws_a_warning(tmp_path):
+    (tmp_path / "runs.csv").write_text(f"{HEADER},model_name,notes,ZeRO level\n{ROW},GPT,,3")
+    assert re.findall("the column (.*) is not", keel("plan", "--runs", tmp_path / "runs.csv").stderr) == [
+        '"ZeRO level"'
+    ]
 
 
 def predict_with(tmp_path, *changes):
@@ -254,6 +262,8 @@ def test_unknown_hardware_and_software_are_predicted_with_a_warning(tmp_path):
         (f"{HEADER}\n{ROW.replace(',64,', ',64.000,')}", 'global_batch = "64.000" must be a whole number'),
         (f"{HEADER}\n{ROW},9", "runs.csv:2: has 15 cells"),
         (f"{HEADER.replace('hidden', 'width')}\n{ROW}", "no column hidden"),
+        (f"{HEADER}\n{ROW.replace(',2048,16,', ',2.048,16,')}", "whole number without separators"),
+        (f"{HEADER}\n{ROW}\nTotal{ROW[1:]}", "runs.csv:3: is a row of totals"),
         (HEADER, "no runs"),
         ("", "no header"),
     ],

@@ -123,3 +123,11 @@ def test_auto_counts_only_an_adapters_state(tmp_path):
     assert submitted(tmp_path, "llama3-8b", job | {"lora.rank": 8})["train.recompute"] == "none"
     run = Run(tmp_path, "large", job | {"parallel.auto": True, "parallel.cluster": "h100"})
     assert "no layout fits" in refusal("submit", run.recipe, "--slurm", "--dry-run")
+
+
+def test_a_set_key_replaces_its_rival_in_the_copy(tmp_path, model):
+    run = Run(tmp_path, model, {"parallel.cluster": "a100"})
+    run.recipe.write_text(run.recipe.read_text() + "\nweight = 1\n")
+    keel("tune", run.recipe, "--candidates", 1, "--steps", 2, "--set", "data.source.text.repeat=2")
+    (source,) = tomllib.loads((tmp_path / "recipe.tuned.toml").read_text())["data"]["source"]
+    assert source == {"name": "text", "files": ["text.jsonl"], "repeat": 2}

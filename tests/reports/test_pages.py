@@ -142,6 +142,19 @@ def test_whatever_sets_two_recipes_apart_is_shown_with_each_sources_share(tmp_pa
     assert "SECRET" not in page.content()
 
 
+def test_each_part_of_a_runs_time_has_a_colour_of_its_own(written_run, browser):
+    causes = ["starting", "detecting", "saving", "validating", "checking", "exporting", "redoing"]
+    spent = dict(zip(causes, [9, 8, 7, 1, 6, 5, 4], strict=True))
+    page = report(browser, written_run("run", [1], wall_seconds=100, kept_seconds=50, overhead_seconds=spent))
+    shares = {row[0]: float(row[2]) for row in saved_rows(page, "The run's time")[1:]}
+    least = spent.pop("validating")
+    assert shares == {"training": 50, **spent, "other": 10 + least}
+    keys = figure(page, "The run's time").locator(".legend i")
+    assert len(set(keys.evaluate_all("keys => keys.map(key => key.className)"))) == len(shares)
+    assert "communicating" not in figure(page, "A step's time").locator(".legend").inner_text()
+    assert_legible(page)
+
+
 def test_the_first_format_of_a_runs_folder_gives_a_report(tmp_path, browser):
     page = report(browser, shutil.copytree(ROOT / "tests" / "fixtures" / "run-v1" / "run", tmp_path / "old"))
     assert [row[1:] for row in saved_rows(page, "Training loss")[1:]] == [

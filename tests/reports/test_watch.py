@@ -12,6 +12,7 @@ import termios
 import pytest
 
 from support.programs import BUILD, keel, refusal
+from support.runs import edit_json
 
 
 class Supervised:
@@ -86,3 +87,13 @@ def test_a_run_that_has_ended_is_shown_once(written_run):
     run = written_run("run", [1])
     assert keel("status", run, "--watch", "--json").stdout == keel("status", run, "--json").stdout
     assert "--watch" in refusal("status", run, "--every", 1)
+
+
+def test_the_table_of_a_large_job_stays_short(run):
+    ranks = [{"rank": rank, "host": f"gpu{rank // 8}", "pid": 1} for rank in range(163_840)]
+    edit_json(
+        run.folder / "status.json", state="running", ranks=ranks, supervisor=f"{os.uname().nodename} 1 1"
+    )
+    lines = keel("status", run.folder).stdout.splitlines()
+    assert sum(line.startswith("rank ") for line in lines) == 16
+    assert lines[-1] == "other ranks     163,824, which --json lists"

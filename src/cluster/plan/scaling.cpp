@@ -2,14 +2,11 @@
 
 #include <cmath>
 
-#include "core/base/signals.h"
-
 namespace keel {
 
 std::vector<ScalingPoint> scaling_curve(const Platform& platform, const PlanRequest& request, bool is_weak) {
   std::vector<ScalingPoint> points;
   for (int doublings = -4; doublings <= 3; ++doublings) {
-    throw_if_stop_requested();
     const double devices = std::ldexp(request.devices, doublings);
     const double batch = std::ldexp(request.global_batch, is_weak ? doublings : 0);
     if (devices != std::floor(devices) || !can_plan_for(platform.cluster, devices) || batch < 1 ||

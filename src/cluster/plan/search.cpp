@@ -5,6 +5,8 @@
 #include <map>
 #include <set>
 
+#include "core/base/error.h"
+#include "core/base/signals.h"
 #include "core/base/units.h"
 
 namespace keel {
@@ -40,20 +42,41 @@ class Search {
         fixed_(request.fixed),
         job_(request.job(framework_)) {}
 
+  // Refuses a search that would take minutes or many gigabytes, before any of it is done.
+  void check_size(const std::vector<Layout>& all_degrees) const {
+    constexpr int64_t kMostLayouts = 3'000'000;
+    constexpr int64_t kMostPasses = 200'000'000;
+    int64_t layouts = 0;
+    int64_t passes = 0;
+    std::set<std::pair<int64_t, int64_t>> played;
+    for (Layout layout : all_degrees) {
+      const std::vector<Layout> choices = schedules(layout);
+      const size_t others =
+          sequence_choices(layout).size() * zero_stages(layout).size() * recomputes().size();
+      for (const int64_t size : sizes(layout)) {
+        layouts += static_cast<int64_t>(others * choices.size());
+        layout.micro_batch = size;
+        const int64_t micro_batches = distinct_micro_batches(layout, layout.micro_batches(job_));
+        if (!framework_.is_keel() || !played.emplace(layout.pipeline, micro_batches).second) continue;
+        for (const Layout& choice : choices) passes += choice.pipeline * choice.chunks * micro_batches;
+      }
+    }
+    if (layouts <= kMostLayouts && passes <= kMostPasses) return;
+    refuse(
+        "the search has {} layouts and {} pipeline passes to play, and the planner takes {} and {}; fix the "
+        "micro-batch, the pipeline degree or the chunks",
+        format_count(layouts), format_count(passes), format_count(kMostLayouts), format_count(kMostPasses));
+  }
+
   void add_degrees(Layout layout) {
-    const int64_t sequences = ceil_div(job_.global_batch, layout.data);
-    const std::vector<int64_t> sizes = fixed_.micro_batch
-                                           ? std::vector{std::min(*fixed_.micro_batch, sequences)}
-                                           : micro_batch_sizes(sequences);
-    const bool cuts_tokens = layout.tensor > 1 && (framework_.is_modern || fixed_.sequence);
-    for (const bool sequence :
-         narrowed(cuts_tokens ? std::vector{true, false} : std::vector{false}, fixed_.sequence)) {
-      for (const int64_t zero : narrowed(zero_stages(layout), fixed_.zero)) {
+    const std::vector<int64_t> micro_batches = sizes(layout);
+    for (const bool sequence : sequence_choices(layout)) {
+      for (const int64_t zero : zero_stages(layout)) {
         layout.sequence = sequence;
         layout.zero = zero;
         std::optional<EngineMemory> engine;
         if (framework_.is_keel()) engine.emplace(request_.spec, job_, layout);
-        for (const int64_t size : sizes) {
+        for (const int64_t size : micro_batches) {
           layout.micro_batch = size;
           add_schedules(layout, engine);
         }
@@ -81,10 +104,25 @@ class Search {
     PipelineProfile profile;
   };
 
+  std::vector<int64_t> sizes(const Layout& layout) const {
+    const int64_t sequences = ceil_div(job_.global_batch, layout.data);
+    return fixed_.micro_batch ? std::vector{std::min(*fixed_.micro_batch, sequences)}
+                              : micro_batch_sizes(sequences);
+  }
+
+  std::vector<bool> sequence_choices(const Layout& layout) const {
+    const bool cuts_tokens = layout.tensor > 1 && (framework_.is_modern || fixed_.sequence);
+    return narrowed(cuts_tokens ? std::vector{true, false} : std::vector{false}, fixed_.sequence);
+  }
+
   std::vector<int64_t> zero_stages(const Layout& layout) const {
     if (layout.data == 1) return {0};
-    if (framework_.is_keel()) return {0, 1, 2, 3};
-    return framework_.shards_everything ? std::vector<int64_t>{2, 3} : std::vector<int64_t>{0, 1};
+    if (framework_.is_keel()) return narrowed({0, 1, 2, 3}, fixed_.zero);
+    return framework_.shards_everything ? narrowed({2, 3}, fixed_.zero) : narrowed({0, 1}, fixed_.zero);
+  }
+
+  std::vector<Recompute> recomputes() const {
+    return narrowed({Recompute::kNone, Recompute::kSelective, Recompute::kFull}, fixed_.recompute);
   }
 
   bool allows(const Layout& layout) const {
@@ -100,28 +138,37 @@ class Search {
            ceil_div(job_.shape.blocks, layout.pipeline) % layout.chunks == 0;
   }
 
-  const std::vector<Pipelining>& pipelinings(Layout layout) {
-    const int64_t micro_batches = distinct_micro_batches(layout, layout.micro_batches(job_));
-    const auto [entry, is_new] = pipelinings_.try_emplace({layout.pipeline, micro_batches});
+  // The layout with each schedule and count of chunks that it may have.
+  std::vector<Layout> schedules(Layout layout) const {
+    std::vector<Layout> found;
     const int64_t most_chunks = layout.pipeline == 1 ? 1 : (job_.shape.blocks + 2) / layout.pipeline;
-    for (layout.chunks = 1; is_new && layout.chunks <= most_chunks; ++layout.chunks) {
+    for (layout.chunks = 1; layout.chunks <= most_chunks; ++layout.chunks) {
       for (const Schedule schedule : {Schedule::kOneByOne, Schedule::kInterleaved, Schedule::kZeroBubble}) {
         layout.schedule = schedule;
-        if (!allows(layout)) continue;
-        entry->second.push_back({schedule, layout.chunks,
-                                 framework_.is_keel()
-                                     ? engine_profile(request_.spec, job_.shape, layout, micro_batches)
-                                     : foreign_profile(framework_, job_.shape, layout, micro_batches)});
+        if (allows(layout)) found.push_back(layout);
         if (layout.pipeline == 1) break;
       }
+    }
+    return found;
+  }
+
+  const std::vector<Pipelining>& pipelinings(const Layout& layout) {
+    const int64_t micro_batches = distinct_micro_batches(layout, layout.micro_batches(job_));
+    const auto [entry, is_new] = pipelinings_.try_emplace({layout.pipeline, micro_batches});
+    if (!is_new) return entry->second;
+    for (const Layout& choice : schedules(layout)) {
+      throw_if_stop_requested();
+      entry->second.push_back({choice.schedule, choice.chunks,
+                               framework_.is_keel()
+                                   ? engine_profile(request_.spec, job_.shape, choice, micro_batches)
+                                   : foreign_profile(framework_, job_.shape, choice, micro_batches)});
     }
     return entry->second;
   }
 
   void add_schedules(Layout layout, const std::optional<EngineMemory>& engine) {
     const std::vector<Pipelining>& choices = pipelinings(layout);
-    for (const Recompute recompute :
-         narrowed({Recompute::kNone, Recompute::kSelective, Recompute::kFull}, fixed_.recompute)) {
+    for (const Recompute recompute : recomputes()) {
       layout.recompute = recompute;
       const LayerTimes times = layer_times(platform_, job_, layout);
       const ModelMemory sizes = engine ? engine->layers(platform_, layout) : ModelMemory();
@@ -186,7 +233,12 @@ std::vector<Candidate> rank_layouts(const Platform& platform, const PlanRequest&
   check_plannable(platform.cluster, request.devices, request.numbers);
   check_plannable(request.spec, request.seq_len, request.global_batch);
   Search search(platform, request);
-  for (const Layout& degrees : valid_degrees(platform, request)) search.add_degrees(degrees);
+  const std::vector<Layout> all_degrees = valid_degrees(platform, request);
+  search.check_size(all_degrees);
+  for (const Layout& degrees : all_degrees) {
+    throw_if_stop_requested();
+    search.add_degrees(degrees);
+  }
   return search.ranked();
 }
 

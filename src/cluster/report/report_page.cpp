@@ -215,15 +215,6 @@ Facts times(const RunHistory& run) {
   return facts;
 }
 
-// With its rows as columns.
-Rows turned(const Rows& rows) {
-  Rows columns(rows[0].size());
-  for (const std::vector<std::string>& row : rows) {
-    for (size_t i = 0; i < row.size(); ++i) columns[i].push_back(row[i]);
-  }
-  return columns;
-}
-
 void add_mixture(HtmlPage& page, Runs runs) {
   page.heading("Data mixture");
   if (const BarChart chart = mixture_chart(runs); chart.categories.size() > 1) page.bars(chart);
@@ -255,7 +246,7 @@ std::string report_page(Runs runs) {
   page.heading("Where the time went");
   page.bars(time_chart(runs));
   page.bars(step_chart(runs));
-  page.table(turned(compared(runs, "run", times)));
+  page.table(compared(runs, "time", times));
   add_mixture(page, runs);
 
   page.heading("Recipe");

@@ -224,6 +224,14 @@ BarChart time_chart(Runs runs) {
       chart.series[i++].values.push_back(100 * seconds / run.wall_seconds);
     }
   }
+  // Each part needs a colour of its own, so the least of the overheads join the last, which is "other".
+  while (chart.series.size() > kChartColours) {
+    const auto least =
+        std::ranges::min_element(chart.series.begin() + 1, chart.series.end() - 1, {},
+                                 [](const BarSeries& part) { return std::ranges::max(part.values); });
+    for (size_t i = 0; i < runs.size(); ++i) chart.series.back().values[i] += least->values[i];
+    chart.series.erase(least);
+  }
   return chart;
 }
 

@@ -7,6 +7,7 @@
 #include <fstream>
 
 #include "core/base/error.h"
+#include "core/base/signals.h"
 
 namespace keel {
 
@@ -26,6 +27,7 @@ StepTable read_step_table(const Path& metrics) {
   if (!file) refuse("cannot open {}: {}", metrics, std::strerror(errno));
   simdjson::dom::parser parser;
   for (std::string text; std::getline(file, text) && !file.eof();) {
+    throw_if_stop_requested();
     if (text.starts_with("\xEF\xBB\xBF")) text.erase(0, 3);
     if (text.find_first_not_of(" \t\r") == std::string::npos) continue;
     simdjson::dom::object line;

@@ -27,6 +27,12 @@ JobRequest request_for(const Recipe& recipe) {
         "[parallel]",
         recipe.place("job.gpus_per_node"), mesh.describe(), nodes, request.ranks_per_node, job.gpus_per_node);
   }
+  if (request.ranks_per_node < job.gpus_per_node) {
+    warn(
+        "{}: the layout uses only {} of each node's {} GPUs; raise a degree in [parallel], or set "
+        "parallel.auto = true",
+        recipe.place("job.gpus_per_node"), request.ranks_per_node, job.gpus_per_node);
+  }
   if (nodes > groups) {
     warn("{}: the layout fills only {} of the {} nodes; the others are spares", recipe.place("job.nodes"),
          groups, nodes);

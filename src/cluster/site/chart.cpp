@@ -141,15 +141,16 @@ std::string bar_chart(const BarChart& chart) {
   }
   const size_t abreast = chart.stacked ? 1 : std::max<size_t>(chart.series.size(), 1);
   const double bar = abreast == 1 ? 13 : 8;
-  const double pitch = kNamePixels + bar * abreast;
+  const double pitch = kNamePixels + bar * abreast + 6;
   const ChartScale x({.from_zero = true}, std::move(ends), 0, 100);
-  ChartFigure figure(chart.title, pitch * rows + 8, {"category", chart.unit});
+  ChartFigure figure(chart.title, pitch * rows + 2, {"category", chart.unit});
   figure.x_axis(x, chart.unit);
   for (size_t row = 0; row < rows; ++row) figure.row_name(chart.categories[row], pitch * row + 15);
   std::vector<double> starts(rows);
   for (size_t i = 0; i < chart.series.size(); ++i) {
     const BarSeries& series = chart.series[i];
-    figure.begin_series(series.name, i, "box");
+    const bool is_visible = std::ranges::any_of(series.values, [](double value) { return value > 0; });
+    figure.begin_series(series.name, i, is_visible ? "box" : "");
     for (size_t row = 0; row < rows; ++row) {
       if (!has_value(series, row)) continue;
       const std::string values =

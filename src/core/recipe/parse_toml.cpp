@@ -92,6 +92,7 @@ std::string syntax_advice(std::string_view line, std::string_view reason) {
   if (reason.find("redefine") != kNone)
     return "give each key and table once; a table that repeats, as [[data.source]] does, has double brackets";
   if (reason.find("escape") != kNone) return "write paths with /, or in 'single quotes'";
+  if (line.starts_with("```")) return "that is Markdown's fence around the text; remove it at both ends";
   if (line.starts_with("//") || line.starts_with(';')) return "start a comment with #";
   if (equals == kNone) return "the file is TOML, with lines such as [table] and key = 100";
   std::string_view value = line.substr(std::min(line.find_first_not_of(" \t", equals + 1), line.size()));

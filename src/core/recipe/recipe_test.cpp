@@ -159,6 +159,7 @@ TEST(Recipe, RefusalsNameThePlaceTheValueAndTheCure) {
       {"device = cpu", "put text in double quotes"},
       {"deterministic = True", "in lower case"},
       {"dropout = 0,1", "write a number as"},
+      {"```toml", "Markdown's fence"},
       {"dropout: 0.1", "the file is TOML"},
       {"a = 2024-01-02T/3:04:05", "12: cannot read"},
       {"a = 0\"ê", "12: cannot read"},

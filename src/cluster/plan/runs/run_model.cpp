@@ -159,6 +159,8 @@ void RunModel::choose_degrees(const RunSetup& setup, const std::string& place) {
   if (layout_.devices() != devices) {
     warnings_.emplace_back("tp, pp, cp and dp do not multiply to gpus; the degrees are believed");
   }
+  if (framework_->is_keel() && setup.layers > kMostPlannedBlocks)
+    refuse("{}: a run of Keel is predicted for at most {} layers; correct layers", place, kMostPlannedBlocks);
   if (layout_.pipeline > (framework_->is_keel() ? setup.layers + 2 : 4096)) {
     refuse("{}: a pipeline of {} ranks is too long for {} layers; correct pp", place, layout_.pipeline,
            setup.layers);

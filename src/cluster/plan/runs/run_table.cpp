@@ -1,11 +1,9 @@
 #include "cluster/plan/runs/run_table.h"
 
 #include <algorithm>
-#include <charconv>
-#include <cmath>
 #include <map>
 
-#include "cluster/plan/cost/framework.h"
+#include "cluster/plan/runs/run_row.h"
 #include "core/base/error.h"
 #include "core/base/file.h"
 #include "core/base/suggest.h"
@@ -19,119 +17,9 @@ namespace {
 constexpr int64_t kMostSize = 1 << 24;
 constexpr int64_t kMostDegree = 1 << 20;
 constexpr int64_t kMostLayers = 4096;
+constexpr int64_t kMostRuns = 100'000;
 
-std::string cell_text(const CsvCell& cell) {
-  std::string scratch;
-  const std::string_view text = cell.text(scratch);
-  const size_t first = text.find_first_not_of(" \t\r");
-  return std::string(
-      first == std::string_view::npos ? "" : text.substr(first, text.find_last_not_of(" \t\r") + 1 - first));
-}
-
-// The first that matches counts.
-template <class Value>
-using Choices = std::vector<std::pair<Value, std::vector<std::string_view>>>;
-
-// The cells of one row, by their columns' plain names.
-class RowReader {
- public:
-  RowReader(const std::map<std::string, size_t>& columns, const CsvRow& row, std::string place,
-            bool decimal_comma)
-      : columns_(columns), row_(row), place_(std::move(place)), decimal_comma_(decimal_comma) {}
-
-  const std::string& place() const { return place_; }
-
-  std::string text(std::string_view column) const {
-    const auto found = columns_.find(plain_name(column));
-    return found == columns_.end() || found->second >= row_.cells.size()
-               ? ""
-               : cell_text(row_.cells[found->second]);
-  }
-
-  std::optional<double> number(std::string_view column) const {
-    const std::optional<double> value = any_number(column);
-    if (value && !(*value >= 1e-9 && *value <= 1e15)) reject(column, "must be a number above 0");
-    return value;
-  }
-
-  std::optional<int64_t> integer(std::string_view column, int64_t lowest, int64_t highest) const {
-    const std::optional<double> value = any_number(column);
-    if (!value) return std::nullopt;
-    // "32.000" is thirty-two thousand in much of the world.
-    const std::string written = text(column);
-    if (*value >= 1 && *value < 1000 && (written.ends_with(".000") || written.ends_with(",000")))
-      reject(column, "must be a whole number without separators");
-    if (!(*value >= lowest && *value <= highest) || std::trunc(*value) != *value) {
-      reject(column, fmt::format("must be a whole number from {} to {}", lowest, format_count(highest)));
-    }
-    return static_cast<int64_t>(*value);
-  }
-
-  int64_t required(std::string_view column, int64_t highest) const {
-    const std::optional<int64_t> value = integer(column, 1, highest);
-    if (!value) refuse("{}: {} is empty, and no run can be predicted without it; fill it in", place_, column);
-    return *value;
-  }
-
-  // Each choice has its name and then its other spellings. With `unknown`, a word that is none of them is
-  // described there, and counts as an empty cell.
-  template <class Value>
-  std::optional<Value> choice(std::string_view column, const Choices<Value>& choices,
-                              std::vector<std::string>* unknown = nullptr) const {
-    if (is_empty(column)) return std::nullopt;
-    std::string written = text(column);
-    if (written.ends_with(".0")) written.resize(written.size() - 2);
-    const std::string plain = plain_name(written);
-    std::vector<std::string> names;
-    for (const auto& [value, spellings] : choices) {
-      for (const std::string_view spelling : spellings) {
-        // A variant has what it varies in its name, as "mxfp8" and "amp_bf16" do.
-        if (spelling.size() > 2 ? plain.find(spelling) != std::string::npos : plain == spelling) return value;
-      }
-      names.emplace_back(spellings.front());
-    }
-    if (unknown == nullptr) reject(column, "must be " + list_choices(names));
-    unknown->push_back(fmt::format("{} = {} is not {}; the cell is taken to be empty", column, quote(written),
-                                   list_choices(names)));
-    return std::nullopt;
-  }
-
-  std::optional<bool> flag(std::string_view column) const {
-    return choice<bool>(column,
-                        {{false, {"0", "false", "no", "n", "off"}}, {true, {"1", "true", "yes", "y", "on"}}});
-  }
-
- private:
-  bool is_empty(std::string_view column) const {
-    const std::string written = text(column);
-    const std::string plain = plain_name(written);
-    return written.empty() || written == "-" || written == "?" || plain == "na" || plain == "nan" ||
-           plain == "null";
-  }
-
-  std::optional<double> any_number(std::string_view column) const {
-    if (is_empty(column)) return std::nullopt;
-    std::string written = text(column);
-    if (decimal_comma_) std::ranges::replace(written, ',', '.');
-    double value = 0;
-    const auto [end, error] = std::from_chars(written.data(), written.data() + written.size(), value);
-    if (error != std::errc() || end != written.data() + written.size()) {
-      reject(column, "must be a number without units or separators");
-    }
-    return value;
-  }
-
-  [[noreturn]] void reject(std::string_view column, const std::string& rule) const {
-    refuse("{}: {} = {} {}; correct it, or leave the cell empty", place_, column, quote(text(column)), rule);
-  }
-
-  const std::map<std::string, size_t>& columns_;
-  const CsvRow& row_;
-  std::string place_;
-  bool decimal_comma_;
-};
-
-RunSetup read_setup(const RowReader& row, std::vector<std::string>& warnings) {
+RunSetup read_setup(const RunRow& row, std::vector<std::string>& warnings) {
   const auto size = [&](std::string_view column) { return row.integer(column, 1, kMostSize); };
   const auto degree = [&](std::string_view column) { return row.integer(column, 1, kMostDegree); };
   return {
@@ -182,7 +70,7 @@ RunSetup read_setup(const RowReader& row, std::vector<std::string>& warnings) {
       .tied = row.flag("tied")};
 }
 
-PublishedRun read_run(const RowReader& row, size_t number) {
+PublishedRun read_run(const RunRow& row, size_t number) {
   PublishedRun run{.id = row.text("id"),
                    .source = row.text("source"),
                    .place = row.place(),
@@ -204,8 +92,7 @@ PublishedRun read_run(const RowReader& row, size_t number) {
 }
 
 // The header is the first line that names the column `layers`. Removes it and all before it from `text`.
-std::map<std::string, size_t> take_header(std::string_view& text, CsvDialect& dialect,
-                                          const std::string& file_name) {
+RunColumns take_header(std::string_view& text, CsvDialect& dialect, const std::string& file_name) {
   constexpr int kMostLinesBefore = 20;
   for (int line = 0; line < kMostLinesBefore && !text.empty(); ++line) {
     const size_t end = std::min(text.find('\n'), text.size() - 1) + 1;
@@ -217,11 +104,12 @@ std::map<std::string, size_t> take_header(std::string_view& text, CsvDialect& di
       CsvRow row;
       std::string_view rest = header;
       row.take(rest, dialect);
-      std::map<std::string, size_t> columns;
+      RunColumns columns;
       std::string repeated;
       for (size_t i = 0; i < row.cells.size(); ++i) {
         const std::string name = plain_name(cell_text(row.cells[i]));
-        if (!columns.emplace(name, i).second && !name.empty()) repeated = cell_text(row.cells[i]);
+        if (!columns.emplace(name, RunColumn{cell_text(row.cells[i]), i}).second && !name.empty())
+          repeated = cell_text(row.cells[i]);
       }
       if (!columns.contains("layers") || columns.size() < 2) continue;
       if (!repeated.empty())
@@ -246,9 +134,9 @@ std::vector<PublishedRun> parse_run_table(std::string text, const std::string& f
   if (text.find('\n') == std::string::npos) std::ranges::replace(text, '\r', '\n');
   std::string_view rest = text;
   CsvDialect dialect;
-  const std::map<std::string, size_t> columns = take_header(rest, dialect, file_name);
+  RunColumns columns = take_header(rest, dialect, file_name);
   size_t width = 0;
-  for (const auto& [name, index] : columns) width = std::max(width, name.empty() ? 0 : index + 1);
+  for (const auto& [name, column] : columns) width = std::max(width, name.empty() ? 0 : column.index + 1);
 
   std::vector<PublishedRun> runs;
   int64_t line = 1 + std::count(text.begin(), text.end() - std::ssize(rest), '\n');
@@ -260,17 +148,29 @@ std::vector<PublishedRun> parse_run_table(std::string text, const std::string& f
           "{}: has a stray quote, or too many cells; put a cell with quotes in quotes, and double those "
           "within",
           place);
-    // DOS ends a file with Ctrl-Z.
-    if (row.width() == 0 || row.raw.starts_with('#') || row.raw == "\x1a") continue;
+    // Markdown ends a block with ```, and DOS a file with Ctrl-Z.
+    if (row.width() == 0 || row.raw.starts_with('#') || row.raw.starts_with("```") || row.raw == "\x1a")
+      continue;
     if (row.width() > width || row.cells.size() < width) {
       refuse(
           "{}: has {} cells, and the header {}; give every row all its cells, and put one with a \"{}\" in "
           "quotes",
           place, row.cells.size(), width, dialect.delimiter);
     }
-    runs.push_back(read_run(RowReader(columns, row, place, dialect.delimiter == ';'), runs.size() + 1));
+    if (const std::string first = plain_name(cell_text(row.cells.front()));
+        first == "total" || first == "sum")
+      refuse("{}: is a row of totals, and no run; remove it, or give the run another id", place);
+    if (std::ssize(runs) == kMostRuns)
+      refuse("{}: a table may have at most {} runs; split it", place, format_count(kMostRuns));
+    runs.push_back(read_run(RunRow(columns, row, place, dialect.delimiter == ';'), runs.size() + 1));
   }
   if (runs.empty()) refuse("{}: has a header but no runs; add a row for each", file_name);
+  // A misspelt column would otherwise pass for an empty one.
+  for (const auto& [name, column] : columns) {
+    if (!column.is_read && !name.empty() && name != "modelname")
+      runs.front().warnings.push_back(
+          fmt::format("the column {} is not one that Keel reads", quote(column.name)));
+  }
   return runs;
 }
 
