@@ -4,6 +4,7 @@
 #include "core/base/file.h"
 #include "core/base/json.h"
 #include "core/base/shell.h"
+#include "core/recipe/recipe.h"
 #include "core/recipe/starter.h"
 
 namespace keel {
@@ -21,7 +22,10 @@ void write_starter(const InitArguments& given) {
     refuse("{} exists already; name another file, or remove it", file);
   if (!fs::is_directory(fs::absolute(file).parent_path()))
     refuse("{} is not a folder; make it, or name another file", file.parent_path());
-  write_file_atomic(file, starter_recipe(given.starter, file));
+  const std::string text = starter_recipe(given.starter, file);
+  // What keel train would refuse is not written.
+  parse_recipe(text, file);
+  write_file_atomic(file, text);
   if (given.json) return print_json({{"recipe", file.native()}});
   fmt::print("Wrote {0}. {1}, then check it with: keel train {0} --dry-run\n",
              printable(shell_word(file.native())),

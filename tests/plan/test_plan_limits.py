@@ -67,3 +67,16 @@ def test_a_job_that_would_leave_gpus_idle_is_warned_of(tmp_path, model):
     run = Run(tmp_path, model, {"job.gpus_per_node": 8, "parallel.data": 2})
     result = keel("submit", run.recipe, "--slurm", "--dry-run")
     assert "uses only 2 of each node's 8 GPUs" in result.stderr
+
+
+def test_no_script_is_written_for_more_ranks_than_a_run_may_have(tmp_path, model):
+    run = Run(tmp_path, model, {"parallel.tensor": 2, "parallel.data": 2**20})
+    assert "more than 1,048,576 ranks" in refusal("submit", run.recipe, "--slurm", "--dry-run")
+
+
+def test_init_writes_only_a_recipe_that_can_be_read(tmp_path):
+    keel("init", "long.toml", "--data", "a" * 200 + ".jsonl", cwd=tmp_path)
+    assert "#SBATCH" in keel("submit", tmp_path / "long.toml", "--slurm", "--dry-run").stdout
+    files = [word for number in range(10_000) for word in ("--data", f"part{number}.jsonl")]
+    assert "by a folder or a glob" in refusal("init", "many.toml", *files, cwd=tmp_path)
+    assert not (tmp_path / "many.toml").exists()

@@ -85,12 +85,6 @@ void check_layout(const Recipe& recipe, const ModelSpec& spec) {
         recipe.place(key), mesh.stages(), layers, key,
         parallel.pipeline > layers ? layers : layers / parallel.pipeline);
   }
-  constexpr double kMostRanks = 1 << 20;
-  if (static_cast<double>(parallel.tensor * parallel.pipeline) * static_cast<double>(parallel.data) >
-      kMostRanks) {
-    refuse("{}: the layout has more than {} ranks; lower parallel.data", recipe.place("parallel.data"),
-           kMostRanks);
-  }
 }
 
 }  // namespace keel

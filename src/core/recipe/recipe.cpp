@@ -90,6 +90,9 @@ ParallelRecipe read_parallel(const TableReader& table) {
   parallel.tensor = degree("tensor");
   parallel.pipeline = degree("pipeline");
   parallel.data = degree("data");
+  if (parallel.tensor * parallel.pipeline * parallel.data > kMostRanks)
+    table.reject("data", fmt::format("makes more than {} ranks with the other degrees; lower one",
+                                     format_count(kMostRanks)));
   parallel.chunks = degree("chunks");
   parallel.zero = table.integer("zero", 0, 3).value_or(parallel.zero);
   parallel.sequence = table.boolean("sequence").value_or(parallel.sequence);

@@ -64,6 +64,7 @@ std::string source_name(Path path, std::set<std::string>& taken) {
       stem, [](unsigned char letter) { return std::isalnum(letter) == 0 && letter != '-' && letter != '_'; });
   // --set takes a number for a source's index.
   if (stem.empty() || std::isalpha(static_cast<unsigned char>(stem[0])) == 0) stem.insert(0, "text");
+  stem.resize(std::min<size_t>(stem.size(), 64));
   std::string name = stem;
   for (int count = 2; !taken.insert(name).second; ++count) name = fmt::format("{}-{}", stem, count);
   return name;
