@@ -104,7 +104,11 @@ Json run_drill(const Recipe& recipe, const DrillOptions& options) {
   report.update({{"undetected", undetected}, {"step_seconds", step_seconds}, {"run", run.path().native()}});
   for (const char* key : {"step", "restarts", "wall_seconds", "effective_time", "overhead_seconds"})
     report[key] = status.at(key);
-  if (options.skips_comparison || !report["error"].is_null() || step == 0) return report;
+  if (options.skips_comparison || !report["error"].is_null()) return report;
+  if (step == 0) {
+    warn("no step outlived the faults, so there is nothing to compare; lengthen --duration or --every");
+    return report;
+  }
 
   note("drill: the same {} steps again, undisturbed", step);
   drilled.out = folder / "undisturbed";
