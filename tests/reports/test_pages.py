@@ -102,7 +102,7 @@ def test_a_real_run_shows_its_own_figures(tmp_path, model, browser):
     assert sum(float(row[2]) for row in saved_rows(page, "The run's time")[1:]) == pytest.approx(100)
     rows = table_rows(page)
     assert ["optimizer.lr", "0.01"] in rows and ["eval.every", "2"] in rows
-    assert ["keel", keel("--version").stdout.split()[1]] in rows
+    assert keel("--version").stdout.splitlines()[0].split(" ", 1) in rows
     assert any(row[0] == "libtorch" and row[1].startswith("2.") for row in rows)
     trained_on = 120 - run.events("eval")[0]["sources"][0]["documents"]
     assert any(row[:2] == ["text", str(trained_on)] and "100.0%" in row for row in rows)
@@ -140,6 +140,19 @@ def test_whatever_sets_two_recipes_apart_is_shown_with_each_sources_share(tmp_pa
         )
     )
     assert "SECRET" not in page.content()
+
+
+def test_each_part_of_a_runs_time_has_a_colour_of_its_own(written_run, browser):
+    causes = ["starting", "detecting", "saving", "validating", "checking", "exporting", "redoing"]
+    spent = dict(zip(causes, [9, 8, 7, 1, 6, 5, 4], strict=True))
+    page = report(browser, written_run("run", [1], wall_seconds=100, kept_seconds=50, overhead_seconds=spent))
+    shares = {row[0]: float(row[2]) for row in saved_rows(page, "The run's time")[1:]}
+    least = spent.pop("validating")
+    assert shares == {"training": 50, **spent, "other": 10 + least}
+    keys = figure(page, "The run's time").locator(".legend i")
+    assert len(set(keys.evaluate_all("keys => keys.map(key => key.className)"))) == len(shares)
+    assert "communicating" not in figure(page, "A step's time").locator(".legend").inner_text()
+    assert_legible(page)
 
 
 def test_the_first_format_of_a_runs_folder_gives_a_report(tmp_path, browser):
