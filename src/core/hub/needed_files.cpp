@@ -17,23 +17,29 @@ std::vector<std::string> small_files(ModelFiles files) {
   return names;
 }
 
-std::vector<std::string> weight_files(const Path& snapshot) {
-  const Path index = snapshot / kHubWeightIndex;
-  if (fs::exists(snapshot / kHubWeights) || !fs::exists(index)) return {kHubWeights};
+std::vector<std::string> listed_shards(const Path& index) {
   const Json map = read_json_object(index).value("weight_map", Json());
   if (!map.is_object() || map.empty()) {
-    refuse("{}: has no \"weight_map\" that names the shards; choose another revision or model", index);
+    refuse("{}: has no \"weight_map\" that names the shards; fetch it again, or choose another model", index);
   }
   std::set<std::string> shards;
   for (const Json& shard : map) {
     const std::string name = shard.is_string() ? shard.get<std::string>() : "";
     if (!is_plain_name(name) || !name.ends_with(".safetensors")) {
-      refuse("{}: names the shard {:.200}, which is not a .safetensors file beside it; choose another model",
-             index, json_line(shard));
+      refuse(
+          "{}: names the shard {:.200}, which is not a .safetensors file beside it; correct it, or choose "
+          "another model",
+          index, json_line(shard));
     }
     shards.insert(name);
   }
   return {shards.begin(), shards.end()};
+}
+
+std::vector<std::string> weight_files(const Path& snapshot) {
+  const Path index = snapshot / kWeightsIndexFile;
+  if (fs::exists(snapshot / kWeightsFile) || !fs::exists(index)) return {kWeightsFile};
+  return listed_shards(index);
 }
 
 std::optional<std::string> first_lacking_file(const Path& snapshot, ModelFiles files) {
@@ -51,7 +57,7 @@ std::optional<std::string> first_lacking_file(const Path& snapshot, ModelFiles f
 
 std::vector<std::string> older_forms(const std::string& file) {
   if (file == kHubTokenizer) return {"tokenizer.model", "vocab.json"};
-  if (file == kHubWeights) return {"pytorch_model.bin", "pytorch_model.bin.index.json"};
+  if (file == kWeightsFile) return {"pytorch_model.bin", "pytorch_model.bin.index.json"};
   return {};
 }
 

@@ -12,8 +12,8 @@ namespace keel {
 
 inline constexpr const char* kHubConfig = "config.json";
 inline constexpr const char* kHubTokenizer = "tokenizer.json";
-inline constexpr const char* kHubWeights = "model.safetensors";
-inline constexpr const char* kHubWeightIndex = "model.safetensors.index.json";
+inline constexpr const char* kWeightsFile = "model.safetensors";
+inline constexpr const char* kWeightsIndexFile = "model.safetensors.index.json";
 inline constexpr std::array kCompanionFiles = {"added_tokens.json",
                                                "chat_template.jinja",
                                                "chat_template.json",
@@ -27,6 +27,8 @@ inline constexpr std::array kCompanionFiles = {"added_tokens.json",
 
 // The files other than weights that are fetched if the model has them.
 std::vector<std::string> small_files(ModelFiles files);
+// The names of the files that a model.safetensors.index.json lists, which lie beside it.
+std::vector<std::string> listed_shards(const Path& index);
 // The files that hold the weights: those that a cached index names, unless the weights are cached as one.
 std::vector<std::string> weight_files(const Path& snapshot);
 // The first file that cannot be done without and is not in `snapshot`.

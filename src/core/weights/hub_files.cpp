@@ -1,9 +1,6 @@
 #include "core/weights/hub_files.h"
 
-#include <set>
-
 #include "core/base/error.h"
-#include "core/base/json.h"
 #include "core/base/shell.h"
 
 namespace keel {
@@ -24,24 +21,9 @@ namespace {
     }
   }
   refuse(
-      "{} has no weights: neither {} nor {}. Fetch them, or set model.init = \"random\" in a recipe to train "
-      "from "
-      "scratch",
+      "{} has no weights: neither {} nor {}. Fetch them, or set model.init = \"random\" in a recipe to "
+      "train from scratch",
       folder, kWeightsFile, kWeightsIndexFile);
-}
-
-std::set<std::string> listed_files(const Path& index) {
-  const Json map = read_json_object(index).value("weight_map", Json());
-  if (!map.is_object()) refuse("{}: has no weight_map; download it again", index);
-  std::set<std::string> names;
-  for (const auto& [tensor, file] : map.items()) {
-    if (!file.is_string() || file.get<std::string>().find('/') != std::string::npos) {
-      refuse("{}: {} must map to the name of a file in the same folder, not to {}", index, tensor,
-             json_line(file));
-    }
-    names.insert(file.get<std::string>());
-  }
-  return names;
 }
 
 }  // namespace
@@ -55,7 +37,7 @@ std::vector<SafetensorsFile> open_hub_files(const Path& folder) {
   }
   const Path index = folder / kWeightsIndexFile;
   if (!fs::exists(index)) refuse_without_weights(folder);
-  for (const std::string& name : listed_files(index)) {
+  for (const std::string& name : listed_shards(index)) {
     if (!fs::exists(folder / name))
       refuse("{} lists {}, which is missing; download or copy it again", index, name);
     files.emplace_back(folder / name);

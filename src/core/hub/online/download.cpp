@@ -124,8 +124,8 @@ class Snapshot {
     if (files < ModelFiles::kWeights) return;
     require(ModelFiles::kConfig);
     if (!first_lacking_file(folder_, files)) return;
-    fetch({kHubWeights}, false);
-    if (!fs::exists(folder_ / kHubWeights)) fetch({kHubWeightIndex}, false);
+    fetch({kWeightsFile}, false);
+    if (!fs::exists(folder_ / kWeightsFile)) fetch({kWeightsIndexFile}, false);
     fetch(weight_files(folder_), true);
   }
 
