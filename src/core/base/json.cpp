@@ -17,6 +17,20 @@ std::string reason_of(const Json::exception& error) {
   return std::string(message.substr(dash == std::string_view::npos ? message.find(' ') + 1 : dash + 3, 200));
 }
 
+// What editors, Python and failed downloads leave, given the text on either side of the fault. Else empty.
+std::string_view usual_cause(std::string_view before, std::string_view rest) {
+  before = before.substr(0, before.find_last_not_of(" \t\r\n") + 1);
+  if (before.empty() && rest.find_first_not_of(" \t\r\n") == std::string_view::npos) return "it is empty";
+  if (rest.starts_with("version https://git-lfs")) return "a Git LFS pointer, which `git lfs pull` replaces";
+  if (rest.starts_with("```")) return "a Markdown code fence";
+  if (rest.starts_with("# ") || rest.starts_with("//") || rest.starts_with("/*")) return "a comment";
+  if (before.ends_with(',') && (rest.starts_with('}') || rest.starts_with(']')))
+    return "a comma follows the last item";
+  if (rest.starts_with("NaN") || rest.starts_with("Infinity"))
+    return "NaN or Infinity, which only Python reads; write null or a number";
+  return {};
+}
+
 // Builds a document from the parser's events. The library's own builder compares each key with all those
 // before it, which for the index of a large model takes billions of comparisons.
 class Builder {
@@ -60,8 +74,9 @@ class Builder {
 
   bool parse_error(size_t bytes_read, const std::string& /*token*/, const Json::exception& error) const {
     const std::string_view before = text_.substr(0, bytes_read == 0 ? 0 : bytes_read - 1);
+    const std::string_view cause = usual_cause(before, text_.substr(before.size()));
     refuse("{}:{}: not valid JSON ({}); repair the file or fetch it again", place_,
-           1 + std::ranges::count(before, '\n'), reason_of(error));
+           1 + std::ranges::count(before, '\n'), cause.empty() ? reason_of(error) : std::string(cause));
   }
 
  private:
