@@ -12,8 +12,18 @@ from safetensors.numpy import load_file
 from tokenizers import AddedToken, Tokenizer, normalizers
 
 from support.data_rules import snapshot, write_corpus
-from support.dialogues import CHATML, MARKERS, chat_recipe, dialogue, fed, give_template, unpack
-from support.programs import keel_json, refusal
+from support.dialogues import (
+    CHATML,
+    MARKERS,
+    chat_recipe,
+    dialogue,
+    fed,
+    give_template,
+    reference_ids,
+    reference_tokenizer,
+    unpack,
+)
+from support.programs import json_lines, keel, keel_json, refusal
 from support.runs import Run
 
 RECORDS = [dialogue("one?", "ber na"), dialogue("two?", "gri schun", "more?", "zü rich")]
@@ -136,6 +146,15 @@ def test_a_template_may_come_from_a_file_as_saved_or_from_a_model(recipe, model)
     (lender / "tokenizer_config.json").write_text(json.dumps({"chat_template": named}))
     assert fed(recipe, "--set", "data.chat_template=lender") == expected
     assert "a Jinja file" in refusal("batches", recipe, "--set", "data.chat_template=missing.jinja")
+
+
+def test_a_byte_order_mark_in_the_models_own_template_is_named_once(recipe, model):
+    give_template(model, CHATML, MARKERS)
+    (model / "chat_template.jinja").write_text(CHATML, encoding="utf-8-sig")
+    result = keel("batches", recipe, "--json")
+    assert result.stderr.count("chat_template.jinja: starts with a byte-order mark") == 1
+    [(ids, _)] = unpack(json_lines(result.stdout))
+    assert ids == reference_ids(reference_tokenizer(model), RECORDS[0])
 
 
 def test_files_that_need_no_change_are_kept(tmp_path, model):

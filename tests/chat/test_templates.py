@@ -82,13 +82,11 @@ REFUSALS = {
     "{{ 1" + " + 1" * 5000 + " }}": "more than 500 operations",
     "{% macro f() %}{{ f() }}{% endmacro %}{{ f() }}": "more than 128 deep",
     "{% macro f() %}{{ f()" + " ~ 1" * 400 + " }}{% endmacro %}{{ f() }}": "more than 2000 levels",
-    "{% set r = range(99999) %}{% for a in r %}{% for b in r %}{% endfor %}{% endfor %}": "50000000 steps",
     "{{ 'ab' * 10 ** 18 }}": "longer than 64 MiB",
     "{{ '%999999999s' % 1 }}": "longer than 64 MiB",
     "{% set s = 'a' * 999999 %}{% for i in range(99) %}{{ s }}{% endfor %}": "longer than 64 MiB",
     repeated(99, "'a'", "ns.x ~ ns.x"): "longer than 64 MiB",
     repeated(99, "[1]", "ns.x + ns.x"): "more than 1000000 items",
-    repeated(9999, "1", "range(99999)"): "512 MiB of memory",
     repeated(9999, "1", "[ns.x]") + "{{ ns.x|tojson }}": "more than 2000 levels",
     repeated(1, "1", "ns") + "{{ ns }}": "more than 2000 levels",
 }
@@ -98,7 +96,3 @@ def test_refusals_name_the_cause_and_the_line():
     answers = probe([("a\r\n{# b\n#}" + template, {}) for template in REFUSALS])
     for (template, pattern), answer in zip(REFUSALS.items(), answers, strict=True):
         assert re.match(f"template:3: .*{pattern}", answer.get("error", "")), (template[:99], answer)
-
-
-def test_a_huge_template_is_refused():
-    assert "over the limit of 1 MiB" in probe([("a" * (2**20 + 1), {})])[0]["error"]

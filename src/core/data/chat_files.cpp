@@ -1,12 +1,11 @@
 #include "core/data/chat_files.h"
 
 #include <algorithm>
-#include <set>
 
-#include "core/base/console.h"
 #include "core/base/error.h"
 #include "core/base/file.h"
 #include "core/base/json.h"
+#include "core/base/note_once.h"
 #include "core/data/added_tokens.h"
 #include "core/data/vocabulary.h"
 #include "core/hub/model_folder.h"
@@ -98,12 +97,6 @@ void name_special_tokens(const Json& special_tokens, const Path& folder) {
   if (config != before) write_json_atomic(folder / "tokenizer_config.json", config);
 }
 
-// Planning a run opens its model twice, first without the weights.
-void say_once(const std::string& line) {
-  thread_local std::set<std::string> said;
-  if (said.insert(line).second) print_note(line);
-}
-
 // A frozen row that pre-training never touched stays unlikely however long the adapter trains. Returns
 // whether the marker's rows must join the adapter, as for Qwen's base models, which come with their tuned
 // twins' template.
@@ -118,10 +111,10 @@ bool needs_own_rows(const Recipe& recipe, const std::string& marker, HeadRows ro
         recipe.place("data.chat_template"), problem, kPlainTemplate);
   }
   if (rows == HeadRows::kChosen) {
-    say_once(problem + ", so that token's rows train beside the adapter");
+    note_once(problem + ", so that token's rows train beside the adapter");
     return true;
   }
-  say_once(fmt::format(
+  note_once(fmt::format(
       "warning: {} and whose rows this adapter may leave frozen; if it never learns to stop, start from the "
       "merged model",
       problem));
@@ -132,7 +125,7 @@ void check_opening(const Recipe& recipe, const ChatFormat& chat) {
   const std::optional<TokenId> bos = opening_id(chat.tokenizer());
   if (!bos || !recipe.data.chat_template) return;
   if (std::ranges::count(bare_ids(chat.tokenizer(), sample_text(chat)), *bos) > 0) return;
-  say_once(
+  note_once(
       fmt::format("warning: {}: the template writes no BOS, and this model's texts start with {}; put "
                   "{{{{ bos_token }}}} at its start",
                   recipe.place("data.chat_template"), quote(chat.tokenizer().spelling(*bos))));

@@ -190,8 +190,6 @@ AnswerFinder::AnswerFinder(ChatFormat format) : format_(std::move(format)) {
 }
 
 RenderedDialogue AnswerFinder::render(const Json& dialogue) const {
-  if (const size_t turns = dialogue.at("messages").size(); turns > kMostTurns)
-    refuse("has {} turns, and a dialogue may have at most {}. Cut it into parts", turns, kMostTurns);
   RenderedDialogue result{.text = format_.render(dialogue, /*add_generation_prompt=*/false)};
   Search(*this, dialogue, result).run();
   return result;

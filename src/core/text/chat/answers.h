@@ -15,8 +15,6 @@
 
 namespace keel {
 
-inline constexpr size_t kMostTurns = 4096;
-
 // Offsets in the text.
 struct Answer {
   size_t begin = 0;   // after the header

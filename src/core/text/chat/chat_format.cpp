@@ -115,8 +115,8 @@ std::vector<TokenId> find_stop_ids(const Path& folder, const Tokenizer& tokenize
   // Iterating gives the items of a list, a lone value once, and nothing for null.
   for (const Json& id : read_optional_object(file).value("eos_token_id", Json())) {
     if (!id.is_number_unsigned() || id.get<uint64_t>() >= static_cast<uint64_t>(tokenizer.size())) {
-      refuse("{}: eos_token_id has {}, and the ids of tokenizer.json run from 0 to {}; correct it", file,
-             json_line(id), tokenizer.size() - 1);
+      refuse("{}: eos_token_id has {}, and the ids of tokenizer.json are integers from 0 to {}; correct it",
+             file, json_line(id), tokenizer.size() - 1);
     }
     add_once(ids, id.get<TokenId>());
   }

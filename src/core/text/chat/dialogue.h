@@ -13,7 +13,7 @@
 
 namespace keel {
 
-// Whether `record` is in one of the layouts: messages, ShareGPT, "### Human:" text, or Alpaca.
+// Whether `record` is in one of the layouts: messages, ShareGPT, Alpaca, completion or "### Human:" text.
 bool is_dialogue(const Json& record);
 
 // The record as a dialogue, which keeps the record's other fields. `fields`, unless it is the default, names

@@ -13,6 +13,13 @@ namespace keel {
 namespace {
 
 Json parse_dialogue(std::string_view record, const std::vector<std::string>& fields) {
+  // Parsed, a record of many small values takes forty times its size.
+  constexpr size_t kMostMebibytes = 16;
+  if (record.size() > kMostMebibytes << 20) {
+    throw BadRecord(
+        fmt::format("has {} bytes as JSON, and a dialogue may have at most {} MiB. Cut it into parts",
+                    record.size(), kMostMebibytes));
+  }
   Json parsed;
   try {
     parsed = parse_json(record, "the record");

@@ -5,6 +5,7 @@
 #include "core/base/error.h"
 #include "core/base/file.h"
 #include "core/base/json.h"
+#include "core/base/note_once.h"
 #include "core/text/corpus/encoding.h"
 
 namespace keel {
@@ -53,6 +54,13 @@ NamedTemplates templates_in_files(const Path& folder) {
   NamedTemplates templates;
   const auto add = [&](const std::string& name, const Path& file) {
     templates[name] = checked_template(read_file(file, kMostTemplateBytes), file);
+    if (templates[name].source.starts_with(kByteOrderMark)) {
+      note_once(
+          fmt::format("warning: {}: starts with a byte-order mark, which opens every dialogue, as it does in "
+                      "transformers; "
+                      "save the file as UTF-8 without one",
+                      file));
+    }
   };
   if (fs::exists(folder / kTemplateFile)) add(kDefaultTemplate, folder / kTemplateFile);
   std::error_code missing;
