@@ -1,5 +1,7 @@
 #include "core/weights/export.h"
 
+#include <strings.h>
+
 #include "cli/commands.h"
 #include "cli/inference.h"
 #include "cluster/judge/model_runner.h"
@@ -12,6 +14,7 @@
 #include "core/base/table.h"
 #include "core/run/adapter.h"
 #include "core/ship/gguf/file.h"
+#include "core/text/chat/dialogue_file.h"
 #include "core/text/corpus/corpus_reader.h"
 
 namespace keel {
@@ -106,6 +109,16 @@ std::vector<SetScore> score_sets(const ExportArguments& given, const std::string
   return scores;
 }
 
+// A run's validation folder may have both text and dialogues, and --format has another meaning here.
+DocumentSet prepare_eval_file(const Path& file, const Path& folder, int64_t threads) try {
+  return prepare_file(file, folder, threads, std::nullopt, {.dialogues = holds_dialogues(file)});
+} catch (const InputError& error) {
+  refuse(
+      "{}\n--eval takes no flags for reading: give it sound records with a \"text\" field, or dialogues, as "
+      "in a run's validation folder",
+      error.what());
+}
+
 // Scores the model as it is, and a temporary copy that has the `rounded` weights.
 Json measure_rounding(const ExportArguments& given, const Path& folder, const ModelSpec& spec,
                       const WeightSource& rounded) {
@@ -113,7 +126,7 @@ Json measure_rounding(const ExportArguments& given, const Path& folder, const Mo
   check_length(spec, seq_len, "--seq-len");
   std::vector<DocumentSet> sets;
   for (const Path& file : find_corpus_files(given.eval, "."))
-    sets.push_back(prepare_file(file, folder, given.threads, std::nullopt));
+    sets.push_back(prepare_eval_file(file, folder, given.threads));
   check_room(given.out, count_parameters(spec) * dtype_bytes(DType::kFloat32), "the copy that --eval scores");
 
   const StagedFolder scratch(given.out);
@@ -178,7 +191,8 @@ void write_gguf(const ExportArguments& given) {
 }
 
 void write(const ExportArguments& given) {
-  const std::string format = given.format.value_or(given.out.ends_with(".gguf") ? "gguf" : "hf");
+  const bool names_gguf = strcasecmp(Path(given.out).extension().c_str(), ".gguf") == 0;
+  const std::string format = given.format.value_or(names_gguf ? "gguf" : "hf");
   if (format != "gguf" && !given.eval.empty())
     refuse("--eval is for --format gguf; score a folder with `keel eval`");
   if (given.seq_len && given.eval.empty()) refuse("--seq-len is for --eval; add that, or leave it out");

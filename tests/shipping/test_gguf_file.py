@@ -11,6 +11,7 @@ from tokenizers import AddedToken, Tokenizer, models, normalizers, pre_tokenizer
 
 from support import tokenizer_checks as checks
 from support.data_rules import Model, documents, write_corpus
+from support.dialogues import CHATML, MARKERS, give_template, made_up
 from support.llama_cpp import Loaded, add_weights, export
 from support.programs import keel, keel_json, refusal
 from support.runs import edit_json
@@ -106,6 +107,19 @@ def test_eval_scores_the_weights_that_the_file_holds(tmp_path, source):
     assert line["perplexity_after"] == pytest.approx(after["perplexity"], rel=1e-6)
     card = gguf.GGUFReader(file).fields["general.description"].contents()
     assert f"{line['perplexity_after']:.3f}" in card and str(tmp_path) not in card
+
+
+def test_eval_takes_text_and_dialogues_as_a_runs_validation_folder_has_them(tmp_path, model):
+    give_template(model, CHATML, MARKERS)
+    chat = write_corpus(tmp_path / "held" / "chat.jsonl", made_up(5))
+    text = write_corpus(tmp_path / "held" / "text.jsonl", ["### Human: a### Assistant: b", *documents(5)])
+    [result] = keel_json("export", model, "--out", tmp_path / "MODEL.GGUF", "--eval", tmp_path / "held")
+    expected = keel_json("eval", model, chat, "--format", "chat") + keel_json("eval", model, text)
+    for found, line in zip(result["eval"], expected, strict=True):
+        assert (found["name"], found["tokens"]) == (line["name"], line["tokens"])
+        assert found["perplexity_before"] == pytest.approx(line["perplexity"], rel=1e-6)
+    write_corpus(text, [{"body": "a"}])
+    assert "--eval takes no flags" in refusal("export", model, "--out", tmp_path / "b.gguf", "--eval", text)
 
 
 def with_tokenizer(folder, tokenizer):
