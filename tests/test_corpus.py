@@ -156,6 +156,12 @@ def test_archives_are_named(model, save, tmp_path):
     assert "is a zip archive" in refusal("tokenize", model, tmp_path / "a.zip")
 
 
+def test_a_table_pasted_with_its_code_fence(model, save):
+    file = save("a.csv", "```csv\nid,text\n1,a\n```\n")
+    assert "a.csv:4: the row is a Markdown code fence" in refusal("tokenize", model, file)
+    assert read(model, file, "--skip-bad-records") == ["a"]
+
+
 def test_flags(model, save):
     file = save("news", "Lang|Headline|Body\nde|A|a\nfr|B|b\nbroken\nit||c\n")
     flags = [

@@ -30,6 +30,13 @@ def test_the_token_file(hub, user, form):
     assert contents(user.fetch()) == FILES
 
 
+def test_a_token_file_past_its_limit_is_refused(hub, user):
+    user.cache.mkdir(parents=True)
+    (user.cache.parent / "token").write_text("a" * (2**14 + 1))
+    assert "at most 16.0 KiB" in user.fetch(status=2)
+    assert hub.requests == []
+
+
 @pytest.mark.parametrize("token", ["hf_secret", "hf_secret\r\nX-Other: 1", "hf_secret é"])
 def test_a_token_is_never_printed(hub, user, token):
     hub.tamper = lambda request, answer: Answer(403, {"X-Error-Message": request.headers["authorization"]})

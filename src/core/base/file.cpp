@@ -114,8 +114,8 @@ bool FileLock::is_held(const Path& path) {
 std::string read_file(const Path& path, int64_t limit_bytes) {
   const InputFile file(path);
   if (file.size() > limit_bytes) {
-    refuse("{}: has {}, and such a file may have at most {}; check that it is the right file", path,
-           format_bytes(file.size()), format_bytes(limit_bytes));
+    refuse("{}: has {} bytes, and such a file may have at most {}; check that it is the right file", path,
+           format_count(file.size()), format_bytes(limit_bytes));
   }
   std::string content(file.size(), '\0');
   file.read(0, content.data(), file.size());

@@ -43,7 +43,7 @@ TEST(InputFile, KeepsToItsLimits) {
   const Path path = scratch.write("five", "12345");
   EXPECT_EQ(read_file(path, 5), "12345");
   EXPECT_THAT(refusal([&] { read_file(path, 4); }),
-              HasSubstr("has 5 B, and such a file may have at most 4 B"));
+              HasSubstr("has 5 bytes, and such a file may have at most 4 B"));
   std::string out(4, '\0');
   EXPECT_THAT([&] { InputFile(path).read(3, out.data(), 4); },
               ThrowsMessage<std::runtime_error>(HasSubstr("ends at byte 5, before byte 7")));

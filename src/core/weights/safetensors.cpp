@@ -27,8 +27,12 @@ std::string read_header(const InputFile& file) {
     refuse("{} is truncated: it has {} bytes; {}", file.path(), file.size(), kCure);
   uint64_t length = 0;
   std::memcpy(&length, start.data(), kLengthBytes);
-  if (length > kMaxHeaderBytes || start[kLengthBytes] != '{') {
+  if (start[kLengthBytes] != '{') {
     refuse("{} does not start like a safetensors file; {}", file.path(), kCure);
+  }
+  if (length > kMaxHeaderBytes) {
+    refuse("{} claims a header of {} bytes, and one may have at most {}; {}", file.path(), length,
+           format_count(kMaxHeaderBytes), kCure);
   }
   if (std::cmp_greater(length, file.size() - kLengthBytes)) {
     refuse("{} is truncated: it ends within its header of {} bytes; {}", file.path(), length, kCure);

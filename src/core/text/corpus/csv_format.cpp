@@ -89,6 +89,7 @@ class Csv final : public TextFormat {
   }
 
   std::string explain(const CsvRow& row, const CorpusOptions& options) const {
+    if (row.raw.starts_with("```")) return "is a Markdown code fence. Remove it";
     const std::string literal =
         "or, if quotes are plain text here, " + how_to_set(options, "quoting", "none");
     switch (row.flaw) {
@@ -122,7 +123,7 @@ class Csv final : public TextFormat {
 }  // namespace
 
 std::unique_ptr<TextFormat> csv_format(const TextStream& stream, const Reading& reading, bool expect_tabs) {
-  return std::make_unique<Csv>(find_csv_header(stream.text(), reading, expect_tabs));
+  return std::make_unique<Csv>(find_csv_header(stream, reading, expect_tabs));
 }
 
 }  // namespace keel

@@ -7,6 +7,7 @@
 
 #include "core/base/error.h"
 #include "core/base/search.h"
+#include "core/base/units.h"
 #include "core/text/corpus/text_format.h"
 
 namespace keel {
@@ -35,6 +36,7 @@ struct Candidate {
   CsvDialect dialect;
   int64_t line = 0;
   std::string_view raw;
+  bool is_too_wide = false;
   size_t filled = 0;  // cells that are not blank
   std::vector<std::string> names;
   std::vector<std::vector<size_t>> columns;  // those that match each field
@@ -49,7 +51,8 @@ Candidate read_candidate(std::string_view text, CsvDialect dialect, const std::v
   CsvRow row;
   row.take(text, dialect);
   candidate.raw = row.raw;
-  if (row.flaw != CsvRow::Flaw::kNone) row.cells.clear();
+  candidate.is_too_wide = row.flaw == CsvRow::Flaw::kTooWide;
+  if (row.flaw != CsvRow::Flaw::kNone && !candidate.is_too_wide) row.cells.clear();
   std::vector<std::string> keys;
   std::string scratch;
   for (const CsvCell& cell : row.cells) {
@@ -113,8 +116,21 @@ const Candidate& choose_header(const std::vector<Candidate>& candidates, const R
   }
   if (chosen != nullptr) return *chosen;
   const size_t field = std::ranges::find(nearest->columns, std::vector<size_t>()) - nearest->columns.begin();
-  refuse("{}:{}: {}, or add a header line that names the columns", reading.file(), nearest->line,
-         reading.describe_missing(field, nearest->names));
+  refuse("{}:{}: {}, or add a header line that names the columns, below at most {} lines of title",
+         reading.file(), nearest->line, reading.describe_missing(field, nearest->names), kMostTitleLines);
+}
+
+void check_size(const Candidate& line, const TextStream& stream, const Reading& reading) {
+  if (line.is_too_wide) {
+    refuse("{}:{}: has more than {} columns; check the file's line endings, or keep only the columns in use",
+           reading.file(), line.line, kMaxColumns);
+  }
+  if (!stream.ended() && line.raw.find(line.dialect.newline) == kNone) {
+    refuse(
+        "{}:{}: the header must end within the file's first {}; check the file's line endings, or keep only "
+        "the columns in use",
+        reading.file(), line.line, format_bytes(TextStream::kBlockBytes));
+  }
 }
 
 // The columns by which a table of dialogues may be known, after those that it must have.
@@ -180,7 +196,8 @@ bool has_literal_quotes(std::string_view records, const CsvHeader& header) {
 
 }  // namespace
 
-CsvHeader find_csv_header(std::string_view sample, const Reading& reading, bool expect_tabs) {
+CsvHeader find_csv_header(const TextStream& stream, const Reading& reading, bool expect_tabs) {
+  const std::string_view sample = stream.text();
   const CorpusOptions& options = reading.options();
   CsvHeader header;
   header.dialect.quoted = options.quoting != "none";
@@ -208,8 +225,11 @@ CsvHeader find_csv_header(std::string_view sample, const Reading& reading, bool 
   const std::vector<std::string> known = options.dialogues ? dialogue_columns(reading) : reading.fields();
   const std::vector<Candidate> candidates =
       read_candidates(rest, first_line, header.dialect, delimiters, known);
+  // Where the first line is cut off, the names that it seems to lack may follow.
+  check_size(candidates.front(), stream, reading);
   const Candidate chosen = options.dialogues ? choose_dialogue_header(candidates, known, reading)
                                              : choose_header(candidates, reading);
+  check_size(chosen, stream, reading);
   for (size_t field = 0; field < chosen.columns.size(); ++field) {
     const std::vector<size_t>& columns = chosen.columns[field];
     if (columns.size() > 1) {

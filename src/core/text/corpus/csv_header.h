@@ -2,11 +2,11 @@
 #pragma once
 
 #include <string>
-#include <string_view>
 #include <vector>
 
 #include "core/text/corpus/csv_row.h"
 #include "core/text/corpus/record_sink.h"
+#include "core/text/corpus/text_stream.h"
 
 namespace keel {
 
@@ -22,6 +22,6 @@ struct CsvHeader {
 };
 
 // The header is the first line that names all the fields. Refuses a table that has none.
-CsvHeader find_csv_header(std::string_view sample, const Reading& reading, bool expect_tabs);
+CsvHeader find_csv_header(const TextStream& stream, const Reading& reading, bool expect_tabs);
 
 }  // namespace keel

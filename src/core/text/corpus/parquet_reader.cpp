@@ -46,6 +46,12 @@ int64_t share_of_bytes(int64_t file_bytes, int64_t rows_read, int64_t rows) {
   return static_cast<int64_t>(static_cast<double>(file_bytes) * share);
 }
 
+void check_record_bytes(const Path& file, int64_t row, size_t bytes, const CorpusLimits& limits) {
+  if (bytes <= limits.record_bytes) return;
+  refuse("{}:{}: a record may have at most {}, and this one is longer; split it", file, row,
+         format_bytes(static_cast<int64_t>(limits.record_bytes)));
+}
+
 class ParquetChunk final : public CorpusChunk {
  public:
   ParquetChunk(std::shared_ptr<Reading> reading, std::vector<Value::Kind> kinds, ParquetRows rows,
@@ -108,10 +114,11 @@ class ParquetReader final : public CorpusReader {
     if (rows.lengths.empty()) return nullptr;
     const int64_t first_row = rows_read_ + 1;
     rows_read_ += std::ssize(rows.lengths) / std::ssize(kinds_);
-    if (rows.bytes.size() > limits_.record_bytes + limits_.chunk_bytes) {
-      refuse("{}:{}: a record may have at most {}, and this one is longer; split it", reading_->file(),
-             rows_read_, format_bytes(static_cast<int64_t>(limits_.record_bytes)));
-    }
+    // A chunk ends with the row that fills it.
+    size_t last_row_bytes = 0;
+    for (const std::optional<size_t>& length : std::span(rows.lengths).last(kinds_.size()))
+      last_row_bytes += length.value_or(0);
+    check_record_bytes(reading_->file(), rows_read_, last_row_bytes, limits_);
     return std::make_unique<ParquetChunk>(reading_, kinds_, std::move(rows), first_row);
   }
 
@@ -185,7 +192,8 @@ class RecordReader final : public CorpusReader {
     guarded(reading_->file(), [&] { lines = records_->read(limits_.chunk_bytes); });
     if (lines.empty()) return nullptr;
     const int64_t first_row = rows_read_ + 1;
-    rows_read_ += count_byte(lines, '\n');
+    for (std::string_view rest = lines; !rest.empty();)
+      check_record_bytes(reading_->file(), ++rows_read_, take_line(rest).size(), limits_);
     return std::make_unique<RecordChunk>(reading_, std::move(lines), first_row);
   }
 

@@ -8,12 +8,6 @@
 #include "core/text/corpus/file_kind.h"
 
 namespace keel {
-namespace {
-
-// Reads are of one size, so that the guess of an encoding does not depend on who asks for how much.
-constexpr size_t kBlockBytes = size_t{256} << 10;
-
-}  // namespace
 
 TextStream::TextStream(const Path& file, const std::string& encoding, bool is_plain_text)
     : bytes_(open_bytes(file)), decoder_(encoding) {

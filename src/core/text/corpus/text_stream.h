@@ -17,6 +17,10 @@ inline constexpr size_t kPaddingBytes = 64;
 
 class TextStream {
  public:
+  // Reads are of one size, so that the guess of an encoding does not depend on who asks for how much. A new
+  // stream has read one.
+  static constexpr size_t kBlockBytes = size_t{256} << 10;
+
   // Reads the first few hundred kilobytes, by which a format can be judged.
   TextStream(const Path& file, const std::string& encoding, bool is_plain_text);
 
