@@ -152,7 +152,7 @@ def test_a_byte_order_mark_in_the_models_own_template_is_named_once(recipe, mode
     give_template(model, CHATML, MARKERS)
     (model / "chat_template.jinja").write_text(CHATML, encoding="utf-8-sig")
     result = keel("batches", recipe, "--json")
-    assert result.stderr.count("chat_template.jinja: starts with a byte-order mark") == 1
+    assert result.stderr.count("chat_template.jinja starts with a byte-order mark") == 1
     [(ids, _)] = unpack(json_lines(result.stdout))
     assert ids == reference_ids(reference_tokenizer(model), RECORDS[0])
 

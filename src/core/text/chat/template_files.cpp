@@ -55,11 +55,11 @@ NamedTemplates templates_in_files(const Path& folder) {
   const auto add = [&](const std::string& name, const Path& file) {
     templates[name] = checked_template(read_file(file, kMostTemplateBytes), file);
     if (templates[name].source.starts_with(kByteOrderMark)) {
-      note_once(
-          fmt::format("warning: {}: starts with a byte-order mark, which opens every dialogue, as it does in "
-                      "transformers; "
-                      "save the file as UTF-8 without one",
-                      file));
+      // With no folder, since a run reads the same file again in a copy.
+      note_once(fmt::format(
+          "warning: the model's {} starts with a byte-order mark, which opens every dialogue, as it does in "
+          "transformers; save the file as UTF-8 without one",
+          file.filename()));
     }
   };
   if (fs::exists(folder / kTemplateFile)) add(kDefaultTemplate, folder / kTemplateFile);
