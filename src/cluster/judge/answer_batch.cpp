@@ -53,7 +53,11 @@ AnswerBatch::AnswerBatch(Writer& writer, ModelRunner& runner, std::vector<Prompt
                prompts_[longest].record.place + ": the number of tokens in the prompt");
 }
 
-std::string AnswerBatch::fingerprint() const { return content_hash(json_line(fingerprints_)); }
+std::string AnswerBatch::fingerprint() const {
+  // Of the lines' form, so that a release that changes it does not find the old ones in the cache.
+  constexpr int kLinesVersion = 1;
+  return content_hash(json_line({kLinesVersion, fingerprints_}));
+}
 
 // 53 bits, which every reader of JSON keeps.
 uint64_t AnswerBatch::seed_of(size_t index) const { return random_bits(writer_.writing().seed, index) >> 11; }

@@ -8,9 +8,11 @@
 #include <random>
 
 #include "cluster/judge/judging_page.h"
+#include "cluster/judge/records.h"
 #include "core/base/error.h"
 #include "core/base/file.h"
 #include "core/base/json.h"
+#include "core/base/units.h"
 
 namespace keel {
 namespace {
@@ -83,7 +85,12 @@ void check_destinations(const Path& page, const Path& key) {
 void write_comparison(const Comparison& comparison, const std::string& question, const Path& page,
                       const Path& key) {
   const std::string html = judging_page(comparison, question);
-  write_new_file(key, key_of(comparison).dump(1, ' ', false, Json::error_handler_t::replace) + "\n");
+  const std::string stored = key_of(comparison).dump(1, ' ', false, Json::error_handler_t::replace) + "\n";
+  if (std::ssize(stored) > kMostJudgingBytes) {
+    refuse("{}: would hold more than {}, too much to be scored; compare fewer prompts", key,
+           format_bytes(kMostJudgingBytes));
+  }
+  write_new_file(key, stored);
   try {
     write_new_file(page, html);
   } catch (const std::runtime_error&) {

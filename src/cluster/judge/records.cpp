@@ -16,7 +16,8 @@
 namespace keel {
 namespace {
 
-constexpr int64_t kMostBytes = int64_t{256} << 20;
+// Each takes about a kilobyte of memory, however short it is.
+constexpr int64_t kMostRecords = 500'000;
 
 const Json* member(const Json& parent, std::string_view name) {
   if (parent.is_array()) {
@@ -49,7 +50,7 @@ void check_names(std::string_view record, const std::string& place) {
 }
 
 [[noreturn]] void refuse_large(const Path& file) {
-  refuse("{}: holds more than {}; split it into smaller files", file, format_bytes(kMostBytes));
+  refuse("{}: holds more than {}; split it into smaller files", file, format_bytes(kMostJudgingBytes));
 }
 
 }  // namespace
@@ -109,8 +110,8 @@ std::string Record::list_fields() const {
 
 std::string read_text(const Path& file) {
   TextStream stream(file, "auto", /*is_plain_text=*/false);
-  stream.fill(kMostBytes + 1);
-  if (std::ssize(stream.text()) > kMostBytes) refuse_large(file);
+  stream.fill(kMostJudgingBytes + 1);
+  if (std::ssize(stream.text()) > kMostJudgingBytes) refuse_large(file);
   return std::string(stream.text());
 }
 
@@ -130,7 +131,10 @@ std::vector<Record> read_records(const Path& file, const std::vector<std::string
   while (const std::unique_ptr<CorpusChunk> chunk = reader->next()) {
     chunk->parse([&](const Document& document) {
       bytes += std::ssize(document.text);
-      if (bytes > kMostBytes) refuse_large(file);
+      if (bytes > kMostJudgingBytes) refuse_large(file);
+      if (std::ssize(records) == kMostRecords)
+        refuse("{}: holds more than {} records; split it into smaller files", file,
+               format_count(kMostRecords));
       std::string place = fmt::format("{}:{}", file, document.line);
       Json fields = is_plain ? Json(document.text) : parse_json(document.text, place);
       if (records.empty() && fields.is_object()) check_names(document.text, place);

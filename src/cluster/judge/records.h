@@ -12,6 +12,9 @@
 
 namespace keel {
 
+// Of a file of prompts, answers or votes, and of a key.
+inline constexpr int64_t kMostJudgingBytes = int64_t{256} << 20;
+
 struct Record {
   Json fields;
   std::string place;  // FILE:LINE

@@ -8,9 +8,8 @@ if(KEEL_EXPORTER)
   endif()
   find_package(simdjson REQUIRED)
   find_package(ZLIB REQUIRED)
-  pkg_check_modules(utf8proc REQUIRED IMPORTED_TARGET libutf8proc)
-  keel_library(observe EXCLUDE "/no_exporter\\.cpp$" PUBLIC keel_base keel_run
-               PRIVATE keel_scheduler httplib::httplib OpenSSL::Crypto simdjson::simdjson ZLIB::ZLIB PkgConfig::utf8proc)
+  keel_library(observe EXCLUDE "/no_exporter\\.cpp$" PUBLIC keel_base keel_listing keel_run
+               PRIVATE keel_scheduler httplib::httplib OpenSSL::Crypto simdjson::simdjson ZLIB::ZLIB)
   # It only hands out a finished buffer, and optimising its library would treble the time to compile it.
   set_source_files_properties(server.cpp PROPERTIES COMPILE_OPTIONS "-O0;-U_FORTIFY_SOURCE")
   # The two readers name their steps alike.

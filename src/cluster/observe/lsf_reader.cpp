@@ -34,7 +34,7 @@ int64_t read_table(const Ask& ask, const Query& query, std::string_view first_he
   std::vector<std::string> headings;
   std::string name;
   return read_records(ask, query, "\n", [&](std::string_view line) {
-    Words cells = words_of(line, " \t\r|");
+    Words cells = split_words(line, " \t\r|");
     if (!cells.empty() && cells[0] == first_heading) {
       headings.assign(cells.begin(), cells.end());
       return true;
@@ -55,7 +55,7 @@ std::string_view job_state(std::string_view state) {
 // "4*a:4*b", or a name for each slot.
 void read_hosts(std::string_view text, Job& job) {
   std::set<std::string_view> seen;
-  for (const std::string_view entry : words_of(text, ": ")) {
+  for (const std::string_view entry : split_words(text, ": ")) {
     const size_t star = entry.find('*');
     const std::string_view name = entry.substr(star + 1);
     if (name.empty() || name == "-") continue;
@@ -69,7 +69,7 @@ void read_hosts(std::string_view text, Job& job) {
 void read_gpus_of(std::string_view text, Job& job) {
   std::map<std::string, std::string> ranges;
   std::string host;
-  for (const std::string_view word : words_of(text, ":;, ")) {
+  for (const std::string_view word : split_words(text, ":;, ")) {
     if (word.find_first_not_of("0123456789-") != std::string_view::npos) {
       host = label_text(word);
     } else if (!host.empty()) {
@@ -82,7 +82,7 @@ void read_gpus_of(std::string_view text, Job& job) {
 // Without counts such as ": 12 hosts", which would make a new series at almost every poll.
 std::string steady_words(std::string_view text) {
   std::string steady;
-  for (std::string_view part : words_of(text, ";\n")) {
+  for (std::string_view part : split_words(text, ";\n")) {
     part = trimmed(part);
     if (part.ends_with(" host") || part.ends_with(" hosts")) part = part.substr(0, part.rfind(':'));
     if (!part.empty()) (steady += steady.empty() ? "" : "; ") += part;
@@ -191,7 +191,7 @@ Listing<Reservation> read_reservations(const Ask& ask) {
   Reservation* last = nullptr;
   const double now = unix_seconds();
   for_each_record(ask, {{"brsvs", "-l"}, {}, {"no reservation"}}, "\n", [&](std::string_view line) {
-    const Words cells = words_of(line, " \t\r");
+    const Words cells = split_words(line, " \t\r");
     if (cells.size() >= 6 && line.front() != ' ' && !cells[0].ends_with(':') &&
         (cells[1] == "user" || cells[1] == "group" || cells[1] == "sys")) {
       last = &reservations.items[label_text(cells[0])];
@@ -226,10 +226,10 @@ Listing<Share, ShareHolder> read_shares(const Ask& ask) {
     headings.clear();
   };
   for_each_record(ask, {{"bqueues", "-r"}}, "\n", [&](std::string_view line) {
-    const Words cells = words_of(line);
+    const Words cells = split_words(line);
     if (cells.empty() || cells[0] == "SHARE_INFO_FOR:") end_table();
     if (cells.size() == 2 && cells[0] == "SHARE_INFO_FOR:") {
-      for (const std::string_view part : words_of(cells[1], "/")) path.push_back(label_text(part));
+      for (const std::string_view part : split_words(cells[1], "/")) path.push_back(label_text(part));
     } else if (!path.empty() && headings.empty()) {
       headings.assign(cells.begin(), cells.end());
     } else if (const Row row(headings, cells); !path.empty() && number_in(row["SHARES"])) {

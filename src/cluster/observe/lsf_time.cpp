@@ -45,7 +45,7 @@ double lsf_time(const std::string& text, double now, bool is_past) {
   std::tm time{};
   const char* rest = strptime(text.c_str(), "%b %d %H:%M", &time);
   if (rest == nullptr) return 0;
-  for (const std::string_view word : words_of(rest)) {
+  for (const std::string_view word : split_words(rest)) {
     if (word.size() == 3 && word[0] == ':') time.tm_sec = static_cast<int>(count_in(word.substr(1)));
     if (word.size() == 4 && count_in(word) > 1970) return in_year(time, count_in(word));
   }

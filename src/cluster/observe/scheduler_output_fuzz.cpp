@@ -54,7 +54,7 @@ void check(const SchedulerReader& reader, std::string_view text) {
   const std::string served = page.finish();
   if (valid_utf8(served) != served) __builtin_trap();
   std::set<std::string_view> series;
-  for (const std::string_view line : words_of(served, "\n")) {
+  for (const std::string_view line : split_words(served, "\n")) {
     if (!series.insert(line.substr(0, line.rfind(' '))).second) __builtin_trap();
   }
 }

@@ -39,15 +39,15 @@ std::string read_token(const Path& file) {
 
 bool bears(const httplib::Request& request, const std::string& token) {
   const std::string header = request.get_header_value("Authorization");
-  const Words words = words_of(header);
+  const Words words = split_words(header);
   return words.size() == 2 && lower_case(words[0]) == "bearer" && words[1].size() == token.size() &&
          CRYPTO_memcmp(words[1].data(), token.data(), token.size()) == 0;
 }
 
 bool takes_gzip(const httplib::Request& request) {
   const std::string header = lower_case(request.get_header_value("Accept-Encoding"));
-  return std::ranges::any_of(words_of(header, ","), [](std::string_view entry) {
-    const Words parts = words_of(entry, " ;=");
+  return std::ranges::any_of(split_words(header, ","), [](std::string_view entry) {
+    const Words parts = split_words(entry, " ;=");
     return !parts.empty() && parts[0] == "gzip" && number_in(parts.back()).value_or(1) > 0;
   });
 }

@@ -5,9 +5,9 @@
 #include <ctime>
 #include <random>
 
+#include "cluster/listing/tres.h"
 #include "cluster/observe/cluster_view.h"
 #include "cluster/observe/json_records.h"
-#include "cluster/observe/slurm_lists.h"
 #include "cluster/scheduler/scheduler.h"
 #include "core/base/error.h"
 
@@ -46,6 +46,18 @@ double time_in(std::string_view text) {
   std::tm time{.tm_isdst = -1};
   if (strptime(std::string(text).c_str(), "%Y-%m-%dT%H:%M:%S", &time) == nullptr) return 0;
   return static_cast<double>(std::mktime(&time));
+}
+
+// "1-9:2,20%4"
+int64_t tasks_in(std::string_view text) {
+  int64_t tasks = 0;
+  for (const std::string_view range : split_words(text.substr(0, text.find('%')), ",")) {
+    const Words parts = split_words(range, "-:");
+    const int64_t step = parts.size() > 2 ? std::max<int64_t>(count_in(parts[2]), 1) : 1;
+    tasks +=
+        1 + (parts.size() > 1 ? std::max<int64_t>(count_in(parts[1]) - count_in(parts[0]), 0) / step : 0);
+  }
+  return std::max<int64_t>(tasks, 1);
 }
 
 std::string_view job_state(std::string_view state) {
@@ -96,10 +108,10 @@ Listing<Job> read_jobs(const Ask& ask) {
     job.node_count = count_in(row[kNodeCount].substr(0, row[kNodeCount].find('-')));
     job.cpus = count_in(row[kCpus]);
     // GPUs are among the tracked resources only where the site has put them there.
-    job.gpus = gpus_in(row[kTres]);
+    job.gpus = gpus_in_tres(row[kTres]);
     if (job.gpus == 0) {
-      job.gpus = std::max({gpus_in(row[kPerJob]), gpus_in(row[kPerNode]) * job.node_count,
-                           gpus_in(row[kPerTask]) * count_in(row[kTasks])});
+      job.gpus = std::max({gpus_in_tres(row[kPerJob]), gpus_in_tres(row[kPerNode]) * job.node_count,
+                           gpus_in_tres(row[kPerTask]) * count_in(row[kTasks])});
     }
     if (job.state == "running") job.nodes = nodes_in(row[kNodes]);
     if (job.state == "pending") {
@@ -143,7 +155,7 @@ Listing<Node> read_nodes(const Ask& ask) {
     const bool is_address = row[1].find_first_not_of("0123456789.") == std::string_view::npos;
     node.host = label_text(short_host(row[is_address ? 0 : 1]));
     node.cpus = {count_in(cpus[3]), count_in(cpus[0])};
-    node.gpus = {gpus_in(row[4]), gpus_in(row[5])};
+    node.gpus = {gpus_in_tres(row[4]), gpus_in_tres(row[5])};
     node.state = node_state(row[2], node);
     node.reason = row[6] == "none" ? "" : text_in(row[6]);
     return true;
@@ -229,12 +241,9 @@ Listing<Queue> read_queues(const Ask& ask) {
 Listing<Reservation> read_reservations(const Ask& ask) {
   return read_entities<Reservation>(
       ask, "reservation", "ReservationName=", " StartTime=", [](std::string_view line) {
-        Reservation reservation{value_of(line, "State") == "ACTIVE", count_in(value_of(line, "NodeCnt")), 0,
-                                time_in(value_of(line, "StartTime")), time_in(value_of(line, "EndTime"))};
-        for (const std::string_view entry : words_of(value_of(line, "TRES"), ",")) {
-          if (entry.starts_with("cpu=")) reservation.cpus = count_in(entry.substr(4));
-        }
-        return reservation;
+        return Reservation{value_of(line, "State") == "ACTIVE", count_in(value_of(line, "NodeCnt")),
+                           std::max<int64_t>(count_in_tres(value_of(line, "TRES"), "cpu"), 0),
+                           time_in(value_of(line, "StartTime")), time_in(value_of(line, "EndTime"))};
       });
 }
 

@@ -1,7 +1,6 @@
 #include "cluster/observe/words.h"
 
 #include <fmt/format.h>
-#include <utf8proc.h>
 
 #include <charconv>
 
@@ -12,41 +11,8 @@ namespace {
 
 constexpr size_t kMostLabelBytes = 100;
 constexpr int64_t kMostGpuIndex = 255;
-constexpr std::string_view kReplacement = "\xEF\xBF\xBD";
 
 }  // namespace
-
-std::string_view trimmed(std::string_view text) {
-  const size_t first = text.find_first_not_of(" \t\r\n");
-  if (first == std::string_view::npos) return {};
-  return text.substr(first, text.find_last_not_of(" \t\r\n") + 1 - first);
-}
-
-Words split_at(std::string_view text, std::string_view separator) {
-  Words pieces;
-  for (size_t end = 0; (end = text.find(separator)) != std::string_view::npos;) {
-    pieces.push_back(text.substr(0, end));
-    text.remove_prefix(end + separator.size());
-  }
-  pieces.push_back(text);
-  return pieces;
-}
-
-Words words_of(std::string_view text, std::string_view separators) {
-  Words words;
-  for (size_t start = 0; (start = text.find_first_not_of(separators)) != std::string_view::npos;) {
-    text.remove_prefix(start);
-    words.push_back(text.substr(0, text.find_first_of(separators)));
-    text.remove_prefix(words.back().size());
-  }
-  return words;
-}
-
-std::string lower_case(std::string_view text) {
-  std::string lower(text);
-  for (char& c : lower) c = static_cast<char>(std::tolower(static_cast<unsigned char>(c)));
-  return lower;
-}
 
 std::optional<double> number_in(std::string_view text) {
   double value = -1;
@@ -68,7 +34,7 @@ int64_t count_in(std::string_view text) {
 
 std::vector<int> indices_in(std::string_view text) {
   std::vector<bool> is_listed(kMostGpuIndex + 1);
-  for (const std::string_view range : words_of(text, ",")) {
+  for (const std::string_view range : split_words(text, ",")) {
     const std::optional<int64_t> first = whole_number_in(range.substr(0, range.find('-')));
     const std::optional<int64_t> last = whole_number_in(range.substr(range.find('-') + 1));
     if (!first || !last || *last > kMostGpuIndex) return {};
@@ -79,18 +45,6 @@ std::vector<int> indices_in(std::string_view text) {
     if (is_listed[i]) indices.push_back(i);
   }
   return indices;
-}
-
-std::string valid_utf8(std::string_view text) {
-  std::string valid;
-  while (!text.empty()) {
-    utf8proc_int32_t point = 0;
-    const auto size =
-        utf8proc_iterate(reinterpret_cast<const uint8_t*>(text.data()), std::ssize(text), &point);
-    valid += size > 0 ? text.substr(0, size) : kReplacement;
-    text.remove_prefix(size > 0 ? size : 1);
-  }
-  return valid;
 }
 
 std::string label_text(std::string_view text) {

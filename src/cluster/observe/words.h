@@ -1,4 +1,4 @@
-// The small pieces of schedulers' output, and text made fit to be a label.
+// The figures in schedulers' output, and text made fit to be a label.
 #pragma once
 
 #include <cstdint>
@@ -7,19 +7,16 @@
 #include <string_view>
 #include <vector>
 
+#include "cluster/listing/words.h"
+#include "core/text/corpus/text_format.h"
+
 namespace keel::observe {
 
 using Words = std::vector<std::string_view>;
 
-std::string_view trimmed(std::string_view text);
-// Keeps empty pieces.
-Words split_at(std::string_view text, std::string_view separator);
-// Splits at any of `separators`, and drops empty pieces.
-Words words_of(std::string_view text, std::string_view separators = " \t\r");
 inline bool has(std::string_view text, std::string_view part) {
   return text.find(part) != std::string_view::npos;
 }
-std::string lower_case(std::string_view text);
 
 // Both are empty unless the whole text is a number from 0 to 1e15.
 std::optional<double> number_in(std::string_view text);
@@ -29,8 +26,6 @@ int64_t count_in(std::string_view text);
 // "0-2,5" as GPU indices; empty if it is anything else.
 std::vector<int> indices_in(std::string_view text);
 
-// Bytes that are not UTF-8 become U+FFFD.
-std::string valid_utf8(std::string_view text);
 // Valid, without control characters but line feeds and tabs, and of about 100 bytes at most. Text that had to
 // change ends in a hash of the original, so that two names stay two.
 std::string label_text(std::string_view text);

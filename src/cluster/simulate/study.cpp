@@ -116,8 +116,9 @@ Study run_study(const StudyOptions& options) {
   Study study;
   study.is_sweep = !options.sweeps.empty();
   study.trials = make_trials(options);
-  const double starved = parse_duration(options.starved).value_or(-1);
-  if (starved < 0) refuse("--starved {} is no time; write it like 12h or 3d", quote(options.starved));
+  const double starved = parse_seconds(options.starved).value_or(-1);
+  if (starved < 0 || starved > kLongestRun)
+    refuse("--starved {} is no time; write it like 12h or 3d", quote(options.starved));
   study.starved = options.starved;
   load_workload(options, study);
   const Workload& workload = study.workload;

@@ -1,6 +1,7 @@
 // Reads slurm.conf, or what `scontrol show config` and `scontrol show partition` print.
 #include <algorithm>
 
+#include "cluster/listing/tres.h"
 #include "cluster/simulate/policy/config_section.h"
 #include "cluster/simulate/workload/values.h"
 #include "core/base/error.h"

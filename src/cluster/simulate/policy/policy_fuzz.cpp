@@ -13,7 +13,7 @@ extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
     try {
       std::string text = keel::decode_recipe(bytes, "fuzz");
       // An Include could name any file of this machine.
-      if (kind > 0 && keel::sim::lower_case(text).find("include") != std::string::npos) break;
+      if (kind > 0 && keel::lower_case(text).find("include") != std::string::npos) break;
       if (kind > 0) text = (kind == 1 ? import_lsf : import_slurm)({{"/nonexistent/fuzz", text}}).toml;
       keel::sim::parse_policy({.name = "fuzz", .file = "fuzz", .toml = text});
     } catch (const keel::InputError&) {

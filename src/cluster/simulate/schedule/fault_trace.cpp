@@ -2,11 +2,13 @@
 #include <algorithm>
 #include <cmath>
 
+#include "cluster/listing/json_cutter.h"
 #include "cluster/simulate/schedule/faults.h"
+#include "cluster/simulate/workload/lines.h"
+#include "cluster/simulate/workload/values.h"
 #include "core/base/error.h"
-#include "core/base/file.h"
 #include "core/base/json.h"
-#include "core/recipe/setting.h"
+#include "core/base/units.h"
 
 namespace keel::sim {
 namespace {
@@ -17,31 +19,47 @@ struct Event {
   bool starts;
 };
 
+Event read_event(const std::string& object, const std::string& place, Names& nodes) {
+  const Json item = parse_json(object, place);
+  // Tools that go by way of a table quote numbers.
+  const auto text = [&](const char* key) {
+    const Json value = item.value(key, Json());
+    return value.is_string() ? value.get<std::string>() : value.is_number() ? value.dump() : "";
+  };
+  const double days = parse_number(text("event_time")).value_or(-1);
+  const std::string node = text("node_id");
+  const std::string type = text("event_type");
+  if (node.empty()) refuse(R"({}: the event has no "node_id"; give it a name or a number)", place);
+  if (days < 0 || days > 36500)
+    refuse(R"({}: "event_time" is {}; give days from 0 to 36,500)", place, quote(text("event_time")));
+  if (type != "fault_start" && type != "fault_end")
+    refuse(R"({}: "event_type" is {}; use "fault_start" or "fault_end")", place, quote(type));
+  return {std::llround(days * kDay), nodes.number(node) - 1, type == "fault_start"};
+}
+
 std::vector<Event> read_events(const Path& file, Names& nodes) {
-  const std::string text = decode_recipe(read_file(file, int64_t{256} << 20), file);
-  if (text.find('[') != text.find_first_not_of(" \t\r\n")) {
+  constexpr int64_t kMostEvents = 10'000'000;
+  constexpr size_t kMostEventBytes = 1 << 20;
+  Lines lines(file);
+  if (!trimmed(lines.sample()).starts_with('[')) {
     refuse(
         "{}: is not a JSON list of fault events, as docs/simulate.md describes it; for a rate of failures, "
         "use --mtbf-hours",
         file);
   }
-  const Json list = parse_json(text, file.native());
   std::vector<Event> events;
-  for (const Json& item : list) {
-    const auto field = [&](const char* key) { return item.is_object() ? item.value(key, Json()) : Json(); };
-    const Json days = field("event_time");
-    const Json type = field("event_type");
-    if (field("node_id").is_null() || !days.is_number() || days < 0 || days > 36500 ||
-        (type != "fault_start" && type != "fault_end")) {
-      refuse(
-          "{}: event {} needs a \"node_id\", an \"event_time\" in days from 0 to 36,500, and an "
-          "\"event_type\" of "
-          "\"fault_start\" or \"fault_end\"",
-          file, events.size() + 1);
-    }
-    events.push_back({std::llround(days.get<double>() * kDay), nodes.number(json_line(field("node_id"))) - 1,
-                      type == "fault_start"});
+  JsonCutter cutter("", /*may_be_bare=*/true, [&](const std::string& object, int64_t line) {
+    if (std::ssize(events) == kMostEvents)
+      refuse("{}: has more than {} events; give a shorter period", file, format_count(kMostEvents));
+    events.push_back(
+        read_event(object, fmt::format("{}, event {} on line {}", file, events.size() + 1, line), nodes));
+  });
+  for (std::string block = lines.block(); !block.empty(); block = lines.block()) {
+    cutter.add(block);
+    if (cutter.held_bytes() > kMostEventBytes)
+      refuse("{}:{}: an event takes more than 1 MiB; close its quotes and braces", file, cutter.line());
   }
+  if (cutter.is_cut_short()) refuse("{}:{}: the JSON is cut short; copy it again", file, cutter.line());
   std::ranges::stable_sort(events, {},
                            [](const Event& event) { return std::pair(event.time, !event.starts); });
   return events;

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "cluster/listing/tres.h"
 #include "cluster/simulate/workload/formats.h"
 #include "cluster/simulate/workload/values.h"
 #include "core/base/error.h"
@@ -182,6 +183,8 @@ class Columns::Row {
     const auto column = static_cast<size_t>(columns_.sources_[field].column);
     std::string_view cell = column < cells_.size() ? trimmed(cells_[column]) : std::string_view();
     while (cell.ends_with("\xC2\xA0")) cell.remove_suffix(2);
+    // Keel's own tables put this mark before what a spreadsheet would run as a formula.
+    if (cell.starts_with('\'') && cell.find_first_of("=+-@") == 1) cell.remove_prefix(1);
     return field < kUser && is_missing(cell) ? std::string_view() : cell;
   }
 

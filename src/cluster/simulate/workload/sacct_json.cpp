@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "cluster/listing/json_cutter.h"
 #include "cluster/simulate/workload/formats.h"
 #include "cluster/simulate/workload/values.h"
 #include "core/base/error.h"
@@ -95,92 +96,29 @@ void read_job(Value job, int64_t line, WorkloadBuilder& builder) {
   builder.add(record, line);
 }
 
-// Follows the nesting of documents, one after another, each a list of jobs or an object with one as "jobs".
-class JobCutter {
- public:
-  explicit JobCutter(WorkloadBuilder& builder) : builder_(builder) {}
-
-  void read(std::string_view block) {
-    size_t job_from = 0;
-    for (size_t at = 0; at < block.size(); ++at) {
-      const char c = block[at];
-      if (c == '\n') ++line_;
-      if (in_string_) {
-        in_string_ = escaped_ || c != '"';
-        escaped_ = !escaped_ && c == '\\';
-        if (in_string_ && depth_ == 1 && key_.size() < 8) key_ += c;
-      } else if (c == '"' && depth_ > 0) {
-        in_string_ = true;
-        if (depth_ == 1) key_.clear();
-      } else if (c == '{' || c == '[') {
-        if (open(c)) job_from = at;
-      } else if ((c == '}' || c == ']') && depth_ > 0) {
-        --depth_;
-        if (depth_ == list_depth_ && job_line_ > 0) end_job(block.substr(job_from, at + 1 - job_from));
-        if (depth_ < list_depth_) list_depth_ = 0;
-      }
-    }
-    if (job_line_ > 0) job_ += block.substr(job_from);
-    if (job_.size() > 16 * kLongestRecordBytes) {
-      refuse("{}:{}: a job takes more than {}; export without steps, with sacct -X", builder_.file(),
-             job_line_, format_bytes(16 * kLongestRecordBytes));
-    }
-  }
-
-  void finish() const {
-    if (depth_ > 0) refuse("{}:{}: the JSON is cut short; export it again", builder_.file(), line_);
-    if (!found_list_) refuse("{}: has no list of \"jobs\"; give the output of sacct --json", builder_.file());
-  }
-
- private:
-  // Whether a job starts here.
-  bool open(char bracket) {
-    const bool starts_job = bracket == '{' && list_depth_ > 0 && depth_ == list_depth_ && job_line_ == 0;
-    if (starts_job) job_line_ = line_;
-    if (bracket == '[' && list_depth_ == 0 && (depth_ == 0 || (depth_ == 1 && key_ == "jobs"))) {
-      list_depth_ = depth_ + 1;
-      found_list_ = true;
-    }
-    ++depth_;
-    return starts_job;
-  }
-
-  void end_job(std::string_view rest) {
-    job_ += rest;
-    // A job's name is whatever bytes its owner typed.
-    for (size_t bad = 0, more = 0;
-         (more = find_invalid_utf8(std::string_view(job_).substr(bad))) != std::string_view::npos;) {
-      job_[bad += more] = '?';
-    }
-    const Value job = parser_.parse(job_);
-    if (job.error() == simdjson::SUCCESS) {
-      read_job(job, job_line_, builder_);
-    } else {
-      builder_.skip(kUnreadable, job_line_, simdjson::error_message(job.error()));
-    }
-    job_.clear();
-    job_line_ = 0;
-  }
-
-  WorkloadBuilder& builder_;
-  simdjson::dom::parser parser_;
-  std::string job_;
-  std::string key_;
-  int64_t line_ = 1;
-  int64_t job_line_ = 0;  // 0 outside a job
-  int64_t depth_ = 0;
-  int64_t list_depth_ = 0;  // 0 outside the list
-  bool in_string_ = false;
-  bool escaped_ = false;
-  bool found_list_ = false;
-};
-
 }  // namespace
 
 void read_sacct_json(Lines& lines, WorkloadBuilder& builder) {
-  JobCutter cutter(builder);
-  for (std::string block = lines.block(); !block.empty(); block = lines.block()) cutter.read(block);
-  cutter.finish();
+  // A job holds all its steps.
+  constexpr size_t kMostJobBytes = 4 * kLongestRecordBytes;
+  simdjson::dom::parser parser;
+  JsonCutter cutter("jobs", /*may_be_bare=*/true, [&](const std::string& object, int64_t line) {
+    const Value job = parser.parse(object);
+    if (job.error() == simdjson::MEMALLOC) throw std::bad_alloc();
+    if (job.error() == simdjson::SUCCESS) return read_job(job, line, builder);
+    builder.skip(kUnreadable, line, simdjson::error_message(job.error()));
+  });
+  for (std::string block = lines.block(); !block.empty(); block = lines.block()) {
+    cutter.add(block);
+    if (cutter.held_bytes() > kMostJobBytes) {
+      refuse("{}:{}: a job takes more than {}; export without steps, with sacct -X", builder.file(),
+             cutter.line(), format_bytes(kMostJobBytes));
+    }
+  }
+  if (cutter.is_cut_short())
+    refuse("{}:{}: the JSON is cut short; export it again", builder.file(), cutter.line());
+  if (!cutter.has_whole_list())
+    refuse("{}: has no list of \"jobs\"; give the output of sacct --json", builder.file());
 }
 
 }  // namespace keel::sim

@@ -31,9 +31,7 @@ std::vector<std::string> split_header(std::string_view line, const std::string& 
     for (const CsvCell& cell : row.cells) names.emplace_back(trimmed(cell.text(scratch)));
     return names;
   }
-  for (size_t at = 0; at <= line.size(); at += names.back().size() + delimiter.size()) {
-    names.emplace_back(line.substr(at, line.find(delimiter, at) - at));
-  }
+  for (const std::string_view name : split_at(line, delimiter)) names.emplace_back(name);
   return names;
 }
 

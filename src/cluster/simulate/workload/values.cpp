@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <array>
-#include <charconv>
 #include <chrono>
 #include <cmath>
 
@@ -60,22 +59,6 @@ bool is_missing(std::string_view text) {
   return !is_digit(text[0]) && text.size() <= 7 && std::ranges::count(kWords, lower_case(text)) > 0;
 }
 
-std::string lower_case(std::string_view text) {
-  std::string lower(text);
-  for (char& c : lower) c = c >= 'A' && c <= 'Z' ? static_cast<char>(c - 'A' + 'a') : c;
-  return lower;
-}
-
-std::vector<std::string_view> split_words(std::string_view text, std::string_view separators) {
-  std::vector<std::string_view> words;
-  for (size_t at = text.find_first_not_of(separators); at != std::string_view::npos;) {
-    const size_t end = text.find_first_of(separators, at);
-    words.push_back(text.substr(at, end - at));
-    at = text.find_first_not_of(separators, end);
-  }
-  return words;
-}
-
 std::string_view plain_numeral(std::string_view text, std::string& scratch) {
   for (const std::string_view space : {"\xC2\xA0", "\xE2\x80\xAF"}) {  // no-break ones
     const size_t at = text.find(space);
@@ -100,22 +83,6 @@ std::string_view plain_numeral(std::string_view text, std::string& scratch) {
   }
   if (has_fraction) scratch.append(".").append(text.substr(last + 1));
   return scratch;
-}
-
-std::optional<double> parse_number(std::string_view text) {
-  take(text, "+");
-  double value = 0;
-  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), value);
-  if (error != std::errc() || end != text.data() + text.size() || !(std::abs(value) <= 1e15))
-    return std::nullopt;
-  return value;
-}
-
-std::optional<int64_t> parse_count(std::string_view text) {
-  const bool has_k = text.ends_with('K');
-  const std::optional<double> value = parse_number(text.substr(0, text.size() - (has_k ? 1 : 0)));
-  if (!value || (!has_k && *value != std::floor(*value))) return std::nullopt;
-  return std::llround(*value * (has_k ? 1024 : 1));
 }
 
 std::optional<Time> parse_date(std::string_view text) {
@@ -168,35 +135,6 @@ std::optional<double> parse_duration(std::string_view text, double unit_seconds)
     text.remove_prefix(std::min(text.size(), digits.size() + 1));
   }
   return seconds;
-}
-
-int64_t gpus_in_tres(std::string_view text) {
-  int64_t plain = -1;
-  int64_t typed = 0;
-  for (std::string_view item : split_words(text, ",")) {
-    item = item.substr(0, item.find('('));
-    if (item.starts_with("gres/") || item.starts_with("gres:")) item.remove_prefix(5);
-    if (item == "gpu") plain = 1;
-    if (!item.starts_with("gpu=") && !item.starts_with("gpu:")) continue;
-    const size_t last = item.find_last_of("=:");
-    const std::optional<int64_t> count = parse_count(item.substr(last + 1));
-    if (last == 3 && count) {
-      plain = *count;
-    } else {
-      typed += std::clamp<int64_t>(count.value_or(1), 0, kMostDevices + 1);
-    }
-  }
-  // The plain count includes those by type.
-  return plain >= 0 ? plain : typed;
-}
-
-int64_t count_in_tres(std::string_view text, std::string_view name) {
-  for (const std::string_view item : split_words(text, ",")) {
-    if (item.starts_with(name) && item.substr(name.size()).starts_with('=')) {
-      return parse_count(item.substr(name.size() + 1)).value_or(-1);
-    }
-  }
-  return -1;
 }
 
 std::string format_time(Time time) {

@@ -7,34 +7,23 @@
 #include <string_view>
 #include <vector>
 
+#include "cluster/listing/words.h"
 #include "cluster/simulate/workload/workload.h"
 
 namespace keel::sim {
 
 // Empty, "Unknown", "None", "N/A" and the like.
 bool is_missing(std::string_view text);
-std::string lower_case(std::string_view text);
-// The parts between any of `separators`, without empty ones.
-std::vector<std::string_view> split_words(std::string_view text, std::string_view separators = " \t");
 
 // "1.234,5", "1,234.5" or "1 234,5" as "1234.5", in `scratch`. Other text comes back as it is, and so does
 // "1,234", which has two meanings. So does "1.234.567", since beside it "1.234" would pass for a fraction.
 std::string_view plain_numeral(std::string_view text, std::string& scratch);
-// Finite, and at most 10^15 in size.
-std::optional<double> parse_number(std::string_view text);
-// A whole number; Slurm's "2K" is 2,048.
-std::optional<int64_t> parse_count(std::string_view text);
 // ISO 8601 or "2024/03/01 08:00". One without a zone is read as it stands.
 std::optional<Time> parse_date(std::string_view text);
 // The same for "01/03/2024 08:00" or "1.3.2024".
 std::optional<Time> parse_year_last_date(std::string_view text, bool day_first);
 // [DAYS-][HOURS:]MINUTES:SECONDS, DAYS-HOURS[:MINUTES], "1h30m", or a number of `unit_seconds`.
 std::optional<double> parse_duration(std::string_view text, double unit_seconds = 1);
-// The GPUs in "cpu=8,gres/gpu=4,gres/gpu:a100=4" or in the older "gpu:a100:4"; 0 if there are none.
-int64_t gpus_in_tres(std::string_view text);
-// The count of `name` there, or -1.
-int64_t count_in_tres(std::string_view text, std::string_view name);
-
 // A date for a time after 1980, else the seconds.
 std::string format_time(Time time);
 

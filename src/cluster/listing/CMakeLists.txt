@@ -1,0 +1,1 @@
+keel_library(listing PUBLIC keel_corpus)
