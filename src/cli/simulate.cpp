@@ -110,6 +110,8 @@ void add_simulate(CommandLine& line) {
                 "Map a table's column, as FIELD=HEADER[:UNIT]; may be repeated")
       .argument("--dates", study.reading.dates, "How a table's dates like 01/02/2024 are meant")
       .choices({"day-first", "month-first"})
+      .argument("--decimal-mark", study.reading.decimal_mark, "How a table's numbers like 1,234 are meant")
+      .choices({"point", "comma"})
       .argument("--count", study.reading.count, "What a device is (default: gpus)")
       .choices({"gpus", "slots", "nodes"})
       .argument("--arrival", study.reading.arrival, "When a job that was held arrives (default: submit)")

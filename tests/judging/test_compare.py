@@ -237,3 +237,18 @@ def test_wrong_files_of_judges_are_refused(tmp_path, change, message):
     wrong = shutil.copy(STORED / "votes.json", tmp_path / "wrong.json")
     wrong.write_text(json.dumps(json.loads(wrong.read_text()) | change))
     assert message in refusal("compare", "--score", STORED / "key.json", STORED / "votes.json", wrong)
+
+
+def test_too_many_records_are_refused(tmp_path):
+    (tmp_path / "a.txt").write_text("a\n" * 500_001)
+    said = refusal("compare", tmp_path / "a.txt", tmp_path / "a.txt", "--out", tmp_path / "page.html")
+    assert "more than 500,000 records; split it" in said
+
+
+def test_another_kind_of_file_is_refused_before_it_is_parsed(tmp_path):
+    other = tmp_path / "other.json"
+    other.write_text("[0,")
+    assert "is not a judge's file" in refusal("compare", "--score", STORED / "key.json", other)
+    assert "is not the key" in refusal("compare", "--score", other, STORED / "votes.json")
+    other.write_text(" " * (33 << 20))
+    assert "more than 32.0 MiB" in refusal("compare", "--score", STORED / "key.json", other)

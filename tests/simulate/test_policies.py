@@ -1,8 +1,11 @@
 """Each rule on a few jobs whose outcome can be worked out on paper."""
 
+import gzip
 import json
 
 import pytest
+
+from support.programs import refusal
 
 
 def job(gpus, run, submit=0, **more):
@@ -176,6 +179,39 @@ def test_a_fault_takes_its_node_and_the_job_resumes_after_the_repair(replay, wri
     assert result["why"][0]["seconds_by_reason"] == {"nodes down": 43200}
     behind = replay([job(8, 100000), job(1, 10, 90000)], "[checkpoint]\nevery = 10000", *flags)
     assert behind["rows"][1]["first_reason"] == "busy"
+
+
+def test_a_fault_trace_may_be_large_and_saved_by_other_tools(replay, write):
+    def flags(content):
+        return [
+            "--devices",
+            8,
+            "--devices-per-node",
+            8,
+            "--fault-nodes",
+            1,
+            "--failures",
+            write("f", content),
+        ]
+
+    start = {"node_id": 7, "event_time": 1, "event_type": "fault_start", "description": "x" * 900_000}
+    end = start | {"node_id": "7", "event_time": "1.5", "event_type": "fault_end"}
+    text = json.dumps([start, end, end | {"event_time": 9}], indent=1)
+    for content in (text, text.encode("utf-16"), gzip.compress(text.encode())):
+        result = replay([job(8, 100000)], "[checkpoint]\nevery = 10000", *flags(content))
+        assert int(result["rows"][0]["end"]) == 1.5 * 86400 + 300 + 20000
+    for content, message in [
+        (text.replace('"1.5"', '"1,5"'), 'event 2 on line 8: "event_time" is "1,5"'),
+        (text.replace("fault_end", "end"), '"event_type" is "end"'),
+        (text[:-1], "cut short"),
+        ('[{"node_id": "' + "x" * 3_000_000, "more than 1 MiB"),
+    ]:
+        assert message in refusal("simulate", "--generate", 1, *flags(content))
+
+
+def test_the_time_after_which_a_job_starves_needs_a_unit():
+    for text in ("24", "1:30"):
+        assert "12h or 3d" in refusal("simulate", "--generate", 1, "--devices", 8, "--starved", text)
 
 
 def test_failures_at_a_rate_lose_what_young_and_daly_expect(replay, write):

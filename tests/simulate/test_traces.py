@@ -108,6 +108,8 @@ def test_sacct_json_of_old_and_new_versions(read, write, new):
     assert [jobs["1_0"][key] for key in ("gpus", "wait", "run", "limit")] == ["4", "1000", "100", "300"]
     assert skipped == {"never started": 1, "still running": 1}
     assert read(text, "--arrival", "eligible")[0]["1_0"]["wait"] == "500"
+    typed = json.dumps({"jobs": records}).encode().replace(b'"a ', b'"\t\xff ')
+    assert read(b"A notice of the site's\n" + typed) == (jobs, skipped)
     assert "cut short" in refusal("simulate", write("cut", text[:-40]), "--devices", 8)
 
 
@@ -192,6 +194,25 @@ def test_grouped_digits_are_read_where_they_have_one_meaning(read):
     jobs, skipped = read("submit ; run ; gpus\n" + "".join(f"0;{run};1\n" for run in runs))
     assert [job["run"] for job in jobs.values()] == ["2951"] * 3 + ["1002951"] * 2
     assert skipped == {"unreadable record": 2}
+
+
+def test_a_number_with_two_meanings_is_read_only_as_told(read, write):
+    text = "submit;run;gpus\n0;3.600;1\n0;7,200;1\n0;0,900;1\n"
+
+    def runs(text, *flags):
+        return [job["run"] for job in read(text, *flags)[0].values()]
+
+    assert read(text)[1] == {"unreadable record": 2}
+    assert runs(text + "0;1.002.951;1\n", "--decimal-mark", "comma") == ["3600", "7", "1", "1002951"]
+    assert runs(text, "--decimal-mark", "point") == ["4", "7200", "1"]
+    assert runs("submit,run,gpus\n0,3.600,1\n") == ["4"]
+    assert "--decimal-mark" in refusal("simulate", write("t", "submit;run;gpus\n0;3.600;1\n"), "--devices", 8)
+
+
+def test_a_saved_trace_runs_no_formula_and_is_read_back_the_same(read, write, tmp_path):
+    assert read("id,submit,run,gpus,team\n1,0,9,1,@lab\n")[0]["1"]["group"] == "'@lab"
+    [result] = keel_json("simulate", tmp_path / "saved.csv", "--devices", 8)
+    assert [team["team"] for team in result["by_team"]] == ["@lab"]
 
 
 def test_columns_can_be_mapped_and_what_is_unclear_is_named(read, write):

@@ -100,7 +100,8 @@ void write_comparison(const Comparison& comparison, const std::string& question,
 }
 
 Comparison parse_key(std::string_view text, const Path& file) try {
-  const Json key = parse_json(text, file.native());
+  // Some other file may take many times its size to parse.
+  const Json key = text.find(kFormat) == std::string_view::npos ? Json() : parse_json(text, file.native());
   if (!key.contains("format") || key["format"] != kFormat)
     refuse("{}: is not the key of a comparison; give --score the .key.json that was written with the page",
            file);

@@ -49,10 +49,6 @@ void check_names(std::string_view record, const std::string& place) {
   });
 }
 
-[[noreturn]] void refuse_large(const Path& file) {
-  refuse("{}: holds more than {}; split it into smaller files", file, format_bytes(kMostJudgingBytes));
-}
-
 }  // namespace
 
 const Json* Record::find(std::string_view name) const {
@@ -108,10 +104,11 @@ std::string Record::list_fields() const {
   return list.empty() ? "none" : list;
 }
 
-std::string read_text(const Path& file) {
+std::string read_text(const Path& file, int64_t most_bytes) {
   TextStream stream(file, "auto", /*is_plain_text=*/false);
-  stream.fill(kMostJudgingBytes + 1);
-  if (std::ssize(stream.text()) > kMostJudgingBytes) refuse_large(file);
+  stream.fill(most_bytes + 1);
+  if (std::ssize(stream.text()) > most_bytes)
+    refuse("{}: holds more than {}; check that it is the right file", file, format_bytes(most_bytes));
   return std::string(stream.text());
 }
 
@@ -131,7 +128,8 @@ std::vector<Record> read_records(const Path& file, const std::vector<std::string
   while (const std::unique_ptr<CorpusChunk> chunk = reader->next()) {
     chunk->parse([&](const Document& document) {
       bytes += std::ssize(document.text);
-      if (bytes > kMostJudgingBytes) refuse_large(file);
+      if (bytes > kMostJudgingBytes)
+        refuse("{}: holds more than {}; split it into smaller files", file, format_bytes(kMostJudgingBytes));
       if (std::ssize(records) == kMostRecords)
         refuse("{}: holds more than {} records; split it into smaller files", file,
                format_count(kMostRecords));

@@ -12,7 +12,7 @@
 
 namespace keel {
 
-// Of a file of prompts, answers or votes, and of a key.
+// Of a file of prompts or answers, and of a key.
 inline constexpr int64_t kMostJudgingBytes = int64_t{256} << 20;
 
 struct Record {
@@ -36,8 +36,8 @@ struct Record {
   std::string list_fields() const;
 };
 
-// A file in any usual encoding, compressed or not, as UTF-8. Refuses one of more than 256 MiB.
-std::string read_text(const Path& file);
+// A file in any usual encoding, compressed or not, as UTF-8. Refuses a larger one.
+std::string read_text(const Path& file, int64_t most_bytes);
 
 // A table's header is known by the `columns` that it may have. A line of plain text or a JSON string is a
 // record with the first of them as its only field. Refuses a file with no records, or with more than 256 MiB

@@ -47,10 +47,11 @@ std::string id_and_words(const Prompt& prompt) {
 void match_on(const KeyOf& key_of, const std::vector<Prompt>& prompts, Matches& free, Matches& matches) {
   std::multimap<std::string, const StoredAnswer**> keyed;
   for (const StoredAnswer*& answer : free) keyed.emplace(key_of(answer->prompt), &answer);
-  for (size_t i = 0; i < prompts.size(); ++i) {
+  for (size_t i = 0; i < prompts.size() && !keyed.empty(); ++i) {
+    if (matches[i] != nullptr) continue;
     const std::string key = key_of(prompts[i]);
     const auto found = keyed.lower_bound(key);
-    if (matches[i] != nullptr || found == keyed.end() || found->first != key) continue;
+    if (found == keyed.end() || found->first != key) continue;
     matches[i] = std::exchange(*keyed.extract(found).mapped(), nullptr);
   }
   std::erase(free, nullptr);

@@ -63,7 +63,9 @@ void check_distinct(const std::vector<Judge>& judges) {
 }  // namespace
 
 Judge parse_judge(std::string_view text, const Path& file, const Comparison& comparison) try {
-  const Json stored = parse_json(text, file.native());
+  // Some other file may take many times its size to parse.
+  const Json stored =
+      text.find("keel-votes") == std::string_view::npos ? Json() : parse_json(text, file.native());
   if (!stored.contains("format") || stored["format"] != "keel-votes")
     refuse("{}: is not a judge's file; give those that the page's Save button wrote", file);
   check_format_version(stored, kVotesVersion, file);

@@ -10,6 +10,9 @@
 
 namespace keel {
 
+// Room for a vote on each of the most records that a file of prompts may have.
+inline constexpr int64_t kMostVotesBytes = int64_t{32} << 20;
+
 enum class Choice : uint8_t { kFirst, kSecond, kTie, kNone };
 
 struct Judge {

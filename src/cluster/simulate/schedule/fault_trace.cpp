@@ -9,6 +9,7 @@
 #include "core/base/error.h"
 #include "core/base/json.h"
 #include "core/base/units.h"
+#include "core/text/corpus/text_format.h"
 
 namespace keel::sim {
 namespace {

@@ -75,8 +75,12 @@ std::string plain_header(std::string_view header) {
   return plain;
 }
 
-Columns::Columns(std::vector<std::string> headers, const TraceOptions& options)
-    : headers_(std::move(headers)), count_(options.count), dates_(options.dates) {
+Columns::Columns(std::vector<std::string> headers, std::string_view delimiter, const TraceOptions& options)
+    : headers_(std::move(headers)),
+      count_(options.count),
+      dates_(options.dates),
+      decimal_mark_(options.decimal_mark),
+      has_semicolons_(delimiter == ";") {
   for (const std::string& header : headers_) plain_.push_back(plain_header(header));
   const auto holds = [&](std::string_view name) { return std::ranges::count(plain_, name) > 0; };
   const auto is_sacct_name = [](const std::string& name) {
@@ -224,9 +228,20 @@ class Columns::Row {
   }
 
  private:
-  std::string_view numeral(Field field) { return plain_numeral(text(field), scratch_); }
+  // Among semicolons, numbers are mostly written as on the Continent, where 1.234 is over a thousand.
+  bool is_unclear(std::string_view cell) const {
+    const char mark = lone_mark(cell);
+    return columns_.decimal_mark_.empty() && (mark == ',' || (mark == '.' && columns_.has_semicolons_));
+  }
+
+  std::string_view numeral(Field field) {
+    const std::string_view cell = text(field);
+    if (is_unclear(cell)) return "?";
+    return plain_numeral(cell, columns_.decimal_mark_, scratch_);
+  }
 
   int64_t reject(Field field, std::string_view rule) {
+    if (is_unclear(text(field))) rule = "a number as it stands; choose --decimal-mark point or comma";
     if (flaw_.empty()) {
       flaw_ = fmt::format("{} = {} is not {}", excerpt(columns_.headers_[columns_.sources_[field].column]),
                           quote(text(field)), rule);

@@ -14,7 +14,7 @@ std::string plain_header(std::string_view header);
 class Columns {
  public:
   // Refuses a mapping that is not FIELD=HEADER[:UNIT].
-  Columns(std::vector<std::string> headers, const TraceOptions& options);
+  Columns(std::vector<std::string> headers, std::string_view delimiter, const TraceOptions& options);
 
   const std::vector<std::string>& headers() const { return headers_; }
   bool is_sacct() const { return is_sacct_; }
@@ -65,6 +65,8 @@ class Columns {
   std::vector<std::string> plain_;
   std::string count_;
   std::string dates_;
+  std::string decimal_mark_;
+  bool has_semicolons_;
   std::string unmatched_;
   std::array<Source, kFields> sources_;
   bool is_sacct_ = false;

@@ -1,5 +1,6 @@
 // Tells a trace's format.
 #include <algorithm>
+#include <array>
 
 #include "cluster/simulate/workload/formats.h"
 #include "cluster/simulate/workload/values.h"
@@ -31,7 +32,10 @@ void read_trace(const Path& file, WorkloadBuilder& builder) {
   Lines lines(file);
   const std::string_view sample = trimmed(lines.sample());
   if (sample.empty()) return builder.remark(fmt::format("{} is empty", file));
-  const bool is_json = sample[0] == '{' || sample[0] == '[' || starts_a_line(sample.substr(0, 4096), "{\n  ");
+  const bool is_json =
+      sample[0] == '{' || sample[0] == '[' ||
+      std::ranges::any_of(std::array{"{\n  ", "{\"jobs\"", "{\"meta\""},
+                          [&](const char* start) { return starts_a_line(sample.substr(0, 4096), start); });
   const bool is_lsf = starts_a_line(sample, "\"JOB_FINISH\" ") || starts_a_line(sample, "\"JOB_NEW\" ") ||
                       sample.starts_with("\"EVENT_ADRSV_FINISH\" ") || sample.starts_with("\"JOB_RESIZE\" ");
   const auto reader = is_json          ? read_sacct_json

@@ -50,7 +50,8 @@ Header find_header(Lines& lines, const WorkloadBuilder& builder) {
     for (const std::string& delimiter :
          std::array<std::string, 5>{",", "|", ";", "\t", text_after_first_word(line)}) {
       if (delimiter.find_first_not_of(' ') == std::string::npos) continue;
-      Header header = {delimiter, Columns(split_header(line, delimiter), builder.options()), ahead};
+      Header header = {delimiter, Columns(split_header(line, delimiter), delimiter, builder.options()),
+                       ahead};
       const auto merit = [](const Header& one) {
         return std::tuple(one.columns.found(), one.columns.headers().size(), one.delimiter.size());
       };

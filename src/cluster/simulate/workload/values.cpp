@@ -59,21 +59,30 @@ bool is_missing(std::string_view text) {
   return !is_digit(text[0]) && text.size() <= 7 && std::ranges::count(kWords, lower_case(text)) > 0;
 }
 
-std::string_view plain_numeral(std::string_view text, std::string& scratch) {
+char lone_mark(std::string_view text) {
+  if (text.size() < 5 || text.size() > 7 || text[0] == '0') return 0;
+  const char mark = text[text.size() - 4];
+  return (mark == '.' || mark == ',') && std::ranges::count_if(text, is_digit) == std::ssize(text) - 1 ? mark
+                                                                                                       : '\0';
+}
+
+std::string_view plain_numeral(std::string_view text, std::string_view decimal_mark, std::string& scratch) {
   for (const std::string_view space : {"\xC2\xA0", "\xE2\x80\xAF"}) {  // no-break ones
     const size_t at = text.find(space);
     if (at == std::string_view::npos || text.size() > 64) continue;
     const std::string spaced = fmt::format("{} {}", text.substr(0, at), text.substr(at + space.size()));
-    return scratch = std::string(plain_numeral(spaced, scratch));
+    return scratch = std::string(plain_numeral(spaced, decimal_mark, scratch));
   }
+  // Were "1.234.567" always read, "1.234" beside it would pass for a fraction.
+  const std::string_view marks = decimal_mark == "comma" ? ".,' " : ",' ";
   if (text.find_first_not_of("0123456789,.' ") != std::string_view::npos ||
-      text.find_first_of(",' ") == std::string_view::npos)
+      text.find_first_of(marks) == std::string_view::npos)
     return text;
   const size_t first = text.find_first_not_of("0123456789");
   const size_t last = text.find_last_not_of("0123456789");
-  if (first == last && text[last] == ',' && text.size() - last == 4) return text;
+  const bool groups = !decimal_mark.empty() && lone_mark(text) == (decimal_mark == "comma" ? '.' : ',');
   const bool has_fraction =
-      (text[last] == ',' || text[last] == '.') && (first == last || text[first] != text[last]);
+      !groups && (text[last] == ',' || text[last] == '.') && (first == last || text[first] != text[last]);
   const std::string_view whole = text.substr(0, has_fraction ? last : text.size());
   scratch.clear();
   for (size_t i = 0; i < whole.size(); ++i) {

@@ -84,6 +84,7 @@ struct TraceOptions {
   std::string arrival = "submit";     // or "eligible"
   std::string lsf_gpus_per = "host";  // or "task": for a request that says neither
   std::string dates;                  // "day-first" or "month-first": for those like 01/02/2024
+  std::string decimal_mark;           // "point" or "comma": for numbers like 1,234 and 1.234
   std::vector<std::string> columns;   // FIELD=HEADER[:UNIT]
 };
 
