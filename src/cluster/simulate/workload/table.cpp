@@ -31,9 +31,7 @@ std::vector<std::string> split_header(std::string_view line, const std::string& 
     for (const CsvCell& cell : row.cells) names.emplace_back(trimmed(cell.text(scratch)));
     return names;
   }
-  for (size_t at = 0; at <= line.size(); at += names.back().size() + delimiter.size()) {
-    names.emplace_back(line.substr(at, line.find(delimiter, at) - at));
-  }
+  for (const std::string_view name : split_at(line, delimiter)) names.emplace_back(name);
   return names;
 }
 
@@ -52,7 +50,8 @@ Header find_header(Lines& lines, const WorkloadBuilder& builder) {
     for (const std::string& delimiter :
          std::array<std::string, 5>{",", "|", ";", "\t", text_after_first_word(line)}) {
       if (delimiter.find_first_not_of(' ') == std::string::npos) continue;
-      Header header = {delimiter, Columns(split_header(line, delimiter), builder.options()), ahead};
+      Header header = {delimiter, Columns(split_header(line, delimiter), delimiter, builder.options()),
+                       ahead};
       const auto merit = [](const Header& one) {
         return std::tuple(one.columns.found(), one.columns.headers().size(), one.delimiter.size());
       };
