@@ -188,10 +188,15 @@ Recipe parse_recipe(const std::string& text, const Path& file, const std::vector
 
   Recipe recipe = read_recipe(TableReader(root));
   recipe.file = fs::absolute(file);
-  // Dropping "a/.." would be wrong where a is a link, so only "." and a final slash go.
   Path out;
   for (const Path& part : recipe.file.parent_path() / recipe.out) {
-    if (!part.empty() && part != ".") out /= part;
+    // Dropping "a/.." would be wrong where a is a link.
+    std::error_code missing;
+    if (part == ".." && out.filename() != ".." && fs::is_directory(fs::symlink_status(out, missing))) {
+      out = out.parent_path();
+    } else if (!part.empty() && part != ".") {
+      out /= part;
+    }
   }
   recipe.out = std::move(out);
   recipe.text = std::move(decoded);

@@ -240,6 +240,18 @@ TEST(Recipe, AnAccentIsNotWhiteSpace) {
   EXPECT_EQ(parse("", {"model.revision=\"\"\"a\\\n  ê\"\"\""}).model.revision, "aê");
 }
 
+TEST(Recipe, OutLeavesAFolderThatItClimbsFromButNotALink) {
+  const ScratchFolder scratch;
+  const Path& top = scratch.path();
+  fs::create_directories(top / "a" / "b");
+  fs::create_directory_symlink(top / "a" / "b", top / "link");
+  const auto out = [&](const Path& folder) {
+    return parse_recipe(std::string(kSmallest), top / folder / "r.toml", {"out=../../run/"}).out;
+  };
+  EXPECT_EQ(out("a/b"), top / "run");
+  EXPECT_EQ(out("link"), top / "link/../../run");
+}
+
 TEST(Recipe, TildeIsTheHomeFolder) {
   setenv("HOME", "/users/me", 1);
   const Recipe recipe = parse("", {"out=~/run", "model.from=~/model", "data.source.0.files=[~/a,~b]"});
