@@ -1,32 +1,16 @@
 // Reads any bytes as a shard's index, as a sidecar and as a folder's list. Only a refusal may come of it.
-#include <unistd.h>
-
 #include <cstdlib>
-#include <fstream>
 
 #include "core/base/error.h"
 #include "core/data/shard_list.h"
 #include "core/data/sidecar.h"
+#include "support/scratch_folder.h"
 
 namespace keel {
 namespace {
 
 // The tokens of every index: 24 bytes, which each type of id divides.
 constexpr std::string_view kTokens{"\1\0\0\0\0\0\0\0\2\0\0\0\0\0\0\0\3\0\0\0\0\0\0\0", 24};
-
-struct Scratch {
-  Path folder = fs::temp_directory_path() / fmt::format("keel-shard-fuzz-{}", getpid());
-  Scratch() { fs::create_directory(folder); }
-  ~Scratch() {
-    std::error_code ignored;
-    fs::remove_all(folder, ignored);
-  }
-};
-
-void write(const Path& path, std::string_view content) {
-  fs::remove(path);
-  std::ofstream(path, std::ios::binary) << content;
-}
 
 void read_shard(const Path& prefix) {
   const Shard shard = Shard::open(prefix);
@@ -38,19 +22,19 @@ void read_shard(const Path& prefix) {
 }
 
 void read_all(std::string_view input) {
-  static const Scratch scratch;
-  const Path prefix = scratch.folder / "shard";
-  write(with_suffix(prefix, kTokensSuffix), kTokens);
+  static const ScratchFolder scratch;
+  const Path prefix = scratch.path() / "shard";
+  scratch.write(with_suffix(prefix, kTokensSuffix), kTokens);
   if (!input.starts_with('{')) {
-    write(with_suffix(prefix, kIndexSuffix), input);
+    scratch.write(with_suffix(prefix, kIndexSuffix), input);
     read_shard(prefix);
   } else if (input.find("\"shards\"") == std::string_view::npos) {
-    write(with_suffix(prefix, kSidecarSuffix), input);
+    scratch.write(with_suffix(prefix, kSidecarSuffix), input);
     check_shard_files(prefix, read_sidecar(prefix), /*thorough=*/true);
   } else {
-    write(scratch.folder / kShardListName, input);
-    for (const Path& listed : shards_in_folder(scratch.folder)) {
-      if (listed.parent_path() != scratch.folder) std::abort();
+    scratch.write(kShardListName, input);
+    for (const Path& listed : shards_in_folder(scratch.path())) {
+      if (listed.parent_path() != scratch.path()) std::abort();
     }
   }
 }

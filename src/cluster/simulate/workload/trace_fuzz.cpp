@@ -1,16 +1,13 @@
 // A trace in any format must be refused, or give sorted jobs with sane figures.
-#include <unistd.h>
-
 #include <algorithm>
-#include <fstream>
 
 #include "cluster/simulate/workload/workload.h"
 #include "core/base/error.h"
+#include "support/scratch_folder.h"
 
 extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
-  const keel::Path file = keel::fs::temp_directory_path() / fmt::format("keel-trace-fuzz-{}", getpid());
-  std::ofstream(file, std::ios::binary)
-      .write(reinterpret_cast<const char*>(data), static_cast<std::streamsize>(size));
+  static const keel::ScratchFolder scratch;
+  const keel::Path file = scratch.write("trace", {reinterpret_cast<const char*>(data), size});
   for (const char* count : {"gpus", "slots"}) {
     try {
       const keel::sim::Workload workload = keel::sim::read_traces({file}, {.count = count});
@@ -25,6 +22,5 @@ extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
       continue;
     }
   }
-  keel::fs::remove(file);
   return 0;
 }
