@@ -12,8 +12,8 @@ MODELS = SHARED / "models"
 
 
 def dry_run(recipe, model, out, *flags):
-    settings = ["--set", f"model.from={model}", "--set", f"out={out}"]
-    result = keel("train", SWISS / recipe, "--dry-run", *settings, *flags)
+    stand_in = ["--set", f"model.from={model}"] if model else []
+    result = keel("train", SWISS / recipe, "--dry-run", *stand_in, "--set", f"out={out}", *flags)
     assert not out.exists()
     return result
 
@@ -26,7 +26,7 @@ def test_the_small_recipes_use_two_ranks(tmp_path, model, recipe, source):
 
 
 def test_7b_fits_eight_gpus(tmp_path):
-    result = dry_run("adapt-7b.toml", MODELS / "mistral-v0.1", tmp_path / "run", "--json")
+    result = dry_run("adapt-7b.toml", None, tmp_path / "run", "--json")
     plan = json.loads(result.stdout)["plan"]
     assert plan["tensor"] * plan["pipeline"] * plan["data"] == 8
     # Mixed-precision Adam holds 16 bytes a parameter (Rajbhandari et al., 2020), at best shared by all.
