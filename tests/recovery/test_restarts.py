@@ -184,3 +184,14 @@ def test_hosts_that_are_down_or_on_the_sites_list_are_passed_over(tmp_path, mode
         assert running.process.wait() == 0, running.output()
     assert [(event["cause"], event["host"]) for event in run.events("failure")] == [("lost", "10.7.0.3")]
     assert run.events("start")[0]["hosts"] == ["first", "second"]
+
+
+def test_a_checkpoint_that_became_whole_in_the_failed_step_is_recorded(tmp_path, model):
+    run = Run(tmp_path, model, {"train.steps": 10**7, "train.global_batch": 512, "checkpoint.every": 4})
+    with Running(run):
+        wait_until(run.metrics)
+        pid = run.status()["ranks"][0]["pid"]
+        wait_until(lambda: list(run.out.glob("checkpoints/step-????????")))
+        os.kill(pid, signal.SIGKILL)
+        wait_until(lambda: len(run.events("start")) == 2)
+    assert run.events("start")[1]["step"] in [event["step"] for event in run.events("checkpoint")]

@@ -92,6 +92,16 @@ CheckpointKeeper::CheckpointKeeper(const TrainingPlan& plan, WorkerClient& worke
   run_.remove_leftovers();
 }
 
+CheckpointKeeper::~CheckpointKeeper() {
+  if (!committed_.valid()) return;
+  try {
+    committed_.wait();
+    poll();
+  } catch (const std::exception& error) {
+    warn("the checkpoint of step {} could not be finished: {}", begun_step_, error.what());
+  }
+}
+
 bool CheckpointKeeper::is_snapshot(int64_t step) const {
   const int64_t every = plan_.recipe.checkpoint.snapshot_every;
   return every > 0 && step % every == 0;

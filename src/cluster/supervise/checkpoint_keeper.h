@@ -36,6 +36,10 @@ class CheckpointKeeper {
  public:
   // The run goes on from the journal's step.
   CheckpointKeeper(const TrainingPlan& plan, WorkerClient& workers, Journal& journal, SaveTimes& times);
+  // Records a checkpoint that became whole while the ranks were failing.
+  ~CheckpointKeeper();
+  CheckpointKeeper(const CheckpointKeeper&) = delete;
+  CheckpointKeeper& operator=(const CheckpointKeeper&) = delete;
 
   bool has_saved(int64_t step) const { return step == begun_step_; }
   bool is_due(int64_t step) const;
