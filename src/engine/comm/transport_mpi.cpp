@@ -58,6 +58,10 @@ std::string transport_version() {
 }
 
 void open_transport(int64_t rank, int64_t ranks) {
+#ifdef __SANITIZE_ADDRESS__
+  // Open MPI would write its hooks over the sanitizer's mmap and its neighbours.
+  setenv("OMPI_MCA_memory", "^patcher", 1);
+#endif
   int threading = 0;
   check(MPI_Init_thread(nullptr, nullptr, MPI_THREAD_SERIALIZED, &threading));
   check(MPI_Comm_set_errhandler(MPI_COMM_WORLD, MPI_ERRORS_RETURN));
