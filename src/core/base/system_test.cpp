@@ -50,7 +50,7 @@ TEST(SystemDeathTest, ProcessorsFollowTheAffinity) {
 }
 
 TEST(SystemDeathTest, MemoryFollowsTheResourceLimit) {
-#ifdef __SANITIZE_ADDRESS__
+#if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
   GTEST_SKIP() << "the sanitizer cannot live within a limit";
 #endif
   expect_in_child([] {
