@@ -31,7 +31,7 @@ def test_a_flipped_weight_is_outvoted(replicas):
 
 def test_a_step_that_gives_another_answer_when_replayed_blames_its_rank(tmp_path, model):
     # Every step is the same, and this seed flips the highest bit of an exponent.
-    settings = {"train.steps": 10**7, "optimizer.lr": 0.0, "data.seq_len": 8, "checkpoint.every": 20}
+    settings = {"train.steps": 10**7, "optimizer.lr": 0.0, "data.seq_len": 8, "checkpoint.every": 4}
     run = Run(tmp_path, model, layout("d3 z1") | settings, ["berna"])
     report = drill(run, "glitch", *ONE_FAULT, "--seed", 39)
     [fault] = report["faults"]
