@@ -11,12 +11,15 @@
 #include <ATen/ops/zeros.h>
 #include <gtest/gtest.h>
 #include <hwy/targets.h>
+#include <unistd.h>
 
+#include <atomic>
 #include <functional>
 #include <random>
 
 #include "engine/check/kernel_checks.h"
 #include "engine/kernels/cpu/simd.h"
+#include "engine/kernels/cpu/tasks.h"
 
 namespace keel {
 namespace {
@@ -87,6 +90,42 @@ TEST_P(Fused, Products) {
     at::set_num_threads(1);
     EXPECT_LT(distance(start, expected), 1e-6) << rows << " " << columns << " " << depth;
   }
+}
+
+TEST(Sweeps, AnIdleThreadTakesOverFromAStalledOneAndKeepsEachBandInOrder) {
+  constexpr int64_t kPasses = 3;
+  constexpr int64_t kBands = 5;
+  std::array<std::atomic<int64_t>, 2 * kBands> passes_done{};
+  std::atomic<bool> was_helped = false;
+  at::set_num_threads(2);
+  run_sweeps(2, kPasses, kBands, [&](SweepStep step) {
+    thread_local std::pair<int64_t, int64_t> last = {-1, -1};
+    EXPECT_EQ(step.continues, std::exchange(last, {step.task, step.pass}) == std::pair(step.task, step.pass));
+    if (step.task == 0 && step.pass == 0 && step.band == 0) {
+      // Only the other thread can end this wait.
+      for (int tries = 0; tries < 30'000 && passes_done[kBands - 1] == 0; ++tries) usleep(1000);
+      was_helped = passes_done[kBands - 1] == 1;
+    }
+    EXPECT_EQ(passes_done[step.task * kBands + step.band]++, step.pass);
+  });
+  at::set_num_threads(1);
+  EXPECT_TRUE(was_helped);
+  for (const auto& done : passes_done) EXPECT_EQ(done, kPasses);
+}
+
+TEST_P(Fused, ProductsHaveTheSameBitsWhoeverTakesWhichRows) {
+  const Tensor a = at::randn({1001, 700});
+  const Tensor b = at::randn({700, 210});
+  const auto product = [&](int threads) {
+    Tensor out = at::empty({1001, 210});
+    at::set_num_threads(threads);
+    simd::best_table().multiply({out.data_ptr(), 1001, 210, 210}, {a.data_ptr<float>(), 700, 1},
+                                {b.data_ptr<float>(), 210, 1}, 700, false);
+    return out;
+  };
+  const Tensor alone = product(1);
+  EXPECT_LT(distance(alone, a.to(at::kDouble).mm(b.to(at::kDouble))), 1e-6);
+  for (const int threads : {2, 3, 7, 1}) EXPECT_TRUE(product(threads).equal(alone)) << threads;
 }
 
 TEST_P(Fused, AgreeWithThePortableOnesWhateverTheThreads) {

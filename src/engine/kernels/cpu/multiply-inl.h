@@ -86,35 +86,30 @@ inline void multiply_edge(Product tile, int64_t rows, int64_t columns) {
   }
 }
 
-// Multiplies all rows of `a` by the packed panels.
-inline void multiply_packed(const Matrix& out, Factor a, const float* panels, float* packed_rows,
-                            int64_t depth, bool accumulate) {
+// Multiplies up to kPackedRows rows of `a` by the packed panels, and meanwhile fetches `next_rows` more.
+inline void multiply_packed(const Matrix& out, Factor a, int64_t next_rows, const float* panels,
+                            float* packed_rows, int64_t depth, bool accumulate) {
   const bool is_transposed = a.column_step != 1;
   const int64_t tiles = kPackedRows / kTileRows * ceil_div(out.columns, kTileColumns);
-  for (int64_t first = 0; first < out.rows; first += kPackedRows) {
-    const int64_t rows = std::min(kPackedRows, out.rows - first);
-    const Factor left =
-        is_transposed ? pack_left(a.from(first, 0), rows, depth, packed_rows) : a.from(first, 0);
-    const float* next = a.from(first + rows, 0).data;
-    const int64_t next_rows = std::min(kPackedRows, out.rows - first - rows);
-    Prefetcher ahead = is_transposed ? Prefetcher(next, a.column_step, depth, next_rows, tiles)
-                                     : Prefetcher(next, a.row_step, next_rows, depth, tiles);
-    for (int64_t row = 0; row < rows; row += kTileRows) {
-      for (int64_t column = 0; column < out.columns; column += kTileColumns) {
-        ahead.advance();
-        const Product tile{left.from(row, 0), panels + column * depth,
-                           kTileColumns,      static_cast<float*>(out.row(first + row)) + column,
-                           out.stride,        depth,
-                           accumulate};
-        const int64_t tile_rows = std::min(kTileRows, rows - row);
-        const int64_t columns = std::min(kTileColumns, out.columns - column);
-        if (tile_rows == kTileRows && columns == kTileColumns) {
-          multiply_tile<kTileRows, kTileVectors>(tile);
-        } else if (columns % kLanes == 0) {
-          multiply_small(tile, tile_rows, columns / kLanes);
-        } else {
-          multiply_edge(tile, tile_rows, columns);
-        }
+  const Factor left = is_transposed ? pack_left(a, out.rows, depth, packed_rows) : a;
+  const float* next = a.from(out.rows, 0).data;
+  Prefetcher ahead = is_transposed ? Prefetcher(next, a.column_step, depth, next_rows, tiles)
+                                   : Prefetcher(next, a.row_step, next_rows, depth, tiles);
+  for (int64_t row = 0; row < out.rows; row += kTileRows) {
+    for (int64_t column = 0; column < out.columns; column += kTileColumns) {
+      ahead.advance();
+      const Product tile{left.from(row, 0), panels + column * depth,
+                         kTileColumns,      static_cast<float*>(out.row(row)) + column,
+                         out.stride,        depth,
+                         accumulate};
+      const int64_t tile_rows = std::min(kTileRows, out.rows - row);
+      const int64_t columns = std::min(kTileColumns, out.columns - column);
+      if (tile_rows == kTileRows && columns == kTileColumns) {
+        multiply_tile<kTileRows, kTileVectors>(tile);
+      } else if (columns % kLanes == 0) {
+        multiply_small(tile, tile_rows, columns / kLanes);
+      } else {
+        multiply_edge(tile, tile_rows, columns);
       }
     }
   }
@@ -165,19 +160,26 @@ inline void multiply(const Matrix& out, Factor a, Factor b, int64_t depth, bool 
   const auto [down, across] = choose_grid(out.rows, panels);
   const int64_t task_rows = round_up(ceil_div(out.rows, down), 16);
   const int64_t block_depth = round_up(ceil_div(depth, ceil_div(depth, kMaxBlockDepth)), 16);
-  run_tasks(ceil_div(out.rows, task_rows) * across, [&, across = across](int64_t task) HWY_ATTR {
-    const int64_t row = task / across * task_rows;
-    const int64_t column = panels * (task % across) / across * kTileColumns;
-    const int64_t end = std::min(panels * (task % across + 1) / across * kTileColumns, out.columns);
-    const Matrix block = out.part(row, std::min(task_rows, out.rows - row), column, end - column);
-    float* packed_rows = thread_scratch(block_depth * (kPackedRows + round_up(block.columns, kTileColumns)));
+  const auto step = [&, across = across](SweepStep at) HWY_ATTR {
+    const int64_t column = panels * (at.task % across) / across * kTileColumns;
+    const int64_t columns =
+        std::min(panels * (at.task % across + 1) / across * kTileColumns, out.columns) - column;
+    const int64_t k = at.pass * block_depth;
+    const int64_t count = std::min(block_depth, depth - k);
+    float* packed_rows = thread_scratch(block_depth * (kPackedRows + round_up(columns, kTileColumns)));
     float* packed_panels = packed_rows + block_depth * kPackedRows;
-    for (int64_t k = 0; k < depth; k += block_depth) {
-      const int64_t count = std::min(block_depth, depth - k);
-      pack_right(b.from(k, column), count, block.columns, packed_panels);
-      multiply_packed(block, a.from(row, k), packed_panels, packed_rows, count, accumulate || k > 0);
-    }
-  });
+    if (!at.continues) pack_right(b.from(k, column), count, columns, packed_panels);
+
+    const int64_t row = at.task / across * task_rows + at.band * kPackedRows;
+    const int64_t rows_left = std::min((at.task / across + 1) * task_rows, out.rows) - row;
+    if (rows_left <= 0) return;
+    const int64_t rows = std::min(kPackedRows, rows_left);
+    multiply_packed(out.part(row, rows, column, columns), a.from(row, k),
+                    std::min(kPackedRows, rows_left - rows), packed_panels, packed_rows, count,
+                    accumulate || k > 0);
+  };
+  run_sweeps(ceil_div(out.rows, task_rows) * across, ceil_div(depth, block_depth),
+             ceil_div(task_rows, kPackedRows), step);
 }
 
 }  // namespace keel::simd::HWY_NAMESPACE

@@ -1,11 +1,14 @@
 #include "engine/kernels/cpu/tasks.h"
 
 #include <ATen/Parallel.h>
+#include <c10/util/ScopeExit.h>
 #include <sys/mman.h>
 
 #include <atomic>
 #include <cstdlib>
 #include <memory>
+#include <thread>
+#include <vector>
 
 #include "core/base/units.h"
 
@@ -19,6 +22,34 @@ void run_tasks(int64_t count, const std::function<void(int64_t)>& task) {
 }
 
 int64_t task_threads() { return at::get_num_threads(); }
+
+void run_sweeps(int64_t count, int64_t passes, int64_t bands, const std::function<void(SweepStep)>& step) {
+  const int64_t steps = passes * bands;
+  std::vector<std::atomic<int64_t>> steps_taken(count);
+  std::vector<std::atomic<int64_t>> passes_done(count * bands);
+  const auto work_on = [&](int64_t task) {
+    int64_t last_pass = -1;
+    for (int64_t index = steps_taken[task]++; index < steps; index = steps_taken[task]++) {
+      const int64_t pass = index / bands;
+      std::atomic<int64_t>& done = passes_done[task * bands + index % bands];
+      while (done < pass) std::this_thread::yield();
+      // Nobody may wait for a step that threw.
+      const auto finish = c10::make_scope_exit([&] { ++done; });
+      step({task, pass, index % bands, pass == last_pass});
+      last_pass = pass;
+    }
+  };
+  const int64_t threads = task_threads();
+  run_tasks(count, [&](int64_t task) {
+    work_on(task);
+    if (bands == 1 || task + threads < count) return;
+    for (int64_t distance = 1; distance < count; ++distance) {
+      const int64_t other = (task + distance) % count;
+      // A newcomer starts with a cold cache, so a last step is left to its owner.
+      if (steps_taken[other] + 1 < steps) work_on(other);
+    }
+  });
+}
 
 float* thread_scratch(int64_t floats) {
   // Within a huge page, a packed block spreads evenly over the cache's sets.
