@@ -10,7 +10,7 @@ build:
   number: 0
   script:
     - cmake -B build-conda -G Ninja ${CMAKE_ARGS} -DCMAKE_INSTALL_PREFIX="$PREFIX" -DKEEL_TESTS=OFF
-      -DCMAKE_CXX_FLAGS_RELEASE=-DNDEBUG -DKEEL_CHECKOUT="$RECIPE_DIR/../.."
+      -DCMAKE_CXX_FLAGS_RELEASE="-O2 -DNDEBUG" -DKEEL_CHECKOUT="$RECIPE_DIR/../.."
     - cmake --build build-conda -j "$CPU_COUNT"
     - cmake --install build-conda
 
@@ -34,6 +34,7 @@ requirements:
     - xxhash 0.8.*
     - zstd 1.5.*
     - zlib 1.3.*
+    - libarrow 25.0.*
     - libparquet 25.0.*
     - cli11 2.7.*
     - fmt 12.1.*

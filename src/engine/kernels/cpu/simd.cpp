@@ -15,6 +15,10 @@
 #include "core/base/units.h"
 #include "engine/kernels/cpu/tasks.h"
 
+#ifndef __OPTIMIZE__
+#error "Unoptimized, these kernels are some 50 times as slow. Add -O2 to the compiler's flags."
+#endif
+
 // The kernels need vectors of a known size, and gain nothing from the sets between these.
 #define HWY_DISABLED_TARGETS \
   ~(HWY_AVX3 | HWY_AVX2 | HWY_SSE2 | HWY_NEON_WITHOUT_AES | HWY_EMU128 | HWY_SCALAR)
