@@ -210,6 +210,14 @@ TEST(Csv, RefusesWhatWouldLoseText) {
   for (const auto& [table, message] : cases) EXPECT_THAT(refused("a.csv", table), HasSubstr(message));
 }
 
+TEST(Csv, TheColumnsOfDialoguesAreNamedInText) {
+  const std::string table = "prompt,completion,qualit\xE9\na,b,c\n";
+  EXPECT_THAT(read("a.csv", table, {.dialogues = true}).texts,
+              ElementsAre(R"({"prompt":"a","completion":"b","qualité":"c"})"));
+  EXPECT_THAT(refused("a.csv", "\xEF\xBB\xBF" + table, {.dialogues = true}),
+              HasSubstr(R"(a.csv:1: the column name "qualit\xe9" is not UTF-8)"));
+}
+
 TEST(Encodings, AreFoundOrNamed) {
   EXPECT_THAT(read("a.txt", "\x84gro\xDF\x93 \x80 f\xFCr").texts, ElementsAre("„groß“ € für"));
   EXPECT_THAT(read("a.txt", "\xFE\xFF\0a\xD8\x3D\xDE\x00"s).texts, ElementsAre("a😀"));

@@ -8,6 +8,7 @@
 #include "core/base/error.h"
 #include "core/base/search.h"
 #include "core/base/units.h"
+#include "core/text/corpus/encoding.h"
 #include "core/text/corpus/text_format.h"
 
 namespace keel {
@@ -150,6 +151,12 @@ Candidate choose_dialogue_header(const std::vector<Candidate>& candidates,
     if (i < reading.fields().size() && chosen.columns[i].empty())
       refuse("{}:{}: {}", reading.file(), chosen.line, reading.describe_missing(i, chosen.names));
     for (const size_t column : chosen.columns[i]) chosen.names[column] = known[i];
+  }
+  // Each record carries the names.
+  for (const std::string& name : chosen.names) {
+    if (find_invalid_utf8(name) == kNone) continue;
+    refuse("{}:{}: the column name {} is not UTF-8; rename it, or save the file as UTF-8", reading.file(),
+           chosen.line, quote(name));
   }
   chosen.columns.resize(reading.fields().size());
   return chosen;
