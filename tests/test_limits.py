@@ -21,14 +21,15 @@ EXCHANGE = [{"role": "user", "content": "a"}, {"role": "assistant", "content": "
 ROOM = 16 * MIB - len(json.dumps({"messages": EXCHANGE, "more": ""}))
 
 
+def cap(mib):
+    """Limits a child's address space, except under a sanitizer, which reserves terabytes."""
+    if os.environ.get("KEEL_SANITIZED"):
+        return None
+    return lambda: resource.setrlimit(resource.RLIMIT_AS, (mib * MIB, mib * MIB))
+
+
 def capped(*arguments, mib=256, status=2):
-    """Runs keel in an address space of `mib`, except under a sanitizer, which reserves terabytes."""
-
-    def cap():
-        if not os.environ.get("KEEL_SANITIZED"):
-            resource.setrlimit(resource.RLIMIT_AS, (mib * MIB, mib * MIB))
-
-    return keel(*arguments, "--threads", 1, status=status, preexec_fn=cap)
+    return keel(*arguments, "--threads", 1, status=status, preexec_fn=cap(mib))
 
 
 def refused(*arguments, **options):
@@ -275,3 +276,16 @@ def test_a_card_is_passed_over(tmp_path, model):
         assert ("mit" in (tmp_path / str(size) / "README.md").read_text().split("---")[1]) == (
             size == 8 * MIB
         )
+
+
+@pytest.mark.parametrize(
+    ("name", "start", "words"),
+    [
+        ("a.swf.zst", "; Version: 2.2\n", "a.swf.zst:2: a line is longer than 64.0 MiB"),
+        ("a.json.zst", '{"jobs": [{"name": "', "a.json.zst:1: a job takes more than 256.0 MiB"),
+    ],
+    ids=["line", "job"],
+)
+def test_a_trace(tmp_path, name, start, words):
+    trace = write_long_record(tmp_path / name, start, 20_000)
+    assert words in keel("simulate", trace, "--devices", 8, status=2, preexec_fn=cap(1024)).stderr

@@ -22,6 +22,15 @@ TEST(Cluster, NeedsOnlyItsCounts) {
   EXPECT_EQ(cluster.device.tflops, 0);
 }
 
+TEST(Cluster, IsReadAsNotepadSavesIt) {
+  const std::string text = "nodes = 4\r\ndevices_per_node = 8\r\n";
+  std::string utf16 = "\xFF\xFE";
+  for (const char letter : text) utf16.append({letter, '\0'});
+  const ScratchFolder folder;
+  for (const std::string& saved : {"\xEF\xBB\xBF" + text, utf16})
+    EXPECT_EQ(load_cluster(folder.write("a.toml", saved)).devices(), 32);
+}
+
 TEST(Cluster, EveryBundledOneNamesItsSources) {
   for (const std::string& name : bundled_clusters()) EXPECT_FALSE(load_cluster(name).sources.empty()) << name;
 }
