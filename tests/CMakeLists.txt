@@ -33,3 +33,5 @@ foreach(file ${files})
   set_tests_properties(${name} PROPERTIES LABELS "${labels}" SKIP_RETURN_CODE 77 TIMEOUT 3000
                                           ENVIRONMENT "${environment}")
 endforeach()
+# On a busy machine Slurm starts jobs late, and so in another order.
+set_tests_properties(long/simulate_slurm PROPERTIES RUN_SERIAL ON)
