@@ -24,7 +24,7 @@ def analysis_flags(command: list[str]) -> list[str]:
             value = next(words)
             if "cmake_pch" not in value:
                 flags += [word, value]
-        elif word.startswith(("-D", "-U", "-I", "-std=", "-m", "-fopenmp")):
+        elif word.startswith(("-D", "-U", "-I", "-O", "-std=", "-m", "-fopenmp")):
             flags.append(word)
     return flags
 
