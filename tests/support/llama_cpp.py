@@ -14,6 +14,8 @@ from tokenizers import Tokenizer
 from support.programs import keel
 
 PREFIX = Path(sys.prefix)
+# What each program logs once its results are out.
+LAST_WORDS = {"llama-completion": b"total time", "llama-perplexity": b"Final estimate"}
 
 
 def export(model, out, *options):
@@ -22,10 +24,14 @@ def export(model, out, *options):
 
 
 def run(program, file, *arguments):
+    """The programs exit without waiting for the thread that prints, so a run that was cut short is redone."""
     command = [PREFIX / "bin" / program, "-m", file, "-t", 1, *arguments]
-    result = subprocess.run(list(map(str, command)), capture_output=True, stdin=subprocess.DEVNULL)
-    assert result.returncode == 0, result.stderr[-2000:]
-    return result
+    for _ in range(30):
+        result = subprocess.run(list(map(str, command)), capture_output=True, stdin=subprocess.DEVNULL)
+        assert result.returncode == 0, result.stderr[-2000:]
+        if LAST_WORDS[program] in result.stderr:
+            return result
+    raise AssertionError(f"{program} never printed its last words: {result.stderr[-2000:]}")
 
 
 def complete(file, prompt, count):
