@@ -36,6 +36,8 @@ PEERS = ["DDP", "FSDP2"]
 def peer_seconds(folder: Path, mode: str) -> float:
     """Of the second step."""
     script = Path(__file__).with_name("parallel_peer.py")
+    # PyTorch may leave the file in which its ranks meet, and the next ones would wait at the old addresses.
+    (folder / f"{mode}.store").unlink(missing_ok=True)
     ranks = [
         subprocess.Popen(
             [sys.executable, *map(str, (script, folder, mode, rank, BATCH // 2, 2))],
