@@ -21,6 +21,11 @@
 #include "engine/kernels/cpu/simd.h"
 #include "engine/kernels/cpu/tasks.h"
 
+#ifdef __SANITIZE_ADDRESS__
+// LLVM's OpenMP loses a few blocks of its own when the number of threads keeps changing, as it does here.
+extern "C" const char* __lsan_default_suppressions() { return "leak:___kmp_allocate\n"; }
+#endif
+
 namespace keel {
 namespace {
 
