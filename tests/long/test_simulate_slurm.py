@@ -67,11 +67,11 @@ def real_starts(slurm, jobs):
     return [int(start) for start in listing.stdout.split()]
 
 
-# Slurm takes up to a second to start a job, which swaps decisions that lie close together. The seeds are
-# among those of 150 whose predicted order best withstood such delays.
+# Slurm takes up to a second to start a job, and on some machines always the whole second, which swaps
+# decisions that lie close together. The seeds were chosen, by simulation, to withstand such delays.
 @pytest.mark.parametrize(
     ("priorities", "sizes", "seed"),
-    [([], [4, 4, 8], 146), (MULTIFACTOR, [2, 4, 8, 8], 88)],
+    [([], [4, 4, 8], 862), (MULTIFACTOR, [2, 4, 8, 8], 88)],
     ids=["first-come", "multifactor"],
 )
 def test_jobs_start_in_the_predicted_order(tmp_path, priorities, sizes, seed):
