@@ -2,11 +2,11 @@
 // with the fused kernels' code in turn, and prints each one's GFLOP/s as JSON.
 #include <ATen/ops/randn.h>
 
-#include "core/base/console.h"
-#include "core/base/json.h"
-#include "core/layout/memory_ledger.h"
-#include "core/spec/parameter_table.h"
+#include "base/console.h"
+#include "base/json.h"
 #include "engine/device/device.h"
+#include "layout/memory_ledger.h"
+#include "model/parameter_table.h"
 
 namespace keel {
 namespace {

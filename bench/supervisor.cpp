@@ -4,11 +4,11 @@
 #include <sys/resource.h>
 #include <unistd.h>
 
-#include "cluster/supervise/straggler_watch.h"
-#include "cluster/supervise/worker_client.h"
-#include "core/base/console.h"
-#include "core/base/error.h"
-#include "core/base/json.h"
+#include "base/console.h"
+#include "base/error.h"
+#include "base/json.h"
+#include "supervise/launch/worker_client.h"
+#include "supervise/watch/straggler_watch.h"
 
 namespace keel {
 namespace {

@@ -13,7 +13,7 @@ file(CREATE_LINK ${link} ${PROJECT_BINARY_DIR}/link/keel SYMBOLIC)
 install(DIRECTORY ${PROJECT_BINARY_DIR}/link/ TYPE BIN)
 
 set(data ${CMAKE_INSTALL_DATADIR})
-install(DIRECTORY examples monitoring src/cluster/site/clusters DESTINATION ${data}/keel)
+install(DIRECTORY examples monitoring src/hardware/clusters DESTINATION ${data}/keel)
 install(FILES README.md LICENSE TYPE DOC)
 # The manual links to the examples, and they to it.
 install(DIRECTORY docs examples TYPE DOC)

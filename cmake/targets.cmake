@@ -29,10 +29,17 @@ endfunction()
 
 # keel_library(NAME [PUBLIC libraries...] [PRIVATE libraries...] [EXCLUDE regex] [TEST_LINKS libraries...])
 # Builds keel_NAME from the .cpp files in and under this folder, and NAME_test from its *_test.cpp files.
-# Files named main.cpp or *_fuzz.cpp are programs of their own and are left out.
+# Files named main.cpp or *_fuzz.cpp are programs of their own and are left out, as is a folder with a
+# CMakeLists.txt.
 function(keel_library name)
   cmake_parse_arguments(ARG "" "EXCLUDE" "PUBLIC;PRIVATE;TEST_LINKS" ${ARGN})
   file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
+  file(GLOB others */CMakeLists.txt)
+  foreach(other ${others})
+    cmake_path(GET other PARENT_PATH folder)
+    file(GLOB_RECURSE theirs ${folder}/*.cpp)
+    list(REMOVE_ITEM sources ${theirs})
+  endforeach()
   if(ARG_EXCLUDE)
     list(FILTER sources EXCLUDE REGEX "${ARG_EXCLUDE}")
   endif()

@@ -7,13 +7,11 @@ from pathlib import Path
 
 INCLUDE = re.compile(r'^[ \t]*#[ \t]*include[ \t]*([<"])([^>"]+)[>"]')
 ENGINE_ONLY = re.compile(r"(ATen|c10|torch)/|(mpi|nccl)\.h$")
-# The folders of src/ from which each may include.
-ALLOWED = {
-    "core": ("core",),
-    "engine": ("engine", "core"),
-    "cluster": ("cluster", "core"),
-    "cli": ("cli", "cluster", "core"),
-}
+# The folders of src/. Each may include from those after it, but only the engine from the engine.
+LAYERS = (
+    *("cli", "supervise", "judge", "monitor", "simulate", "plan", "report", "supervise/launch", "scheduler"),
+    *("hardware", "charts", "engine", "run", "recipe", "layout", "data", "model", "text", "base"),
+)
 
 
 @functools.cache
@@ -37,20 +35,26 @@ def included_files(file: Path, root: Path) -> set[Path]:
     return found
 
 
+def layer_of(name: str) -> str | None:
+    """The folder of LAYERS that holds the file `name`, which is relative to src/."""
+    return max((layer for layer in LAYERS if name.startswith(layer + "/")), key=len, default=None)
+
+
 def wrong_includes(file: Path, root: Path) -> Iterator[str]:
     """A message for each include of `file` that breaks the rule."""
     place = file.relative_to(root)
     if place.parts[0] != "src":
         return
-    layer = place.parts[1]
-    if layer not in ALLOWED:
-        yield f"{place}: is in none of the folders {', '.join(ALLOWED)}; move it into one"
+    layer = layer_of(str(place.relative_to("src")))
+    if layer is None:
+        yield f"{place}: is in none of the folders {', '.join(LAYERS)}; move it into one"
         return
+    # A test may build its input with the help of any folder.
+    above = () if file.name.endswith("_test.cpp") else LAYERS[: LAYERS.index(layer)]
     for number, name in includes_of(file):
-        parts = name.split("/")
-        if ".." in parts:
+        if ".." in name.split("/"):
             yield f"{place}:{number}: includes {name}; write the path from src/"
-        elif parts[0] in ALLOWED and parts[0] not in ALLOWED[layer]:
-            yield f"{place}:{number}: includes {name}; {layer} may include only {', '.join(ALLOWED[layer])}"
-        elif ENGINE_ONLY.match(name) and layer != "engine":
-            yield f"{place}:{number}: includes {name}; only src/engine may see ATen, MPI or NCCL"
+        elif layer != "engine" and (ENGINE_ONLY.match(name) or layer_of(name) == "engine"):
+            yield f"{place}:{number}: includes {name}; only src/engine may see itself, ATen, MPI or NCCL"
+        elif layer_of(name) in above:
+            yield f"{place}:{number}: includes {name}; {layer} may include only the folders below it"

@@ -1,4 +1,4 @@
-"""Writes src/core/text/tokenizer/unicode_classes.inc by asking `tokenizers` about every code point.
+"""Writes src/text/tokenizer/unicode_classes.inc by asking `tokenizers` about every code point.
 
 The library draws on five sets of Unicode tables of different ages, so no one version of the standard gives
 its answers. Run this with the reference Python after moving to a new release of the library.
@@ -11,7 +11,7 @@ from pathlib import Path
 import tokenizers
 from tokenizers import Regex, normalizers, pre_tokenizers
 
-OUT = Path(__file__).resolve().parents[1] / "src/core/text/tokenizer/unicode_classes.inc"
+OUT = Path(__file__).resolve().parents[1] / "src/text/tokenizer/unicode_classes.inc"
 CODE_POINTS = 0x110000
 CHARACTERS = [chr(code) for code in range(CODE_POINTS) if not 0xD800 <= code < 0xE000]
 BLOCKS = [CHARACTERS[start : start + 4096] for start in range(0, len(CHARACTERS), 4096)]

@@ -1,10 +1,10 @@
-# Each folder with a CMakeLists.txt is a target.
-file(GLOB targets CONFIGURE_DEPENDS core/*/CMakeLists.txt cluster/*/CMakeLists.txt)
+# Each folder with a CMakeLists.txt is a target. The engine adds itself to the program that cli/ defines.
+file(GLOB_RECURSE targets CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} */CMakeLists.txt)
+list(FILTER targets EXCLUDE REGEX "^engine/")
 foreach(target ${targets})
   cmake_path(GET target PARENT_PATH folder)
   add_subdirectory(${folder})
 endforeach()
-add_subdirectory(cli)
 if(KEEL_ENGINE)
   add_subdirectory(engine)
 endif()

@@ -88,15 +88,18 @@ def test_bad_usage_is_status_2(arguments):
 @pytest.mark.parametrize(
     ("layer", "included", "allowed"),
     [
-        ("cli", '"cluster/plan/plan.h"', True),
-        ("engine", '"core/base/file.h"', True),
+        ("cli", '"plan/search.h"', True),
+        ("engine", '"base/file.h"', True),
         ("engine", "<ATen/ops/mm.h>", True),
-        ("core", '"cluster/plan/plan.h"', False),
-        ("cli", '"engine/model/model.h"', False),
+        ("judge", '"supervise/launch/ranks.h"', True),
+        ("judge", '"supervise/train.h"', False),
+        ("supervise/launch", '"supervise/train.h"', False),
+        ("data", '"recipe/recipe.h"', False),
+        ("cli", '"engine/layers/block.h"', False),
         ("engine", '"cli/command.h"', False),
-        ("cluster", "<mpi.h>", False),
-        ("core", '"c10/util/Half.h"', False),
-        ("core", '"../cli/command.h"', False),
+        ("plan", "<mpi.h>", False),
+        ("model", '"c10/util/Half.h"', False),
+        ("base", '"../cli/command.h"', False),
     ],
 )
 def test_includes_point_one_way(tmp_path, layer, included, allowed):
@@ -108,7 +111,7 @@ def test_includes_point_one_way(tmp_path, layer, included, allowed):
 @pytest.mark.skipif(not shutil.which("clang-tidy-22"), reason="needs the clang-tidy of ./run test")
 def test_a_remembered_pass_ends_when_a_header_changes(tmp_path):
     shutil.copy(ROOT / ".clang-tidy", tmp_path)
-    source = write(tmp_path / "src" / "core" / "a.cpp", '#include "core/b.h"\n')
+    source = write(tmp_path / "src" / "base" / "a.cpp", '#include "base/b.h"\n')
     write(source.with_name("b.h"), '#include "c.h"\n')
     header = write(source.with_name("c.h"), "int well_named();\n")
     compiler = json.loads((BUILD / "compile_commands.json").read_text())[0]["command"].split()[0]
@@ -121,7 +124,7 @@ def test_a_remembered_pass_ends_when_a_header_changes(tmp_path):
     header.write_text("int BadlyNamed();\n")
     for _ in range(2):
         (finding,) = checker.findings([source], 1)
-        assert finding.startswith("src/core/c.h:1:5: error: invalid case style")
+        assert finding.startswith("src/base/c.h:1:5: error: invalid case style")
 
 
 @pytest.mark.skipif(not shutil.which("clang-tidy-22"), reason="needs the clang-tidy of ./run test")

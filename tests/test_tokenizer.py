@@ -227,7 +227,7 @@ def test_long_words(family, tmp_path):
 @pytest.mark.parametrize("check", checks.CHARACTER_CHECKS)
 def test_characters_where_a_class_changes(check, tmp_path):
     """long/test_tokenizer_unicode.py goes through all of them."""
-    table = (ROOT / "src/core/text/tokenizer/unicode_classes.inc").read_text()
+    table = (ROOT / "src/text/tokenizer/unicode_classes.inc").read_text()
     starts = [int(run, 16) >> 8 for run in re.findall(r"0x(\w+),", table)]
     checks.assert_same_on_characters(
         tmp_path, check, sorted({*range(0x250), *starts, *(s - 1 for s in starts[1:])})

@@ -1,5 +1,5 @@
 // keel batches: shows what the model will be fed.
-#include "core/data/batches.h"
+#include "data/batches.h"
 
 #include <unistd.h>
 
@@ -7,13 +7,13 @@
 #include <cstdlib>
 #include <memory>
 
+#include "base/console.h"
+#include "base/error.h"
+#include "base/json.h"
+#include "base/signals.h"
+#include "base/table.h"
 #include "cli/commands.h"
-#include "core/base/console.h"
-#include "core/base/error.h"
-#include "core/base/json.h"
-#include "core/base/signals.h"
-#include "core/base/table.h"
-#include "core/run/run_data.h"
+#include "run/run_data.h"
 
 namespace keel {
 namespace {

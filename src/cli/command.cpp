@@ -5,13 +5,13 @@
 #include <CLI/CLI.hpp>
 #include <cstdio>
 
-#include "core/base/console.h"
-#include "core/base/encoding.h"
-#include "core/base/error.h"
-#include "core/base/file.h"
-#include "core/base/suggest.h"
-#include "core/base/system.h"
-#include "core/recipe/recipe.h"
+#include "base/console.h"
+#include "base/encoding.h"
+#include "base/error.h"
+#include "base/file.h"
+#include "base/suggest.h"
+#include "base/system.h"
+#include "recipe/recipe.h"
 
 namespace keel {
 namespace {

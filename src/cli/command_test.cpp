@@ -5,7 +5,7 @@
 
 #include <cstdio>
 
-#include "core/base/file.h"
+#include "base/file.h"
 #include "support/helpers.h"
 
 namespace keel {

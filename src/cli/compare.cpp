@@ -1,12 +1,12 @@
+#include "base/console.h"
+#include "base/error.h"
+#include "base/shell.h"
+#include "base/table.h"
 #include "cli/commands.h"
 #include "cli/inference.h"
-#include "cluster/judge/contest.h"
-#include "cluster/judge/prompts.h"
-#include "cluster/judge/tally.h"
-#include "core/base/console.h"
-#include "core/base/error.h"
-#include "core/base/shell.h"
-#include "core/base/table.h"
+#include "judge/contest.h"
+#include "judge/prompts.h"
+#include "judge/tally.h"
 
 namespace keel {
 namespace {

@@ -1,7 +1,7 @@
 #include "cli/corpus_flags.h"
 
-#include "core/base/encoding.h"
-#include "core/base/error.h"
+#include "base/encoding.h"
+#include "base/error.h"
 
 namespace keel {
 namespace {

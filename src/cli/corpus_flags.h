@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "cli/command.h"
-#include "core/text/corpus/corpus_options.h"
+#include "text/corpus/corpus_options.h"
 
 namespace keel {
 

@@ -1,9 +1,9 @@
-#include "cluster/supervise/doctor.h"
+#include "supervise/watch/doctor.h"
 
+#include "base/console.h"
+#include "base/error.h"
+#include "base/table.h"
 #include "cli/commands.h"
-#include "core/base/console.h"
-#include "core/base/error.h"
-#include "core/base/table.h"
 
 namespace keel {
 namespace {

@@ -1,11 +1,11 @@
-#include "cluster/drill/drill.h"
+#include "supervise/drill/drill.h"
 
+#include "base/console.h"
+#include "base/error.h"
+#include "base/json.h"
+#include "base/table.h"
 #include "cli/commands.h"
-#include "cluster/plan/recipe_layout.h"
-#include "core/base/console.h"
-#include "core/base/error.h"
-#include "core/base/json.h"
-#include "core/base/table.h"
+#include "plan/recipe_layout.h"
 
 namespace keel {
 namespace {

@@ -1,11 +1,11 @@
+#include "base/console.h"
+#include "base/json.h"
+#include "base/table.h"
 #include "cli/commands.h"
 #include "cli/corpus_flags.h"
 #include "cli/inference.h"
 #include "cli/special_tokens_flag.h"
-#include "cluster/judge/evaluation.h"
-#include "core/base/console.h"
-#include "core/base/json.h"
-#include "core/base/table.h"
+#include "judge/evaluation.h"
 
 namespace keel {
 namespace {

@@ -1,21 +1,21 @@
-#include "core/weights/export.h"
+#include "model/weights/export.h"
 
 #include <strings.h>
 
+#include "base/console.h"
+#include "base/error.h"
+#include "base/json.h"
+#include "base/signals.h"
+#include "base/staged_folder.h"
+#include "base/table.h"
 #include "cli/commands.h"
 #include "cli/inference.h"
-#include "cluster/judge/model_runner.h"
-#include "cluster/supervise/model_checks.h"
-#include "core/base/console.h"
-#include "core/base/error.h"
-#include "core/base/json.h"
-#include "core/base/signals.h"
-#include "core/base/staged_folder.h"
-#include "core/base/table.h"
-#include "core/run/adapter.h"
-#include "core/ship/gguf/file.h"
-#include "core/text/chat/dialogue_file.h"
-#include "core/text/corpus/corpus_reader.h"
+#include "judge/model_runner.h"
+#include "model/export/gguf/file.h"
+#include "run/adapter.h"
+#include "supervise/launch/model_checks.h"
+#include "text/corpus/corpus_reader.h"
+#include "text/dialogue/dialogue_file.h"
 
 namespace keel {
 namespace {

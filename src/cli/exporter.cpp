@@ -1,8 +1,8 @@
-#include "cluster/observe/exporter.h"
+#include "monitor/exporter.h"
 
+#include "base/error.h"
+#include "base/units.h"
 #include "cli/commands.h"
-#include "core/base/error.h"
-#include "core/base/units.h"
 
 namespace keel {
 namespace {

@@ -3,13 +3,13 @@
 #include <algorithm>
 #include <functional>
 
-#include "core/base/console.h"
-#include "core/base/signals.h"
-#include "core/base/units.h"
-#include "core/data/text_counts.h"
-#include "core/run/model_source.h"
-#include "core/text/chat/dialogue_encoder.h"
-#include "core/text/corpus/corpus_reader.h"
+#include "base/console.h"
+#include "base/signals.h"
+#include "base/units.h"
+#include "data/text_counts.h"
+#include "run/model_source.h"
+#include "text/corpus/corpus_reader.h"
+#include "text/dialogue/dialogue_encoder.h"
 
 namespace keel {
 namespace {

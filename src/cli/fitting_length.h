@@ -1,8 +1,8 @@
 // Finds the sequence length that holds a recipe's dialogues, for `keel init`.
 #pragma once
 
-#include "core/recipe/recipe.h"
-#include "core/recipe/starter.h"
+#include "recipe/recipe.h"
+#include "recipe/starter.h"
 
 namespace keel {
 

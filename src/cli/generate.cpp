@@ -3,15 +3,15 @@
 
 #include <array>
 
+#include "base/console.h"
+#include "base/encoding.h"
+#include "base/error.h"
+#include "base/signals.h"
 #include "cli/commands.h"
 #include "cli/inference.h"
-#include "cluster/judge/answer_batch.h"
-#include "cluster/supervise/model_checks.h"
-#include "core/base/console.h"
-#include "core/base/encoding.h"
-#include "core/base/error.h"
-#include "core/base/signals.h"
-#include "core/text/corpus/text_format.h"
+#include "judge/answer_batch.h"
+#include "supervise/launch/model_checks.h"
+#include "text/corpus/text_format.h"
 
 namespace keel {
 namespace {

@@ -5,8 +5,8 @@
 #include <string>
 
 #include "cli/command.h"
-#include "cluster/judge/writing.h"
-#include "core/run/device_request.h"
+#include "judge/writing.h"
+#include "run/device_request.h"
 
 namespace keel {
 

@@ -1,12 +1,12 @@
+#include "base/console.h"
+#include "base/error.h"
+#include "base/file.h"
+#include "base/json.h"
+#include "base/shell.h"
 #include "cli/commands.h"
 #include "cli/fitting_length.h"
-#include "core/base/console.h"
-#include "core/base/error.h"
-#include "core/base/file.h"
-#include "core/base/json.h"
-#include "core/base/shell.h"
-#include "core/recipe/recipe.h"
-#include "core/recipe/starter.h"
+#include "recipe/recipe.h"
+#include "recipe/starter.h"
 
 namespace keel {
 namespace {

@@ -2,9 +2,9 @@
 #include <csignal>
 #include <cstdio>
 
+#include "base/signals.h"
 #include "cli/commands.h"
 #include "cli/version.h"
-#include "core/base/signals.h"
 
 int main(int argc, char** argv) {
   if (argc > 2 && argv[1] == std::string_view("shield")) return keel::run_shielded(argv + 2);

@@ -1,16 +1,16 @@
 #include <fmt/ranges.h>
 
+#include "base/console.h"
+#include "base/error.h"
+#include "base/file.h"
 #include "cli/commands.h"
 #include "cli/plan_runs.h"
-#include "cluster/plan/advice.h"
-#include "cluster/plan/campaign.h"
-#include "cluster/plan/local_cluster.h"
-#include "cluster/plan/model_shapes.h"
-#include "cluster/plan/recipe_layout.h"
-#include "cluster/plan/report.h"
-#include "core/base/console.h"
-#include "core/base/error.h"
-#include "core/base/file.h"
+#include "plan/advice.h"
+#include "plan/campaign.h"
+#include "plan/local_cluster.h"
+#include "plan/model_shapes.h"
+#include "plan/recipe_layout.h"
+#include "plan/report.h"
 
 namespace keel {
 namespace {

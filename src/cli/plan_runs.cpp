@@ -2,11 +2,11 @@
 
 #include <map>
 
-#include "cluster/plan/runs/scores.h"
-#include "core/base/console.h"
-#include "core/base/json.h"
-#include "core/base/signals.h"
-#include "core/base/table.h"
+#include "base/console.h"
+#include "base/json.h"
+#include "base/signals.h"
+#include "base/table.h"
+#include "plan/runs/scores.h"
 
 namespace keel {
 

@@ -1,17 +1,17 @@
 // keel prepare: tokenizes corpus files into shards, or readies all that a recipe needs.
 #include <memory>
 
+#include "base/console.h"
+#include "base/error.h"
+#include "base/json.h"
+#include "base/system.h"
+#include "base/table.h"
 #include "cli/commands.h"
 #include "cli/corpus_flags.h"
 #include "cli/special_tokens_flag.h"
-#include "core/base/console.h"
-#include "core/base/error.h"
-#include "core/base/json.h"
-#include "core/base/system.h"
-#include "core/base/table.h"
-#include "core/data/batches.h"
-#include "core/data/shard_folder.h"
-#include "core/run/run_data.h"
+#include "data/batches.h"
+#include "data/shard_folder.h"
+#include "run/run_data.h"
 
 namespace keel {
 namespace {

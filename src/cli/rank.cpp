@@ -1,5 +1,5 @@
 #include "cli/commands.h"
-#include "cluster/supervise/rank_parent.h"
+#include "supervise/launch/rank_parent.h"
 
 namespace keel {
 

@@ -1,11 +1,11 @@
 #include <unistd.h>
 
+#include "base/console.h"
+#include "base/error.h"
+#include "base/file.h"
+#include "base/json.h"
 #include "cli/commands.h"
-#include "cluster/report/report_page.h"
-#include "core/base/console.h"
-#include "core/base/error.h"
-#include "core/base/file.h"
-#include "core/base/json.h"
+#include "report/report_page.h"
 
 namespace keel {
 namespace {

@@ -1,10 +1,10 @@
 #include <unistd.h>
 
+#include "base/console.h"
+#include "base/error.h"
+#include "base/subprocess.h"
+#include "base/system.h"
 #include "cli/commands.h"
-#include "core/base/console.h"
-#include "core/base/error.h"
-#include "core/base/subprocess.h"
-#include "core/base/system.h"
 
 namespace keel {
 

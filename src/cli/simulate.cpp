@@ -1,10 +1,10 @@
+#include "base/console.h"
+#include "base/error.h"
+#include "base/file.h"
+#include "base/table.h"
 #include "cli/commands.h"
-#include "cluster/simulate/policy/import.h"
-#include "cluster/simulate/report/report.h"
-#include "core/base/console.h"
-#include "core/base/error.h"
-#include "core/base/file.h"
-#include "core/base/table.h"
+#include "simulate/policy/import.h"
+#include "simulate/report/report.h"
 
 namespace keel {
 namespace {

@@ -1,8 +1,9 @@
+#include "base/error.h"
+#include "base/json.h"
 #include "cli/commands.h"
-#include "cluster/report/status_view.h"
-#include "cluster/supervise/job.h"
-#include "core/base/error.h"
-#include "core/base/json.h"
+#include "report/status_view.h"
+#include "scheduler/job_status.h"
+#include "supervise/submit/submit.h"
 
 namespace keel {
 namespace {

@@ -1,6 +1,7 @@
+#include "base/json.h"
 #include "cli/commands.h"
-#include "cluster/supervise/job.h"
-#include "core/base/json.h"
+#include "scheduler/job_status.h"
+#include "supervise/submit/submit.h"
 
 namespace keel {
 

@@ -1,11 +1,11 @@
+#include "supervise/submit/submit.h"
+#include "base/console.h"
+#include "base/error.h"
+#include "base/json.h"
+#include "base/shell.h"
 #include "cli/commands.h"
-#include "cluster/plan/recipe_layout.h"
-#include "cluster/supervise/held_step.h"
-#include "cluster/supervise/job.h"
-#include "core/base/console.h"
-#include "core/base/error.h"
-#include "core/base/json.h"
-#include "core/base/shell.h"
+#include "plan/recipe_layout.h"
+#include "supervise/recover/held_step.h"
 
 namespace keel {
 namespace {

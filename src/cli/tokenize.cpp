@@ -4,16 +4,16 @@
 #include <charconv>
 #include <memory>
 
+#include "base/console.h"
+#include "base/file.h"
 #include "cli/commands.h"
 #include "cli/corpus_flags.h"
 #include "cli/special_tokens_flag.h"
-#include "core/base/console.h"
-#include "core/base/file.h"
-#include "core/data/chunk_pipeline.h"
-#include "core/data/text_counts.h"
-#include "core/run/model_source.h"
-#include "core/text/chat/dialogue_encoder.h"
-#include "core/text/tokenizer/tokenizer.h"
+#include "data/chunk_pipeline.h"
+#include "data/text_counts.h"
+#include "run/model_source.h"
+#include "text/dialogue/dialogue_encoder.h"
+#include "text/tokenizer/tokenizer.h"
 
 namespace keel {
 namespace {

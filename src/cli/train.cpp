@@ -1,13 +1,13 @@
-#include "cluster/supervise/train.h"
+#include "supervise/train.h"
 
+#include "base/console.h"
+#include "base/json.h"
 #include "cli/commands.h"
-#include "cluster/plan/local_cluster.h"
-#include "cluster/plan/recipe_layout.h"
-#include "cluster/plan/rehearsal.h"
-#include "cluster/supervise/recipe_snapshot.h"
-#include "core/base/console.h"
-#include "core/base/json.h"
-#include "core/run/run_status.h"
+#include "plan/local_cluster.h"
+#include "plan/recipe_layout.h"
+#include "run/run_status.h"
+#include "supervise/dry_run.h"
+#include "supervise/submit/recipe_snapshot.h"
 
 namespace keel {
 

@@ -1,9 +1,9 @@
+#include "base/console.h"
+#include "base/json.h"
+#include "base/table.h"
 #include "cli/commands.h"
-#include "cluster/plan/report.h"
-#include "cluster/plan/tuning.h"
-#include "core/base/console.h"
-#include "core/base/json.h"
-#include "core/base/table.h"
+#include "plan/report.h"
+#include "plan/tuning.h"
 
 namespace keel {
 namespace {

@@ -1,8 +1,8 @@
 #include "cli/version.h"
 
-#include "core/base/release.h"
-#include "core/base/subprocess.h"
-#include "core/base/system.h"
+#include "base/release.h"
+#include "base/subprocess.h"
+#include "base/system.h"
 
 namespace keel {
 

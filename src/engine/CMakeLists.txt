@@ -21,7 +21,7 @@ find_package(hwy REQUIRED)
 add_library(keel_simd STATIC kernels/cpu/simd.cpp kernels/cpu/tasks.cpp)
 keel_product_options(keel_simd)
 target_compile_options(keel_simd PRIVATE $<$<CONFIG:Debug>:-Og>)
-target_link_libraries(keel_simd PUBLIC hwy::hwy keel_spec PRIVATE keel_aten OpenMP::OpenMP_CXX)
+target_link_libraries(keel_simd PUBLIC hwy::hwy keel_model PRIVATE keel_aten OpenMP::OpenMP_CXX)
 
 if(KEEL_MPI)
   set(other_transport none)

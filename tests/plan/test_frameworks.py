@@ -12,7 +12,7 @@ from support.programs import ROOT, keel_json, refusal
 
 MODELS = {
     path.stem: json.loads(path.read_text())
-    for path in sorted((ROOT / "src/cluster/plan/models").glob("*.json"))
+    for path in sorted((ROOT / "src/plan/models").glob("*.json"))
 }
 MEGATRON_CORE = ["megatron-core", "nemo", "megatron-bridge", "meta-internal", "default"]
 FSDP = ["fsdp", "composer-fsdp", "fms-fsdp"]

@@ -1,9 +1,9 @@
 // fetch_model NAME config|tokenizer|weights [REVISION] prints the folder, then the commit. With it the hub's
 // tests need no model that the other commands could run.
-#include "core/base/console.h"
-#include "core/base/error.h"
-#include "core/base/signals.h"
-#include "core/hub/model_folder.h"
+#include "base/console.h"
+#include "base/error.h"
+#include "base/signals.h"
+#include "model/hub/model_folder.h"
 
 int main(int argc, char** argv) try {
   using keel::ModelFiles;

@@ -6,7 +6,7 @@
 
 #include <string>
 
-#include "core/base/error.h"
+#include "base/error.h"
 #include "support/scratch_folder.h"
 
 namespace keel {

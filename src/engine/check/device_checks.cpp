@@ -2,8 +2,8 @@
 
 #include <ATen/ops/arange.h>
 
-#include "core/base/hash.h"
-#include "core/base/json.h"
+#include "base/hash.h"
+#include "base/json.h"
 #include "engine/cuda/cuda.h"
 #include "engine/train/trainer.h"
 

@@ -1,9 +1,9 @@
 // A rank's tests of its device and its connections.
 #pragma once
 
-#include "core/run/results.h"
 #include "engine/comm/groups.h"
 #include "engine/device/device.h"
+#include "run/results.h"
 
 namespace keel {
 

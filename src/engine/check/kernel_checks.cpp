@@ -2,7 +2,7 @@
 
 #include <ATen/ops/empty.h>
 
-#include "core/run/vitals.h"
+#include "run/vitals.h"
 
 namespace keel {
 namespace {

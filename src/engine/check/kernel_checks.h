@@ -5,8 +5,8 @@
 #include <functional>
 #include <random>
 
-#include "core/run/results.h"
 #include "engine/kernels/kernels.h"
+#include "run/results.h"
 
 namespace keel {
 

@@ -3,7 +3,7 @@
 #include <ATen/ops/randn.h>
 #include <ATen/ops/zeros.h>
 
-#include "core/run/vitals.h"
+#include "run/vitals.h"
 
 namespace keel {
 namespace {

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "core/run/vitals.h"
+#include "run/vitals.h"
 
 namespace keel {
 

@@ -1,8 +1,8 @@
 // The groups that one rank belongs to.
 #pragma once
 
-#include "core/layout/mesh.h"
 #include "engine/comm/group.h"
+#include "layout/mesh.h"
 
 namespace keel {
 

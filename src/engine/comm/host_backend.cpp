@@ -5,10 +5,10 @@
 #include <future>
 #include <thread>
 
-#include "core/base/units.h"
-#include "core/layout/mesh.h"
-#include "core/run/vitals.h"
+#include "base/units.h"
 #include "engine/comm/transport.h"
+#include "layout/mesh.h"
+#include "run/vitals.h"
 
 namespace keel {
 namespace {

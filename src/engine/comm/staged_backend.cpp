@@ -1,6 +1,6 @@
 #include "engine/comm/staged_backend.h"
 
-#include "core/base/error.h"
+#include "base/error.h"
 #include "engine/comm/host_backend.h"
 #include "engine/comm/transport.h"
 

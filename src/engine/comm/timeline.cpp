@@ -5,7 +5,7 @@
 #include <array>
 #include <utility>
 
-#include "core/base/units.h"
+#include "base/units.h"
 
 namespace keel {
 namespace {

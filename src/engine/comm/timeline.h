@@ -9,7 +9,7 @@
 #include <string>
 #include <vector>
 
-#include "core/run/results.h"
+#include "run/results.h"
 
 namespace keel {
 

@@ -7,8 +7,8 @@
 #include <thread>
 #include <vector>
 
-#include "core/base/error.h"
-#include "core/base/units.h"
+#include "base/error.h"
+#include "base/units.h"
 #include "engine/comm/transport.h"
 
 namespace keel {

@@ -1,5 +1,5 @@
 // The transport of a build without MPI.
-#include "core/base/error.h"
+#include "base/error.h"
 #include "engine/comm/transport.h"
 
 namespace keel {

@@ -4,8 +4,8 @@
 #include <memory>
 #include <string>
 
-#include "core/run/device_request.h"
 #include "engine/comm/group.h"
+#include "run/device_request.h"
 
 namespace keel {
 

@@ -6,8 +6,8 @@
 #include <ATen/ops/constant_pad_nd.h>
 #include <c10/cuda/CUDAStream.h>
 
-#include "core/base/error.h"
-#include "core/base/units.h"
+#include "base/error.h"
+#include "base/units.h"
 #include "engine/cuda/cuda.h"
 #include "engine/cuda/start.h"
 #include "engine/device/device.h"

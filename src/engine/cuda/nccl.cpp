@@ -12,9 +12,9 @@
 #include <mutex>
 #include <thread>
 
-#include "core/base/error.h"
-#include "core/run/vitals.h"
+#include "base/error.h"
 #include "engine/cuda/cuda.h"
+#include "run/vitals.h"
 
 namespace keel {
 namespace {

@@ -5,7 +5,7 @@
 
 #include <mutex>
 
-#include "core/base/units.h"
+#include "base/units.h"
 
 #ifdef __SANITIZE_ADDRESS__
 #include <sanitizer/asan_interface.h>

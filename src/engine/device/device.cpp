@@ -9,9 +9,9 @@
 
 #include <ATen/DeviceAccelerator.h>
 #include <c10/core/Event.h>
-#include "core/base/console.h"
-#include "core/base/error.h"
-#include "core/base/system.h"
+#include "base/console.h"
+#include "base/error.h"
+#include "base/system.h"
 #include "engine/cuda/cuda.h"
 #include "engine/device/cpu_allocator.h"
 #include "engine/kernels/cpu/simd.h"

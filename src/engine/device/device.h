@@ -5,9 +5,9 @@
 #include <span>
 #include <string>
 
-#include "core/run/device_request.h"
 #include "engine/device/nvml.h"
 #include "engine/kernels/kernels.h"
+#include "run/device_request.h"
 
 namespace keel {
 

@@ -2,7 +2,7 @@
 
 #include <dlfcn.h>
 
-#include "core/base/console.h"
+#include "base/console.h"
 
 namespace keel {
 namespace {

@@ -4,8 +4,8 @@
 #include <memory>
 #include <string>
 
-#include "core/base/units.h"
-#include "core/run/results.h"
+#include "base/units.h"
+#include "run/results.h"
 
 namespace keel {
 

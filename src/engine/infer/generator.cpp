@@ -1,6 +1,6 @@
 #include "engine/infer/generator.h"
 
-#include "core/base/hash.h"
+#include "base/hash.h"
 #include "engine/infer/scorer.h"
 
 namespace keel {

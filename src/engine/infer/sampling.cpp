@@ -5,7 +5,7 @@
 #include <numeric>
 #include <vector>
 
-#include "core/base/error.h"
+#include "base/error.h"
 
 namespace keel {
 

@@ -4,7 +4,7 @@
 #include <cstdint>
 #include <span>
 
-#include "core/run/results.h"
+#include "run/results.h"
 
 namespace keel {
 

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <numeric>
 
-#include "core/layout/memory_ledger.h"
+#include "layout/memory_ledger.h"
 
 namespace keel {
 

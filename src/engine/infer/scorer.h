@@ -4,8 +4,8 @@
 
 #include <optional>
 
-#include "core/data/prepared_data.h"
-#include "core/data/shard.h"
+#include "data/prepared_data.h"
+#include "data/shard.h"
 #include "engine/model/pipeline.h"
 
 namespace keel {

@@ -13,8 +13,8 @@
 #include <string>
 
 #include <optional>
-#include "core/spec/model_spec.h"
 #include "engine/kernels/settings.h"
+#include "model/model_spec.h"
 
 namespace keel {
 

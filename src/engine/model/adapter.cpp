@@ -2,8 +2,8 @@
 
 #include <ATen/ops/searchsorted.h>
 
-#include "core/base/hash.h"
-#include "core/spec/adapter_table.h"
+#include "base/hash.h"
+#include "model/adapter_table.h"
 
 namespace keel {
 namespace {

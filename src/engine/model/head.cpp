@@ -1,6 +1,6 @@
 #include "engine/model/head.h"
 
-#include "core/layout/memory_ledger.h"
+#include "layout/memory_ledger.h"
 
 namespace keel {
 

@@ -5,9 +5,9 @@
 #include <memory>
 #include <string>
 
-#include "core/recipe/recipe.h"
 #include "engine/model/micro_batch.h"
 #include "engine/model/parameters.h"
+#include "recipe/recipe.h"
 
 namespace keel {
 

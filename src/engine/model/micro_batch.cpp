@@ -2,9 +2,9 @@
 
 #include <ATen/ops/cat.h>
 
-#include "core/base/error.h"
-#include "core/base/hash.h"
-#include "core/base/units.h"
+#include "base/error.h"
+#include "base/hash.h"
+#include "base/units.h"
 
 namespace keel {
 namespace {

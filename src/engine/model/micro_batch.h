@@ -4,7 +4,7 @@
 #include <span>
 #include <vector>
 
-#include "core/data/sequence.h"
+#include "data/sequence.h"
 #include "engine/device/device.h"
 #include "engine/model/tensor_split.h"
 

@@ -1,5 +1,5 @@
 #include "engine/model/model.h"
-#include "core/run/vitals.h"
+#include "run/vitals.h"
 
 namespace keel {
 

@@ -2,7 +2,7 @@
 
 #include <gtest/gtest.h>
 
-#include "core/base/json.h"
+#include "base/json.h"
 #include "engine/infer/scorer.h"
 
 namespace keel {

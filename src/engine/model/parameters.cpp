@@ -3,9 +3,9 @@
 #include <ATen/ops/empty.h>
 #include <ATen/ops/zeros.h>
 
-#include "core/base/units.h"
-#include "core/run/vitals.h"
+#include "base/units.h"
 #include "engine/kernels/cpu/tasks.h"
+#include "run/vitals.h"
 
 namespace keel {
 namespace {

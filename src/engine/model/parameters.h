@@ -7,10 +7,10 @@
 #include <string>
 #include <vector>
 
-#include "core/layout/rank_share.h"
-#include "core/weights/weight_source.h"
 #include "engine/comm/groups.h"
 #include "engine/device/device.h"
+#include "layout/rank_share.h"
+#include "model/weights/weight_source.h"
 
 namespace keel {
 

@@ -3,8 +3,8 @@
 
 #include <span>
 
-#include "core/layout/schedule.h"
 #include "engine/model/model.h"
+#include "layout/schedule.h"
 
 namespace keel {
 

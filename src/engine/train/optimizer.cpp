@@ -2,7 +2,7 @@
 
 #include <cmath>
 
-#include "core/run/checkpoint.h"
+#include "run/checkpoint.h"
 
 namespace keel {
 

@@ -3,8 +3,8 @@
 
 #include <string>
 
-#include "core/recipe/recipe.h"
 #include "engine/model/parameters.h"
+#include "recipe/recipe.h"
 
 namespace keel {
 

@@ -3,9 +3,9 @@
 #include <ATen/ops/from_blob.h>
 #include <c10/core/StreamGuard.h>
 
-#include "core/base/json.h"
-#include "core/run/vitals.h"
+#include "base/json.h"
 #include "engine/device/device.h"
+#include "run/vitals.h"
 
 namespace keel {
 namespace {

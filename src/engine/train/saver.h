@@ -10,8 +10,8 @@
 #include <future>
 #include <mutex>
 
-#include "core/run/checkpoint.h"
 #include "engine/kernels/kernels.h"
+#include "run/checkpoint.h"
 
 namespace keel {
 

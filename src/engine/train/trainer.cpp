@@ -2,8 +2,8 @@
 
 #include <ATen/ops/cat.h>
 
-#include "core/base/hash.h"
-#include "core/run/vitals.h"
+#include "base/hash.h"
+#include "run/vitals.h"
 
 namespace keel {
 namespace {

@@ -3,10 +3,10 @@
 
 #include <future>
 
-#include "core/run/results.h"
 #include "engine/model/pipeline.h"
 #include "engine/train/optimizer.h"
 #include "engine/train/saver.h"
+#include "run/results.h"
 
 namespace keel {
 

@@ -4,14 +4,14 @@
 #include <torch/headeronly/version.h>
 #include <unistd.h>
 
-#include "core/base/console.h"
-#include "core/base/error.h"
-#include "core/base/json.h"
-#include "core/run/channel.h"
-#include "core/run/vitals.h"
+#include "base/console.h"
+#include "base/error.h"
+#include "base/json.h"
 #include "engine/comm/transport.h"
 #include "engine/kernels/kernels.h"
 #include "engine/worker/worker.h"
+#include "run/channel.h"
+#include "run/vitals.h"
 
 namespace keel {
 namespace {

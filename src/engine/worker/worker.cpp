@@ -3,17 +3,17 @@
 #include <fcntl.h>
 #include <unistd.h>
 
-#include "core/base/error.h"
-#include "core/base/json.h"
-#include "core/data/batches.h"
-#include "core/run/model_source.h"
-#include "core/run/vitals.h"
-#include "core/weights/rounding.h"
+#include "base/error.h"
+#include "base/json.h"
+#include "data/batches.h"
 #include "engine/check/device_checks.h"
 #include "engine/check/kernel_checks.h"
 #include "engine/check/timings.h"
 #include "engine/comm/staged_backend.h"
 #include "engine/cuda/cuda.h"
+#include "model/weights/rounding.h"
+#include "run/model_source.h"
+#include "run/vitals.h"
 
 namespace keel {
 namespace {

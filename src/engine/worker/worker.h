@@ -3,7 +3,7 @@
 
 #include <optional>
 
-#include "core/base/json_fwd.h"
+#include "base/json_fwd.h"
 #include "engine/infer/generator.h"
 #include "engine/infer/scorer.h"
 #include "engine/train/trainer.h"

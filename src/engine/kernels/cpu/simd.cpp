@@ -12,7 +12,7 @@
 #include <utility>
 #include <vector>
 
-#include "core/base/units.h"
+#include "base/units.h"
 #include "engine/kernels/cpu/tasks.h"
 
 #ifndef __OPTIMIZE__

@@ -5,8 +5,8 @@
 #include <cstdint>
 #include <span>
 
-#include "core/spec/model_spec.h"
 #include "engine/kernels/settings.h"
+#include "model/model_spec.h"
 
 namespace keel::simd {
 

@@ -10,7 +10,7 @@
 #include <thread>
 #include <vector>
 
-#include "core/base/units.h"
+#include "base/units.h"
 
 namespace keel {
 

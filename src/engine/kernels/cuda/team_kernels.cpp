@@ -1,6 +1,6 @@
 #include "engine/kernels/cuda/team_kernels.h"
 
-#include "core/base/units.h"
+#include "base/units.h"
 
 namespace keel {
 namespace {

@@ -1,0 +1,55 @@
+#include "base/staged_folder.h"
+
+#include <vector>
+
+#include "base/file.h"
+
+namespace keel {
+namespace {
+
+constexpr std::string_view kStaged = ".staged";
+constexpr std::string_view kRemoved = ".removed";
+
+Path hidden_beside(const Path& folder, std::string_view suffix) {
+  return folder.parent_path() / fmt::format(".{}{}", folder.filename(), suffix);
+}
+
+}  // namespace
+
+StagedFolder::StagedFolder(const Path& target) : target_(fs::weakly_canonical(fs::absolute(target))) {
+  if (!target_.has_filename()) target_ = target_.parent_path();
+  staging_ = hidden_beside(target_, kStaged);
+  fs::remove_all(staging_);
+  fs::create_directories(staging_);
+}
+
+StagedFolder::~StagedFolder() {
+  std::error_code ignored;
+  fs::remove_all(staging_, ignored);
+}
+
+void StagedFolder::commit() {
+  sync_path(staging_);
+  remove_folder_atomic(target_);
+  fs::rename(staging_, target_);
+  sync_path(target_.parent_path());
+}
+
+void remove_folder_atomic(const Path& folder) {
+  const Path removed = hidden_beside(folder, kRemoved);
+  fs::remove_all(removed);
+  if (!fs::exists(folder)) return;
+  fs::rename(folder, removed);
+  fs::remove_all(removed);
+}
+
+void remove_staged_leftovers(const Path& parent) {
+  if (!fs::is_directory(parent)) return;
+  const std::vector<Path> entries(fs::directory_iterator(parent), fs::directory_iterator{});
+  for (const Path& entry : entries) {
+    const std::string name = entry.filename();
+    if (name.starts_with('.') && (name.ends_with(kStaged) || name.ends_with(kRemoved))) fs::remove_all(entry);
+  }
+}
+
+}  // namespace keel

@@ -1,1 +1,0 @@
-keel_library(drill PUBLIC keel_supervise)

@@ -1,5 +1,0 @@
-include(../site/embed.cmake)
-pkg_check_modules(judge_utf8proc REQUIRED IMPORTED_TARGET GLOBAL libutf8proc)
-keel_library(judge PUBLIC keel_supervise keel_corpus keel_chat PRIVATE keel_site PkgConfig::judge_utf8proc)
-file(GLOB parts CONFIGURE_DEPENDS page/*)
-keel_embed(keel_judge page_parts ${parts})

@@ -1,1 +1,0 @@
-keel_library(listing PUBLIC keel_corpus)

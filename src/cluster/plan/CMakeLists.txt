@@ -1,6 +1,0 @@
-include(../site/embed.cmake)
-keel_library(plan PUBLIC keel_site keel_layout keel_supervise)
-keel_embed(keel_plan bundled_terms ${CMAKE_CURRENT_SOURCE_DIR}/cost/fitted.toml ${CMAKE_CURRENT_SOURCE_DIR}/cost/processor.toml)
-file(GLOB models CONFIGURE_DEPENDS models/*.json)
-keel_embed(keel_plan bundled_models ${models})
-keel_program(keel-fit runs/main.cpp keel_plan)

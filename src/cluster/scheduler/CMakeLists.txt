@@ -1,1 +1,0 @@
-keel_library(scheduler PUBLIC keel_layout)

@@ -1,6 +1,0 @@
-include(embed.cmake)
-keel_library(site PUBLIC keel_base PRIVATE keel_recipe)
-file(GLOB clusters CONFIGURE_DEPENDS clusters/*.toml)
-keel_embed(keel_site bundled_clusters ${clusters})
-keel_embed(keel_site page_style ${CMAKE_CURRENT_SOURCE_DIR}/page.css)
-keel_embed(keel_site page_script ${CMAKE_CURRENT_SOURCE_DIR}/page.js)

@@ -1,1 +1,0 @@
-keel_library(data PUBLIC keel_base keel_chat keel_corpus keel_recipe keel_tokenizer PRIVATE keel_hub)

@@ -1,1 +1,0 @@
-keel_library(layout PUBLIC keel_weights keel_recipe)

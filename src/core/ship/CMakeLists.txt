@@ -1,1 +1,0 @@
-keel_library(ship PUBLIC keel_run keel_tokenizer PRIVATE keel_chat keel_corpus)

@@ -1,1 +1,0 @@
-keel_library(spec PUBLIC keel_base)

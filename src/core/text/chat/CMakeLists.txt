@@ -1,1 +1,0 @@
-keel_library(chat PUBLIC keel_base keel_corpus keel_tokenizer keel_template)

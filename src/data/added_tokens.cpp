@@ -1,0 +1,113 @@
+#include "data/added_tokens.h"
+
+#include <algorithm>
+
+#include "base/encoding.h"
+#include "base/error.h"
+#include "base/json.h"
+#include "text/corpus/text_format.h"
+#include "text/dialogue/template_files.h"
+#include "text/tokenizer/tokenizer_config.h"
+
+namespace keel {
+namespace {
+
+// A word of the vocabulary must stay a word: as a special token it would be cut out of all text that has it.
+bool needs_entry(const Tokenizer& tokenizer, const std::string& token) {
+  if (!tokenizer.find(token)) return true;
+  const bool is_marker = token.size() > 2 && ((token.starts_with('<') && token.ends_with('>')) ||
+                                              (token.starts_with('[') && token.ends_with(']')));
+  return is_marker && !stays_whole(tokenizer, token);
+}
+
+Json entry_of(const std::string& token) {
+  return {{"content", token}, {"single_word", false}, {"lstrip", false},
+          {"rstrip", false},  {"normalized", false},  {"special", true}};
+}
+
+void add_to_tokenizer(Json& file, const std::string& token, TokenId id) {
+  Json& listed = file["added_tokens"];
+  Json entry = {{"id", id}};
+  entry.update(entry_of(token));
+  const auto old =
+      std::ranges::find_if(listed, [&](const Json& other) { return other.at("content") == token; });
+  if (old == listed.end()) {
+    listed.push_back(entry);
+  } else {
+    *old = entry;
+  }
+}
+
+void add_to_config(Json& config, const std::string& token, TokenId id, const std::string& place) {
+  // Without this table, transformers reads the one in tokenizer.json.
+  if (const auto table = config.find("added_tokens_decoder"); table != config.end() && table->is_object()) {
+    Json& entry = (*table)[std::to_string(id)];
+    if (entry.contains("content") && entry["content"] != token) {
+      refuse(
+          "{}: {} would get the id {}, which tokenizer_config.json gives to {} although tokenizer.json lacks "
+          "it; list that token first",
+          place, quote(token), id, json_line(entry["content"]));
+    }
+    entry = entry_of(token);
+  }
+  bool is_named = false;
+  for (const auto& [key, value] : config.items()) {
+    if (!key.ends_with("_token")) continue;
+    if (value.contains("content") && value["content"] == token) value = token;
+    is_named = is_named || value == token;
+  }
+  if (is_named) return;
+  const bool is_newer = config.value("extra_special_tokens", Json()).is_array();
+  Json& list = config[is_newer ? "extra_special_tokens" : "additional_special_tokens"];
+  if (!list.is_array()) list = Json::array();
+  if (std::ranges::count(list, Json(token)) == 0) list.push_back(token);
+}
+
+}  // namespace
+
+Json read_tokenizer_config(const Path& folder) {
+  const Path file = folder / "tokenizer_config.json";
+  return fs::exists(file) ? read_json_object(file) : Json{{"tokenizer_class", "PreTrainedTokenizerFast"}};
+}
+
+Tokenizer add_special_tokens(const Path& folder, const std::vector<std::string>& tokens,
+                             const std::string& place) {
+  constexpr int64_t kMostFileBytes = int64_t{256} << 20;
+  Tokenizer before = Tokenizer::load(folder);
+  std::vector<std::pair<std::string, TokenId>> added;
+  auto next_id = static_cast<TokenId>(before.size());
+  for (const std::string& token : tokens) {
+    if (!needs_entry(before, token) ||
+        std::ranges::count(added, token, &decltype(added)::value_type::first) > 0)
+      continue;
+    if (trimmed(token) != token || token.empty())
+      refuse("{}: the token {} has white space at an end; remove that", place, quote(token));
+    const std::optional<TokenId> id = before.find(token);
+    added.emplace_back(token, id ? *id : next_id++);
+  }
+  if (added.empty()) return before;
+
+  Json file = read_json_object(folder / "tokenizer.json", kMostFileBytes);
+  list_config_tokens(before, file);
+  Json config = read_tokenizer_config(folder);
+  if (!fs::exists(folder / "tokenizer_config.json")) config.update(read_special_tokens(folder, before));
+  for (const auto& [token, id] : added) {
+    add_to_tokenizer(file, token, id);
+    add_to_config(config, token, id, place);
+  }
+  write_json_atomic(folder / "tokenizer.json", file);
+  write_json_atomic(folder / "tokenizer_config.json", config);
+
+  Tokenizer after = Tokenizer::load(folder);
+  for (const auto& [token, id] : added) {
+    if (after.find(token) == id) continue;
+    refuse(
+        "{}: {} cannot be added, as the ids of tokenizer.json have gaps and it would take one that is in "
+        "use; "
+        "list a spare token of the vocabulary instead",
+        place, quote(token));
+  }
+  return after;
+}
+
+}  // namespace keel

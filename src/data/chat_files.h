@@ -1,0 +1,31 @@
+// Gives a copy of a model's small files the tokens, the chat template and the stop ids that a recipe calls
+// for.
+#pragma once
+
+#include <cstdint>
+#include <vector>
+
+#include "base/path.h"
+#include "recipe/recipe.h"
+#include "text/tokenizer/tokenizer.h"
+
+namespace keel {
+
+// Which rows of the model's head a run trains.
+enum class HeadRows : uint8_t {
+  kAll,
+  kChosen,  // a new adapter takes those of the ids that write_chat_files returns
+  kFixed,   // the run goes on with an adapter that has made its choice
+};
+
+// Whether the recipe adds tokens, chooses a template or has a source of dialogues.
+bool needs_chat_files(const Recipe& recipe);
+
+// Edits `folder`, a copy of the model's config.json and companion files, which is of no use after a refusal.
+// A second call changes nothing, and neither does the first change a file that needs no change. It may add
+// and remove companion files, and leaves config.json alone. Returns the ids of model.add_tokens in their
+// order, those that the vocabulary had already included, and then that of the end of a turn if its rows must
+// train too.
+std::vector<TokenId> write_chat_files(const Recipe& recipe, const Path& folder, HeadRows rows);
+
+}  // namespace keel

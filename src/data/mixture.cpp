@@ -1,0 +1,194 @@
+#include "data/mixture.h"
+
+#include <algorithm>
+#include <cmath>
+#include <numeric>
+
+#include "base/error.h"
+#include "base/hash.h"
+#include "base/units.h"
+#include "data/interleaving.h"
+
+namespace keel {
+namespace {
+
+// Keeps every count of tokens within 63 bits.
+constexpr double kMostTokens = 1e18;
+
+int64_t sequences_of(const DocumentSet& set, int64_t seq_len) {
+  return set.sequences > 0 ? set.sequences : ceil_div(set.tokens, seq_len);
+}
+
+const SourceRecipe& recipe_of(const DocumentSet& set, const DataRecipe& data) {
+  const auto found = std::ranges::find(data.sources, set.source, &SourceRecipe::name);
+  if (found == data.sources.end()) fail("the recipe has no source \"{}\"", set.source);
+  return *found;
+}
+
+double share_of(const DocumentSet& set, const std::vector<DocumentSet>& all, const DataRecipe& data) {
+  const SourceRecipe& recipe = recipe_of(set, data);
+  if (!recipe.weight && data.temperature == 1)
+    return static_cast<double>(sequences_of(set, data.seq_len)) * recipe.repeat.value_or(1);
+  int64_t most_tokens = 0;
+  int64_t sibling_tokens = 0;
+  for (const DocumentSet& other : all) {
+    most_tokens = std::max(most_tokens, other.tokens);
+    if (other.source == recipe.name) sibling_tokens += other.tokens;
+  }
+  const auto tokens = static_cast<double>(set.tokens);
+  if (recipe.weight) return *recipe.weight * (tokens / static_cast<double>(sibling_tokens));
+  // Dividing by the largest keeps a low temperature from overflowing.
+  return std::pow(tokens / static_cast<double>(most_tokens), 1 / data.temperature);
+}
+
+int64_t checked_sequences(double sequences, const Recipe& recipe) {
+  const double tokens = sequences * static_cast<double>(recipe.data.seq_len);
+  if (tokens > kMostTokens) {
+    refuse("{}: the run would have {:.3g} tokens, and one may have at most {:g}; shorten it",
+           recipe.place("train"), tokens, kMostTokens);
+  }
+  return std::llround(sequences);
+}
+
+// Each keeps the weight that it had. A set is known by its content, so it may have been renamed.
+DataPosition take_over(const Recipe& recipe, const std::vector<DocumentSet>& sets, DataPosition position) {
+  std::vector<SourcePosition>& unclaimed = position.resting;
+  std::ranges::move(std::exchange(position.sources, {}), std::back_inserter(unclaimed));
+  const int64_t seq_len = recipe.data.seq_len;
+  for (const DocumentSet& set : sets) {
+    const uint64_t key = hash64(set.name, recipe.seed);
+    SourcePosition source{.content = fmt::format("{} of {}", set.hash, seq_len),
+                          .sequences = sequences_of(set, seq_len),
+                          .key = key};
+    const auto find = [&](auto has_name) {
+      return std::ranges::find_if(unclaimed, [&](const SourcePosition& other) {
+        return other.content == source.content && other.sequences == source.sequences && has_name(other.name);
+      });
+    };
+    auto same = find([&](const std::string& name) { return name == set.name; });
+    if (same == unclaimed.end())
+      same = find(
+          [&](const std::string& name) { return std::ranges::count(sets, name, &DocumentSet::name) == 0; });
+    if (same != unclaimed.end()) {
+      source = std::move(*same);
+      unclaimed.erase(same);
+    }
+    source.name = set.name;
+    source.rekey(key);
+    position.sources.push_back(std::move(source));
+  }
+  std::erase_if(unclaimed, [](const SourcePosition& source) { return source.drawn == 0; });
+  for (SourcePosition& source : unclaimed) source.weight = 0;
+  return position;
+}
+
+void weigh(DataPosition& position, const std::vector<int64_t>& weights) {
+  if (weights == position.weights()) return;
+  position.turns = 0;
+  for (size_t i = 0; i < weights.size(); ++i) position.sources[i].weight = weights[i];
+}
+
+// With the sequences that it has left as its weight, each source ends its epochs exactly as the run ends.
+// `shares` are the sequences of one epoch.
+int64_t weigh_by_epochs(DataPosition& position, const std::vector<double>& shares, const Recipe& recipe) {
+  const double epochs = recipe.train.epochs.value_or(0);
+  checked_sequences(epochs * std::accumulate(shares.begin(), shares.end(), 0.0), recipe);
+  std::vector<int64_t> left;
+  for (size_t i = 0; const SourcePosition& source : position.sources)
+    left.push_back(
+        std::max<int64_t>(std::llround(epochs * shares[i++]) - (source.drawn - source.uncounted), 0));
+
+  // The order under way stays if it comes to the same, so that a branch can be its parent's very run.
+  std::vector<int64_t> to_come = position.weights();
+  if (std::ranges::max(to_come) > 0)
+    std::ranges::transform(to_come, Interleaving(to_come).counts(position.turns), to_come.begin(),
+                           std::minus());
+  if (to_come != left) {
+    position.turns = 0;
+    weigh(position, left);
+  }
+  return std::accumulate(left.begin(), left.end(), int64_t{0});
+}
+
+// The sequences of one pass over all sources.
+double epoch_sequences(const DataPosition& position) {
+  double sum = 0;
+  for (const SourcePosition& source : position.sources) sum += static_cast<double>(source.sequences);
+  return sum;
+}
+
+// Those drawn so far that train.epochs counts.
+int64_t counted_sequences(const DataPosition& position) {
+  int64_t sum = 0;
+  for (const SourcePosition& source : position.sources) sum += source.drawn - source.uncounted;
+  return sum;
+}
+
+// Whether all of those were drawn by these weights.
+bool has_followed(const DataPosition& position, const std::vector<int64_t>& weights) {
+  const int64_t counted = counted_sequences(position);
+  return counted == 0 || (weights == position.weights() && counted <= position.turns);
+}
+
+// How many sequences the run has still to draw.
+int64_t count_left(const DataPosition& position, const std::vector<DocumentSet>& sets,
+                   const std::vector<double>& shares, const Recipe& recipe) {
+  const TrainRecipe& train = recipe.train;
+  const int64_t seq_len = recipe.data.seq_len;
+  const auto batch = static_cast<double>(train.global_batch);
+  if (train.steps)
+    return checked_sequences(static_cast<double>(*train.steps) * batch, recipe) -
+           position.step * train.global_batch;
+  if (train.epochs)
+    return checked_sequences(*train.epochs * epoch_sequences(position), recipe) - counted_sequences(position);
+  // Only dialogues are padded, but for a part of a text's last sequence.
+  double padding = 0;
+  for (size_t i = 0; i < sets.size(); ++i) {
+    if (sets[i].sequences == 0) continue;
+    padding += shares[i] *
+               (1 - static_cast<double>(sets[i].tokens) / static_cast<double>(sets[i].sequences * seq_len));
+  }
+  padding /= std::accumulate(shares.begin(), shares.end(), 0.0);
+  const double step_tokens = static_cast<double>(seq_len) * batch * (1 - padding);
+  const double steps = std::ceil(static_cast<double>(train.tokens.value_or(0)) / step_tokens);
+  const int64_t left = checked_sequences(steps * batch, recipe) - position.tokens / seq_len;
+  return left > 0 ? round_up(left, train.global_batch) : left;
+}
+
+}  // namespace
+
+DataPosition plan_mixture(const Recipe& recipe, std::vector<DocumentSet> sets, const DataPosition& earlier) {
+  // So that the order in the recipe has no effect.
+  std::ranges::sort(sets, {}, &DocumentSet::name);
+  DataPosition position = take_over(recipe, sets, earlier);
+  std::vector<double> shares;
+  shares.reserve(sets.size());
+  for (const DocumentSet& set : sets) shares.push_back(share_of(set, sets, recipe.data));
+
+  const std::optional<double> epochs = recipe.train.epochs;
+  int64_t left = 0;
+  if (epochs && recipe.data.temperature == 1 && !recipe_of(sets.front(), recipe.data).weight) {
+    left = weigh_by_epochs(position, shares, recipe);
+  } else if (epochs && !has_followed(position, whole_weights(shares))) {
+    // So that one source's earlier passes do not use up another's.
+    const double scale = epoch_sequences(position) / std::accumulate(shares.begin(), shares.end(), 0.0);
+    for (double& share : shares) share *= scale;
+    left = weigh_by_epochs(position, shares, recipe);
+  } else {
+    weigh(position, whole_weights(shares));
+    left = count_left(position, sets, shares, recipe);
+  }
+  if (left <= 0 && position.step > 0) {
+    refuse(
+        R"({}: a branch goes on from step {}, and its steps, tokens and epochs include its parent's, so this run has ended by then; lengthen it, or count from 1 with model.init = "weights")",
+        recipe.place("model.from"), position.step);
+  }
+  if (left <= 0) {
+    refuse("{}: train.epochs = {} is less than one sequence of this data; raise it",
+           recipe.place("train.epochs"), epochs.value_or(0));
+  }
+  position.last_turn = position.turns + left;
+  return position;
+}
+
+}  // namespace keel

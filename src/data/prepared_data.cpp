@@ -1,0 +1,271 @@
+#include "data/prepared_data.h"
+
+#include <algorithm>
+#include <map>
+
+#include "base/console.h"
+#include "base/error.h"
+#include "base/system.h"
+#include "data/deal.h"
+#include "data/remarks.h"
+#include "data/shard_source.h"
+#include "data/tokenize_groups.h"
+#include "data/version1_tokens.h"
+#include "text/dialogue/dialogue_encoder.h"
+
+namespace keel {
+namespace {
+
+// Below either, a validation loss says more about which documents were drawn than about the model.
+constexpr int64_t kFewDocuments = 10;
+constexpr int64_t kFewTokens = 2000;
+
+// One list of files on its way from names to sets.
+struct Input {
+  std::string place;  // for messages
+  std::vector<std::string> patterns;
+  CorpusOptions options;
+  Pool pool;
+
+  std::vector<Path> shards;
+  TextCounts losses;
+  Dealt dealt;
+};
+
+struct Workshop {
+  Path base;
+  Path cache;
+  int64_t threads = 1;
+  Vocabulary vocabulary;
+  bool is_version1 = false;    // the run began under that version
+  bool has_stale_eos = false;  // and so its text cannot be read again
+};
+
+// Each of `groups` is read for the input at the same place in `owners`.
+struct TextGroups {
+  std::vector<FileGroup> groups;
+  std::vector<Input*> owners;
+
+  void add(std::vector<FileGroup> more, Input* owner) {
+    std::ranges::move(more, std::back_inserter(groups));
+    owners.resize(groups.size(), owner);
+  }
+};
+
+TextGroups find_text(std::vector<Input>& inputs, const Workshop& shop) {
+  TextGroups text;
+  for (Input& input : inputs) {
+    SourceFiles files = find_source_files(input.patterns, shop.base);
+    if (!files.shards.empty() && corpus_options_key(input.options) !=
+                                     corpus_options_key({.special_tokens = input.options.special_tokens,
+                                                         .dialogues = input.options.dialogues})) {
+      refuse(
+          "{} names shards, which are already tokenized; remove its settings for reading text, or give them "
+          "to keel prepare",
+          input.place);
+    }
+    input.shards = std::move(files.shards);
+    text.add(group_files(files.text, input.options), &input);
+  }
+  identify_all(text.groups, shop.cache, shop.threads);
+  if (!shop.is_version1) return text;
+
+  for (const FileGroup& group : text.groups) {
+    if (shop.has_stale_eos && !has_version1_tokens(group, shop.vocabulary, shop.cache))
+      refuse("the run ends documents with id {}, which is not the tokenizer's EOS", shop.vocabulary.eos);
+  }
+  TextGroups as_begun;
+  for (size_t i = 0; i < text.groups.size(); ++i)
+    as_begun.add(version1_groups(text.groups[i], shop.vocabulary, shop.cache), text.owners[i]);
+  return as_begun;
+}
+
+// Fills in each input's shards. All the text goes through one pipeline, which keeps the threads busy.
+void find_and_tokenize(std::vector<Input>& inputs, const Workshop& shop) {
+  auto [groups, owners] = find_text(inputs, shop);
+  const auto holds_out = [](const Input& input) { return input.pool.hold_out.any(); };
+  // What any source holds out is looked for in all. Version 1 knew a large shard by its samples instead.
+  const bool searches_all = !shop.is_version1 && std::ranges::any_of(inputs, holds_out);
+  for (Input& input : inputs) {
+    input.pool.shards =
+        check_shards(input.shards, input.options, shop.vocabulary,
+                     searches_all || holds_out(input) || input.pool.deduplicate, shop.cache, shop.threads);
+  }
+  const Path folder = shop.cache / "tokens";
+  const std::vector<Sidecar> sidecars = tokenize_groups(groups, shop.vocabulary, folder, shop.threads);
+  for (const std::string& line : describe_remarks(groups, sidecars)) print_note(line);
+  for (size_t i = 0; i < groups.size(); ++i) {
+    owners[i]->losses += sidecars[i].counts;
+    owners[i]->pool.shards.push_back(pool_shard(folder / sidecars[i].key, sidecars[i]));
+    owners[i]->pool.shards.back().text = std::move(groups[i]);
+  }
+}
+
+void report(const Input& input) {
+  const std::string& source = input.pool.source;
+  const Dealt& dealt = input.dealt;
+  const bool is_all_gone = dealt.validation.empty() && dealt.held_elsewhere == 0;
+  if (dealt.training.empty() && (is_all_gone || dealt.nothing_to_learn > 0)) {
+    refuse_empty(input.place, input.losses);
+  }
+  for (const std::string& loss : describe_losses(input.losses)) note("{}: {}", source, loss);
+  if (dealt.eos_added > 0) note("{}: EOS added to {}", source, count_of(dealt.eos_added, "document"));
+  if (dealt.held_elsewhere > 0) {
+    note("{}: {} left out of training for being in a validation set", source,
+         count_of(dealt.held_elsewhere, "document"));
+  }
+  const std::vector<PoolShard>& shards = input.pool.shards;
+  const auto sampled =
+      std::ranges::count_if(shards, [](const PoolShard& shard) { return shard.records.empty(); });
+  if (sampled > 0) {
+    note("{}: {} checked by samples; EOS added to the documents of {}", source,
+         count_of(sampled, "large shard"), std::ranges::count_if(shards, &PoolShard::lacks_eos));
+  }
+}
+
+void prepare_inputs(std::vector<Input>& inputs, const Workshop& shop) {
+  find_and_tokenize(inputs, shop);
+  std::vector<Pool> pools;
+  pools.reserve(inputs.size());
+  for (const Input& input : inputs) pools.push_back(input.pool);
+  std::vector<Dealt> results = deal(pools, shop.vocabulary, shop.cache, shop.threads);
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    Input& input = inputs[i];
+    input.dealt = std::move(results[i]);
+    input.losses.empty += input.dealt.empty;
+    input.losses.duplicates += input.dealt.duplicates;
+    input.losses.truncated += input.dealt.truncated;
+    input.losses.nothing_to_learn += input.dealt.nothing_to_learn;
+    report(input);
+  }
+}
+
+std::vector<Input> inputs_of(const Recipe& recipe) {
+  std::vector<Input> inputs;
+  for (const SourceRecipe& source : recipe.data.sources) {
+    const auto add = [&](const std::string& key, const std::vector<std::string>& patterns, HoldOut hold_out) {
+      const std::string place = recipe.place(fmt::format("data.source.{}.{}", source.name, key));
+      inputs.push_back({.place = fmt::format("{}: source \"{}\" ({})", place, source.name, patterns.front()),
+                        .patterns = patterns,
+                        .options = source.corpus,
+                        .pool = {.source = source.name,
+                                 .hold_out = hold_out,
+                                 .deduplicate = source.deduplicate.value_or(recipe.data.deduplicate),
+                                 .dialogues = source.corpus.dialogues,
+                                 .seq_len = recipe.data.seq_len}});
+    };
+    if (source.evaluation_only) {
+      add("files", source.files, {.all = true});
+    } else if (!source.validation_files.empty()) {
+      add("files", source.files, {});
+      add("validation_files", source.validation_files, {.all = true});
+    } else if (source.validation_documents) {
+      add("files", source.files, {.documents = *source.validation_documents});
+    } else {
+      add("files", source.files, {.share = source.validation.value_or(recipe.data.validation)});
+    }
+  }
+  return inputs;
+}
+
+void check_sides(const Input& input) {
+  const Dealt& dealt = input.dealt;
+  const auto lacks = [](const std::vector<DocumentSet>& sets, const DocumentSet& set) {
+    return std::ranges::find(sets, set.name, &DocumentSet::name) == sets.end();
+  };
+  if (!input.pool.hold_out.all && dealt.training.empty()) {
+    refuse(
+        "{} has nothing left to train on: every document is in a validation set; hold out fewer, add text, "
+        "or set evaluation_only = true",
+        input.place);
+  }
+  for (const DocumentSet& set : dealt.training) {
+    if (input.pool.hold_out.any() && lacks(dealt.validation, set)) {
+      warn(
+          "the validation set of \"{}\" is empty: none of its {} was drawn; set validation_documents on the "
+          "source, or a larger share",
+          set.name, count_of(set.documents, "document"));
+    }
+  }
+  for (const DocumentSet& set : dealt.validation) {
+    if (!input.pool.hold_out.all && lacks(dealt.training, set)) {
+      warn("\"{}\" is not trained on: all its documents are held out", set.name);
+    }
+    if (set.documents < kFewDocuments || set.tokens < kFewTokens) {
+      warn(
+          "the validation set of \"{}\" has only {} and {}, so its loss will be noisy; give the source more "
+          "with validation_documents or validation_files",
+          set.name, count_of(set.documents, "document"), count_of(set.tokens, "token"));
+    }
+  }
+}
+
+// Totals the sets, and refuses two sources that give a set the same name.
+void count_sets(PreparedData& data, const Recipe& recipe) {
+  data.counts.documents = data.counts.tokens = data.counts.bytes = data.counts.labels = 0;
+  std::map<std::string, std::string> sources;
+  for (const std::vector<DocumentSet>* sets : {&data.training, &data.validation}) {
+    for (const DocumentSet& set : *sets) {
+      data.counts +=
+          {.documents = set.documents, .tokens = set.tokens, .bytes = set.bytes, .labels = set.labels};
+      const std::string& other = sources.emplace(set.name, set.source).first->second;
+      if (other == set.source) continue;
+      refuse("{}: the sources \"{}\" and \"{}\" both give one named \"{}\"; rename one of them",
+             recipe.place("data.source." + set.source + ".name"), other, set.source, set.name);
+    }
+  }
+}
+
+}  // namespace
+
+PreparedData prepare_data(const Recipe& recipe, const Path& model_folder, int version) {
+  const Path base = recipe.file.parent_path();
+  const bool is_version1 = version < kDataVersion;
+  const std::optional<std::string> stored_eos = is_version1 ? version1_eos(model_folder) : std::nullopt;
+  Workshop shop{
+      .base = base,
+      .cache = (recipe.data.cache ? base / *recipe.data.cache : cache_folder()) / "data",
+      .threads = recipe.train.threads.value_or(available_processors()),
+      .vocabulary = load_vocabulary(model_folder, stored_eos ? stored_eos : recipe.data.eos, "data.eos"),
+      .is_version1 = is_version1};
+  shop.vocabulary.added_tokens = recipe.model.add_tokens;
+  if (is_version1) shop.vocabulary.opening.clear();
+  if (const TokenId eos = shop.vocabulary.eos; stored_eos) {
+    shop.has_stale_eos =
+        std::ranges::count(find_eos_ids(model_folder, shop.vocabulary.tokenizer), eos) == 0 &&
+        !(recipe.data.eos && load_vocabulary(model_folder, recipe.data.eos, "data.eos").eos == eos);
+  }
+  std::vector<Input> inputs = inputs_of(recipe);
+  if (std::ranges::any_of(inputs, [](const Input& input) { return input.options.dialogues; }))
+    shop.vocabulary.chat =
+        require_chat_format(model_folder, shop.vocabulary.tokenizer, recipe.data.end_of_turn);
+  prepare_inputs(inputs, shop);
+  PreparedData data{.eos = shop.vocabulary.eos, .vocabulary = shop.vocabulary.size};
+  for (const Input& input : inputs) {
+    check_sides(input);
+    const Dealt& dealt = input.dealt;
+    data.training.insert(data.training.end(), dealt.training.begin(), dealt.training.end());
+    data.validation.insert(data.validation.end(), dealt.validation.begin(), dealt.validation.end());
+    data.counts += input.losses;
+  }
+  count_sets(data, recipe);
+  return data;
+}
+
+DocumentSet prepare_file(const Path& file, const Path& model_folder, int64_t threads,
+                         const std::optional<std::string>& eos, const CorpusOptions& options) {
+  if (!options.split_by.empty())
+    refuse("{}: is scored as one set; use --filter in place of --split-by", file);
+  std::vector<Input> inputs = {
+      {.place = file,
+       .patterns = {file},
+       .options = options,
+       .pool = {.source = corpus_name(file), .hold_out = {.all = true}, .dialogues = options.dialogues}}};
+  Vocabulary vocabulary = load_vocabulary(model_folder, eos, "--eos");
+  if (options.dialogues) vocabulary.chat = require_chat_format(model_folder, vocabulary.tokenizer);
+  Workshop shop{.base = ".", .cache = cache_folder() / "data", .threads = threads, .vocabulary = vocabulary};
+  prepare_inputs(inputs, shop);
+  return inputs[0].dealt.validation.at(0);
+}
+
+}  // namespace keel

@@ -1,0 +1,122 @@
+#include "data/set_writers.h"
+
+#include "base/json.h"
+#include "data/chunk_pipeline.h"
+
+namespace keel {
+namespace {
+
+class TextSink : public GroupSink {
+ public:
+  explicit TextSink(std::span<const HeldDocument> wanted) : wanted_(wanted) {}
+
+  // Only in order are the documents' numbers known, so each chunk's text is kept until then.
+  std::function<void()> parse(CorpusChunk& chunk, int64_t /*worker*/) override {
+    std::string text;
+    std::vector<size_t> starts = {0};
+    chunk.parse([&](const Document& document) {
+      text += document.text;
+      starts.push_back(text.size());
+    });
+    return [this, text = std::move(text), starts = std::move(starts)] {
+      const int64_t end = passed_ + std::ssize(starts) - 1;
+      for (; !wanted_.empty() && wanted_[0].document < end; wanted_ = wanted_.subspan(1)) {
+        const int64_t i = wanted_[0].document - passed_;
+        wanted_[0].writer->add_text(std::string_view(text).substr(starts[i], starts[i + 1] - starts[i]));
+      }
+      passed_ = end;
+    };
+  }
+
+ private:
+  std::span<const HeldDocument> wanted_;
+  int64_t passed_ = 0;
+};
+
+}  // namespace
+
+TrainingWriter::TrainingWriter(DocumentSet set, const Path& prefix)
+    : set_(std::move(set)), file_(set_.extents = with_suffix(prefix, ".extents")) {}
+
+void TrainingWriter::add(uint32_t shard, int64_t document, const DocumentRecord& record) {
+  extend({.first_document = document, .documents = 1, .shard = shard, .lacks_eos = record.lacks_eos},
+         record.tokens);
+  set_.bytes += record.bytes;
+  hasher_.add(bytes_of(std::span(&record.twin_hash, 1)));
+}
+
+void TrainingWriter::add_whole(uint32_t shard, const PoolShard& sampled) {
+  const Shard files = Shard::open(sampled.prefix);
+  if (files.documents() == 0) return;
+  extend({.documents = files.documents(), .shard = shard, .lacks_eos = sampled.lacks_eos ? 1U : 0U},
+         files.tokens() + (sampled.lacks_eos ? files.documents() : 0));
+  hasher_.add(sampled.key);
+}
+
+void TrainingWriter::extend(const Extent& extent, int64_t tokens) {
+  const bool continues = last_.documents > 0 && last_.shard == extent.shard &&
+                         last_.lacks_eos == extent.lacks_eos &&
+                         last_.first_document + last_.documents == extent.first_document;
+  if (continues) {
+    last_.documents += extent.documents;
+  } else {
+    if (last_.documents > 0) file_.put(last_);
+    last_ = extent;
+    last_.start = set_.tokens;
+  }
+  set_.documents += extent.documents;
+  set_.tokens += tokens;
+}
+
+DocumentSet TrainingWriter::commit() {
+  constexpr size_t kHashDigits = 16;
+  file_.put(last_);
+  file_.commit();
+  set_.hash = hasher_.finish().substr(0, kHashDigits);
+  return set_;
+}
+
+ValidationWriter::ValidationWriter(DocumentSet set, const Path& prefix, const Vocabulary& vocabulary,
+                                   bool dialogues)
+    : set_(std::move(set)),
+      shard_(prefix, vocabulary, dialogues),
+      text_(set_.text = with_suffix(prefix, ".jsonl")) {
+  set_.shards = {prefix};
+}
+
+void ValidationWriter::add_text(std::string_view text) { add_line(json_line({{"text", text}})); }
+
+void ValidationWriter::add_line(std::string_view json) {
+  text_.write(json);
+  text_.write("\n");
+}
+
+DocumentSet ValidationWriter::commit() {
+  text_.commit();
+  shard_.commit();
+  const TextCounts& counts = shard_.sidecar().counts;
+  set_.documents = counts.documents;
+  set_.tokens = counts.tokens;
+  set_.bytes = counts.bytes;
+  set_.labels = counts.labels;
+  return set_;
+}
+
+void copy_original_text(const FileGroup& group, const std::vector<HeldDocument>& documents, int64_t threads) {
+  run_pipeline({.groups = {&group}, .threads = threads, .open = [&](size_t) {
+                  return std::make_unique<TextSink>(documents);
+                }});
+  check_unchanged(group);
+}
+
+DocumentDecoder::DocumentDecoder(const Vocabulary& vocabulary) : vocabulary_(vocabulary) {
+  Encoder(vocabulary.tokenizer).encode("", added_);
+}
+
+std::string DocumentDecoder::decode(std::span<const TokenId> ids) const {
+  if (!ids.empty() && ids.back() == vocabulary_.eos) ids = ids.first(ids.size() - 1);
+  ids = {std::ranges::mismatch(ids, added_).in1, ids.end()};
+  return vocabulary_.tokenizer.decode(ids, /*skip_special=*/false);
+}
+
+}  // namespace keel

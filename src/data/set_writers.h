@@ -1,0 +1,72 @@
+// Stores a training set as extents of its shards, and a validation set as a shard and a text of its own.
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "data/pool.h"
+#include "data/prepared_data.h"
+#include "data/shard_writer.h"
+#include "data/token_stream.h"
+
+namespace keel {
+
+class TrainingWriter {
+ public:
+  TrainingWriter(DocumentSet set, const Path& prefix);
+
+  void add(uint32_t shard, int64_t document, const DocumentRecord& record);
+  // Adds all of a shard that has no records.
+  void add_whole(uint32_t shard, const PoolShard& sampled);
+  DocumentSet commit();
+
+ private:
+  void extend(const Extent& extent, int64_t tokens);
+
+  DocumentSet set_;
+  BufferedFile file_;
+  ContentHasher hasher_;
+  Extent last_;
+};
+
+class ValidationWriter {
+ public:
+  ValidationWriter(DocumentSet set, const Path& prefix, const Vocabulary& vocabulary, bool dialogues);
+
+  // Each document needs its ids, and its text or its line of JSON, in the same order.
+  void add_ids(std::span<const TokenId> ids, const DocumentRecord& record, std::string_view mask) {
+    shard_.add(ids, record, mask);
+  }
+  void add_text(std::string_view text);
+  void add_line(std::string_view json);
+  DocumentSet commit();
+
+ private:
+  DocumentSet set_;
+  ShardWriter shard_;
+  BufferedFile text_;
+};
+
+// A document of a shard, by its number, and the set that it goes to.
+struct HeldDocument {
+  int64_t document = 0;
+  ValidationWriter* writer = nullptr;
+};
+
+// Reads the text of `documents`, which are in order, from the files again: tokenizing can lose some of it.
+void copy_original_text(const FileGroup& group, const std::vector<HeldDocument>& documents, int64_t threads);
+
+// The text of documents that exist only as ids.
+class DocumentDecoder {
+ public:
+  explicit DocumentDecoder(const Vocabulary& vocabulary);
+  // Without the EOS and what the tokenizer puts before any text, such as BOS.
+  std::string decode(std::span<const TokenId> ids) const;
+
+ private:
+  const Vocabulary& vocabulary_;
+  std::vector<TokenId> added_;
+};
+
+}  // namespace keel

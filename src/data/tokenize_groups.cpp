@@ -1,0 +1,299 @@
+#include "data/tokenize_groups.h"
+
+#include <algorithm>
+#include <limits>
+#include <map>
+#include <optional>
+
+#include "base/console.h"
+#include "base/error.h"
+#include "data/chunk_pipeline.h"
+#include "data/parallel_for.h"
+#include "data/shard_writer.h"
+#include "text/dialogue/dialogue_encoder.h"
+
+namespace keel {
+namespace {
+
+// Raised when the same input would give other shards, so that stale ones are not found.
+constexpr int kRevision = 2;
+
+// What a thread keeps from file to file. The alignment keeps threads off each other's cache lines.
+struct alignas(128) Worker {
+  std::optional<Encoder> encoder;
+  std::vector<TokenId> ids;
+};
+
+// Numbers the values of the split field in the order in which they appear.
+class SplitNumbers {
+ public:
+  uint32_t number(std::string_view value, const Path& file, const CorpusOptions& options) {
+    if (const auto known = numbers_.find(value); known != numbers_.end()) return known->second;
+    if (values_.size() == kMostSplits) {
+      refuse(
+          "{}: the field \"{}\" has more than {} values, too many to split by; choose a field with fewer, "
+          "such as the language",
+          file, options.split_by, kMostSplits);
+    }
+    values_.emplace_back(value);
+    return numbers_[values_.back()] = static_cast<uint32_t>(values_.size() - 1);
+  }
+  const std::vector<std::string>& values() const { return values_; }
+
+ private:
+  std::map<std::string, uint32_t, std::less<>> numbers_;
+  std::vector<std::string> values_;
+};
+
+struct TokenizedChunk {
+  std::string packed;
+  std::string mask;
+  std::vector<DocumentRecord> records;
+  SplitNumbers splits;
+  TextCounts losses;
+};
+
+class TokenizingSink : public GroupSink {
+ public:
+  TokenizingSink(const FileGroup& group, const Vocabulary& vocabulary, const Path& prefix, FileLock lock,
+                 std::vector<Worker>& workers, std::optional<Sidecar>& result)
+      : group_(group),
+        vocabulary_(vocabulary),
+        special_(special_tokens_for(group.options, vocabulary)),
+        lock_(std::move(lock)),
+        writer_(prefix, vocabulary, group.options.dialogues),
+        workers_(workers),
+        result_(result) {
+    writer_.sidecar().key = prefix.filename();
+  }
+
+  std::function<void()> parse(CorpusChunk& chunk, int64_t worker_number) override {
+    constexpr size_t kUsualPackedBytes = 1 << 18;
+    Worker& worker = workers_[worker_number];
+    if (!worker.encoder)
+      worker.encoder.emplace(vocabulary_.tokenizer, Encoder::cache_share(std::ssize(workers_)));
+    TokenizedChunk result;
+    result.packed.reserve(kUsualPackedBytes);
+    const ReadCounts read =
+        group_.options.dialogues ? add_dialogues(chunk, worker, result) : add_texts(chunk, worker, result);
+    result.losses += {.skipped = read.bad, .empty = read.empty, .filtered = read.filtered};
+    return [this, result = std::move(result)]() mutable { write(result); };
+  }
+
+  void end_file(size_t file, const std::vector<std::string>& texts) override {
+    std::vector<Remark>& remarks = writer_.sidecar().remarks;
+    for (const std::string& text : texts) {
+      auto remark = std::ranges::find(remarks, text, &Remark::text);
+      if (remark == remarks.end()) remark = remarks.insert(remark, {text, static_cast<int64_t>(file)});
+      ++remark->files;
+    }
+  }
+
+  void finish() override {
+    check_unchanged(group_);
+    writer_.sidecar().splits = splits_.values();
+    writer_.commit();
+    result_ = writer_.sidecar();
+  }
+
+ private:
+  ReadCounts add_texts(CorpusChunk& chunk, Worker& worker, TokenizedChunk& result) const {
+    constexpr size_t kKeptIds = 1 << 20;
+    const EncodingCounts before = worker.encoder->counts();
+    std::vector<TokenId>& ids = worker.ids;
+    const ReadCounts read = chunk.parse([&](const Document& document) {
+      ids.clear();
+      special_.encode(*worker.encoder, document.text, ids);
+      if (ids.empty() || ids.back() != vocabulary_.eos) ids.push_back(vocabulary_.eos);
+      const uint64_t text_hash = hash64(document.text);
+      add(document, ids, document.text.size(), {text_hash, hash_ids(ids), text_hash}, result);
+    });
+    if (ids.capacity() > kKeptIds) ids = std::vector<TokenId>();
+    const EncodingCounts& after = worker.encoder->counts();
+    result.losses = {.unencodable_bytes = after.unencodable_bytes - before.unencodable_bytes,
+                     .special_token_strings = after.special_token_strings - before.special_token_strings};
+    return read;
+  }
+
+  ReadCounts add_dialogues(CorpusChunk& chunk, Worker& worker, TokenizedChunk& result) const {
+    DialogueEncoder encoder(vocabulary_.chat.value(), special_, *worker.encoder, group_.options.fields);
+    return chunk.parse([&](const Document& document) {
+      const EncodedDialogue dialogue = encoder.encode(document.text);
+      result.losses += {.unencodable_bytes = dialogue.counts.unencodable_bytes,
+                        .special_token_strings = dialogue.counts.special_token_strings,
+                        .nothing_to_learn = dialogue.labels == 0 ? 1 : 0,
+                        .partly_rendered = dialogue.is_partial ? 1 : 0};
+      if (dialogue.labels == 0) return;
+      result.mask += dialogue.mask;
+      add(document, dialogue.ids, dialogue.answer_bytes,
+          {dialogue.hash(), dialogue.first_turn_hash, dialogue.first_turn_hash}, result);
+    });
+  }
+
+  // `record` has only its hashes.
+  void add(const Document& document, std::span<const TokenId> ids, size_t bytes, DocumentRecord record,
+           TokenizedChunk& result) const {
+    constexpr size_t kLongest = std::numeric_limits<int32_t>::max();
+    if (std::max(ids.size(), bytes) > kLongest) {
+      refuse("{}:{}: a document may have at most 2 GiB; cut it into parts", group_.files.front(),
+             document.line);
+    }
+    writer_.pack(ids, result.packed);
+    const CorpusOptions& options = group_.options;
+    record.tokens = static_cast<uint32_t>(ids.size());
+    record.bytes = static_cast<uint32_t>(bytes);
+    if (!options.group_by.empty()) record.group_hash = hash64(document.group);
+    if (!options.split_by.empty())
+      record.split = result.splits.number(document.split, group_.files[0], options);
+    result.records.push_back(record);
+  }
+
+  void write(TokenizedChunk& chunk) {
+    std::vector<uint32_t> numbers;
+    for (const std::string& value : chunk.splits.values()) {
+      numbers.push_back(splits_.number(value, group_.files.front(), group_.options));
+    }
+    if (!numbers.empty()) {
+      for (DocumentRecord& record : chunk.records) record.split = numbers[record.split];
+    }
+    writer_.add_packed(chunk.packed, chunk.records, chunk.mask);
+    writer_.sidecar().counts += chunk.losses;
+  }
+
+  const FileGroup& group_;
+  const Vocabulary& vocabulary_;
+  SpecialTokens special_;
+  FileLock lock_;
+  ShardWriter writer_;
+  SplitNumbers splits_;
+  std::vector<Worker>& workers_;
+  std::optional<Sidecar>& result_;
+};
+
+std::string describe_progress(int64_t done_bytes, int64_t total_bytes, double seconds) {
+  const double rate = static_cast<double>(std::max<int64_t>(done_bytes, 1)) / seconds;
+  return fmt::format("{} of {}, {}/s, {} left", format_bytes(done_bytes), format_bytes(total_bytes),
+                     format_bytes(static_cast<int64_t>(rate)),
+                     format_seconds(static_cast<double>(total_bytes - done_bytes) / rate));
+}
+
+class Tokenization {
+ public:
+  Tokenization(const std::vector<FileGroup>& groups, const Vocabulary& vocabulary, const Path& folder,
+               int64_t threads)
+      : groups_(groups),
+        vocabulary_(vocabulary),
+        folder_(folder),
+        workers_(threads),
+        sidecars_(groups.size()) {
+    int64_t bytes = 0;
+    for (const FileGroup& group : groups) {
+      prefixes_.push_back(folder / shard_key(group, vocabulary));
+      bytes += group.bytes;
+    }
+    thorough_ = bytes <= kFullCheckBytes;
+  }
+
+  std::vector<Sidecar> run() {
+    std::vector<size_t> stored = missing();
+    std::erase_if(stored, [&](size_t i) { return !fs::exists(with_suffix(prefixes_[i], kSidecarSuffix)); });
+    parallel_for(stored.size(), std::ssize(workers_), "checking shards",
+                 [&](size_t at) { look_up(stored[at]); });
+    for (std::vector<size_t> todo = missing(); !todo.empty(); todo = missing()) {
+      tokenize(todo);
+      // What is still missing was being made by another process, or by this one for a file's twin.
+      for (const size_t i : missing()) {
+        if (FileLock::is_held(lock_path(i)))
+          note("waiting for another process to tokenize {}", groups_[i].files[0]);
+        const FileLock lock = FileLock::acquire(lock_path(i));
+        look_up(i);
+      }
+    }
+    std::vector<Sidecar> result;
+    result.reserve(sidecars_.size());
+    for (std::optional<Sidecar>& sidecar : sidecars_) {
+      if (sidecar) result.push_back(std::move(*sidecar));
+    }
+    return result;
+  }
+
+ private:
+  Path lock_path(size_t i) const { return with_suffix(prefixes_[i], ".lock"); }
+
+  bool look_up(size_t i) {
+    std::optional<Sidecar> sidecar = find_intact_shard(prefixes_[i], thorough_);
+    if (sidecar && sidecar->key == prefixes_[i].filename()) sidecars_[i] = std::move(sidecar);
+    return sidecars_[i].has_value();
+  }
+
+  std::vector<size_t> missing() const {
+    std::vector<size_t> indices;
+    for (size_t i = 0; i < groups_.size(); ++i) {
+      if (!sidecars_[i]) indices.push_back(i);
+    }
+    return indices;
+  }
+
+  std::unique_ptr<GroupSink> open(size_t i) {
+    std::optional<FileLock> lock = FileLock::try_acquire(lock_path(i));
+    if (!lock || look_up(i)) return nullptr;
+    return std::make_unique<TokenizingSink>(groups_[i], vocabulary_, prefixes_[i], std::move(*lock), workers_,
+                                            sidecars_[i]);
+  }
+
+  void tokenize(const std::vector<size_t>& todo) {
+    create_folder(folder_);
+    ChunkPipeline pipeline{.threads = std::ssize(workers_),
+                           .open = [&](size_t at) { return open(todo[at]); }};
+    int64_t total_bytes = 1;
+    size_t files = 0;
+    for (const size_t i : todo) {
+      pipeline.groups.push_back(&groups_[i]);
+      total_bytes += groups_[i].bytes;
+      files += groups_[i].files.size();
+    }
+    if (todo.size() < groups_.size()) {
+      note("continuing from the finished files: {} left to tokenize",
+           count_of(static_cast<int64_t>(files), "file"));
+    }
+    Progress progress("tokenizing");
+    const Stopwatch stopwatch;
+    pipeline.progress = [&](int64_t bytes) {
+      progress.update(static_cast<double>(bytes) / static_cast<double>(total_bytes),
+                      describe_progress(bytes, total_bytes, stopwatch.seconds()));
+    };
+    run_pipeline(pipeline);
+  }
+
+  const std::vector<FileGroup>& groups_;
+  const Vocabulary& vocabulary_;
+  const Path& folder_;
+  std::vector<Worker> workers_;
+  std::vector<std::optional<Sidecar>> sidecars_;
+  std::vector<Path> prefixes_;
+  bool thorough_ = true;
+};
+
+}  // namespace
+
+SpecialTokens special_tokens_for(const CorpusOptions& options, const Vocabulary& vocabulary) {
+  // Text depends on the template only through the recipe's own tokens.
+  const bool needs_template = options.dialogues || !vocabulary.added_tokens.empty();
+  return {vocabulary.tokenizer, needs_template ? vocabulary.chat : std::nullopt, options,
+          vocabulary.added_tokens, vocabulary.eos};
+}
+
+std::string shard_key(const FileGroup& group, const Vocabulary& vocabulary) {
+  if (!group.stored.empty()) return group.stored;
+  return content_hash(fmt::format("{} {} {} {} {}{}{}", kRevision, group.content, vocabulary.tokenizer.hash(),
+                                  vocabulary.eos, corpus_options_key(group.options),
+                                  group.options.dialogues ? vocabulary.chat.value().hash() : "",
+                                  special_tokens_for(group.options, vocabulary).key()));
+}
+
+std::vector<Sidecar> tokenize_groups(const std::vector<FileGroup>& groups, const Vocabulary& vocabulary,
+                                     const Path& folder, int64_t threads) {
+  return Tokenization(groups, vocabulary, folder, threads).run();
+}
+
+}  // namespace keel

@@ -1,0 +1,28 @@
+// Turns groups of corpus files into shards that are named by their content, making only those that are
+// missing.
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "data/file_group.h"
+#include "data/sidecar.h"
+#include "data/vocabulary.h"
+#include "text/dialogue/special_tokens.h"
+
+namespace keel {
+
+// The most sources that a field may split one into.
+inline constexpr size_t kMostSplits = 1000;
+
+SpecialTokens special_tokens_for(const CorpusOptions& options, const Vocabulary& vocabulary);
+
+// Stands for everything that the shard of an identified group depends on.
+std::string shard_key(const FileGroup& group, const Vocabulary& vocabulary);
+
+// Leaves each group's shard at FOLDER/KEY and returns the sidecars. Processes may share the folder.
+std::vector<Sidecar> tokenize_groups(const std::vector<FileGroup>& groups, const Vocabulary& vocabulary,
+                                     const Path& folder, int64_t threads);
+
+}  // namespace keel

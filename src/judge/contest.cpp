@@ -1,0 +1,153 @@
+#include "judge/contest.h"
+
+#include <algorithm>
+#include <map>
+
+#include "base/console.h"
+#include "base/error.h"
+#include "base/system.h"
+#include "data/buffered_file.h"
+#include "data/file_group.h"
+#include "judge/answer_batch.h"
+#include "judge/spelling.h"
+#include "judge/stored_answers.h"
+#include "text/corpus/corpus_reader.h"
+#include "text/corpus/file_kind.h"
+#include "text/corpus/text_format.h"
+
+namespace keel {
+namespace {
+
+struct System {
+  std::string name;
+  std::vector<StoredAnswer> stored;          // empty for a model
+  std::vector<const StoredAnswer*> matches;  // for each prompt
+};
+using Systems = std::array<System, 2>;
+
+// A mistyped file is not to be looked for on the hub.
+bool names_file(const Path& name) {
+  return !fs::is_directory(name) && (fs::exists(name) || !format_of_name(name).empty());
+}
+
+Systems read_systems(const Contest& contest, const PromptFinder& finder) {
+  const std::vector<std::string>& fields = contest.answer_fields;
+  if (fields.size() > 2)
+    refuse("--answer-field is given {} times; give one for both systems, or one each", fields.size());
+  Systems systems;
+  for (size_t i = 0; i < systems.size(); ++i) {
+    systems[i].name = contest.systems[i];
+    if (!names_file(systems[i].name)) continue;
+    const auto field = fields.empty() ? std::nullopt : std::optional(fields[std::min(i, fields.size() - 1)]);
+    systems[i].stored = read_answers(systems[i].name, field, finder);
+    if (field && contest.systems[0] == contest.systems[1]) systems[i].name += ":" + *field;
+  }
+  return systems;
+}
+
+// `languages` gets the name of each prompt's file, if there are several.
+std::vector<Prompt> find_prompts(const Contest& contest, const PromptFinder& finder, const Systems& systems,
+                                 std::vector<std::string>& languages) {
+  std::vector<Prompt> prompts;
+  if (!contest.prompts.empty()) {
+    const std::vector<Path> files = find_corpus_files(contest.prompts, ".");
+    for (const Path& file : files) {
+      std::ranges::move(finder.read(file), std::back_inserter(prompts));
+      const bool has_namesake = std::ranges::count(files, corpus_name(file), corpus_name) > 1;
+      const std::string name =
+          has_namesake ? corpus_name(fs::absolute(file).parent_path()) : corpus_name(file);
+      languages.resize(prompts.size(), files.size() > 1 ? name : "");
+    }
+    return prompts;
+  }
+  const Record* lacking = nullptr;
+  for (const System& system : systems) {
+    const auto bare =
+        std::ranges::find_if(system.stored, [](const auto& one) { return one.prompt.text.empty(); });
+    if (bare != system.stored.end() && lacking == nullptr) lacking = &bare->prompt.record;
+    if (system.stored.empty() || bare != system.stored.end()) continue;
+    for (const StoredAnswer& answer : system.stored) prompts.push_back(answer.prompt);
+    languages.resize(prompts.size());
+    return prompts;
+  }
+  if (lacking == nullptr) refuse("two models need prompts to answer; give a file of them with --prompts");
+  refuse("{}: has no prompt for the judges to read; found {}. Name its field with --field, or pass --prompts",
+         lacking->place, lacking->list_fields());
+}
+
+void ask_models(const Contest& contest, const Systems& systems, const std::vector<Prompt>& prompts,
+                std::vector<AnswerPair>& pairs) {
+  if (!systems[0].stored.empty() && !systems[1].stored.empty()) return;
+  ModelRunner runner(contest.device);
+  Writing writing = contest.writing;
+  if (!writing.max_tokens) writing.max_tokens = kAnswerTokens;
+  std::array<std::optional<Writer>, 2> writers;
+  std::array<std::optional<AnswerBatch>, 2> batches;
+  for (size_t i = 0; i < systems.size(); ++i) {
+    if (!systems[i].stored.empty()) continue;
+    Writer& writer = writers[i].emplace(check_model(systems[i].name), writing,
+                                        contest.no_chat ? Manner::kContinue : Manner::kAnswerIfAble);
+    note("{}: {}", systems[i].name,
+         writer.answers() ? "answers through its chat template" : "continues each prompt as plain text");
+    if (writing.system && !writer.answers()) warn("{}: is not given --system", systems[i].name);
+    batches[i].emplace(writer, runner, prompts, "generated");
+  }
+  const Path folder = cache_folder() / "answers";
+  create_folder(folder);
+  for (size_t i = 0; i < systems.size(); ++i) {
+    if (!batches[i]) continue;
+    auto pair = pairs.begin();
+    batches[i]->run(folder / (batches[i]->fingerprint() + ".jsonl"),
+                    [&](const Json& line) { (pair++)->answers[i] = line.at("generated").at("text"); });
+  }
+}
+
+}  // namespace
+
+Comparison hold_contest(const Contest& contest) {
+  if (contest.matching.field && contest.matching.in_order)
+    refuse("--match-by and --in-order both tie answers to prompts; pass one of them");
+  const PromptFinder finder(contest.choice);
+  Systems systems = read_systems(contest, finder);
+  std::vector<std::string> file_languages;
+  const std::vector<Prompt> prompts = find_prompts(contest, finder, systems, file_languages);
+  for (System& system : systems) {
+    if (!system.stored.empty())
+      system.matches = match_answers(prompts, system.stored, system.name, contest.matching);
+  }
+
+  std::map<std::string, std::string> spellings;  // of each language, the first
+  std::vector<Prompt> asked;
+  std::vector<AnswerPair> pairs;
+  for (size_t i = 0; i < prompts.size(); ++i) {
+    if (std::ranges::any_of(
+            systems, [&](const System& one) { return !one.stored.empty() && one.matches[i] == nullptr; }))
+      continue;
+    const Record& record = prompts[i].record;
+    AnswerPair& pair = pairs.emplace_back();
+    pair.id = id_of(record);
+    pair.prompt = prompts[i].text;
+    pair.language = contest.split_by
+                        ? std::string(trimmed(record.required_text(*contest.split_by, "Correct --split-by")))
+                        : language_of(record);
+    if (pair.language.empty()) pair.language = file_languages[i];
+    for (size_t side = 0; side < systems.size(); ++side) {
+      if (systems[side].stored.empty()) continue;
+      const StoredAnswer& answer = *systems[side].matches[i];
+      pair.answers[side] = *answer.text;
+      if (pair.language.empty()) pair.language = language_of(answer.prompt.record);
+    }
+    pair.language = spellings.emplace(folded_name(pair.language), pair.language).first->second;
+    asked.emplace_back(prompts[i]).record.fields = Json::object();
+  }
+  if (pairs.empty())
+    refuse("{} and {} answer no prompt in common; check the files", systems[0].name, systems[1].name);
+  ask_models(contest, systems, asked, pairs);
+
+  const auto alike = std::ranges::count_if(
+      pairs, [](const AnswerPair& pair) { return trimmed(pair.answers[0]) == trimmed(pair.answers[1]); });
+  if (alike > 0) warn("both systems give the same answer to {} of {} prompts", alike, pairs.size());
+  return blind({systems[0].name, systems[1].name}, std::move(pairs));
+}
+
+}  // namespace keel

@@ -1,0 +1,39 @@
+// Models that are to be scored or to write, and the worker that holds one of them at a time.
+#pragma once
+
+#include <optional>
+#include <string>
+
+#include "supervise/launch/worker_client.h"
+
+namespace keel {
+
+struct CheckedModel {
+  std::string name;  // as the user gave it
+  ModelSource source;
+  ModelSpec spec;
+  Tokenizer tokenizer;
+};
+
+// Fetches the model, and checks all that can be known without reading its weights.
+CheckedModel check_model(const std::string& name);
+
+class ModelRunner {
+ public:
+  // The worker loads its libraries while the caller checks its input.
+  explicit ModelRunner(const DeviceRequest& device);
+
+  Precision precision() const { return device_.precision; }
+  // Loads the weights, which is slow: call it once the rest of the input has been checked. The model before
+  // is gone by then, and so is its client.
+  WorkerClient& load(const CheckedModel& model);
+
+ private:
+  void start_worker();
+
+  DeviceRequest device_;
+  std::optional<WorkerClient> worker_;
+  bool is_used_ = false;
+};
+
+}  // namespace keel

@@ -1,0 +1,135 @@
+#include "layout/rank_share.h"
+
+#include <map>
+#include <random>
+
+#include "base/json.h"
+#include "layout/hosts.h"
+#include "layout/memory_ledger.h"
+#include "support/helpers.h"
+
+namespace keel {
+namespace {
+
+using testing::ElementsAre;
+using testing::HasSubstr;
+
+ModelSpec qwen3(int64_t layers, int64_t vocabulary, int64_t heads, int64_t kv_heads, bool tied) {
+  return parse_model_spec({{"model_type", "qwen3"},
+                           {"vocab_size", vocabulary},
+                           {"hidden_size", 5},
+                           {"intermediate_size", 13},
+                           {"num_hidden_layers", layers},
+                           {"num_attention_heads", heads},
+                           {"num_key_value_heads", kv_heads},
+                           {"head_dim", 2},
+                           {"tie_word_embeddings", tied}},
+                          "config.json");
+}
+
+TEST(RankShare, EveryNumberHasExactlyOneOwner) {
+  std::mt19937 random(1);
+  const auto up_to = [&](int64_t most) { return 1 + static_cast<int64_t>(random() % most); };
+  for (int trial = 0; trial < 60; ++trial) {
+    const int64_t kv_heads = up_to(3);
+    const ModelSpec spec = qwen3(1 + up_to(4), 12 + up_to(trial % 6 == 0 ? 5000 : 30), kv_heads * up_to(4),
+                                 kv_heads, trial % 2 == 0);
+    const std::vector<int64_t> degrees = tensor_degrees(spec);
+    ParallelRecipe parallel{.tensor = degrees[random() % degrees.size()],
+                            .pipeline = up_to(4),
+                            .data = up_to(7),
+                            .zero = up_to(4) - 1};
+    parallel.chunks = up_to((head_layer(spec) + 1) / parallel.pipeline);
+
+    std::map<std::string, std::vector<int>> owners;
+    for (const Part& part : all_parts(spec)) owners[part.name].resize(part.rows * part.columns);
+    for (int64_t rank = 0; rank < Mesh(parallel).ranks(); ++rank) {
+      for (const LocalParameter& parameter : RankShare(spec, Mesh(parallel, rank)).parameters) {
+        for (const LocalPart& owned : parameter.owned_parts()) {
+          const Box& box = owned.box;
+          for (int64_t i = 0; i < box.size() && owned.is_first_copy; ++i) {
+            ++owners[owned.part.name].at((box.first_row + i / box.columns) * owned.part.columns +
+                                         box.first_column + i % box.columns);
+          }
+        }
+      }
+    }
+    for (const auto& [name, counts] : owners) {
+      ASSERT_EQ(std::ranges::count(counts, 1), counts.size()) << name << ", " << Mesh(parallel).describe();
+    }
+  }
+}
+
+TEST(RankShare, TheHeadsStageGetsFewerBlocks) {
+  const auto counts = [](int64_t head_cost, const ParallelRecipe& parallel) {
+    std::vector<int64_t> layers;
+    for (const Range stage : balance_stages(qwen3(10, 47 * head_cost, 1, 1, false), Mesh(parallel)))
+      layers.push_back(stage.count);
+    return layers;
+  };
+  // The embedding and the head count among a stage's layers.
+  EXPECT_THAT(counts(4, {.pipeline = 2}), ElementsAre(8, 4));
+  EXPECT_THAT(counts(2, {.pipeline = 3}), ElementsAre(5, 4, 3));
+  EXPECT_THAT(counts(9, {.pipeline = 3}), ElementsAre(6, 5, 1));
+  EXPECT_THAT(counts(2, {.pipeline = 2, .chunks = 2}), ElementsAre(4, 3, 3, 2));
+}
+
+// The ZeRO paper's Figure 1 (arXiv 1910.02054), with fp32 gradients in place of its 2-byte ones.
+TEST(MemoryLedger, StateFollowsTheZeroPaper) {
+  const ModelSpec spec = parse_model_spec(
+      {{"model_type", "gpt2"}, {"n_embd", 4096}, {"n_head", 32}, {"n_layer", 36}}, "config.json");
+  const std::vector<double> bytes_a_parameter = {18, 6 + 12 / 64.0, 2 + 16 / 64.0, 18 / 64.0};
+  for (int64_t zero = 0; zero <= 3; ++zero) {
+    const MemoryLedger ledger = training_memory(spec, Mesh({.data = 64, .zero = zero}),
+                                                {Precision::kBf16, Recompute::kFull, 1024, 1});
+    EXPECT_NEAR(static_cast<double>(ledger.state_bytes) / static_cast<double>(count_parameters(spec)),
+                bytes_a_parameter[zero], 0.01);
+  }
+}
+
+TEST(Hosts, AreReadAsPeopleAndSchedulersWriteThem) {
+  const ScratchFolder folder;
+  const std::vector<Host> expected = {{"a", 2}, {"b.example", 3}};
+  EXPECT_EQ(read_hosts("a:2, b.example:3,"), expected);
+  for (const char* text : {"\xEF\xBB\xBF# ours\r\na slots=2\r\n\r\nb.example\tslots=3 # new",
+                           "a\na\nb.example\nb.example:2\n"}) {
+    EXPECT_EQ(read_hosts(folder.write("hosts", text)), expected);
+  }
+  EXPECT_THAT(refusal([&] { read_hosts(folder.write("hosts", "a\nb slots=x\n")); }), HasSubstr("hosts:2"));
+  for (const char* text : {"-a", "a;b", "a:0", "a:", "a b", "no/such/file", ""}) {
+    EXPECT_THAT(refusal([&] { read_hosts(text); }), HasSubstr("--hosts"));
+  }
+}
+
+TEST(Hosts, MayBeRangesOrInAnyEncoding) {
+  const ScratchFolder folder;
+  EXPECT_THAT(read_hosts("gpu[09-10,12]:8,x"),
+              ElementsAre(Host{"gpu09", 8}, Host{"gpu10", 8}, Host{"gpu12", 8}, Host{"x", 0}));
+  EXPECT_THAT(read_hosts(folder.write("hosts", "a slots=2 max_slots=4\n")), ElementsAre(Host{"a", 2}));
+  const std::string utf16 = {'\xFF', '\xFE', 'a', 0, ':', 0, '2', 0, '\r', 0, '\n', 0};
+  EXPECT_THAT(read_hosts(folder.write("hosts", utf16)), ElementsAre(Host{"a", 2}));
+  EXPECT_THAT(refusal([&] { read_hosts(folder.write("hosts", "a,8\n")); }),
+              HasSubstr("hosts:1: cannot read \"8\""));
+}
+
+TEST(Hosts, OnASitesListAreNeverPassedOverForTheirSpelling) {
+  const ScratchFolder folder;
+  EXPECT_THAT(read_host_names(folder.write("bad", "a[1,3] b,c # fans; PSU\r\n\td\r\n")),
+              ElementsAre("a1", "a3", "b", "c", "d"));
+  for (const char* text : {"a\nb;c\n", "a\n\"b\"\n", "a\nb:8\n", "a\nb[1\n", "a[0-999999]\nb[0-999999]\n"}) {
+    EXPECT_THAT(refusal([&] { read_host_names(folder.write("bad", text)); }), HasSubstr("bad:2: ")) << text;
+  }
+  EXPECT_TRUE(is_same_host("GPU1.site.org", "gpu1"));
+  EXPECT_FALSE(is_same_host("gpu1", "gpu10"));
+}
+
+TEST(Hosts, KeepEachTensorGroupWhole) {
+  const Mesh mesh({.tensor = 2, .data = 3});
+  EXPECT_THAT(place_ranks(read_hosts("a,b"), mesh), ElementsAre(Host{"a", 4}, Host{"b", 2}));
+  EXPECT_THAT(place_ranks(read_hosts("a:3,b:1,c:8,d:8"), mesh), ElementsAre(Host{"a", 2}, Host{"c", 4}));
+  EXPECT_THAT(refusal([&] { place_ranks(read_hosts("a:3,b:3"), mesh); }),
+              HasSubstr("room for 4 of the layout's 6"));
+}
+
+}  // namespace
+}  // namespace keel

@@ -1,0 +1,157 @@
+#include "layout/schedule.h"
+
+#include <algorithm>
+#include <deque>
+#include <map>
+#include <optional>
+
+#include "base/error.h"
+#include "base/units.h"
+
+namespace keel {
+namespace {
+
+using Kind = Action::Kind;
+
+// One forward, one backward, after a warm-up of forwards (Narayanan et al., arXiv 2104.04473). With chunks,
+// as many micro-batches as there are ranks go through a chunk together. A last group that is not full is
+// ordered as if it were.
+std::vector<Pass> alternate_passes(const Mesh& mesh, int64_t rank, int64_t micro_batches, bool training) {
+  const int64_t ranks = mesh.size(Axis::kPipeline);
+  const int64_t chunks = mesh.parallel().chunks;
+  const int64_t passes = round_up(micro_batches, ranks) * chunks;
+  const int64_t later_ranks = ranks - 1 - rank;
+  const int64_t warm_up = chunks == 1 ? later_ranks : 2 * later_ranks + (chunks - 1) * ranks;
+  std::vector<Pass> forwards;
+  forwards.reserve(passes);
+  for (int64_t first = 0; first < micro_batches; first += ranks) {
+    for (int64_t chunk = 0; chunk < chunks; ++chunk) {
+      for (int64_t micro_batch = first; micro_batch < first + ranks; ++micro_batch) {
+        forwards.push_back({Kind::kForward, micro_batch, chunk * ranks + rank});
+      }
+    }
+  }
+  std::vector<Pass> order;
+  order.reserve(2 * micro_batches * chunks);
+  for (int64_t pass = 0; pass < passes + warm_up; ++pass) {
+    if (pass < passes && forwards[pass].micro_batch < micro_batches) order.push_back(forwards[pass]);
+    if (!training || pass < warm_up) continue;
+    // The backward passes take the chunks the other way round.
+    const Pass& twin = forwards[pass - warm_up];
+    if (twin.micro_batch < micro_batches) {
+      order.push_back({Kind::kBackward, twin.micro_batch, (chunks - 1) * ranks + 2 * rank - twin.stage});
+    }
+  }
+  return order;
+}
+
+// ZB-H1 (Qi et al., arXiv 2401.10241): rank r puts off r weight gradients, which then fill its wait at the
+// end. No rank holds more micro-batches than the first does under 1F1B.
+std::vector<Pass> put_off_weights(const std::vector<Pass>& order, int64_t rank) {
+  std::vector<Pass> result;
+  result.reserve(order.size() * 3 / 2);
+  std::deque<Pass> waiting;
+  for (Pass pass : order) {
+    if (pass.kind == Kind::kBackward) {
+      pass.kind = Kind::kBackwardInput;
+      waiting.push_back({Kind::kBackwardWeight, pass.micro_batch, pass.stage});
+    }
+    result.push_back(pass);
+    if (std::ssize(waiting) > rank) {
+      result.push_back(waiting.front());
+      waiting.pop_front();
+    }
+  }
+  result.insert(result.end(), waiting.begin(), waiting.end());
+  return result;
+}
+
+// The message that a pass takes (`offset` 0) or makes (1).
+std::optional<Message> message_of(const Pass& pass, int64_t offset, int64_t stages) {
+  const bool is_gradient = pass.kind != Kind::kForward;
+  const Message message{pass.micro_batch, pass.stage + (is_gradient ? -offset : offset), is_gradient};
+  const Range all{0, stages};
+  if (pass.kind == Kind::kBackwardWeight || !all.contains(message.stage) ||
+      !all.contains(message.sending_stage()))
+    return {};
+  return message;
+}
+
+struct Timing {
+  std::vector<std::vector<int64_t>> ends;  // of each rank's actions
+  std::map<Message, int64_t> ready;
+};
+
+// Plays the orders through, with a whole backward pass taking twice as long as anything else.
+Timing play(const std::vector<std::vector<Pass>>& orders, int64_t stages) {
+  Timing timing{std::vector<std::vector<int64_t>>(orders.size())};
+  for (bool finished = false; !finished;) {
+    bool moved = false;
+    finished = true;
+    for (size_t rank = 0; rank < orders.size(); ++rank) {
+      std::vector<int64_t>& ends = timing.ends[rank];
+      for (; ends.size() < orders[rank].size(); moved = true) {
+        const Pass& action = orders[rank][ends.size()];
+        const std::optional<Message> input = message_of(action, 0, stages);
+        if (input && !timing.ready.contains(*input)) break;
+        const int64_t start = std::max(ends.empty() ? 0 : ends.back(), input ? timing.ready[*input] : 0);
+        ends.push_back(start + (action.kind == Kind::kBackward ? 2 : 1));
+        if (const std::optional<Message> output = message_of(action, 1, stages))
+          timing.ready[*output] = ends.back();
+      }
+      finished = finished && ends.size() == orders[rank].size();
+    }
+    if (!moved && !finished) fail("the pipeline's order of passes cannot be played through");
+  }
+  return timing;
+}
+
+}  // namespace
+
+std::vector<std::vector<Pass>> order_passes(const Mesh& mesh, int64_t micro_batches, bool training) {
+  std::vector<std::vector<Pass>> orders;
+  for (int64_t rank = 0; rank < mesh.size(Axis::kPipeline); ++rank) {
+    orders.push_back(alternate_passes(mesh, rank, micro_batches, training));
+    if (mesh.parallel().schedule == "zero-bubble") orders.back() = put_off_weights(orders.back(), rank);
+  }
+  return orders;
+}
+
+std::vector<std::vector<Action>> make_schedule(const Mesh& mesh, int64_t micro_batches, bool training) {
+  const int64_t ranks = mesh.size(Axis::kPipeline);
+  const std::vector<std::vector<Pass>> orders = order_passes(mesh, micro_batches, training);
+
+  // Both sides exchange a message at the moment that it is ready in the play-through. Every rank's exchanges
+  // are thus in the order of one clock, and the earliest one that is outstanding can always complete.
+  const Timing timing = play(orders, mesh.stages());
+  std::vector<std::map<int64_t, Action>> exchanges(ranks);
+  for (const auto& [message, time] : timing.ready) {
+    const auto exchange = [&, time = time](int64_t stage) -> Action& {
+      return exchanges[stage % ranks].try_emplace(time, Action{Kind::kExchange}).first->second;
+    };
+    exchange(message.sending_stage()).sends.push_back(message);
+    exchange(message.stage).receives.push_back(message);
+  }
+
+  std::vector<std::vector<Action>> schedule(ranks);
+  for (int64_t rank = 0; rank < ranks; ++rank) {
+    auto next = exchanges[rank].begin();
+    const auto add_exchanges_before = [&](int64_t time) {
+      for (; next != exchanges[rank].end() && next->first < time; ++next)
+        schedule[rank].push_back(next->second);
+    };
+    for (size_t i = 0; i < orders[rank].size(); ++i) {
+      add_exchanges_before(timing.ends[rank][i]);
+      const Pass& pass = orders[rank][i];
+      schedule[rank].push_back({pass.kind, pass.micro_batch, pass.stage});
+    }
+    add_exchanges_before(INT64_MAX);
+  }
+  return schedule;
+}
+
+int64_t count_micro_batches(const Mesh& mesh, int64_t global_batch, int64_t micro_batch) {
+  return ceil_div(ceil_div(global_batch, mesh.size(Axis::kData)), micro_batch);
+}
+
+}  // namespace keel

@@ -1,0 +1,1 @@
+keel_library(model PUBLIC keel_base keel_hub PRIVATE keel_dialogue)

@@ -1,0 +1,192 @@
+#include "model/export/gguf/file.h"
+
+#include <strings.h>
+
+#include <algorithm>
+#include <cmath>
+#include <map>
+
+#include "base/console.h"
+#include "base/error.h"
+#include "base/file.h"
+#include "base/signals.h"
+#include "model/export/gguf/vocabulary.h"
+#include "model/weights/rounding.h"
+
+namespace keel::gguf {
+namespace {
+
+constexpr uint32_t kVersion = 3;
+constexpr int64_t kQuantizationVersion = 2;
+constexpr int64_t kAlignment = 32;  // of each tensor's start
+constexpr int64_t kNumbersAtOnce = 1 << 20;
+
+int64_t tensor_bytes(const Tensor& tensor) { return stored_bytes(tensor.type, shape_size(tensor.shape)); }
+
+std::string padding_after(int64_t bytes) {
+  std::string zeros(round_up(bytes, kAlignment) - bytes, '\0');
+  return zeros;
+}
+
+// `count` whole rows from `first` on, scaled, rounded if `type` has 16 bits, and in the part's own order.
+std::vector<float> read_rows(const WeightSource& weights, const Rows& rows, TensorType type, int64_t first,
+                             int64_t count) {
+  const Box box{first, count, 0, rows.part.columns};
+  std::vector<float> numbers(box.size());
+  weights.read(rows.part, box, numbers.data());
+  for (float& number : numbers) number *= rows.scale;
+  if (const std::optional<DType> plain = plain_dtype(type))
+    round_stochastically(*plain, rows.part, box, numbers.data());
+  return numbers;
+}
+
+std::string encoded(const Rows& rows, TensorType type, std::span<const float> numbers) {
+  std::string stored;
+  if (encode(type, numbers, stored)) return stored;
+  if (!std::ranges::all_of(numbers, [](float number) { return std::isfinite(number); }))
+    refuse("{} has NaN or infinite numbers; export an earlier checkpoint", rows.part.hub.name);
+  refuse("{} has numbers too large for {}; use --dtype bf16 or f32", rows.part.hub.name, type_name(type));
+}
+
+std::vector<float> pair_halves(const std::vector<float>& numbers, int64_t head_rows, int64_t columns) {
+  std::vector<float> paired(numbers.size());
+  for (int64_t row = 0; row < std::ssize(numbers) / columns; ++row) {
+    const int64_t within = row % head_rows;
+    const int64_t from = row - within + within / 2 + within % 2 * (head_rows / 2);
+    std::copy_n(&numbers[from * columns], columns, &paired[row * columns]);
+  }
+  return paired;
+}
+
+class RoundedWeights : public WeightSource {
+ public:
+  RoundedWeights(const std::vector<Tensor>& tensors, const WeightSource& weights) : weights_(weights) {
+    for (const Tensor& tensor : tensors) {
+      for (const Rows& rows : tensor.rows) places_[rows.part.name] = {&rows, tensor.type};
+    }
+  }
+
+  void read(const Part& part, const Box& box, float* out) const override {
+    const auto [rows, type] = places_.at(part.name);
+    std::vector<float> numbers = read_rows(weights_, *rows, type, box.first_row, box.rows);
+    decode(type, encoded(*rows, type, numbers), numbers);
+    for (int64_t row = 0; row < box.rows; ++row) {
+      for (int64_t column = box.first_column; column < box.first_column + box.columns; ++column)
+        *out++ = numbers[row * part.columns + column] / rows->scale;
+    }
+  }
+
+ private:
+  const WeightSource& weights_;
+  std::map<std::string, std::pair<const Rows*, TensorType>> places_;
+};
+
+// llama.cpp changes the tokenizer of a model whose name has "phi3" or "phi-3" in it, and may then not load.
+std::string harmless_name(std::string name) {
+  for (size_t at = 0; at < name.size(); ++at) {
+    const char* rest = name.c_str() + at;
+    if (strncasecmp(rest, "phi3", 4) == 0 || strncasecmp(rest, "phi-3", 5) == 0) name.insert(at + 3, " ");
+  }
+  return name;
+}
+
+void add_card(const ModelCard& card, Metadata& out) {
+  out.add_text("general.description", card.text());
+  out.add_texts("general.tags", card.tags());
+  const BaseModel& base = card.lineage.base;
+  const auto add_if_known = [&](const char* key, const std::string& value) {
+    if (!value.empty()) out.add_text(key, value);
+  };
+  add_if_known("general.license", base.license);
+  add_if_known("general.license.name", base.license_name);
+  add_if_known("general.license.link", base.license_link);
+  if (base.is_random) return;
+  const size_t slash = base.name.find('/');
+  out.add_count("general.base_model.count", 1);
+  out.add_text("general.base_model.0.name", base.name.substr(slash + 1));
+  if (slash != std::string::npos)
+    out.add_text("general.base_model.0.organization", base.name.substr(0, slash));
+  add_if_known("general.base_model.0.version", base.commit);
+}
+
+}  // namespace
+
+File::File(const Path& folder, const ModelSpec& spec, const Tokenizer& tokenizer, TensorType matrices)
+    : matrices_(matrices),
+      // Keel never generates the ids beyond the tokenizer's, and llama.cpp would if it had their rows.
+      architecture_(describe_architecture(spec, folder / "config.json", tokenizer.size(), matrices)),
+      strips_like_phi3_(strips_like_phi3(tokenizer)) {
+  add_vocabulary(folder, tokenizer, tokenizer_);
+  add_markers(folder, tokenizer, tokenizer_);
+}
+
+int64_t File::bytes() const {
+  int64_t total = std::ssize(tokenizer_.bytes());
+  for (const Tensor& tensor : architecture_.tensors) total += tensor_bytes(tensor);
+  return total;
+}
+
+std::string File::header(const ModelCard& card) const {
+  Metadata metadata;
+  metadata.add_text("general.architecture", architecture_.name);
+  metadata.add_text("general.type", "model");
+  metadata.add_count("general.file_type", file_type(matrices_));
+  metadata.add_count("general.quantization_version", kQuantizationVersion);
+  metadata.add_text("general.name",
+                    harmless_name(card.title()) + (strips_like_phi3_ ? " (Phi-3 tokenizer)" : ""));
+  add_card(card, metadata);
+  metadata.add_all(architecture_.settings);
+  metadata.add_all(tokenizer_);
+
+  std::string bytes = "GGUF";
+  append_number(bytes, kVersion);
+  append_number<uint64_t>(bytes, architecture_.tensors.size());
+  append_number(bytes, metadata.count());
+  bytes += metadata.bytes();
+  int64_t offset = 0;
+  for (const Tensor& tensor : architecture_.tensors) {
+    append_text(bytes, tensor.name);
+    append_number(bytes, static_cast<uint32_t>(tensor.shape.size()));
+    for (const int64_t side : tensor.shape) append_number(bytes, side);
+    append_number(bytes, tensor.type);
+    append_number(bytes, offset);
+    offset += round_up(tensor_bytes(tensor), kAlignment);
+  }
+  return bytes + padding_after(std::ssize(bytes));
+}
+
+void File::write(const WeightSource& weights, const ModelCard& card, const Path& out) const {
+  AtomicFile file(out);
+  file.write(header(card));
+  Progress progress("exporting");
+  const auto total = static_cast<double>(bytes());
+  double written = 0;
+  for (const Tensor& tensor : architecture_.tensors) {
+    std::string stored;
+    for (const float number : tensor.constant) append_number(stored, number);
+    file.write(stored);
+    for (const Rows& rows : tensor.rows) {
+      const int64_t columns = rows.part.columns;
+      const int64_t at_once =
+          round_up(ceil_div(kNumbersAtOnce, columns), std::max<int64_t>(rows.paired_head, 1));
+      for (int64_t first = 0; first < rows.count; first += at_once) {
+        throw_if_stop_requested();
+        std::vector<float> numbers =
+            read_rows(weights, rows, tensor.type, first, std::min(at_once, rows.count - first));
+        if (rows.paired_head > 0) numbers = pair_halves(numbers, rows.paired_head, columns);
+        stored = encoded(rows, tensor.type, numbers);
+        file.write(stored);
+        written += static_cast<double>(stored.size());
+        progress.update(written / total, tensor.name);
+      }
+    }
+    file.write(padding_after(tensor_bytes(tensor)));
+  }
+  file.commit();
+}
+
+std::unique_ptr<WeightSource> File::rounded(const WeightSource& weights) const {
+  return std::make_unique<RoundedWeights>(architecture_.tensors, weights);
+}
+
+}  // namespace keel::gguf

@@ -1,0 +1,62 @@
+// Which of a hub model's files Keel needs, and what it says when one is lacking.
+#pragma once
+
+#include <array>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "model/hub/model_folder.h"
+
+namespace keel {
+
+inline constexpr const char* kHubConfig = "config.json";
+inline constexpr const char* kHubTokenizer = "tokenizer.json";
+inline constexpr const char* kWeightsFile = "model.safetensors";
+inline constexpr const char* kWeightsIndexFile = "model.safetensors.index.json";
+inline constexpr const char* kAdapterConfig = "adapter_config.json";
+inline constexpr const char* kAdapterWeights = "adapter_model.safetensors";
+inline constexpr const char* kCardFile = "README.md";
+inline constexpr std::array kCompanionFiles = {"added_tokens.json",
+                                               "chat_template.jinja",
+                                               "chat_template.json",
+                                               "generation_config.json",
+                                               "merges.txt",
+                                               "special_tokens_map.json",
+                                               kHubTokenizer,
+                                               "tokenizer.model",
+                                               "tokenizer_config.json",
+                                               "vocab.json"};
+
+struct NeededFiles {
+  ModelFiles files = ModelFiles::kWeights;
+  bool takes_adapter = false;  // if the repository has one, in place of its model
+
+  bool is_adapter(const Path& snapshot) const {
+    return takes_adapter && fs::exists(snapshot / kAdapterConfig);
+  }
+};
+
+// As in model_folder.h, with the choice of an adapter.
+ModelFolder fetch_model(const std::string& name, NeededFiles files, const Path& base,
+                        const std::string& revision);
+
+// The files other than weights that are fetched if the model has them.
+std::vector<std::string> small_files(NeededFiles needed);
+// The names of the files that a model.safetensors.index.json lists, which lie beside it.
+std::vector<std::string> listed_shards(const Path& index);
+// Whether the folder has the safetensors of a whole model.
+inline bool has_weights(const Path& folder) {
+  return fs::exists(folder / kWeightsFile) || fs::exists(folder / kWeightsIndexFile);
+}
+// The files that hold the weights: those that a cached index names, unless the weights are cached as one.
+std::vector<std::string> weight_files(const Path& snapshot);
+// The first file that cannot be done without and is not in `snapshot`.
+std::optional<std::string> first_lacking_file(const Path& snapshot, NeededFiles needed);
+// Files in older formats from which transformers can make `file`.
+std::vector<std::string> older_forms(const std::string& file);
+// Refuses a model that has no `file`; if it has an `older_form`, with the command that converts it.
+[[noreturn]] void refuse_lacking(const std::string& hub_name, const std::string& commit,
+                                 const std::string& file, const std::optional<std::string>& older_form);
+
+}  // namespace keel

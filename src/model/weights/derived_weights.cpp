@@ -1,0 +1,184 @@
+#include "model/weights/derived_weights.h"
+
+#include <algorithm>
+#include <array>
+#include <mutex>
+
+#include "base/units.h"
+#include "model/adapter_table.h"
+
+namespace keel {
+namespace {
+
+using PartsByName = std::map<std::string, Part>;
+
+PartsByName by_name(const std::vector<Part>& parts) {
+  PartsByName named;
+  for (const Part& part : parts) named.emplace(part.name, part);
+  return named;
+}
+
+std::vector<float> read_box(const WeightSource& source, const Part& part, const Box& box) {
+  std::vector<float> numbers(box.size());
+  source.read(part, box, numbers.data());
+  return numbers;
+}
+
+class Reshaped : public WeightSource {
+ public:
+  Reshaped(SharedWeights weights, const ModelSpec& spec)
+      : weights_(std::move(weights)), parts_(by_name(all_parts(spec))), tied_(spec.tied) {}
+
+  void read(const Part& wanted, const Box& box, float* out) const override {
+    const Part& part = parts_.at(tied_ && wanted.name == "head.weight" ? "embedding.weight" : wanted.name);
+    Box stored = box;
+    stored.rows = std::clamp<int64_t>(part.rows - box.first_row, 0, box.rows);
+    if (stored.rows > 0) weights_->read(part, stored, out);
+    for (int64_t row = stored.rows; row < box.rows; ++row)
+      std::copy_n(mean_row(part).begin() + box.first_column, box.columns, out + row * box.columns);
+  }
+
+ private:
+  const std::vector<double>& mean_row(const Part& part) const {
+    const std::scoped_lock lock(mutex_);
+    if (const auto found = means_.find(part.name); found != means_.end()) return found->second;
+    std::vector<double> mean(part.columns);
+    const int64_t rows_at_once = ceil_div(1 << 20, part.columns);
+    for (int64_t row = 0; row < part.rows; row += rows_at_once) {
+      const std::vector<float> numbers =
+          read_box(*weights_, part, {row, std::min(rows_at_once, part.rows - row), 0, part.columns});
+      for (size_t first = 0; first < numbers.size(); first += mean.size()) {
+        for (size_t i = 0; i < mean.size(); ++i) mean[i] += numbers[first + i];
+      }
+    }
+    for (double& sum : mean) sum /= static_cast<double>(part.rows);
+    return means_[part.name] = std::move(mean);
+  }
+
+  SharedWeights weights_;
+  PartsByName parts_;
+  bool tied_;
+  mutable std::mutex mutex_;
+  mutable std::map<std::string, std::vector<double>> means_;
+};
+
+class NewAdapter : public WeightSource {
+ public:
+  NewAdapter(SharedWeights base, const ModelSpec& spec, uint64_t seed)
+      : base_(std::move(base)),
+        random_(random_weights(seed)),
+        plain_(by_name(all_parts(without_adapter(spec)))),
+        tokens_(spec.adapter.value_or(AdapterSpec()).tokens) {}
+
+  void read(const Part& part, const Box& box, float* out) const override {
+    if (part.row_extent != Extent::kTokens) {
+      (plain_.contains(part.name) ? *base_ : *random_).read(part, box, out);
+      return;
+    }
+    const Part& table = plain_.at(stem_of(part.name) + ".weight");
+    for (int64_t row = 0; row < box.rows; ++row)
+      base_->read(table, {tokens_[box.first_row + row], 1, box.first_column, box.columns},
+                  out + row * box.columns);
+  }
+
+ private:
+  SharedWeights base_, random_;
+  PartsByName plain_;
+  std::vector<int64_t> tokens_;
+};
+
+class Adapted : public WeightSource {
+ public:
+  Adapted(SharedWeights base, SharedWeights adapter, const ModelSpec& spec)
+      : base_(std::move(base)), adapter_(std::move(adapter)), trained_(by_name(trained_parts(spec))) {}
+
+  void read(const Part& part, const Box& box, float* out) const override {
+    (trained_.contains(part.name) ? *adapter_ : *base_).read(part, box, out);
+  }
+
+ private:
+  SharedWeights base_, adapter_;
+  PartsByName trained_;
+};
+
+// row += scale * b A, in blocks of a fixed width that the compiler vectorises.
+void add_low_rank_row(float* row, const float* b, const std::vector<float>& a, int64_t columns, float scale) {
+  constexpr int64_t kWidth = 32;
+  const int64_t rank = std::ssize(a) / columns;
+  const auto add_block = [&](int64_t first, auto width) {
+    std::array<float, kWidth> sums{};
+    for (int64_t k = 0; k < rank; ++k) {
+      for (int64_t i = 0; i < width; ++i) sums[i] += b[k] * a[k * columns + first + i];
+    }
+    for (int64_t i = 0; i < width; ++i) row[first + i] += scale * sums[i];
+  };
+  int64_t first = 0;
+  for (; first + kWidth <= columns; first += kWidth)
+    add_block(first, std::integral_constant<int64_t, kWidth>());
+  add_block(first, columns - first);
+}
+
+class Merged : public WeightSource {
+ public:
+  Merged(SharedWeights adapted, const ModelSpec& spec)
+      : adapted_(std::move(adapted)),
+        adapter_(spec.adapter.value_or(AdapterSpec())),
+        trained_(by_name(trained_parts(spec))) {
+    for (const auto& [name, part] : trained_) {
+      if (part.row_extent == Extent::kLoraRank) a_by_hub_name_.emplace(part.hub.name, part);
+    }
+  }
+
+  void read(const Part& part, const Box& box, float* out) const override {
+    adapted_->read(part, box, out);
+    if (!part.name.ends_with(".weight")) return;
+    if (const LoraTarget* target = adapter_.find(part.module())) add_low_rank(*target, part, box, out);
+    if (const auto tokens = trained_.find(stem_of(part.name) + ".tokens"); tokens != trained_.end())
+      replace_tokens(tokens->second, box, out);
+  }
+
+ private:
+  void add_low_rank(const LoraTarget& target, const Part& part, const Box& box, float* out) const {
+    const Part& a_part = a_by_hub_name_.at(std::string(kPeftPrefix) + target.module + std::string(kPeftA));
+    const std::vector<float> a = read_box(*adapted_, a_part, {0, target.rank, box.first_column, box.columns});
+    const std::vector<float> b = read_box(*adapted_, trained_.at(stem_of(part.name) + ".lora_b"),
+                                          {box.first_row, box.rows, 0, target.rank});
+    for (int64_t row = 0; row < box.rows; ++row)
+      add_low_rank_row(out + row * box.columns, &b[row * target.rank], a, box.columns,
+                       static_cast<float>(target.scale));
+  }
+
+  void replace_tokens(const Part& tokens, const Box& box, float* out) const {
+    const std::vector<int64_t>& ids = adapter_.tokens;
+    for (auto id = std::ranges::lower_bound(ids, box.first_row);
+         id != ids.end() && *id < box.first_row + box.rows; ++id) {
+      adapted_->read(tokens, {id - ids.begin(), 1, box.first_column, box.columns},
+                     out + (*id - box.first_row) * box.columns);
+    }
+  }
+
+  SharedWeights adapted_;
+  AdapterSpec adapter_;
+  PartsByName trained_, a_by_hub_name_;
+};
+
+}  // namespace
+
+std::unique_ptr<WeightSource> reshaped_weights(SharedWeights weights, const ModelSpec& spec) {
+  return std::make_unique<Reshaped>(std::move(weights), spec);
+}
+
+std::unique_ptr<WeightSource> new_adapter_weights(SharedWeights base, const ModelSpec& spec, uint64_t seed) {
+  return std::make_unique<NewAdapter>(std::move(base), spec, seed);
+}
+
+std::unique_ptr<WeightSource> adapted_weights(SharedWeights base, SharedWeights adapter,
+                                              const ModelSpec& spec) {
+  return std::make_unique<Adapted>(std::move(base), std::move(adapter), spec);
+}
+
+std::unique_ptr<WeightSource> merged_weights(SharedWeights adapted, const ModelSpec& spec) {
+  return std::make_unique<Merged>(std::move(adapted), spec);
+}
+
+}  // namespace keel

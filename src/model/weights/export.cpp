@@ -1,0 +1,165 @@
+#include "model/weights/export.h"
+
+#include <algorithm>
+
+#include "base/console.h"
+#include "base/error.h"
+#include "base/json.h"
+#include "base/signals.h"
+#include "model/hub/model_folder.h"
+#include "model/rope.h"
+#include "model/weights/hub_files.h"
+#include "model/weights/new_folder.h"
+#include "model/weights/rounding.h"
+#include "model/weights/tokenizer_files.h"
+
+namespace keel {
+namespace {
+
+// The parts of one stored tensor, in order.
+using HubTensor = std::vector<Part>;
+
+std::vector<std::vector<HubTensor>> plan_shards(const std::vector<Part>& parts,
+                                                const ExportOptions& options) {
+  std::vector<std::vector<HubTensor>> shards(1);
+  int64_t filled_bytes = 0;
+  for (const Part& part : parts) {
+    if (part.hub.first_row > 0) {
+      shards.back().back().push_back(part);
+      continue;
+    }
+    const int64_t bytes = shape_size(part.hub.shape) * dtype_bytes(options.dtype);
+    if (filled_bytes > 0 && filled_bytes + bytes > options.shard_bytes) {
+      shards.emplace_back();
+      filled_bytes = 0;
+    }
+    shards.back().push_back({part});
+    filled_bytes += bytes;
+  }
+  return shards;
+}
+
+// Holds a few megabytes at a time, so that a model of any size can be written from a login node.
+class TensorWriter {
+ public:
+  TensorWriter(const WeightSource& weights, DType dtype, int64_t total)
+      : weights_(weights), dtype_(dtype), total_(total) {}
+
+  void write_file(const std::vector<HubTensor>& tensors, const Path& path) {
+    std::vector<TensorHeading> headings;
+    headings.reserve(tensors.size());
+    for (const HubTensor& tensor : tensors)
+      headings.push_back({tensor.front().hub.name, tensor.front().hub.shape});
+    AtomicFile file(path);
+    file.write(safetensors_header(headings, dtype_));
+    for (const HubTensor& tensor : tensors) write(tensor, file);
+    file.commit();
+  }
+
+ private:
+  void write(const HubTensor& tensor, AtomicFile& file) {
+    const HubPlace& hub = tensor.front().hub;
+    if (hub.transposed) {
+      // A stored row takes a column of every part, so the tensor is turned whole.
+      std::vector<float> turned(shape_size(hub.shape));
+      for (const Part& part : tensor) {
+        transpose(read(part, whole(part)).data(), part.rows, part.columns, &turned[part.hub.first_row],
+                  hub.shape[1]);
+      }
+      append(hub.name, turned, file);
+      return;
+    }
+    for (const Part& part : tensor) {
+      const int64_t rows_at_once = ceil_div(1 << 20, part.columns);
+      for (int64_t row = 0; row < part.rows; row += rows_at_once) {
+        append(hub.name, read(part, {row, std::min(rows_at_once, part.rows - row), 0, part.columns}), file);
+      }
+    }
+  }
+
+  std::span<const float> read(const Part& part, const Box& box) {
+    numbers_.resize(box.size());
+    weights_.read(part, box, numbers_.data());
+    round_stochastically(dtype_, part, box, numbers_.data());
+    return numbers_;
+  }
+
+  void append(const std::string& name, std::span<const float> numbers, AtomicFile& file) {
+    throw_if_stop_requested();
+    stored_.resize(numbers.size() * dtype_bytes(dtype_));
+    if (!narrow(dtype_, numbers, stored_.data())) {
+      fail("{} has numbers that {} cannot hold; export as bfloat16 or float32 (export.dtype, or --dtype)",
+           name, dtype_name(dtype_));
+    }
+    file.write(stored_);
+    written_ += std::ssize(numbers);
+    progress_.update(static_cast<double>(written_) / static_cast<double>(total_), name);
+  }
+
+  const WeightSource& weights_;
+  DType dtype_;
+  int64_t total_;
+  int64_t written_ = 0;
+  std::vector<float> numbers_;
+  std::string stored_;
+  Progress progress_{"exporting"};
+};
+
+void write_weights(const ModelSpec& spec, const WeightSource& weights, const ExportOptions& options,
+                   const Path& folder) {
+  const auto shards = plan_shards(all_parts(spec), options);
+  const int64_t parameters = count_parameters(spec);
+  TensorWriter writer(weights, options.dtype, parameters);
+  Json weight_map = Json::object();
+  for (size_t i = 0; i < shards.size(); ++i) {
+    const std::string name = shards.size() == 1
+                                 ? std::string(kWeightsFile)
+                                 : fmt::format("model-{:05}-of-{:05}.safetensors", i + 1, shards.size());
+    for (const HubTensor& tensor : shards[i]) weight_map[tensor.front().hub.name] = name;
+    writer.write_file(shards[i], folder / name);
+  }
+  if (shards.size() > 1) {
+    write_json_atomic(folder / kWeightsIndexFile,
+                      {{"metadata", {{"total_size", parameters * dtype_bytes(options.dtype)}}},
+                       {"weight_map", weight_map}});
+  }
+}
+
+}  // namespace
+
+void write_tensors(const std::vector<Part>& parts, const WeightSource& weights, DType dtype,
+                   const Path& file) {
+  int64_t total = 0;
+  for (const Part& part : parts) total += whole(part).size();
+  TensorWriter(weights, dtype, total).write_file(plan_shards(parts, {dtype, INT64_MAX}).front(), file);
+}
+
+void copy_model_files(const Path& model_folder, const Path& out) {
+  std::vector<std::string> names = companion_files(model_folder);
+  names.emplace_back("config.json");
+  for (const std::string& name : names) {
+    fs::create_directories((out / name).parent_path());
+    write_file_atomic(out / name, read_file(model_folder / name));
+  }
+}
+
+void export_model(const Path& model_folder, const WeightSource& weights, const ExportOptions& options,
+                  const Path& out) {
+  const ModelSpec spec = load_model_spec(model_folder);
+  Json config = read_json_object(model_folder / "config.json");
+  if (spec.rope) spell_rope_for_both_versions(config);
+  config["dtype"] = config["torch_dtype"] = dtype_name(options.dtype);
+  // transformers 4 saves the folder that it loaded a model from.
+  if (const Json origin = config.value("_name_or_path", Json());
+      origin.is_string() && origin.get<std::string>().find_first_of("/.~") == 0)
+    config.erase("_name_or_path");
+  write_new_folder(out, "config.json", [&](const Path& folder) {
+    copy_model_files(model_folder, folder);
+    pin_tokenizer(folder, config);
+    write_json_atomic(folder / "config.json", config);
+    if (!options.card.empty()) write_file_atomic(folder / "README.md", options.card);
+    write_weights(spec, weights, options, folder);
+  });
+}
+
+}  // namespace keel

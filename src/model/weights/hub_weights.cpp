@@ -1,0 +1,158 @@
+#include <algorithm>
+#include <set>
+
+#include "base/console.h"
+#include "base/error.h"
+#include "base/units.h"
+#include "model/weights/hub_box.h"
+#include "model/weights/hub_files.h"
+#include "model/weights/weight_source.h"
+
+namespace keel {
+namespace {
+
+// Older versions of transformers saved these constants beside the weights.
+bool is_constant(std::string_view name) {
+  return name.ends_with(".inv_freq") || name.ends_with(".attn.bias") || name.ends_with(".attn.masked_bias");
+}
+
+class HubWeights : public WeightSource {
+ public:
+  HubWeights(const Path& folder, const ModelSpec& spec) : folder_(folder), files_(open_hub_files(folder)) {
+    const std::string head = spec.names.head + ".weight";
+    for (const SafetensorsFile& file : files_) {
+      for (const auto& [name, tensor] : file.tensors()) {
+        const bool is_bare = name != head && !name.starts_with(spec.names.prefix);
+        const auto [other, added] =
+            found_.emplace(is_bare ? spec.names.prefix + name : name, Found{&file, &tensor, name});
+        if (!added) {
+          refuse("{}: {} is also in {}; keep only the files of one model in the folder", file.file().path(),
+                 name, other->second.file->file().path());
+        }
+      }
+    }
+    embedding_ = spec.names.prefix + spec.names.embedding + ".weight";
+    // Of two tied tensors, safetensors' own writer may keep either.
+    if (spec.tied && found_.contains(head)) found_.emplace(embedding_, found_.at(head));
+  }
+
+  void check(const ModelSpec& spec) const {
+    const std::vector<Part> parts = all_parts(spec);
+    std::set<std::string> expected;
+    for (const Part& part : parts) {
+      check_tensor(part.hub.name, part.hub.shape);
+      expected.insert(part.hub.name);
+    }
+    if (const std::string head = spec.names.head + ".weight"; spec.tied && found_.contains(head)) {
+      check_tensor(head, parts.front().hub.shape);
+      check_equal(found_.at(head), parts.front());
+      expected.insert(head);
+    }
+    for (const auto& [name, found] : found_) {
+      if (expected.contains(name) || is_constant(name)) continue;
+      if (name.starts_with(spec.names.prefix + spec.names.blocks + ".") ||
+          name == spec.names.head + ".bias") {
+        refuse(
+            "{} holds {}, which the model in config.json does not have; use the config.json saved with these "
+            "weights",
+            found.file->file().path(), found.name);
+      }
+      warn("{} holds {}, which is no part of a language model and is left out", found.file->file().path(),
+           found.name);
+    }
+  }
+
+  DType dtype() const { return find_dtype(find(embedding_).tensor->dtype).value_or(DType::kFloat32); }
+
+  void read(const Part& part, const Box& box, float* out) const override {
+    const Found& found = find(part.hub.name);
+    if (!read_hub_box(*found.file, *found.tensor, part.hub, box, out)) {
+      refuse("{}: {} holds NaN or infinite numbers; use an undamaged copy of the model",
+             found.file->file().path(), found.name);
+    }
+  }
+
+ private:
+  struct Found {
+    const SafetensorsFile* file;
+    const StoredTensor* tensor;
+    std::string name;  // as stored
+  };
+
+  const Found& find(const std::string& name) const {
+    const auto found = found_.find(name);
+    if (found == found_.end()) {
+      refuse(
+          "{}: the tensor {} is missing from its safetensors files, though config.json calls for it; "
+          "download the "
+          "model again, or use the config.json saved with these weights",
+          folder_, name);
+    }
+    return found->second;
+  }
+
+  void check_tensor(const std::string& name, const std::vector<int64_t>& shape) const {
+    const Found& found = find(name);
+    if (!find_dtype(found.tensor->dtype)) {
+      refuse("{}: {} is stored as {}; Keel reads F32, F16 and BF16, so use the unquantized model",
+             found.file->file().path(), found.name, found.tensor->dtype);
+    }
+    if (found.tensor->shape != shape) {
+      refuse(
+          "{}: {} has shape {}, but config.json calls for {}; use the config.json saved with these weights",
+          found.file->file().path(), found.name, format_shape(found.tensor->shape), format_shape(shape));
+    }
+  }
+
+  void check_equal(const Found& head, const Part& embedding) const {
+    const int64_t rows_at_once = ceil_div(1 << 20, embedding.columns);
+    std::vector<float> ours;
+    std::vector<float> theirs;
+    for (int64_t row = 0; row < embedding.rows; row += rows_at_once) {
+      const Box box{row, std::min(rows_at_once, embedding.rows - row), 0, embedding.columns};
+      ours.resize(box.size());
+      theirs.resize(box.size());
+      read(embedding, box, ours.data());
+      head.file->read(*head.tensor, box, theirs.data(), box.columns);
+      if (ours != theirs) {
+        refuse(
+            "{}: {} differs from the embedding, but config.json ties them; set tie_word_embeddings to false "
+            "there",
+            head.file->file().path(), head.name);
+      }
+    }
+  }
+
+  Path folder_;
+  std::vector<SafetensorsFile> files_;
+  std::map<std::string, Found> found_;  // by the name with the family's prefix
+  std::string embedding_;
+};
+
+}  // namespace
+
+bool read_hub_box(const SafetensorsFile& file, const StoredTensor& tensor, const HubPlace& place,
+                  const Box& box, float* out) {
+  const int64_t first_row = place.first_row + box.first_row;
+  if (place.transposed) {
+    std::vector<float> stored(box.size());
+    file.read(tensor, {box.first_column, box.columns, first_row, box.rows}, stored.data(), box.rows);
+    transpose(stored.data(), box.columns, box.rows, out, box.columns);
+  } else {
+    file.read(tensor, {first_row, box.rows, box.first_column, box.columns}, out, box.columns);
+  }
+  // Counted, not searched, so that the loop is vectorised.
+  return std::count_if(out, out + box.size(), [](float number) { return !std::isfinite(number); }) == 0;
+}
+
+std::unique_ptr<WeightSource> open_hub_weights(const Path& folder, const ModelSpec& spec) {
+  auto weights = std::make_unique<HubWeights>(folder, spec);
+  weights->check(spec);
+  return weights;
+}
+
+DType hub_weights_dtype(const Path& folder, const ModelSpec& spec) {
+  return HubWeights(folder, spec).dtype();
+}
+
+}  // namespace keel

@@ -1,0 +1,100 @@
+#include "monitor/cluster_view.h"
+
+#include <numeric>
+
+#include "base/error.h"
+#include "monitor/words.h"
+
+namespace keel::observe {
+namespace {
+
+// The first reason, in lower case, without the names of hosts, users and limits, which can be called
+// anything.
+std::string bare_reason(std::string_view words) {
+  std::string bare;
+  int depth = 0;
+  for (const char c : words.substr(std::min(words.find_first_not_of("( "), words.size()))) {
+    if (depth == 0 && (c == ',' || c == ':' || c == ';')) break;
+    if (c == '(' || c == '<') ++depth;
+    if (depth == 0) bare += c;
+    if (depth > 0 && (c == ')' || c == '>')) --depth;
+  }
+  return lower_case(bare);
+}
+
+}  // namespace
+
+std::string_view pending_reason(std::string_view words) {
+  struct Rule {
+    std::string_view reason;
+    Words phrases;
+  };
+  // Slurm's codes and then phrases of LSF's. The first rule that matches holds.
+  static const std::vector<Rule> kRules = {
+      {"dependency", {"dependency"}},
+      {"held", {"held", "jobhold", "while pending"}},
+      {"begin_time", {"begintime", "start time"}},
+      {"array_limit", {"jobarraytasklimit", "job array has reached"}},
+      {"nodes_unavailable",
+       {"reqnodenotavail", "nodedown", "nodes required for job", "closed by lsf admin", "locked by lsf admin",
+        "load information unavailable", "unreachable", "unable to reach"}},
+      {"queue_closed", {"partitiondown", "partitioninactive", "queue is inactivated"}},
+      {"resources", {"resource reservation"}},
+      {"reservation", {"reservation"}},
+      {"licenses", {"licens"}},
+      {"priority", {"priority"}},
+      {"resources",
+       {"not enough", "requirement", "no suitable host", "load threshold", "beyond threshold",
+        "exclusive job"}},
+      {"limit", {"limit", "qos", "assoc", "max"}},
+      {"resources", {"resources"}},
+      {"new", {"none", "new job"}},
+  };
+  const std::string lower = bare_reason(words);
+  // LSF's words for a full host. Those for a quota say whose it is.
+  if (lower == "job slot limit reached") return "resources";
+  for (const Rule& rule : kRules) {
+    for (const std::string_view phrase : rule.phrases) {
+      if (has(lower, phrase)) return rule.reason;
+    }
+  }
+  return "other";
+}
+
+bool is_kept_waiting(const Job& job) {
+  return job.state == "pending" && job.reason != "dependency" && job.reason != "held" &&
+         job.reason != "begin_time" && job.reason != "array_limit";
+}
+
+Placement whole_nodes(const Job& job, const Listing<Node>& nodes) {
+  int64_t gpus = 0;
+  for (const std::string& name : job.nodes) {
+    const Node* node = nodes.find(name);
+    if (node == nullptr || node->gpus.total > 256) return {};
+    gpus += node->gpus.total;
+  }
+  Placement placement;
+  if (gpus == 0 || gpus != job.gpus) return placement;
+  for (const std::string& name : job.nodes) {
+    std::vector<int>& indices = placement[name];
+    indices.resize(nodes.find(name)->gpus.total);
+    std::iota(indices.begin(), indices.end(), 0);
+  }
+  return placement;
+}
+
+std::string short_host(std::string_view name) { return std::string(name.substr(0, name.find('.'))); }
+
+int64_t read_records(const Ask& ask, const Query& query, std::string_view terminator,
+                     const std::function<bool(std::string_view)>& read) {
+  int64_t good = 0;
+  int64_t bad = 0;
+  for_each_record(ask, query, terminator, [&](std::string_view record) {
+    if (trimmed(record).empty() || says_empty(query, record)) return;
+    ++(read(record) ? good : bad);
+  });
+  if (good == 0 && bad > 0) fail("{} printed nothing in the form that was asked for", query.words.front());
+  return bad;
+}
+
+}  // namespace keel::observe

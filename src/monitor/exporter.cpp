@@ -1,0 +1,259 @@
+#include "monitor/exporter.h"
+
+#include <malloc.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <deque>
+
+#include "base/console.h"
+#include "base/error.h"
+#include "base/file.h"
+#include "base/signals.h"
+#include "base/system.h"
+#include "monitor/poller.h"
+#include "monitor/series.h"
+#include "monitor/server.h"
+
+namespace keel::observe {
+namespace {
+
+// Runs publish this often or a little more, and reading their files costs the scheduler nothing.
+constexpr double kRunPauseSeconds = 5;
+// Shares change slowly, and are the dearest to list.
+constexpr double kSharePauses = 4;
+constexpr double kFirstPollSeconds = 2;
+constexpr double kStoppingSeconds = 3;
+
+void rest() { std::this_thread::sleep_for(std::chrono::milliseconds(25)); }
+
+void require_program(const char* flag, const char* program) {
+  const std::string path = environment("PATH").value_or("/bin:/usr/bin");
+  for (size_t start = 0, end = 0; end != std::string::npos; start = end + 1) {
+    end = path.find(':', start);
+    if (access((Path(path.substr(start, end - start)) / program).c_str(), X_OK) == 0) return;
+  }
+  refuse("{}: {} is not on PATH; run the exporter where the scheduler's commands work", flag, program);
+}
+
+Path default_state_file(int port) {
+  const std::optional<std::string> home = environment("HOME");
+  const std::optional<std::string> state = environment("XDG_STATE_HOME");
+  if (!state && !home) refuse("HOME is not set; name a file for the counters with --state");
+  return (state ? Path(*state) : Path(*home) / ".local/state") / fmt::format("keel/exporter-{}.json", port);
+}
+
+// The ledger's file, which one exporter has at a time.
+struct State {
+  explicit State(Path where) : file(std::move(where)) {
+    try {
+      fs::create_directories(fs::absolute(file).parent_path());
+      if (fs::is_directory(file)) fail("it is a folder");
+      lock = FileLock::acquire_unless_in_use(file.native() + ".lock");
+    } catch (const Stopped&) {
+      throw;
+    } catch (const std::runtime_error& error) {
+      refuse("cannot keep the counters in {}: {}; name another file with --state", file, error.what());
+    }
+    if (!lock) refuse("{}: another exporter counts in this file; name another with --state", file);
+    ledger = read_ledger(file);
+    write_ledger(file, ledger);
+  }
+
+  Path file;
+  std::optional<FileLock> lock;
+  Ledger ledger;
+};
+
+struct Cluster {
+  explicit Cluster(const SchedulerReader& its_reader) : reader(its_reader) {}
+
+  ClusterView view() const {
+    return {reader.name, jobs.get(), nodes.get(), gpus.get(), queues.get(), reservations.get(), shares.get()};
+  }
+
+  const SchedulerReader& reader;
+  Latest<Listing<Job>> jobs;
+  Latest<Listing<Node>> nodes;
+  Latest<Listing<GpuDetail>> gpus;
+  Latest<Listing<Queue>> queues;
+  Latest<Listing<Reservation>> reservations;
+  Latest<Listing<Share, ShareHolder>> shares;
+};
+
+class Exporter {
+ public:
+  Exporter(const ExporterOptions& options, int port)
+      : options_(options), ask_(ask_commands(options.timeout_seconds)), scanner_(options.run_folders) {
+    if (options.slurm || options.lsf || options.hide_users || options.hide_names) {
+      state_.emplace(options.state_file.empty() ? default_state_file(port) : Path(options.state_file));
+      totals_.set(state_->ledger.totals);
+    }
+    const bool is_open = options.server.token.empty() && !options.show_names;
+    disguise_ = {.secret = state_ ? state_->ledger.secret : "",
+                 .names_secret = state_ ? state_->ledger.secret : draw_secret(),
+                 .hides_users = options.hide_users,
+                 .hides_names = options.hide_names || is_open};
+    if (is_open && !options.hide_names) {
+      disguise_.shown_owner = geteuid();
+      note("Without --token-file, the names of jobs and of other users' runs are pseudonyms");
+    }
+    if (!options.run_folders.empty()) {
+      runs_poller_ = &add_source("", "runs", std::min(options.interval_seconds, kRunPauseSeconds), runs_,
+                                 [this] { return scanner_.scan(); });
+    }
+    if (options.slurm || options.lsf) {
+      Poller& hours = pollers_.emplace_back("", "hours", options.interval_seconds, options.timeout_seconds,
+                                            [this] { return count_hours(); });
+      if (options.slurm) watch(clusters_.emplace_back(kSlurmReader)).lead(hours);
+      if (options.lsf) watch(clusters_.emplace_back(kLsfReader)).lead(hours);
+    }
+    for (Poller& poller : pollers_) poller.start();
+  }
+
+  ~Exporter() {
+    request_stop(StopCause::kPerson);
+    for (Poller& poller : pollers_) poller.request_stop();
+    for (const Stopwatch waiting; !std::ranges::all_of(pollers_, &Poller::has_stopped); rest()) {
+      // A thread that waits for a dead file system cannot be joined, and all that was served is stored.
+      if (waiting.seconds() > kStoppingSeconds) _exit(kExitStopped);
+    }
+  }
+
+  bool has_polled_all() const {
+    return std::ranges::all_of(pollers_, [](const Poller& poller) { return poller.health().polls > 0; });
+  }
+
+  int64_t polls() const {
+    int64_t sum = 0;
+    for (const Poller& poller : pollers_) sum += poller.health().polls;
+    return sum;
+  }
+
+  Page render() const {
+    Exposition page;
+    // Before the data, so that a source that is called fresh has its data on the page.
+    for (const Poller& poller : pollers_) add_health(poller.health(), page);
+    std::vector<ClusterView> views;
+    for (const Cluster& cluster : clusters_) {
+      views.push_back(cluster.view());
+      add_cluster_series(views.back(), disguise_, page);
+      add_job_series(views.back(), disguise_, options_.most_jobs, page);
+    }
+    if (runs_poller_ != nullptr) add_run_series(*runs_.get(), views, disguise_, unix_seconds(), page);
+    add_hour_series(*totals_.get(), page);
+    return make_page(page.finish());
+  }
+
+ private:
+  static void add_health(const SourceHealth& health, Exposition& page) {
+    const auto add = [&](const char* series, const char* help, std::optional<double> value) {
+      page(series, help).add({{"scheduler", health.scheduler}, {"source", health.source}}, value);
+    };
+    add("keel_source_stale", "1 if a source's last poll failed or is overdue.", health.is_stale);
+    add("keel_source_success_timestamp_seconds", "When it was last read.", if_known(health.succeeded_at));
+    add("keel_source_poll_seconds", "How long its last poll took.", health.seconds);
+    add("keel_source_failures_total", "Its polls that failed or timed out.", health.failures);
+    add("keel_source_skipped_records", "Records of its last answer that could not be read.", health.skipped);
+  }
+
+  template <class T, class Read>
+  Poller& add_source(const char* scheduler, const char* name, double pause_seconds, Latest<T>& latest,
+                     Read read) {
+    return pollers_.emplace_back(scheduler, name, pause_seconds, options_.timeout_seconds, [&latest, read] {
+      const double asked_at = unix_seconds();
+      T listing = read();
+      listing.asked_at = asked_at;
+      const int64_t skipped = listing.skipped;
+      latest.set(std::move(listing));
+      return skipped;
+    });
+  }
+
+  // Returns the poller of its jobs.
+  Poller& watch(Cluster& cluster) {
+    const SchedulerReader& reader = cluster.reader;
+    const double pause = options_.interval_seconds;
+    const auto add = [&](const char* name, double pauses, auto& latest, auto read) -> Poller& {
+      return add_source(reader.name, name, pauses * pause, latest, [this, read] { return read(ask_); });
+    };
+    add("nodes", 1, cluster.nodes, reader.nodes);
+    add("queues", 1, cluster.queues, reader.queues);
+    add("reservations", 1, cluster.reservations, reader.reservations);
+    add("fair_share", kSharePauses, cluster.shares, reader.shares);
+    Poller& jobs = add("jobs", 1, cluster.jobs, reader.jobs);
+    Poller& gpus = add("gpus", reader.lists_gpus_by_job ? 2 : 1, cluster.gpus,
+                       [&cluster](const Ask& ask) { return cluster.reader.gpus(ask, cluster.view()); });
+    if (reader.lists_gpus_by_job) jobs.lead(gpus);
+    return jobs;
+  }
+
+  int64_t count_hours() {
+    // Counted before the runs are read, their time since the last exporter ended would be unknown.
+    while (runs_poller_ != nullptr && runs_poller_->health().polls == 0 &&
+           since_start_.seconds() < options_.timeout_seconds) {
+      throw_if_stop_requested();
+      rest();
+    }
+    Ledger& ledger = state_->ledger;
+    for (const Cluster& cluster : clusters_) ledger.count(cluster.view(), *runs_.get(), unix_seconds());
+    // Stored before it is served, so that no crash can make a counter fall.
+    write_ledger(state_->file, ledger);
+    totals_.set(ledger.totals);
+    return 0;
+  }
+
+  const ExporterOptions& options_;
+  Ask ask_;
+  RunScanner scanner_;
+  std::optional<State> state_;
+  Disguise disguise_;
+  Stopwatch since_start_;
+  std::deque<Cluster> clusters_;
+  Latest<RunFiles> runs_;
+  Latest<Totals> totals_;
+  const Poller* runs_poller_ = nullptr;
+  std::deque<Poller> pollers_;
+};
+
+void serve(const ExporterOptions& options) {
+  if (!options.slurm && !options.lsf && options.run_folders.empty())
+    refuse("there is nothing to export; give --slurm, --lsf or --runs DIR");
+  if (options.slurm) require_program("--slurm", "squeue");
+  if (options.lsf) require_program("--lsf", "bjobs");
+  if (options.show_names && options.hide_names) refuse("--show-names contradicts --hide-names; give one");
+  // For the state's folder.
+  umask(S_IRWXG | S_IRWXO);
+  Latest<Page> page;
+  MetricsServer server(options.server);
+  const Exporter exporter(options, server.port());
+  for (const Stopwatch waiting; !exporter.has_polled_all() && waiting.seconds() < kFirstPollSeconds;) rest();
+
+  for (bool is_first = true; !stop_requested(); is_first = false) {
+    const int64_t polls = exporter.polls();
+    const Stopwatch age;
+    page.set(exporter.render());
+    malloc_trim(0);
+    // A large cluster's page is not made again for every source that answers.
+    const double least_age = 10 * age.seconds();
+    if (is_first) {
+      server.serve([&page] { return page.get(); });
+      note("Serving {}", server.url());
+    }
+    do {
+      rest();
+    } while (!stop_requested() && age.seconds() < options.interval_seconds &&
+             (age.seconds() < least_age || exporter.polls() == polls));
+  }
+  throw Stopped("the exporter has stopped");
+}
+
+}  // namespace
+}  // namespace keel::observe
+
+namespace keel {
+
+void run_exporter(const ExporterOptions& options) { observe::serve(options); }
+
+}  // namespace keel

@@ -1,0 +1,45 @@
+// The counters of allocated time, by team and by what became of it. The scheduler says how much there was,
+// and a run only how its own job's is divided, so no file can make a second count twice or touch another
+// job's.
+#pragma once
+
+#include "monitor/run_files.h"
+
+namespace keel::observe {
+
+// A resource is "gpu" or "cpu", in seconds, or "energy", in joules. Time's uses are "useful", "unknown" and
+// those of kLossCauses; energy's are kEnergySources.
+using Amounts = std::map<std::string, double>;
+using ByResource = std::map<std::string, Amounts>;
+// By scheduler and team.
+using Totals = std::map<std::string, std::map<std::string, ByResource>>;
+
+inline constexpr size_t kMostTeams = 500;
+
+// A job that holds runs of Keel's.
+struct Account {
+  std::string team;
+  int64_t owner = 0;
+  double gpus = 0;
+  double cpus = 0;
+  // Allocated and not yet put down to a use; for energy, the most that the job can have drawn.
+  Amounts undecided;
+  // How much of each run's own counters has been dealt with, by the time from which they count.
+  std::map<std::string, ByResource> taken;
+};
+
+struct Ledger {
+  std::string secret;     // for pseudonyms
+  Amounts counted_until;  // by scheduler, in seconds since 1970
+  Totals totals;
+  std::map<std::string, std::map<std::string, Account>> accounts;  // by scheduler and job
+
+  // Counts from where it left off up to when the jobs were listed. The first call only sets that mark.
+  void count(const ClusterView& cluster, const RunFiles& runs, double now);
+};
+
+// A new one if there is no file. Refuses a broken file.
+Ledger read_ledger(const Path& file);
+void write_ledger(const Path& file, const Ledger& ledger);
+
+}  // namespace keel::observe

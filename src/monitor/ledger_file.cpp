@@ -1,0 +1,45 @@
+#include "base/error.h"
+#include "base/file.h"
+#include "base/json.h"
+#include "monitor/ledger.h"
+#include "monitor/users.h"
+
+namespace keel::observe {
+
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Account, team, owner, gpus, cpus, undecided, taken)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Ledger, secret, counted_until, totals, accounts)
+
+namespace {
+
+constexpr int kVersion = 1;
+
+bool has_negative(const Json& value) {
+  return value.is_object() ? std::ranges::any_of(value, has_negative) : value.is_number() && value < 0;
+}
+
+}  // namespace
+
+Ledger read_ledger(const Path& file) {
+  if (!fs::exists(file)) return {draw_secret()};
+  try {
+    const Json document = read_json_object(file);
+    check_format_version(document, kVersion, file);
+    if (has_negative(document)) refuse("{}: holds a negative number", file);
+    try {
+      return document.get<Ledger>();
+    } catch (const Json::exception& error) {
+      refuse("{}: is not the exporter's state ({})", file, error.what());
+    }
+  } catch (const InputError& error) {
+    refuse("{}. Restore the file, or name another with --state to count from zero", error.what());
+  }
+}
+
+void write_ledger(const Path& file, const Ledger& ledger) {
+  Json document = {{"version", kVersion}};
+  document.update(ledger);
+  // It holds the secret behind the pseudonyms.
+  write_file_atomic(file, json_line(document) + "\n", kOwnerOnly);
+}
+
+}  // namespace keel::observe

@@ -1,0 +1,252 @@
+// LSF's jobs are read as JSON, where a name is a string. Its tables hold no user's text, and are read by
+// their headings, as long names shift the columns and releases add some.
+#include <algorithm>
+#include <set>
+#include <utility>
+
+#include "base/units.h"
+#include "monitor/cluster_view.h"
+#include "monitor/json_records.h"
+#include "monitor/lsf_time.h"
+#include "monitor/users.h"
+
+namespace keel::observe {
+namespace {
+
+class Row {
+ public:
+  Row(const std::vector<std::string>& headings, Words cells)
+      : headings_(headings), cells_(std::move(cells)) {}
+
+  std::string_view operator[](std::string_view heading) const {
+    const size_t column = std::ranges::find(headings_, heading) - headings_.begin();
+    return column < headings_.size() && column < cells_.size() ? cells_[column] : "";
+  }
+
+ private:
+  const std::vector<std::string>& headings_;
+  Words cells_;
+};
+
+// A line that starts with a blank goes on with the name above it.
+int64_t read_table(const Ask& ask, const Query& query, std::string_view first_heading,
+                   const std::function<bool(const Row&)>& read) {
+  std::vector<std::string> headings;
+  std::string name;
+  return read_records(ask, query, "\n", [&](std::string_view line) {
+    Words cells = split_words(line, " \t\r|");
+    if (!cells.empty() && cells[0] == first_heading) {
+      headings.assign(cells.begin(), cells.end());
+      return true;
+    }
+    if (line.front() == ' ') cells.insert(cells.begin(), name);
+    if (headings.empty() || cells.size() < headings.size()) return false;
+    if (line.front() != ' ') name = cells[0];
+    return read(Row(headings, std::move(cells)));
+  });
+}
+
+std::string_view job_state(std::string_view state) {
+  if (state == "PEND" || state == "PSUSP" || state == "WAIT" || state == "FWD_PEND") return "pending";
+  if (state == "USUSP" || state == "SSUSP") return "suspended";
+  return state == "RUN" || state == "PROV" || state == "UNKWN" ? "running" : "ended";
+}
+
+// "4*a:4*b", or a name for each slot.
+void read_hosts(std::string_view text, Job& job) {
+  std::set<std::string_view> seen;
+  for (const std::string_view entry : split_words(text, ": ")) {
+    const size_t star = entry.find('*');
+    const std::string_view name = entry.substr(star + 1);
+    if (name.empty() || name == "-") continue;
+    job.cpus += star == std::string_view::npos ? 1 : count_in(entry.substr(0, star));
+    if (seen.insert(name).second && job.state == "running") job.nodes.push_back(label_text(name));
+  }
+  job.node_count = std::ssize(seen);
+}
+
+// "a:0,1;b:2"
+void read_gpus_of(std::string_view text, Job& job) {
+  std::map<std::string, std::string> ranges;
+  std::string host;
+  for (const std::string_view word : split_words(text, ":;, ")) {
+    if (word.find_first_not_of("0123456789-") != std::string_view::npos) {
+      host = label_text(word);
+    } else if (!host.empty()) {
+      (ranges[host] += word) += ',';
+    }
+  }
+  for (const auto& [name, list] : ranges) job.gpus += std::ssize(job.placement[name] = indices_in(list));
+}
+
+// Without counts such as ": 12 hosts", which would make a new series at almost every poll.
+std::string steady_words(std::string_view text) {
+  std::string steady;
+  for (std::string_view part : split_words(text, ";\n")) {
+    part = trimmed(part);
+    if (part.ends_with(" host") || part.ends_with(" hosts")) part = part.substr(0, part.rfind(':'));
+    if (!part.empty()) (steady += steady.empty() ? "" : "; ") += part;
+  }
+  return steady;
+}
+
+Listing<Job> read_jobs(const Ask& ask) {
+  const char* fields =
+      "jobid jobindex stat user proj_name queue job_name pend_reason submit_time start_time "
+      "estimated_start_time finish_time exec_host nreq_slot gpu_num gpu_alloc";
+  const Query query = {{"bjobs", "-a", "-u", "all", "-X", "-json", "-o", fields},
+                       {},
+                       {"no job found", "no unfinished job found"}};
+  const double now = unix_seconds();
+  Listing<Job> jobs;
+  std::map<std::string, int64_t> user_ids;
+  const int64_t broken = for_each_json_record(ask, query, "RECORDS", [&](const JsonRecord& record) {
+    std::string id = record.text("JOBID");
+    const std::string state = record.text("STAT");
+    if (id.empty() || state.empty()) return static_cast<void>(++jobs.skipped);
+    if (const std::string index = record.text("JOBINDEX"); count_in(index) > 0) id += "[" + index + "]";
+    Job& job = jobs.items[label_text(id)] = {};
+    job.state = job_state(state);
+    job.user = label_text(record.text("USER"));
+    if (!user_ids.contains(job.user)) user_ids[job.user] = user_id_of(job.user);
+    job.user_id = user_ids[job.user];
+    job.team = label_text(record.text("PROJ_NAME"));
+    job.queue = label_text(record.text("QUEUE"));
+    job.name = label_text(record.text("JOB_NAME"));
+    const int64_t gpus_a_host = count_in(record.text("GPU_NUM"));
+    if (job.state == "pending") {
+      const std::string words = record.text("PEND_REASON");
+      job.reason = state == "PSUSP" ? "held" : pending_reason(words);
+      job.detail = label_text(steady_words(words));
+      job.waiting_since = lsf_time(record.text("SUBMIT_TIME"), now, true);
+      job.start_at = lsf_time(record.text("ESTIMATED_START_TIME"), now, false);
+      job.cpus = count_in(record.text("NREQ_SLOT"));
+      job.gpus = gpus_a_host;
+      return;
+    }
+    job.start_at = lsf_time(record.text("START_TIME"), now, true);
+    // An E marks an estimate, and not a limit.
+    const std::string finish = record.text("FINISH_TIME");
+    if (job.state == "ended" || !finish.ends_with('E'))
+      job.end_at = lsf_time(finish, now, job.state == "ended");
+    read_hosts(record.text("EXEC_HOST"), job);
+    read_gpus_of(record.text("GPU_ALLOC"), job);
+    if (job.gpus == 0) job.gpus = gpus_a_host * job.node_count;
+  });
+  jobs.skipped += broken;
+  return jobs;
+}
+
+std::string_view node_state(std::string_view status, const Capacity& slots) {
+  const bool is_busy = slots.allocated > 0;
+  if (status == "ok") return is_busy ? "mixed" : "idle";
+  if (status == "unavail" || status == "unreach" || status == "closed_LIM") return "down";
+  if (status == "closed_Full" || status == "closed_Excl" || status == "closed_Busy") return "allocated";
+  if (status == "closed_Adm" || status == "closed_Lock") return is_busy ? "draining" : "drained";
+  if (status == "closed_Power" || status == "closed_RC") return "off";
+  return status == "closed_Wind" || lower_case(status) == "closed_cu_excl" ? "reserved" : "other";
+}
+
+Listing<Node> read_nodes(const Ask& ask) {
+  Listing<Node> nodes;
+  nodes.skipped = read_table(ask, {{"bhosts", "-w", "-X"}}, "HOST_NAME", [&](const Row& row) {
+    if (!whole_number_in(row["NJOBS"])) return false;
+    Node& node = nodes.items[label_text(row["HOST_NAME"])];
+    node.host = label_text(short_host(row["HOST_NAME"]));
+    node.cpus = {count_in(row["MAX"]), count_in(row["NJOBS"]) - count_in(row["RSV"])};
+    node.state = node_state(row["STATUS"], node.cpus);
+    node.reason = row["STATUS"] == "ok" || node.state == "allocated" ? "" : label_text(row["STATUS"]);
+    return true;
+  });
+  return nodes;
+}
+
+Listing<GpuDetail> read_gpus(const Ask& ask, const ClusterView& /*view*/) {
+  Listing<GpuDetail> gpus;
+  const Query query = {{"bhosts", "-w", "-gpu"}, {}, {"no gpu", "do not have gpus"}};
+  gpus.skipped = read_table(ask, query, "HOST_NAME", [&](const Row& row) {
+    // The heading differs between releases. A dash stands for a host without GPUs.
+    const std::string_view id = row["GPU_ID"].empty() ? row["ID"] : row["GPU_ID"];
+    if (!whole_number_in(id)) return id == "-";
+    Capacity& capacity = gpus.items[label_text(row["HOST_NAME"])].of_node;
+    ++capacity.total;
+    if (count_in(row["RUN"]) + count_in(row["SUSP"]) > 0) ++capacity.allocated;
+    return true;
+  });
+  return gpus;
+}
+
+Listing<Queue> read_queues(const Ask& ask) {
+  Listing<Queue> queues;
+  queues.skipped = read_table(ask, {{"bqueues", "-w"}}, "QUEUE_NAME", [&](const Row& row) {
+    queues.items[label_text(row["QUEUE_NAME"])].is_open = row["STATUS"] == "Open:Active";
+    return true;
+  });
+  return queues;
+}
+
+// A line "ID TYPE USER USED/SLOTS HOST:USED/SLOTS WINDOW", a line for each further host, and then its status.
+Listing<Reservation> read_reservations(const Ask& ask) {
+  Listing<Reservation> reservations;
+  Reservation* last = nullptr;
+  const double now = unix_seconds();
+  for_each_record(ask, {{"brsvs", "-l"}, {}, {"no reservation"}}, "\n", [&](std::string_view line) {
+    const Words cells = split_words(line, " \t\r");
+    if (cells.size() >= 6 && line.front() != ' ' && !cells[0].ends_with(':') &&
+        (cells[1] == "user" || cells[1] == "group" || cells[1] == "sys")) {
+      last = &reservations.items[label_text(cells[0])];
+      const std::string_view slots = cells[4] == "/" ? cells[5] : cells[3];
+      last->cpus += count_in(slots.substr(slots.find('/') + 1));
+      std::tie(last->start_at, last->end_at) = lsf_window(cells.back(), now);
+      ++last->nodes;
+    } else if (last != nullptr && has(line, "Reservation Status:")) {
+      last->is_active = cells.back() == "Active";
+      last = nullptr;
+    } else if (last != nullptr && !cells.empty() && line.front() == ' ' && has(cells[0], ":")) {
+      ++last->nodes;
+    }
+  });
+  return reservations;
+}
+
+// Each "SHARE_INFO_FOR: QUEUE/GROUP/" heads a table of those who share that part, up to a blank line.
+Listing<Share, ShareHolder> read_shares(const Ask& ask) {
+  Listing<Share, ShareHolder> shares;
+  std::vector<std::string> path;
+  std::vector<std::string> headings;
+  std::map<ShareHolder, Share> table;
+  const auto end_table = [&] {
+    Share sum = {0, 0};
+    for (const auto& [holder, share] : table) sum = {*sum.target + *share.target, *sum.usage + *share.usage};
+    for (const auto& [holder, share] : std::exchange(table, {})) {
+      shares.items.try_emplace(holder, Share{*share.target / std::max(*sum.target, 1.0),
+                                             *share.usage / std::max(*sum.usage, 1.0), share.priority});
+    }
+    path.clear();
+    headings.clear();
+  };
+  for_each_record(ask, {{"bqueues", "-r"}}, "\n", [&](std::string_view line) {
+    const Words cells = split_words(line);
+    if (cells.empty() || cells[0] == "SHARE_INFO_FOR:") end_table();
+    if (cells.size() == 2 && cells[0] == "SHARE_INFO_FOR:") {
+      for (const std::string_view part : split_words(cells[1], "/")) path.push_back(label_text(part));
+    } else if (!path.empty() && headings.empty()) {
+      headings.assign(cells.begin(), cells.end());
+    } else if (const Row row(headings, cells); !path.empty() && number_in(row["SHARES"])) {
+      const bool is_group = cells[0].ends_with('/');
+      const std::string name = label_text(cells[0].substr(0, cells[0].find('/')));
+      const std::string parent = path.size() > 1 ? path.back() : "";
+      table[{is_group ? "" : name, is_group ? name : parent, path.front()}] = {
+          number_in(row["SHARES"]), number_in(row["RUN_TIME"]).value_or(0), number_in(row["PRIORITY"])};
+    }
+  });
+  end_table();
+  return shares;
+}
+
+}  // namespace
+
+const SchedulerReader kLsfReader = {"lsf",       read_jobs,         read_nodes,  read_gpus,
+                                    read_queues, read_reservations, read_shares, false};
+
+}  // namespace keel::observe

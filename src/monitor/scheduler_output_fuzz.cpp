@@ -1,0 +1,69 @@
+// Whatever a scheduler's commands print gives a failed poll, or a page of valid text with no series twice.
+#include <algorithm>
+#include <set>
+
+#include "monitor/series.h"
+#include "monitor/words.h"
+
+namespace keel::observe {
+namespace {
+
+// In the input, \x01 ends a field of Slurm's and \x02 a record, since their marks cannot be guessed.
+std::string with_marks(std::string_view text, const Query& query) {
+  const std::string& format = query.words.front() == "squeue" && !query.variables.empty()
+                                  ? query.variables.back().second
+                                  : query.words.back();
+  if (!format.ends_with('$')) return std::string(text);
+  const std::string mark = format.substr(format.rfind(':') + 1, format.size() - format.rfind(':') - 2);
+  std::string marked;
+  for (const char c : text)
+    marked += c == '\x01' ? mark + "|" : c == '\x02' ? mark + "$\n" : std::string(1, c);
+  return marked;
+}
+
+template <class Read>
+auto listing(Read read) {
+  auto result = std::make_shared<decltype(read())>();
+  try {
+    *result = read();
+    result->asked_at = 1.8e9;
+  } catch (const std::runtime_error&) {
+    result->asked_at = 0;
+  }
+  return result;
+}
+
+void check(const SchedulerReader& reader, std::string_view text) {
+  const Ask ask = [&](const Query& query, const Sink& sink) {
+    const std::string output = with_marks(text, query);
+    for (size_t start = 0; start < output.size(); start += 61)
+      sink(std::string_view(output).substr(start, 61));
+    return true;
+  };
+  ClusterView view = {reader.name,
+                      listing([&] { return reader.jobs(ask); }),
+                      listing([&] { return reader.nodes(ask); }),
+                      std::make_shared<Listing<GpuDetail>>(),
+                      listing([&] { return reader.queues(ask); }),
+                      listing([&] { return reader.reservations(ask); }),
+                      listing([&] { return reader.shares(ask); })};
+  view.gpus = listing([&] { return reader.gpus(ask, view); });
+  Exposition page;
+  add_cluster_series(view, {}, page);
+  add_job_series(view, {}, {100, 100}, page);
+  const std::string served = page.finish();
+  if (valid_utf8(served) != served) __builtin_trap();
+  std::set<std::string_view> series;
+  for (const std::string_view line : split_words(served, "\n")) {
+    if (!series.insert(line.substr(0, line.rfind(' '))).second) __builtin_trap();
+  }
+}
+
+}  // namespace
+}  // namespace keel::observe
+
+extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
+  for (const auto* reader : {&keel::observe::kSlurmReader, &keel::observe::kLsfReader})
+    keel::observe::check(*reader, {reinterpret_cast<const char*>(data), size});
+  return 0;
+}

@@ -1,0 +1,27 @@
+// The series that the exporter serves. Their names and labels are listed in docs/monitoring.md, and never
+// change.
+#pragma once
+
+#include "monitor/exporter.h"
+#include "monitor/exposition.h"
+#include "monitor/ledger.h"
+#include "monitor/users.h"
+
+namespace keel::observe {
+
+// Nodes, GPUs, reservations and fair share.
+void add_cluster_series(const ClusterView& cluster, const Disguise& disguise, Exposition& page);
+// Sums over all jobs, and series of their own for those within the limits.
+void add_job_series(const ClusterView& cluster, const Disguise& disguise, const JobLimits& limits,
+                    Exposition& page);
+void add_run_series(const RunFiles& runs, const std::vector<ClusterView>& clusters, const Disguise& disguise,
+                    double now, Exposition& page);
+void add_hour_series(const Totals& totals, Exposition& page);
+
+inline Family& omitted_series(Exposition& page) {
+  return page("keel_omitted",
+              "Jobs, runs or shares that have no series of their own, as there are too many.");
+}
+inline std::optional<double> if_known(double time) { return time > 0 ? std::optional(time) : std::nullopt; }
+
+}  // namespace keel::observe

@@ -1,0 +1,33 @@
+// The figures in schedulers' output, and text made fit to be a label.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "scheduler/listing/words.h"
+#include "text/corpus/text_format.h"
+
+namespace keel::observe {
+
+using Words = std::vector<std::string_view>;
+
+inline bool has(std::string_view text, std::string_view part) {
+  return text.find(part) != std::string_view::npos;
+}
+
+// Both are empty unless the whole text is a number from 0 to 1e15.
+std::optional<double> number_in(std::string_view text);
+std::optional<int64_t> whole_number_in(std::string_view text);
+// The same, with 0 for anything else and for what is too large to be a count of hardware or jobs.
+int64_t count_in(std::string_view text);
+// "0-2,5" as GPU indices; empty if it is anything else.
+std::vector<int> indices_in(std::string_view text);
+
+// Valid, without control characters but line feeds and tabs, and of about 100 bytes at most. Text that had to
+// change ends in a hash of the original, so that two names stay two.
+std::string label_text(std::string_view text);
+
+}  // namespace keel::observe

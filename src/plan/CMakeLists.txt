@@ -1,0 +1,5 @@
+keel_library(plan PUBLIC keel_charts keel_hardware keel_launch)
+keel_embed(keel_plan bundled_terms ${CMAKE_CURRENT_SOURCE_DIR}/cost/fitted.toml ${CMAKE_CURRENT_SOURCE_DIR}/cost/processor.toml)
+file(GLOB models CONFIGURE_DEPENDS models/*.json)
+keel_embed(keel_plan bundled_models ${models})
+keel_program(keel-fit runs/main.cpp keel_plan)

@@ -1,0 +1,180 @@
+#include <random>
+
+#include "model/adapter_table.h"
+#include "plan/cost/collectives.h"
+#include "plan/model_shapes.h"
+#include "plan/search.h"
+#include "support/helpers.h"
+
+namespace keel {
+namespace {
+
+// Ideal links, with no latency.
+Calibration ideal() {
+  Calibration calibration = prior_calibration();
+  calibration.devices["default"].link = 1;
+  calibration.devices["default"].link_seconds = 0;
+  calibration.networks["default"] = {.efficiency = 1};
+  return calibration;
+}
+
+TEST(Collectives, ARingCarriesWhatTheTextbookSays) {
+  const Calibration calibration = ideal();
+  const Cluster h100 = load_cluster("h100");
+  const Platform platform(h100, find_framework("keel"), calibration);
+  EXPECT_DOUBLE_EQ(all_reduce_seconds(platform, {8, 1}, 450e9), 2 * 7.0 / 8);
+  // One rank a node has one adapter of 50 GB/s, and eight have them all.
+  EXPECT_DOUBLE_EQ(all_gather_seconds(platform, {4, 8}, 50e9), 3.0 / 4);
+  EXPECT_DOUBLE_EQ(all_gather_seconds(platform, {32, 1}, 400e9), 31.0 / 32);
+  EXPECT_EQ(all_reduce_seconds(platform, {1, 1}, 1e9), 0);
+}
+
+TEST(Collectives, FollowTheHierarchy) {
+  const Calibration calibration = ideal();
+  const auto exchange = [&](const char* name, RankGroup group, double bytes) {
+    return exchange_seconds(Platform(load_cluster(name), find_framework("keel"), calibration), group, bytes);
+  };
+  EXPECT_DOUBLE_EQ(exchange("mi300x", {2, 1}, 64e9), 1);
+  EXPECT_DOUBLE_EQ(exchange("supermuc-ng2", {2, 1}, 185e9), 1);
+  EXPECT_DOUBLE_EQ(exchange("supermuc-ng2", {2, 2}, 17e9), 1);
+  EXPECT_DOUBLE_EQ(exchange("llama3", {2, 8}, 50e9), 1);
+  EXPECT_DOUBLE_EQ(exchange("llama3", {2, 3072}, 50e9), 7);
+}
+
+TEST(Products, SmallAndRaggedOnesAreLessEfficient) {
+  const Cluster a100 = load_cluster("a100");
+  const Platform platform(a100, find_framework("keel"), bundled_calibration());
+  const auto rate = [&](double rows, double columns, double depth) {
+    return 2 * rows * columns * depth / product_seconds(platform, Numbers::kBf16, rows, columns, depth);
+  };
+  EXPECT_LT(rate(8192, 8192, 8192), 312e12);
+  EXPECT_LT(rate(512, 512, 512), rate(8192, 8192, 8192) / 2);
+  // 108 tiles fill the 108 units once, and 117 take a second wave.
+  EXPECT_LT(rate(1152, 3328, 4096), rate(1152, 3072, 4096));
+}
+
+TEST(TiedHead, ItsGradientTravelsInTheWidthOfTheOthers) {
+  const Cluster a100 = load_cluster("a100");
+  Calibration calibration = ideal();
+  calibration.frameworks["default"].exchange_seconds = calibration.frameworks["default"].pipeline_exposed = 0;
+  const Platform platform(a100, find_framework("megatron-deepspeed"), calibration);
+  for (const auto& [numbers, bytes] : {std::pair(Numbers::kFp16, 2), std::pair(Numbers::kFp32, 4)}) {
+    const PlanRequest request{*bundled_model("gpt2-124m"), 2, 1024, 2, numbers, false, {.pipeline = 2}};
+    // A sum over two ranks carries the tensor once over each link.
+    EXPECT_NEAR(rank_layouts(platform, request).at(0).time.pipeline, 50257 * 768 * bytes / 300e9, 1e-7);
+  }
+}
+
+// A model whose head costs next to nothing, so that stages are equal.
+ModelSpec even_model() {
+  ModelSpec spec = *bundled_model("llama2-7b");
+  spec.vocab_size = 1;
+  return spec;
+}
+
+TEST(EngineProfile, HasThePublishedBubbles) {
+  const ModelSpec spec = even_model();
+  const auto idle = [&](Schedule schedule, int64_t chunks, int64_t micro_batches) {
+    const Layout layout{.pipeline = 4, .chunks = chunks, .schedule = schedule};
+    return engine_profile(spec, make_job(spec, 1, 1, Numbers::kBf16).shape, layout, micro_batches).idle[0];
+  };
+  // Narayanan et al. give (p - 1) / v, and Qi et al. a third of p - 1 for ZB-H1.
+  for (const int64_t micro_batches : {4, 8, 1024}) {
+    EXPECT_NEAR(idle(Schedule::kOneByOne, 1, micro_batches), 3, 0.01);
+    EXPECT_NEAR(idle(Schedule::kInterleaved, 4, micro_batches), 0.75, 0.01);
+    EXPECT_NEAR(idle(Schedule::kZeroBubble, 1, micro_batches), 1, 0.01);
+  }
+}
+
+// Rank 8 on the queries and the values.
+ModelSpec with_lora(ModelSpec spec) {
+  AdapterSpec adapter;
+  for (const std::string& module : linear_modules(spec)) {
+    if (module.ends_with("q_proj") || module.ends_with("v_proj")) adapter.targets.push_back({module, 8});
+  }
+  spec.adapter = adapter;
+  return spec;
+}
+
+TEST(Lora, FrozenWeightsHaveNoGradientsToComputeSendOrApply) {
+  const Cluster vela = load_cluster("vela");
+  const Platform platform(vela, find_framework("keel"), bundled_calibration());
+  const ModelSpec spec = *bundled_model("llama2-7b");
+  const auto plan = [&](const ModelSpec& model, int64_t zero) {
+    const FixedChoices fixed{.data = 16, .zero = zero, .micro_batch = 1, .recompute = Recompute::kNone};
+    return rank_layouts(platform, {model, 16, 4096, 16, Numbers::kBf16, false, fixed}).at(0);
+  };
+  const Candidate full = plan(spec, 0);
+  const Candidate lora = plan(with_lora(spec), 0);
+  EXPECT_NEAR(lora.time.layers.products / full.time.layers.products, 0.7, 0.04);
+  EXPECT_LT(lora.time.data, full.time.data / 100);
+  EXPECT_LT(lora.time.optimizer, full.time.optimizer / 1000);
+  // The count of Hu et al.: 2 x 32 matrices, each with 8 x (4096 + 4096) numbers.
+  EXPECT_EQ(lora.memory.gradients, 4 * 4'194'304.0);
+  EXPECT_EQ(lora.memory.optimizer, 12 * 4'194'304.0);
+  // ZeRO 3 still gathers them.
+  EXPECT_GT(plan(with_lora(spec), 3).time.data, 10 * plan(with_lora(spec), 2).time.data);
+}
+
+TEST(EngineMemory, AgreesWithTheLedgersReplay) {
+  std::mt19937 random(1);
+  const Cluster h100 = load_cluster("h100");
+  const Platform platform(h100, find_framework("keel"), bundled_calibration());
+  for (const char* name : {"gpt2-124m", "llama3.2-1b", "llama3-8b", "mistral-7b"}) {
+    const ModelSpec spec = name[0] == 'm' ? with_lora(*bundled_model(name)) : *bundled_model(name);
+    const PlanRequest request{spec, 12, 1024, 48, name[0] == 'g' ? Numbers::kFp32 : Numbers::kBf16};
+    std::vector<Candidate> ranked = rank_layouts(platform, request);
+    // The sample must not change with the fitted terms.
+    std::ranges::sort(ranked, {}, [](const Candidate& one) {
+      const Layout& l = one.layout;
+      return std::tuple(l.tensor, l.pipeline, l.chunks, l.zero, l.micro_batch, l.schedule, l.recompute,
+                        l.sequence);
+    });
+    for (int i = 0; i < 150; ++i) {
+      const Candidate& one = ranked[random() % ranked.size()];
+      const Layout& layout = one.layout;
+      const Workload workload{name[0] == 'g' ? Precision::kFp32 : Precision::kBf16,
+                              layout.recompute,
+                              layout.micro_batch * 1024,
+                              layout.micro_batches(request.job(platform.framework)),
+                              false,
+                              true,
+                              true};
+      int64_t most = 0;
+      for (int64_t rank = 0; rank < layout.devices(); rank += layout.tensor * layout.data) {
+        most = std::max(most,
+                        training_memory(request.spec, Mesh(layout.parallel(), rank), workload).total_bytes());
+      }
+      EXPECT_NEAR((one.memory.total() - one.memory.runtime) / most, 1, 0.04)
+          << name << ": " << layout.describe();
+    }
+  }
+}
+
+TEST(EngineMemory, CountsTheLayerThatIsFetchedBesideAStagesOnlyBlock) {
+  const Cluster h100 = load_cluster("h100");
+  const Platform platform(h100, find_framework("keel"), bundled_calibration());
+  const ModelSpec spec = with_lora(*bundled_model("mistral-7b"));
+  const FixedChoices fixed{2, 2, 3, 16, 3, 1, Schedule::kZeroBubble, Recompute::kFull, false};
+  const Candidate one = rank_layouts(platform, {spec, 12, 1024, 48, Numbers::kBf16, false, fixed}).at(0);
+  const auto ledger = [&](int64_t rank) {
+    const Workload workload{Precision::kBf16, Recompute::kFull, 1024, 16, false, true, true};
+    return training_memory(spec, Mesh(one.layout.parallel(), rank), workload).total_bytes();
+  };
+  EXPECT_NEAR((one.memory.total() - one.memory.runtime) / std::max(ledger(0), ledger(6)), 1, 0.04);
+}
+
+TEST(Calibration, SurvivesBeingWritten) {
+  const std::string text = format_calibration(bundled_calibration());
+  EXPECT_EQ(format_calibration(parse_calibration(text, "terms.toml")), text);
+  EXPECT_GT(parse_calibration(text, "terms.toml").frameworks.size(), 5);
+}
+
+TEST(Frameworks, AreFoundUnderOtherSpellings) {
+  EXPECT_EQ(find_framework("Megatron_DeepSpeed").name, "megatron-deepspeed");
+  EXPECT_EQ(find_framework("NeMo 24.07").name, "nemo");
+  EXPECT_EQ(find_framework("maxtext").name, "default");
+}
+
+}  // namespace
+}  // namespace keel

@@ -1,0 +1,36 @@
+// How long one rank takes over each kind of layer, forward and backward, for one micro-batch.
+#pragma once
+
+#include "plan/cost/platform.h"
+
+namespace keel {
+
+struct LayerTime {
+  double products = 0;
+  double attention = 0;
+  double pointwise = 0;  // norms, activations, the loss and other memory-bound work
+  double recompute = 0;
+  double tensor = 0;   // waiting for the tensor group
+  double context = 0;  // and for other ranks' keys and values
+
+  double total() const { return products + attention + pointwise + recompute + tensor + context; }
+};
+
+struct LayerTimes {
+  LayerTime embedding, block, head;
+};
+
+// They depend on the tensor and context degrees, the micro-batch, recomputation and sequence parallelism.
+LayerTimes layer_times(const Platform& platform, const Job& job, const Layout& layout);
+
+// Of [rows, depth] times [depth, columns].
+double product_seconds(const Platform& platform, Numbers numbers, double rows, double columns, double depth);
+
+// Whether attention's scaling, mask and softmax are one kernel.
+bool fuses_softmax(const Job& job, const Layout& layout);
+
+// The part of `seconds` of communication that shows, when at best `window` of computation runs beside it and
+// the share `exposed` is never hidden.
+double exposed_seconds(double seconds, double window, double exposed);
+
+}  // namespace keel

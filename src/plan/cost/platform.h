@@ -1,0 +1,49 @@
+// A cluster and the software on it, with the terms that apply to them.
+#pragma once
+
+#include <string>
+
+#include "hardware/cluster.h"
+#include "plan/cost/framework.h"
+#include "plan/cost/job.h"
+#include "plan/cost/terms.h"
+
+namespace keel {
+
+inline constexpr double kGib = 1 << 30;
+
+// Refers to its arguments, which must outlive it.
+struct Platform {
+  Platform(const Cluster& cluster, const Framework& framework, const Calibration& calibration);
+
+  const Cluster& cluster;
+  const Framework& framework;
+  const DeviceTerms& device;
+  const NetworkTerms& network;
+  const FrameworkTerms& software;
+  bool states_network = true;  // false where the cluster's adapters are only the usual ones for its device
+
+  bool is_cpu() const { return cluster.device.kind == "cpu"; }
+  // Its figures are what Keel reached there, not a data sheet's.
+  bool is_measured() const { return is_cpu() || cluster.device.kind == "measured"; }
+  double memory_bytes() const { return cluster.device.memory_gib * kGib; }
+  // Of a memory-bound kernel.
+  double bytes_per_second() const {
+    return cluster.device.memory_gb_per_s * 1e9 * (is_measured() ? 1 : device.bandwidth) /
+           cluster.device.shared_by;
+  }
+  // What utilization is counted against: the data sheet's fp32 rate for fp32, and else its bf16 rate. 0 if
+  // unknown.
+  double peak_flops(Numbers numbers) const;
+  // Sustained by a large product.
+  double matmul_flops(Numbers numbers) const;
+};
+
+inline constexpr int64_t kMostPlannedDevices = 1 << 20;
+
+// Whether the cluster has that many devices, and figures for the links between them.
+bool can_plan_for(const Cluster& cluster, int64_t devices);
+// Refuses a cluster whose file lacks figures that a plan for `devices` needs, naming them all.
+void check_plannable(const Cluster& cluster, int64_t devices, Numbers numbers);
+
+}  // namespace keel

@@ -1,0 +1,176 @@
+#include "plan/cost/step_time.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "base/units.h"
+#include "plan/cost/collectives.h"
+
+namespace keel {
+namespace {
+
+void add(LayerTime& sum, const LayerTime& layer, double times) {
+  sum.products += times * layer.products;
+  sum.attention += times * layer.attention;
+  sum.pointwise += times * layer.pointwise;
+  sum.recompute += times * layer.recompute;
+  sum.tensor += times * layer.tensor;
+  sum.context += times * layer.context;
+}
+
+// The host launches kernels ahead of the device, so a block takes about as long as the slower of the two. A
+// processor is its own host.
+double block_stall(const Platform& platform, const Job& job, const Layout& layout, double device_seconds) {
+  const FrameworkTerms& software = platform.software;
+  double host = software.block_seconds;
+  if (layout.tensor > 1) {
+    host += software.tensor_seconds + software.rank_seconds * layout.tensor;
+    if (layout.pipeline > 1) host += software.pipelined_rank_seconds * layout.tensor;
+    if (layout.devices() > platform.cluster.devices_per_node) host += software.spanning_seconds;
+  }
+  if (!fuses_softmax(job, layout)) host += software.unfused_seconds;
+  if (layout.recompute == Recompute::kFull) host *= 4.0 / 3;
+  if (platform.is_cpu()) return host;
+  const double exposed = host * software.host_exposed;
+  host -= exposed;
+  const double longer = std::max(host, device_seconds);
+  const double ratio = std::min(host, device_seconds) / longer;
+  return exposed +
+         longer * std::pow(1 + std::pow(ratio, software.host_sharpness), 1 / software.host_sharpness) -
+         device_seconds;
+}
+
+// Of one micro-batch on one rank: an activation and a gradient for each chunk.
+double message_seconds(const Platform& platform, const Job& job, const Layout& layout) {
+  if (layout.pipeline == 1) return 0;
+  double bytes = layout.tokens(job) * job.shape.hidden * job.number_bytes();
+  double regather = 0;
+  if (layout.sequence || !platform.framework.is_keel()) {
+    // Each tensor rank sends its share. Without sequence parallelism the receivers then gather them.
+    if (!layout.sequence) regather = all_gather_seconds(platform, {layout.tensor, 1}, bytes);
+    bytes /= layout.tensor;
+  }
+  const double wire = exchange_seconds(platform, {layout.pipeline, layout.tensor * layout.replicas()}, bytes);
+  return 2 * layout.chunks *
+         (platform.software.exchange_seconds + regather + wire * platform.software.pipeline_exposed);
+}
+
+double sent_gradient_bytes(const Platform& platform, const Job& job) {
+  return job.numbers == Numbers::kFp16 ? 2 : std::max(platform.framework.gradient_bytes, job.number_bytes());
+}
+
+struct DataWaits {
+  double each_micro_batch = 0;
+  double once = 0;
+};
+
+// `busy` is the time of one micro-batch on the rank, a third of it forward.
+DataWaits data_waits(const Platform& platform, const Job& job, const Layout& layout, const RankLoad& load,
+                     double busy) {
+  if (layout.replicas() == 1) return {};
+  const FrameworkTerms& software = platform.software;
+  const RankGroup group{layout.replicas(), layout.tensor};
+  const double calls = std::max<int64_t>(load.blocks, 1);
+  const double trained = load.parameters(job.shape.trained) / layout.tensor / calls;
+  const double gradient_bytes = sent_gradient_bytes(platform, job);
+  if (layout.zero == 0) {
+    const double sum = calls * all_reduce_seconds(platform, group, trained * gradient_bytes);
+    // Others start it only once their pipeline has drained.
+    if (layout.pipeline > 1 && !platform.framework.is_keel()) return {0, sum * software.pipelined_sum};
+    // A tensor group that spans nodes keeps their adapters busy through the backward pass.
+    if (layout.tensor > platform.cluster.devices_per_node * platform.cluster.network.nodes_per_domain)
+      return {0, sum};
+    return {0, exposed_seconds(sum, busy * 2 / 3, software.sum_exposed)};
+  }
+  const double scatter = calls * all_gather_seconds(platform, group, trained * gradient_bytes);
+  const double gather = calls * all_gather_seconds(platform, group, trained * job.number_bytes());
+  const double publish = exposed_seconds(gather * software.gather_factor, busy / 3, software.data_exposed);
+  const double once = publish + exposed_seconds(scatter, busy * 2 / 3, software.data_exposed);
+  // Other frameworks keep a pipeline stage's weights and gradients whole for the step.
+  if (layout.zero == 1 || (layout.pipeline > 1 && !platform.framework.is_keel())) return {0, once};
+  // An adapter stays at ZeRO 1, so only the frozen weights travel with each micro-batch.
+  if (job.shape.is_frozen()) {
+    const double bytes = load.parameters(job.shape.parameters) / layout.tensor / calls * job.number_bytes();
+    const double fetch = layout.zero == 2 ? 0 : calls * all_gather_seconds(platform, group, bytes);
+    return {2 * exposed_seconds(fetch, busy / 2, software.sharded_exposed) + fetch / calls, once};
+  }
+  // Keel clears a layer's whole gradients each time, and adds its share of their sum to its own.
+  const double adding = platform.framework.is_keel()
+                            ? calls * trained * (4 + 12.0 / layout.data) / platform.bytes_per_second()
+                            : 0;
+  if (layout.zero == 2)
+    return {adding + exposed_seconds(scatter, busy * 2 / 3, software.sharded_exposed), publish};
+  // Nothing hides the first layer's gather or the last one's scatter.
+  return {adding + exposed_seconds(gather, busy / 3, software.sharded_exposed) +
+              exposed_seconds(gather + scatter, busy * 2 / 3, software.sharded_exposed) +
+              (platform.is_cpu() ? 0 : (gather + scatter) / calls),
+          0};
+}
+
+}  // namespace
+
+std::vector<std::pair<const char*, double>> StepTime::parts() const {
+  return {{"products", layers.products},
+          {"attention", layers.attention},
+          {"pointwise", layers.pointwise},
+          {"recompute", layers.recompute},
+          {"tensor", layers.tensor + layers.context},
+          {"pipeline", pipeline},
+          {"bubble", bubble},
+          {"data", data},
+          {"optimizer", optimizer},
+          {"host", host},
+          {"stragglers", stragglers}};
+}
+
+StepTime step_time(const Platform& platform, const Job& job, const Layout& layout, const LayerTimes& layers,
+                   const PipelineProfile& profile) {
+  const FrameworkTerms& software = platform.software;
+  const Shape& shape = job.shape;
+  const double stall = block_stall(platform, job, layout, layers.block.total());
+  const double block = layers.block.total() + stall;
+  const auto busy = [&](const RankLoad& load) {
+    return load.blocks * block + (load.has_embedding ? layers.embedding.total() : 0) +
+           (load.has_head ? layers.head.total() : 0);
+  };
+  const RankLoad& busiest = *std::ranges::max_element(profile.loads, {}, busy);
+  const RankLoad& largest = *std::ranges::max_element(
+      profile.loads, {}, [&](const RankLoad& load) { return load.parameters(shape.parameters); });
+  const double micro_batches = layout.micro_batches(job);
+  const double messages = message_seconds(platform, job, layout);
+  const DataWaits waits = data_waits(platform, job, layout, largest, busy(busiest));
+
+  StepTime time;
+  add(time.layers, layers.block, micro_batches * busiest.blocks);
+  if (busiest.has_embedding) add(time.layers, layers.embedding, micro_batches);
+  if (busiest.has_head) add(time.layers, layers.head, micro_batches);
+  time.host = micro_batches * (busiest.blocks * stall + software.micro_batch_seconds) + software.step_seconds;
+  time.pipeline = micro_batches * messages;
+  time.data = micro_batches * waits.each_micro_batch + waits.once;
+
+  const double whole_model = shape.blocks * block + layers.embedding.total() + layers.head.total();
+  // The closed form of the other frameworks counts the ranks before and after the busiest.
+  const double mean = platform.framework.is_keel() || layout.pipeline == 1
+                          ? whole_model / layout.pipeline
+                          : (whole_model - busy(busiest)) / (layout.pipeline - 1);
+  const double spared = (1 - software.stalled_bubble) * stall * shape.blocks / layout.pipeline;
+  time.bubble = profile.idle.at(static_cast<size_t>(layout.recompute)) *
+                (mean - spared + messages + software.micro_batch_seconds + waits.each_micro_batch);
+
+  const double shards = layout.zero > 0 ? layout.replicas() : 1;
+  if (shape.tied && layout.pipeline > 1) {
+    const RankGroup ends{2, layout.tensor * layout.replicas() * (layout.pipeline - 1)};
+    const double numbers = shape.trained.head / layout.tensor / (platform.framework.is_keel() ? shards : 1);
+    time.pipeline += all_reduce_seconds(platform, ends, numbers * sent_gradient_bytes(platform, job));
+  }
+  time.optimizer = largest.parameters(shape.trained) / layout.tensor / shards * software.optimizer_bytes /
+                   platform.bytes_per_second();
+  // While a rank is idle, those that take turns with it run faster.
+  const double total = time.total();
+  time.bubble = std::max(time.bubble - total + total / platform.cluster.device.shared_by, 0.0);
+  const double nodes = ceil_div(layout.devices(), platform.cluster.devices_per_node);
+  time.stragglers = time.total() * software.stragglers * std::log2(nodes);
+  return time;
+}
+
+}  // namespace keel

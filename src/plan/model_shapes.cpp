@@ -1,0 +1,51 @@
+#include "plan/model_shapes.h"
+
+#include <map>
+
+#include "base/error.h"
+#include "base/json.h"
+#include "base/suggest.h"
+#include "plan/cost/framework.h"
+#include "run/model_source.h"
+
+namespace keel {
+namespace {
+
+const std::map<std::string, std::string_view>& configs() {
+  static const std::map<std::string, std::string_view> files = {
+#include "bundled_models.inc"
+  };
+  return files;
+}
+
+}  // namespace
+
+std::vector<std::string> bundled_models() {
+  std::vector<std::string> names;
+  for (const auto& [name, text] : configs()) names.push_back(name);
+  return names;
+}
+
+std::optional<ModelSpec> bundled_model(const std::string& name) {
+  std::string plain = plain_name(name);
+  // Llama 3.1 has Llama 3's shapes.
+  if (plain.starts_with("llama31")) plain.erase(6, 1);
+  for (const auto& [known, text] : configs()) {
+    if (plain_name(known) == plain) return parse_model_spec(parse_json(text, known), known);
+  }
+  return std::nullopt;
+}
+
+ModelSpec find_model_spec(const std::string& name) {
+  std::error_code ignored;
+  if (fs::is_regular_file(name, ignored)) return parse_model_spec(read_json_object(name), name);
+  if (!fs::exists(name, ignored) && name.find_first_of("/@") == std::string::npos) {
+    if (const std::optional<ModelSpec> spec = bundled_model(name)) return *spec;
+    const std::optional<std::string> near = nearest_word(name, bundled_models());
+    refuse("\"{}\" is neither a folder nor a bundled model; {}. A model on the hub is named OWNER/NAME", name,
+           "use " + near.value_or(list_choices(bundled_models())));
+  }
+  return load_model_spec(open_model(name, ModelFiles::kConfig).folder);
+}
+
+}  // namespace keel

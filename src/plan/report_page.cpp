@@ -1,0 +1,96 @@
+// PlanReport::page.
+#include <algorithm>
+#include <cmath>
+
+#include "base/units.h"
+#include "charts/html_page.h"
+#include "plan/report.h"
+#include "plan/scaling.h"
+
+namespace keel {
+namespace {
+
+// A bar for each layout. Parts too small to see are added up, so that the colours last.
+template <class PartsOf>
+BarChart stacked(const char* title, const char* unit_name, double unit, std::span<const Candidate> layouts,
+                 PartsOf parts_of) {
+  constexpr size_t kMostBars = 20;
+  constexpr size_t kMostParts = 7;
+  BarChart chart{.title = title, .unit = unit_name, .stacked = true};
+  for (const Candidate& one : layouts.first(std::min(layouts.size(), kMostBars))) {
+    chart.categories.push_back(fmt::format("{}. tensor {}, pipeline {}, data {}", chart.categories.size() + 1,
+                                           one.layout.tensor, one.layout.pipeline, one.layout.data));
+    for (size_t i = 0; const auto& [name, value] : parts_of(one)) {
+      if (i == chart.series.size()) chart.series.push_back({name});
+      chart.series[i++].values.push_back(value / unit);
+    }
+  }
+  if (chart.series.size() <= kMostParts) return chart;
+  std::ranges::stable_sort(chart.series, std::greater(),
+                           [](const BarSeries& part) { return std::ranges::max(part.values); });
+  for (; chart.series.size() > kMostParts + 1; chart.series.pop_back()) {
+    BarSeries& rest = chart.series[kMostParts];
+    rest.name = "the rest";
+    for (size_t i = 0; i < rest.values.size(); ++i) rest.values[i] += chart.series.back().values[i];
+  }
+  return chart;
+}
+
+void add_scaling(HtmlPage& page, const PlanReport& report, bool is_weak) {
+  const std::vector<ScalingPoint> points = scaling_curve(report.platform, report.request, is_weak);
+  page.heading(is_weak ? "Weak scaling" : "Strong scaling");
+  page.paragraph(is_weak ? "The global batch grows with the devices. Each count has its own best layout."
+                         : "The global batch stays the same. Each count of devices has its own best layout.");
+  Chart chart{"Tokens a second",
+              {.title = "devices", .log = true},
+              {.title = "tokens/s", .log = true},
+              {{.name = "predicted"}, {.name = "ideal", .dashed = true}}};
+  Chart efficiency{"Speed of a device, against the smallest job's",
+                   {.title = "devices", .log = true},
+                   {.title = "%", .from_zero = true},
+                   {{.name = "efficiency"}}};
+  TableRows rows = {{"layout", "devices", "global batch", "step s", "tokens/s", "efficiency"}};
+  for (const ScalingPoint& point : points) {
+    const Layout& layout = point.best.layout;
+    const double devices = layout.devices();
+    chart.x.ticks.push_back(devices);
+    chart.series[0].points.push_back({devices, point.tokens_per_second, layout.describe()});
+    chart.series[1].points.push_back({devices, point.tokens_per_second / point.efficiency});
+    efficiency.series[0].points.push_back({devices, 100 * point.efficiency, layout.describe()});
+    rows.push_back({layout.describe(), format_count(layout.devices()), format_count(point.global_batch),
+                    fmt::format("{:.4g}", point.best.step_seconds),
+                    format_count(std::llround(point.tokens_per_second)),
+                    fmt::format("{:.0f}%", 100 * point.efficiency)});
+  }
+  efficiency.x.ticks = chart.x.ticks;
+  page.lines(chart);
+  page.lines(efficiency);
+  page.table(rows);
+}
+
+}  // namespace
+
+std::string PlanReport::page() const {
+  HtmlPage page(title());
+  for (const std::string& line : summary()) page.paragraph(line);
+  page.heading("Layouts");
+  page.table(layout_table());
+  page.bars(stacked("Where the time of a step goes", "seconds", 1, shown,
+                    [](const Candidate& one) { return one.time.parts(); }));
+  page.bars(stacked("What fills the fullest rank", "GiB", kGib, shown,
+                    [](const Candidate& one) { return one.memory.parts(); }));
+  if (tokens) {
+    page.heading("The whole run");
+    TableRows rows = campaign_table();
+    rows.insert(rows.begin(), std::vector<std::string>{"with the first layout", "predicted"});
+    page.table(rows);
+  }
+  add_scaling(page, *this, true);
+  add_scaling(page, *this, false);
+  page.heading("What this rests on");
+  page.list(caveats());
+  page.list(platform.cluster.sources);
+  return page.html();
+}
+
+}  // namespace keel

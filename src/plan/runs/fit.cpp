@@ -1,0 +1,216 @@
+#include "plan/runs/fit.h"
+
+#include <algorithm>
+#include <cmath>
+#include <numeric>
+#include <set>
+
+#include "base/console.h"
+#include "plan/runs/least_squares.h"
+
+namespace keel {
+namespace {
+
+// Runs of one framework on one device, within a node or across nodes, share their faults. Beyond this many,
+// more count for less.
+constexpr double kIndependentRuns = 30;
+// How far to one side of full a run should be, as a logarithm, for its outcome to be well explained.
+constexpr double kOutcomeSoftness = 0.02;
+
+// Of a prediction over its measurement. It levels off below, as a sick cluster can make a run any amount
+// slower.
+double miss(double ratio) { return ratio < 1 ? ratio - 1 : std::log(ratio); }
+
+// A plan chooses among a job's fast layouts, so their times count for most: one that is 8% slower than the
+// fastest has half its weight. The weights of one job's runs average 1.
+std::vector<double> nearness_to_best(std::span<const PublishedRun> runs) {
+  constexpr double kSteepness = 10;
+  constexpr double kFloor = 0.1;
+  const auto job_of = [](const RunSetup& s) {
+    return std::tuple(s.framework, s.accelerator, s.gpus, s.precision, s.layers, s.hidden, s.heads,
+                      s.kv_heads, s.seq_len, s.global_batch);
+  };
+  std::map<decltype(job_of(RunSetup())), std::vector<size_t>> jobs;
+  for (size_t i = 0; i < runs.size(); ++i) {
+    if (runs[i].step_seconds) jobs[job_of(runs[i].setup)].push_back(i);
+  }
+  std::vector<double> weights(runs.size(), 1);
+  const auto seconds = [&](size_t i) { return *runs[i].step_seconds; };
+  for (const auto& [job, members] : jobs) {
+    const double best = seconds(std::ranges::min(members, {}, seconds));
+    double sum = 0;
+    for (const size_t i : members) {
+      weights[i] = kFloor + std::pow(best / seconds(i), kSteepness);
+      sum += weights[i];
+    }
+    for (const size_t i : members) weights[i] *= members.size() / sum;
+  }
+  return weights;
+}
+
+// Gives a framework and its ancestors terms of their own.
+void add_framework(Calibration& calibration, const Framework& framework) {
+  if (calibration.frameworks.contains(framework.name)) return;
+  add_framework(calibration, find_framework(framework.parent));
+  calibration.frameworks.emplace(framework.name, calibration.frameworks.find(framework.parent)->second);
+}
+
+class Problem {
+ public:
+  Problem(Calibration& calibration, bool of_memory) : of_memory_(of_memory) {
+    add_unknowns(calibration.devices, [](const std::string&) { return "default"; });
+    add_unknowns(calibration.networks, [](const std::string&) { return "default"; });
+    add_unknowns(calibration.frameworks, [](const std::string& name) { return find_framework(name).parent; });
+  }
+
+  // Both must outlive the problem.
+  void add_run(const PublishedRun& run, const RunModel& model, const Platform& platform, double weight) {
+    std::vector<size_t> unknowns;
+    for (const void* terms :
+         std::initializer_list<const void*>{&platform.device, &platform.network, &platform.software}) {
+      unknowns.insert(unknowns.end(), unknowns_of_[terms].begin(), unknowns_of_[terms].end());
+    }
+    const auto observe = [&](std::function<double()> residual) {
+      observations_.push_back({std::move(residual), unknowns, weight});
+    };
+    const bool failed = run.oom.value_or(false);
+    if (!of_memory_) {
+      if (run.step_seconds && !failed)
+        observe([&] { return miss(model.time(platform).total() / *run.step_seconds); });
+      return;
+    }
+    if (run.peak_memory_gib && !failed)
+      observe([&] { return miss(model.logged_gib(platform) / *run.peak_memory_gib); });
+    if (!failed && !run.step_seconds) return;
+    observe([&, failed] {
+      const double wrong = std::log(model.fullness(platform)) * (failed ? -1 : 1) / kOutcomeSoftness;
+      return 8 * kOutcomeSoftness * (wrong > 30 ? wrong : std::log1p(std::exp(wrong)));
+    });
+  }
+
+  void solve() { minimize(unknowns_, observations_); }
+
+ private:
+  template <class Terms, class ParentOf>
+  void add_unknowns(Calibration::Kinds<Terms>& kinds, ParentOf parent_of) {
+    for (auto& [name, terms] : kinds) {
+      for (const TermRule<Terms>& rule : term_rules(terms)) {
+        if (rule.is_memory() != of_memory_) continue;
+        unknowns_of_[&terms].push_back(unknowns_.size());
+        unknowns_.push_back({&(terms.*rule.member), rule.is_share(), rule.prior,
+                             name == "default" ? rule.doubt : rule.spread});
+      }
+    }
+    for (auto& [name, terms] : kinds) {
+      if (name == "default") continue;
+      const std::vector<size_t>& parents = unknowns_of_[&kinds.find(parent_of(name))->second];
+      for (size_t i = 0; i < parents.size(); ++i) unknowns_[unknowns_of_[&terms][i]].parent = parents[i];
+    }
+  }
+
+  bool of_memory_;
+  std::vector<Unknown> unknowns_;
+  std::map<const void*, std::vector<size_t>> unknowns_of_;
+  std::vector<Observation> observations_;
+};
+
+void fit_once(std::span<const PublishedRun> runs, Calibration& calibration) {
+  std::vector<RunModel> models;
+  models.reserve(runs.size());
+  const auto group_of = [](const RunSetup& setup) {
+    return std::tuple(setup.framework, setup.accelerator, setup.gpus > setup.gpus_per_node);
+  };
+  std::map<std::tuple<std::string, std::string, bool>, double> counts;
+  for (const PublishedRun& run : runs) {
+    const Platform platform = models.emplace_back(run.setup, run.place, calibration).platform(calibration);
+    ++counts[group_of(run.setup)];
+    add_framework(calibration, platform.framework);
+    if (!platform.cluster.device.kind.empty())
+      calibration.devices.emplace(platform.cluster.device.kind, platform.device);
+  }
+  std::vector<Platform> platforms;
+  platforms.reserve(models.size());
+  for (const RunModel& model : models) platforms.push_back(model.platform(calibration));
+  const std::vector<double> nearness = nearness_to_best(runs);
+  for (const bool of_memory : {true, false}) {
+    Problem problem(calibration, of_memory);
+    for (size_t i = 0; i < runs.size(); ++i) {
+      const double weight = std::min(1.0, std::sqrt(kIndependentRuns / counts[group_of(runs[i].setup)]));
+      problem.add_run(runs[i], models[i], platforms[i], of_memory ? weight : weight * nearness[i]);
+    }
+    problem.solve();
+  }
+}
+
+}  // namespace
+
+Calibration fit_calibration(std::span<const PublishedRun> runs, Calibration start) {
+  // What is taken for empty cells depends on the terms.
+  for (int round = 0; round < 3; ++round) fit_once(runs, start);
+  return start;
+}
+
+Calibration fit_processor(std::span<const PublishedRun> runs) {
+  Calibration calibration = prior_calibration();
+  DeviceTerms& device = calibration.devices["cpu"] = calibration.devices.at("default");
+  FrameworkTerms& software = calibration.frameworks["keel-cpu"] = calibration.frameworks.at("default");
+  // The threads that communicate take their time from those that compute.
+  software.sum_exposed = software.data_exposed = software.sharded_exposed = software.pipeline_exposed = 1;
+  device.narrow_heads = 1;
+  // What only a host that launches kernels pays. The waits of a tensor group are in the link's terms.
+  software.tensor_seconds = software.rank_seconds = software.pipelined_rank_seconds = 1e-9;
+  std::vector<Unknown> unknowns;
+  for (const auto& [term, prior, deviation] :
+       std::initializer_list<std::tuple<double*, double, double>>{{&software.matmul, 1, 0.1},
+                                                                  {&device.attention, 0.7, 0.3},
+                                                                  {&device.attention_ramp, 32, 0.5},
+                                                                  {&software.pointwise, 1, 0.5},
+                                                                  {&software.logit_bytes, 12, 0.5},
+                                                                  {&software.accumulate_bytes, 4, 0.5},
+                                                                  {&software.optimizer_bytes, 22, 0.15},
+                                                                  {&software.block_seconds, 2e-4, 0.7},
+                                                                  {&software.micro_batch_seconds, 5e-4, 0.7},
+                                                                  {&software.step_seconds, 1e-3, 0.7},
+                                                                  {&software.link, 0.8, 0.5},
+                                                                  {&software.link_latency, 10, 1},
+                                                                  {&software.exchange_seconds, 2e-4, 1}}) {
+    *term = prior;
+    unknowns.push_back({term, false, prior, deviation});
+  }
+  std::vector<size_t> all(unknowns.size());
+  std::iota(all.begin(), all.end(), 0);
+  std::vector<Observation> observations;
+  for (const PublishedRun& run : runs) {
+    if (!run.step_seconds) continue;
+    observations.push_back({[&, model = RunModel(run.setup, run.place, calibration)] {
+                              return miss(model.time(model.platform(calibration)).total() /
+                                          *run.step_seconds);
+                            },
+                            all});
+  }
+  minimize(unknowns, observations);
+  return calibration;
+}
+
+std::vector<RunPrediction> leave_one_model_out(std::span<const PublishedRun> runs, const Calibration& whole) {
+  const auto model_of = [](const PublishedRun& run) { return std::pair(run.setup.layers, run.setup.hidden); };
+  std::set<std::pair<int64_t, int64_t>> models;
+  for (const PublishedRun& run : runs) models.insert(model_of(run));
+  std::vector<RunPrediction> predictions(runs.size());
+  Progress progress("leaving models out");
+  for (double done = 0; const auto& model : models) {
+    progress.update(done++ / models.size(), "");
+    std::vector<PublishedRun> others;
+    std::ranges::copy_if(runs, std::back_inserter(others),
+                         [&](const PublishedRun& run) { return model_of(run) != model; });
+    Calibration calibration = whole;
+    fit_once(others, calibration);
+    for (size_t i = 0; i < runs.size(); ++i) {
+      if (model_of(runs[i]) == model)
+        predictions[i] = RunModel(runs[i].setup, runs[i].place, calibration).predict(calibration);
+    }
+  }
+  return predictions;
+}
+
+}  // namespace keel

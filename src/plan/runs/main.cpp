@@ -1,0 +1,47 @@
+// keel-fit: fits the planner's terms to a table of runs, and says how well they predict it.
+#include <fmt/format.h>
+
+#include "base/error.h"
+#include "base/file.h"
+#include "base/table.h"
+#include "plan/runs/fit.h"
+#include "plan/runs/scores.h"
+
+namespace keel {
+namespace {
+
+void fit(std::vector<std::string> arguments) {
+  const bool validates = std::erase(arguments, "--leave-one-out") > 0;
+  const bool of_processor = std::erase(arguments, "--processor") > 0;
+  if (arguments.size() != 2 || (validates && of_processor))
+    refuse("usage: keel-fit RUNS.csv TERMS.toml [--leave-one-out | --processor]");
+  const std::vector<PublishedRun> runs = read_run_table(arguments[0]);
+  const Calibration calibration =
+      of_processor ? fit_processor(runs) : fit_calibration(runs, prior_calibration());
+  Calibration written = calibration;
+  if (of_processor)
+    written = {
+        {{"cpu", calibration.devices.at("cpu")}}, {}, {{"keel-cpu", calibration.frameworks.at("keel-cpu")}}};
+  write_file_atomic(arguments[1], format_calibration(written));
+
+  std::vector<RunPrediction> predictions;
+  for (const PublishedRun& run : runs)
+    predictions.push_back(RunModel(run.setup, run.place, calibration).predict(calibration));
+  fmt::print("Fitted to all runs:\n{}\n", format_table(score_table(runs, predictions)));
+  if (!validates) return;
+  fmt::print("\nEach model left out of the fit:\n{}\n",
+             format_table(score_table(runs, leave_one_model_out(runs, calibration))));
+}
+
+}  // namespace
+}  // namespace keel
+
+int main(int argc, char** argv) {
+  try {
+    keel::fit({argv + 1, argv + argc});
+  } catch (const std::exception& error) {
+    fmt::print(stderr, "error: {}\n", error.what());
+    return keel::exit_status(error);
+  }
+  return 0;
+}

@@ -1,0 +1,189 @@
+#include "plan/runs/run_table.h"
+
+#include <algorithm>
+#include <map>
+
+#include "base/encoding.h"
+#include "base/error.h"
+#include "base/suggest.h"
+#include "base/units.h"
+#include "plan/runs/run_row.h"
+#include "text/corpus/csv_row.h"
+
+namespace keel {
+namespace {
+
+constexpr int64_t kMostSize = 1 << 24;
+constexpr int64_t kMostDegree = 1 << 20;
+constexpr int64_t kMostLayers = 4096;
+constexpr int64_t kMostRuns = 100'000;
+
+RunSetup read_setup(const RunRow& row, std::vector<std::string>& warnings) {
+  const auto size = [&](std::string_view column) { return row.integer(column, 1, kMostSize); };
+  const auto degree = [&](std::string_view column) { return row.integer(column, 1, kMostDegree); };
+  return {
+      .arch = row.text("arch"),
+      .accelerator = row.text("accelerator"),
+      .framework = row.text("framework"),
+      .layers = row.required("layers", kMostLayers),
+      .hidden = row.required("hidden", kMostDegree),
+      .seq_len = row.required("seq_len", kMostSize),
+      .heads = row.integer("heads", 1, kMostLayers),
+      .kv_heads = row.integer("kv_heads", 1, kMostLayers),
+      .ffn = size("ffn"),
+      .vocab = size("vocab"),
+      .gpus = degree("gpus"),
+      .gpus_per_node = row.integer("gpus_per_node", 1, kMostLayers),
+      .tp = degree("tp"),
+      .pp = row.integer("pp", 1, kMostLayers),
+      .dp = degree("dp"),
+      .cp = degree("cp"),
+      .virtual_stages = row.integer("virtual_stages", 1, kMostLayers),
+      .zero_stage = row.integer("zero_stage", 0, 3),
+      .micro_batch = size("micro_batch"),
+      .global_batch = size("global_batch"),
+      .inter_node_gbps_per_node = row.number("inter_node_gbps_per_node"),
+      .recompute = row.choice<Recompute>("recompute",
+                                         {{Recompute::kSelective, {"selective", "partial"}},
+                                          {Recompute::kFull, {"full", "yes", "1", "true", "on"}},
+                                          {Recompute::kNone, {"none", "no", "0", "false", "off"}}},
+                                         &warnings),
+      .precision = row.choice<Numbers>("precision",
+                                       {{Numbers::kFp8, {"fp8", "float8"}},
+                                        {Numbers::kBf16, {"bf16", "bfloat16"}},
+                                        {Numbers::kFp16, {"fp16", "float16", "half"}},
+                                        {Numbers::kFp32, {"fp32", "float32"}}},
+                                       &warnings),
+      .schedule = row.choice<Schedule>("schedule",
+                                       {{Schedule::kInterleaved, {"interleaved"}},
+                                        {Schedule::kZeroBubble, {"zerobubble"}},
+                                        {Schedule::kOneByOne, {"1f1b"}}},
+                                       &warnings),
+      .sequence_parallel = row.flag("sequence_parallel"),
+      // It is often given as its version.
+      .flash_attention = row.choice<bool>(
+          "flash_attention",
+          {{false, {"0", "false", "no", "n", "off", "none"}},
+           {true, {"1", "true", "yes", "y", "on", "2", "3", "v1", "v2", "v3", "fa1", "fa2", "fa3", "flash"}}},
+          &warnings),
+      .tied = row.flag("tied")};
+}
+
+PublishedRun read_run(const RunRow& row, size_t number) {
+  PublishedRun run{.id = row.text("id"),
+                   .source = row.text("source"),
+                   .place = row.place(),
+                   .step_seconds = row.number("step_seconds"),
+                   .peak_memory_gib = row.number("peak_memory_gib"),
+                   .oom = row.flag("oom")};
+  run.setup = read_setup(row, run.warnings);
+  if (run.id.empty()) run.id = std::to_string(number);
+  if (const auto rate = row.number("tokens_per_second");
+      rate && !run.step_seconds && run.setup.global_batch) {
+    run.step_seconds = static_cast<double>(*run.setup.global_batch * run.setup.seq_len) / *rate;
+  }
+  const std::string notes = ';' + row.text("notes");
+  constexpr std::string_view kSweep = ";sweep=";
+  if (const size_t at = notes.find(kSweep); at != std::string::npos) {
+    run.sweep = notes.substr(at + kSweep.size(), notes.find(';', at + 1) - at - kSweep.size());
+  }
+  return run;
+}
+
+// The header is the first line that names the column `layers`. Removes it and all before it from `text`.
+RunColumns take_header(std::string_view& text, CsvDialect& dialect, const std::string& file_name) {
+  constexpr int kMostLinesBefore = 20;
+  for (int line = 0; line < kMostLinesBefore && !text.empty(); ++line) {
+    const size_t end = std::min(text.find('\n'), text.size() - 1) + 1;
+    const std::string_view header = text.substr(0, end);
+    text.remove_prefix(end);
+    for (const char delimiter : {',', ';', '\t', '|'}) {
+      dialect = {.delimiter = delimiter,
+                 .padded = header.find(std::string{delimiter, ' '}) != std::string_view::npos};
+      CsvRow row;
+      std::string_view rest = header;
+      row.take(rest, dialect);
+      RunColumns columns;
+      std::string repeated;
+      for (size_t i = 0; i < row.cells.size(); ++i) {
+        const std::string name = plain_name(cell_text(row.cells[i]));
+        if (!columns.emplace(name, RunColumn{cell_text(row.cells[i]), i}).second && !name.empty())
+          repeated = cell_text(row.cells[i]);
+      }
+      if (!columns.contains("layers") || columns.size() < 2) continue;
+      if (!repeated.empty())
+        refuse("{}:{}: two columns are named {}; remove one", file_name, line + 1, quote(repeated));
+      for (const char* name : {"hidden", "seq_len", "accelerator", "global_batch"}) {
+        if (!columns.contains(plain_name(name)))
+          refuse("{}:{}: has no column {}; add it", file_name, line + 1, name);
+      }
+      return columns;
+    }
+  }
+  refuse(
+      "{}: has no header with the column `layers`; a table of runs is plain CSV that starts like "
+      "id,layers,hidden,heads,seq_len,accelerator,gpus,tp,pp,global_batch",
+      file_name);
+}
+
+}  // namespace
+
+std::vector<PublishedRun> parse_run_table(std::string text, const std::string& file_name) {
+  if (text.find('\n') == std::string::npos) std::ranges::replace(text, '\r', '\n');
+  std::string_view rest = text;
+  CsvDialect dialect;
+  RunColumns columns = take_header(rest, dialect, file_name);
+  size_t width = 0;
+  for (const auto& [name, column] : columns) width = std::max(width, name.empty() ? 0 : column.index + 1);
+
+  std::vector<PublishedRun> runs;
+  int64_t line = 1 + std::count(text.begin(), text.end() - std::ssize(rest), '\n');
+  for (CsvRow row; !rest.empty(); line += std::ranges::count(row.raw, '\n')) {
+    row.take(rest, dialect);
+    const std::string place = fmt::format("{}:{}", file_name, line);
+    if (row.flaw != CsvRow::Flaw::kNone)
+      refuse(
+          "{}: has a stray quote, or too many cells; put a cell with quotes in quotes, and double those "
+          "within",
+          place);
+    // Markdown ends a block with ```, and DOS a file with Ctrl-Z.
+    if (row.width() == 0 || row.raw.starts_with('#') || row.raw.starts_with("```") || row.raw == "\x1a")
+      continue;
+    if (row.width() > width || row.cells.size() < width) {
+      refuse(
+          "{}: has {} cells, and the header {}; give every row all its cells, and put one with a \"{}\" in "
+          "quotes",
+          place, row.cells.size(), width, dialect.delimiter);
+    }
+    if (const std::string first = plain_name(cell_text(row.cells.front()));
+        first == "total" || first == "sum")
+      refuse("{}: is a row of totals, and no run; remove it, or give the run another id", place);
+    if (std::ssize(runs) == kMostRuns)
+      refuse("{}: a table may have at most {} runs; split it", place, format_count(kMostRuns));
+    runs.push_back(read_run(RunRow(columns, row, place, dialect.delimiter == ';'), runs.size() + 1));
+  }
+  if (runs.empty()) refuse("{}: has a header but no runs; add a row for each", file_name);
+  // A misspelt column would otherwise pass for an empty one.
+  for (const auto& [name, column] : columns) {
+    if (!column.is_read && !name.empty() && name != "modelname")
+      runs.front().warnings.push_back(
+          fmt::format("the column {} is not one that Keel reads", quote(column.name)));
+  }
+  return runs;
+}
+
+std::vector<PublishedRun> read_run_table(const Path& file, const std::string& encoding) {
+  std::vector<PublishedRun> runs =
+      parse_run_table(read_text_file(file, kMaxRunTableBytes, encoding), file.string());
+  std::map<std::string, std::shared_ptr<const Cluster>> clusters;
+  for (PublishedRun& run : runs) {
+    const std::string& name = run.setup.accelerator;
+    if (!name.ends_with(".toml")) continue;
+    if (!clusters.contains(name))
+      clusters[name] = std::make_shared<Cluster>(load_cluster(file.parent_path() / name));
+    run.setup.cluster = clusters[name];
+  }
+  return runs;
+}
+
+}  // namespace keel

@@ -1,0 +1,303 @@
+#include "plan/search.h"
+
+#include <algorithm>
+#include <deque>
+#include <map>
+#include <set>
+
+#include "base/error.h"
+#include "base/signals.h"
+#include "base/units.h"
+#include "plan/framework_rules.h"
+
+namespace keel {
+namespace {
+
+// The fixed value if there is one among `all`, and else all. A choice that means nothing has one value,
+// whatever is fixed.
+template <class Value>
+std::vector<Value> narrowed(std::vector<Value> all, const std::optional<Value>& fixed) {
+  if (fixed && all.size() > 1) return {*fixed};
+  return all;
+}
+
+// The divisors, and for a count that has few, near-equal parts of about each power of two.
+std::vector<int64_t> micro_batch_sizes(int64_t sequences) {
+  std::set<int64_t> sizes;
+  for (int64_t size = 1; size * size <= sequences; ++size) {
+    if (sequences % size == 0) sizes.insert({size, sequences / size});
+  }
+  if (sizes.size() == 2) {
+    for (int64_t size = 2; size < sequences; size *= 2)
+      sizes.insert(ceil_div(sequences, ceil_div(sequences, size)));
+  }
+  return {sizes.begin(), sizes.end()};
+}
+
+// Whatever the framework makes of their pipelines and batches.
+std::vector<Layout> multiplying_degrees(const Platform& platform, const PlanRequest& request) {
+  const FixedChoices& fixed = request.fixed;
+  const int64_t longest = std::ssize(request.spec.blocks) + 2;
+  std::vector<Layout> layouts;
+  for (const int64_t tensor : allowed_tensor_degrees(platform, request)) {
+    for (int64_t pipeline = 1; pipeline <= longest; ++pipeline) {
+      const int64_t data = request.devices / (tensor * pipeline);
+      if (tensor * pipeline * data != request.devices || data > request.global_batch) continue;
+      if (fixed.tensor.value_or(tensor) != tensor || fixed.pipeline.value_or(pipeline) != pipeline ||
+          fixed.data.value_or(data) != data)
+        continue;
+      layouts.push_back({.tensor = tensor, .pipeline = pipeline, .data = data});
+    }
+  }
+  return layouts;
+}
+
+class Search {
+ public:
+  Search(const Platform& platform, const PlanRequest& request)
+      : platform_(platform),
+        framework_(platform.framework),
+        request_(request),
+        fixed_(request.fixed),
+        job_(request.job(framework_)) {}
+
+  // Refuses a search that would take minutes or many gigabytes, before any of it is done.
+  void check_size(const std::vector<Layout>& all_degrees) const {
+    constexpr int64_t kMostLayouts = 3'000'000;
+    constexpr int64_t kMostPasses = 200'000'000;
+    int64_t layouts = 0;
+    int64_t passes = 0;
+    std::set<std::pair<int64_t, int64_t>> played;
+    for (Layout layout : all_degrees) {
+      const std::vector<Layout> choices = schedules(layout);
+      const size_t others =
+          sequence_choices(layout).size() * zero_stages(layout).size() * recomputes().size();
+      for (const int64_t size : sizes(layout)) {
+        layouts += static_cast<int64_t>(others * choices.size());
+        layout.micro_batch = size;
+        const int64_t micro_batches = distinct_micro_batches(layout, layout.micro_batches(job_));
+        if (!framework_.is_keel() || !played.emplace(layout.pipeline, micro_batches).second) continue;
+        for (const Layout& choice : choices) passes += choice.pipeline * choice.chunks * micro_batches;
+      }
+    }
+    if (layouts <= kMostLayouts && passes <= kMostPasses) return;
+    refuse(
+        "the search has {} layouts and {} pipeline passes to play, and the planner takes {} and {}; fix the "
+        "micro-batch, the pipeline degree or the chunks",
+        format_count(layouts), format_count(passes), format_count(kMostLayouts), format_count(kMostPasses));
+  }
+
+  void add_degrees(Layout layout) {
+    const std::vector<int64_t> micro_batches = sizes(layout);
+    for (const bool sequence : sequence_choices(layout)) {
+      for (const int64_t zero : zero_stages(layout)) {
+        layout.sequence = sequence;
+        layout.zero = zero;
+        std::optional<EngineMemory> engine;
+        if (framework_.is_keel()) engine.emplace(request_.spec, job_, layout);
+        for (const int64_t size : micro_batches) {
+          layout.micro_batch = size;
+          add_schedules(layout, engine);
+        }
+      }
+    }
+  }
+
+  const std::set<std::string_view>& broken_rules() const { return broken_rules_; }
+
+  std::vector<Candidate> ranked() const {
+    // The keys are sorted, since a candidate is large.
+    std::vector<std::tuple<bool, double, double, size_t>> keys;
+    keys.reserve(found_.size());
+    for (const Candidate& found : found_)
+      keys.emplace_back(!found.fits, found.step_seconds, found.memory.total(), keys.size());
+    std::ranges::sort(keys);
+    std::vector<Candidate> ranked;
+    ranked.reserve(keys.size());
+    for (const auto& key : keys) ranked.push_back(found_[std::get<size_t>(key)]);
+    return ranked;
+  }
+
+ private:
+  struct Pipelining {
+    Schedule schedule;
+    int64_t chunks;
+    PipelineProfile profile;
+  };
+
+  std::vector<int64_t> sizes(const Layout& layout) const {
+    const int64_t sequences = ceil_div(job_.global_batch, layout.data);
+    return fixed_.micro_batch ? std::vector{std::min(*fixed_.micro_batch, sequences)}
+                              : micro_batch_sizes(sequences);
+  }
+
+  std::vector<bool> sequence_choices(const Layout& layout) const {
+    const bool cuts_tokens = layout.tensor > 1 && (framework_.is_modern || fixed_.sequence);
+    return narrowed(cuts_tokens ? std::vector{true, false} : std::vector{false}, fixed_.sequence);
+  }
+
+  std::vector<int64_t> zero_stages(const Layout& layout) const {
+    if (layout.data == 1) return {0};
+    if (framework_.is_keel()) return narrowed({0, 1, 2, 3}, fixed_.zero);
+    return framework_.shards_everything ? narrowed({2, 3}, fixed_.zero) : narrowed({0, 1}, fixed_.zero);
+  }
+
+  std::vector<Recompute> recomputes() const {
+    return narrowed({Recompute::kNone, Recompute::kSelective, Recompute::kFull}, fixed_.recompute);
+  }
+
+  bool allows(const Layout& layout) const {
+    if (layout.pipeline == 1) return true;
+    if (fixed_.chunks.value_or(layout.chunks) != layout.chunks) return false;
+    // One chunk interleaved is 1F1B, so it is listed only if that is what was asked for.
+    if (fixed_.schedule ? *fixed_.schedule != layout.schedule
+                        : layout.schedule == Schedule::kInterleaved && layout.chunks == 1)
+      return false;
+    if (layout.schedule == Schedule::kOneByOne) return layout.chunks == 1;
+    // What the user asked for stays in, to be refused by its rule.
+    return fixed_.schedule || fixed_.chunks ||
+           broken_chunk_rule(framework_, job_.shape.blocks, layout) == nullptr;
+  }
+
+  // The layout with each schedule and count of chunks that it may have.
+  std::vector<Layout> schedules(Layout layout) const {
+    std::vector<Layout> found;
+    const int64_t most_chunks = layout.pipeline == 1 ? 1 : (job_.shape.blocks + 2) / layout.pipeline;
+    for (layout.chunks = 1; layout.chunks <= most_chunks; ++layout.chunks) {
+      for (const Schedule schedule : {Schedule::kOneByOne, Schedule::kInterleaved, Schedule::kZeroBubble}) {
+        layout.schedule = schedule;
+        if (allows(layout)) found.push_back(layout);
+        if (layout.pipeline == 1) break;
+      }
+    }
+    return found;
+  }
+
+  const std::vector<Pipelining>& pipelinings(const Layout& layout) {
+    const int64_t micro_batches = distinct_micro_batches(layout, layout.micro_batches(job_));
+    const auto [entry, is_new] = pipelinings_.try_emplace({layout.pipeline, micro_batches});
+    if (!is_new) return entry->second;
+    for (const Layout& choice : schedules(layout)) {
+      throw_if_stop_requested();
+      entry->second.push_back({choice.schedule, choice.chunks,
+                               framework_.is_keel()
+                                   ? engine_profile(request_.spec, job_.shape, choice, micro_batches)
+                                   : foreign_profile(framework_, job_.shape, choice, micro_batches)});
+    }
+    return entry->second;
+  }
+
+  void add_schedules(Layout layout, const std::optional<EngineMemory>& engine) {
+    const std::vector<Pipelining>& choices = pipelinings(layout);
+    for (const Recompute recompute : recomputes()) {
+      layout.recompute = recompute;
+      const LayerTimes times = layer_times(platform_, job_, layout);
+      const ModelMemory sizes = engine ? engine->layers(platform_, layout) : ModelMemory();
+      for (const Pipelining& choice : choices) {
+        layout.schedule = choice.schedule;
+        layout.chunks = choice.chunks;
+        if (const char* rule = broken_choice_rule(framework_, job_, layout)) {
+          broken_rules_.insert(rule);
+          continue;
+        }
+        Candidate candidate{layout, step_time(platform_, job_, layout, times, choice.profile),
+                            engine ? engine->peak(platform_, sizes, choice.profile)
+                                   : foreign_memory(platform_, job_, layout, choice.profile)};
+        candidate.step_seconds = candidate.time.total();
+        candidate.fits = candidate.memory.total() <= usable_bytes(platform_);
+        found_.push_back(candidate);
+      }
+    }
+  }
+
+  const Platform& platform_;
+  const Framework& framework_;
+  const PlanRequest& request_;
+  const FixedChoices& fixed_;
+  Job job_;
+  std::map<std::pair<int64_t, int64_t>, std::vector<Pipelining>> pipelinings_;  // by degree and micro-batches
+  std::deque<Candidate> found_;
+  std::set<std::string_view> broken_rules_;
+};
+
+}  // namespace
+
+Job PlanRequest::job(const Framework& framework) const {
+  Job job = make_job(spec, seq_len, global_batch, numbers);
+  job.flash = framework.is_modern;
+  job.dropout = dropout || (!framework.is_modern && !spec.rope);
+  return job;
+}
+
+std::vector<int64_t> allowed_tensor_degrees(const Platform& platform, const PlanRequest& request) {
+  std::vector<int64_t> degrees = tensor_degrees(request.spec);
+  // Keel keeps a tensor group on one host. Others need not, but each block's sums would then cross the
+  // network.
+  const int64_t on_host = std::min(platform.cluster.devices_per_node, request.devices);
+  std::erase_if(degrees, [&](int64_t degree) {
+    const bool may_span = !platform.framework.is_keel() && request.fixed.tensor == degree;
+    return (on_host % degree != 0 && !may_span) ||
+           broken_tensor_rule(platform.framework, request.spec, degree) != nullptr;
+  });
+  return degrees;
+}
+
+std::vector<Layout> valid_degrees(const Platform& platform, const PlanRequest& request) {
+  std::vector<Layout> layouts = multiplying_degrees(platform, request);
+  std::erase_if(layouts, [&](const Layout& layout) {
+    return broken_degree_rule(platform.framework, request.spec, request.global_batch, layout) != nullptr;
+  });
+  return layouts;
+}
+
+std::set<std::string_view> broken_rules(const Platform& platform, const PlanRequest& request) {
+  const std::vector<Layout> valid = valid_degrees(platform, request);
+  Search search(platform, request);
+  for (const Layout& degrees : valid) search.add_degrees(degrees);
+  if (!valid.empty()) return search.broken_rules();
+  std::set<std::string_view> rules;
+  for (const Layout& degrees : multiplying_degrees(platform, request))
+    rules.insert(broken_degree_rule(platform.framework, request.spec, request.global_batch, degrees));
+  return rules;
+}
+
+std::vector<Candidate> rank_layouts(const Platform& platform, const PlanRequest& request) {
+  check_plannable(platform.cluster, request.devices, request.numbers);
+  check_plannable(request.spec, request.seq_len, request.global_batch);
+  Search search(platform, request);
+  const std::vector<Layout> all_degrees = valid_degrees(platform, request);
+  search.check_size(all_degrees);
+  for (const Layout& degrees : all_degrees) {
+    throw_if_stop_requested();
+    search.add_degrees(degrees);
+  }
+  return search.ranked();
+}
+
+std::span<const Candidate> fitting(std::span<const Candidate> ranked) {
+  return {ranked.begin(), std::ranges::partition_point(ranked, &Candidate::fits)};
+}
+
+std::vector<Candidate> varied_best(std::span<const Candidate> ranked, size_t count) {
+  // One that is this much slower than the best will not win, however different it is.
+  constexpr double kHopeless = 1.5;
+  ranked = fitting(ranked);
+  std::set<std::pair<int64_t, int64_t>> seen;
+  std::set<size_t> chosen;
+  for (size_t i = 0; i < ranked.size() && chosen.size() < count; ++i) {
+    if (ranked[i].step_seconds > kHopeless * ranked.front().step_seconds) break;
+    if (seen.emplace(ranked[i].layout.tensor, ranked[i].layout.pipeline).second) chosen.insert(i);
+  }
+  for (size_t i = 0; i < ranked.size() && chosen.size() < count; ++i) chosen.insert(i);
+  std::vector<Candidate> best;
+  for (const size_t i : chosen) best.push_back(ranked[i]);
+  return best;
+}
+
+std::optional<double> utilization(const Platform& platform, const Job& job, const Candidate& candidate) {
+  const double peak = platform.peak_flops(job.numbers);
+  if (peak <= 0) return std::nullopt;
+  return job.flops_per_token * job.tokens() / (candidate.step_seconds * candidate.layout.devices() * peak);
+}
+
+}  // namespace keel

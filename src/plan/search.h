@@ -1,0 +1,65 @@
+// Ranks every layout that a job can run under.
+#pragma once
+
+#include <optional>
+#include <set>
+#include <span>
+#include <vector>
+
+#include "plan/cost/peak_memory.h"
+#include "plan/cost/step_time.h"
+
+namespace keel {
+
+// What the user has settled already.
+struct FixedChoices {
+  std::optional<int64_t> tensor, pipeline, data, chunks, zero, micro_batch;
+  std::optional<Schedule> schedule;
+  std::optional<Recompute> recompute;
+  std::optional<bool> sequence;
+
+  bool operator==(const FixedChoices&) const = default;
+};
+
+struct PlanRequest {
+  ModelSpec spec;
+  int64_t devices = 0;
+  int64_t seq_len = 0;
+  int64_t global_batch = 0;
+  Numbers numbers = Numbers::kBf16;
+  bool dropout = false;
+  FixedChoices fixed;
+
+  Job job(const Framework& framework) const;
+};
+
+struct Candidate {
+  Layout layout;
+  StepTime time;
+  PeakMemory memory;
+  double step_seconds = 0;
+  bool fits = false;
+};
+
+// Those that fit come first, fastest first, and then the others in the same order.
+std::vector<Candidate> rank_layouts(const Platform& platform, const PlanRequest& request);
+// The leading ones that fit.
+std::span<const Candidate> fitting(std::span<const Candidate> ranked);
+// Up to `count` that differ most: the best for each set of degrees, and then the best of the rest. Fastest
+// first.
+std::vector<Candidate> varied_best(std::span<const Candidate> ranked, size_t count);
+
+// The rules of the framework by which layouts with the request's devices and choices are left out. Where some
+// degrees keep them all, only those that the other choices break.
+std::set<std::string_view> broken_rules(const Platform& platform, const PlanRequest& request);
+// The tensor, pipeline and data degrees that use exactly the request's devices, and that the framework can
+// run.
+std::vector<Layout> valid_degrees(const Platform& platform, const PlanRequest& request);
+// The tensor degrees that the model, the framework and the cluster's nodes allow. Another framework's group
+// may span nodes if the request fixes its degree.
+std::vector<int64_t> allowed_tensor_degrees(const Platform& platform, const PlanRequest& request);
+
+// Of the data sheet's peak, with attention counted in full. Empty if the peak is unknown.
+std::optional<double> utilization(const Platform& platform, const Job& job, const Candidate& candidate);
+
+}  // namespace keel

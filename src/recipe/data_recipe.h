@@ -1,0 +1,49 @@
+// A recipe's [data] table.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "base/json_fwd.h"
+#include "text/corpus/corpus_options.h"
+
+namespace keel {
+
+class TableReader;
+
+struct SourceRecipe {
+  std::string name;
+  std::vector<std::string> files;  // as written, relative to the recipe
+  std::optional<double> weight;
+  std::optional<double> repeat;
+  CorpusOptions corpus;
+  std::optional<bool> deduplicate;  // unset, that of [data]
+
+  // At most one of these is set. With none, the share of [data] is held out.
+  std::optional<double> validation;
+  std::optional<int64_t> validation_documents;
+  std::vector<std::string> validation_files;
+  bool evaluation_only = false;
+};
+
+struct DataRecipe {
+  int64_t seq_len = 0;
+  double validation = 0;
+  double temperature = 1;
+  bool isolate_documents = true;
+  bool deduplicate = false;
+  std::optional<std::string> eos;    // a token, or its id in digits
+  std::optional<std::string> cache;  // as written, relative to the recipe
+  // For dialogues: a bundled template's name, a file or a model. Unset, the model's own.
+  std::optional<std::string> chat_template;
+  std::optional<std::string> end_of_turn;  // the token, where it cannot be told from the template
+  std::vector<SourceRecipe> sources;
+};
+
+DataRecipe read_data_recipe(const TableReader& data);
+// Adds the data's part of fixed_settings to the flat object `settings`.
+void add_fixed_data_settings(const DataRecipe& data, Json& settings);
+
+}  // namespace keel

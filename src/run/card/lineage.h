@@ -1,0 +1,87 @@
+// Where a model came from: its base, and each run since. It holds no path, and no user's or host's name.
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "base/path.h"
+
+namespace keel {
+
+struct ModelSource;
+class RunFolder;
+
+// The first model of a lineage: one that Keel did not train.
+struct BaseModel {
+  std::string name;  // on the hub if there is a commit, and else its folder's
+  std::string commit;
+  bool is_random = false;  // only its shape and tokenizer were used
+  std::string license;     // these three as its own card gives them
+  std::string license_name;
+  std::string license_link;
+};
+
+struct DeviceTime {
+  std::string device;
+  int64_t count = 0;
+  double seconds = 0;  // summed over the devices
+};
+
+struct ValidationResult {
+  std::string name;
+  int64_t tokens = 0;
+  int64_t step = 0;
+  double perplexity = 0;
+};
+
+// A run, up to the step whose weights were taken.
+struct Stage {
+  std::string name;
+  bool is_foreign = false;  // an adapter from elsewhere, of which only the name is known
+  int64_t first_step = 0;   // above 0 for a branch of the stage before
+  int64_t step = 0;
+  int64_t steps = 0;  // that were planned
+  int64_t skipped_steps = 0;
+  int64_t tokens = 0;  // that were trained on; a branch counts on from its parent's
+  std::string mixture;
+  std::vector<std::string> settings;         // "key = value"
+  std::vector<ValidationResult> validation;  // the first and the last of each source
+  std::vector<DeviceTime> devices;
+  std::string hub_name;  // and the commit, if its export was later taken from the hub
+  std::string commit;
+
+  // The type that the weights were rounded to since the step: "float32" if none. Empty if that is not known,
+  // or if they were rounded to more than one.
+  std::string dtype;
+  // The type of the weights that `validation` scored at `step`; empty if it did not.
+  std::string validated_dtype;
+  // The scores of the step's exports, by type. They are not stored.
+  std::map<std::string, std::vector<ValidationResult>> exports;
+
+  // Follows the weights into a file of that type, and takes that export's scores if it has any.
+  void store_as(std::string_view type);
+  bool is_validated() const { return !dtype.empty() && dtype == validated_dtype; }
+};
+
+struct Lineage {
+  BaseModel base;
+  std::vector<Stage> stages;  // the oldest first
+};
+
+// For a model that has weights.
+Lineage lineage_of(const ModelSource& source);
+Lineage lineage_of(const RunFolder& run, int64_t step);
+// Stores what a run starts from and the table of its data, since either may be gone when it is exported.
+// The run must have its record.
+void record_origin(const RunFolder& run, const ModelSource& source, const std::string& mixture);
+
+inline constexpr int kLineageVersion = 1;
+// One line of JSON that is safe within an HTML comment, and back. `place` names the text in a refusal.
+std::string lineage_json(const Lineage& lineage);
+Lineage parse_lineage(std::string_view json, const Path& place);
+
+}  // namespace keel

@@ -1,0 +1,107 @@
+#include "run/model_files.h"
+
+#include <cmath>
+#include <cstdlib>
+
+#include "base/error.h"
+#include "base/hash.h"
+#include "base/json.h"
+#include "model/hub/model_folder.h"
+#include "model/rope.h"
+#include "model/weights/export.h"
+
+namespace keel {
+namespace {
+
+class ScratchFolder {
+ public:
+  explicit ScratchFolder(const Path& parent) {
+    std::error_code ignored;
+    fs::create_directories(parent, ignored);
+    std::string name = parent / ".new-XXXXXX";
+    if (mkdtemp(name.data()) == nullptr)
+      fail_system("cannot write in {}; set KEEL_CACHE to another folder", parent);
+    path_ = name;
+    fs::permissions(path_, fs::status(parent).permissions(), ignored);
+  }
+  ScratchFolder(const ScratchFolder&) = delete;
+  ScratchFolder& operator=(const ScratchFolder&) = delete;
+  ~ScratchFolder() {
+    std::error_code ignored;
+    fs::remove_all(path_, ignored);
+  }
+
+  const Path& path() const { return path_; }
+
+ private:
+  Path path_;
+};
+
+std::string files_hash(const Path& folder) {
+  ContentHasher hasher;
+  hasher.add(file_content_hash(folder / "config.json"));
+  for (const std::string& name : companion_files(folder)) hasher.add(name + file_content_hash(folder / name));
+  return hasher.finish();
+}
+
+}  // namespace
+
+Path edit_model_files(const Path& folder, const Path& cache,
+                      const std::function<void(const Path& copy, Json& config)>& edit) {
+  const Json before = read_json_object(folder / "config.json");
+  const ScratchFolder copy(fs::absolute(cache) / "models");
+  copy_model_files(folder, copy.path());
+  Json config = before;
+  edit(copy.path(), config);
+  if (config != before) write_json_atomic(copy.path() / "config.json", config);
+
+  const std::string hash = files_hash(copy.path());
+  if (hash == files_hash(folder)) return folder;
+  Path kept = copy.path().parent_path() / hash;
+  const auto is_sound = [&] { return fs::exists(kept / "config.json") && files_hash(kept) == hash; };
+  if (is_sound()) return kept;
+  if (fs::exists(kept) && !is_sound()) fs::remove_all(kept);
+  // Another process may be first, with the same content.
+  std::error_code error;
+  fs::rename(copy.path(), kept, error);
+  if (error && !is_sound()) fail("cannot write {}: {}", kept, error.message());
+  return kept;
+}
+
+void scale_rope(const RopeRecipe& rope, const Path& copy, Json& config) {
+  constexpr const char* kOriginal = "original_max_position_embeddings";
+  const auto context = static_cast<double>(parse_model_spec(config, copy / "config.json").context);
+  spell_rope_for_both_versions(config);
+  Json earlier = config.value("rope_scaling", Json());
+  if (!earlier.is_object()) earlier = Json::object();
+  // The factor counts from the context of pre-training, also in a model that was scaled before.
+  const double stretched = earlier.value("factor", Json()).is_number() ? earlier["factor"].get<double>() : 1;
+  const int64_t original = rope.original_context.value_or(earlier.value(kOriginal, Json()).is_number()
+                                                              ? earlier[kOriginal].get<int64_t>()
+                                                              : std::llround(context / stretched));
+
+  Json scaling;
+  if (rope.factor) scaling = {{"rope_type", rope.type}, {"factor", *rope.factor}};
+  if (rope.type == "yarn" || rope.type == "llama3") scaling[kOriginal] = original;
+  if (rope.type == "llama3") {
+    scaling["low_freq_factor"] = rope.low_freq_factor.value_or(1);
+    scaling["high_freq_factor"] = rope.high_freq_factor.value_or(4);
+  }
+  config.erase("rope_parameters");
+  config.erase(kOriginal);
+  config["rope_scaling"] = scaling;
+  if (rope.theta) config["rope_theta"] = *rope.theta;
+  const int64_t longest =
+      rope.context.value_or(std::llround(static_cast<double>(original) * rope.factor.value_or(1)));
+  config["max_position_embeddings"] = longest;
+
+  const Path file = copy / "tokenizer_config.json";
+  if (!fs::exists(file)) return;
+  Json tokenizer = read_json_object(file);
+  if (const Json limit = tokenizer.value("model_max_length", Json()); limit.is_number() && limit < longest) {
+    tokenizer["model_max_length"] = longest;
+    write_json_atomic(file, tokenizer);
+  }
+}
+
+}  // namespace keel

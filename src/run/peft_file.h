@@ -1,0 +1,34 @@
+// The tensors of adapter_model.safetensors, by the names of the model's own modules.
+#pragma once
+
+#include <map>
+#include <memory>
+
+#include "model/hub/needed_files.h"
+#include "model/weights/weight_source.h"
+
+namespace keel {
+
+class PeftFile {
+ public:
+  explicit PeftFile(const Path& folder);
+
+  const Path& path() const { return file_.file().path(); }
+  // Names lack PEFT's prefix and its wrappers': "lm_head.lora_A.weight", "lm_head.weight".
+  const std::map<std::string, const StoredTensor*>& tensors() const { return tensors_; }
+  // Null if it is not there. `name` may have PEFT's prefix.
+  const StoredTensor* find(std::string_view name) const;
+  // Refuses numbers that are not finite.
+  void read(const HubPlace& place, const Box& box, float* out) const;
+
+ private:
+  SafetensorsFile file_;
+  std::map<std::string, const StoredTensor*> tensors_;
+};
+
+// The ids that trainable_token_indices in `config` gives the embedding or the head, in the order of its
+// stored rows.
+std::vector<int64_t> peft_token_ids(const Json& config, const Path& file, const ModelSpec& spec,
+                                    bool of_head);
+
+}  // namespace keel

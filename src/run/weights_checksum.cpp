@@ -1,0 +1,69 @@
+#include "run/weights_checksum.h"
+
+#include <algorithm>
+
+#include "base/hash.h"
+#include "base/system.h"
+#include "base/units.h"
+#include "data/file_group.h"
+#include "data/parallel_for.h"
+#include "run/checkpoint.h"
+
+namespace keel {
+namespace {
+
+std::vector<Path> files_in(const Path& folder, bool (*is_wanted)(const std::string& name)) {
+  std::vector<Path> files;
+  for (const fs::directory_entry& entry : fs::directory_iterator(folder)) {
+    if (entry.is_regular_file() && is_wanted(entry.path().filename())) files.push_back(entry.path());
+  }
+  std::ranges::sort(files);
+  return files;
+}
+
+std::string hash_part(const WeightSource& weights, const Part& part) {
+  // Any rows of a transposed tensor take a pass over all of it.
+  const int64_t rows_at_once = part.hub.transposed ? part.rows : ceil_div(1 << 20, part.columns);
+  ContentHasher hasher;
+  std::vector<float> numbers;
+  for (int64_t row = 0; row < part.rows; row += rows_at_once) {
+    const Box box{row, std::min(rows_at_once, part.rows - row), 0, part.columns};
+    numbers.resize(box.size());
+    weights.read(part, box, numbers.data());
+    hasher.add({reinterpret_cast<const char*>(numbers.data()), numbers.size() * sizeof(float)});
+  }
+  return hasher.finish();
+}
+
+std::string hash_folder(const Path& folder) {
+  FileGroup files = one_group(files_in(folder, [](const std::string& name) {
+    return name == "config.json" || name.find(".safetensors") != name.npos;
+  }));
+  identify(files, cache_folder() / "data", [&](const std::vector<Path>& /*files*/) {
+    const ModelSpec spec = load_model_spec(folder);
+    const std::unique_ptr<WeightSource> weights = open_hub_weights(folder, spec);
+    const std::vector<Part> parts = all_parts(spec);
+    std::vector<std::string> hashes(parts.size());
+    parallel_for(parts.size(), available_processors(), "checking the model",
+                 [&](size_t i) { hashes[i] = hash_part(*weights, parts[i]); });
+    return content_hash(json_line(hashes));
+  });
+  return files.content;
+}
+
+}  // namespace
+
+std::string weights_checksum(const ModelSource& source) {
+  if (!source.base && !source.checkpoint && !source.random_seed) return hash_folder(source.folder);
+  std::string parts = source.base ? weights_checksum(*source.base) : "";
+  if (source.checkpoint) {
+    parts += Checkpoint(*source.checkpoint).checksum();
+  } else if (source.peft_folder) {
+    for (const Path& file :
+         files_in(*source.peft_folder, [](const std::string& name) { return name.starts_with("adapter_"); }))
+      parts += file_content_hash(file);
+  }
+  return content_hash(parts);
+}
+
+}  // namespace keel

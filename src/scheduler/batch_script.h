@@ -1,0 +1,23 @@
+// The script that runs `keel train` as a job.
+#pragma once
+
+#include "scheduler/scheduler.h"
+
+namespace keel {
+
+// In a job of such a script this variable names the script, and `keel train` may queue it again.
+inline constexpr const char* kJobScriptVariable = "KEEL_JOB_SCRIPT";
+
+// The nodes and their ranks. Refuses a [job] that cannot hold the layout.
+JobRequest request_for(const Recipe& recipe);
+
+// What a job knows of its recipe.
+struct RecipeSnapshot {
+  std::string text;                    // for the standard input of `keel train --snapshot`
+  std::vector<std::string> overrides;  // for its command line
+};
+
+std::string batch_script(const Scheduler& scheduler, const JobRequest& request, const Path& recipe_file,
+                         const RecipeSnapshot& snapshot);
+
+}  // namespace keel

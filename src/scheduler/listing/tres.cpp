@@ -1,0 +1,47 @@
+#include "scheduler/listing/tres.h"
+
+#include <algorithm>
+
+#include "scheduler/listing/words.h"
+
+namespace keel {
+
+std::vector<std::string_view> gpu_entries_in(std::string_view text) {
+  std::vector<std::string_view> entries;
+  size_t start = 0;
+  bool is_inside = false;
+  for (size_t i = 0; i <= text.size(); ++i) {
+    if (i < text.size()) is_inside = text[i] == '(' || (is_inside && text[i] != ')');
+    if (i < text.size() && (is_inside || text[i] != ',')) continue;
+    std::string_view entry = text.substr(start, i - start);
+    start = i + 1;
+    if (entry.starts_with("gres/") || entry.starts_with("gres:")) entry.remove_prefix(5);
+    if (entry.substr(0, entry.find_first_of(":=(")) == "gpu") entries.push_back(entry);
+  }
+  return entries;
+}
+
+int64_t gpus_in_tres(std::string_view text) {
+  constexpr int64_t kMostGpus = 100'000'000;
+  int64_t gpus = 0;
+  for (std::string_view entry : gpu_entries_in(text)) {
+    if (entry.ends_with(')')) entry = entry.substr(0, entry.rfind('('));
+    const std::string_view last = entry.substr(entry.find_last_of(":=") + 1);
+    const int64_t count = std::clamp<int64_t>(parse_count(last).value_or(1), 0, kMostGpus);
+    // The plain count includes those by type.
+    if (entry.starts_with("gpu=")) return count;
+    gpus += count;
+  }
+  return std::min(gpus, kMostGpus);
+}
+
+int64_t count_in_tres(std::string_view text, std::string_view name) {
+  for (const std::string_view item : split_words(text, ",")) {
+    if (item.starts_with(name) && item.substr(name.size()).starts_with('=')) {
+      return parse_count(item.substr(name.size() + 1)).value_or(-1);
+    }
+  }
+  return -1;
+}
+
+}  // namespace keel

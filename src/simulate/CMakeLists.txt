@@ -1,0 +1,2 @@
+find_package(simdjson REQUIRED)
+keel_library(simulate PUBLIC keel_charts keel_hardware keel_scheduler PRIVATE keel_data keel_recipe simdjson::simdjson)

@@ -1,0 +1,122 @@
+#include "simulate/report/summary.h"
+
+#include <algorithm>
+#include <bit>
+#include <numeric>
+
+#include "base/units.h"
+
+namespace keel::sim {
+namespace {
+
+// Below this, a run time would make any wait a huge slowdown.
+constexpr Time kSlowdownBound = 10;
+
+// Sizes are 1, 2 to 8, 9 to 64, 65 to 512, and so on.
+size_t size_class(int32_t devices) { return ceil_div(std::bit_width(static_cast<uint32_t>(devices - 1)), 3); }
+
+Time wanted_seconds(const Job& job) { return job.limit > 0 ? std::min(job.run, job.limit) : job.run; }
+
+Waits describe(std::vector<Time>& waits, Time starved_seconds) {
+  Waits result = {.jobs = std::ssize(waits)};
+  if (waits.empty()) return result;
+  result.starved = std::ranges::count_if(waits, [&](Time wait) { return wait > starved_seconds; });
+  result.mean = std::accumulate(waits.begin(), waits.end(), 0.0) / static_cast<double>(waits.size());
+  auto from = waits.begin();
+  const auto percentile = [&](int64_t percent) {
+    const auto at = waits.begin() + ceil_div(result.jobs * percent, 100) - 1;
+    std::nth_element(from, at, waits.end());
+    return *(from = at);
+  };
+  result.p50 = percentile(50);
+  result.p90 = percentile(90);
+  result.p99 = percentile(99);
+  result.max = percentile(100);
+  return result;
+}
+
+}  // namespace
+
+int64_t Summary::skipped_records() const {
+  int64_t count = 0;
+  for (const auto& [reason, omission] : skipped) count += omission.count;
+  return count;
+}
+
+int64_t Summary::guarantees_missed() const {
+  int64_t count = 0;
+  for (const GuaranteeResult& guarantee : guarantees) count += guarantee.missed_jobs;
+  return count;
+}
+
+double bounded_slowdown(const JobResult& result, const Job& job) {
+  // A job that was killed or given up is not the faster for it: the rest of its work is added.
+  const Time run = result.fate == Fate::kDone ? result.kept : wanted_seconds(job);
+  const Time response = result.end - job.submit + std::max<Time>(run - result.kept, 0);
+  return std::max(1.0, static_cast<double>(response) / static_cast<double>(std::max(run, kSlowdownBound)));
+}
+
+Summary summarize(const Workload& workload, const Site& site, const Outcome& outcome, const Teams& teams,
+                  Time starved_seconds) {
+  Summary summary = {.skipped = workload.skipped,
+                     .node_failures = outcome.node_failures,
+                     .split_across_racks = outcome.split_across_racks,
+                     .guarantees = outcome.guarantees};
+  summary.fragmented_hours = outcome.fragmented_device_seconds / kHour;
+  summary.down_hours = outcome.down_device_seconds / kHour;
+  for (const std::string& name : teams.names) summary.teams.push_back({name});
+  std::vector<Time> waits;
+  std::vector<std::vector<Time>> of_size(size_class(site.devices) + 1);
+  std::vector<std::vector<Time>> of_team(teams.names.size());
+  Time first = kNever;
+  Time last = 0;
+  Time longest = -1;
+  for (size_t number = 0; number < workload.jobs.size(); ++number) {
+    const Job& job = workload.jobs[number];
+    const JobResult& result = outcome.jobs[number];
+    summary.dropped += result.kept < wanted_seconds(job) ? 1 : 0;
+    if (is_rejected(result.fate)) {
+      Omission& omission = summary.skipped[std::string(name_of(result.fate))];
+      if (omission.count++ == 0) omission.first = fmt::format("job {}", workload.id(job));
+      continue;
+    }
+    first = std::min(first, job.submit);
+    last = std::max(last, result.end);
+    for (std::vector<Time>* list :
+         {&waits, &of_size[size_class(job.devices)], &of_team[teams.of_job[number]]})
+      list->push_back(result.waited);
+    if (result.waited > longest) summary.longest_waiter = workload.id(job);
+    longest = std::max(longest, result.waited);
+    const double slowdown = bounded_slowdown(result, job);
+    summary.mean_bounded_slowdown += slowdown;
+    summary.max_bounded_slowdown = std::max(summary.max_bounded_slowdown, slowdown);
+    const auto device_hours = [&](Time seconds) {
+      return static_cast<double>(seconds) * job.devices / kHour;
+    };
+    summary.useful_hours += device_hours(result.kept);
+    for (const Loss loss : kLosses) summary.lost_hours[loss] += device_hours(result.lost[loss]);
+    summary.teams[teams.of_job[number]].device_hours += device_hours(result.kept + result.lost.total());
+    summary.unfinished += result.fate == Fate::kDone ? 0 : 1;
+    summary.interruptions += result.failures;
+    summary.preemptions += result.preemptions;
+  }
+  summary.waits = describe(waits, starved_seconds);
+  for (size_t size = 0; size < of_size.size(); ++size) {
+    const int64_t most = int64_t{1} << (3 * size);
+    if (!of_size[size].empty())
+      summary.sizes.push_back(
+          {most / 8 + 1, std::min<int64_t>(most, site.devices), describe(of_size[size], starved_seconds)});
+  }
+  for (size_t team = 0; team < of_team.size(); ++team)
+    summary.teams[team].waits = describe(of_team[team], starved_seconds);
+  if (last <= first) return summary;
+  summary.span = last - first;
+  summary.mean_bounded_slowdown /= static_cast<double>(waits.size());
+  const double offered_hours = static_cast<double>(summary.span) * site.devices / kHour;
+  summary.utilization = summary.useful_hours / offered_hours;
+  summary.allocation = (summary.useful_hours + summary.lost_hours.total()) / offered_hours;
+  add_shares_and_course(workload, outcome, teams, first, summary);
+  return summary;
+}
+
+}  // namespace keel::sim

@@ -1,0 +1,72 @@
+// The devices of a cluster: which are in use until when, which are held for later, and where a job fits.
+#pragma once
+
+#include <memory>
+
+#include "simulate/schedule/timeline.h"
+#include "simulate/schedule/zones.h"
+
+namespace keel::sim {
+
+// Devices that are promised to a job which cannot start yet.
+struct Hold {
+  Time start = kNever;
+  Time end = kNever;
+  Pieces pieces;
+};
+
+class Machine {
+ public:
+  virtual ~Machine() = default;
+
+  int32_t free() const { return free_; }
+  // Whether its nodes can stay with a job until then, without touching a hold.
+  bool has_room(const Pieces& pieces, Time now, Time until) const;
+
+  // Each with a sign of -1 undoes itself.
+  virtual void occupy(const Pieces& pieces, Time until, int sign) = 0;
+  virtual void hold(const Hold& hold, int sign) = 0;
+
+  // Whether the request fits now if nothing were held.
+  virtual bool could_fit(const Request& request, Time now) const = 0;
+  // The greatest duration for which it fits now; 0 if none.
+  virtual Time longest(const Request& request, Time now) = 0;
+  // Chooses devices now. False if it does not fit.
+  virtual bool place(const Request& request, Time now, Pieces& pieces) = 0;
+  // The earliest start that delays no other hold; kNever if there is none before `give_up`. Holds nothing
+  // yet.
+  virtual Hold plan(const Request& request, Time now, Time give_up) = 0;
+  // Whether the hold, which is in place, may be able to move forward now that these pieces are free sooner.
+  virtual bool may_advance(const Hold& hold, const Pieces& freed, Time now) const = 0;
+
+  // For choosing victims: start a count, then add running jobs until it says that the request could fit.
+  virtual void start_count(const Request& request, Time now) = 0;
+  virtual bool count(const Pieces& victim) = 0;
+
+  virtual int32_t zone_of(int32_t node) const = 0;
+
+ protected:
+  // So many nodes, or devices of a pool, can be had for so long.
+  struct Offer {
+    Time duration;
+    int32_t count;
+  };
+
+  // With `gathers`, as in LSF, devices are held from the moment that they are free.
+  Machine(const Zones& zones, int32_t devices, bool gathers)
+      : zones_(zones), free_(devices), gathers_(gathers) {}
+
+  // The longest that `count` of offers_ last.
+  Time longest_offered(int32_t count);
+
+  const Zones& zones_;
+  std::vector<Timeline> lines_;
+  std::vector<Offer> offers_;
+  int32_t free_;
+  bool gathers_;
+};
+
+std::unique_ptr<Machine> make_pool(const Site& site, const Zones& zones, const Policy& policy);
+std::unique_ptr<Machine> make_nodes(const Site& site, const Zones& zones, const Policy& policy);
+
+}  // namespace keel::sim

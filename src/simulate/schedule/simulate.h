@@ -1,0 +1,147 @@
+// Replays a workload under one policy.
+#pragma once
+
+#include <array>
+#include <memory>
+#include <numeric>
+
+#include "hardware/failures.h"
+#include "simulate/policy/policy.h"
+
+namespace keel::sim {
+
+// The outages of real nodes, each node's in order and without overlaps.
+struct FaultTrace {
+  struct Outage {
+    Time start = 0;
+    Time end = 0;
+    int32_t node = 0;
+  };
+  std::vector<Outage> outages;  // by start
+  int64_t nodes = 0;            // that were watched, the healthy ones too
+  Time span = 0;
+};
+
+struct Site {
+  int32_t devices = 0;
+  int32_t devices_per_node = 0;  // 0: one pool, without nodes
+  int32_t nodes_per_rack = 0;    // 0: one rack
+  FailureModel model;            // sets checkpoint intervals and restarts even where nothing fails
+  bool fails = false;
+  std::shared_ptr<const FaultTrace> faults;  // else at the model's rate
+  uint64_t seed = 1;
+};
+
+// Devices of one node. In a pool, a "node" is a stretch of devices that one set of rules covers.
+struct Piece {
+  int32_t node = 0;
+  int32_t devices = 0;
+};
+using Pieces = std::vector<Piece>;
+
+enum class Fate : uint8_t {
+  kWaiting,
+  kDone,
+  kKilledWithReservation,
+  kGaveUp,
+  kNeverStarted,
+  kTooLarge,
+  kOverLimit,
+  kOverQueueLimit,
+  kNoRoomAllowed,
+  kNotRecorded
+};
+enum class Reason : uint8_t {
+  kNone,
+  kLimit,
+  kBusy,
+  kNodesDown,
+  kFragmentation,
+  kGuarantee,
+  kReservation,
+  kHeld,
+  kOrder,
+  kCycle
+};
+inline constexpr size_t kReasons = 10;
+// Why a job held devices and has nothing to show for it. The first two are the work since its last
+// checkpoint.
+enum class Loss : uint8_t { kFailures, kPreemption, kCheckpoints, kRestarts };
+inline constexpr std::array kLosses = {Loss::kFailures, Loss::kPreemption, Loss::kCheckpoints,
+                                       Loss::kRestarts};
+
+template <class Amount>
+struct Losses {
+  std::array<Amount, kLosses.size()> amounts{};
+
+  Amount& operator[](Loss loss) { return amounts[static_cast<size_t>(loss)]; }
+  Amount operator[](Loss loss) const { return amounts[static_cast<size_t>(loss)]; }
+  Amount total() const { return std::accumulate(amounts.begin(), amounts.end(), Amount{}); }
+};
+
+std::string_view name_of(Fate fate);
+std::string_view name_of(Reason reason);
+std::string_view name_of(Loss loss);
+// Refused at submission, and so counted as skipped.
+constexpr bool is_rejected(Fate fate) { return fate >= Fate::kTooLarge; }
+
+struct JobResult {
+  Time start = -1;  // the first
+  Time end = -1;
+  Time waited = 0;     // in all, with the time after a requeue
+  Losses<Time> lost;   // with `kept`, all the seconds for which it held devices
+  Time promised = -1;  // the start that was first planned for it
+  int32_t kept = 0;    // seconds of its work that are done
+  int32_t failures = 0;
+  int32_t preemptions = 0;
+  Fate fate = Fate::kWaiting;
+  Reason first_reason = Reason::kNone;  // why it did not start when it arrived
+};
+
+// One stretch in which a job held devices.
+struct Attempt {
+  int32_t job = 0;
+  Time start = 0;
+  Time end = 0;
+};
+
+// A stretch in the life of a job that was asked about.
+struct Episode {
+  Time from = 0;
+  Time to = 0;
+  Reason reason = Reason::kNone;  // kNone: it ran
+  std::string detail;
+};
+
+struct GuaranteeResult {
+  std::string name;
+  int64_t devices = 0;
+  int64_t covered_jobs = 0;
+  int64_t missed_jobs = 0;
+  double short_device_seconds = 0;
+};
+
+struct Outcome {
+  std::vector<JobResult> jobs;  // as the workload's
+  std::vector<Attempt> attempts;
+  std::vector<Pieces> placements;  // of each attempt, on request
+  std::map<int32_t, std::vector<Episode>> stories;
+  std::vector<GuaranteeResult> guarantees;
+  double fragmented_device_seconds = 0;
+  double down_device_seconds = 0;
+  int64_t node_failures = 0;
+  int64_t split_across_racks = 0;  // attempts on more racks than their size needs
+  std::vector<std::string> remarks;
+};
+
+struct Questions {
+  std::vector<int32_t> stories;  // of these jobs
+  bool first_reasons = false;
+  bool placements = false;
+};
+
+// Refuses a policy that does not fit the site.
+Outcome simulate(const Workload& workload, const Site& site, const Policy& policy,
+                 const Questions& questions = {});
+
+}  // namespace keel::sim

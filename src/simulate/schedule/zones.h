@@ -1,0 +1,111 @@
+// Guarantees and advance reservations each set certain nodes aside. That cuts the cluster into zones, within
+// which the same rules hold.
+#pragma once
+
+#include "simulate/schedule/simulate.h"
+
+namespace keel::sim {
+
+// `nodes` nodes with `width` devices each, and one more with `rest`. In a pool only `devices` matters.
+struct Shape {
+  int32_t devices = 0;
+  int32_t nodes = 0;
+  int32_t width = 0;
+  int32_t rest = 0;
+
+  int32_t all_nodes() const { return nodes + (rest > 0 ? 1 : 0); }
+  auto operator<=>(const Shape&) const = default;
+};
+
+// What a kind of job may use. The masks have a bit for each guarantee or reservation.
+struct Access {
+  uint64_t guarantees = 0;
+  uint64_t reservations = 0;
+  std::vector<Time> loans;     // for each guarantee, the longest job that may borrow
+  std::vector<int32_t> zones;  // the best first
+
+  auto operator<=>(const Access&) const = default;
+};
+
+// How much of the cluster a request may reach. The last three are for asking what stands in a job's way.
+enum class Reach : uint8_t {
+  kOwn,  // its guarantees, and its reservations that are under way
+  kWithoutLoans,
+  kOutlivingReservations,  // as the next, but where no reservation's end comes before its limit
+  kOpenLoans,
+  kAllLoans,
+  kIgnoringReservations,
+  kEverywhere
+};
+
+struct Request {
+  Shape shape;
+  Time duration = 0;
+  const Access* access = nullptr;
+  Reach reach = Reach::kOpenLoans;
+  bool may_backfill = true;  // on devices that are held for later
+};
+
+class Zones {
+ public:
+  struct Zone {
+    int32_t first = 0;  // node, or device of a pool
+    int32_t size = 0;
+    int32_t guarantee = -1;
+    uint64_t reservations = 0;
+  };
+  struct Period {
+    Time from = kNever;
+    Time to = kNever;
+  };
+
+  Zones(const Site& site, const Policy& policy, Time first_submit);
+
+  const std::vector<Zone>& all() const { return zones_; }
+  int64_t guaranteed_devices(size_t guarantee) const { return guaranteed_[guarantee]; }
+  bool has_reservations() const { return !calendars_.empty(); }
+  // Fills in the order of the zones.
+  void rank(Access& access) const;
+  void close_loans(size_t guarantee, bool closed);
+
+  // The longest job that may start in the zone now; 0 if none.
+  Time longest(int32_t zone, const Request& request, Time now) const {
+    const bool is_common = zones_[zone].guarantee < 0 && zones_[zone].reservations == 0;
+    if (is_common) return request.reach == Reach::kOwn ? 0 : kNever;
+    return request.reach == Reach::kEverywhere ? kNever : longest_under_rules(zone, request, now);
+  }
+  // The first time from `from` on when the request may start in the zone.
+  Time opens(int32_t zone, const Request& request, Time from) const;
+  // Whether it could start on an empty cluster, at `from` and however long after.
+  bool ever_admits(const Request& request, Time from) const;
+
+  // The occurrence of a reservation that is under way, or else the next.
+  Period period(size_t reservation, Time now) const;
+  uint64_t active_reservations(Time now) const;
+  Time next_boundary(Time now) const;
+  // When a reservation will kill a job that starts in the zone now.
+  Time kill_time(int32_t zone, Time now) const;
+
+ private:
+  struct Calendar {
+    Time first = 0;
+    Time duration = 0;
+    Time every = 0;
+    int64_t times = 0;
+    bool kills = false;
+  };
+
+  bool overlap(size_t a, size_t b) const;
+  Time loan(int32_t zone, const Request& request) const;
+  Time longest_under_rules(int32_t zone, const Request& request, Time now) const;
+
+  std::vector<Zone> zones_;
+  std::vector<Calendar> calendars_;
+  std::vector<int64_t> guaranteed_;
+  uint64_t closed_ = 0;
+  bool is_pool_ = false;
+};
+
+constexpr bool has_bit(uint64_t mask, size_t bit) { return ((mask >> bit) & 1) != 0; }
+
+}  // namespace keel::sim

@@ -1,0 +1,66 @@
+// One call of `keel simulate`: a workload and a cluster, under each of several policies.
+#pragma once
+
+#include "simulate/report/summary.h"
+
+namespace keel::sim {
+
+// As the command's flags, which docs/simulate.md describes.
+struct StudyOptions {
+  std::vector<std::string> traces;
+  TraceOptions reading;
+  std::optional<int64_t> generate;
+  double pretraining = 0.002;
+  int64_t seed = 1;
+  double load = 1;
+
+  std::optional<std::string> cluster;
+  std::optional<int64_t> devices;
+  std::optional<int64_t> devices_per_node;
+  std::optional<std::string> failures;
+  std::optional<double> mtbf_hours;
+  int64_t fault_nodes = 400;
+
+  std::vector<std::string> policies;
+  std::vector<std::string> overrides;
+  std::vector<std::string> sweeps;
+  std::vector<std::string> why;
+  std::string starved = "24h";
+  bool lists_jobs = false;
+  int64_t threads = 1;
+};
+
+struct Story {
+  int32_t job = 0;
+  JobResult result;
+  std::vector<Episode> episodes;
+};
+
+struct Trial {
+  Policy policy;
+  std::string label;  // the policy's name, with the settings of a sweep
+  std::vector<std::pair<std::string, std::string>> settings;
+  Summary summary;
+  std::vector<Story> stories;
+  std::vector<std::string> remarks;
+  std::string job_rows;
+  // No other drops fewer jobs, or beats it on net utilization and worst wait.
+  bool is_on_frontier = false;
+};
+
+struct Study {
+  Workload workload;
+  Site site;
+  std::string starved;  // as it was given
+  bool is_sweep = false;
+  std::vector<std::string> remarks;
+  std::vector<Trial> trials;
+};
+
+// Refuses bad input before it replays anything, but for a policy that does not fit the cluster.
+Study run_study(const StudyOptions& options);
+
+// For run_study. Without --devices or --cluster, the size is `stated_devices`. Says what it is in `remarks`.
+Site make_site(const StudyOptions& options, int64_t stated_devices, std::vector<std::string>& remarks);
+
+}  // namespace keel::sim

@@ -1,0 +1,22 @@
+// Trains with faults injected, then again without, and reports how the run fared.
+#pragma once
+
+#include "base/json_fwd.h"
+#include "recipe/recipe.h"
+
+namespace keel {
+
+struct DrillOptions {
+  std::string faults = "meta";  // for parse_fault_mix
+  double seconds = 900;
+  double every_seconds = 60;
+  uint64_t seed = 1;
+  std::optional<std::string> hosts;
+  std::optional<std::string> out;  // unset, the recipe's with "-drill" added
+  bool skips_comparison = false;
+};
+
+// docs/recovery.md has the report's fields.
+Json run_drill(const Recipe& recipe, const DrillOptions& options);
+
+}  // namespace keel

@@ -1,0 +1,185 @@
+#include "supervise/launch/failure.h"
+
+#include <algorithm>
+#include <array>
+#include <map>
+
+#include "base/json.h"
+
+namespace keel {
+namespace {
+
+constexpr const char* kGpu = "Faulty GPU";
+constexpr const char* kGpuMemory = "GPU HBM3 Memory";
+constexpr const char* kGpuSram = "GPU SRAM Memory";
+constexpr const char* kGpuProcessor = "GPU System Processor";
+constexpr const char* kSoftware = "Software Bug";
+constexpr const char* kNetwork = "Network Switch/Cable";
+constexpr const char* kWatchdog = "NCCL Watchdog Timeouts";
+constexpr const char* kMaintenance = "Host Maintenance";
+constexpr const char* kCorruption = "Silent Data Corruption";
+
+// Words that give a failure away. The first that are found decide.
+struct Sign {
+  const char* words;
+  const char* component;
+  Remedy remedy = Remedy::kRetry;
+  const char* cause = nullptr;
+};
+
+constexpr auto kKernelSigns = std::to_array<Sign>({
+    {"fallen off the bus", kGpu, Remedy::kExclude},
+    {"Uncorrected hardware memory error", "System Memory", Remedy::kExclude},
+    {"hardware memory corruption", "System Memory", Remedy::kExclude},
+    {"Machine Check Exception", "CPU", Remedy::kExclude},
+    {"critical medium error", "SSD", Remedy::kExclude},
+    {"Fatal error 1 detected", "NIC", Remedy::kExclude},
+    {"in libnccl.so", kSoftware},
+    {"nvidia-peermem", "Dependency"},
+});
+
+constexpr auto kMessageSigns = std::to_array<Sign>({
+    {"No space left on device", "", Remedy::kStop, "disk_full"},
+    {"Disk quota exceeded", "", Remedy::kStop, "disk_full"},
+    {"File too large", "", Remedy::kStop, "disk_full"},
+    {"out of memory", "", Remedy::kStop, "out_of_memory"},
+    {"uncorrectable ECC error", kGpuMemory, Remedy::kExclude},
+    {"uncorrectable NVLink error", kGpu, Remedy::kExclude},
+    {"no kernel image is available", "Dependency", Remedy::kStop},
+    {"driver version is insufficient", "Dependency", Remedy::kExclude},
+    {"Watchdog caught collective operation timeout", kWatchdog},
+    {"detected by watchdog", kWatchdog},
+    {"NET/", kNetwork},
+    {"remote process exited or there was a network error", kNetwork},
+    {"NCCL failed: invalid", kSoftware, Remedy::kStop},
+    {"NCCL failed", "Dependency"},
+    {"MPI failed", kNetwork},
+    {"unable to reach each other", kNetwork},
+    {"illegal memory access", kSoftware},
+    {"device-side assert", kSoftware},
+    {"CUDA error", kGpu},
+    {"Input/output error", "SSD"},
+    {"Stale file handle", "Dependency"},
+    {"signal 4 (", "Dependency"},
+    {"signal 6 (", kSoftware},
+    {"signal 11 (", kSoftware},
+});
+
+bool has(std::string_view text, std::string_view words) { return text.find(words) != std::string_view::npos; }
+
+template <size_t Count>
+const Sign* find_sign(const std::array<Sign, Count>& signs, std::string_view text) {
+  const auto found = std::ranges::find_if(signs, [&](const Sign& sign) { return has(text, sign.words); });
+  return found == signs.end() ? nullptr : &*found;
+}
+
+// By NVIDIA's catalogue: a host is left where the immediate action is to reset the GPU, reboot or repair.
+// Null for one that only follows another, or may be ignored.
+std::optional<Sign> xid_sign(int xid, std::string_view line) {
+  const auto among = [&](std::initializer_list<int> numbers) { return std::ranges::count(numbers, xid) > 0; };
+  if (among({48, 64, 95, 140, 171, 172}))
+    return Sign{"", xid == 172 || has(line, "SRAM") ? kGpuSram : kGpuMemory, Remedy::kExclude};
+  if (among({62, 119, 120, 169})) return Sign{"", kGpuProcessor, Remedy::kExclude};
+  if (xid == 54) return Sign{"", "Power Supply", Remedy::kExclude};
+  if (among({46, 74, 79, 109, 110, 136, 143, 155, 156, 158, 167})) return Sign{"", kGpu, Remedy::kExclude};
+  // The newer NVLink reports say themselves how grave they are.
+  if (xid >= 144 && xid <= 150)
+    return has(line, "Nonfatal") ? std::nullopt : std::optional(Sign{"", kGpu, Remedy::kExclude});
+  if (xid == 94) return Sign{"", has(line, "SRAM") ? kGpuSram : kGpuMemory};
+  if (among({13, 31})) return Sign{"", kSoftware};
+  if (among({37, 38, 43, 44, 45, 63, 66, 67, 92, 93, 106, 107, 121, 137, 141, 152, 153, 154, 157, 160, 161}))
+    return {};
+  return Sign{"", kGpu};
+}
+
+void adopt(Failure& failure, const Sign& sign) {
+  failure.component = sign.component;
+  failure.remedy = sign.remedy;
+  if (sign.cause != nullptr) failure.cause = sign.cause;
+}
+
+// The gravest sign in them, of equally grave ones the first.
+std::optional<Sign> read_kernel_lines(Failure& failure, const std::vector<std::string>& lines) {
+  constexpr std::string_view kXid = "NVRM: Xid (PCI:";
+  std::optional<Sign> gravest;
+  for (const std::string& line : lines) {
+    std::optional<Sign> sign;
+    std::string device;
+    const size_t start = line.find(kXid);
+    if (const size_t end = line.find("): ", start); end != std::string::npos) {
+      const auto xid = static_cast<int>(std::strtol(&line[end + 3], nullptr, 10));
+      if (std::ranges::count(failure.xids, xid) == 0) failure.xids.push_back(xid);
+      device = line.substr(start + kXid.size(), end - start - kXid.size());
+      sign = xid_sign(xid, line);
+    } else if (const Sign* found = find_sign(kKernelSigns, line)) {
+      sign = *found;
+    }
+    if (!sign || (gravest && sign->remedy <= gravest->remedy)) continue;
+    gravest = sign;
+    if (!device.empty()) failure.device = device;
+  }
+  return gravest;
+}
+
+}  // namespace
+
+bool is_telling(std::string_view kernel_line) {
+  return has(kernel_line, "NVRM: Xid") || find_sign(kKernelSigns, kernel_line) != nullptr;
+}
+
+bool classify(Failure& failure, const std::string& output, const std::vector<std::string>& kernel_lines) {
+  const std::optional<Sign> logged = read_kernel_lines(failure, kernel_lines);
+  const bool is_broken = logged && logged->remedy == Remedy::kExclude;
+  const Sign* told = find_sign(kMessageSigns, failure.message);
+  // Other ranks' output, and older lines, may name a component, but do not end the run.
+  const Sign* printed = find_sign(kMessageSigns, output);
+  if (logged && (is_broken || told == nullptr || told->remedy == Remedy::kRetry)) {
+    adopt(failure, *logged);
+  } else if (told != nullptr) {
+    adopt(failure, *told);
+  } else if (printed != nullptr && printed->remedy == Remedy::kRetry) {
+    adopt(failure, *printed);
+  } else if (failure.cause == "hang") {
+    failure.component = kWatchdog;
+  } else if (failure.cause == "lost") {
+    failure.component = kMaintenance;
+  } else if (failure.cause == "corruption") {
+    failure.component = kCorruption;
+  }
+  return is_broken;
+}
+
+std::string category_of(const Failure& failure) {
+  static const std::map<std::string, const char*> categories = {{kGpu, "GPU"},
+                                                                {kGpuMemory, "GPU"},
+                                                                {kGpuSram, "GPU"},
+                                                                {kGpuProcessor, "GPU"},
+                                                                {kCorruption, "GPU"},
+                                                                {"GPU Thermal Interface + Sensor", "GPU"},
+                                                                {kSoftware, "Dependency"},
+                                                                {"Dependency", "Dependency"},
+                                                                {kNetwork, "Network"},
+                                                                {kMaintenance, "Unplanned Maintenance"},
+                                                                {"NIC", "Host"},
+                                                                {"SSD", "Host"},
+                                                                {"Power Supply", "Host"},
+                                                                {"CPU", "Host"},
+                                                                {"System Memory", "Host"}};
+  const auto found = categories.find(failure.component);
+  return found == categories.end() ? "Unknown" : found->second;
+}
+
+Json to_json(const Failure& failure) {
+  const auto or_null = [](const std::string& text) { return text.empty() ? Json() : Json(text); };
+  return {{"cause", failure.cause},
+          {"rank", failure.rank ? Json(*failure.rank) : Json()},
+          {"host", or_null(failure.host)},
+          {"device", or_null(failure.device)},
+          {"xid", failure.xids},
+          {"component", or_null(failure.component)},
+          {"category", category_of(failure)},
+          {"suspects", failure.suspects},
+          {"message", failure.message}};
+}
+
+}  // namespace keel

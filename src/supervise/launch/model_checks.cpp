@@ -1,0 +1,49 @@
+#include "supervise/launch/model_checks.h"
+
+#include "base/console.h"
+#include "base/error.h"
+#include "base/json.h"
+#include "base/system.h"
+#include "layout/memory_ledger.h"
+
+namespace keel {
+
+void check_vocabulary(const ModelSource& source, const ModelSpec& spec, const Tokenizer& tokenizer) {
+  if (tokenizer.size() <= spec.vocab_size) return;
+  refuse(
+      "{}: the tokenizer has {} tokens, but the embedding has only {} rows (vocab_size in config.json); use "
+      "the "
+      "model's own tokenizer, or {}",
+      source.folder / "tokenizer.json", tokenizer.size(), spec.vocab_size,
+      source.random_seed ? "raise vocab_size"
+                         : "grow the model with resize_token_embeddings() in transformers");
+}
+
+void check_custom_code(const ModelSource& source, const ModelSpec& spec) {
+  const Path config = source.folder / "config.json";
+  if (!read_json_object(config).value("auto_map", Json()).contains("AutoModelForCausalLM")) return;
+  warn(
+      "{}: auto_map names the model's own code; Keel computes a plain {}, as transformers does without "
+      "trust_remote_code",
+      config, spec.family);
+}
+
+void check_length(const ModelSpec& spec, int64_t tokens, const std::string& setting) {
+  if (tokens <= spec.context) return;
+  if (!spec.rope)
+    refuse("{} is {}, but the model has only {} positions; use at most that", setting, tokens, spec.context);
+  warn("{} is {}, beyond the model's context of {}", setting, tokens, spec.context);
+}
+
+void check_inference_memory(const ModelSpec& spec, Precision precision, const DeviceFacts& device) {
+  const int64_t weights = count_parameters(spec) * precision_bytes(precision);
+  const int64_t needed = weights + overhead_bytes(device, weights);
+  if (const int64_t available = device.is_cpu ? available_memory_bytes() : device.memory_bytes;
+      needed > available && (device.is_cpu || available > 0)) {
+    refuse("the model needs {} of memory, and {} is available; {}use a larger machine", format_bytes(needed),
+           format_bytes(available),
+           precision == Precision::kFp32 ? "halve that with --precision bf16, or " : "");
+  }
+}
+
+}  // namespace keel

@@ -1,0 +1,66 @@
+#include "supervise/launch/rank_variables.h"
+
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <fstream>
+
+#include "base/json.h"
+#include "scheduler/scheduler.h"
+
+namespace keel {
+namespace {
+
+bool starts_with_any(std::string_view name, std::initializer_list<std::string_view> starts) {
+  return std::ranges::any_of(starts, [&](std::string_view start) { return name.starts_with(start); });
+}
+
+bool contains_any(std::string_view name, std::initializer_list<std::string_view> parts) {
+  return std::ranges::any_of(parts, [&](std::string_view part) { return name.find(part) != name.npos; });
+}
+
+bool is_device_list(std::string_view name) {
+  return contains_any(name, {"_VISIBLE_DEVICES", "ZE_AFFINITY_MASK", "ONEAPI_DEVICE_SELECTOR"});
+}
+
+bool is_for_all_hosts(std::string_view name, std::string_view value) {
+  // The connection is not encrypted.
+  if (contains_any(name, {"TOKEN", "SECRET", "PASSWORD", "API_KEY"})) return false;
+  if (starts_with_any(name, {"NCCL_HOSTID", "CUDA_MPS_"})) return false;
+  // A scheduler hands out each host's devices itself, and a UUID names a device of one host.
+  if (is_device_list(name) && (enclosing_scheduler() != nullptr || contains_any(value, {"GPU-", "MIG-"})))
+    return false;
+  return starts_with_any(name,
+                         {"NCCL_",   "RCCL_",  "CCL_",     "OFI_NCCL_", "FI_",   "UCX_", "CUDA_",
+                          "CUBLAS",  "CUDNN_", "HIP_",     "HSA_",      "ROCR_", "ZE_",  "SYCL_",
+                          "ONEAPI_", "TORCH_", "PYTORCH_", "ATEN_",     "MKL_",  "OMP_", "LD_LIBRARY_PATH"});
+}
+
+}  // namespace
+
+Json variables_for_ranks() {
+  Json variables = Json::object();
+  for (char** entry = environ; *entry != nullptr; ++entry) {
+    const std::string assignment = *entry;
+    const std::string name = assignment.substr(0, assignment.find('='));
+    const std::string value = assignment.substr(assignment.find('=') + 1);
+    if (is_for_all_hosts(name, value)) variables[name] = value;
+  }
+  // Unlike umask(), this changes nothing under other threads.
+  std::ifstream status("/proc/self/status");
+  mode_t mask = S_IWGRP | S_IWOTH;
+  for (std::string word; status >> word;) {
+    if (word == "Umask:") status >> std::oct >> mask;
+  }
+  return {{"variables", variables}, {"umask", mask}};
+}
+
+void adopt_variables(const Json& message) {
+  umask(message.at("umask"));
+  // A host that has a list of devices of its own keeps it.
+  for (const auto& [name, value] : message.at("variables").items())
+    setenv(name.c_str(), value.get<std::string>().c_str(), is_device_list(name) ? 0 : 1);
+}
+
+}  // namespace keel

@@ -1,0 +1,161 @@
+#include "supervise/launch/rendezvous.h"
+
+#include <arpa/inet.h>
+#include <ifaddrs.h>
+#include <net/if.h>
+#include <netinet/tcp.h>
+#include <poll.h>
+#include <sys/random.h>
+
+#include <algorithm>
+#include <array>
+#include <charconv>
+#include <list>
+#include <sstream>
+
+#include "base/error.h"
+#include "base/hash.h"
+#include "base/units.h"
+
+namespace keel {
+namespace {
+
+// A greeting is the secret and the rank, of fixed lengths, so nothing is parsed before the secret has
+// matched.
+constexpr size_t kSecretBytes = 32;
+constexpr size_t kGreetingBytes = kSecretBytes + 8;
+constexpr char kWelcome = 'k';
+constexpr double kGreetingSeconds = 30;
+
+template <class Value>
+void set_option(const Descriptor& socket, int level, int name, const Value& value) {
+  setsockopt(socket.get(), level, name, &value, sizeof value);
+}
+
+// Short messages go out at once, and a host that has vanished is noticed within two minutes.
+void tune(const Descriptor& socket) {
+  set_option(socket, IPPROTO_TCP, TCP_NODELAY, 1);
+  set_option(socket, SOL_SOCKET, SO_KEEPALIVE, 1);
+  set_option(socket, IPPROTO_TCP, TCP_KEEPIDLE, 30);
+  set_option(socket, IPPROTO_TCP, TCP_KEEPINTVL, 10);
+  set_option(socket, IPPROTO_TCP, TCP_USER_TIMEOUT, 120'000);
+}
+
+// Each with a comma before it. Loopback comes last.
+std::string own_addresses(bool across_hosts) {
+  std::string addresses;
+  ifaddrs* interfaces = nullptr;
+  if (across_hosts && getifaddrs(&interfaces) != 0) fail_system("cannot list this machine's addresses");
+  for (const ifaddrs* one = interfaces; one != nullptr; one = one->ifa_next) {
+    if (one->ifa_addr == nullptr || one->ifa_addr->sa_family != AF_INET) continue;
+    if ((one->ifa_flags & (IFF_UP | IFF_LOOPBACK)) != IFF_UP) continue;
+    addresses += fmt::format(",{}", inet_ntoa(reinterpret_cast<const sockaddr_in*>(one->ifa_addr)->sin_addr));
+  }
+  if (interfaces != nullptr) freeifaddrs(interfaces);
+  return addresses + ",127.0.0.1";
+}
+
+struct Caller {
+  Descriptor socket;
+  std::string greeting;
+  Stopwatch since_called;
+
+  // Reads what has come. True once there is nothing more to wait for.
+  bool listen() {
+    std::array<char, kGreetingBytes> bytes{};
+    const ssize_t count = recv(socket.get(), bytes.data(), kGreetingBytes - greeting.size(), MSG_DONTWAIT);
+    if (count > 0) greeting.append(bytes.data(), count);
+    return greeting.size() == kGreetingBytes || count == 0 || (count < 0 && errno != EAGAIN) ||
+           since_called.seconds() > kGreetingSeconds;
+  }
+
+  // -1 for a stranger. Hashes are compared, so that the time taken tells nothing of the secret.
+  int64_t rank(const std::string& secret) const {
+    int64_t number = -1;
+    if (greeting.size() == kGreetingBytes &&
+        content_hash(greeting.substr(0, kSecretBytes)) == content_hash(secret)) {
+      std::from_chars(greeting.data() + kSecretBytes, greeting.data() + kGreetingBytes, number);
+    }
+    return number;
+  }
+};
+
+}  // namespace
+
+Rendezvous::Rendezvous(bool across_hosts)
+    : listener_(socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0)) {
+  sockaddr_in address{.sin_family = AF_INET,
+                      .sin_addr = {htonl(across_hosts ? INADDR_ANY : INADDR_LOOPBACK)}};
+  socklen_t length = sizeof address;
+  auto* any = reinterpret_cast<sockaddr*>(&address);
+  std::array<uint64_t, 2> random{};
+  if (!listener_ || bind(listener_.get(), any, length) != 0 || listen(listener_.get(), SOMAXCONN) != 0 ||
+      getsockname(listener_.get(), any, &length) != 0 || getentropy(random.data(), sizeof random) != 0) {
+    fail_system("cannot listen for the ranks");
+  }
+  whereabouts_ = std::to_string(ntohs(address.sin_port)) + own_addresses(across_hosts);
+  secret_ = fmt::format("{:016x}{:016x}", random[0], random[1]);
+}
+
+std::vector<Descriptor> Rendezvous::gather(int64_t ranks, const std::function<void()>& check) {
+  std::vector<Descriptor> sockets(ranks);
+  std::list<Caller> callers;
+  for (int64_t missing = ranks; missing > 0;) {
+    check();
+    std::vector<pollfd> watched = {{listener_.get(), POLLIN}};
+    for (const Caller& caller : callers) watched.push_back({caller.socket.get(), POLLIN});
+    poll(watched.data(), watched.size(), 50);
+    while (Descriptor socket{accept4(listener_.get(), nullptr, nullptr, SOCK_CLOEXEC)})
+      callers.push_back({std::move(socket)});
+    if (errno == EMFILE)
+      fail("cannot hold a connection to each of {} ranks; raise the limit on open files (ulimit -n)", ranks);
+
+    for (auto caller = callers.begin(); caller != callers.end();) {
+      if (!caller->listen()) {
+        ++caller;
+        continue;
+      }
+      const int64_t rank = caller->rank(secret_);
+      if (rank >= 0 && rank < ranks && !sockets[rank] &&
+          send(caller->socket.get(), &kWelcome, 1, MSG_NOSIGNAL) == 1) {
+        tune(caller->socket);
+        sockets[rank] = std::move(caller->socket);
+        --missing;
+      }
+      caller = callers.erase(caller);
+    }
+  }
+  listener_ = Descriptor();
+  return sockets;
+}
+
+Descriptor join_supervisor(const std::string& whereabouts, const std::string& secret, int64_t rank) {
+  const std::string greeting = fmt::format("{:{}}{:08}", secret, kSecretBytes, rank);
+  std::istringstream list(whereabouts);
+  uint16_t port = 0;
+  list >> port;
+  for (std::string name; std::getline(list, name, ',');) {
+    sockaddr_in address{.sin_family = AF_INET, .sin_port = htons(port)};
+    if (inet_pton(AF_INET, name.c_str(), &address.sin_addr) != 1) continue;
+    Descriptor connection(socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0));
+    const auto limit_waits = [&](time_t connect_seconds, time_t answer_seconds) {
+      set_option(connection, SOL_SOCKET, SO_SNDTIMEO, timeval{.tv_sec = connect_seconds});
+      set_option(connection, SOL_SOCKET, SO_RCVTIMEO, timeval{.tv_sec = answer_seconds});
+    };
+    limit_waits(5, 30);
+    char answer = 0;
+    if (connect(connection.get(), reinterpret_cast<const sockaddr*>(&address), sizeof address) == 0 &&
+        send(connection.get(), greeting.data(), greeting.size(), MSG_NOSIGNAL) == std::ssize(greeting) &&
+        recv(connection.get(), &answer, 1, 0) == 1 && answer == kWelcome) {
+      limit_waits(0, 0);
+      tune(connection);
+      return connection;
+    }
+  }
+  fail(
+      "rank {} cannot reach its supervisor (port and addresses: {}); check the routes and firewalls between "
+      "the hosts",
+      rank, whereabouts);
+}
+
+}  // namespace keel

@@ -1,0 +1,36 @@
+// How ranks find their supervisor: over TCP, with a secret that only this attempt's processes have.
+#pragma once
+
+#include <functional>
+#include <string>
+#include <vector>
+
+#include "base/file.h"
+
+namespace keel {
+
+// The environment variable that carries the secret. A command line would show it to other users.
+inline constexpr const char* kSecretVariable = "KEEL_RANK_SECRET";
+
+class Rendezvous {
+ public:
+  // Listens on loopback, or with `across_hosts` on every interface, until all ranks are there.
+  explicit Rendezvous(bool across_hosts);
+
+  // "PORT,ADDRESS,...": where it might be reached.
+  const std::string& whereabouts() const { return whereabouts_; }
+  const std::string& secret() const { return secret_; }
+  // A connection for each rank, in order. Others are dropped unanswered. `check` is called often, and may
+  // throw to give up.
+  std::vector<Descriptor> gather(int64_t ranks, const std::function<void()>& check);
+
+ private:
+  Descriptor listener_;
+  std::string whereabouts_;
+  std::string secret_;
+};
+
+// Tries each address in turn, and fails if none admits this rank.
+Descriptor join_supervisor(const std::string& whereabouts, const std::string& secret, int64_t rank);
+
+}  // namespace keel

@@ -1,0 +1,16 @@
+// A parent that is still training may prune the step that a new run starts from, while that run's data is
+// being tokenized or its model loaded.
+#pragma once
+
+#include <functional>
+#include <string>
+
+#include "recipe/recipe.h"
+
+namespace keel {
+
+// Keeps that step under start/, and calls `begin`, which makes the run. If the step is pruned meanwhile, it
+// calls `begin` again, which then finds the copy. If `begin` fails otherwise, the copy is removed.
+std::string holding_step(const Recipe& recipe, const std::function<std::string()>& begin);
+
+}  // namespace keel

@@ -1,0 +1,153 @@
+#include "supervise/recover/host_pool.h"
+
+#include <fmt/ranges.h>
+
+#include <algorithm>
+
+#include <span>
+#include "base/console.h"
+#include "base/error.h"
+#include "base/system.h"
+#include "scheduler/scheduler.h"
+#include "supervise/launch/ranks.h"
+
+namespace keel {
+namespace {
+
+bool is_listed(const std::string& name, const auto& names) {
+  return std::ranges::any_of(names, [&](const std::string& other) { return is_same_host(name, other); });
+}
+
+std::vector<std::string> read_site_list(const Recipe& recipe) {
+  if (recipe.recovery.exclude.empty()) return {};
+  return read_host_names(recipe.file.parent_path() / recipe.recovery.exclude);
+}
+
+void find_unreachable_among(std::span<const Host> hosts, std::vector<std::string>& found) {
+  constexpr double kStartSeconds = 60;
+  std::vector<Host> single(hosts.begin(), hosts.end());
+  for (Host& host : single) host.ranks = 1;
+  try {
+    const Ranks ranks(std::ssize(single), single, 1, kStartSeconds);
+    return;
+  } catch (const LaunchFailure&) {  // NOLINT(bugprone-empty-catch): it is one of these
+  } catch (const RankFailure&) {    // NOLINT(bugprone-empty-catch): likewise
+  }
+  if (hosts.size() == 1) return found.push_back(hosts.front().name);
+  find_unreachable_among(hosts.first(hosts.size() / 2), found);
+  find_unreachable_among(hosts.subspan(hosts.size() / 2), found);
+}
+
+}  // namespace
+
+HostPool::HostPool(const Recipe& recipe, const std::optional<std::string>& given) : recipe_(recipe) {
+  const Mesh mesh(recipe.parallel);
+  if (given) {
+    hosts_ = read_hosts(*given);
+  } else if (const Scheduler* scheduler = enclosing_scheduler()) {
+    is_from_job_ = true;
+    for (const std::string& name : scheduler->hosts()) hosts_.push_back({name});
+  }
+  if (hosts_.empty()) hosts_ = {{host_name()}};
+  listed_ = read_site_list(recipe);
+
+  const int64_t working = std::max<int64_t>(std::ssize(hosts_) - recipe.job.spares, 1);
+  const bool has_limits = stated_room(hosts_) > 0;
+  placed_ = first_placed_ =
+      place_ranks(has_limits ? hosts_ : std::vector(hosts_.begin(), hosts_.begin() + working), mesh);
+  for (Host& host : hosts_)
+    host.ranks = has_limits ? std::max<int64_t>(host.ranks, 1) : placed_.front().ranks;
+}
+
+std::vector<Host> HostPool::usable() const {
+  std::vector<Host> hosts = hosts_;
+
+  std::erase_if(hosts, [&](const Host& host) {
+    return excluded_.contains(host.name) || is_listed(host.name, listed_);
+  });
+  if (!is_from_job_) return hosts;
+  const std::vector<std::string> held = enclosing_scheduler()->hosts();
+  const std::set<std::string> left(held.begin(), held.end());
+  std::erase_if(hosts, [&](const Host& host) { return !left.contains(host.name); });
+  return hosts;
+}
+
+int64_t HostPool::room_in(const std::vector<Host>& hosts) const {
+  int64_t ranks = 0;
+  for (const Host& host : hosts) ranks += host.ranks / recipe_.parallel.tensor * recipe_.parallel.tensor;
+  return ranks;
+}
+
+bool HostPool::can_spare(const std::string& name) const {
+  std::vector<Host> hosts = usable();
+  std::erase_if(hosts, [&](const Host& host) { return host.name == name; });
+  return room_in(hosts) >= Mesh(recipe_.parallel).ranks();
+}
+
+std::vector<std::string> HostPool::excluded() const {
+  std::vector<std::string> names;
+  for (const Host& host : hosts_) {
+    if (excluded_.contains(host.name) || is_listed(host.name, listed_)) names.push_back(host.name);
+  }
+  return names;
+}
+
+std::vector<std::string> HostPool::unfit() const {
+  std::vector<std::string> names = excluded();
+  std::erase_if(names,
+                [&](const std::string& name) { return excluded_.contains(name) && excluded_.at(name); });
+  return names;
+}
+
+Placement HostPool::place() {
+  try {
+    listed_ = read_site_list(recipe_);
+  } catch (const InputError& error) {
+    warn("{}; going by what it last held", error.what());
+  }
+  placed_ = first_placed_;
+  const std::vector<Host> hosts = usable();
+  ParallelRecipe parallel = recipe_.parallel;
+  if (hosts.size() < hosts_.size()) {
+    const int64_t replicas = room_in(hosts) / (parallel.tensor * parallel.pipeline);
+    if (replicas < parallel.data && (!recipe_.recovery.shrink || replicas == 0)) {
+      std::vector<std::string> gone;
+      for (const Host& host : hosts_) {
+        if (std::ranges::find(hosts, host) == hosts.end()) gone.push_back(host.name);
+      }
+      throw OutOfHosts(
+          fmt::format("without {}, there is room for {} of the layout's {} ranks; add a spare host{}",
+                      fmt::join(gone, ", "), room_in(hosts), Mesh(parallel).ranks(),
+                      replicas > 0 ? ", or set recovery.shrink = true" : ""));
+    }
+    if (replicas < parallel.data)
+      warn("too few hosts are left, so parallel.data shrinks from {} to {}; the batches stay the same",
+           parallel.data, replicas);
+    parallel.data = std::min(parallel.data, replicas);
+    placed_ = place_ranks(hosts, Mesh(parallel));
+  }
+  return {parallel,
+          placed_.size() == 1 && is_this_host(placed_.front().name) ? std::vector<Host>() : placed_};
+}
+
+std::string HostPool::name_of(const std::string& host, std::optional<int64_t> rank) const {
+  for (const Host& known : placed_) {
+    if (is_same_host(known.name, host)) return known.name;
+  }
+  // It was given by its address, or by an alias.
+  for (int64_t end = 0; const Host& known : placed_) {
+    end += known.ranks;
+    if (rank && *rank < end) return known.name;
+  }
+  return {};
+}
+
+std::vector<std::string> HostPool::find_unreachable() const {
+  std::vector<std::string> found;
+  if (hosts_.size() > 1) find_unreachable_among(placed_, found);
+  // If none of several can be reached, the fault is here.
+  if (found.size() > 1 && found.size() == placed_.size()) found.clear();
+  return found;
+}
+
+}  // namespace keel

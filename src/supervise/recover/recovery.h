@@ -1,0 +1,44 @@
+// Decides what follows each failure, and tells those who should know.
+#pragma once
+
+#include <future>
+#include <list>
+
+#include "supervise/launch/failure.h"
+#include "supervise/record/journal.h"
+#include "supervise/recover/host_pool.h"
+
+namespace keel {
+
+class Recovery {
+ public:
+  // Waits for hooks that still run when it ends.
+  Recovery(const Recipe& recipe, HostPool& hosts) : recipe_(recipe), hosts_(hosts) {}
+
+  // Events from before the run had a folder go there too.
+  void record_in(Journal& journal);
+
+  // Returns if the run is to be restarted, perhaps without a host; otherwise it throws why not. `saved_step`
+  // is that of the newest checkpoint.
+  void handle(Failure failure, int64_t saved_step);
+  // Tells of an error that ends the run, and that `handle` has not had.
+  void report_end(const std::string& reason);
+  // Whether a spare can take the place of a straggler's host. If none can, it is only reported.
+  bool handle_straggler(const Failure& failure);
+
+ private:
+  void report(const std::string& kind, const Failure& failure, const std::string& action);
+  void add_event(const std::string& kind, Json details);
+
+  const Recipe& recipe_;
+  HostPool& hosts_;
+  Journal* journal_ = nullptr;
+  std::vector<std::pair<std::string, Json>> unrecorded_;
+
+  int64_t saved_step_ = -1;
+  int64_t failures_in_a_row_ = 0;
+  std::map<std::string, double> failed_at_;  // by host
+  std::list<std::future<void>> hooks_;
+};
+
+}  // namespace keel

@@ -1,0 +1,13 @@
+// A recipe as it was at submission, with the small files that it names. It lies within the batch script,
+// which the scheduler keeps, so that the files can be edited for the next job.
+#pragma once
+
+#include "scheduler/batch_script.h"
+
+namespace keel {
+
+RecipeSnapshot take_snapshot(const Recipe& recipe);
+// Reads one from standard input, as if it were in `file`, and puts its small files into the run's folder.
+Recipe load_snapshot(const Path& file, const std::vector<std::string>& overrides);
+
+}  // namespace keel

@@ -1,0 +1,178 @@
+#include "supervise/submit/submit.h"
+
+#include <thread>
+
+#include "base/error.h"
+#include "base/signals.h"
+#include "base/system.h"
+#include "scheduler/batch_script.h"
+#include "supervise/machine_fit.h"
+#include "supervise/record/publisher.h"
+#include "supervise/record/run_contents.h"
+#include "supervise/submit/job_resources.h"
+#include "supervise/submit/recipe_snapshot.h"
+#include "supervise/supervisor.h"
+
+namespace keel {
+namespace {
+
+void add_event(const RunFolder& run, const RunStatus& status, const char* kind) {
+  JsonLog(run.events())
+      .append({{"time", unix_seconds()},
+               {"kind", kind},
+               {"step", status.step},
+               {"scheduler", status.scheduler},
+               {"job_id", status.job_id},
+               {"cluster", status.cluster}});
+}
+
+void mark_queued(const RunFolder& run, RunStatus status, const Scheduler& scheduler, const JobHandle& job,
+                 const char* event) {
+  status.state = "queued";
+  status.reason.clear();
+  status.ranks.clear();
+  status.scheduler = scheduler.name();
+  status.job_id = job.id;
+  status.cluster = job.cluster;
+  write_run_status(run, status);
+  add_event(run, status, event);
+  publish_state(run, status);
+}
+
+// How many jobs in a row have ended without a new checkpoint.
+int64_t count_idle_jobs(const RunFolder& run) {
+  int64_t idle = 0;
+  read_json_lines(run.events(), [&](const Json& line) {
+    const std::string kind = line.value("kind", "");
+    if (kind == "requeue") ++idle;
+    if (kind == "checkpoint" || kind == "submit") idle = 0;
+  });
+  return idle;
+}
+
+}  // namespace
+
+std::string job_script(const Recipe& recipe, const Scheduler& scheduler, bool is_dry_run) {
+  const JobRequest request = settle_request(recipe, scheduler, is_dry_run);
+  return batch_script(scheduler, request, recipe.file, take_snapshot(recipe));
+}
+
+std::string submit_run(const Recipe& recipe, const Scheduler& scheduler) {
+  const RunFolder run(recipe.out);
+  run.check_free();
+  const std::string script = job_script(recipe, scheduler, /*is_dry_run=*/false);
+  check_build(recipe, scheduler);
+  const bool is_new = !run.holds_run();
+  std::optional<RunLock> lock;
+  if (!is_new) {
+    lock.emplace(run);
+    run.remove_leftovers();
+  }
+  RunStatus status = read_run_status(run);
+  if ((status.state == "queued" || status.state == "running") && has_live_job(status)) {
+    refuse("the run in {} is already job {}; end that with `keel stop`", run.path(), status.job_id);
+  }
+  TrainingPlan plan = plan_training(recipe, Purpose::kTraining);
+  if (is_finished(plan)) refuse("the run in {} has finished; set `out` to a new folder", run.path());
+  fit_disk(plan);
+
+  fs::create_directories(run.logs());
+  if (is_new) lock.emplace(run);
+  if (run.checkpoint_steps().empty()) {
+    write_run_record(run, plan.record);
+    keep_start(plan);
+  }
+  write_file_atomic(run.job_script(), script, kOwnerOnly);
+  fs::remove(run.stop_request());
+  status.steps = plan.record.steps;
+  status.status_folder = status_folder(recipe);
+  try {
+    const JobHandle job = scheduler.submit({script, run.logs()});
+    mark_queued(run, status, scheduler, job, "submit");
+    return job.id;
+  } catch (const std::exception& error) {
+    status.state = "failed";
+    status.reason = error.what();
+    write_run_status(run, status);
+    throw;
+  }
+}
+
+bool is_submitted_job() { return environment(kJobScriptVariable) && enclosing_scheduler() != nullptr; }
+
+bool is_gpu_job(const Recipe& recipe) {
+  const Scheduler* scheduler = enclosing_scheduler();
+  static const bool has_gpus = scheduler != nullptr && scheduler->has_gpus();
+  const bool asks = recipe.job.gpus_per_node > 0 || slurm().read_options(recipe.job.options).gpus ||
+                    lsf().read_options(recipe.job.options).gpus;
+  return has_gpus || (asks && (scheduler != nullptr || environment(kJobScriptVariable)));
+}
+
+std::optional<double> end_of_job(const Recipe& recipe, const Stopwatch& since_start) {
+  const Scheduler* scheduler = enclosing_scheduler();
+  if (scheduler == nullptr) return {};
+  if (const std::optional<double> left = scheduler->seconds_left()) return unix_seconds() + *left;
+  if (!is_submitted_job() || !recipe.job.seconds) return {};
+  return unix_seconds() - since_start.seconds() + *recipe.job.seconds;
+}
+
+bool is_evicted() {
+  if (!is_submitted_job()) return false;
+  return stop_cause() == StopCause::kTimeLimit ||
+         (stop_cause() == StopCause::kTerminated && enclosing_scheduler()->is_being_evicted());
+}
+
+bool continue_in_new_job(const Recipe& recipe, const std::vector<std::string>& excluded) {
+  const RunFolder run(recipe.out);
+  if (!is_submitted_job() || recipe.job.continuation == "none" || fs::exists(run.stop_request()))
+    return false;
+  if (const int64_t idle = count_idle_jobs(run); idle > recipe.recovery.retries) {
+    fail(
+        "{} jobs in a row have ended without a new checkpoint, so no more are queued; raise job.time, or "
+        "look into the hosts",
+        idle);
+  }
+  const Scheduler& scheduler = *enclosing_scheduler();
+  const RunStatus status = read_run_status(run);
+  const JobHandle own = {scheduler.own_job(), status.job_id == scheduler.own_job() ? status.cluster : ""};
+  // Recorded first, since requeueing a job ends its processes.
+  mark_queued(run, status, scheduler, own, "requeue");
+  if (recipe.job.continuation == "requeue") {
+    const std::string refusal = scheduler.requeue(excluded);
+    note("{}", refusal.empty() ? "the job is requeued"
+                               : "the job cannot be requeued, so another is queued after it: " + refusal);
+    if (refusal.empty()) return true;
+  }
+  RunStatus queued = read_run_status(run);
+  const JobHandle next =
+      scheduler.submit({read_file(environment(kJobScriptVariable).value_or("")), run.logs(), own, excluded});
+  queued.job_id = next.id;
+  queued.cluster = next.cluster.empty() ? own.cluster : next.cluster;
+  write_run_status(run, queued);
+  RunStatus ended = status;
+  ended.state = "stopped";
+  publish_state(run, ended);
+  publish_state(run, queued);
+  note("job {} will continue the run", queued.job_id);
+  return true;
+}
+
+bool stop_run(const RunFolder& run) {
+  const Json state = status_with_job(run).at("state");
+  if (state != "running" && state != "queued") return false;
+  write_file_atomic(run.stop_request(), "");
+  if (!RunLock::holder(run).empty()) note("asked the run to save and stop; waiting for it");
+  while (!RunLock::holder(run).empty() && fs::exists(run.stop_request())) {
+    if (stop_requested()) throw Stopped("no longer waiting; the run will still stop");
+    std::this_thread::sleep_for(std::chrono::milliseconds(50));
+  }
+  if (status_with_job(run).at("state") != "queued") return true;
+  RunStatus status = read_run_status(run);
+  scheduler_named(status.scheduler).cancel(job_of(status));
+  status.state = "stopped";
+  write_run_status(run, status);
+  publish_state(run, status);
+  return true;
+}
+
+}  // namespace keel

@@ -1,0 +1,272 @@
+#include "supervise/supervisor.h"
+
+#include "base/error.h"
+#include "base/signals.h"
+#include "layout/rank_share.h"
+#include "run/checkpoint.h"
+#include "supervise/machine_fit.h"
+#include "supervise/record/run_contents.h"
+#include "supervise/record/run_summary.h"
+#include "supervise/submit/submit.h"
+#include "supervise/watch/peak_rate.h"
+
+namespace keel {
+namespace {
+
+int64_t newest_step(const RunFolder& run) {
+  const std::vector<int64_t> steps = run.checkpoint_steps();
+  return steps.empty() ? 0 : steps.back();
+}
+
+}  // namespace
+
+DeviceRequest device_request(const Recipe& recipe, bool has_gpus) {
+  const TrainRecipe& train = recipe.train;
+  return {.device = train.device == "auto" && has_gpus ? "accelerator" : train.device,
+          .kernels = train.kernels,
+          .precision = train.precision,
+          .deterministic = train.deterministic.value_or(false),
+          .collectives = train.collectives};
+}
+
+Supervisor::Supervisor(TrainingPlan plan, HostPool& hosts, const TrainOptions& options,
+                       std::unique_ptr<RunLock>& lock, Stopwatch since_start)
+    : plan_(std::move(plan)),
+      recipe_(plan_.recipe),
+      earlier_(read_run_record(RunFolder(recipe_.out)).value_or(RunRecord())),
+      run_(recipe_.out),
+      hosts_(hosts),
+      options_(options),
+      lock_(lock),
+      since_start_(since_start),
+      recovery_(recipe_, hosts),
+      context_{.trace = {run_.trace(), options.traced_steps},
+               .save_times = SaveTimes::guess(plan_),
+               .ends_at = end_of_job(recipe_, since_start),
+               .on_straggler = [this](const Failure& failure) { return recovery_.handle_straggler(failure); },
+               .before_save = [this] { check_data_again(plan_); },
+               .before_step = options.before_step} {}
+
+std::string Supervisor::run() {
+  try {
+    train_with_restarts();
+    if (journal_->status().step == plan_.record.steps) {
+      const Journal::Overhead exporting(*journal_, &Overheads::exporting);
+      export_final(plan_);
+    }
+    return conclude();
+  } catch (const Stopped&) {
+    close_journal("stopped");
+    throw;
+  } catch (const OutOfHosts& error) {
+    if (!has_launched_ && !is_submitted_job()) throw InputError(error.what());
+    close_journal("failed", error.what());
+    throw;
+  } catch (const InputError& error) {
+    // Once the folder has changed, even bad input is a failure.
+    if (!journal_) throw;
+    give_up(error.what());
+  } catch (const std::exception& error) {
+    give_up(error.what());
+  }
+}
+
+// For a run that an exception ends, which an error here must not replace.
+void Supervisor::close_journal(const std::string& state, const std::string& reason) {
+  workers_.reset();
+  if (!lock_) return;
+  try {
+    if (!journal_) open_journal(false);
+    journal_->end(state, reason);
+  } catch (const std::exception& error) {
+    warn("the {} could not be recorded: {}", state == "stopped" ? "stop" : "failure", error.what());
+  }
+}
+
+void Supervisor::give_up(const std::string& reason) {
+  // Such as in the export, which no restart covers.
+  if (journal_ && !journal_->status().ranks.empty()) recovery_.report_end(reason);
+  close_journal("failed", reason);
+  const int64_t step = newest_step(run_);
+  fail("{}{}", reason, step == 0 ? "" : fmt::format("\nThe checkpoint of step {} is kept", step));
+}
+
+void Supervisor::train_with_restarts() {
+  while (true) {
+    std::vector<Failure> failures;
+    try {
+      return attempt();
+    } catch (const RankFailure& error) {
+      failures = {error.failure};
+    } catch (const LaunchFailure& error) {
+      for (const std::string& host : hosts_.find_unreachable()) {
+        failures.push_back({.cause = "lost",
+                            .message = "no rank can be started on " + host,
+                            .remedy = Remedy::kExclude,
+                            .host = host});
+        classify(failures.back(), "", {});
+      }
+      // What has never worked is not worth retrying.
+      if (failures.empty())
+        failures = {{"error", {}, error.what(), journal_ ? Remedy::kRetry : Remedy::kStop}};
+    } catch (const std::exception& error) {
+      if (exit_status(error) != kExitFailure || dynamic_cast<const OutOfHosts*>(&error) != nullptr) throw;
+      // Of the supervisor's own errors, only those of a file system may pass.
+      failures = {{"error", {}, error.what(), Remedy::kStop}};
+      classify(failures.front(), "", {});
+    }
+    if (journal_) journal_->lose_ranks();
+    for (Failure& failure : failures) {
+      if (workers_ && failure.rank && failure.device.empty() &&
+          *failure.rank < std::ssize(workers_->devices()))
+        failure.device = workers_->devices()[*failure.rank].address;
+    }
+    workers_.reset();
+    // Whoever asked for the stop may have signalled the ranks too.
+    stop_if_evicted();
+    if (stop_requested() && failures.front().remedy != Remedy::kStop) {
+      throw Stopped(fmt::format(
+          "stopped, but the ranks ended before they could save; the same command continues from step {}",
+          newest_step(run_)));
+    }
+    for (const Failure& failure : failures) recovery_.handle(failure, newest_step(run_));
+  }
+}
+
+void Supervisor::start_ranks() {
+  const Placement placement = hosts_.place();
+  has_launched_ = true;
+  const Mesh mesh(placement.parallel);
+  plan_.recipe.parallel = placement.parallel;
+  if (std::exchange(plan_.record.layout, mesh.describe()) != mesh.describe()) plan_.record.micro_batch = 0;
+  workers_ = std::make_unique<WorkerClient>(mesh.ranks(), placement.hosts, recipe_.train.threads.value_or(0));
+  WorkerClient& workers = *workers_;
+  const std::vector<RankFacts>& ranks = workers.facts();
+  for (int64_t rank = 0; rank < std::ssize(ranks); ++rank) {
+    if (ranks[rank].host != ranks[rank - rank % mesh.size(Axis::kTensor)].host)
+      fail("a tensor group was spread over two hosts; name the hosts with --hosts");
+  }
+  if (const auto crowded = std::ranges::find(ranks, false, &RankFacts::is_bound);
+      crowded != ranks.end() && !journal_) {
+    warn("{} has fewer processors than its ranks have threads, so they will take turns", crowded->host);
+  }
+  const DeviceRequest device = device_request(plan_.recipe, is_gpu_job(recipe_));
+  plan_.use_device(workers.open_devices(device, journal_ != nullptr).front());
+  // After a failure the old ranks' memory may not be free yet, so a layout that has fitted stays as it is.
+  if (!journal_ || plan_.record.micro_batch == 0) fit_memory(plan_, ranks, workers.devices());
+  if (!journal_) fit_disk(plan_);
+
+  workers.insist_on("quick");
+  workers.join(mesh.parallel(), RankShare(plan_.spec, mesh).key_value_copies);
+  if (mesh.ranks() > 1) workers.insist_on("collectives");
+}
+
+ModelSource Supervisor::checked_start(int64_t saved_step, bool is_restart) {
+  check_data_again(plan_);
+  if (saved_step == 0) {
+    if (is_restart) check_model_again(plan_);
+    return plan_.source;
+  }
+  // Until the folder is set up, its record of a LoRA's base may have a path that the recipe has corrected.
+  return journal_ ? open_step(run_, saved_step, ModelFiles::kWeights)
+                  : at_checkpoint(plan_.source, run_.checkpoint(saved_step));
+}
+
+void Supervisor::attempt() {
+  const bool is_restart = has_launched_;
+  start_ranks();
+  WorkerClient& workers = *workers_;
+  const SoundCheckpoint found = newest_sound_checkpoint(run_, plan_.spec, workers);
+  const ModelSource start = checked_start(found.step, is_restart);
+  if (found.step == 0 && plan_.record.parent) {
+    if (const std::string damage = workers.find_damage(start.checkpoint.value_or("")); !damage.empty())
+      refuse("{}", damage);
+  }
+  workers.start_training(plan_.recipe, start, found.step > 0 || plan_.record.parent, plan_.data,
+                         plan_.record);
+  throw_if_stop_requested();
+  begin(found, start);
+  TrainingLoop(plan_, workers, *journal_, context_)
+      .run(std::min(options_.stop_after.value_or(INT64_MAX), plan_.record.steps));
+  workers_.reset();
+}
+
+void Supervisor::take_folder() {
+  fs::create_directories(run_.path());
+  lock_ = std::make_unique<RunLock>(run_);
+  if (run_.holds_run()) refuse("another keel train has just used {}; run this command again", run_.path());
+  watch_stop_file(run_.stop_request());
+}
+
+void Supervisor::open_journal(bool starts_over) {
+  if (starts_over && !last_json_line(run_.metrics()).is_null())
+    warn("the run has no checkpoint, so it starts over");
+  journal_ = std::make_unique<Journal>(run_, plan_.record.steps, lock_->token(), since_start_);
+  recovery_.record_in(*journal_);
+}
+
+void Supervisor::begin(const SoundCheckpoint& found, const ModelSource& start) {
+  const bool is_first = !journal_;
+  const bool starts_over = is_first && found.step == 0;
+  const bool resumes = start.checkpoint && (found.step > 0 || plan_.record.parent);
+  const int64_t tokens = resumes ? Checkpoint(*start.checkpoint).tokens() : 0;
+  if (!lock_) take_folder();
+  // First of all, as it marks the folder as a run's.
+  write_run_record(run_, plan_.record);
+  if (is_first) {
+    open_journal(starts_over);
+    set_up_folder(plan_, starts_over);
+  }
+  const Path log = next_log(run_);
+  copy_notes_to(log);
+  workers_->log_to(log);
+  if (is_first) print_note(describe_plan(plan_));
+  set_damaged_aside(run_, found, *journal_);
+
+  const RunRecord& record = plan_.record;
+  if (found.step > 0) note("continuing from the checkpoint of step {}", found.step);
+  if (found.step > 0 && is_first && !earlier_.device.empty() &&
+      std::tie(earlier_.layout, earlier_.micro_batch, earlier_.device) !=
+          std::tie(record.layout, record.micro_batch, record.device)) {
+    note("the run was on {} ({}) with micro-batches of {}, so from here its last bits will differ",
+         earlier_.layout, earlier_.device, earlier_.micro_batch);
+  }
+  if (starts_over && record.parent)
+    note("branching from step {} of {}", record.parent->step, record.parent->run);
+  if (starts_over && !record.parent && start.checkpoint)
+    note("starting from that checkpoint's weights, with a fresh optimizer");
+
+  std::vector<RankStatus> ranks;
+  Json details = {{"layout", record.layout},
+                  {"hosts", Json::array()},
+                  {"device", record.device},
+                  {"micro_batch", record.micro_batch}};
+  for (const RankFacts& rank : workers_->facts()) {
+    details["planned_tensor_bytes"].push_back(plan_.memory[ranks.size()].total_bytes());
+    if (rank.local_rank == 0) details["hosts"].push_back(rank.host);
+    ranks.push_back({std::ssize(ranks), rank.host, rank.pid});
+  }
+  const double peak = peak_flops(plan_.device, plan_.device.precision) * static_cast<double>(ranks.size());
+  if (record.parent) details["parent"] = {{"run", record.parent->run}, {"step", record.parent->step}};
+  journal_->begin(std::max(found.step, plan_.first_step()), tokens, starts_over, std::move(ranks),
+                  training_flops_per_token(plan_.spec, recipe_.data.seq_len), peak);
+  details["wall_seconds"] = journal_->status().wall_seconds;
+  journal_->add_event("start", details);
+}
+
+std::string Supervisor::conclude() {
+  const int64_t step = journal_->status().step;
+  const bool finished = step == plan_.record.steps;
+  journal_->end(finished ? "finished" : "stopped");
+  const std::string summary =
+      run_summary(run_, step, finished ? std::optional(plan_.export_dtype) : std::nullopt);
+  if (!finished)
+    return fmt::format("{}Stopped after step {} of {}. Without --stop-after the run continues.", summary,
+                       step, plan_.record.steps);
+  return fmt::format("{}Trained on {} tokens in {}. The model is in {}{}", summary,
+                     format_count(journal_->tokens()), format_seconds(journal_->status().wall_seconds),
+                     run_.final_model(),
+                     plan_.spec.adapter ? fmt::format(", and its adapter in {}", run_.adapter()) : "");
+}
+
+}  // namespace keel

@@ -1,0 +1,50 @@
+// Sees a planned run through as many sets of ranks as it takes.
+#pragma once
+
+#include "run/run_lock.h"
+#include "supervise/recover/recovery.h"
+#include "supervise/train.h"
+#include "supervise/training_loop.h"
+
+namespace keel {
+
+class Supervisor {
+ public:
+  // `lock` is taken here if the run has no folder yet.
+  Supervisor(TrainingPlan plan, HostPool& hosts, const TrainOptions& options, std::unique_ptr<RunLock>& lock,
+             Stopwatch since_start);
+
+  // Returns what the run came to, for people.
+  std::string run();
+
+ private:
+  void train_with_restarts();
+  void attempt();
+  ModelSource checked_start(int64_t saved_step, bool is_restart);
+  void start_ranks();
+  void take_folder();
+  void open_journal(bool starts_over);
+  void close_journal(const std::string& state, const std::string& reason = {});
+  void begin(const SoundCheckpoint& found, const ModelSource& start);
+  std::string conclude();
+  [[noreturn]] void give_up(const std::string& reason);
+
+  TrainingPlan plan_;
+  const Recipe recipe_;      // as written; the plan's may have shrunk
+  const RunRecord earlier_;  // as the run last trained
+  RunFolder run_;
+  HostPool& hosts_;
+  const TrainOptions& options_;
+  std::unique_ptr<RunLock>& lock_;
+  Stopwatch since_start_;
+  std::unique_ptr<Journal> journal_;
+  Recovery recovery_;
+  bool has_launched_ = false;
+  RunContext context_;
+  std::unique_ptr<WorkerClient> workers_;
+};
+
+// What the recipe asks of each rank's device. A job that `has_gpus` does not settle for the CPU.
+DeviceRequest device_request(const Recipe& recipe, bool has_gpus);
+
+}  // namespace keel

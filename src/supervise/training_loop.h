@@ -1,0 +1,57 @@
+// Drives one set of ranks through a run's steps, validations and checkpoints.
+#pragma once
+
+#include "base/console.h"
+#include "supervise/record/trace_file.h"
+#include "supervise/recover/checkpoint_keeper.h"
+#include "supervise/watch/step_guard.h"
+#include "supervise/watch/straggler_watch.h"
+
+namespace keel {
+
+// What one attempt leaves to the next, and what all are given.
+struct RunContext {
+  TraceFile trace;
+  SaveTimes save_times;
+  std::optional<int64_t> doubted_step;
+  double step_seconds = 0;        // smoothed
+  std::optional<double> ends_at;  // the allocation, in seconds since 1970
+  // Is told of a straggler, and says whether to give its host up.
+  std::function<bool(const Failure&)> on_straggler;
+  // Throws if the steps since the last checkpoint are not to be kept.
+  std::function<void()> before_save;
+  // May be empty. Returns false to end the run there, as --stop-after does.
+  std::function<bool(WorkerClient&, int64_t)> before_step;
+};
+
+class TrainingLoop {
+ public:
+  // The ranks are ready for the step after the journal's.
+  TrainingLoop(const TrainingPlan& plan, WorkerClient& workers, Journal& journal, RunContext& context);
+
+  // Trains up to `last_step` and saves. At the run's end it scores what will be exported. Asked to stop, it
+  // saves and throws Stopped.
+  void run(int64_t last_step);
+
+ private:
+  int64_t step() const { return journal_.status().step; }
+  bool should_stop() const;
+  void set_pace();
+  void take_step(int64_t last_step);
+  void save(bool may_overlap);
+  std::vector<SetScore> score(const std::string& what);
+  void validate_if_due();
+  void validate_export();
+
+  const TrainingPlan& plan_;
+  WorkerClient& workers_;
+  Journal& journal_;
+  RunContext& context_;
+  int64_t first_step_;
+  StepGuard guard_;
+  StragglerWatch stragglers_;
+  CheckpointKeeper checkpoints_;
+  std::optional<Progress> progress_;
+};
+
+}  // namespace keel

@@ -1,0 +1,210 @@
+#include "supervise/training_plan.h"
+
+#include <algorithm>
+
+#include "supervise/launch/model_checks.h"
+
+#include "base/console.h"
+#include "base/error.h"
+#include "base/file.h"
+#include "base/system.h"
+#include "base/units.h"
+#include "scheduler/batch_script.h"
+
+#include "data/batches.h"
+#include "model/adapter_table.h"
+#include "model/hub/needed_files.h"
+#include "model/weights/hub_files.h"
+#include "run/checkpoint.h"
+#include "run/kept_files.h"
+#include "run/lora_settings.h"
+#include "run/run_data.h"
+#include "run/run_status.h"
+#include "run/weights_checksum.h"
+
+namespace keel {
+namespace {
+
+ModelRecord record_model(const TrainingPlan& plan, const std::optional<RunRecord>& stored, bool has_weights) {
+  const ModelSource& source = plan.source;
+  const ModelRecipe& model = plan.recipe.model;
+  ModelRecord record{model.from,
+                     model.revision,
+                     source.commit,
+                     "float32",
+                     config_hash(source.folder),
+                     "random",
+                     stored ? stored->model.weights_checksum : ""};
+  const bool is_own =
+      source.folder == RunFolder(plan.recipe.out).model_files() && stored && stored->model.from == model.from;
+  if (is_own || !has_weights) {
+    if (!stored) return record;
+    if (is_own) record.commit = stored->model.commit;
+    record.dtype = stored->model.dtype;
+    if (!model.random_init) record.weights_hash = stored->model.weights_hash;
+    if (!model.random_init && record.weights_hash == "random") record.weights_hash = "pretrained";
+    return record;
+  }
+  verify_weights(source, plan.spec);
+  const ModelSpec merged = without_adapter(plan.spec);
+  if (!model.random_init) record.weights_hash = weights_fingerprint(*open_weights(source, merged), merged);
+  record.dtype = dtype_name(source_dtype(source, plan.spec));
+  return record;
+}
+
+bool checks_weights(const TrainingPlan& plan, Purpose purpose) {
+  if (purpose == Purpose::kTraining) return true;
+  if (plan.source.uses_hub()) return false;
+  const ModelSource& named = plan.source.base ? *plan.source.base : plan.source;
+  if (purpose == Purpose::kDryRun || named.checkpoint || named.random_seed || named.base ||
+      has_weights(named.folder))
+    return true;
+  warn("{} has no weights, so they are not checked; training will need them", named.folder);
+  return false;
+}
+
+void check_continues(TrainingPlan& plan, const RunRecord& stored) {
+  const RunFolder run(plan.recipe.out);
+  const std::string differences = describe_differences(stored, plan.record);
+  if (differences.empty()) {
+    if (stored.layout == plan.record.layout) plan.record.micro_batch = stored.micro_batch;
+    plan.record.device = stored.device;
+  } else if (run.has_begun()) {
+    const bool may_be_misread = stored.data_version < kDataVersion && stored.data != plan.record.data;
+    refuse("{} would not continue the run in {}:\n{}{} {}", plan.recipe.file.filename(), run.path(),
+           differences,
+           may_be_misread ? "If the data is as it was, the earlier Keel that began the run misread it, and "
+                            "its tokens have left the cache."
+                          : "Undo that to continue the run.",
+           branch_advice(run));
+  } else if (environment(kJobScriptVariable) && stored.data_version == kDataVersion &&
+             read_run_status(run).state == "queued") {
+    RunRecord inputs = plan.record;
+    inputs.settings = stored.settings;
+    if (const std::string changes = describe_differences(stored, inputs); !changes.empty())
+      refuse("the job's inputs have changed since it was submitted:\n{}Submit it again", changes);
+  }
+}
+
+}  // namespace
+
+int64_t TrainingPlan::checkpoint_bytes() const {
+  return count_trained(spec) * std::ssize(kCheckpointStates) * dtype_bytes(DType::kFloat32);
+}
+
+void TrainingPlan::use_device(const DeviceFacts& facts) {
+  device = facts;
+  record.device = facts.description;
+  recipe.train.precision = facts.precision;
+  record.settings["train.precision"] = precision_name(facts.precision);
+}
+
+TrainingPlan plan_training(const Recipe& recipe, Purpose purpose) {
+  TrainingPlan plan{.recipe = recipe};
+  const std::optional<RunRecord> stored = read_run_record(RunFolder(recipe.out));
+  plan.recipe.train.precision = kept_precision(recipe);
+  // What the small files can refuse comes before a long download.
+  plan.source = open_recipe_model(recipe, ModelFiles::kTokenizer);
+  plan.spec = training_spec(plan.source);
+  if (fs::weakly_canonical(recipe.file.parent_path() / recipe.model.from) ==
+      fs::weakly_canonical(RunFolder(recipe.out).base_model()))
+    refuse("{}: the run would replace its own base/; move that folder out of the run",
+           recipe.place("model.from"));
+  check_vocabulary(plan.source, plan.spec, Tokenizer::load(plan.source.folder));
+  check_custom_code(plan.source, plan.spec);
+  check_length(plan.spec, recipe.data.seq_len, recipe.place("data.seq_len") + ": data.seq_len");
+  check_layout(recipe, plan.spec);
+  const bool has_weights = checks_weights(plan, purpose);
+  if (has_weights && (plan.source.uses_hub() || plan.source.base))
+    plan.source = open_recipe_model(recipe, ModelFiles::kWeights, plan.source.commit);
+  plan.record.model = record_model(plan, stored, has_weights);
+  plan.export_dtype =
+      find_dtype(recipe.exported.dtype.value_or(plan.record.model.dtype)).value_or(DType::kFloat32);
+
+  const RunFolder run(recipe.out);
+  const bool resumes = !run.checkpoint_steps().empty();
+  if (resumes && fs::exists(run.model_files())) check_repairable(run, plan.source.folder);
+
+  RunData data = open_run_data(recipe, plan.source);
+  plan.data = std::move(data.sets);
+  plan.data_stamp = data_stamp(plan.data);
+  if (plan.data.vocabulary > plan.spec.vocab_size) {
+    refuse("{}: the end-of-text id {} is beyond the embedding's {} rows; correct eos_token_id there",
+           plan.source.folder / "config.json", plan.data.eos, plan.spec.vocab_size);
+  }
+  // A run's own checkpoint stands in for all of its model but a frozen base, which lora.json knows too.
+  if (purpose == Purpose::kTraining && plan.source.folder != run.model_files() &&
+      (!resumes || plan.spec.adapter))
+    plan.record.model.weights_checksum = weights_checksum(plan.source);
+  plan.record.parent = data.parent;
+  plan.record.start = data.start;
+  plan.record.data_version = data.version;
+  const Batches batches(recipe, plan.data, data.start);
+  plan.mixture_table = batches.mixture_table();
+  plan.record.steps = batches.steps();
+  plan.record.layout = Mesh(recipe.parallel).describe();
+  if (recipe.optimizer.warmup_steps > plan.record.steps) {
+    warn("{}: the run's {} steps end within its warm-up", recipe.place("optimizer.warmup_steps"),
+         plan.record.steps);
+  }
+  if (plan.record.steps == 1 && learning_rate(recipe.optimizer, 1, 1) == 0) {
+    warn(
+        "the run's only step is its last, whose learning rate is 0; use optimizer.schedule = \"constant\" to "
+        "learn from it");
+  }
+  plan.record.settings = fixed_settings(plan.recipe);
+  add_fixed_lora_settings(plan.spec, plan.record.settings);
+  plan.record.data = data_identity(plan.data);
+  if (stored) check_continues(plan, *stored);
+  return plan;
+}
+
+void check_model_again(TrainingPlan& plan) {
+  plan.source = open_recipe_model(plan.recipe, ModelFiles::kWeights, plan.source.commit);
+  verify_weights(plan.source, plan.spec);
+  const ModelRecord& model = plan.record.model;
+  if (config_hash(plan.source.folder) == model.config_hash &&
+      weights_checksum(plan.source) == model.weights_checksum)
+    return;
+  refuse("{} is no longer the model that the run started from; put that back, and run the same command",
+         model.from);
+}
+
+void check_data_again(TrainingPlan& plan) {
+  if (data_stamp(plan.data) == plan.data_stamp) return;
+  note("files that the run reads its tokens from have changed, so they are checked again");
+  const RunFolder run(plan.recipe.out);
+  RunRecord now = plan.record;
+  plan.data = prepare_data(
+      plan.recipe, fs::exists(run.model_files()) ? run.model_files() : plan.source.folder, now.data_version);
+  plan.data_stamp = data_stamp(plan.data);
+  now.data = data_identity(plan.data);
+  if (const std::string differences = describe_differences(plan.record, now); !differences.empty())
+    refuse("the data has changed under the run:\n{}Put it back, and run the same command", differences);
+}
+
+std::string describe_plan(const TrainingPlan& plan) {
+  const Recipe& recipe = plan.recipe;
+  const std::string& commit = plan.record.model.commit;
+  const int64_t step_tokens = recipe.train.global_batch * recipe.data.seq_len;
+  const double flops = training_flops_per_token(plan.spec, recipe.data.seq_len) *
+                       static_cast<double>(step_tokens) * static_cast<double>(plan.record.steps);
+  return fmt::format(
+      "{}\n\n"
+      "model   {}{}: {}, {} parameters{}{}\n"
+      "steps   {} of {} x {} tokens, in micro-batches of {}; {:.2g} FLOP in all\n"
+      "layout  {}\n"
+      "device  {}\n"
+      "needs   {} of memory{}, up to {} of disk{}\n",
+      plan.mixture_table, recipe.model.from, commit.empty() ? "" : " at " + commit.substr(0, 10),
+      plan.spec.family, format_count(count_parameters(without_adapter(plan.spec))),
+      recipe.model.random_init ? ", from random weights" : "",
+      plan.spec.adapter ? fmt::format("; LoRA trains {}", format_count(count_trained(plan.spec))) : "",
+      format_count(plan.record.steps), recipe.train.global_batch, format_count(recipe.data.seq_len),
+      plan.record.micro_batch, flops, plan.record.layout, plan.device.description,
+      format_bytes(plan.memory_bytes), Mesh(recipe.parallel).ranks() > 1 ? " on the fullest rank" : "",
+      format_bytes(plan.disk_bytes),
+      plan.saves_in_background ? "" : "; training waits for each save, as memory has no room for a snapshot");
+}
+
+}  // namespace keel

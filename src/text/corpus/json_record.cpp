@@ -1,0 +1,276 @@
+#include "text/corpus/json_record.h"
+
+#include <simdjson.h>
+
+#include <algorithm>
+#include <charconv>
+#include <optional>
+
+#include "base/search.h"
+#include "text/corpus/text_stream.h"
+
+namespace keel {
+namespace {
+
+namespace dom = simdjson::dom;
+using Kind = Value::Kind;
+static_assert(kPaddingBytes >= simdjson::SIMDJSON_PADDING);
+
+// Python writes NaN, Infinity and integers of any length, which simdjson refuses. They are common among a
+// record's other fields, so they become null and strings.
+std::string without_python_numbers(std::string_view record) {
+  constexpr size_t kSafeDigits = 18;
+  std::string result;
+  for (size_t at = 0; at < record.size();) {
+    const size_t end = record[at] == '"' ? json_string_end(record, at)
+                                         : std::max(record.find_first_of("\"{}[],: \t\n", at), at + 1);
+    const std::string_view token = record.substr(at, end - at);
+    const std::string_view size = token.substr(token.starts_with('-') ? 1 : 0);
+    if (size == "NaN" || size == "Infinity") {
+      result += "null";
+    } else if (size.size() > kSafeDigits && size.find_first_not_of("0123456789") == kNone) {
+      result += fmt::format("\"{}\"", token);
+    } else {
+      result += token;
+    }
+    at += token.size();
+  }
+  return result;
+}
+
+// The first escape of half a surrogate pair whose other half is missing, or "".
+std::string_view find_lone_surrogate(std::string_view record) {
+  const auto half_at = [&](size_t at) {
+    unsigned code = 0;
+    if (at + 6 > record.size() || record.substr(at, 2) != "\\u") return 0U;
+    std::from_chars(record.data() + at + 2, record.data() + at + 6, code, 16);
+    return code & 0xFC00;
+  };
+  for (size_t at = record.find('\\'); at != kNone; at = record.find('\\', at + 2)) {
+    if (half_at(at) == 0xD800 && half_at(at + 6) == 0xDC00) {
+      at += 6;
+    } else if (half_at(at) == 0xD800 || half_at(at) == 0xDC00) {
+      return record.substr(at, 6);
+    }
+  }
+  return {};
+}
+
+std::string explain(simdjson::error_code error, std::string_view record, bool ends_file,
+                    const CorpusOptions& options) {
+  const std::string shown = excerpt(record);
+  if (error == simdjson::DEPTH_ERROR) {
+    return fmt::format("is nested more than {} levels deep. Flatten the record",
+                       simdjson::DEFAULT_MAX_DEPTH - 1);
+  }
+  if (record.starts_with("```")) return "is a Markdown code fence. Remove it";
+  if (record.starts_with("//")) return "is a comment, which JSON does not allow. Remove it";
+  if (!record.starts_with('{') && !record.starts_with('"')) {
+    return fmt::format("is not a JSON object: `{}`. If the file is plain text, {}", shown,
+                       how_to_set(options, "format", "text"));
+  }
+  if (ends_file && (error == simdjson::UNCLOSED_STRING || !record.ends_with('}'))) {
+    return fmt::format("the file ends in the middle of the record `{}`. Copy or write it again", shown);
+  }
+  if (const std::string_view half = find_lone_surrogate(record); !half.empty()) {
+    return fmt::format("has the lone surrogate {}, half of a character that was cut in two. Remove it", half);
+  }
+  std::string_view reason = "a quote, comma, colon or bracket is missing or out of place";
+  if (error == simdjson::UNCLOSED_STRING) reason = "a string is not closed; write a line break in it as \\n";
+  if (error == simdjson::UNESCAPED_CHARS) reason = "a string holds a raw tab or control character";
+  if (error == simdjson::STRING_ERROR) reason = "a backslash starts no valid escape";
+  if (error == simdjson::NUMBER_ERROR) reason = "a number is malformed or too large";
+  if (record.starts_with("{'")) reason = "single quotes, as Python's print writes; use json.dumps";
+  if (record.starts_with("{“")) reason = "curly quotes, as word processors write";
+  if (record.ends_with(",}") || record.ends_with(", }")) reason = "a comma follows the last field";
+  if (record.ends_with(',')) reason = "a comma follows the record";
+  return fmt::format("is not valid JSON ({}): `{}`. Repair the record", reason, shown);
+}
+
+// `written` keeps the text of a number.
+Value value_of(dom::element element, std::string& written) {
+  switch (element.type()) {
+    case dom::element_type::STRING:
+      return {Kind::kString, element.get_string().value_unsafe()};
+    case dom::element_type::NULL_VALUE:
+      return {Kind::kNull, {}};
+    case dom::element_type::ARRAY:
+      return {Kind::kUnusable, "is a list, not text. Choose one item, as in NAME.0"};
+    case dom::element_type::OBJECT:
+      return {Kind::kUnusable, "is an object, not text. Choose one of its fields, as in NAME.text"};
+    case dom::element_type::DOUBLE:
+      // pandas writes whole numbers as 2020.0 in a column that has gaps; this gives "2020".
+      written = fmt::format("{}", element.get_double().value_unsafe());
+      return {Kind::kScalar, written};
+    default:
+      written = simdjson::minify(element);
+      return {Kind::kScalar, written};
+  }
+}
+
+// A key that holds dots wins over a path through nested objects and lists.
+Value fetch(dom::element parent, std::string_view path, std::string& written) {
+  const size_t dot = path.find('.');
+  const std::string_view head = path.substr(0, dot);
+  dom::element whole;
+  dom::element nested;
+  int wholes = 0;
+  int nesteds = 0;
+  if (dom::object object; parent.get(object) == simdjson::SUCCESS) {
+    for (const auto [key, value] : object) {
+      if (key == path) {
+        whole = value;
+        ++wholes;
+      } else if (key == head) {
+        nested = value;
+        ++nesteds;
+      }
+    }
+  } else if (parent.is_null()) {
+    return {Kind::kNull, {}};
+  } else if (size_t index = kNone;
+             !head.empty() && std::from_chars(head.data(), head.data() + head.size(), index).ptr ==
+                                  head.data() + head.size()) {
+    if (parent.at(index).get(dot == kNone ? whole : nested) == simdjson::SUCCESS)
+      ++(dot == kNone ? wholes : nesteds);
+  }
+  if (wholes == 1) return value_of(whole, written);
+  if (wholes > 1 || nesteds > 1) return {Kind::kUnusable, "occurs twice in the record. Remove one"};
+  return nesteds == 1 ? fetch(nested, path.substr(dot + 1), written) : Value{};
+}
+
+void list_fields(dom::element parent, const std::string& prefix, std::vector<std::string>& names) {
+  constexpr size_t kMostNames = 1000;
+  constexpr size_t kLongestName = 200;
+  const dom::object object = parent.get_object().value_unsafe();
+  for (const auto [key, value] : object) {
+    if (names.size() == kMostNames) return;
+    const std::string name = prefix + std::string(key.substr(0, kLongestName));
+    if (value.is_object() && name.size() < kLongestName) {
+      list_fields(value, name + '.', names);
+    } else {
+      names.push_back(name);
+    }
+  }
+}
+
+std::vector<std::string> names_in(dom::element record) {
+  std::vector<std::string> names;
+  if (record.is_object()) list_fields(record, "", names);
+  return names;
+}
+
+// The key of a list in `record` whose first item has `field`.
+std::optional<std::string_view> find_wrapped_records(dom::element record, const std::string& field) {
+  const dom::object object = record.get_object().value_unsafe();
+  for (const auto [key, value] : object) {
+    if (value.at(0)[field].error() == simdjson::SUCCESS) return key;
+  }
+  return std::nullopt;
+}
+
+}  // namespace
+
+class JsonRecordParser::State {
+ public:
+  State(RecordSink& sink, bool allow_strings)
+      : sink_(sink),
+        allow_strings_(allow_strings),
+        values_(sink.reading().fields().size()),
+        written_(values_.size()) {}
+
+  void parse(std::string_view record, int64_t line, bool ends_file) {
+    dom::element root;
+    std::string repaired;
+    simdjson::error_code error =
+        parser_.parse(record.data(), record.size(), /*realloc_if_needed=*/false).get(root);
+    if (error != simdjson::SUCCESS) {
+      const bool is_cut_short =
+          ends_file && record.starts_with('{') && !record.ends_with('}') && record.back() != '\0';
+      if (!is_cut_short && !sink_.check_text(record, line)) return;
+      error = parser_.parse(repaired = without_python_numbers(record)).get(root);
+    }
+    if (error == simdjson::MEMALLOC) throw std::bad_alloc();
+    if (error != simdjson::SUCCESS) {
+      sink_.bad(line, explain(error, record, ends_file, sink_.reading().options()));
+    } else if (sink_.reading().options().dialogues) {
+      fetch_fields(root);
+      sink_.add(values_, line, [&] { return names_in(root); }, repaired.empty() ? record : repaired);
+    } else if (root.is_object()) {
+      fetch_fields(root);
+      const auto key = values_[0].kind == Kind::kMissing && sink_.reading().options().filter.empty()
+                           ? find_wrapped_records(root, sink_.reading().fields()[0])
+                           : std::nullopt;
+      if (key) {
+        sink_.bad(line,
+                  fmt::format("holds its records in the list {}. Save that list alone, as `jq .NAME` does",
+                              quote(*key)));
+        return;
+      }
+      sink_.add(values_, line, [&] { return names_in(root); });
+    } else if (allow_strings_ && record.starts_with('"') && values_.size() == 1) {
+      values_[0] = value_of(root, written_[0]);
+      sink_.add(values_, line);
+    } else {
+      sink_.bad(line, fmt::format(R"(is not a JSON object: `{}`. Write each record like {{"text": "..."}})",
+                                  excerpt(record)));
+    }
+  }
+
+ private:
+  void fetch_fields(dom::element root) {
+    for (size_t i = 0; i < values_.size(); ++i)
+      values_[i] = fetch(root, sink_.reading().fields()[i], written_[i]);
+  }
+
+  RecordSink& sink_;
+  bool allow_strings_;
+  dom::parser parser_;
+  std::vector<Value> values_;
+  std::vector<std::string> written_;
+};
+
+JsonRecordParser::JsonRecordParser(RecordSink& sink, bool allow_strings)
+    : state_(std::make_unique<State>(sink, allow_strings)) {}
+
+JsonRecordParser::~JsonRecordParser() = default;
+
+void JsonRecordParser::parse(std::string_view record, int64_t line, bool ends_file) {
+  state_->parse(record, line, ends_file);
+}
+
+struct JsonCellParser::State {
+  dom::parser parser;
+  std::optional<dom::element> root;
+  std::string written;
+};
+
+JsonCellParser::JsonCellParser() : state_(std::make_unique<State>()) {}
+JsonCellParser::~JsonCellParser() = default;
+
+Value JsonCellParser::fetch(std::string_view cell, std::string_view path) {
+  state_->root.reset();
+  dom::element root;
+  simdjson::error_code error = state_->parser.parse(cell.data(), cell.size()).get(root);
+  if (error != simdjson::SUCCESS) error = state_->parser.parse(without_python_numbers(cell)).get(root);
+  if (error == simdjson::MEMALLOC) throw std::bad_alloc();
+  if (error != simdjson::SUCCESS)
+    return {Kind::kUnusable, "is not valid JSON, which is its column's type. Repair the cell"};
+  state_->root = root;
+  return path.empty() ? value_of(root, state_->written) : keel::fetch(root, path, state_->written);
+}
+
+void JsonCellParser::list(const std::string& prefix, std::vector<std::string>& names) const {
+  if (state_->root && state_->root->is_object()) list_fields(*state_->root, prefix, names);
+}
+
+size_t json_string_end(std::string_view text, size_t at) {
+  while ((at = text.find('"', at + 1)) != kNone) {
+    size_t backslashes = 0;
+    while (text[at - 1 - backslashes] == '\\') ++backslashes;
+    if (backslashes % 2 == 0) return at + 1;
+  }
+  return kNone;
+}
+
+}  // namespace keel

@@ -1,0 +1,116 @@
+// Plain text, with a document a file, a paragraph or a line.
+#include <algorithm>
+#include <cstring>
+
+#include "base/error.h"
+#include "text/corpus/json_string.h"
+#include "text/corpus/text_format.h"
+
+namespace keel {
+namespace {
+
+void add_document(std::string_view text, int64_t line, RecordSink& sink) {
+  if (!sink.check_text(text, line)) return;
+  if (!sink.reading().options().dialogues) {
+    const Value value = {Value::Kind::kString, text};
+    sink.add({&value, 1}, line);
+    return;
+  }
+  std::string record = "{\"text\":";
+  append_json_string(record, text);
+  sink.add({}, line, {}, record += '}');
+}
+
+class WholeFile final : public TextFormat {
+ public:
+  size_t whole_records(std::string_view /*text*/, bool /*is_first*/) const override { return 0; }
+  void parse(const Piece& piece, RecordSink& sink) const override { add_document(piece.text, 1, sink); }
+  std::string explain_long_record(const CorpusOptions& options) const override {
+    return "the whole file is one document; " + how_to_set(options, "document", "paragraph");
+  }
+};
+
+class Lines final : public TextFormat {
+ public:
+  size_t whole_records(std::string_view text, bool /*is_first*/) const override { return whole_lines(text); }
+
+  void parse(const Piece& piece, RecordSink& sink) const override {
+    std::string_view rest = piece.text;
+    for (int64_t line = piece.line; !rest.empty(); ++line) {
+      const std::string_view text = take_line(rest);
+      if (trimmed(text).empty()) {
+        sink.tally(Event::kBlank, line);
+      } else {
+        add_document(text, line, sink);
+      }
+    }
+  }
+
+  std::string explain_long_record(const CorpusOptions& /*options*/) const override {
+    return "put each document on a line of its own";
+  }
+};
+
+class Paragraphs final : public TextFormat {
+ public:
+  size_t whole_records(std::string_view text, bool /*is_first*/) const override {
+    for (size_t end = whole_lines(text); end > 0;) {
+      const size_t start = whole_lines(text.substr(0, end - 1));
+      if (trimmed(text.substr(start, end - start)).empty()) return end;
+      end = start;
+    }
+    return 0;
+  }
+
+  void parse(const Piece& piece, RecordSink& sink) const override {
+    std::string_view rest = piece.text;
+    for (int64_t line = piece.line; !rest.empty(); ++line) {
+      const int64_t first_line = line;
+      const char* start = rest.data();
+      const char* end = start;
+      for (std::string_view text; !trimmed(text = take_line(rest)).empty(); ++line)
+        end = text.data() + text.size();
+      if (end != start) add_document({start, end}, first_line, sink);
+    }
+  }
+
+  std::string explain_long_record(const CorpusOptions& options) const override {
+    return "no blank line ends the paragraph; " + how_to_set(options, "document", "line");
+  }
+};
+
+}  // namespace
+
+size_t whole_lines(std::string_view text) {
+  const auto* last =
+      text.empty() ? nullptr : static_cast<const char*>(memrchr(text.data(), '\n', text.size()));
+  return last == nullptr ? 0 : last - text.data() + 1;
+}
+
+std::string_view take_line(std::string_view& text) {
+  const std::string_view line = text.substr(0, text.find('\n'));
+  text.remove_prefix(std::min(line.size() + 1, text.size()));
+  return line;
+}
+
+std::string_view trimmed(std::string_view text) {
+  const auto is_space = [](char c) { return c == ' ' || (c >= '\t' && c <= '\r'); };
+  while (!text.empty() && is_space(text.front())) text.remove_prefix(1);
+  while (!text.empty() && is_space(text.back())) text.remove_suffix(1);
+  return text;
+}
+
+std::unique_ptr<TextFormat> plain_text_format(TextStream& stream, const Reading& reading) {
+  const CorpusOptions& options = reading.options();
+  for (size_t field = 0; field < reading.fields().size(); ++field) {
+    if (field == 0 && reading.fields()[0] == "text") continue;
+    refuse("{}: is read as plain text, which has no field {}; if it is a table, {}", reading.file(),
+           quote(reading.fields()[field]), how_to_set(options, "format", "csv"));
+  }
+  stream.normalise_line_ends();
+  if (options.document == "line") return std::make_unique<Lines>();
+  if (options.document == "paragraph") return std::make_unique<Paragraphs>();
+  return std::make_unique<WholeFile>();
+}
+
+}  // namespace keel

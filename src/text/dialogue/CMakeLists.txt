@@ -1,0 +1,1 @@
+keel_library(dialogue PUBLIC keel_base keel_corpus keel_tokenizer keel_template)

@@ -1,0 +1,113 @@
+#include "text/dialogue/chat_format.h"
+
+#include <algorithm>
+
+#include "base/error.h"
+#include "base/hash.h"
+#include "base/json.h"
+#include "text/dialogue/adaptation.h"
+#include "text/dialogue/template_files.h"
+#include "text/dialogue/turn_end.h"
+#include "text/template/template.h"
+#include "text/tokenizer/eos_ids.h"
+
+namespace keel {
+namespace {
+
+void add_once(std::vector<TokenId>& ids, TokenId id) {
+  if (std::ranges::count(ids, id) == 0) ids.push_back(id);
+}
+
+// Templates know a turn's reasoning by three names.
+void name_reasoning(Json& message) {
+  if (!message.contains("reasoning_content")) return;
+  const Json reasoning = message["reasoning_content"];
+  for (const char* key : {"thinking", "reasoning"}) message[key] = reasoning;
+}
+
+// Whether the template writes `marker` between a turn's reasoning and its answer, where a model must go on.
+bool ends_thoughts(const ChatFormat& format, const std::string& marker) {
+  const Json question = {{"role", "user"}, {"content", "70110"}};
+  const Json answer = {{"role", "assistant"}, {"content", "70330"}, {"reasoning_content", "70220"}};
+  try {
+    const std::string text = format.render({{"messages", Json::array({question, answer})}}, false);
+    return text.find(marker, text.find("70220")) < text.rfind("70330");
+  } catch (const InputError&) {
+    return false;
+  }
+}
+
+}  // namespace
+
+struct ChatFormat::State {
+  Tokenizer tokenizer;
+  std::string source;
+  Template usual;
+  std::optional<Template> with_tools;
+  Json special_tokens;
+  TurnEnd turn_end;
+  std::vector<TokenId> stop_ids;
+  bool wants_arguments_as_text = false;
+  std::string hash;
+};
+
+std::optional<ChatFormat> ChatFormat::load(const Path& folder, const Tokenizer& tokenizer,
+                                           const std::optional<std::string>& end_of_turn) {
+  const NamedTemplates templates = read_templates(folder);
+  if (templates.empty()) return std::nullopt;
+  const auto state = std::make_shared<State>();
+  const TemplateText& usual = templates.at(kDefaultTemplate);
+  state->tokenizer = tokenizer;
+  state->source = usual.source;
+  state->usual = Template::parse(usual.source, usual.place);
+  state->special_tokens = read_special_tokens(folder, tokenizer);
+  Json identity = {usual.source, state->special_tokens};
+  if (const auto other = templates.find("tool_use"); other != templates.end()) {
+    state->with_tools = Template::parse(other->second.source, other->second.place);
+    identity.push_back(other->second.source);
+  }
+
+  ChatFormat format;
+  format.state_ = state;
+  state->wants_arguments_as_text = keel::wants_arguments_as_text(format);
+  state->stop_ids = find_stop_ids(folder, tokenizer);
+  state->turn_end = find_turn_end(format, state->stop_ids, end_of_turn);
+  if (!state->turn_end.ids.empty()) add_once(state->stop_ids, state->turn_end.ids.front());
+  // A model cannot know which turn is the last, so it will end its answers with either marker.
+  if (const std::vector<TokenId>& ids = state->turn_end.ids;
+      ids.size() > 1 && !ends_thoughts(format, tokenizer.spelling(ids[1])))
+    add_once(state->stop_ids, ids[1]);
+  std::vector<TokenId> sorted = state->stop_ids;
+  std::ranges::sort(sorted);
+  identity.push_back({sorted, state->turn_end.ids});
+  state->hash = content_hash(json_line(identity));
+  return format;
+}
+
+std::string ChatFormat::render(const Json& dialogue, bool add_generation_prompt, int64_t now_seconds) const {
+  Json variables = state_->special_tokens;
+  if (dialogue.contains("chat_template_kwargs")) variables.update(dialogue["chat_template_kwargs"]);
+  for (const char* key : {"tools", "documents"}) {
+    if (dialogue.contains(key) || !variables.contains(key)) variables[key] = dialogue.value(key, Json());
+  }
+  variables["add_generation_prompt"] = add_generation_prompt;
+  for (Json& message : variables["messages"] = dialogue.at("messages")) name_reasoning(message);
+  const bool has_tools = state_->with_tools && !variables["tools"].is_null();
+  return (has_tools ? *state_->with_tools : state_->usual).render(variables, now_seconds).text;
+}
+
+const std::string& ChatFormat::source() const { return state_->source; }
+const std::vector<TokenId>& ChatFormat::stop_ids() const { return state_->stop_ids; }
+const TurnEnd& ChatFormat::turn_end() const { return state_->turn_end; }
+bool ChatFormat::wants_arguments_as_text() const { return state_->wants_arguments_as_text; }
+const Tokenizer& ChatFormat::tokenizer() const { return state_->tokenizer; }
+const std::string& ChatFormat::hash() const { return state_->hash; }
+
+std::vector<TokenId> find_stop_ids(const Path& folder, const Tokenizer& tokenizer) {
+  std::vector<TokenId> ids;
+  for (const TokenId id : find_eos_ids(folder, tokenizer)) add_once(ids, id);
+  for (const TokenId id : find_generation_eos_ids(folder, tokenizer)) add_once(ids, id);
+  return ids;
+}
+
+}  // namespace keel

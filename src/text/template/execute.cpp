@@ -1,0 +1,217 @@
+// The interpreter's statements.
+#include <algorithm>
+
+#include "text/template/interpreter.h"
+
+namespace keel::jinja {
+
+using enum Statement::Form;
+
+class Interpreter::ForLoop final : public Loop {
+ public:
+  ForLoop(Interpreter& interpreter, const Statement& statement, std::span<const Value> items)
+      : interpreter_(interpreter), statement_(statement), frame_(interpreter.frame_), items_(items) {
+    if (statement.condition != nullptr) {
+      untested_ = items;
+      accepted_ = interpreter.heap_.slots(items.size());
+      items_ = {};
+    }
+  }
+
+  const Value* item(size_t position) override {
+    while (position >= items_.size() && !untested_.empty()) test_next();
+    return position < items_.size() ? &items_[position] : nullptr;
+  }
+
+  size_t length() override {
+    while (!untested_.empty()) test_next();
+    return items_.size();
+  }
+
+ private:
+  void test_next() {
+    const Heap::Level level(interpreter_.heap_);
+    const Value candidate = untested_.front();
+    untested_ = untested_.subspan(1);
+    const Frame* asking = std::exchange(interpreter_.frame_, frame_);
+    interpreter_.start(statement_.condition_scope);
+    interpreter_.assign(*statement_.targets[1], candidate);
+    if (is_true(interpreter_.evaluate(*statement_.condition))) {
+      accepted_[items_.size()] = candidate;
+      items_ = {accepted_, items_.size() + 1};
+    }
+    interpreter_.frame_ = asking;
+  }
+
+  Interpreter& interpreter_;
+  const Statement& statement_;
+  const Frame* frame_;
+  std::span<const Value> items_;
+  std::span<const Value> untested_;
+  Value* accepted_ = nullptr;
+};
+
+Rendering Interpreter::render(const Program& program) {
+  frame_ = new_frame(program.frame_slots, nullptr);
+  start(program.body);
+  execute(program.body.statements);
+  // Some spans without the others would pass for all that the template marks.
+  if (out_.generated.size() < generation_blocks_) out_.generated.clear();
+  return std::move(out_);
+}
+
+const Interpreter::Frame* Interpreter::new_frame(uint32_t slots, const Frame* outer) {
+  return heap_.make<Frame>(heap_.slots(slots), outer);
+}
+
+void Interpreter::start(const Scope& scope) {
+  using From = Scope::Start::From;
+  heap_.charge(1 + scope.starts.size());
+  for (const Scope::Start& start : scope.starts) {
+    frame_->slots[start.slot] = start.from == From::kInput   ? inputs_[start.input]
+                                : start.from == From::kOuter ? variable(start.outer)
+                                                             : Value();
+  }
+}
+
+void Interpreter::assign(const Expression& target, Value value) {
+  if (target.form == Expression::Form::kName) {
+    variable(target.place) = value;
+    return;
+  }
+  heap_.line = target.line;
+  if (target.form == Expression::Form::kAttribute) {
+    return set_attribute(heap_, evaluate(*target.operands[0]), target.name, value);
+  }
+  const std::span<const Value> items = items_of(heap_, value);
+  if (items.size() != target.operands.size()) {
+    fault({"cannot unpack ", std::to_string(items.size()), " values into ",
+           std::to_string(target.operands.size()), " names"});
+  }
+  heap_.charge(items.size());
+  for (size_t i = 0; i < items.size(); ++i) assign(*target.operands[i], items[i]);
+}
+
+void Interpreter::print(Value value) {
+  const size_t offset = out_.text.size();
+  append_str(heap_, out_.text, value);
+  if (marked_.empty() || !value.is(Kind::kString)) return;
+  const auto found = std::find_if(marked_.rbegin(), marked_.rend(), [&](const Marked& marked) {
+    heap_.charge();
+    return marked.text.data == value.data && marked.text.size == value.size;
+  });
+  if (found == marked_.rend()) return;
+  heap_.charge(found->spans.size());
+  Heap::check_item_count(out_.generated.size() + found->spans.size());
+  for (const TextSpan span : found->spans) out_.generated.push_back({offset + span.begin, offset + span.end});
+}
+
+Interpreter::Flow Interpreter::capture(const std::vector<Statement*>& statements) {
+  // The text is written after the output so far and then cut off, so all open captures share one limit.
+  const size_t offset = out_.text.size();
+  const size_t spans = out_.generated.size();
+  const Flow flow = execute(statements);
+  captured_ = heap_.string(std::string_view(out_.text).substr(offset));
+  out_.text.resize(offset);
+  if (out_.generated.size() == spans) return flow;
+  heap_.charge(8 * (out_.generated.size() - spans));
+  Marked& marked = marked_.emplace_back(Marked{captured_});
+  for (const TextSpan span : std::span(out_.generated).subspan(spans)) {
+    marked.spans.push_back({span.begin - offset, span.end - offset});
+  }
+  out_.generated.resize(spans);
+  return flow;
+}
+
+Interpreter::Flow Interpreter::execute(const std::vector<Statement*>& statements) {
+  const Heap::Level level(heap_);
+  for (const Statement* statement : statements) {
+    if (const Flow flow = execute(*statement); flow != Flow::kOn) return flow;
+  }
+  return Flow::kOn;
+}
+
+Interpreter::Flow Interpreter::execute(const Statement& statement) {
+  heap_.line = statement.line;
+  heap_.charge();
+  switch (statement.form) {
+    case kPrint: {
+      const Value value = evaluate(*statement.values[0]);
+      heap_.line = statement.line;
+      print(value);
+      return Flow::kOn;
+    }
+    case kIf: {
+      size_t branch = 0;
+      while (branch < statement.values.size() && !is_true(evaluate(*statement.values[branch]))) ++branch;
+      heap_.charge(branch);
+      return execute(statement.branches[branch]);
+    }
+    case kSet:
+      assign(*statement.targets[0], evaluate(*statement.values[0]));
+      return Flow::kOn;
+    case kFor:
+      return execute_loop(statement);
+    case kMacro:
+      assign(*statement.name, object_value(Kind::kMacro, heap_.make<Macro>(&statement, frame_)));
+      return Flow::kOn;
+    case kCallBlock:
+      print(
+          evaluate_call(*statement.name, object_value(Kind::kMacro, heap_.make<Macro>(&statement, frame_))));
+      return Flow::kOn;
+    case kBreak:
+      return Flow::kBreak;
+    case kContinue:
+      return Flow::kContinue;
+    default:
+      return execute_block(statement);
+  }
+}
+
+Interpreter::Flow Interpreter::execute_loop(const Statement& statement) {
+  const Value source = evaluate(*statement.values[0]);
+  heap_.line = statement.line;
+  Loop* loop = heap_.make<ForLoop>(*this, statement, items_of(heap_, source));
+  bool completed = false;  // Jinja runs `else` unless some turn reached the end of the body
+  for (size_t index = 0; const Value* item = loop->item(index); ++index) {
+    loop->index = index;
+    start(statement.body);
+    if (statement.loop_slot != kNoSlot) frame_->slots[statement.loop_slot] = object_value(Kind::kLoop, loop);
+    assign(*statement.targets[0], *item);
+    const Flow flow = execute(statement.body.statements);
+    if (flow == Flow::kBreak) break;
+    completed = completed || flow == Flow::kOn;
+  }
+  if (completed) return Flow::kOn;
+  start(statement.otherwise);
+  return execute(statement.otherwise.statements);
+}
+
+Interpreter::Flow Interpreter::execute_block(const Statement& statement) {
+  start(statement.body);
+  if (statement.form == kWith) {
+    heap_.charge(statement.targets.size());
+    for (size_t i = 0; i < statement.targets.size(); ++i) {
+      assign(*statement.targets[i], evaluate(*statement.values[i]));
+    }
+    return execute(statement.body.statements);
+  }
+  if (statement.form == kGeneration) {
+    const size_t begin = out_.text.size();
+    execute(statement.body.statements);
+    Heap::check_item_count(++generation_blocks_);
+    out_.generated.push_back({begin, out_.text.size()});
+    return Flow::kOn;
+  }
+  if (const Flow flow = capture(statement.body.statements); flow != Flow::kOn) return flow;
+  const Value value = evaluate(*statement.values[0]);
+  if (statement.form == kSetBlock) {
+    assign(*statement.targets[0], value);
+  } else {
+    if (!value.is(Kind::kString)) fault({"a filter block must give a string, not ", describe(value)});
+    print(value);
+  }
+  return Flow::kOn;
+}
+
+}  // namespace keel::jinja

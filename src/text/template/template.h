@@ -1,0 +1,41 @@
+// The part of Jinja that chat templates use, rendered as transformers renders it.
+#pragma once
+
+#include <memory>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "base/json_fwd.h"
+
+namespace keel {
+
+namespace jinja {
+struct Program;
+}
+
+struct TextSpan {
+  size_t begin = 0;  // in bytes
+  size_t end = 0;
+};
+
+struct Rendering {
+  std::string text;
+  std::vector<TextSpan> generated;  // what {% generation %} blocks gave
+};
+
+// Immutable, cheap to copy and safe to share between threads.
+class Template {
+ public:
+  // `place` names the template in a refusal, which also gives the line.
+  static Template parse(std::string_view source, std::string_view place);
+
+  // Refuses if the template calls raise_exception, makes a mistake or passes a limit. `now_seconds`, since
+  // 1970, is the time that strftime_now gives, in UTC.
+  Rendering render(const Json& variables, int64_t now_seconds) const;
+
+ private:
+  std::shared_ptr<const jinja::Program> program_;
+};
+
+}  // namespace keel

@@ -1,0 +1,26 @@
+// Any template is refused, or renders a dialogue as UTF-8 with its spans inside the text.
+#include <cstdlib>
+
+#include "base/error.h"
+#include "base/json.h"
+#include "text/template/template.h"
+#include "text/template/values/characters.h"
+
+extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) try {
+  static const keel::Json kVariables = keel::parse_json(R"({
+    "messages": [
+      {"role": "system", "content": " Grüezi ΟΔΟΣ 😀\n"},
+      {"role": "user", "content": [{"type": "text", "text": "a,b"}]},
+      {"role": "assistant", "tool_calls": [{"name": "f", "arguments": {"x": 1.5, "y": null, "z": -3}}]}],
+    "tools": null, "add_generation_prompt": true, "eos_token": "</s>"})",
+                                                        "variables");
+  const keel::Rendering rendering =
+      keel::Template::parse({reinterpret_cast<const char*>(data), size}, "input").render(kVariables, 0);
+  if (keel::jinja::find_broken_utf8(rendering.text) != keel::jinja::kNowhere) std::abort();
+  for (const keel::TextSpan span : rendering.generated) {
+    if (span.begin > span.end || span.end > rendering.text.size()) std::abort();
+  }
+  return 0;
+} catch (const keel::InputError&) {
+  return 0;
+}
