@@ -6,6 +6,7 @@
 #include "base/signals.h"
 #include "base/system.h"
 #include "scheduler/batch_script.h"
+#include "scheduler/job_status.h"
 #include "supervise/machine_fit.h"
 #include "supervise/record/publisher.h"
 #include "supervise/record/run_contents.h"
