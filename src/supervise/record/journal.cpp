@@ -1,5 +1,6 @@
 #include "supervise/record/journal.h"
 
+#include "base/signals.h"
 #include "scheduler/scheduler.h"
 #include "supervise/record/about.h"
 
