@@ -92,7 +92,7 @@ def test_the_dashboards_are_those_that_their_script_makes(tmp_path):
 
 
 def test_the_manual_lists_every_series_and_the_files_use_no_other():
-    sources = "".join(file.read_text() for file in (ROOT / "src" / "cluster" / "observe").iterdir())
+    sources = "".join(file.read_text() for file in (ROOT / "src" / "monitor").iterdir())
     served = set(re.findall(r'"(keel_\w+)"', sources)) - {"keel_"}
     served |= {f"keel_{kind}_{what}" for kind in ("queue", "team") for what in ("jobs", "gpus")}
     assert set(re.findall(r"\bkeel_\w+", (ROOT / "docs" / "monitoring.md").read_text())) == served
