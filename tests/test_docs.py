@@ -1,15 +1,19 @@
-"""The manual's links lead somewhere, and the commands that it shows exist."""
+"""The manual's links lead somewhere, and the commands, keys and recipes that it shows exist and work."""
 
 import functools
+import json
 import re
+import shutil
+import tomllib
 from urllib.parse import unquote
 
 import pytest
 
 from support.programs import ROOT, keel
+from support.runs import edit_json
 
-DOCS = sorted((ROOT / "docs").glob("*.md"))
-PAGES = [ROOT / "README.md", *DOCS, *sorted((ROOT / "examples").rglob("*.md"))]
+DOCS = sorted((ROOT / "docs").rglob("*.md"))
+PAGES = [*sorted(ROOT.glob("*.md")), *DOCS, *sorted((ROOT / "examples").rglob("*.md"))]
 FENCE = re.compile(r"(?ms)^ *```(\w*)\n(.*?)^ *```$")
 SPAN = re.compile(r"`([^`]+)`")
 # From the program's name to the end of its command. In a table a bar is escaped, and separates choices.
@@ -67,6 +71,22 @@ def unknown_words(text):
         yield from (f"keel {command} {flag}" for flag in flags if flag not in completions(command, "--"))
 
 
+def documented_keys(text):
+    """The spans in the first cell of each row that has a default and a meaning, in the tables of keys."""
+    for table in re.findall(r"(?m)^\| Key \| Default \|.*\n.*\n((?:\|.*\n)+)", text):
+        for row in table.splitlines():
+            keys, default, *_, meaning = (cell.strip() for cell in row.strip("|").split("|"))
+            if default and meaning:
+                yield from SPAN.findall(keys)
+
+
+def whole_recipes():
+    for page in DOCS:
+        for language, code in FENCE.findall(page.read_text()):
+            if language == "toml" and re.search(r"(?m)^out = ", code) and "[[data.source]]" in code:
+                yield pytest.param(code, id=str(page.relative_to(ROOT)))
+
+
 @each_page
 def test_links_and_anchors_resolve(page):
     assert list(broken_links(page)) == []
@@ -74,12 +94,30 @@ def test_links_and_anchors_resolve(page):
 
 def test_the_readme_s_table_has_every_page():
     rows = [line for line in (ROOT / "README.md").read_text().splitlines() if line.startswith("| [")]
-    assert {f"docs/{page.name}" for page in DOCS} - set(links("\n".join(rows))) == set()
+    assert {str(page.relative_to(ROOT)) for page in DOCS} - set(links("\n".join(rows))) == set()
 
 
 @each_page
 def test_commands_and_flags_exist(page):
     assert list(unknown_words(page.read_text())) == []
+
+
+def test_the_recipe_s_page_has_every_key_once_and_no_other():
+    documented = documented_keys((ROOT / "docs" / "recipe.md").read_text())
+    assert sorted(documented) == sorted(completions("train", "--set", ""))
+
+
+@pytest.mark.parametrize("recipe", list(whole_recipes()))
+def test_whole_recipes_pass_a_dry_run(recipe, tmp_path):
+    """On the demo's text. The demo's tiny model lies under the hub's name, where it is found first."""
+    demo = ROOT / "examples" / "demo"
+    model = shutil.copytree(demo / "tiny-llama", tmp_path / tomllib.loads(recipe)["model"]["from"])
+    edit_json(model / "config.json", max_position_embeddings=8192)
+    shutil.copytree(demo / "text", tmp_path / "corpus")
+    turns = ({"prompt": f"What is {n} + 1?", "completion": str(n + 1)} for n in range(100))
+    (tmp_path / "dialogues.jsonl").write_text("\n".join(map(json.dumps, turns)))
+    (tmp_path / "recipe.toml").write_text(recipe)
+    keel("train", tmp_path / "recipe.toml", "--dry-run", "--set", "model.init=random")
 
 
 def test_the_checks_find_what_is_wrong(tmp_path):
