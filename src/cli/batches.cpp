@@ -13,6 +13,7 @@
 #include "base/signals.h"
 #include "base/table.h"
 #include "cli/commands.h"
+#include "recipe/recipe.h"
 #include "run/run_data.h"
 
 namespace keel {
@@ -92,7 +93,7 @@ void show_batches(BatchesArguments arguments) {
   const ModelSource model = open_recipe_model(recipe, ModelFiles::kTokenizer);
   const RunData run = open_run_data(recipe, model);
   const PreparedData& data = run.sets;
-  const Batches batches(recipe, data, run.start);
+  const Batches batches(data_request(recipe), data, run.start);
   arguments.from = std::max(arguments.from, run.start.step + 1);
   if (arguments.from > batches.steps()) {
     refuse("--from {} is past the run's last step; give at most {}", arguments.from, batches.steps());

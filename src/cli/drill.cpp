@@ -6,6 +6,7 @@
 #include "base/table.h"
 #include "cli/commands.h"
 #include "plan/recipe_layout.h"
+#include "recipe/recipe.h"
 
 namespace keel {
 namespace {

@@ -7,6 +7,7 @@
 #include "base/signals.h"
 #include "base/units.h"
 #include "data/text_counts.h"
+#include "recipe/recipe.h"
 #include "run/model_source.h"
 #include "text/corpus/corpus_reader.h"
 #include "text/dialogue/dialogue_encoder.h"

@@ -11,6 +11,7 @@
 #include "cli/special_tokens_flag.h"
 #include "data/batches.h"
 #include "data/shard_folder.h"
+#include "recipe/recipe.h"
 #include "run/run_data.h"
 
 namespace keel {
@@ -83,7 +84,7 @@ void prepare_recipe(const PrepareArguments& arguments) {
   const ModelSource model = open_recipe_model(recipe, ModelFiles::kWeights);
   const RunData run = open_run_data(recipe, model);
   const PreparedData& data = run.sets;
-  const Batches batches(recipe, data, run.start);
+  const Batches batches(data_request(recipe), data, run.start);
   if (arguments.json) {
     Json result = to_json(data.counts);
     result["steps"] = batches.steps();

@@ -5,6 +5,7 @@
 #include "base/shell.h"
 #include "cli/commands.h"
 #include "plan/recipe_layout.h"
+#include "recipe/recipe.h"
 #include "supervise/recover/held_step.h"
 
 namespace keel {

@@ -5,6 +5,7 @@
 #include "cli/commands.h"
 #include "plan/local_cluster.h"
 #include "plan/recipe_layout.h"
+#include "recipe/recipe.h"
 #include "run/run_status.h"
 #include "supervise/dry_run.h"
 #include "supervise/submit/recipe_snapshot.h"

@@ -4,6 +4,7 @@
 #include "cli/commands.h"
 #include "plan/report.h"
 #include "plan/tuning.h"
+#include "recipe/recipe.h"
 
 namespace keel {
 namespace {

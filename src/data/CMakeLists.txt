@@ -1,1 +1,1 @@
-keel_library(data PUBLIC keel_base keel_dialogue keel_corpus keel_recipe keel_tokenizer PRIVATE keel_hub)
+keel_library(data PUBLIC keel_base keel_dialogue keel_corpus keel_tokenizer PRIVATE keel_hub TEST_LINKS keel_recipe)

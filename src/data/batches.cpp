@@ -6,6 +6,7 @@
 
 #include "base/table.h"
 #include "base/units.h"
+#include "data/data_recipe.h"
 #include "data/interleaving.h"
 #include "data/mixture.h"
 #include "data/packs.h"
@@ -66,15 +67,15 @@ Sequence pack(const TokenSlice& slice, int64_t length, bool isolate_documents, T
 }  // namespace
 
 struct Batches::Plan {
-  Plan(const Recipe& recipe, const PreparedData& data, const DataPosition& earlier)
+  Plan(const DataRequest& request, const PreparedData& data, const DataPosition& earlier)
       : sources(open_sources(data)),
-        start(plan_mixture(recipe, data.training, earlier)),
+        start(plan_mixture(request, data.training, earlier)),
         order(start.weights()),
         turns_at_start(order.counts(start.turns)),
-        seq_len(recipe.data.seq_len),
-        global_batch(recipe.train.global_batch),
-        isolate_documents(recipe.data.isolate_documents),
-        ends_exactly(recipe.train.epochs.has_value()),
+        seq_len(request.data.seq_len),
+        global_batch(request.length.global_batch),
+        isolate_documents(request.data.isolate_documents),
+        ends_exactly(request.length.epochs.has_value()),
         padding(data.eos) {}
 
   // Empty for a filler.
@@ -95,8 +96,8 @@ struct Batches::Plan {
   TokenId padding;
 };
 
-Batches::Batches(const Recipe& recipe, const PreparedData& data, const DataPosition& earlier)
-    : plan_(std::make_shared<Plan>(recipe, data, earlier)) {}
+Batches::Batches(const DataRequest& request, const PreparedData& data, const DataPosition& earlier)
+    : plan_(std::make_shared<Plan>(request, data, earlier)) {}
 
 int64_t Batches::steps() const {
   const DataPosition& start = plan_->start;

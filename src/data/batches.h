@@ -10,7 +10,6 @@
 #include "data/data_position.h"
 #include "data/prepared_data.h"
 #include "data/sequence.h"
-#include "recipe/recipe.h"
 
 namespace keel {
 
@@ -18,7 +17,7 @@ namespace keel {
 class Batches {
  public:
   // The run goes on from `earlier`, as plan_mixture says.
-  Batches(const Recipe& recipe, const PreparedData& data, const DataPosition& earlier = {});
+  Batches(const DataRequest& request, const PreparedData& data, const DataPosition& earlier = {});
 
   // The length of the run, from the recipe's steps, epochs or tokens.
   int64_t steps() const;

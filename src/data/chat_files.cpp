@@ -8,6 +8,7 @@
 #include "base/json.h"
 #include "base/note_once.h"
 #include "data/added_tokens.h"
+#include "data/data_recipe.h"
 #include "data/vocabulary.h"
 #include "model/hub/model_folder.h"
 #include "model/hub/names.h"
@@ -19,28 +20,27 @@
 namespace keel {
 namespace {
 
-const SourceRecipe* first_chat_source(const Recipe& recipe) {
-  const auto found = std::ranges::find_if(recipe.data.sources,
+const SourceRecipe* first_chat_source(const DataRequest& request) {
+  const auto found = std::ranges::find_if(request.data.sources,
                                           [](const SourceRecipe& source) { return source.corpus.dialogues; });
-  return found == recipe.data.sources.end() ? nullptr : &*found;
+  return found == request.data.sources.end() ? nullptr : &*found;
 }
 
 // With data.eos, where the model names no EOS.
-Json special_tokens_of(const Recipe& recipe, const Path& folder, const Tokenizer& tokenizer) {
+Json special_tokens_of(const DataRequest& request, const Path& folder, const Tokenizer& tokenizer) {
   Json tokens = read_special_tokens(folder, tokenizer);
   if (!tokens.contains("eos_token"))
-    tokens["eos_token"] = tokenizer.spelling(load_vocabulary(folder, recipe.data.eos, "data.eos").eos);
+    tokens["eos_token"] = tokenizer.spelling(load_vocabulary(folder, request.data.eos, "data.eos").eos);
   return tokens;
 }
 
-NamedTemplates chosen_templates(const Recipe& recipe, const Json& special_tokens,
+NamedTemplates chosen_templates(const DataRequest& request, const Json& special_tokens,
                                 const Tokenizer& tokenizer) {
-  const std::string& name = *recipe.data.chat_template;
+  const std::string& name = *request.data.chat_template;
   if (name == kPlainTemplate) return {{kDefaultTemplate, {plain_template(special_tokens, tokenizer), name}}};
-  const Path base = recipe.file.parent_path();
-  const Path path = base / name;
+  const Path path = request.base / name;
   const std::string setting =
-      fmt::format("{}: data.chat_template = {}", recipe.place("data.chat_template"), quote(name));
+      fmt::format("{}: data.chat_template = {}", request.places.of("data.chat_template"), quote(name));
   if (fs::is_regular_file(path) && path.extension() != ".json")
     return {{kDefaultTemplate, read_template_file(path)}};
   const bool names_file = path.extension() == ".jinja" || path.extension() == ".json";
@@ -49,7 +49,7 @@ NamedTemplates chosen_templates(const Recipe& recipe, const Json& special_tokens
         R"({} is not "{}", a Jinja file, a model's folder or a hub name such as "Qwen/Qwen3-0.6B"; correct it)",
         setting, kPlainTemplate);
   }
-  NamedTemplates templates = read_templates(fetch_model(name, ModelFiles::kTokenizer, base).path);
+  NamedTemplates templates = read_templates(fetch_model(name, ModelFiles::kTokenizer, request.base).path);
   if (templates.empty()) {
     refuse(R"({} is a model with no chat template; name one that was tuned on dialogues, a file, or "{}")",
            setting, kPlainTemplate);
@@ -100,15 +100,15 @@ void name_special_tokens(const Json& special_tokens, const Path& folder) {
 // A frozen row that pre-training never touched stays unlikely however long the adapter trains. Returns
 // whether the marker's rows must join the adapter, as for Qwen's base models, which come with their tuned
 // twins' template.
-bool needs_own_rows(const Recipe& recipe, const std::string& marker, HeadRows rows) {
+bool needs_own_rows(const DataRequest& request, const std::string& marker, HeadRows rows) {
   if (rows == HeadRows::kAll) return false;
   const std::string problem =
       fmt::format("the chat template ends a turn with {}, which the model does not stop at", quote(marker));
-  if (recipe.data.chat_template) {
+  if (request.data.chat_template) {
     refuse(
         "{}: {} and whose rows LoRA leaves frozen, so it may never learn to stop; list it in "
         "model.add_tokens, which makes them train, or use data.chat_template = \"{}\"",
-        recipe.place("data.chat_template"), problem, kPlainTemplate);
+        request.places.of("data.chat_template"), problem, kPlainTemplate);
   }
   if (rows == HeadRows::kChosen) {
     note_once(problem + ", so that token's rows train beside the adapter");
@@ -121,14 +121,14 @@ bool needs_own_rows(const Recipe& recipe, const std::string& marker, HeadRows ro
   return false;
 }
 
-void check_opening(const Recipe& recipe, const ChatFormat& chat) {
+void check_opening(const DataRequest& request, const ChatFormat& chat) {
   const std::optional<TokenId> bos = opening_id(chat.tokenizer());
-  if (!bos || !recipe.data.chat_template) return;
+  if (!bos || !request.data.chat_template) return;
   if (std::ranges::count(bare_ids(chat.tokenizer(), sample_text(chat)), *bos) > 0) return;
   note_once(
       fmt::format("warning: {}: the template writes no BOS, and this model's texts start with {}; put "
                   "{{{{ bos_token }}}} at its start",
-                  recipe.place("data.chat_template"), quote(chat.tokenizer().spelling(*bos))));
+                  request.places.of("data.chat_template"), quote(chat.tokenizer().spelling(*bos))));
 }
 
 void save_stop_ids(const std::vector<TokenId>& stop_ids, const Path& folder) {
@@ -156,46 +156,45 @@ void save_stop_ids(const std::vector<TokenId>& stop_ids, const Path& folder) {
 
 }  // namespace
 
-bool needs_chat_files(const Recipe& recipe) {
-  return !recipe.model.add_tokens.empty() || recipe.data.chat_template ||
-         first_chat_source(recipe) != nullptr;
+bool needs_chat_files(const DataRequest& request) {
+  return !request.add_tokens.empty() || request.data.chat_template || first_chat_source(request) != nullptr;
 }
 
-std::vector<TokenId> write_chat_files(const Recipe& recipe, const Path& folder, HeadRows rows) {
+std::vector<TokenId> write_chat_files(const DataRequest& request, const Path& folder, HeadRows rows) {
   const Tokenizer tokenizer =
-      add_special_tokens(folder, recipe.model.add_tokens, recipe.place("model.add_tokens"));
+      add_special_tokens(folder, request.add_tokens, request.places.of("model.add_tokens"));
   std::vector<TokenId> added;
-  for (const std::string& token : recipe.model.add_tokens) added.push_back(tokenizer.find(token).value());
-  const SourceRecipe* source = first_chat_source(recipe);
-  if (source == nullptr && !recipe.data.chat_template) return added;
+  for (const std::string& token : request.add_tokens) added.push_back(tokenizer.find(token).value());
+  const SourceRecipe* source = first_chat_source(request);
+  if (source == nullptr && !request.data.chat_template) return added;
 
-  const Json special_tokens = special_tokens_of(recipe, folder, tokenizer);
-  if (recipe.data.chat_template) {
-    save_templates(chosen_templates(recipe, special_tokens, tokenizer), folder);
+  const Json special_tokens = special_tokens_of(request, folder, tokenizer);
+  if (request.data.chat_template) {
+    save_templates(chosen_templates(request, special_tokens, tokenizer), folder);
   } else if (read_templates(folder).empty()) {
     refuse(
         R"({}: source "{}" has dialogues, and {} has no chat template to write them with; set data.chat_template )"
         R"(= "{}" for one that needs only EOS, or name a Jinja file or another model there)",
-        recipe.place(fmt::format("data.source.{}.format", source->name)), source->name, recipe.model.from,
+        request.places.of(fmt::format("data.source.{}.format", source->name)), source->name, request.model,
         kPlainTemplate);
   }
   name_special_tokens(special_tokens, folder);
 
-  const ChatFormat chat = ChatFormat::load(folder, tokenizer, recipe.data.end_of_turn).value();
+  const ChatFormat chat = ChatFormat::load(folder, tokenizer, request.data.end_of_turn).value();
   if (chat.turn_end().ids.empty()) {
-    const char* key = recipe.data.end_of_turn     ? "data.end_of_turn"
-                      : recipe.data.chat_template ? "data.chat_template"
-                                                  : "model.from";
-    refuse("{}: {}", recipe.place(key), chat.turn_end().problem);
+    const char* key = request.data.end_of_turn     ? "data.end_of_turn"
+                      : request.data.chat_template ? "data.chat_template"
+                                                   : "model.from";
+    refuse("{}: {}", request.places.of(key), chat.turn_end().problem);
   }
   std::vector<TokenId> known = find_stop_ids(folder, tokenizer);
   known.insert(known.end(), added.begin(), added.end());
   if (const auto eos = tokenizer.find(special_tokens["eos_token"].get<std::string>())) known.push_back(*eos);
   for (const TokenId id : chat.turn_end().ids) {
-    if (std::ranges::count(known, id) == 0 && needs_own_rows(recipe, tokenizer.spelling(id), rows))
+    if (std::ranges::count(known, id) == 0 && needs_own_rows(request, tokenizer.spelling(id), rows))
       added.push_back(id);
   }
-  check_opening(recipe, chat);
+  check_opening(request, chat);
   save_stop_ids(chat.stop_ids(), folder);
   return added;
 }

@@ -6,10 +6,11 @@
 #include <vector>
 
 #include "base/path.h"
-#include "recipe/recipe.h"
 #include "text/tokenizer/tokenizer.h"
 
 namespace keel {
+
+struct DataRequest;
 
 // Which rows of the model's head a run trains.
 enum class HeadRows : uint8_t {
@@ -19,13 +20,13 @@ enum class HeadRows : uint8_t {
 };
 
 // Whether the recipe adds tokens, chooses a template or has a source of dialogues.
-bool needs_chat_files(const Recipe& recipe);
+bool needs_chat_files(const DataRequest& request);
 
 // Edits `folder`, a copy of the model's config.json and companion files, which is of no use after a refusal.
 // A second call changes nothing, and neither does the first change a file that needs no change. It may add
 // and remove companion files, and leaves config.json alone. Returns the ids of model.add_tokens in their
 // order, those that the vocabulary had already included, and then that of the end of a turn if its rows must
 // train too.
-std::vector<TokenId> write_chat_files(const Recipe& recipe, const Path& folder, HeadRows rows);
+std::vector<TokenId> write_chat_files(const DataRequest& request, const Path& folder, HeadRows rows);
 
 }  // namespace keel

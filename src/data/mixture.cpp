@@ -7,6 +7,7 @@
 #include "base/error.h"
 #include "base/hash.h"
 #include "base/units.h"
+#include "data/data_recipe.h"
 #include "data/interleaving.h"
 
 namespace keel {
@@ -26,37 +27,38 @@ const SourceRecipe& recipe_of(const DocumentSet& set, const DataRecipe& data) {
 }
 
 double share_of(const DocumentSet& set, const std::vector<DocumentSet>& all, const DataRecipe& data) {
-  const SourceRecipe& recipe = recipe_of(set, data);
-  if (!recipe.weight && data.temperature == 1)
-    return static_cast<double>(sequences_of(set, data.seq_len)) * recipe.repeat.value_or(1);
+  const SourceRecipe& source = recipe_of(set, data);
+  if (!source.weight && data.temperature == 1)
+    return static_cast<double>(sequences_of(set, data.seq_len)) * source.repeat.value_or(1);
   int64_t most_tokens = 0;
   int64_t sibling_tokens = 0;
   for (const DocumentSet& other : all) {
     most_tokens = std::max(most_tokens, other.tokens);
-    if (other.source == recipe.name) sibling_tokens += other.tokens;
+    if (other.source == source.name) sibling_tokens += other.tokens;
   }
   const auto tokens = static_cast<double>(set.tokens);
-  if (recipe.weight) return *recipe.weight * (tokens / static_cast<double>(sibling_tokens));
+  if (source.weight) return *source.weight * (tokens / static_cast<double>(sibling_tokens));
   // Dividing by the largest keeps a low temperature from overflowing.
   return std::pow(tokens / static_cast<double>(most_tokens), 1 / data.temperature);
 }
 
-int64_t checked_sequences(double sequences, const Recipe& recipe) {
-  const double tokens = sequences * static_cast<double>(recipe.data.seq_len);
+int64_t checked_sequences(double sequences, const DataRequest& request) {
+  const double tokens = sequences * static_cast<double>(request.data.seq_len);
   if (tokens > kMostTokens) {
     refuse("{}: the run would have {:.3g} tokens, and one may have at most {:g}; shorten it",
-           recipe.place("train"), tokens, kMostTokens);
+           request.places.of("train"), tokens, kMostTokens);
   }
   return std::llround(sequences);
 }
 
 // Each keeps the weight that it had. A set is known by its content, so it may have been renamed.
-DataPosition take_over(const Recipe& recipe, const std::vector<DocumentSet>& sets, DataPosition position) {
+DataPosition take_over(const DataRequest& request, const std::vector<DocumentSet>& sets,
+                       DataPosition position) {
   std::vector<SourcePosition>& unclaimed = position.resting;
   std::ranges::move(std::exchange(position.sources, {}), std::back_inserter(unclaimed));
-  const int64_t seq_len = recipe.data.seq_len;
+  const int64_t seq_len = request.data.seq_len;
   for (const DocumentSet& set : sets) {
-    const uint64_t key = hash64(set.name, recipe.seed);
+    const uint64_t key = hash64(set.name, request.seed);
     SourcePosition source{.content = fmt::format("{} of {}", set.hash, seq_len),
                           .sequences = sequences_of(set, seq_len),
                           .key = key};
@@ -90,9 +92,10 @@ void weigh(DataPosition& position, const std::vector<int64_t>& weights) {
 
 // With the sequences that it has left as its weight, each source ends its epochs exactly as the run ends.
 // `shares` are the sequences of one epoch.
-int64_t weigh_by_epochs(DataPosition& position, const std::vector<double>& shares, const Recipe& recipe) {
-  const double epochs = recipe.train.epochs.value_or(0);
-  checked_sequences(epochs * std::accumulate(shares.begin(), shares.end(), 0.0), recipe);
+int64_t weigh_by_epochs(DataPosition& position, const std::vector<double>& shares,
+                        const DataRequest& request) {
+  const double epochs = request.length.epochs.value_or(0);
+  checked_sequences(epochs * std::accumulate(shares.begin(), shares.end(), 0.0), request);
   std::vector<int64_t> left;
   for (size_t i = 0; const SourcePosition& source : position.sources)
     left.push_back(
@@ -132,15 +135,16 @@ bool has_followed(const DataPosition& position, const std::vector<int64_t>& weig
 
 // How many sequences the run has still to draw.
 int64_t count_left(const DataPosition& position, const std::vector<DocumentSet>& sets,
-                   const std::vector<double>& shares, const Recipe& recipe) {
-  const TrainRecipe& train = recipe.train;
-  const int64_t seq_len = recipe.data.seq_len;
-  const auto batch = static_cast<double>(train.global_batch);
-  if (train.steps)
-    return checked_sequences(static_cast<double>(*train.steps) * batch, recipe) -
-           position.step * train.global_batch;
-  if (train.epochs)
-    return checked_sequences(*train.epochs * epoch_sequences(position), recipe) - counted_sequences(position);
+                   const std::vector<double>& shares, const DataRequest& request) {
+  const RunLength& length = request.length;
+  const int64_t seq_len = request.data.seq_len;
+  const auto batch = static_cast<double>(length.global_batch);
+  if (length.steps)
+    return checked_sequences(static_cast<double>(*length.steps) * batch, request) -
+           position.step * length.global_batch;
+  if (length.epochs)
+    return checked_sequences(*length.epochs * epoch_sequences(position), request) -
+           counted_sequences(position);
   // Only dialogues are padded, but for a part of a text's last sequence.
   double padding = 0;
   for (size_t i = 0; i < sets.size(); ++i) {
@@ -150,42 +154,43 @@ int64_t count_left(const DataPosition& position, const std::vector<DocumentSet>&
   }
   padding /= std::accumulate(shares.begin(), shares.end(), 0.0);
   const double step_tokens = static_cast<double>(seq_len) * batch * (1 - padding);
-  const double steps = std::ceil(static_cast<double>(train.tokens.value_or(0)) / step_tokens);
-  const int64_t left = checked_sequences(steps * batch, recipe) - position.tokens / seq_len;
-  return left > 0 ? round_up(left, train.global_batch) : left;
+  const double steps = std::ceil(static_cast<double>(length.tokens.value_or(0)) / step_tokens);
+  const int64_t left = checked_sequences(steps * batch, request) - position.tokens / seq_len;
+  return left > 0 ? round_up(left, length.global_batch) : left;
 }
 
 }  // namespace
 
-DataPosition plan_mixture(const Recipe& recipe, std::vector<DocumentSet> sets, const DataPosition& earlier) {
+DataPosition plan_mixture(const DataRequest& request, std::vector<DocumentSet> sets,
+                          const DataPosition& earlier) {
   // So that the order in the recipe has no effect.
   std::ranges::sort(sets, {}, &DocumentSet::name);
-  DataPosition position = take_over(recipe, sets, earlier);
+  DataPosition position = take_over(request, sets, earlier);
   std::vector<double> shares;
   shares.reserve(sets.size());
-  for (const DocumentSet& set : sets) shares.push_back(share_of(set, sets, recipe.data));
+  for (const DocumentSet& set : sets) shares.push_back(share_of(set, sets, request.data));
 
-  const std::optional<double> epochs = recipe.train.epochs;
+  const std::optional<double> epochs = request.length.epochs;
   int64_t left = 0;
-  if (epochs && recipe.data.temperature == 1 && !recipe_of(sets.front(), recipe.data).weight) {
-    left = weigh_by_epochs(position, shares, recipe);
+  if (epochs && request.data.temperature == 1 && !recipe_of(sets.front(), request.data).weight) {
+    left = weigh_by_epochs(position, shares, request);
   } else if (epochs && !has_followed(position, whole_weights(shares))) {
     // So that one source's earlier passes do not use up another's.
     const double scale = epoch_sequences(position) / std::accumulate(shares.begin(), shares.end(), 0.0);
     for (double& share : shares) share *= scale;
-    left = weigh_by_epochs(position, shares, recipe);
+    left = weigh_by_epochs(position, shares, request);
   } else {
     weigh(position, whole_weights(shares));
-    left = count_left(position, sets, shares, recipe);
+    left = count_left(position, sets, shares, request);
   }
   if (left <= 0 && position.step > 0) {
     refuse(
         R"({}: a branch goes on from step {}, and its steps, tokens and epochs include its parent's, so this run has ended by then; lengthen it, or count from 1 with model.init = "weights")",
-        recipe.place("model.from"), position.step);
+        request.places.of("model.from"), position.step);
   }
   if (left <= 0) {
     refuse("{}: train.epochs = {} is less than one sequence of this data; raise it",
-           recipe.place("train.epochs"), epochs.value_or(0));
+           request.places.of("train.epochs"), epochs.value_or(0));
   }
   position.last_turn = position.turns + left;
   return position;

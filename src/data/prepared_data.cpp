@@ -6,6 +6,7 @@
 #include "base/console.h"
 #include "base/error.h"
 #include "base/system.h"
+#include "data/data_recipe.h"
 #include "data/deal.h"
 #include "data/remarks.h"
 #include "data/shard_source.h"
@@ -140,19 +141,19 @@ void prepare_inputs(std::vector<Input>& inputs, const Workshop& shop) {
   }
 }
 
-std::vector<Input> inputs_of(const Recipe& recipe) {
+std::vector<Input> inputs_of(const DataRequest& request) {
   std::vector<Input> inputs;
-  for (const SourceRecipe& source : recipe.data.sources) {
+  for (const SourceRecipe& source : request.data.sources) {
     const auto add = [&](const std::string& key, const std::vector<std::string>& patterns, HoldOut hold_out) {
-      const std::string place = recipe.place(fmt::format("data.source.{}.{}", source.name, key));
+      const std::string place = request.places.of(fmt::format("data.source.{}.{}", source.name, key));
       inputs.push_back({.place = fmt::format("{}: source \"{}\" ({})", place, source.name, patterns.front()),
                         .patterns = patterns,
                         .options = source.corpus,
                         .pool = {.source = source.name,
                                  .hold_out = hold_out,
-                                 .deduplicate = source.deduplicate.value_or(recipe.data.deduplicate),
+                                 .deduplicate = source.deduplicate.value_or(request.data.deduplicate),
                                  .dialogues = source.corpus.dialogues,
-                                 .seq_len = recipe.data.seq_len}});
+                                 .seq_len = request.data.seq_len}});
     };
     if (source.evaluation_only) {
       add("files", source.files, {.all = true});
@@ -162,7 +163,7 @@ std::vector<Input> inputs_of(const Recipe& recipe) {
     } else if (source.validation_documents) {
       add("files", source.files, {.documents = *source.validation_documents});
     } else {
-      add("files", source.files, {.share = source.validation.value_or(recipe.data.validation)});
+      add("files", source.files, {.share = source.validation.value_or(request.data.validation)});
     }
   }
   return inputs;
@@ -201,7 +202,7 @@ void check_sides(const Input& input) {
 }
 
 // Totals the sets, and refuses two sources that give a set the same name.
-void count_sets(PreparedData& data, const Recipe& recipe) {
+void count_sets(PreparedData& data, const DataRequest& request) {
   data.counts.documents = data.counts.tokens = data.counts.bytes = data.counts.labels = 0;
   std::map<std::string, std::string> sources;
   for (const std::vector<DocumentSet>* sets : {&data.training, &data.validation}) {
@@ -211,34 +212,33 @@ void count_sets(PreparedData& data, const Recipe& recipe) {
       const std::string& other = sources.emplace(set.name, set.source).first->second;
       if (other == set.source) continue;
       refuse("{}: the sources \"{}\" and \"{}\" both give one named \"{}\"; rename one of them",
-             recipe.place("data.source." + set.source + ".name"), other, set.source, set.name);
+             request.places.of("data.source." + set.source + ".name"), other, set.source, set.name);
     }
   }
 }
 
 }  // namespace
 
-PreparedData prepare_data(const Recipe& recipe, const Path& model_folder, int version) {
-  const Path base = recipe.file.parent_path();
+PreparedData prepare_data(const DataRequest& request, const Path& model_folder, int version) {
   const bool is_version1 = version < kDataVersion;
   const std::optional<std::string> stored_eos = is_version1 ? version1_eos(model_folder) : std::nullopt;
   Workshop shop{
-      .base = base,
-      .cache = (recipe.data.cache ? base / *recipe.data.cache : cache_folder()) / "data",
-      .threads = recipe.train.threads.value_or(available_processors()),
-      .vocabulary = load_vocabulary(model_folder, stored_eos ? stored_eos : recipe.data.eos, "data.eos"),
+      .base = request.base,
+      .cache = (request.data.cache ? request.base / *request.data.cache : cache_folder()) / "data",
+      .threads = request.threads.value_or(available_processors()),
+      .vocabulary = load_vocabulary(model_folder, stored_eos ? stored_eos : request.data.eos, "data.eos"),
       .is_version1 = is_version1};
-  shop.vocabulary.added_tokens = recipe.model.add_tokens;
+  shop.vocabulary.added_tokens = request.add_tokens;
   if (is_version1) shop.vocabulary.opening.clear();
   if (const TokenId eos = shop.vocabulary.eos; stored_eos) {
     shop.has_stale_eos =
         std::ranges::count(find_eos_ids(model_folder, shop.vocabulary.tokenizer), eos) == 0 &&
-        !(recipe.data.eos && load_vocabulary(model_folder, recipe.data.eos, "data.eos").eos == eos);
+        !(request.data.eos && load_vocabulary(model_folder, request.data.eos, "data.eos").eos == eos);
   }
-  std::vector<Input> inputs = inputs_of(recipe);
+  std::vector<Input> inputs = inputs_of(request);
   if (std::ranges::any_of(inputs, [](const Input& input) { return input.options.dialogues; }))
     shop.vocabulary.chat =
-        require_chat_format(model_folder, shop.vocabulary.tokenizer, recipe.data.end_of_turn);
+        require_chat_format(model_folder, shop.vocabulary.tokenizer, request.data.end_of_turn);
   prepare_inputs(inputs, shop);
   PreparedData data{.eos = shop.vocabulary.eos, .vocabulary = shop.vocabulary.size};
   for (const Input& input : inputs) {
@@ -248,7 +248,7 @@ PreparedData prepare_data(const Recipe& recipe, const Path& model_folder, int ve
     data.validation.insert(data.validation.end(), dealt.validation.begin(), dealt.validation.end());
     data.counts += input.losses;
   }
-  count_sets(data, recipe);
+  count_sets(data, request);
   return data;
 }
 

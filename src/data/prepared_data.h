@@ -9,11 +9,12 @@
 #include "base/json_fwd.h"
 #include "base/path.h"
 #include "data/text_counts.h"
-#include "recipe/recipe.h"
 #include "text/corpus/corpus_options.h"
 #include "text/tokenizer/tokenizer.h"
 
 namespace keel {
+
+struct DataRequest;
 
 // A validation set is all the documents of its shards. A training set is those that `extents` picks from
 // them, and is read through Batches.
@@ -56,7 +57,7 @@ PreparedData prepared_data_from_json(const Json& value);
 inline constexpr int kDataVersion = 2;
 
 // Tokenizes what the cache lacks with the tokenizer in `model_folder`, showing progress. Changes only caches.
-PreparedData prepare_data(const Recipe& recipe, const Path& model_folder, int version = kDataVersion);
+PreparedData prepare_data(const DataRequest& request, const Path& model_folder, int version = kDataVersion);
 // The same for one corpus file that is to be scored. The set is named after the file.
 DocumentSet prepare_file(const Path& file, const Path& model_folder, int64_t threads,
                          const std::optional<std::string>& eos, const CorpusOptions& options = {});

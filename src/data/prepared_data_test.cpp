@@ -10,6 +10,7 @@
 #include "data/buffered_file.h"
 #include "data/duplicates.h"
 #include "data/pool.h"
+#include "recipe/recipe.h"
 #include "support/helpers.h"
 
 namespace keel {
@@ -35,16 +36,16 @@ class DataTest : public testing::Test {
     return folder_.write(name, lines);
   }
 
-  Recipe recipe(const std::vector<std::string>& overrides = {}) const {
-    return parse_recipe(R"(out = "run"
+  DataRequest request(const std::vector<std::string>& overrides = {}) const {
+    return data_request(parse_recipe(R"(out = "run"
                            model.from = "."
                            train = {epochs = 1, global_batch = 3}
                            data = {seq_len = 8, source = [{name = "a", files = ["a.jsonl"]}]})",
-                        folder_.path() / "recipe.toml", overrides);
+                                     folder_.path() / "recipe.toml", overrides));
   }
 
   PreparedData prepare(const std::vector<std::string>& overrides = {}) const {
-    return prepare_data(recipe(overrides), folder_.path());
+    return prepare_data(request(overrides), folder_.path());
   }
 
   ScratchFolder folder_;
@@ -95,9 +96,9 @@ TEST_F(DataTest, PackingKeepsEveryTrainingTokenInItsPlace) {
       if (deduplicate) left_out.insert(ids);
     }
 
-    const Batches isolated(recipe(keys), data);
+    const Batches isolated(request(keys), data);
     keys.emplace_back("data.isolate_documents=false");
-    const Batches joined(recipe(keys), data);
+    const Batches joined(request(keys), data);
     std::multiset<Ids> pieces;
     for (int64_t index = 0; index < joined.steps() * 3; ++index) {
       const Sequence plain = joined.sequence(index);

@@ -1,1 +1,1 @@
-keel_library(layout PUBLIC keel_model keel_recipe)
+keel_library(layout PUBLIC keel_model)

@@ -5,6 +5,8 @@
 #include <cstdint>
 
 #include "layout/mesh.h"
+#include "model/precision.h"
+#include "model/recompute.h"
 
 namespace keel {
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/error.h"
+#include "base/key_places.h"
 #include "base/suggest.h"
 #include "model/parameter_table.h"
 
@@ -57,8 +58,8 @@ std::vector<int64_t> tensor_degrees(const ModelSpec& spec) {
   return degrees;
 }
 
-void check_layout(const Recipe& recipe, const ModelSpec& spec) {
-  const Mesh mesh(recipe.parallel);
+void check_layout(const ParallelRecipe& given, const ModelSpec& spec, const KeyPlaces& places) {
+  const Mesh mesh(given);
   const ParallelRecipe& parallel = mesh.parallel();
   if (const std::vector<int64_t> degrees = tensor_degrees(spec);
       std::ranges::count(degrees, parallel.tensor) == 0) {
@@ -68,13 +69,13 @@ void check_layout(const Recipe& recipe, const ModelSpec& spec) {
         spec.heads % parallel.tensor != 0
             ? fmt::format("does not divide the model's {} attention heads", spec.heads)
             : fmt::format("cannot share out the model's {} key-value heads", spec.kv_heads);
-    refuse("{}: parallel.tensor = {} {}; use {}", recipe.place("parallel.tensor"), parallel.tensor, rule,
+    refuse("{}: parallel.tensor = {} {}; use {}", places.of("parallel.tensor"), parallel.tensor, rule,
            list_choices(choices));
   }
   if (parallel.chunks > 1 && parallel.schedule == "1f1b") {
     refuse(
         R"({}: parallel.chunks = {} needs parallel.schedule = "interleaved" or "zero-bubble"; set that, or use 1 chunk)",
-        recipe.place("parallel.chunks"), parallel.chunks);
+        places.of("parallel.chunks"), parallel.chunks);
   }
   const int64_t layers = head_layer(spec) + 1;
   if (mesh.stages() > layers) {
@@ -82,7 +83,7 @@ void check_layout(const Recipe& recipe, const ModelSpec& spec) {
     refuse(
         "{}: {} pipeline stages are more than the model's {} layers, counting its embedding and head; set {} "
         "to at most {}",
-        recipe.place(key), mesh.stages(), layers, key,
+        places.of(key), mesh.stages(), layers, key,
         parallel.pipeline > layers ? layers : layers / parallel.pipeline);
   }
 }

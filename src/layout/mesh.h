@@ -6,10 +6,12 @@
 #include <string>
 #include <vector>
 
+#include "layout/parallel.h"
 #include "model/model_spec.h"
-#include "recipe/recipe.h"
 
 namespace keel {
+
+struct KeyPlaces;
 
 // From the innermost, whose ranks are neighbours and so share a node.
 enum class Axis : uint8_t { kTensor, kData, kPipeline };
@@ -54,6 +56,6 @@ Range even_share(int64_t total, int64_t pieces, int64_t index);
 // The tensor degrees that the model allows.
 std::vector<int64_t> tensor_degrees(const ModelSpec& spec);
 // Refuses a layout that cannot work for the model, listing what would.
-void check_layout(const Recipe& recipe, const ModelSpec& spec);
+void check_layout(const ParallelRecipe& given, const ModelSpec& spec, const KeyPlaces& places);
 
 }  // namespace keel

@@ -9,6 +9,7 @@
 #include "plan/recipe_layout.h"
 #include "plan/runs/fit.h"
 #include "plan/runs/scores.h"
+#include "recipe/recipe.h"
 #include "support/helpers.h"
 
 namespace keel {
@@ -54,7 +55,7 @@ TEST(Search, ListsOnlyWhatTheEngineTakesOnceEachAndInOrder) {
     std::set<std::string> seen;
     for (const Candidate& one : ranked) {
       recipe.parallel = one.layout.parallel();
-      check_layout(recipe, request.spec);
+      check_layout(recipe.parallel, request.spec, recipe.places);
       ASSERT_EQ(one.layout.devices(), request.devices);
       ASSERT_TRUE(seen.insert(one.layout.describe()).second) << one.layout.describe();
       ASSERT_EQ(one.fits, one.memory.total() <= 0.98 * 80 * kGib);

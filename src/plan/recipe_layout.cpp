@@ -8,6 +8,7 @@
 #include "plan/advice.h"
 #include "plan/local_cluster.h"
 #include "plan/report.h"
+#include "recipe/recipe.h"
 #include "recipe/setting.h"
 #include "run/model_source.h"
 #include "run/run_record.h"

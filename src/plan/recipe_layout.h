@@ -5,6 +5,8 @@
 
 namespace keel {
 
+struct Recipe;
+
 // What a precision of "auto" comes to on this machine's `device`, which is named as in a recipe.
 Precision local_precision(const std::string& device);
 // What the recipe's run would compute in there.

@@ -17,6 +17,7 @@
 #include "plan/recipe_copy.h"
 #include "plan/recipe_layout.h"
 #include "plan/report.h"
+#include "recipe/recipe.h"
 #include "run/json_log.h"
 #include "run/model_source.h"
 #include "run/run_folder.h"

@@ -7,6 +7,8 @@
 
 namespace keel {
 
+struct Recipe;
+
 struct TuneOptions {
   // By default, the recipe's.
   std::optional<std::string> cluster;

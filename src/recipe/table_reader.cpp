@@ -45,6 +45,16 @@ std::string_view unquote_advice(const Setting& value) {
   return inner && (is_number(*inner) || inner->kind == Kind::kBoolean) ? "; remove the quotes" : "";
 }
 
+// [DAYS-]HOURS:MINUTES:SECONDS. With one colon Slurm reads minutes and LSF hours, so that is not taken.
+std::optional<double> parse_clock(std::string text) {
+  if (std::ranges::count(text, ':') != 2 || text.find_first_not_of("0123456789:-") != std::string::npos)
+    return {};
+  std::ranges::replace(text, '-', 'd');
+  text[text.find(':')] = 'h';
+  text[text.find(':')] = 'm';
+  return parse_seconds(text + 's');
+}
+
 }  // namespace
 
 std::string TableReader::dotted(const std::string& key) const {
@@ -182,6 +192,17 @@ std::string TableReader::expand_home(const std::string& key, const std::string& 
   const std::optional<std::string> home = environment("HOME");
   if (!home) reject(key, "starts with ~, but HOME is not set; write the whole path");
   return home.value_or("") + path.substr(1);
+}
+
+std::optional<double> TableReader::seconds(const std::string& key) const {
+  constexpr double kLongestSeconds = 1e10;
+  const std::optional<std::string> text = string(key);
+  if (!text) return {};
+  const std::optional<double> seconds =
+      text->find(':') == std::string::npos ? parse_seconds(*text) : parse_clock(*text);
+  if (!seconds || *seconds <= 0 || *seconds > kLongestSeconds)
+    reject(key, R"(must be a time such as "90s", "1h30m" or "24:00:00")");
+  return seconds;
 }
 
 std::optional<std::string> TableReader::path(const std::string& key) const {

@@ -5,6 +5,8 @@
 // one. So they must ask for every key whatever the others hold, and must not rely on reject() to throw.
 #pragma once
 
+#include <algorithm>
+#include <array>
 #include <cstdint>
 #include <limits>
 #include <map>
@@ -47,6 +49,14 @@ class TableReader {
   // Refuses an empty string, unless `may_be_empty`.
   std::optional<std::string> string(const std::string& key, bool may_be_empty = false) const;
   std::optional<std::string> choice(const std::string& key, const std::vector<std::string>& choices) const;
+  // `names` are those of the enumeration's values, in their order.
+  template <class Enum, size_t kCount>
+  Enum enumeration(const std::string& key, const std::array<const char*, kCount>& names, Enum unset) const {
+    const std::optional<std::string> name = choice(key, {names.begin(), names.end()});
+    return name ? static_cast<Enum>(std::find(names.begin(), names.end(), *name) - names.begin()) : unset;
+  }
+  // A time such as "1h30m" or "24:00:00".
+  std::optional<double> seconds(const std::string& key) const;
   // A string with a leading ~ replaced by the home folder; not made absolute.
   std::optional<std::string> path(const std::string& key) const;
   // One string or a list of at least one.

@@ -5,7 +5,7 @@
 #include <string>
 
 #include "base/json_fwd.h"
-#include "recipe/recipe.h"
+#include "model/precision.h"
 
 namespace keel {
 

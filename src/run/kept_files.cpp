@@ -10,6 +10,7 @@
 #include "base/staged_folder.h"
 #include "model/hub/model_folder.h"
 #include "model/weights/export.h"
+#include "recipe/recipe.h"
 #include "run/run_record.h"
 #include "run/run_status.h"
 

@@ -4,10 +4,11 @@
 #include <optional>
 #include <string>
 
-#include "recipe/recipe.h"
 #include "run/run_folder.h"
 
 namespace keel {
+
+struct Recipe;
 
 // Makes model-files/ a copy of the config and the tokenizer in `folder`, with their checksums.
 void keep_model_files(const RunFolder& run, const Path& folder);

@@ -8,6 +8,7 @@
 #include "base/json.h"
 #include "base/suggest.h"
 #include "model/adapter_table.h"
+#include "recipe/recipe.h"
 
 namespace keel {
 namespace {

@@ -3,9 +3,10 @@
 
 #include "base/json_fwd.h"
 #include "model/model_spec.h"
-#include "recipe/recipe.h"
 
 namespace keel {
+
+struct Recipe;
 
 // Whether a module's name is `ending`, or ends with a dot and that.
 bool is_named_by(std::string_view module, std::string_view ending);

@@ -9,6 +9,7 @@
 #include "model/hub/model_folder.h"
 #include "model/rope.h"
 #include "model/weights/export.h"
+#include "recipe/tables/model.h"
 
 namespace keel {
 namespace {

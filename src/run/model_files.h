@@ -4,9 +4,11 @@
 #include <functional>
 
 #include "base/json_fwd.h"
-#include "recipe/recipe.h"
+#include "base/path.h"
 
 namespace keel {
+
+struct RopeRecipe;
 
 // Lets `edit` change a copy of the files in `folder`, and the config that is written there afterwards.
 // Returns a folder within `cache` that is named by its content, or `folder` itself if nothing changed.

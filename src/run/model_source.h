@@ -9,10 +9,11 @@
 #include "base/json_fwd.h"
 #include "model/hub/model_folder.h"
 #include "model/weights/weight_source.h"
-#include "recipe/recipe.h"
 #include "run/run_record.h"
 
 namespace keel {
+
+struct Recipe;
 
 struct ModelSource {
   Path folder;                          // has config.json and the tokenizer

@@ -9,6 +9,7 @@
 #include "data/prepared_data.h"
 #include "data/vocabulary.h"
 #include "model/adapter_table.h"
+#include "recipe/recipe.h"
 #include "run/adapter.h"
 #include "run/kept_files.h"
 #include "run/lora_settings.h"
@@ -20,7 +21,9 @@
 namespace keel {
 namespace {
 
-bool changes_tokens(const Recipe& recipe) { return needs_chat_files(recipe) || recipe.data.eos; }
+bool changes_tokens(const Recipe& recipe) {
+  return needs_chat_files(data_request(recipe)) || recipe.data.eos;
+}
 
 bool is_whole_model(const Path& folder, const ModelRecipe& model) {
   if (!fs::exists(folder / "config.json") || !fs::exists(folder / "tokenizer.json") ||
@@ -78,8 +81,8 @@ Path change_files(const Recipe& recipe, const ModelSource& source, const ModelSp
   if (!rope && !unties && !changes_tokens(recipe)) return source.folder;
 
   return edit_model_files(source.folder, model_cache(recipe), [&](const Path& copy, Json& config) {
-    if (needs_chat_files(recipe))
-      std::ranges::copy(write_chat_files(recipe, copy, head_rows(recipe, source, spec)),
+    if (needs_chat_files(data_request(recipe)))
+      std::ranges::copy(write_chat_files(data_request(recipe), copy, head_rows(recipe, source, spec)),
                         std::back_inserter(tokens));
     std::ranges::sort(tokens);
     tokens.erase(std::ranges::unique(tokens).begin(), tokens.end());
@@ -97,7 +100,7 @@ Path change_files(const Recipe& recipe, const ModelSource& source, const ModelSp
 ModelSource apply_recipe(const Recipe& recipe, ModelSource source, bool is_own_step) {
   // data.eos alone changes only what is exported, which a folder with just a tokenizer never is.
   const bool has_tokens =
-      needs_chat_files(recipe) ||
+      needs_chat_files(data_request(recipe)) ||
       (recipe.data.eos && !read_setting(source.folder / "config.json", "model_type").is_null());
   if (!recipe.lora && !recipe.model.rope_scaling && !has_tokens && !source.adapter) return source;
   const ModelSpec spec = load_model_spec(source.folder);

@@ -5,6 +5,7 @@
 #include "base/console.h"
 #include "base/error.h"
 #include "data/mixture.h"
+#include "recipe/recipe.h"
 #include "run/checkpoint.h"
 #include "run/version1_position.h"
 
@@ -71,11 +72,12 @@ void describe_start(const DataPosition& inherited, const DataPosition& start) {
 }
 
 PreparedData prepare_as_begun(const Recipe& recipe, const Path& model_folder, int version) {
-  if (version == kDataVersion) return prepare_data(recipe, model_folder);
+  if (version == kDataVersion) return prepare_data(data_request(recipe), model_folder);
   const RunFolder run(recipe.out);
   try {
     // A recipe's changes to the tokenizer and the template are there as that version made them.
-    return prepare_data(recipe, fs::exists(run.model_files()) ? run.model_files() : model_folder, version);
+    return prepare_data(data_request(recipe),
+                        fs::exists(run.model_files()) ? run.model_files() : model_folder, version);
   } catch (const InputError& error) {
     refuse(
         "{}\nAn earlier Keel began this run. If the data is as it was then, that Keel misread it, and its "
@@ -95,7 +97,7 @@ RunData open_run_data(const Recipe& recipe, const ModelSource& model) {
   data.sets = prepare_as_begun(recipe, model.folder, data.version);
   const DataPosition earlier =
       resumes ? start_of(run, *own, data.sets) : inherited_position(recipe, model, data);
-  data.start = plan_mixture(recipe, data.sets.training, earlier);
+  data.start = plan_mixture(data_request(recipe), data.sets.training, earlier);
   if (!resumes) describe_start(earlier, data.start);
   return data;
 }

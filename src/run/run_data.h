@@ -9,6 +9,8 @@
 
 namespace keel {
 
+struct Recipe;
+
 struct RunData {
   PreparedData sets;
   DataPosition start;

@@ -2,6 +2,7 @@
 
 #include "base/error.h"
 #include "base/hash.h"
+#include "recipe/recipe.h"
 
 namespace keel {
 

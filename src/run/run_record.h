@@ -7,10 +7,12 @@
 
 #include "base/json.h"
 #include "data/data_position.h"
-#include "recipe/recipe.h"
+#include "model/precision.h"
 #include "run/run_folder.h"
 
 namespace keel {
+
+struct Recipe;
 
 // The model that a run started from.
 struct ModelRecord {

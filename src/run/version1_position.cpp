@@ -5,6 +5,7 @@
 
 #include "base/error.h"
 #include "base/units.h"
+#include "data/data_recipe.h"
 #include "data/mixture.h"
 #include "run/run_status.h"
 
@@ -13,21 +14,21 @@ namespace {
 
 constexpr std::string_view kSourcePrefix = "data.source.";
 
-Recipe mixture_recipe(const Json& settings) {
-  Recipe recipe{.seed = settings.at("seed")};
-  recipe.data.seq_len = settings.at("data.seq_len");
-  recipe.data.temperature = settings.at("data.temperature");
-  recipe.train.global_batch = settings.at("train.global_batch");
+DataRequest mixture_request(const Json& settings) {
+  DataRequest request{.seed = settings.at("seed")};
+  request.data.seq_len = settings.at("data.seq_len");
+  request.data.temperature = settings.at("data.temperature");
+  request.length.global_batch = settings.at("train.global_batch");
   for (const auto& [key, value] : settings.items()) {
-    if (key == "train.steps") recipe.train.steps = value.get<int64_t>();
-    if (key == "train.epochs") recipe.train.epochs = value.get<double>();
-    if (key == "train.tokens") recipe.train.tokens = value.get<int64_t>();
+    if (key == "train.steps") request.length.steps = value.get<int64_t>();
+    if (key == "train.epochs") request.length.epochs = value.get<double>();
+    if (key == "train.tokens") request.length.tokens = value.get<int64_t>();
     if (!key.starts_with(kSourcePrefix)) continue;
-    SourceRecipe& source = recipe.data.sources.emplace_back();
+    SourceRecipe& source = request.data.sources.emplace_back();
     source.name = key.substr(kSourcePrefix.size(), key.rfind('.') - kSourcePrefix.size());
     (key.ends_with(".weight") ? source.weight : source.repeat) = value.get<double>();
   }
-  return recipe;
+  return request;
 }
 
 // `identity` reads "documents 2, tokens 24, hash e22c122e86bebd38".
@@ -71,28 +72,28 @@ void count_packed_sequences(const Json& about, const DataRecipe& data, std::vect
 
 DataPosition version1_start(const RunFolder& run, const RunRecord& record,
                             const std::vector<DocumentSet>& at_hand) try {
-  const Recipe recipe = mixture_recipe(record.settings);
+  const DataRequest request = mixture_request(record.settings);
   std::vector<DocumentSet> sets;
   for (const auto& [key, identity] : record.data.items()) {
     DocumentSet& set =
-        sets.emplace_back(recorded_set(key.substr(kSourcePrefix.size()), identity, recipe.data));
+        sets.emplace_back(recorded_set(key.substr(kSourcePrefix.size()), identity, request.data));
     const auto same = std::ranges::find(at_hand, set.hash, &DocumentSet::hash);
     if (same != at_hand.end()) set.sequences = same->sequences;
   }
   if (fs::exists(about_file(run)) && std::ranges::any_of(sets, [&](const DocumentSet& set) {
         return std::ranges::count(at_hand, set.hash, &DocumentSet::hash) == 0;
       }))
-    count_packed_sequences(read_json_object(about_file(run)), recipe.data, sets);
-  DataPosition position = plan_mixture(recipe, sets);
+    count_packed_sequences(read_json_object(about_file(run)), request.data, sets);
+  DataPosition position = plan_mixture(request, sets);
   if (!record.parent) return position;
 
   // Such a branch entered its own mixture at its parent's count of sequences.
-  const int64_t fed = record.parent->step * recipe.train.global_batch +
+  const int64_t fed = record.parent->step * request.length.global_batch +
                       read_json_object(run.record()).at("parent").at("sequence_shift").get<int64_t>();
   position.last_turn = fed;
-  position.advance(fed, recipe.data.seq_len);
+  position.advance(fed, request.data.seq_len);
   position.step = record.parent->step;
-  return plan_mixture(recipe, sets, position);
+  return plan_mixture(request, sets, position);
 } catch (const Json::exception& error) {
   refuse("{} or its about.json is damaged ({}); restore it from a copy", run.record(), error.what());
 } catch (const std::out_of_range& error) {

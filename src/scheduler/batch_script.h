@@ -9,7 +9,7 @@ namespace keel {
 inline constexpr const char* kJobScriptVariable = "KEEL_JOB_SCRIPT";
 
 // The nodes and their ranks. Refuses a [job] that cannot hold the layout.
-JobRequest request_for(const Recipe& recipe);
+JobRequest request_for(const JobRecipe& given, const Mesh& mesh, const Path& out, const KeyPlaces& places);
 
 // What a job knows of its recipe.
 struct RecipeSnapshot {

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "layout/hosts.h"
+#include "recipe/tables/job.h"
 
 namespace keel {
 

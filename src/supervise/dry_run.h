@@ -1,11 +1,12 @@
 // A dry run for a cluster that is not at hand.
 #pragma once
 
+#include <optional>
 #include <string>
 
-#include "recipe/recipe.h"
-
 namespace keel {
+
+struct Recipe;
 
 struct Rehearsal {
   std::string text;  // for people

@@ -5,10 +5,9 @@
 #include <optional>
 #include <string>
 
-#include "recipe/recipe.h"
-
 namespace keel {
 
+struct Recipe;
 class WorkerClient;
 
 struct TrainOptions {

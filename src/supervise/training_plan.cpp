@@ -113,7 +113,7 @@ TrainingPlan plan_training(const Recipe& recipe, Purpose purpose) {
   check_vocabulary(plan.source, plan.spec, Tokenizer::load(plan.source.folder));
   check_custom_code(plan.source, plan.spec);
   check_length(plan.spec, recipe.data.seq_len, recipe.place("data.seq_len") + ": data.seq_len");
-  check_layout(recipe, plan.spec);
+  check_layout(recipe.parallel, plan.spec, recipe.places);
   const bool has_weights = checks_weights(plan, purpose);
   if (has_weights && (plan.source.uses_hub() || plan.source.base))
     plan.source = open_recipe_model(recipe, ModelFiles::kWeights, plan.source.commit);
@@ -139,7 +139,7 @@ TrainingPlan plan_training(const Recipe& recipe, Purpose purpose) {
   plan.record.parent = data.parent;
   plan.record.start = data.start;
   plan.record.data_version = data.version;
-  const Batches batches(recipe, plan.data, data.start);
+  const Batches batches(data_request(recipe), plan.data, data.start);
   plan.mixture_table = batches.mixture_table();
   plan.record.steps = batches.steps();
   plan.record.layout = Mesh(recipe.parallel).describe();
@@ -175,8 +175,9 @@ void check_data_again(TrainingPlan& plan) {
   note("files that the run reads its tokens from have changed, so they are checked again");
   const RunFolder run(plan.recipe.out);
   RunRecord now = plan.record;
-  plan.data = prepare_data(
-      plan.recipe, fs::exists(run.model_files()) ? run.model_files() : plan.source.folder, now.data_version);
+  plan.data =
+      prepare_data(data_request(plan.recipe),
+                   fs::exists(run.model_files()) ? run.model_files() : plan.source.folder, now.data_version);
   plan.data_stamp = data_stamp(plan.data);
   now.data = data_identity(plan.data);
   if (const std::string differences = describe_differences(plan.record, now); !differences.empty())

@@ -5,6 +5,7 @@
 #include <string>
 
 #include "layout/memory_ledger.h"
+#include "recipe/recipe.h"
 #include "run/run_record.h"
 #include "supervise/launch/worker_client.h"
 

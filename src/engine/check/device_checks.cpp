@@ -30,13 +30,12 @@ Sequence made_up_sequence(int64_t index) {
 // Each step's loss and gradient norm.
 std::vector<double> train_small_model(const Device& device) {
   constexpr int64_t kSteps = 4;
-  const Recipe recipe{.data = {.seq_len = 96},
-                      .train = {.global_batch = 4, .dropout = 0.1},
-                      .optimizer = {.lr = 3e-3, .eps = 1e-4}};
+  const TrainerSettings settings{
+      .global_batch = 4, .seq_len = 96, .dropout = 0.1, .optimizer = {.lr = 3e-3, .eps = 1e-4}};
   const Groups groups(Mesh(), 1, nullptr, device.place().is_meta() ? at::kCPU : device.place());
   Model model(parse_model_spec(Json::parse(kSmallModel), "config.json"), device, groups, *random_weights(1),
               Recompute::kSelective);
-  Trainer trainer(model, recipe, made_up_sequence, kSteps, 2);
+  Trainer trainer(model, settings, made_up_sequence, kSteps, 2);
   const bool is_watched = device.place().is_cuda() && is_built_with_cuda();
   const std::shared_ptr<void> allow_again(nullptr, [&](void* /*nothing*/) {
     if (is_watched) forbid_cuda_waits(false);

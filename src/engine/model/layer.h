@@ -7,7 +7,7 @@
 
 #include "engine/model/micro_batch.h"
 #include "engine/model/parameters.h"
-#include "recipe/recipe.h"
+#include "model/recompute.h"
 
 namespace keel {
 

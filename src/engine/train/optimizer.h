@@ -4,7 +4,7 @@
 #include <string>
 
 #include "engine/model/parameters.h"
-#include "recipe/recipe.h"
+#include "recipe/tables/optimizer.h"
 
 namespace keel {
 

@@ -26,20 +26,21 @@ uint64_t checksum(const std::vector<Tensor>& tensors, const Device& device) {
 
 }  // namespace
 
-Trainer::Trainer(Model& model, Recipe recipe, Feeder feeder, int64_t steps, int64_t micro_batch)
+Trainer::Trainer(Model& model, const TrainerSettings& settings, Feeder feeder, int64_t steps,
+                 int64_t micro_batch)
     : model_(model),
-      recipe_(std::move(recipe)),
+      settings_(settings),
       feeder_(std::move(feeder)),
       steps_(steps),
       micro_batch_(micro_batch),
-      micro_batches_(count_micro_batches(model.groups().mesh, recipe_.train.global_batch, micro_batch)),
+      micro_batches_(count_micro_batches(model.groups().mesh, settings_.global_batch, micro_batch)),
       actions_(make_schedule(model.groups().mesh, micro_batches_)[model.groups().pipeline.index()]),
-      optimizer_(recipe_.optimizer, model.parameters(), model.device()) {}
+      optimizer_(settings_.optimizer, model.parameters(), model.device()) {}
 
 Range Trainer::own_sequences(int64_t step) const {
   const Group& data = model_.groups().data;
-  const Range own = even_share(recipe_.train.global_batch, data.size(), data.index());
-  return {(step - 1) * recipe_.train.global_batch + own.first, own.count};
+  const Range own = even_share(settings_.global_batch, data.size(), data.index());
+  return {(step - 1) * settings_.global_batch + own.first, own.count};
 }
 
 std::vector<Sequence> Trainer::take_sequences(int64_t step) {
@@ -70,12 +71,12 @@ Tensor Trainer::compute_gradients(int64_t step) {
 
   // Every label has the same weight, however many its micro-batch or its rank has. No rank knows their number
   // yet, so the weight is that of a full batch, and the optimizer makes up the difference.
-  const double weight = 1 / static_cast<double>(recipe_.train.global_batch * recipe_.data.seq_len);
+  const double weight = 1 / static_cast<double>(settings_.global_batch * settings_.seq_len);
   std::vector<Feed> feeds;
   for (int64_t i = 0; i < micro_batches_; ++i) {
     const int64_t first = std::min(i * micro_batch_, own.count);
     feeds.push_back({std::span(sequences).subspan(first, std::min(micro_batch_, own.count - first)), weight,
-                     recipe_.train.dropout, recipe_.seed, own.first + first});
+                     settings_.dropout, settings_.seed, own.first + first});
   }
   const Tensor loss_sum = run_pipeline(model_, actions_, feeds, true);
 
@@ -104,10 +105,10 @@ StepResult Trainer::take_step(const StepRequest& request) {
   const double* figures = on_host.data_ptr<double>();
 
   const double labels = std::max(figures[2], 1.0);
-  const double scale = static_cast<double>(recipe_.train.global_batch * recipe_.data.seq_len) / labels;
+  const double scale = static_cast<double>(settings_.global_batch * settings_.seq_len) / labels;
   StepResult result{.loss = figures[0] / labels,
                     .grad_norm = std::sqrt(figures[1]) * scale,
-                    .lr = learning_rate(recipe_.optimizer, request.step, steps_),
+                    .lr = learning_rate(settings_.optimizer, request.step, steps_),
                     .tokens = std::llround(figures[3])};
   result.is_within_limits = std::isfinite(result.loss + result.grad_norm) &&
                             result.loss <= request.highest_loss && result.grad_norm <= request.highest_norm;

@@ -10,13 +10,21 @@
 
 namespace keel {
 
+struct TrainerSettings {
+  int64_t global_batch = 0;
+  int64_t seq_len = 0;
+  double dropout = 0;
+  uint64_t seed = 0;
+  OptimizerRecipe optimizer;
+};
+
 class Trainer {
  public:
   // Gives the run's sequence of that number. It is called from another thread, a step ahead.
   using Feeder = std::function<Sequence(int64_t)>;
 
   // `micro_batch` counts sequences. `model` must outlive the trainer.
-  Trainer(Model& model, Recipe recipe, Feeder feeder, int64_t steps, int64_t micro_batch);
+  Trainer(Model& model, const TrainerSettings& settings, Feeder feeder, int64_t steps, int64_t micro_batch);
 
   // All ranks get the same loss, norm and tokens. It waits for the device once, to read them; an accelerator
   // is still updating the weights when it returns.
@@ -40,7 +48,7 @@ class Trainer {
   Tensor compute_gradients(int64_t step);
 
   Model& model_;
-  Recipe recipe_;
+  TrainerSettings settings_;
   Feeder feeder_;
   int64_t steps_;
   int64_t micro_batch_;

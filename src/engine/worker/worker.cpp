@@ -12,6 +12,7 @@
 #include "engine/comm/staged_backend.h"
 #include "engine/cuda/cuda.h"
 #include "model/weights/rounding.h"
+#include "recipe/recipe.h"
 #include "run/model_source.h"
 #include "run/vitals.h"
 
@@ -142,10 +143,12 @@ Json Worker::start_training(const Json& request) {
   const ModelSpec spec = training_spec(source);
   Model& model = model_.emplace(spec, started(device_), started(groups_), *open_weights(source, spec),
                                 request.at("recompute").get<Recompute>());
-  const Batches batches(recipe, prepared_data_from_json(request.at("data")),
+  const Batches batches(data_request(recipe), prepared_data_from_json(request.at("data")),
                         data_position_from_json(request.at("start")));
+  const TrainerSettings settings{recipe.train.global_batch, recipe.data.seq_len, recipe.train.dropout,
+                                 recipe.seed, recipe.optimizer};
   const Trainer& trainer = trainer_.emplace(
-      model, recipe, [batches](int64_t index) { return batches.sequence(index); }, batches.steps(),
+      model, settings, [batches](int64_t index) { return batches.sequence(index); }, batches.steps(),
       request.at("micro_batch").get<int64_t>());
   if (source.checkpoint && request.at("resumes")) trainer.restore(Checkpoint(*source.checkpoint));
   return Json::object();

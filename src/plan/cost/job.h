@@ -4,8 +4,9 @@
 #include <cstdint>
 #include <string>
 
+#include "layout/parallel.h"
 #include "model/model_spec.h"
-#include "recipe/recipe.h"
+#include "model/recompute.h"
 
 namespace keel {
 

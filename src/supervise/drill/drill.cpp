@@ -3,6 +3,7 @@
 #include "base/console.h"
 #include "base/error.h"
 #include "base/json.h"
+#include "recipe/recipe.h"
 #include "run/checkpoint.h"
 #include "run/json_log.h"
 #include "run/run_status.h"

@@ -1,10 +1,15 @@
 // Trains with faults injected, then again without, and reports how the run fared.
 #pragma once
 
+#include <cstdint>
+#include <optional>
+#include <string>
+
 #include "base/json_fwd.h"
-#include "recipe/recipe.h"
 
 namespace keel {
+
+struct Recipe;
 
 struct DrillOptions {
   std::string faults = "meta";  // for parse_fault_mix

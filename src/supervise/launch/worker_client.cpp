@@ -6,6 +6,7 @@
 #include "base/hash.h"
 #include "base/json.h"
 #include "base/system.h"
+#include "recipe/recipe.h"
 #include "run/checkpoint.h"
 
 namespace keel {

@@ -14,6 +14,8 @@
 
 namespace keel {
 
+struct Recipe;
+
 struct SaveCost {
   double stalled_seconds = 0;    // for which a rank stood still, at the most
   double processor_seconds = 0;  // that a rank's writing took, likewise

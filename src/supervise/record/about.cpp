@@ -86,7 +86,7 @@ Json versions(const TrainingPlan& plan) {
 }  // namespace
 
 void write_about(const TrainingPlan& plan) {
-  const Batches batches(plan.recipe, plan.data, plan.record.start.value());
+  const Batches batches(data_request(plan.recipe), plan.data, plan.record.start.value());
   write_json_atomic(about_file(RunFolder(plan.recipe.out)), {{"version", kAboutVersion},
                                                              {"family", plan.spec.family},
                                                              {"parameters", count_parameters(plan.spec)},

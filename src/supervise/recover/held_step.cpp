@@ -4,6 +4,7 @@
 #include "base/error.h"
 #include "base/signals.h"
 #include "base/staged_folder.h"
+#include "recipe/recipe.h"
 #include "run/kept_files.h"
 
 namespace keel {

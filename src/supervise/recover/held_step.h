@@ -5,9 +5,9 @@
 #include <functional>
 #include <string>
 
-#include "recipe/recipe.h"
-
 namespace keel {
+
+struct Recipe;
 
 // Keeps that step under start/, and calls `begin`, which makes the run. If the step is pruned meanwhile, it
 // calls `begin` again, which then finds the copy. If `begin` fails otherwise, the copy is removed.

@@ -5,6 +5,7 @@
 #include <optional>
 
 #include "layout/hosts.h"
+#include "recipe/recipe.h"
 
 namespace keel {
 

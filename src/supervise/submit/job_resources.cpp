@@ -54,7 +54,7 @@ int64_t node_memory_bytes(const Recipe& recipe, int64_t ranks_per_node, bool on_
 }  // namespace
 
 JobRequest settle_request(const Recipe& recipe, const Scheduler& scheduler, bool is_dry_run) {
-  JobRequest request = request_for(recipe);
+  JobRequest request = request_for(recipe.job, Mesh(recipe.parallel), recipe.out, recipe.places);
   JobRecipe& job = request.job;
   if (const std::string key = gpu_key(recipe, scheduler); !key.empty() && recipe.train.device == "cpu") {
     refuse(R"({}: train.device = "cpu" would leave idle the GPUs that {} asks for; remove one of the two)",

@@ -5,6 +5,8 @@
 
 namespace keel {
 
+struct Recipe;
+
 // With CPUs and memory that are enough for the run, unless [job] asks for them itself. Refuses a [job] that
 // contradicts itself or the recipe. A dry run does without a model that cannot be read.
 JobRequest settle_request(const Recipe& recipe, const Scheduler& scheduler, bool is_dry_run);

@@ -6,6 +6,7 @@
 #include "base/error.h"
 #include "base/file.h"
 #include "base/json.h"
+#include "recipe/recipe.h"
 #include "text/dialogue/template_files.h"
 
 namespace keel {

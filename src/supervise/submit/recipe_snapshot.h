@@ -6,6 +6,8 @@
 
 namespace keel {
 
+struct Recipe;
+
 RecipeSnapshot take_snapshot(const Recipe& recipe);
 // Reads one from standard input, as if it were in `file`, and puts its small files into the run's folder.
 Recipe load_snapshot(const Path& file, const std::vector<std::string>& overrides);

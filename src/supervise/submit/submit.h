@@ -8,6 +8,8 @@
 
 namespace keel {
 
+struct Recipe;
+
 // The batch script, which holds the recipe as it is now.
 std::string job_script(const Recipe& recipe, const Scheduler& scheduler, bool is_dry_run);
 // Prepares what the job will need, and returns its id.

@@ -1,4 +1,4 @@
-// A recipe's [data] table.
+// A recipe's [data] table, and what the data depends on in its other tables.
 #pragma once
 
 #include <cstdint>
@@ -6,12 +6,11 @@
 #include <string>
 #include <vector>
 
-#include "base/json_fwd.h"
+#include "base/key_places.h"
+#include "base/path.h"
 #include "text/corpus/corpus_options.h"
 
 namespace keel {
-
-class TableReader;
 
 struct SourceRecipe {
   std::string name;
@@ -42,8 +41,23 @@ struct DataRecipe {
   std::vector<SourceRecipe> sources;
 };
 
-DataRecipe read_data_recipe(const TableReader& data);
-// Adds the data's part of fixed_settings to the flat object `settings`.
-void add_fixed_data_settings(const DataRecipe& data, Json& settings);
+// Exactly one of the first three is set.
+struct RunLength {
+  std::optional<int64_t> steps;
+  std::optional<double> epochs;
+  std::optional<int64_t> tokens;
+  int64_t global_batch = 0;
+};
+
+struct DataRequest {
+  DataRecipe data;
+  RunLength length;
+  uint64_t seed = 0;
+  std::optional<int64_t> threads;
+  std::string model;  // model.from, for messages
+  std::vector<std::string> add_tokens;
+  Path base;  // the recipe's folder
+  KeyPlaces places;
+};
 
 }  // namespace keel

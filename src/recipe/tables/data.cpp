@@ -1,11 +1,10 @@
-#include "recipe/data_recipe.h"
-
 #include <algorithm>
 #include <set>
 
+#include "base/encoding.h"
 #include "base/json.h"
-#include "recipe/corpus_keys.h"
-#include "recipe/table_reader.h"
+#include "data/data_recipe.h"
+#include "recipe/tables/readers.h"
 
 namespace keel {
 namespace {
@@ -34,6 +33,25 @@ void read_validation(const TableReader& table, SourceRecipe& source) {
 
 std::optional<std::string> read_special_tokens_key(const TableReader& table) {
   return table.choice("special_tokens", {"text", "tokens"});
+}
+
+CorpusOptions read_corpus_options(const TableReader& source, const std::string& source_name) {
+  CorpusOptions options;
+  options.source = source_name;
+  choose_format(options, source.choice("format", corpus_format_choices()).value_or(options.format));
+  options.encoding = source.string("encoding").value_or(options.encoding);
+  if (const std::string problem = encoding_name_problem(options.encoding); !problem.empty())
+    source.reject("encoding", problem);
+  options.document = source.choice("document", corpus_documents()).value_or(options.document);
+  options.fields = source.strings("field").value_or(options.fields);
+  options.join = source.string("join", /*may_be_empty=*/true).value_or(options.join);
+  options.delimiter = source.choice("delimiter", corpus_delimiters()).value_or(options.delimiter);
+  options.quoting = source.choice("quoting", corpus_quotings()).value_or(options.quoting);
+  options.filter = source.string_lists("filter");
+  options.split_by = source.string("split_by").value_or("");
+  options.group_by = source.string("group_by").value_or("");
+  options.skip_bad_records = source.boolean("skip_bad_records").value_or(false);
+  return options;
 }
 
 SourceRecipe read_source(const TableReader& table, const std::string& special_tokens) {
@@ -94,7 +112,7 @@ std::optional<std::string> read_eos(const TableReader& data) {
 
 }  // namespace
 
-DataRecipe read_data_recipe(const TableReader& data) {
+DataRecipe read_data(const TableReader& data) {
   data.require("seq_len", "512");
   DataRecipe recipe;
   recipe.seq_len = data.integer("seq_len", 1, int64_t{1} << 24).value_or(0);
@@ -120,7 +138,7 @@ DataRecipe read_data_recipe(const TableReader& data) {
   return recipe;
 }
 
-void add_fixed_data_settings(const DataRecipe& data, Json& settings) {
+void add_fixed_settings(const DataRecipe& data, Json& settings) {
   settings["data.seq_len"] = data.seq_len;
   settings["data.validation"] = data.validation;
   settings["data.temperature"] = data.temperature;

@@ -1,4 +1,4 @@
-#include "recipe/recipe.h"
+#include "recipe/tables/optimizer.h"
 #include "support/helpers.h"
 
 namespace keel {

@@ -1,35 +1,14 @@
-#include "recipe/cluster_keys.h"
+#include "recipe/tables/job.h"
 
 #include <algorithm>
 #include <charconv>
 #include <cmath>
 #include <sstream>
 
-#include "base/units.h"
+#include "recipe/tables/readers.h"
 
 namespace keel {
 namespace {
-
-// [DAYS-]HOURS:MINUTES:SECONDS. With one colon Slurm reads minutes and LSF hours, so that is not taken.
-std::optional<double> parse_clock(std::string text) {
-  if (std::ranges::count(text, ':') != 2 || text.find_first_not_of("0123456789:-") != std::string::npos)
-    return {};
-  std::ranges::replace(text, '-', 'd');
-  text[text.find(':')] = 'h';
-  text[text.find(':')] = 'm';
-  return parse_seconds(text + 's');
-}
-
-std::optional<double> read_time(const TableReader& table, const std::string& key) {
-  constexpr double kLongestSeconds = 1e10;
-  const std::optional<std::string> text = table.string(key);
-  if (!text) return {};
-  const std::optional<double> seconds =
-      text->find(':') == std::string::npos ? parse_seconds(*text) : parse_clock(*text);
-  if (!seconds || *seconds <= 0 || *seconds > kLongestSeconds)
-    table.reject(key, R"(must be a time such as "90s", "1h30m" or "24:00:00")");
-  return seconds;
-}
 
 // Schedulers count in powers of 1,024 whatever the unit's spelling. "site" is 0.
 std::optional<int64_t> read_memory(const TableReader& table, const std::string& key) {
@@ -69,25 +48,13 @@ std::string read_line(const TableReader& table, const std::string& key) {
 
 }  // namespace
 
-RecoveryRecipe read_recovery(const TableReader& table) {
-  RecoveryRecipe recovery;
-  recovery.retries = table.integer("retries", 0, 1'000'000).value_or(recovery.retries);
-  recovery.shrink = table.boolean("shrink").value_or(recovery.shrink);
-  recovery.skip_spikes = table.boolean("skip_spikes").value_or(recovery.skip_spikes);
-  recovery.hook = table.string("hook").value_or("");
-  recovery.exclude = table.path("exclude").value_or("");
-  recovery.hang_seconds = read_time(table, "hang_after");
-  recovery.failure_seconds = read_time(table, "failure_every");
-  return recovery;
-}
-
 JobRecipe read_job(const TableReader& table) {
   constexpr int64_t kMostNodes = 1 << 20;
   JobRecipe job;
   job.name = read_line(table, "name");
   job.account = read_line(table, "account");
   job.queue = read_line(table, "queue");
-  job.seconds = read_time(table, "time");
+  job.seconds = table.seconds("time");
   job.nodes = table.integer("nodes", 1, kMostNodes);
   job.gpus_per_node = table.integer("gpus_per_node", 0, 1024).value_or(0);
   job.cpus_per_gpu = table.integer("cpus_per_gpu", 1, 4096);

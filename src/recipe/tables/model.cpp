@@ -1,7 +1,7 @@
-#include "recipe/model_keys.h"
+#include "recipe/tables/model.h"
 
 #include "base/json.h"
-#include "recipe/table_reader.h"
+#include "recipe/tables/readers.h"
 
 namespace keel {
 namespace {
@@ -72,7 +72,7 @@ std::optional<LoraRecipe> read_lora(const TableReader& root) {
   return lora;
 }
 
-void add_fixed_model_settings(const ModelRecipe& model, Json& settings) {
+void add_fixed_settings(const ModelRecipe& model, Json& settings) {
   settings["model.init"] = model.random_init ? "random" : "pretrained";
   if (model.weights_only) settings["model.init"] = "weights";
   if (!model.add_tokens.empty()) settings["model.add_tokens"] = model.add_tokens;
