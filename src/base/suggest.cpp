@@ -38,7 +38,9 @@ std::optional<std::string> nearest_word(std::string_view word, const std::vector
   size_t best_distance = kLongestWord;
   for (const std::string& candidate : candidates) {
     const size_t distance = edit_distance(word, candidate);
-    if (distance < best_distance && 2 * distance <= std::max(word.size(), candidate.size())) {
+    // About one slip in three letters.
+    const size_t most = (std::min(word.size(), candidate.size()) + 1) / 3;
+    if (distance < best_distance && distance <= most) {
       best = candidate;
       best_distance = distance;
     }

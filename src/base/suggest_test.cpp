@@ -11,7 +11,7 @@ const std::vector<std::string> kKeys = {"lr", "steps", "warmup_steps", "weight_d
 TEST(NearestWord, FindsWhatWasMeant) {
   EXPECT_EQ(nearest_word("LR", kKeys), "lr");
   EXPECT_EQ(nearest_word("rl", kKeys), "lr");
-  EXPECT_EQ(nearest_word("warmup", kKeys), "warmup_steps");
+  EXPECT_EQ(nearest_word("warm_up_step", kKeys), "warmup_steps");
   EXPECT_EQ(nearest_word("weight-decay", kKeys), "weight_decay");
 }
 
@@ -20,6 +20,9 @@ TEST(NearestWord, OffersNothingFarFetched) {
     EXPECT_EQ(nearest_word(word, kKeys), std::nullopt);
   }
   EXPECT_EQ(nearest_word("lr", {}), std::nullopt);
+  EXPECT_EQ(nearest_word("quantize", {"quoting"}), std::nullopt);
+  EXPECT_EQ(nearest_word("r", kKeys), std::nullopt);
+  EXPECT_EQ(nearest_word("help", {"eval", "plan", "stop"}), std::nullopt);
 }
 
 RC_GTEST_PROP(NearestWord, UndoesOneSlipOfTheHand, (char letter)) {

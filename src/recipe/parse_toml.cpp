@@ -16,7 +16,6 @@
 #include <toml++/toml.h>
 
 #include <algorithm>
-#include <array>
 #include <sstream>
 
 #include "base/encoding.h"
@@ -28,83 +27,25 @@
 namespace keel {
 namespace {
 
-int64_t line_at(std::string_view text, size_t offset) {
-  return 1 + std::ranges::count(text.substr(0, offset), '\n');
-}
-
-// The offset of the last byte of the string that starts at `at`.
-size_t string_end(std::string_view text, size_t at) {
-  const char mark = text[at];
-  const std::string triple(3, mark);
-  const bool is_long = text.substr(at).starts_with(triple);
-  for (at += is_long ? 3 : 1; at < text.size(); ++at) {
-    if (text[at] == '\\' && mark == '"') {
-      ++at;
-    } else if (is_long && text.substr(at).starts_with(triple)) {
-      return std::min(text.find_first_not_of(mark, at), text.size()) - 1;
-    } else if (!is_long && (text[at] == mark || text[at] == '\n')) {
-      return at;
-    }
-  }
-  return text.size();
-}
-
-struct Flaw {
-  size_t offset;
-  std::string reason;
-};
-
-// Looks outside strings and comments for nesting, since toml++ recurses for each part of a dotted key, and
-// for the characters that word processors slip in.
-std::optional<Flaw> find_flaw(std::string_view text) {
-  constexpr std::array kCurlyQuotes = {"“", "”", "„", "‘", "’", "‚", "«", "»"};
-  int brackets = 0;
+// toml++ bounds the nesting of brackets, but recurses for each part of a dotted key.
+bool has_endless_key(std::string_view text) {
+  constexpr int kMostParts = 256;
   int dots = 0;
-  for (size_t at = 0; at < text.size(); ++at) {
-    const char c = text[at];
-    if (c == '"' || c == '\'') at = string_end(text, at);
-    if (c == '#') at = std::min(text.find('\n', at), text.size()) - 1;
-    if (c == '[' || c == '{') ++brackets;
-    if (c == ']' || c == '}') brackets = std::max(brackets - 1, 0);
-    if (c == '\n' || c == ',' || c == '=') dots = 0;
-    if (c == '.') ++dots;
-    if (std::max(brackets, dots) > kMaxRecipeDepth) {
-      return Flaw{at, fmt::format("nested more than {} levels deep; check that it is the right file",
-                                  kMaxRecipeDepth)};
-    }
-    if (static_cast<uint8_t>(c) < 0x80) continue;
-    const std::string_view rest = text.substr(at, text.find('\n', at) - at);
-    if (std::ranges::any_of(kCurlyQuotes, [&](const char* mark) { return rest.starts_with(mark); })) {
-      return Flaw{at, fmt::format("{} has curly quotes, as word processors write; type straight ones (\")",
-                                  excerpt(rest))};
-    }
-    if (rest.starts_with("\u00A0")) return Flaw{at, "has a no-break space; type an ordinary space instead"};
-    return Flaw{at,
-                fmt::format("{} starts with a character that is not ASCII; retype it, or put text in quotes",
-                            quote(rest))};
-  }
-  return std::nullopt;
+  return std::ranges::any_of(text, [&](char c) {
+    dots = c == '\n' || c == ',' || c == '=' ? 0 : dots + (c == '.' ? 1 : 0);
+    return dots > kMostParts;
+  });
 }
 
-// Advice for the slips of people who know YAML, JSON, INI or Python better than TOML.
-std::string syntax_advice(std::string_view line, std::string_view reason) {
-  const size_t equals = line.find('=');
+std::string_view syntax_advice(std::string_view line, std::string_view reason) {
   if (reason.find("redefine") != kNone)
     return "give each key and table once; a table that repeats, as [[data.source]] does, has double brackets";
-  if (reason.find("escape") != kNone) return "write paths with /, or in 'single quotes'";
-  if (line.starts_with("```")) return "that is Markdown's fence around the text; remove it at both ends";
-  if (line.starts_with("//") || line.starts_with(';')) return "start a comment with #";
-  if (equals == kNone) return "the file is TOML, with lines such as [table] and key = 100";
-  std::string_view value = line.substr(std::min(line.find_first_not_of(" \t", equals + 1), line.size()));
-  if (value.starts_with("True") || value.starts_with("False")) return "write true and false in lower case";
-  if (value.empty() || value.starts_with('#')) return "give the key a value, or remove the line";
-  if (value.starts_with('.') && !value.starts_with("./") && !value.starts_with("..")) {
-    return "write a digit before the point, as in 0.5";
+  if (line.find('\\') != kNone) return "write paths with /, or in 'single quotes'";
+  // As in a line that was copied from a web page or a word processor.
+  for (const char* mark : {"“", "”", "‘", "’", "\u00A0"}) {
+    if (line.find(mark) != kNone) return "retype its curly quotes and no-break spaces as plain ones";
   }
-  if (value[0] >= '0' && value[0] <= '9') {
-    return "write a number as 1000, 1_000, 0.5 or 1e-4, and put anything else in double quotes";
-  }
-  return "put text in double quotes, and a list as [\"a\", \"b\"]";
+  return R"(the file is TOML, with lines such as [table], key = "text", key = 0.5, key = true and key = ["a", "b"])";
 }
 
 std::string_view line_of(std::string_view text, size_t number) {
@@ -170,9 +111,8 @@ std::string decode_recipe(std::string text, const std::string& file_name) {
 }
 
 Setting parse_toml(std::string_view text, const std::string& file_name) {
-  if (const std::optional<Flaw> flaw = find_flaw(text)) {
-    refuse("{}:{}: {}", file_name, line_at(text, flaw->offset), flaw->reason);
-  }
+  if (has_endless_key(text))
+    refuse("{}: has a key of too many parts; check that it is the right file", file_name);
   try {
     Setting root = convert(toml::parse(text), file_name);
     root.place = file_name;
@@ -188,7 +128,7 @@ Setting parse_toml(std::string_view text, const std::string& file_name) {
 
 std::optional<Setting> parse_toml_value(std::string_view text) {
   const std::string line = fmt::format("value = {}", text);
-  if (find_invalid_utf8(line) != kNone || find_flaw(line)) return std::nullopt;
+  if (find_invalid_utf8(line) != kNone || has_endless_key(line)) return std::nullopt;
   try {
     Setting root = convert(toml::parse(line), "");
     if (root.items.size() != 1) return std::nullopt;

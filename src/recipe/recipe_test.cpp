@@ -126,12 +126,16 @@ TEST(Recipe, TimesMayBeWrittenAsSchedulersDo) {
 }
 
 TEST(Recipe, RefusalsNameThePlaceTheValueAndTheCure) {
+  std::string dotted_key = "a";
+  while (dotted_key.size() < 100'000) dotted_key += ".a";
   const std::vector<std::array<std::string, 2>> cases = {
       {"micro_bacth = 1", "12: unknown key train.micro_bacth; did you mean train.micro_batch?"},
       {"lr = 1e-4", "12: unknown key train.lr; did you mean lr under [optimizer]?"},
       {"seed = 1", "12: unknown key train.seed; did you mean seed above the first table?"},
       {"[optimiser]", "12: unknown key optimiser; did you mean optimizer?"},
       {"[optimizer]\nlearning_rate = 1", "did you mean lr under [optimizer]?"},
+      {"[lora]\nquantize = true", "13: unknown key lora.quantize; use alpha, dropout, "},
+      {"[lora]\nr = 8", "13: unknown key lora.r; did you mean rank under [lora]?"},
       {"[eval]\nxyzzy = 1", "13: unknown key eval.xyzzy; use every"},
       {"micro_batch = 0", "12: train.micro_batch = 0 must be a whole number from 1 to 16,777,216"},
       {"micro_batch = 1.5", "= 1.5 must be a whole number"},
@@ -154,18 +158,18 @@ TEST(Recipe, RefusalsNameThePlaceTheValueAndTheCure) {
       {"[job]\ntime = \"24:00\"", "13: job.time = \"24:00\" must be a time such as"},
       {"[job]\nqueue = \"a\\nb\"", "must be one line"},
       {"[job]\noptions = [\"exclusive\"]", "must hold the scheduler's flags"},
-      {"device = “cpu”", "12: “cpu” has curly quotes"},
-      {"device\u00A0= 'cpu'", "12: has a no-break space"},
-      {"device = cpu", "put text in double quotes"},
-      {"deterministic = True", "in lower case"},
-      {"dropout = 0,1", "write a number as"},
-      {"```toml", "Markdown's fence"},
+      {"device = “cpu”", "retype its curly quotes"},
+      {"device\u00A0= 'cpu'", "no-break spaces"},
+      {"[model.x]\nfrom = \"C:\\models\"", "write paths with /"},
+      {"device = cpu", "12: cannot read `device = cpu`"},
+      {"deterministic = True", "key = true"},
+      {"dropout = 0,1", "key = 0.5"},
       {"dropout: 0.1", "the file is TOML"},
       {"a = 2024-01-02T/3:04:05", "12: cannot read"},
       {"a = 0\"ê", "12: cannot read"},
       {"steps = 3", "give each key and table once"},
-      {"a = " + std::string(100, '['), "nested more than 16 levels"},
-      {"a" + std::string(100, '.') + " = 1", "nested more than 16 levels"},
+      {"a = " + std::string(100'000, '['), "12: cannot read"},
+      {dotted_key + " = 1", "has a key of too many parts"},
       {"# \xFF", "12: is not UTF-8"},
       {std::string(1 << 20, '#'), "at most 1.0 MiB"},
   };

@@ -88,10 +88,11 @@ Setting* Setting::find(std::string_view name) {
 }
 
 void apply_override(Setting& root, std::string_view assignment) {
+  constexpr int kMostParts = 16;
   const size_t equals = assignment.find('=');
   const std::string_view key = trim(assignment.substr(0, equals));
   const std::string_view value = equals == std::string_view::npos ? "" : trim(assignment.substr(equals + 1));
-  if (key.empty() || value.empty() || std::ranges::count(key, '.') > kMaxRecipeDepth) {
+  if (key.empty() || value.empty() || std::ranges::count(key, '.') > kMostParts) {
     refuse("--set {}: is not KEY=VALUE; write it like --set optimizer.lr=1e-4", quote(assignment));
   }
   Setting* table = &root;

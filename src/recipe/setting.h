@@ -10,7 +10,6 @@
 namespace keel {
 
 inline constexpr int64_t kMaxRecipeBytes = int64_t{1} << 20;
-inline constexpr int kMaxRecipeDepth = 16;
 // The place of whatever the command line set.
 inline constexpr std::string_view kOverridePlace = "--set";
 

@@ -29,6 +29,9 @@ std::string usual_meaning(const std::string& name) {
       {"sequence_length", "data.seq_len"},
       {"output_dir", "out"},
       {"model_name_or_path", "model.from"},
+      {"r", "lora.rank"},
+      {"lora_alpha", "lora.alpha"},
+      {"target_modules", "lora.targets"},
       {"save_steps", "checkpoint.every"},
       {"eval_steps", "eval.every"}};
   const auto found = meanings.find(name);
