@@ -4,7 +4,7 @@
 
 #include <algorithm>
 
-#include "base/file.h"
+#include "base/file_blocks.h"
 
 namespace keel {
 namespace {
@@ -24,15 +24,8 @@ std::string content_hash(std::string_view bytes) {
 }
 
 std::string file_content_hash(const Path& path) {
-  constexpr int64_t kBlockBytes = 1 << 18;
-  const InputFile file(path);
   ContentHasher hasher;
-  std::string block;
-  for (int64_t offset = 0; offset < file.size(); offset += kBlockBytes) {
-    block.resize(std::min(kBlockBytes, file.size() - offset));
-    file.read(offset, block.data(), std::ssize(block));
-    hasher.add(block);
-  }
+  for_each_block(InputFile(path), [&](std::string_view block) { hasher.add(block); });
   return hasher.finish();
 }
 

@@ -11,6 +11,7 @@
 #include "base/error.h"
 #include "base/json.h"
 #include "base/signals.h"
+#include "base/system.h"
 #include "base/table.h"
 #include "cli/commands.h"
 #include "recipe/recipe.h"
@@ -31,9 +32,9 @@ struct BatchesArguments {
 
 std::vector<std::string> describe(int64_t step, const std::string& source, const Sequence& sequence) {
   const auto labels = std::ranges::count_if(sequence.labels, [](TokenId label) { return label != kNoLabel; });
-  const auto stretches = std::ranges::count(std::span(sequence.position_ids).first(sequence.tokens), 0);
+  const auto segments = std::ranges::count(std::span(sequence.position_ids).first(sequence.tokens), 0);
   return {std::to_string(step), source, format_count(sequence.tokens), format_count(labels),
-          format_count(stretches)};
+          format_count(segments)};
 }
 
 std::string opening_text(const Sequence& sequence, const Tokenizer& tokenizer) {
@@ -49,17 +50,13 @@ struct Highlight {
 };
 
 Highlight choose_highlight(const std::string& color) {
-  const auto variable = [](const char* name) {
-    const char* value = std::getenv(name);
-    return std::string_view(value == nullptr ? "" : value);
-  };
-  const bool is_terminal = isatty(STDOUT_FILENO) != 0 && variable("TERM") != "dumb";
-  const bool is_wanted = variable("NO_COLOR").empty() && (is_terminal || !variable("FORCE_COLOR").empty());
+  const bool is_terminal = isatty(STDOUT_FILENO) != 0 && environment("TERM") != "dumb";
+  const bool is_wanted = !environment("NO_COLOR") && (is_terminal || environment("FORCE_COLOR"));
   if (color == "always" || (color == "auto" && is_wanted)) return {"\033[32m", "\033[0m"};
   return {"⟦", "⟧"};
 }
 
-// A token is trained if the position before it has a label. Each stretch starts a paragraph.
+// A token is trained if the position before it has a label. Each segment starts a paragraph.
 std::string highlighted_text(const Sequence& sequence, const Tokenizer& tokenizer,
                              const Highlight& highlight) {
   const auto is_trained = [&](int64_t i) { return i > 0 && sequence.labels[i - 1] != kNoLabel; };
@@ -105,8 +102,7 @@ void show_batches(BatchesArguments arguments) {
 
   std::optional<Tokenizer> tokenizer;
   if (!arguments.json) tokenizer = Tokenizer::load(model.folder);
-  std::vector<std::vector<std::string>> rows = {
-      {"step", "source", "tokens", "labels", "stretches", "begins"}};
+  std::vector<std::vector<std::string>> rows = {{"step", "source", "tokens", "labels", "segments", "begins"}};
   const int64_t first = (arguments.from - 1) * batch;
   for (int64_t index = first; index < first + steps * batch; ++index) {
     throw_if_stop_requested();
@@ -153,9 +149,7 @@ void add_batches(CommandLine& line) {
           "Whether the trained tokens of dialogues are green, or in brackets (default: by the terminal)")
       .choices({"auto", "always", "never"})
       .overrides(arguments->overrides)
-      .argument("--threads", arguments->threads,
-                "Most threads to use (default: train.threads, else all processors)")
-      .range(1, 4096)
+      .threads(arguments->threads)
       .json(arguments->json)
       .run([arguments] { show_batches(*arguments); });
 }

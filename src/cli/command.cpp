@@ -123,6 +123,17 @@ Command& Command::threads(int64_t& value) {
   return argument("--threads", value, "Most threads to use (default: all processors)").range(1, 4096);
 }
 
+Command& Command::threads(std::optional<int64_t>& value) {
+  return argument("--threads", value, "Most threads to use (default: train.threads, else all processors)")
+      .range(1, 4096);
+}
+
+Command& Command::special_tokens(std::string& value, const std::string& by_default) {
+  return argument("--special-tokens", value,
+                  "What a string such as <s> in the text is (default: " + by_default + ")")
+      .choices({"text", "tokens"});
+}
+
 Command& Command::overrides(std::vector<std::string>& value) {
   return argument("--set", value, "Override a recipe key, as KEY=VALUE; may be repeated");
 }

@@ -35,6 +35,9 @@ class Command {
   // The options that many commands share.
   Command& json(bool& value);
   Command& threads(int64_t& value);
+  // For a command whose recipe has train.threads.
+  Command& threads(std::optional<int64_t>& value);
+  Command& special_tokens(std::string& value, const std::string& by_default = "refused");
   Command& overrides(std::vector<std::string>& value);
   // --encoding, of the files that `what` names. `value` starts as "auto".
   Command& encoding(std::string& value, const std::string& what);

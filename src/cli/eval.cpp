@@ -4,7 +4,6 @@
 #include "cli/commands.h"
 #include "cli/corpus_flags.h"
 #include "cli/inference.h"
-#include "cli/special_tokens_flag.h"
 #include "judge/evaluation.h"
 
 namespace keel {
@@ -119,7 +118,7 @@ void add_eval(CommandLine& line) {
       .argument("--eos", request.eos, "The token or id that ends a document (default: the model's EOS)");
   add_inference_flags(command, given->inference);
   add_corpus_flags(command, given->corpus, /*with_split_by=*/true);
-  add_special_tokens_flag(command, given->corpus.plain.special_tokens).run([given] { run(*given); });
+  command.special_tokens(given->corpus.plain.special_tokens).run([given] { run(*given); });
 }
 
 }  // namespace keel

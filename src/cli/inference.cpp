@@ -1,7 +1,5 @@
 #include "cli/inference.h"
 
-#include "cli/special_tokens_flag.h"
-
 namespace keel {
 namespace {
 
@@ -40,7 +38,7 @@ Command& add_inference_flags(Command& command, InferenceFlags& flags) {
 
 Command& add_writing_flags(Command& command, Writing& writing, PromptChoice& choice) {
   add_file_flags(command, choice.reading);
-  add_special_tokens_flag(command, writing.special_tokens, "refused in a chat, else tokens");
+  command.special_tokens(writing.special_tokens, "refused in a chat, else tokens");
   return command.argument("--field", choice.field, "The field or column with the prompt (default: prompt)")
       .argument("--pattern", choice.pattern, R"(Or a prompt made of fields, such as "{headline}\n\n")")
       .argument("--system", writing.system, "A system message that opens each conversation")

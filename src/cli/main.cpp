@@ -2,9 +2,26 @@
 #include <csignal>
 #include <cstdio>
 
+#include "base/release.h"
 #include "base/signals.h"
+#include "base/subprocess.h"
+#include "base/system.h"
 #include "cli/commands.h"
-#include "cli/version.h"
+
+namespace keel {
+namespace {
+
+// The release and its commit, then what the worker computes with on this machine.
+std::string describe_build() {
+  const std::string text = std::string("keel ") + release() + "\n";
+  const Path worker = program_folder() / "keel-worker";
+  if (!fs::exists(worker)) return text + "LibTorch: none, so this build cannot train, score or generate";
+  const CommandResult result = run_command({worker, "--version"}, 120);
+  return text + (result.ok ? result.output : "keel-worker does not run: " + result.complaint);
+}
+
+}  // namespace
+}  // namespace keel
 
 int main(int argc, char** argv) {
   if (argc > 2 && argv[1] == std::string_view("shield")) return keel::run_shielded(argv + 2);

@@ -8,7 +8,6 @@
 #include "base/table.h"
 #include "cli/commands.h"
 #include "cli/corpus_flags.h"
-#include "cli/special_tokens_flag.h"
 #include "data/batches.h"
 #include "data/shard_folder.h"
 #include "recipe/recipe.h"
@@ -32,7 +31,6 @@ struct PrepareArguments {
 
 void prepare_files(const PrepareArguments& arguments) {
   if (!arguments.out) refuse("--out is missing; name a folder for the shards, as in --out shards");
-  if (arguments.out->empty()) refuse("--out is empty; name a folder for the shards");
   if (!arguments.overrides.empty()) refuse("--set changes a recipe, and none is given; remove it");
   const ShardList list = write_shard_folder(
       {.model_folder = open_model(arguments.model_or_recipe, ModelFiles::kTokenizer).folder,
@@ -118,14 +116,10 @@ void add_prepare(CommandLine& line) {
       .argument("--eos", arguments->eos, "The token or id that ends a document (default: the model's EOS)")
       .flag("--deduplicate", arguments->deduplicate, "Keep only the first of identical documents");
   add_corpus_flags(command, arguments->corpus, /*with_split_by=*/true);
-  add_special_tokens_flag(command, arguments->corpus.plain.special_tokens);
-  command.overrides(arguments->overrides)
-      .argument("--threads", arguments->threads,
-                "Most threads to use (default: train.threads, else all processors)")
-      .range(1, 4096)
-      .json(arguments->json)
-      .run(
-          [arguments] { arguments->files.empty() ? prepare_recipe(*arguments) : prepare_files(*arguments); });
+  command.special_tokens(arguments->corpus.plain.special_tokens);
+  command.overrides(arguments->overrides).threads(arguments->threads).json(arguments->json).run([arguments] {
+    arguments->files.empty() ? prepare_recipe(*arguments) : prepare_files(*arguments);
+  });
 }
 
 }  // namespace keel

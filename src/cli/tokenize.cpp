@@ -8,7 +8,6 @@
 #include "base/file.h"
 #include "cli/commands.h"
 #include "cli/corpus_flags.h"
-#include "cli/special_tokens_flag.h"
 #include "data/chunk_pipeline.h"
 #include "data/text_counts.h"
 #include "run/model_source.h"
@@ -116,7 +115,7 @@ void add_tokenize(CommandLine& line) {
   command.argument("MODEL", arguments->model, "A model's folder or hub name; only tokenizer.json is needed")
       .argument("FILE", arguments->file, "A corpus file, folder or glob");
   add_corpus_flags(command, arguments->corpus);
-  add_special_tokens_flag(command, arguments->corpus.plain.special_tokens, "tokens");
+  command.special_tokens(arguments->corpus.plain.special_tokens, "tokens");
   command.threads(arguments->threads).json(arguments->json).run([arguments] { tokenize(*arguments); });
 }
 

@@ -7,6 +7,7 @@
 #include "base/json.h"
 #include "text/corpus/text_format.h"
 #include "text/dialogue/template_files.h"
+#include "text/tokenizer/tables.h"
 #include "text/tokenizer/tokenizer_config.h"
 
 namespace keel {
@@ -20,17 +21,12 @@ bool needs_entry(const Tokenizer& tokenizer, const std::string& token) {
   return is_marker && !stays_whole(tokenizer, token);
 }
 
-Json entry_of(const std::string& token) {
-  return {{"content", token}, {"single_word", false}, {"lstrip", false},
-          {"rstrip", false},  {"normalized", false},  {"special", true}};
-}
-
-void add_to_tokenizer(Json& file, const std::string& token, TokenId id) {
+void add_to_tokenizer(Json& file, const AddedToken& token) {
   Json& listed = file["added_tokens"];
-  Json entry = {{"id", id}};
-  entry.update(entry_of(token));
+  Json entry = {{"id", token.id}};
+  entry.update(token_entry(token));
   const auto old =
-      std::ranges::find_if(listed, [&](const Json& other) { return other.at("content") == token; });
+      std::ranges::find_if(listed, [&](const Json& other) { return other.at("content") == token.content; });
   if (old == listed.end()) {
     listed.push_back(entry);
   } else {
@@ -38,17 +34,18 @@ void add_to_tokenizer(Json& file, const std::string& token, TokenId id) {
   }
 }
 
-void add_to_config(Json& config, const std::string& token, TokenId id, const std::string& place) {
+void add_to_config(Json& config, const AddedToken& added, const std::string& place) {
+  const std::string& token = added.content;
   // Without this table, transformers reads the one in tokenizer.json.
   if (const auto table = config.find("added_tokens_decoder"); table != config.end() && table->is_object()) {
-    Json& entry = (*table)[std::to_string(id)];
+    Json& entry = (*table)[std::to_string(added.id)];
     if (entry.contains("content") && entry["content"] != token) {
       refuse(
           "{}: {} would get the id {}, which tokenizer_config.json gives to {} although tokenizer.json lacks "
           "it; list that token first",
-          place, quote(token), id, json_line(entry["content"]));
+          place, quote(token), added.id, json_line(entry["content"]));
     }
-    entry = entry_of(token);
+    entry = token_entry(added);
   }
   bool is_named = false;
   for (const auto& [key, value] : config.items()) {
@@ -74,38 +71,40 @@ Tokenizer add_special_tokens(const Path& folder, const std::vector<std::string>&
                              const std::string& place) {
   constexpr int64_t kMostFileBytes = int64_t{256} << 20;
   Tokenizer before = Tokenizer::load(folder);
-  std::vector<std::pair<std::string, TokenId>> added;
+  std::vector<AddedToken> added;
   auto next_id = static_cast<TokenId>(before.size());
   for (const std::string& token : tokens) {
-    if (!needs_entry(before, token) ||
-        std::ranges::count(added, token, &decltype(added)::value_type::first) > 0)
-      continue;
+    if (!needs_entry(before, token) || std::ranges::count(added, token, &AddedToken::content) > 0) continue;
     if (trimmed(token) != token || token.empty())
       refuse("{}: the token {} has white space at an end; remove that", place, quote(token));
     const std::optional<TokenId> id = before.find(token);
-    added.emplace_back(token, id ? *id : next_id++);
+    added.push_back({.content = token, .id = id ? *id : next_id++, .special = true});
   }
   if (added.empty()) return before;
 
   Json file = read_json_object(folder / "tokenizer.json", kMostFileBytes);
-  list_config_tokens(before, file);
+  // The tokens that come from the other files must be listed too, or the new ones would take their ids.
+  if (before.hash() != before.tables().file_hash) {
+    file["added_tokens"] = Json::array();
+    for (const AddedToken& token : before.added_tokens()) add_to_tokenizer(file, token);
+  }
   Json config = read_tokenizer_config(folder);
   if (!fs::exists(folder / "tokenizer_config.json")) config.update(read_special_tokens(folder, before));
-  for (const auto& [token, id] : added) {
-    add_to_tokenizer(file, token, id);
-    add_to_config(config, token, id, place);
+  for (const AddedToken& token : added) {
+    add_to_tokenizer(file, token);
+    add_to_config(config, token, place);
   }
   write_json_atomic(folder / "tokenizer.json", file);
   write_json_atomic(folder / "tokenizer_config.json", config);
 
   Tokenizer after = Tokenizer::load(folder);
-  for (const auto& [token, id] : added) {
-    if (after.find(token) == id) continue;
+  for (const AddedToken& token : added) {
+    if (after.find(token.content) == token.id) continue;
     refuse(
         "{}: {} cannot be added, as the ids of tokenizer.json have gaps and it would take one that is in "
         "use; "
         "list a spare token of the vocabulary instead",
-        place, quote(token));
+        place, quote(token.content));
   }
   return after;
 }

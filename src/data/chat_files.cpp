@@ -16,6 +16,7 @@
 #include "text/dialogue/template_files.h"
 #include "text/dialogue/turn_end.h"
 #include "text/template/template.h"
+#include "text/tokenizer/tokenizer_config.h"
 
 namespace keel {
 namespace {

@@ -258,8 +258,8 @@ std::vector<Dealt> load(const Path& folder) try {
                        .duplicates = pool.at("duplicates"),
                        .held_elsewhere = pool.at("held_elsewhere"),
                        .eos_added = pool.at("eos_added"),
-                       .truncated = pool.value("truncated", int64_t{0}),
-                       .nothing_to_learn = pool.value("nothing_to_learn", int64_t{0})});
+                       .truncated = pool.at("truncated"),
+                       .nothing_to_learn = pool.at("nothing_to_learn")});
   }
   return results;
 } catch (const InputError&) {

@@ -5,7 +5,7 @@
 #include <algorithm>
 
 #include "base/error.h"
-#include "base/file.h"
+#include "base/file_blocks.h"
 #include "base/hash.h"
 #include "base/signals.h"
 #include "base/units.h"
@@ -43,18 +43,14 @@ void add_file(FileGroup& group, const Path& file, const struct stat& status) {
 
 // The readers choose a format by a name's last extension, or by the one before .gz or .zst.
 std::string hash_content(const std::vector<Path>& files) {
-  constexpr int64_t kBlockBytes = 1 << 17;
   ContentHasher hasher;
-  std::string block(kBlockBytes, '\0');
   for (const Path& path : files) {
     const InputFile file(path);
     hasher.add(fmt::format("{}{} {}\n", path.stem().extension(), path.extension(), file.size()));
-    for (int64_t offset = 0; offset < file.size(); offset += kBlockBytes) {
+    for_each_block(file, [&](std::string_view block) {
       throw_if_stop_requested();
-      const int64_t bytes = std::min(kBlockBytes, file.size() - offset);
-      file.read(offset, block.data(), bytes);
-      hasher.add(std::string_view(block).substr(0, bytes));
-    }
+      hasher.add(block);
+    });
   }
   return hasher.finish();
 }

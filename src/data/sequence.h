@@ -14,7 +14,7 @@ inline constexpr TokenId kNoLabel = -100;
 struct Sequence {
   std::vector<TokenId> input_ids;
   std::vector<TokenId> labels;        // what each position must predict, or kNoLabel
-  std::vector<int32_t> position_ids;  // 0 starts a stretch that cannot attend to what came before
+  std::vector<int32_t> position_ids;  // 0 starts a segment that cannot attend to what came before
   int64_t tokens = 0;
 };
 

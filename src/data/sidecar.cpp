@@ -5,6 +5,10 @@
 #include "data/buffered_file.h"
 
 namespace keel {
+
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Remark, text, first_file, files)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Sidecar::File, bytes, hash)
+
 namespace {
 
 // Text keeps the first version. Dialogues have the second, which a reader that knows of no mask refuses.
@@ -18,16 +22,12 @@ Sidecar sidecar_from_json(const Json& value) {
   value.at("key").get_to(sidecar.key);
   sidecar.counts = text_counts_from_json(value);
   value.at("splits").get_to(sidecar.splits);
-  for (const Json& remark : value.at("remarks")) {
-    sidecar.remarks.push_back({remark.at("text"), remark.at("first_file"), remark.at("files")});
-  }
+  value.at("remarks").get_to(sidecar.notes);
   const bool has_dialogues = value.at("version") > kTextVersion;
   if (has_dialogues) value.at("chat_hash").get_to(sidecar.chat_hash);
   sidecar.files.resize(has_dialogues ? 4 : 3);
-  for (size_t i = 0; i < sidecar.files.size(); ++i) {
-    const Json& file = value.at("files").at(std::string(kShardSuffixes[i]));
-    sidecar.files[i] = {file.at("bytes"), file.at("hash")};
-  }
+  for (size_t i = 0; i < sidecar.files.size(); ++i)
+    value.at("files").at(kShardSuffixes[i]).get_to(sidecar.files[i]);
   return sidecar;
 }
 
@@ -43,15 +43,8 @@ Json to_json(const Sidecar& sidecar) {
   if (!sidecar.chat_hash.empty()) value["chat_hash"] = sidecar.chat_hash;
   value.update(to_json(sidecar.counts));
   value["splits"] = sidecar.splits;
-  value["remarks"] = Json::array();
-  for (const Remark& remark : sidecar.remarks) {
-    value["remarks"].push_back(
-        {{"text", remark.text}, {"first_file", remark.first_file}, {"files", remark.files}});
-  }
-  for (size_t i = 0; i < sidecar.files.size(); ++i) {
-    const Sidecar::File& file = sidecar.files[i];
-    value["files"][std::string(kShardSuffixes[i])] = {{"bytes", file.bytes}, {"hash", file.hash}};
-  }
+  value["remarks"] = sidecar.notes;
+  for (size_t i = 0; i < sidecar.files.size(); ++i) value["files"][kShardSuffixes[i]] = sidecar.files[i];
   return value;
 }
 

@@ -36,10 +36,10 @@ TokenId own_eos(const Path& folder, const Tokenizer& tokenizer, const std::strin
   }
   // Only config.json can have named an id that is not an added token, so nothing confirms it.
   const TokenId eos = ids.front();
-  const std::vector<bpe::AddedToken>& added = tokenizer.tables().added;
+  const std::span<const AddedToken> added = tokenizer.added_tokens();
   const auto likely = std::ranges::find_if(
-      added, [&](const bpe::AddedToken& token) { return is_spelt_like_an_end(tokenizer, token.id); });
-  if (likely != added.end() && std::ranges::count(added, eos, &bpe::AddedToken::id) == 0 &&
+      added, [&](const AddedToken& token) { return is_spelt_like_an_end(tokenizer, token.id); });
+  if (likely != added.end() && std::ranges::count(added, eos, &AddedToken::id) == 0 &&
       !is_spelt_like_an_end(tokenizer, eos)) {
     refuse(
         "{}: eos_token_id = {} is the ordinary token {}, and the tokenizer has {} with the id {}; correct "

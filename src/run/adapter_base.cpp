@@ -7,6 +7,7 @@
 #include "model/hub/names.h"
 #include "model/hub/settings.h"
 #include "run/adapter.h"
+#include "run/weights_checksum.h"
 
 namespace keel {
 namespace {
@@ -28,30 +29,6 @@ ModelSource open_named_base(const ModelFolder& place, const ConfigReader& config
   return {.folder = base.path, .commit = base.revision, .hub_name = base.hub_name};
 }
 
-// An adapter may change only a few rows, so every number counts.
-bool have_same_weights(const Path& one, const Path& other) {
-  const ModelSpec spec = load_model_spec(one);
-  const ModelSpec other_spec = load_model_spec(other);
-  const std::vector<Part> parts = all_parts(spec);
-  const auto place = [](const Part& part) { return std::tie(part.hub.name, part.hub.shape); };
-  if (!std::ranges::equal(parts, all_parts(other_spec), {}, place, place)) return false;
-  const std::unique_ptr<WeightSource> ours = open_hub_weights(one, spec);
-  const std::unique_ptr<WeightSource> theirs = open_hub_weights(other, other_spec);
-  const auto numbers = [](const WeightSource& weights, const Part& part, const Box& box) {
-    std::vector<float> read(box.size());
-    weights.read(part, box, read.data());
-    return read;
-  };
-  for (const Part& part : parts) {
-    const int64_t rows_at_once = ceil_div(1 << 20, part.columns);
-    for (int64_t row = 0; row < part.rows; row += rows_at_once) {
-      const Box box{row, std::min(rows_at_once, part.rows - row), 0, part.columns};
-      if (numbers(*ours, part, box) != numbers(*theirs, part, box)) return false;
-    }
-  }
-  return true;
-}
-
 // transformers 5 lays the adapter on the model beside it, and transformers 4 and PEFT on the one that it
 // names. Where those differ, the model beside it is often the merged one, which must not get the adapter
 // twice.
@@ -71,7 +48,7 @@ void check_embedded_base(const ModelFolder& place, const ConfigReader& config) {
     refuse("{}\n{} holds a whole model and an adapter, which names that as its base. {}", error.what(),
            folder, cure);
   }
-  if (named.folder != folder && !have_same_weights(folder, named.folder)) {
+  if (named.folder != folder && weights_checksum({.folder = folder}) != weights_checksum(named)) {
     refuse("{} holds a whole model and an adapter, whose base {} has other weights. {}", folder, name, cure);
   }
 }

@@ -8,18 +8,14 @@
 namespace keel {
 
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(LoraTarget, module, rank, scale)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(AdapterSpec, targets, whole, tokens, dropout)
 
 namespace {
 
 constexpr int kAdapterVersion = 1;
 
 // The frozen model, in the shape that the run gives it.
-ModelSource frozen_model(const ModelSource& source) {
-  ModelSource frozen;
-  frozen.folder = source.folder;
-  frozen.base = source.base;
-  return frozen;
-}
+ModelSource frozen_model(const ModelSource& source) { return {.folder = source.folder, .base = source.base}; }
 
 // The Hugging Face folder that holds all its weights; null if there is none.
 const ModelSource* find_plain(const ModelSource& source) {
@@ -124,20 +120,8 @@ void add_recorded_adapter(const RunFolder& run, ModelFiles files, ModelSource& s
   }
 }
 
-Json to_json(const AdapterSpec& adapter) {
-  return {{"targets", adapter.targets},
-          {"whole", adapter.whole},
-          {"tokens", adapter.tokens},
-          {"dropout", adapter.dropout}};
-}
+Json to_json(const AdapterSpec& adapter) { return adapter; }
 
-AdapterSpec adapter_from_json(const Json& value) {
-  AdapterSpec adapter;
-  value.at("targets").get_to(adapter.targets);
-  value.at("whole").get_to(adapter.whole);
-  value.at("tokens").get_to(adapter.tokens);
-  value.at("dropout").get_to(adapter.dropout);
-  return adapter;
-}
+AdapterSpec adapter_from_json(const Json& value) { return value.get<AdapterSpec>(); }
 
 }  // namespace keel

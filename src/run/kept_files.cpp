@@ -11,6 +11,7 @@
 #include "model/hub/model_folder.h"
 #include "model/weights/export.h"
 #include "recipe/recipe.h"
+#include "run/model_source.h"
 #include "run/run_record.h"
 #include "run/run_status.h"
 
@@ -113,17 +114,15 @@ void repair_model_files(const RunFolder& run, const Path& folder) {
 }
 
 std::optional<Path> named_checkpoint(const Recipe& recipe) {
-  const std::string& name = recipe.model.from;
-  const size_t at = name.rfind('@');
-  const Path base = recipe.file.parent_path();
-  if (at == std::string::npos || recipe.model.random_init || fs::exists(base / name)) return {};
-  const RunFolder parent(base / name.substr(0, at));
-  const Path checkpoint = parent.checkpoint(std::strtoll(name.c_str() + at + 1, nullptr, 10));
+  const std::optional<RunStep> named = split_run_step(recipe.model.from, recipe.file.parent_path());
+  if (!named || recipe.model.random_init) return {};
+  const RunFolder parent(named->run);
+  const Path checkpoint = parent.checkpoint(std::strtoll(named->step.c_str(), nullptr, 10));
   return parent.holds_run() && fs::exists(checkpoint) ? std::optional(checkpoint) : std::nullopt;
 }
 
 void keep_start(const RunFolder& run, const std::string& name, const Path& checkpoint) {
-  const RunFolder parent(checkpoint.parent_path().parent_path());
+  const RunFolder parent = run_of_step(checkpoint);
   if (parent.path().parent_path() == run.start()) return;
   StagedFolder staged(run.start());
   // Under the same name, by which a model card knows it.

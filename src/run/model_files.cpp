@@ -6,6 +6,8 @@
 #include "base/error.h"
 #include "base/hash.h"
 #include "base/json.h"
+#include "base/staged_folder.h"
+#include "data/buffered_file.h"
 #include "model/hub/model_folder.h"
 #include "model/rope.h"
 #include "model/weights/export.h"
@@ -13,30 +15,6 @@
 
 namespace keel {
 namespace {
-
-class ScratchFolder {
- public:
-  explicit ScratchFolder(const Path& parent) {
-    std::error_code ignored;
-    fs::create_directories(parent, ignored);
-    std::string name = parent / ".new-XXXXXX";
-    if (mkdtemp(name.data()) == nullptr)
-      fail_system("cannot write in {}; set KEEL_CACHE to another folder", parent);
-    path_ = name;
-    fs::permissions(path_, fs::status(parent).permissions(), ignored);
-  }
-  ScratchFolder(const ScratchFolder&) = delete;
-  ScratchFolder& operator=(const ScratchFolder&) = delete;
-  ~ScratchFolder() {
-    std::error_code ignored;
-    fs::remove_all(path_, ignored);
-  }
-
-  const Path& path() const { return path_; }
-
- private:
-  Path path_;
-};
 
 std::string files_hash(const Path& folder) {
   ContentHasher hasher;
@@ -50,7 +28,9 @@ std::string files_hash(const Path& folder) {
 Path edit_model_files(const Path& folder, const Path& cache,
                       const std::function<void(const Path& copy, Json& config)>& edit) {
   const Json before = read_json_object(folder / "config.json");
-  const ScratchFolder copy(fs::absolute(cache) / "models");
+  const Path models = fs::absolute(cache) / "models";
+  create_folder(models);
+  const StagedFolder copy(partial_path(models / "new"));
   copy_model_files(folder, copy.path());
   Json config = before;
   edit(copy.path(), config);
@@ -58,7 +38,7 @@ Path edit_model_files(const Path& folder, const Path& cache,
 
   const std::string hash = files_hash(copy.path());
   if (hash == files_hash(folder)) return folder;
-  Path kept = copy.path().parent_path() / hash;
+  Path kept = models / hash;
   const auto is_sound = [&] { return fs::exists(kept / "config.json") && files_hash(kept) == hash; };
   if (is_sound()) return kept;
   if (fs::exists(kept) && !is_sound()) fs::remove_all(kept);
@@ -76,10 +56,11 @@ void scale_rope(const RopeRecipe& rope, const Path& copy, Json& config) {
   Json earlier = config.value("rope_scaling", Json());
   if (!earlier.is_object()) earlier = Json::object();
   // The factor counts from the context of pre-training, also in a model that was scaled before.
-  const double stretched = earlier.value("factor", Json()).is_number() ? earlier["factor"].get<double>() : 1;
+  const double earlier_factor =
+      earlier.value("factor", Json()).is_number() ? earlier["factor"].get<double>() : 1;
   const int64_t original = rope.original_context.value_or(earlier.value(kOriginal, Json()).is_number()
                                                               ? earlier[kOriginal].get<int64_t>()
-                                                              : std::llround(context / stretched));
+                                                              : std::llround(context / earlier_factor));
 
   Json scaling;
   if (rope.factor) scaling = {{"rope_type", rope.type}, {"factor", *rope.factor}};

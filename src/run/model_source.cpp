@@ -45,21 +45,21 @@ ModelSource open_newest(const RunFolder& run, ModelFiles files) {
   return open_step(run, *steps.rbegin(), files);
 }
 
-// Where RUN@STEP has its "@"; npos for any other name.
-size_t step_mark(const std::string& name, const Path& base) {
-  return fs::exists(base / name) ? std::string::npos : name.rfind('@');
-}
-
 }  // namespace
+
+std::optional<RunStep> split_run_step(const std::string& name, const Path& base) {
+  const size_t at = name.rfind('@');
+  if (at == std::string::npos || fs::exists(base / name)) return {};
+  return RunStep{base / name.substr(0, at), name.substr(at + 1)};
+}
 
 ModelSource open_model(const std::string& name, ModelFiles files, const Path& base,
                        const std::string& revision) {
   if (const RunFolder run(base / name); run.holds_run() && !fs::exists(run.path() / "config.json")) {
     return open_newest(run, files);
   }
-  if (const size_t at = step_mark(name, base); at != std::string::npos) {
-    return open_named_step(RunFolder::open(base / name.substr(0, at)), name.substr(at + 1), files);
-  }
+  if (const std::optional<RunStep> named = split_run_step(name, base))
+    return open_named_step(RunFolder::open(named->run), named->step, files);
   const ModelFolder folder = fetch_model(name, {.files = files, .takes_adapter = true}, base, revision);
   if (fs::exists(folder.path / kAdapterConfig)) return open_peft_adapter(folder, files);
   return {.folder = folder.path, .commit = folder.revision, .hub_name = folder.hub_name};
@@ -67,17 +67,15 @@ ModelSource open_model(const std::string& name, ModelFiles files, const Path& ba
 
 ModelSource open_step(const RunFolder& run, int64_t step, ModelFiles files) {
   check_model_files(run);
-  ModelSource source;
-  source.folder = run.model_files();
-  source.checkpoint = fs::exists(run.checkpoint(step)) ? run.checkpoint(step) : run.snapshot(step);
+  ModelSource source{
+      .folder = run.model_files(),
+      .checkpoint = fs::exists(run.checkpoint(step)) ? run.checkpoint(step) : run.snapshot(step)};
   add_recorded_adapter(run, files, source);
   return source;
 }
 
 ModelSource at_checkpoint(const ModelSource& source, const Path& checkpoint) {
-  ModelSource later;
-  later.folder = source.folder;
-  later.checkpoint = checkpoint;
+  ModelSource later{.folder = source.folder, .checkpoint = checkpoint};
   if (needs_own_base(source)) {
     // The run's copy outlasts a checkpoint that it was made from.
     add_recorded_adapter(run_of_step(checkpoint), ModelFiles::kWeights, later);

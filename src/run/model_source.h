@@ -33,6 +33,14 @@ struct ModelSource {
   bool uses_hub() const { return !commit.empty() || (base && base->uses_hub()); }
 };
 
+// RUN@STEP in its parts.
+struct RunStep {
+  Path run;
+  std::string step;  // as typed
+};
+// Empty for any other name, and for a folder that has an "@" in its own.
+std::optional<RunStep> split_run_step(const std::string& name, const Path& base);
+
 // A folder or a run is relative to `base`.
 ModelSource open_model(const std::string& name, ModelFiles files, const Path& base = ".",
                        const std::string& revision = {});

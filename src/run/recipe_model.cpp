@@ -36,12 +36,8 @@ bool is_whole_model(const Path& folder, const ModelRecipe& model) {
 }
 
 // A model with the files in `folder`, and the weights of `base`.
-ModelSource lay_over(const ModelSource& base, const Path& folder) {
-  ModelSource source;
-  source.folder = folder;
-  source.commit = base.commit;
-  source.base = std::make_shared<ModelSource>(base);
-  return source;
+ModelSource with_base(const ModelSource& base, const Path& folder) {
+  return {.folder = folder, .commit = base.commit, .base = std::make_shared<ModelSource>(base)};
 }
 
 Path model_cache(const Recipe& recipe) {
@@ -110,7 +106,7 @@ ModelSource apply_recipe(const Recipe& recipe, ModelSource source, bool is_own_s
     // A checkpoint of the same shape can still be branched from.
     const bool keeps_shape = source.checkpoint && load_model_spec(folder).vocab_size == spec.vocab_size;
     if (source.adapter || !(keeps_shape || source.random_seed || folder == source.folder))
-      return lay_over(source, folder);
+      return with_base(source, folder);
     source.folder = folder;
     return source;
   }
@@ -124,7 +120,7 @@ ModelSource apply_recipe(const Recipe& recipe, ModelSource source, bool is_own_s
     source.folder = folder;
   } else {
     adapter = choose_adapter(recipe, spec, tokens);
-    source = lay_over(source, folder);
+    source = with_base(source, folder);
     source.random_seed = recipe.seed;
   }
   adapter.dropout = recipe.lora->dropout.value_or(adapter.dropout);

@@ -28,9 +28,8 @@ DataPosition position_after(const RunFolder& run, int64_t step, const PreparedDa
 // Empty unless the recipe's model is RUN@STEP and all its state can be taken over.
 std::optional<ParentRecord> find_parent(const Recipe& recipe, const ModelSource& source) {
   const ModelRecipe& model = recipe.model;
-  if (model.weights_only || model.random_init || model.from.find('@') == std::string::npos ||
-      fs::exists(recipe.file.parent_path() / model.from) || !first_checkpoint(source))
-    return {};
+  const std::optional<RunStep> named = split_run_step(model.from, recipe.file.parent_path());
+  if (model.weights_only || model.random_init || !named || !first_checkpoint(source)) return {};
   if (!source.checkpoint) {
     note("this run trains other tensors than {} did, so it takes only its weights and counts from step 1",
          model.from);
@@ -42,8 +41,7 @@ std::optional<ParentRecord> find_parent(const Recipe& recipe, const ModelSource&
         recipe.place("model.from"), model.from);
   }
   // The checkpoint may be the branch's own copy.
-  const Path named = recipe.file.parent_path() / model.from.substr(0, model.from.rfind('@'));
-  return ParentRecord{fs::weakly_canonical(named), Checkpoint(*source.checkpoint).step()};
+  return ParentRecord{fs::weakly_canonical(named->run), Checkpoint(*source.checkpoint).step()};
 }
 
 // Where the run that the recipe's model comes from has left off.

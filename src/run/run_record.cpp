@@ -8,7 +8,7 @@ namespace keel {
 
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(ModelRecord, from, revision, commit, dtype, config_hash, weights_hash)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(ParentRecord, run, step)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(RunRecord, model, settings, data, steps, layout, micro_batch)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(RunRecord, model, settings, data, steps, layout, micro_batch, device)
 
 namespace {
 
@@ -38,7 +38,6 @@ std::optional<RunRecord> read_run_record(const RunFolder& run) {
   check_format_version(document, kRecordVersion, run.record());
   try {
     auto record = document.get<RunRecord>();
-    record.device = document.value("device", "");
     if (document.contains("parent")) record.parent = document["parent"].get<ParentRecord>();
     if (document.at("version") == 1) return record;
     record.model.weights_checksum = document.at("model").at("weights_checksum");
@@ -55,7 +54,6 @@ std::optional<RunRecord> read_run_record(const RunFolder& run) {
 void write_run_record(const RunFolder& run, const RunRecord& record) {
   Json document = {{"version", kRecordVersion}};
   document.update(record);
-  document["device"] = record.device;
   if (record.parent) document["parent"] = *record.parent;
   document["model"]["weights_checksum"] = record.model.weights_checksum;
   document["data_version"] = record.data_version;

@@ -69,9 +69,13 @@ double RunStatus::effective_time() const {
   return wall_seconds > 0 ? std::min(kept_seconds / wall_seconds, 1.0) : 0;
 }
 
+std::string base_name(const Path& path) {
+  const Path normal = path.lexically_normal();
+  return (normal.has_filename() ? normal : normal.parent_path()).filename();
+}
+
 std::string run_name(const RunFolder& run) {
-  const Path path = run.path().lexically_normal();
-  const std::string name = (path.has_filename() ? path : path.parent_path()).filename();
+  const std::string name = base_name(run.path());
   return name.empty() ? "/" : name;
 }
 

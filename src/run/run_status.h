@@ -50,10 +50,12 @@ struct RunStatus {
   double effective_time() const;
 };
 
+// The last part of a path, which says nothing of where it lies.
+std::string base_name(const Path& path);
 // The name of its folder, by which people and the exporter know a run.
 std::string run_name(const RunFolder& run);
 
-// What a report shows beside run.json. A run from before there was one has none.
+// What a report shows beside run.json.
 inline Path about_file(const RunFolder& run) { return run.path() / "about.json"; }
 inline constexpr int kAboutVersion = 1;
 

@@ -2,20 +2,17 @@
 
 import json
 import os
-import shutil
 import signal
-import subprocess
 
 import pytest
 
 from support.layouts import layout
 from support.programs import SHARED, keel, keel_json, refusal
 from support.runs import Run, wait_until
+from support.stand_in_commands import StandInCommands
 
-# Each notes its call. bjobs answers from a file named after the field.
-STAND_IN = """#!/bin/sh
-here=$(dirname "$0") name=$(basename "$0")
-echo "$name $*" >> "$here/calls"
+# bjobs answers from a file named after the field.
+STAND_IN = """
 case $name in
   bsub) umask > "$here/umask"; cat > "$here/script"; cat "$here/bsub-says" ;;
   bjobs) cat "$here/$3" ;;
@@ -25,33 +22,16 @@ esac
 JOB = {"job.queue": "gpu", "job.account": "a b", "job.time": "23h59m30s"}
 
 
-class Lsf:
-    def __init__(self, folder):
-        self.folder = folder
-        folder.mkdir()
-        for name in ("bsub", "bjobs", "bkill", "brequeue"):
-            (folder / name).write_text(STAND_IN)
-            (folder / name).chmod(0o755)
-        self.say("bsub-says", "Job <7> is submitted to queue <gpu>.")
-        self.say("stat", "PEND")
-        self.say("time_left", "23:58 L")
-
-    def say(self, name, text):
-        (self.folder / name).write_text(text + "\n")
-
-    def calls(self, name):
-        return [line for line in (self.folder / "calls").read_text().splitlines() if line.startswith(name)]
-
-    def start_job(self):
-        script = shutil.copy(self.folder / "script", self.folder / "spooled")
-        job = {"LSB_JOBID": "7", "LSB_MCPU_HOSTS": f"launch 1 {os.uname().nodename} 4 "}
-        return subprocess.Popen(["bash", script], env=os.environ | job, stderr=subprocess.DEVNULL)
-
-
 @pytest.fixture
 def lsf(tmp_path, monkeypatch):
-    monkeypatch.setenv("PATH", f"{tmp_path / 'lsf'}:{os.environ['PATH']}")
-    return Lsf(tmp_path / "lsf")
+    job = {"LSB_JOBID": "7", "LSB_MCPU_HOSTS": f"launch 1 {os.uname().nodename} 4 "}
+    lsf = StandInCommands(
+        tmp_path / "lsf", monkeypatch, ("bsub", "bjobs", "bkill", "brequeue"), STAND_IN, job
+    )
+    lsf.say("bsub-says", "Job <7> is submitted to queue <gpu>.")
+    lsf.say("stat", "PEND")
+    lsf.say("time_left", "23:58 L")
+    return lsf
 
 
 def test_the_directives(tmp_path, model):
@@ -87,7 +67,7 @@ def test_a_job_is_queued_and_runs_whatever_its_paths_hold(tmp_path, model, lsf):
     # LSF copies the script into the job's output.
     assert (lsf.folder / "umask").read_text() == "0077\n"
     assert "already job" in refusal("submit", run.recipe, "--lsf", "--set", "out=r u'n")
-    assert lsf.start_job().wait() == 0
+    lsf.run_job()
     assert run.status()["state"] == "finished"
     assert sorted(os.listdir(run.folder)) == ["r u'n", "recipe.toml", "setup", "text.jsonl"]
 
@@ -116,7 +96,7 @@ def test_only_a_time_limit_leads_to_another_job(tmp_path, model, lsf, number, ma
     job = lsf.start_job()
     wait_until(run.metrics)
     job.send_signal(number)
-    assert job.wait() == 75
+    lsf.finish(job, 75)
     assert lsf.calls("brequeue") + lsf.calls("bsub -") == calls
     status = run.status()
     assert (status["state"], status["checkpoints"][-1]) == (state, status["step"])
@@ -129,7 +109,7 @@ def test_a_job_that_is_killed_while_it_saves_for_the_time_limit_stays_ended(tmp_
     wait_until(run.metrics)
     for number in (signal.SIGSTOP, signal.SIGUSR2, signal.SIGTERM, signal.SIGCONT):
         job.send_signal(number)
-    assert job.wait() == 75
+    lsf.finish(job, 75)
     assert lsf.calls("brequeue") == []
 
 
@@ -139,7 +119,7 @@ def test_a_job_on_a_listed_host_is_followed_by_one_that_avoids_it(tmp_path, mode
     keel("submit", run.recipe, "--lsf")
     term = f"hname!='{os.uname().nodename}'"
     for selection in (term, f"{term} && {term}"):
-        assert lsf.start_job().wait() == 75
+        lsf.run_job(status=75)
         assert f'-R "select[{selection}] span[ptile=1]' in (lsf.folder / "script").read_text()
 
 
@@ -152,5 +132,5 @@ def test_a_stopped_or_cancelled_job_stays_ended(tmp_path, model, lsf):
     lsf.say("stat", "PEND")
     assert json.loads(keel("stop", run.out, "--json").stdout)["state"] == "stopped"
     assert lsf.calls("bkill") == ["bkill 7"]
-    assert lsf.start_job().wait() == 75
+    lsf.run_job(status=75)
     assert run.metrics() == []

@@ -3,7 +3,6 @@
 import os
 import re
 import signal
-import subprocess
 
 import pytest
 
@@ -11,11 +10,10 @@ from support.data_rules import write_corpus
 from support.layouts import layout
 from support.programs import BUILD, ROOT, keel, keel_json, refusal
 from support.runs import Run, edit_json, flatten, wait_until
+from support.stand_in_commands import StandInCommands
 
 # The job is on the cluster "far". Outside it, only --clusters finds it.
-STAND_IN = """#!/bin/sh
-here=$(dirname "$0") name=$(basename "$0")
-echo "$name $*" >> "$here/calls"
+STAND_IN = """
 if [ $name = sbatch ]; then cat > "$here/script"; echo "Welcome; mind the quota"; echo "7;far"; exit; fi
 case "$SLURM_JOB_ID $*" in
   7*) ;;
@@ -27,39 +25,14 @@ case "$*" in *%T*) cat "$here/state" ;; *%L*) echo 1-00:00:00 ;; esac
 GPUS = {"job.gpus_per_node": 2, "parallel.data": 2}
 
 
-class Slurm:
-    def __init__(self, folder):
-        self.folder = folder
-        folder.mkdir()
-        for name in ("sbatch", "squeue", "scancel", "scontrol"):
-            (folder / name).write_text(STAND_IN)
-            (folder / name).chmod(0o755)
-        (folder / "state").write_text("PENDING\n")
-
-    def calls(self, name):
-        return [line for line in (self.folder / "calls").read_text().splitlines() if line.startswith(name)]
-
-    def start_job(self, *command, **variables):
-        (self.folder / "spooled").write_bytes((self.folder / "script").read_bytes())
-        job = {"SLURM_JOB_ID": "7", "SLURM_JOB_NODELIST": os.uname().nodename} | variables
-        return subprocess.Popen(
-            command or ["bash", self.folder / "spooled"],
-            env=os.environ | job,
-            stderr=subprocess.PIPE,
-            text=True,
-        )
-
-    def run_job(self, *command, status=0, **variables):
-        job = self.start_job(*command, **variables)
-        errors = job.communicate()[1]
-        assert job.returncode == status, errors
-        return errors
-
-
 @pytest.fixture
 def slurm(tmp_path, monkeypatch):
-    monkeypatch.setenv("PATH", f"{tmp_path / 'slurm'}:{os.environ['PATH']}")
-    return Slurm(tmp_path / "slurm")
+    job = {"SLURM_JOB_ID": "7", "SLURM_JOB_NODELIST": os.uname().nodename}
+    slurm = StandInCommands(
+        tmp_path / "slurm", monkeypatch, ("sbatch", "squeue", "scancel", "scontrol"), STAND_IN, job
+    )
+    slurm.say("state", "PENDING")
+    return slurm
 
 
 @pytest.fixture
@@ -106,8 +79,7 @@ def test_later_jobs_keep_the_snapshot_and_the_cluster_until_the_next_submission(
         job = slurm.start_job()
         wait_until(lambda: len(run.events("start")) > starts or job.poll() is not None)
         job.send_signal(number)
-        errors = job.communicate()[1]
-        assert job.returncode == 75, errors
+        slurm.finish(job, 75)
 
     assert keel_json("submit", run.recipe, "--slurm") == [{"job_id": "7"}]
     run.recipe.unlink()

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cctype>
+#include "base/search.h"
 
 namespace keel {
 namespace {
@@ -18,7 +19,6 @@ bool is_hub_word(std::string_view word) {
 }  // namespace
 
 bool is_hub_name(std::string_view name) {
-  constexpr size_t kNone = std::string_view::npos;
   if (name.find("--") != kNone || name.find("..") != kNone || name.ends_with(".git")) return false;
   const size_t slash = name.find('/');
   return is_hub_word(name.substr(0, slash)) && (slash == kNone || is_hub_word(name.substr(slash + 1)));

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include <map>
 #include "base/console.h"
 #include "base/encoding.h"
 #include "base/error.h"
@@ -11,6 +12,7 @@
 #include "text/dialogue/template_files.h"
 #include "text/tokenizer/eos_ids.h"
 #include "text/tokenizer/tables.h"
+#include "text/tokenizer/tokenizer_config.h"
 
 namespace keel {
 namespace {
@@ -36,12 +38,12 @@ void save_as_plain_utf8(const Path& file) {
 
 // Naming any other token would add it, and cut it out of every text that spells it.
 bool is_added(const Tokenizer& tokenizer, const Json& token) {
-  return token.is_string() && std::ranges::count(tokenizer.tables().added, token.get<std::string>(),
-                                                 &bpe::AddedToken::content) > 0;
+  return token.is_string() &&
+         std::ranges::count(tokenizer.added_tokens(), token.get<std::string>(), &AddedToken::content) > 0;
 }
 
 // With this table, transformers reads no other list of added tokens.
-void list_added_tokens(const Path& folder, const Tokenizer& tokenizer, Json& settings) {
+void write_added_tokens_table(const Path& folder, const Tokenizer& tokenizer, Json& settings) {
   Json special = Json::array();
   const auto take_list = [&](const Json& file) {
     for (const char* key : {"additional_special_tokens", "extra_special_tokens"}) {
@@ -61,16 +63,14 @@ void list_added_tokens(const Path& folder, const Tokenizer& tokenizer, Json& set
     settings["additional_special_tokens"] = special;
 
   Json& table = settings["added_tokens_decoder"] = Json::object();
-  for (const bpe::AddedToken& token : tokenizer.tables().added) {
-    table[std::to_string(token.id)] = {{"content", token.content},         {"lstrip", token.strip_left},
-                                       {"normalized", token.normalized},   {"rstrip", token.strip_right},
-                                       {"single_word", token.single_word}, {"special", token.special}};
-  }
+  // With the keys in alphabetical order, as transformers saves them.
+  for (const AddedToken& token : tokenizer.added_tokens())
+    table[std::to_string(token.id)] = token_entry(token).get<std::map<std::string, Json>>();
 }
 
 // Also those that the model's own class would have supplied.
-void name_special_tokens(const Path& folder, const Tokenizer& tokenizer, const Json& components,
-                         const Json& config, Json& settings) {
+void write_special_tokens(const Path& folder, const Tokenizer& tokenizer, const Json& components,
+                          const Json& config, Json& settings) {
   Json named = read_special_tokens(folder, tokenizer);
   // A template would write more than it did in training.
   if (!settings.contains("chat_template") && !fs::exists(folder / kTemplateFile)) {
@@ -85,9 +85,9 @@ void name_special_tokens(const Path& folder, const Tokenizer& tokenizer, const J
 }
 
 // Whether transformers 5's Qwen2Tokenizer builds this very pipeline.
-bool is_stock_qwen(const Json& components, const bpe::Tables& tables) {
+bool is_stock_qwen(const Json& components, const Tokenizer& tokenizer) {
   const Json steps = member(member(components, "pre_tokenizer"), "pretokenizers");
-  const auto has_option = [](const bpe::AddedToken& token) {
+  const auto has_option = [](const AddedToken& token) {
     return token.normalized || token.single_word || token.strip_left || token.strip_right;
   };
   return member(member(components, "normalizer"), "type") == "NFC" && steps.size() == 2 &&
@@ -95,7 +95,7 @@ bool is_stock_qwen(const Json& components, const bpe::Tables& tables) {
          member(steps[0], "behavior") == "Isolated" && member(steps[1], "type") == "ByteLevel" &&
          member(steps[1], "use_regex") == false && member(steps[1], "add_prefix_space") == false &&
          member(components.at("model"), "ignore_merges") != true &&
-         std::ranges::none_of(tables.added, has_option);
+         std::ranges::none_of(tokenizer.added_tokens(), has_option);
 }
 
 void choose_plain_class(const Json& components, Json& settings) {
@@ -157,12 +157,12 @@ void pin_tokenizer(const Path& folder, Json& config) {
     const Tokenizer tokenizer = Tokenizer::load(folder);
     const Json components = parse_json(tokenizer.tables().components, kHubTokenizer);
     Json settings = read_optional_object(folder / "tokenizer_config.json");
-    name_special_tokens(folder, tokenizer, components, config, settings);
-    list_added_tokens(folder, tokenizer, settings);
+    write_special_tokens(folder, tokenizer, components, config, settings);
+    write_added_tokens_table(folder, tokenizer, settings);
     choose_plain_class(components, settings);
     // transformers 5 gives this family its own class, whatever the settings say, unless they have an
     // auto_map.
-    if (member(config, "model_type") == "qwen2" && !is_stock_qwen(components, tokenizer.tables()))
+    if (member(config, "model_type") == "qwen2" && !is_stock_qwen(components, tokenizer))
       add_own_class(folder, settings);
     state_framing(tokenizer, settings);
     write_json_atomic(folder / "tokenizer_config.json", settings);

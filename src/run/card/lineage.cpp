@@ -10,6 +10,7 @@
 #include "run/card/run_stage.h"
 #include "run/checkpoint.h"
 #include "run/model_source.h"
+#include "run/run_status.h"
 
 namespace keel {
 namespace {
@@ -20,7 +21,7 @@ constexpr int64_t kMostCardBytes = 8 << 20;
 BaseModel name_model(const Path& folder) {
   constexpr std::string_view kPrefix = "models--";
   BaseModel model;
-  model.name = bare_name(folder);
+  model.name = base_name(folder);
   const std::string cached = folder.parent_path().parent_path().filename();
   if (!is_commit(model.name) || !cached.starts_with(kPrefix)) return model;
   model.commit = std::exchange(model.name, cached.substr(kPrefix.size()));
@@ -30,7 +31,7 @@ BaseModel name_model(const Path& folder) {
 
 BaseModel name_model(const ModelRecord& record) {
   BaseModel model;
-  model.name = record.commit.empty() ? bare_name(record.from) : record.from;
+  model.name = record.commit.empty() ? base_name(record.from) : record.from;
   model.commit = record.commit;
   model.is_random = record.weights_hash == "random";
   return model;
@@ -103,7 +104,7 @@ Lineage lineage_in(const Path& folder, bool of_adapter) {
 
 }  // namespace
 
-void Stage::store_as(std::string_view type) {
+void LineageStage::store_as(std::string_view type) {
   constexpr std::string_view kExact = "float32";
   if (type != kExact && type != dtype) dtype = dtype == kExact ? type : "";
   const auto scored = exports.find(dtype);
@@ -119,7 +120,7 @@ Lineage lineage_of(const ModelSource& source) {
   if (!source.peft_folder) return source.base ? lineage_of(*source.base) : lineage_in(source.folder, false);
   Lineage lineage = lineage_in(*source.peft_folder, true);
   if (!lineage.stages.empty()) return lineage;
-  Stage adapter;
+  LineageStage adapter;
   adapter.name = lineage.base.name;
   adapter.is_foreign = true;
   // The tensors that an adapter replaces whole are a source of their own, from the same folder.
@@ -132,7 +133,7 @@ Lineage lineage_of(const ModelSource& source) {
 
 Lineage lineage_of(const RunFolder& run, int64_t step) {
   const RunRecord record = read_run_record(RunFolder::open(run.path())).value();
-  Stage stage = read_stage(run, record, step);
+  LineageStage stage = read_stage(run, record, step);
   Lineage lineage = read_origin(run);
   if (lineage.stages.empty()) {
     lineage.base = name_model(record.model);

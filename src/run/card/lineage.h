@@ -39,7 +39,7 @@ struct ValidationResult {
 };
 
 // A run, up to the step whose weights were taken.
-struct Stage {
+struct LineageStage {
   std::string name;
   bool is_foreign = false;  // an adapter from elsewhere, of which only the name is known
   int64_t first_step = 0;   // above 0 for a branch of the stage before
@@ -69,7 +69,7 @@ struct Stage {
 
 struct Lineage {
   BaseModel base;
-  std::vector<Stage> stages;  // the oldest first
+  std::vector<LineageStage> stages;  // the oldest first
 };
 
 // For a model that has weights.

@@ -9,9 +9,9 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(BaseModel, name, commit, is_rand
                                                 license_link)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(DeviceTime, device, count, seconds)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(ValidationResult, name, tokens, step, perplexity)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(Stage, name, is_foreign, first_step, step, steps, tokens,
-                                                mixture, settings, validation, devices, hub_name, commit,
-                                                skipped_steps, dtype, validated_dtype)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(LineageStage, name, is_foreign, first_step, step, steps,
+                                                tokens, mixture, settings, validation, devices, hub_name,
+                                                commit, skipped_steps, dtype, validated_dtype)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Lineage, base, stages)
 
 std::string lineage_json(const Lineage& lineage) {
@@ -19,7 +19,7 @@ std::string lineage_json(const Lineage& lineage) {
   document.update(lineage);
   for (Json& stage : document["stages"]) {
     for (const char* optional : {"skipped_steps", "dtype", "validated_dtype"}) {
-      if (stage[optional] == Json(Stage())[optional]) stage.erase(optional);
+      if (stage[optional] == Json(LineageStage())[optional]) stage.erase(optional);
     }
   }
   std::string safe;

@@ -82,7 +82,7 @@ std::string front_matter(const ModelCard& card) {
   // The hub takes only a name that it knows, and an adapter fits only the model right before it.
   std::string ancestor = base.commit.empty() || base.is_random ? "" : base.name;
   int64_t runs_since = 0;
-  for (const Stage& stage : card.lineage.stages) {
+  for (const LineageStage& stage : card.lineage.stages) {
     runs_since = stage.hub_name.empty() ? runs_since + 1 : 0;
     if (runs_since == 0) ancestor = stage.hub_name;
   }
@@ -98,7 +98,7 @@ std::string front_matter(const ModelCard& card) {
   return text + "---\n";
 }
 
-double device_seconds(const Stage& stage) {
+double device_seconds(const LineageStage& stage) {
   double seconds = 0;
   for (const DeviceTime& time : stage.devices) seconds += time.seconds;
   return seconds;
@@ -124,7 +124,7 @@ std::string describe_lineage(const Lineage& lineage) {
   }
   double seconds = 0;
   int number = 1;
-  for (const Stage& stage : lineage.stages) {
+  for (const LineageStage& stage : lineage.stages) {
     text += fmt::format("\n{}. ", ++number);
     text += stage.is_foreign
                 ? fmt::format("The adapter {}, trained elsewhere.", code(stage.name))
@@ -138,7 +138,7 @@ std::string describe_lineage(const Lineage& lineage) {
 }
 
 // `is_last` if the files beside the card hold this stage's weights.
-std::string validation_caption(const Stage& stage, bool is_last) {
+std::string validation_caption(const LineageStage& stage, bool is_last) {
   const std::string step = format_count(stage.step);
   if (is_last && stage.is_validated())
     return fmt::format("Validation, on held-out data. Step {} was measured on the weights in these files:",
@@ -150,7 +150,7 @@ std::string validation_caption(const Stage& stage, bool is_last) {
                   : "");
 }
 
-std::string describe_stage(const Stage& stage, bool is_last) {
+std::string describe_stage(const LineageStage& stage, bool is_last) {
   std::string text = fmt::format("\n## The run {}\n\n- {} of {} planned steps", code(stage.name),
                                  format_count(stage.step), format_count(stage.steps));
   if (stage.first_step > 0) text += fmt::format(", branching at step {}", format_count(stage.first_step));
@@ -219,7 +219,7 @@ std::string ModelCard::text() const {
   // Under GGUF's names no type matches that of a folder, whose norms are rounded too.
   if (!stored.stages.empty()) stored.stages.back().store_as(kind == CardKind::kAdapter ? "float32" : dtype);
   text += describe_lineage(stored);
-  for (const Stage& stage : stored.stages | std::views::reverse) {
+  for (const LineageStage& stage : stored.stages | std::views::reverse) {
     if (!stage.is_foreign) text += describe_stage(stage, &stage == &stored.stages.back());
   }
   return text + fmt::format("\n{}{}{}\n", kLineageStart, lineage_json(stored), kLineageEnd);

@@ -15,7 +15,7 @@ void add_results(const Json& sources, int64_t step, std::vector<ValidationResult
   for (const Json& source : sources) {
     if (source.at("perplexity").is_number())
       results.push_back(
-          {bare_name(source.at("name").get<std::string>()), source.at("tokens"), step, source["perplexity"]});
+          {base_name(source.at("name").get<std::string>()), source.at("tokens"), step, source["perplexity"]});
   }
 }
 
@@ -52,7 +52,7 @@ class Events {
     return times;
   }
 
-  void add_validation(Stage& stage) const {
+  void add_validation(LineageStage& stage) const {
     for (const auto& [step, sources] : validations_) {
       if (step == validations_.begin()->first || step == validations_.rbegin()->first)
         add_results(sources, step, stage.validation);
@@ -71,10 +71,9 @@ class Events {
     const int64_t step = event.value("step", int64_t{0});
     const double time = event.value("time", 0.0);
     if (kind == "start") {
-      // An event with no wall time has that of the events before it.
-      const double wall = event.value("wall_seconds", wall_seconds());
       const auto ranks = static_cast<int64_t>(event.value("planned_tensor_bytes", Json()).size());
-      attempts_.push_back({{event.value("device", ""), std::max<int64_t>(ranks, 1)}, time, wall});
+      attempts_.push_back(
+          {{event.value("device", ""), std::max<int64_t>(ranks, 1)}, time, event.at("wall_seconds")});
       validations_.erase(validations_.upper_bound(step), validations_.end());
       if (step < step_) {
         saved_.reset();
@@ -106,21 +105,16 @@ Json without_paths(Json value) {
     const std::string text = value;
     const bool is_marked_up =
         text.find_first_of("<[{") != std::string::npos && text.find_first_of("/~.") != 0;
-    if (text.find('/') != std::string::npos && !is_marked_up) return bare_name(text);
+    if (text.find('/') != std::string::npos && !is_marked_up) return base_name(text);
   }
   return value;
 }
 
 }  // namespace
 
-std::string bare_name(const Path& path) {
-  const Path normal = path.lexically_normal();
-  return (normal.has_filename() ? normal : normal.parent_path()).filename();
-}
-
-Stage read_stage(const RunFolder& run, const RunRecord& record, int64_t step) {
-  Stage stage;
-  stage.name = bare_name(run.path());
+LineageStage read_stage(const RunFolder& run, const RunRecord& record, int64_t step) {
+  LineageStage stage;
+  stage.name = base_name(run.path());
   stage.first_step = record.parent ? record.parent->step : 0;
   stage.step = step;
   stage.steps = record.steps;

@@ -6,10 +6,7 @@
 
 namespace keel {
 
-// The last part of a path, which says nothing of where it lies.
-std::string bare_name(const Path& path);
-
 // The run up to `step`. Its mixture has only the sources' sizes.
-Stage read_stage(const RunFolder& run, const RunRecord& record, int64_t step);
+LineageStage read_stage(const RunFolder& run, const RunRecord& record, int64_t step);
 
 }  // namespace keel

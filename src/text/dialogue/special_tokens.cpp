@@ -60,13 +60,15 @@ SpecialTokens::SpecialTokens(const Tokenizer& tokenizer, const std::optional<Cha
   std::vector<TokenId> ends = chat ? chat->stop_ids() : std::vector<TokenId>();
   ends.insert(ends.end(), {eos, opening_id(tokenizer).value_or(eos)});
   const std::string frame = chat ? frame_of(*chat) : "";
-  for (const auto& [id, content, is_special] : tokenizer.added_tokens()) {
+  for (const AddedToken& token : tokenizer.added_tokens(/*with_rowless=*/true)) {
+    const std::string& content = token.content;
     const bool is_marker = is_in_brackets(content);
-    const bool frames_turns = std::ranges::count(ends, id) > 0 || (is_marker && frame.find(content) != kNone);
-    const bool is_reserved = frames_turns || (is_special && std::ranges::count(added, content) == 0);
+    const bool frames_turns =
+        std::ranges::count(ends, token.id) > 0 || (is_marker && frame.find(content) != kNone);
+    const bool is_reserved = frames_turns || (token.special && std::ranges::count(added, content) == 0);
     if (!is_reserved && !(chat && is_marker && chat->source().find(content) != kNone)) continue;
-    in_dialogues_.push_back(id);
-    if (is_special) in_text_.push_back(id);
+    in_dialogues_.push_back(token.id);
+    if (token.special) in_text_.push_back(token.id);
     if (!is_reserved) authors_markers_.push_back(content);
   }
 }

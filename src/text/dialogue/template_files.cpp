@@ -7,6 +7,7 @@
 #include "base/file.h"
 #include "base/json.h"
 #include "base/note_once.h"
+#include "text/tokenizer/tokenizer_config.h"
 
 namespace keel {
 namespace {
@@ -107,10 +108,6 @@ NamedTemplates read_templates(const Path& folder) {
 
 TemplateText read_template_file(const Path& file) {
   return {with_line_feeds(read_text_file(file, kMostTemplateBytes)), file};
-}
-
-Json read_optional_object(const Path& file) {
-  return fs::exists(file) ? read_json_object(file) : Json::object();
 }
 
 Json read_special_tokens(const Path& folder, const Tokenizer& tokenizer) {

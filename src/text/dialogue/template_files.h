@@ -28,8 +28,6 @@ NamedTemplates read_templates(const Path& folder);
 // A template as a person saved it: without a byte-order mark, in UTF-8 and with LF.
 TemplateText read_template_file(const Path& file);
 
-// The object in a JSON file, or an empty one if there is no such file.
-Json read_optional_object(const Path& file);
 // "bos_token", "eos_token" and the like, as transformers gives them to a template. The two that the files may
 // leave unnamed are then the token that the tokenizer puts before a text, and the model's EOS.
 Json read_special_tokens(const Path& folder, const Tokenizer& tokenizer);

@@ -1,10 +1,10 @@
 // Any template is refused, or renders a dialogue as UTF-8 with its spans inside the text.
 #include <cstdlib>
 
+#include "base/encoding.h"
 #include "base/error.h"
 #include "base/json.h"
 #include "text/template/template.h"
-#include "text/template/values/characters.h"
 
 extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) try {
   static const keel::Json kVariables = keel::parse_json(R"({
@@ -16,7 +16,7 @@ extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) try {
                                                         "variables");
   const keel::Rendering rendering =
       keel::Template::parse({reinterpret_cast<const char*>(data), size}, "input").render(kVariables, 0);
-  if (keel::jinja::find_broken_utf8(rendering.text) != keel::jinja::kNowhere) std::abort();
+  if (keel::find_invalid_utf8(rendering.text) != std::string::npos) std::abort();
   for (const keel::TextSpan span : rendering.generated) {
     if (span.begin > span.end || span.end > rendering.text.size()) std::abort();
   }

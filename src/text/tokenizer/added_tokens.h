@@ -11,16 +11,6 @@
 
 namespace keel::bpe {
 
-struct AddedToken {
-  std::string content;
-  TokenId id = 0;
-  bool single_word = false;  // not next to a word character
-  bool strip_left = false;   // takes the white space before it along
-  bool strip_right = false;
-  bool normalized = false;  // looked for after the normalizer has run
-  bool special = false;
-};
-
 class AddedTokenFinder {
  public:
   AddedTokenFinder() = default;
@@ -32,7 +22,7 @@ class AddedTokenFinder {
   void split(Piece piece, const std::function<void(Piece)>& take_text,
              const std::function<void(const AddedToken&)>& take_token,
              const std::function<bool(const AddedToken&, size_t)>& is_text = {}) const;
-  const std::vector<AddedToken>& tokens() const { return tokens_; }
+  bool empty() const { return tokens_.empty(); }
 
  private:
   // The next token, and in `at` its start; null if there is none.

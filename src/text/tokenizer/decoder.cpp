@@ -27,7 +27,7 @@ std::string bytes_of_byte_level(std::string_view token) {
   return bytes;
 }
 
-// Takes text from `bytes` and leaves the start of an unfinished character. Each longest stretch that could
+// Takes text from `bytes` and leaves the start of an unfinished character. Each longest segment that could
 // have begun a character and did not becomes one U+FFFD.
 std::string take_text(std::string& bytes) {
   std::string text;

@@ -15,6 +15,19 @@ constexpr size_t kLargeTextBytes = size_t{1} << 20;
 
 }  // namespace
 
+namespace {
+
+[[noreturn]] void refuse_rowless(const bpe::Tables& tables, TokenId id) {
+  refuse(
+      "the token {:?}, which the model's tokenizer files add to tokenizer.json, has the id {}, beyond the "
+      "embedding's rows (vocab_size in config.json); list it in model.add_tokens to give it one, or remove "
+      "it "
+      "from tokenizer_config.json, special_tokens_map.json and added_tokens.json",
+      std::ranges::find(tables.added, id, &AddedToken::id)->content, id);
+}
+
+}  // namespace
+
 struct Encoder::State {
   State(std::shared_ptr<const bpe::Tables> shared, size_t cache_bytes)
       : tables(std::move(shared)), pre_tokenizer(tables->pre_tokenizer), words(tables->model, cache_bytes) {}
@@ -35,7 +48,7 @@ struct Encoder::State {
   }
 
   // `start` is in what the token was looked for in: the document, or `raw`, a part of it, once normalized.
-  bool is_text(const bpe::AddedToken& token, size_t start, std::string_view raw) {
+  bool is_text(const AddedToken& token, size_t start, std::string_view raw) {
     if (!std::ranges::binary_search(as_text->ids, token.id)) return false;
     if (!as_text->where.empty()) {
       size_t end = start + token.content.size();
@@ -52,12 +65,10 @@ struct Encoder::State {
 
   void encode(bpe::Piece document, std::vector<TokenId>& ids) {
     const auto is_text_in = [this](const bpe::Piece& raw) {
-      return [this, &raw](const bpe::AddedToken& token, size_t start) {
-        return is_text(token, start, raw.text);
-      };
+      return [this, &raw](const AddedToken& token, size_t start) { return is_text(token, start, raw.text); };
     };
-    const auto take_token = [&](const bpe::AddedToken& token) {
-      if (token.id >= tables->size) refuse("{}", tables->rowless.at(token.id));
+    const auto take_token = [&](const AddedToken& token) {
+      if (token.id >= tables->size) refuse_rowless(*tables, token.id);
       words.flush(ids);
       ids.push_back(token.id);
       if (token.special) ++counts.special_token_strings;
@@ -105,16 +116,6 @@ struct Encoder::State {
   std::optional<TokenId> first_as_text;
 };
 
-std::vector<ListedToken> Tokenizer::added_tokens() const {
-  std::vector<ListedToken> listed;
-  for (const bpe::AddedTokenFinder* finder : {&tables_->raw_tokens, &tables_->normalized_tokens}) {
-    for (const bpe::AddedToken& token : finder->tokens())
-      listed.push_back({token.id, spelling(token.id), token.special});
-  }
-  std::ranges::sort(listed, {}, &ListedToken::id);
-  return listed;
-}
-
 size_t Encoder::cache_share(int64_t threads) {
   return std::max((size_t{128} << 20) / static_cast<size_t>(threads), size_t{1} << 20);
 }
@@ -139,9 +140,9 @@ void Encoder::encode_bare(std::string_view text, std::vector<TokenId>& ids, cons
 std::vector<TokenId> Encoder::find_added_tokens(std::string_view text) {
   const bpe::Tables& tables = *state_->tables;
   std::vector<TokenId> ids;
-  const auto take_token = [&](const bpe::AddedToken& token) { ids.push_back(token.id); };
+  const auto take_token = [&](const AddedToken& token) { ids.push_back(token.id); };
   const auto take_raw = [&](bpe::Piece piece) {
-    if (tables.normalized_tokens.tokens().empty()) return;
+    if (tables.normalized_tokens.empty()) return;
     tables.normalized_tokens.split(
         bpe::normalize(tables.normalizer, piece, state_->buffers), [](bpe::Piece) {}, take_token);
   };

@@ -27,7 +27,7 @@ void number_added_tokens(const std::vector<AddedToken>& listed, std::string_view
     TokenId& id = tables.added_ids.try_emplace(token.content, vocabulary.find(token.content)).first->second;
     if (id == kNoToken) id = next_id++;
     if (token.id != kNoToken && id != token.id && !std::exchange(renumbered, true)) {
-      tables.remarks.push_back(fmt::format(
+      tables.warnings.push_back(fmt::format(
           "the added token {:?} is listed{} with the id {} but gets {}, as in the tokenizers library; "
           "check that the model was trained with that id",
           token.content, where, token.id, id));
@@ -56,23 +56,14 @@ std::string describe_tokens(const std::map<TokenId, AddedToken>& added) {
   return text;
 }
 
-void list_added_tokens(const std::map<TokenId, AddedToken>& added, const std::set<std::string>& special,
-                       Tables& tables) {
+void store_added_tokens(const std::map<TokenId, AddedToken>& added, const std::set<std::string>& special,
+                        Tables& tables) {
   tables.is_skipped.resize(tables.size);
   for (const auto& [id, token] : added) {
     // As in the library, a special token that the normalizer respells is no longer known as one here.
     tables.added_spellings[id] = token.normalized ? normalized(tables, token.content) : token.content;
-    if (id < tables.size) {
-      tables.is_skipped[id] = special.contains(tables.added_spellings[id]);
-      tables.added.push_back(token);
-      continue;
-    }
-    tables.rowless[id] = fmt::format(
-        "the token {:?}, which the model's tokenizer files add to tokenizer.json, has the id {}, beyond the "
-        "embedding's rows (vocab_size in config.json); list it in model.add_tokens to give it one, or remove "
-        "it "
-        "from tokenizer_config.json, special_tokens_map.json and added_tokens.json",
-        token.content, id);
+    if (id < tables.size) tables.is_skipped[id] = special.contains(tables.added_spellings[id]);
+    tables.added.push_back(token);
   }
 }
 
@@ -176,7 +167,7 @@ void finish_tables(const std::vector<AddedToken>& listed, const std::vector<Adde
   tables.hash = all_tokens == own_tokens
                     ? tables.file_hash
                     : content_hash(fmt::format("{} {} {}", tables.file_hash, tables.size, all_tokens));
-  list_added_tokens(added, special, tables);
+  store_added_tokens(added, special, tables);
   keep_spaces(added, tables);
   build_finders(added, tables);
   tables.model.index_symbols();

@@ -33,8 +33,7 @@ constexpr int64_t kMaxFileBytes = int64_t{256} << 20;
 }
 
 // All but the finishing. Returns the added tokens that the file lists.
-std::vector<bpe::AddedToken> read_tokenizer_json(std::string bytes, std::string_view place,
-                                                 bpe::Tables& tables) {
+std::vector<AddedToken> read_tokenizer_json(std::string bytes, std::string_view place, bpe::Tables& tables) {
   tables.file_hash = content_hash(bytes);
   TextDecoder decoder;
   decoder.decode(bytes, 0, /*is_last=*/true);
@@ -56,7 +55,7 @@ std::vector<bpe::AddedToken> read_tokenizer_json(std::string bytes, std::string_
     problem = error.what();
   }
   decoder.encoding().check(json, place, 1, "");
-  if (check_syntax) check_json(json, place);
+  if (check_syntax) parse_json(json, place);
   refuse("{}: {}", place, problem);
 }
 
@@ -64,8 +63,8 @@ std::vector<bpe::AddedToken> read_tokenizer_json(std::string bytes, std::string_
 std::shared_ptr<bpe::Tables> read_tables(std::string bytes, std::string_view place,
                                          const std::optional<Path>& folder) {
   auto tables = std::make_shared<bpe::Tables>();
-  const std::vector<bpe::AddedToken> listed = read_tokenizer_json(std::move(bytes), place, *tables);
-  std::vector<bpe::AddedToken> from_config;
+  const std::vector<AddedToken> listed = read_tokenizer_json(std::move(bytes), place, *tables);
+  std::vector<AddedToken> from_config;
   int64_t rows = INT64_MAX;
   if (folder) {
     check_prefix_space(*folder, parse_json(tables->components, place));
@@ -96,8 +95,8 @@ Tokenizer Tokenizer::load(const Path& folder) {
   file.read(0, bytes.data(), file.size());
   Tokenizer tokenizer;
   tokenizer.tables_ = read_tables(std::move(bytes), file.path().native(), folder);
-  for (const std::string& remark : tokenizer.tables_->remarks)
-    note_once(fmt::format("warning: {}: {}", file.path(), remark));
+  for (const std::string& warning : tokenizer.tables_->warnings)
+    note_once(fmt::format("warning: {}: {}", file.path(), warning));
   return tokenizer;
 }
 

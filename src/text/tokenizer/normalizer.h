@@ -11,7 +11,7 @@
 
 namespace keel::bpe {
 
-// A stretch of a document on its way to the model.
+// A segment of a document on its way to the model.
 struct Piece {
   std::string_view text;
   // How many bytes at the front stem from the document's first character. Metaspace can treat those apart.

@@ -6,7 +6,7 @@
 namespace keel::bpe {
 namespace {
 
-// Whether a stretch stays with the one before it.
+// Whether a segment stays with the one before it.
 bool joins_previous(SplitBehavior behavior, bool previous_matched, bool matched) {
   switch (behavior) {
     case SplitBehavior::kMergedWithPrevious:
@@ -25,19 +25,19 @@ void split(const SplitStep& step, Piece piece, Emit emit) {
   size_t start = 0;  // of the part being gathered
   size_t end = 0;
   bool previous_matched = false;
-  const auto add_stretch = [&](size_t stretch_end, bool matched) {
+  const auto add_segment = [&](size_t segment_end, bool matched) {
     if (!joins_previous(step.behavior, previous_matched, matched)) {
       if (start < end) emit(piece.part(start, end));
-      start = matched && step.behavior == SplitBehavior::kRemoved ? stretch_end : end;
+      start = matched && step.behavior == SplitBehavior::kRemoved ? segment_end : end;
     }
-    end = stretch_end;
+    end = segment_end;
     previous_matched = matched;
   };
   step.pattern.for_each_match(piece.text, [&](size_t match_start, size_t match_end) {
-    if (match_start > end) add_stretch(match_start, step.invert);
-    add_stretch(match_end, !step.invert);
+    if (match_start > end) add_segment(match_start, step.invert);
+    add_segment(match_end, !step.invert);
   });
-  if (end < piece.text.size()) add_stretch(piece.text.size(), step.invert);
+  if (end < piece.text.size()) add_segment(piece.text.size(), step.invert);
   emit(piece.part(start, end));
 }
 

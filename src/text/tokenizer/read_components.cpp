@@ -283,7 +283,7 @@ std::vector<AddedToken> read_components(const Json& json, Tables& tables) {
   if (!file["decoder"].is_set()) tables.decoder.push_back({DecoderStep::Kind::kJoinWithSpaces});
   for (const char* key : {"truncation", "padding"}) {
     if (!file[key].is_set()) continue;
-    tables.remarks.push_back(
+    tables.warnings.push_back(
         fmt::format("its saved {0} is ignored, as transformers ignores it, so documents keep their length; "
                     "set \"{0}\" to null to say so",
                     key));

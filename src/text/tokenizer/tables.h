@@ -30,17 +30,14 @@ struct Tables {
   std::vector<DecoderStep> decoder;
 
   std::string components;         // tokenizer.json without its vocabulary and merges
-  std::vector<AddedToken> added;  // all that are in force, by id, spelt as the files have them
+  std::vector<AddedToken> added;  // by id, spelt as the files have them
   std::map<std::string, TokenId, std::less<>> added_ids;
   std::map<TokenId, std::string> added_spellings;  // for the decoder
   std::vector<bool> is_skipped;                    // by id, when special tokens are
-  // What to say if one of these tokens is met. Only the files beside tokenizer.json name them, and the
-  // embedding has no row for them. Their ids are not below `size`, and `added` leaves them out.
-  std::map<TokenId, std::string> rowless;
   int64_t size = 0;
   std::string file_hash;  // of tokenizer.json
   std::string hash;       // the same, unless the files beside it change some ids
-  std::vector<std::string> remarks;
+  std::vector<std::string> warnings;
 };
 
 // How many readable bytes must follow the text that read_vocabulary is given.

@@ -32,15 +32,15 @@ std::optional<TokenId> Tokenizer::find(std::string_view token) const {
 }
 
 std::string Tokenizer::spelling(TokenId id) const {
-  // The decoder's spellings have been through the normalizer.
-  if (const auto added = tables_->added_spellings.find(id); added != tables_->added_spellings.end()) {
-    if (find(added->second) == id) return added->second;
-    for (const auto& [content, other] : tables_->added_ids) {
-      if (other == id) return content;
-    }
-  }
+  const auto added = std::ranges::lower_bound(tables_->added, id, {}, &AddedToken::id);
+  if (added != tables_->added.end() && added->id == id) return added->content;
   const bpe::Vocabulary& vocabulary = tables_->model.vocabulary;
   return vocabulary.contains(id) ? std::string(vocabulary.spelling(id)) : std::string();
+}
+
+std::span<const AddedToken> Tokenizer::added_tokens(bool with_rowless) const {
+  const std::vector<AddedToken>& all = tables_->added;
+  return {all.begin(), with_rowless ? all.end() : std::ranges::lower_bound(all, size(), {}, &AddedToken::id)};
 }
 
 std::string Tokenizer::decode(std::span<const TokenId> ids, bool skip_special) const {

@@ -20,10 +20,14 @@ struct Tables;
 using TokenId = int32_t;
 
 // One of the "added_tokens", which are looked for in a text before it is cut into words.
-struct ListedToken {
-  TokenId id = 0;
+struct AddedToken {
   std::string content;
-  bool is_special = false;
+  TokenId id = 0;
+  bool single_word = false;  // not next to a word character
+  bool strip_left = false;   // takes the white space before it along
+  bool strip_right = false;
+  bool normalized = false;  // looked for after the normalizer has run
+  bool special = false;
 };
 
 // Immutable, cheap to copy and safe to share between threads.
@@ -43,8 +47,9 @@ class Tokenizer {
   std::optional<TokenId> find(std::string_view token) const;
   // The token as the vocabulary spells it; empty if it lacks the id.
   std::string spelling(TokenId id) const;
-  // By id.
-  std::vector<ListedToken> added_tokens() const;
+  // By id. The files beside tokenizer.json may name some whose ids are not below size(), since the embedding
+  // has no row for them. Those come only `with_rowless`.
+  std::span<const AddedToken> added_tokens(bool with_rowless = false) const;
   // The text of `ids`. Ids that the vocabulary lacks give nothing.
   std::string decode(std::span<const TokenId> ids, bool skip_special = true) const;
   // For those who write the tokenizer out; see tables.h.

@@ -13,15 +13,11 @@
 namespace keel {
 namespace {
 
-using bpe::AddedToken;
-
 // In the order in which new ones are numbered.
 constexpr std::array kRoles = {"bos_token", "eos_token", "unk_token", "sep_token",
                                "pad_token", "cls_token", "mask_token"};
 constexpr const char* kNewerList = "extra_special_tokens";
 constexpr const char* kOlderList = "additional_special_tokens";
-
-Json object_in(const Path& file) { return fs::exists(file) ? read_json_object(file) : Json::object(); }
 
 bool is_token(const Json& value) { return value.is_string() || value.contains("content"); }
 
@@ -67,8 +63,8 @@ class Config {
   explicit Config(const Path& folder)
       : file_(folder / "tokenizer_config.json"),
         map_file_(folder / "special_tokens_map.json"),
-        config_(object_in(file_)),
-        map_(has_table() ? Json::object() : object_in(map_file_)) {}
+        config_(read_optional_object(file_)),
+        map_(has_table() ? Json::object() : read_optional_object(map_file_)) {}
 
   bool has_table() const { return config_.contains("added_tokens_decoder"); }
 
@@ -137,7 +133,7 @@ class Config {
     const std::set<std::string> raw = unnormalized();
     const std::vector<AddedToken> more = mapped_extra();
     const Path file = file_.parent_path() / "added_tokens.json";
-    const Json ids = object_in(file);
+    const Json ids = read_optional_object(file);
     for (const auto& [content, id] : ids.items()) {
       AddedToken token = read_token({{"content", content}}, raw.contains(content), file);
       token.special = token.special || special.contains(content) ||
@@ -218,7 +214,7 @@ std::vector<AddedToken> read_config_tokens(const Path& folder, const std::vector
 void check_prefix_space(const Path& folder, const Json& components) {
   const Json step = components.value("pre_tokenizer", Json());
   if (!step.contains("type") || step.at("type") != "ByteLevel") return;
-  const Json config = object_in(folder / "tokenizer_config.json");
+  const Json config = read_optional_object(folder / "tokenizer_config.json");
   const Json wanted = config.value("add_prefix_space", Json());
   const Json kind = config.value("tokenizer_class", Json());
   const bool adds = step.value("add_prefix_space", Json()) != false;
@@ -237,20 +233,17 @@ std::optional<std::string> read_named_token(const Path& folder, const std::strin
   return token && !token->content.empty() ? std::optional(token->content) : std::nullopt;
 }
 
-Json read_setting(const Path& file, const std::string& key) { return object_in(file).value(key, Json()); }
+Json read_optional_object(const Path& file) {
+  return fs::exists(file) ? read_json_object(file) : Json::object();
+}
 
-void list_config_tokens(const Tokenizer& tokenizer, Json& file) {
-  if (tokenizer.hash() == tokenizer.tables().file_hash) return;
-  Json& listed = file["added_tokens"] = Json::array();
-  for (const AddedToken& token : tokenizer.tables().added) {
-    listed.push_back({{"id", token.id},
-                      {"content", token.content},
-                      {"single_word", token.single_word},
-                      {"lstrip", token.strip_left},
-                      {"rstrip", token.strip_right},
-                      {"normalized", token.normalized},
-                      {"special", token.special}});
-  }
+Json read_setting(const Path& file, const std::string& key) {
+  return read_optional_object(file).value(key, Json());
+}
+
+Json token_entry(const AddedToken& token) {
+  return {{"content", token.content},    {"single_word", token.single_word}, {"lstrip", token.strip_left},
+          {"rstrip", token.strip_right}, {"normalized", token.normalized},   {"special", token.special}};
 }
 
 }  // namespace keel

@@ -1,5 +1,7 @@
 #include "text/tokenizer/unicode.h"
 
+#include <utf8proc.h>
+
 #include <algorithm>
 
 namespace keel::bpe {
@@ -62,14 +64,9 @@ size_t skip_spaces_back(std::string_view text, size_t end, size_t floor) {
 }
 
 void append_character(std::string& text, char32_t code) {
-  if (code < 0x80) {
-    text += static_cast<char>(code);
-    return;
-  }
-  const int more = 1 + static_cast<int>(code >= 0x800) + static_cast<int>(code >= 0x10000);
-  text += static_cast<char>(0xFF80U >> more | code >> (6 * more));
-  for (int index = more - 1; index >= 0; --index)
-    text += static_cast<char>(0x80 | (code >> (6 * index) & 0x3F));
+  std::array<utf8proc_uint8_t, 4> bytes{};
+  text.append(reinterpret_cast<const char*>(bytes.data()),
+              utf8proc_encode_char(static_cast<int32_t>(code), bytes.data()));
 }
 
 char32_t byte_level_character(uint8_t byte) { return kByteAlphabet.characters[byte]; }

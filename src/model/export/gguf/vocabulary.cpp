@@ -62,7 +62,7 @@ Tokens list_tokens(const bpe::Vocabulary& vocabulary, const Tokenizer& tokenizer
                                    : fmt::format("[unused id {}]", id));
     tokens.kinds.push_back(is_used ? kNormal : kUnused);
   }
-  for (const bpe::AddedToken& added : tokenizer.tables().added) {
+  for (const AddedToken& added : tokenizer.added_tokens()) {
     tokens.texts[added.id] = added.content;
     tokens.kinds[added.id] = added.special ? kControl : kUserDefined;
   }
@@ -72,7 +72,7 @@ Tokens list_tokens(const bpe::Vocabulary& vocabulary, const Tokenizer& tokenizer
 void warn_of_token_options(const Tokenizer& tokenizer, const Path& file) {
   const bpe::Tables& tables = tokenizer.tables();
   const bool strips = strips_like_phi3(tokenizer);
-  for (const bpe::AddedToken& added : tables.added) {
+  for (const AddedToken& added : tables.added) {
     const bool is_respelt = tables.added_spellings.at(added.id) != added.content;
     if (!is_respelt && !added.strip_left && !added.single_word && (strips || !added.strip_right)) continue;
     warn(
@@ -147,10 +147,10 @@ void check_no_token_spans_words(const Tokens& tokens, const Path& file) {
 bool strips_like_phi3(const Tokenizer& tokenizer) {
   constexpr std::array<std::string_view, 3> kExempt = {"<unk>", "<s>", "<|endoftext|>"};
   const auto exists = [&](std::string_view token) { return tokenizer.find(token).has_value(); };
-  const std::vector<bpe::AddedToken>& added = tokenizer.tables().added;
+  const std::span<const AddedToken> added = tokenizer.added_tokens();
   return std::ranges::all_of(kExempt, exists) &&
-         std::ranges::count(added, "</s>", &bpe::AddedToken::content) > 0 &&
-         std::ranges::all_of(added, [&](const bpe::AddedToken& token) {
+         std::ranges::count(added, "</s>", &AddedToken::content) > 0 &&
+         std::ranges::all_of(added, [&](const AddedToken& token) {
            return token.strip_right == (std::ranges::count(kExempt, token.content) == 0);
          });
 }

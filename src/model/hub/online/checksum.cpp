@@ -7,7 +7,7 @@
 #include <memory>
 
 #include "base/error.h"
-#include "base/file.h"
+#include "base/file_blocks.h"
 #include "base/signals.h"
 #include "model/hub/names.h"
 
@@ -19,20 +19,16 @@ constexpr size_t kSha256Digits = 64;
 
 // The digest of `prefix` followed by the file, in hexadecimal.
 std::string digest(const EVP_MD* algorithm, std::string_view prefix, const InputFile& file) {
-  constexpr int64_t kBlockBytes = 1 << 20;
   const auto check = [&](bool done) {
     if (!done) fail("OpenSSL cannot compute the checksum of {}", file.path());
   };
   const std::unique_ptr<EVP_MD_CTX, void (*)(EVP_MD_CTX*)> state(EVP_MD_CTX_new(), EVP_MD_CTX_free);
   check(state && EVP_DigestInit_ex(state.get(), algorithm, nullptr) == 1);
   check(EVP_DigestUpdate(state.get(), prefix.data(), prefix.size()) == 1);
-  std::string block(kBlockBytes, '\0');
-  for (int64_t offset = 0; offset < file.size(); offset += kBlockBytes) {
+  for_each_block(file, [&](std::string_view block) {
     throw_if_stop_requested();
-    const int64_t bytes = std::min(kBlockBytes, file.size() - offset);
-    file.read(offset, block.data(), bytes);
-    check(EVP_DigestUpdate(state.get(), block.data(), bytes) == 1);
-  }
+    check(EVP_DigestUpdate(state.get(), block.data(), block.size()) == 1);
+  });
   std::array<unsigned char, EVP_MAX_MD_SIZE> bytes{};
   unsigned count = 0;
   check(EVP_DigestFinal_ex(state.get(), bytes.data(), &count) == 1);

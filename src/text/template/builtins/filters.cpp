@@ -57,7 +57,7 @@ Value title(const Call& call) {
   const std::string_view text = to_string(call.heap, call.alone()).text();
   call.heap.charge(2 * text.size());
   const auto parts_words = [&](size_t at) {
-    return is_space(code_at(text, at)) || std::string_view("-({[<").find(text[at]) != kNowhere;
+    return is_space(code_at(text, at)) || std::string_view("-({[<").find(text[at]) != kNone;
   };
   std::string out;
   for (size_t at = 0, end = 0; at < text.size(); at = end) {

@@ -65,7 +65,7 @@ Value strftime_now(const Call& call) {
     // A field at a time, since Python has fields of its own, and its time has no zone.
     const bool is_field = format[at] == '%';
     const size_t last = is_field ? format.find_first_not_of("-_^#:EO0123456789", at + 1) : at;
-    const std::string field(format.substr(at, last == kNowhere ? last : last + 1 - at));
+    const std::string field(format.substr(at, last == kNone ? last : last + 1 - at));
     at += field.size();
     if (!is_field || field == "%f") {
       call.heap.append(out, is_field ? "000000" : field);

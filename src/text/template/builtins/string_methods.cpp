@@ -14,13 +14,13 @@ std::string_view inserted(const Call& call, Value value) {
 }
 
 size_t find_last(Heap& heap, std::string_view text, std::string_view part) {
-  if (part.size() > text.size()) return kNowhere;
+  if (part.size() > text.size()) return kNone;
   for (size_t at = text.size() - part.size() + 1; at-- > 0;) {
     if (!part.empty() && text[at] != part[0]) continue;
     heap.charge_scan(part.size());
     if (text.substr(at).starts_with(part)) return at;
   }
-  return kNowhere;
+  return kNone;
 }
 
 template <bool Start, bool End>
@@ -36,7 +36,7 @@ Value strip(const Call& call) {
   const std::string_view set = call.text(characters);
   const auto stripped = [&](size_t at) {
     call.heap.charge_scan(set.size());
-    return find_text(set, character_at(text, at)) != kNowhere;
+    return find_text(set, character_at(text, at)) != kNone;
   };
   while (Start && !text.empty() && stripped(0)) text.remove_prefix(next_character(text, 0));
   while (End && !text.empty() && stripped(previous_character(text, text.size()))) {
@@ -57,7 +57,7 @@ std::pair<size_t, size_t> find_separator(Heap& heap, std::string_view text, std:
     if (is_space(code_at(text, at))) return {at, next_character(text, at)};
     if (!last) at = next_character(text, at);
   }
-  return {kNowhere, kNowhere};
+  return {kNone, kNone};
 }
 
 template <bool FromEnd>
@@ -74,7 +74,7 @@ Value split(const Call& call) {
     if (spaces) rest = FromEnd ? strip_end(rest) : strip_start(rest);
     if (std::ssize(parts) == most) break;
     const auto [begin, end] = find_separator(call.heap, rest, separator, FromEnd);
-    if (begin == kNowhere) break;
+    if (begin == kNone) break;
     call.heap.push(parts, part_of(call, FromEnd ? rest.substr(end) : rest.substr(0, begin)));
     rest = FromEnd ? rest.substr(0, begin) : rest.substr(end);
   }
@@ -90,7 +90,7 @@ Value partition(const Call& call) {
   const std::string_view text = call.self.text();
   call.heap.charge_scan(4 * text.size());
   auto [begin, end] = find_separator(call.heap, text, separator, FromEnd);
-  if (begin == kNowhere) begin = end = FromEnd ? 0 : text.size();
+  if (begin == kNone) begin = end = FromEnd ? 0 : text.size();
   return call.heap.row(Kind::kTuple, std::array{part_of(call, text.substr(0, begin)),
                                                 part_of(call, text.substr(begin, end - begin)),
                                                 part_of(call, text.substr(end))});
@@ -147,8 +147,8 @@ Value find(const Call& call) {
   const auto [wanted, text, offset] = search_of(call);
   const std::string_view part = call.text(wanted);
   call.heap.charge_scan(size_t{call.self.size} * (Last ? 4 : 1));
-  const size_t at = !text ? kNowhere : Last ? find_last(call.heap, *text, part) : find_text(*text, part);
-  if (at != kNowhere) return integer_value(offset + count_characters(text->substr(0, at)));
+  const size_t at = !text ? kNone : Last ? find_last(call.heap, *text, part) : find_text(*text, part);
+  if (at != kNone) return integer_value(offset + count_characters(text->substr(0, at)));
   if (Required) fault({call.name, " does not find \"", part, "\" in the string"});
   return integer_value(-1);
 }
@@ -160,7 +160,7 @@ Value count_method(const Call& call) {
   if (!text) return integer_value(0);
   if (part.empty()) return integer_value(count_characters(*text) + 1);
   int64_t found = 0;
-  for (size_t at = find_text(*text, part); at != kNowhere; at = find_text(*text, part, at + part.size())) {
+  for (size_t at = find_text(*text, part); at != kNone; at = find_text(*text, part, at + part.size())) {
     call.heap.charge();
     ++found;
   }
@@ -177,7 +177,7 @@ Value replace_method(const Call& call) {
   std::string out;
   size_t copied = 0;
   int64_t done = 0;
-  for (size_t at = find_text(text, old_text); at != kNowhere && done != most; ++done) {
+  for (size_t at = find_text(text, old_text); at != kNone && done != most; ++done) {
     call.heap.append(out, text.substr(copied, at - copied));
     call.heap.append(out, new_text);
     copied = at + old_text.size();
@@ -302,7 +302,7 @@ std::vector<Value> split_lines(Heap& heap, std::string_view text, bool keep_ends
   size_t start = 0;
   for (size_t at = 0, next = 0; at < text.size(); at = next) {
     next = next_character(text, at);
-    if (kLineEnds.find(code_at(text, at)) == kNowhere) continue;
+    if (kLineEnds.find(code_at(text, at)) == kNone) continue;
     if (text.substr(at).starts_with("\r\n")) ++next;
     heap.push(lines, string_value(text.substr(start, (keep_ends ? next : at) - start)));
     start = next;

@@ -4,6 +4,7 @@
 #include <charconv>
 #include <cstdlib>
 
+#include "base/encoding.h"
 #include "text/template/fault.h"
 #include "text/template/values/characters.h"
 
@@ -22,7 +23,7 @@ std::string normalize_newlines(std::string_view source) {
 
 int digit_value(char digit) {
   const size_t value = std::string_view("0123456789abcdefABCDEF").find(digit);
-  return value == kNowhere ? 99 : static_cast<int>(value < 16 ? value : value - 6);
+  return value == kNone ? 99 : static_cast<int>(value < 16 ? value : value - 6);
 }
 
 class Lexer {
@@ -30,19 +31,18 @@ class Lexer {
   explicit Lexer(std::string_view source) : source_(source) {}
 
   std::vector<Token> run() {
-    if (const size_t broken = find_broken_utf8(source_); broken != kNowhere) {
+    if (const size_t broken = find_invalid_utf8(source_); broken != kNone) {
       at_ = broken;
       refuse({"this is not UTF-8; save the template as UTF-8"});
     }
     while (at_ < source_.size()) {
       size_t tag = source_.find('{', at_);
-      while (tag != kNowhere && !is_at(tag + 1, "{%#")) tag = source_.find('{', tag + 1);
+      while (tag != kNone && !is_at(tag + 1, "{%#")) tag = source_.find('{', tag + 1);
       read_text(tag);
-      if (tag == kNowhere) break;
+      if (tag == kNone) break;
       if (source_[tag + 1] == '#') {
         read_comment();
-      } else if (const size_t closer = closer_of_lone(tag, "raw");
-                 closer != kNowhere && !is_at(closer, "+")) {
+      } else if (const size_t closer = closer_of_lone(tag, "raw"); closer != kNone && !is_at(closer, "+")) {
         read_raw(closer);
       } else {
         read_tag(source_[tag + 1] == '%');
@@ -54,7 +54,7 @@ class Lexer {
 
  private:
   bool is_at(size_t at, std::string_view choices) const {
-    return at < source_.size() && choices.find(source_[at]) != kNowhere;
+    return at < source_.size() && choices.find(source_[at]) != kNone;
   }
   bool looks_at(std::string_view text) const { return source_.substr(at_).starts_with(text); }
   size_t after_spaces(size_t at) const { return source_.size() - strip_start(source_.substr(at)).size(); }
@@ -71,15 +71,15 @@ class Lexer {
   // Reads the text before the tag at `tag`, and the tag's opening mark.
   void read_text(size_t tag) {
     std::string_view text = source_.substr(at_, tag - at_);
-    if (tag != kNowhere && is_at(tag + 2, "-")) {
+    if (tag != kNone && is_at(tag + 2, "-")) {
       text = strip_end(text);
-    } else if (tag != kNowhere && !is_at(tag + 2, "+") && source_[tag + 1] != '{') {
+    } else if (tag != kNone && !is_at(tag + 2, "+") && source_[tag + 1] != '{') {
       const size_t line_start = text.rfind('\n') + 1;
       const bool starts_line = line_start > 0 || at_ == 0 || source_[at_ - 1] == '\n';
       if (starts_line && strip_start(text.substr(line_start)).empty()) text = text.substr(0, line_start);
     }
     if (!text.empty()) add(TokenKind::kText, text);
-    at_ = tag == kNowhere ? source_.size() : tag + (is_at(tag + 2, "+-") ? 3 : 2);
+    at_ = tag == kNone ? source_.size() : tag + (is_at(tag + 2, "+-") ? 3 : 2);
   }
 
   // Passes a closing mark, and what it strips, if one is here.
@@ -95,26 +95,26 @@ class Lexer {
 
   void read_comment() {
     const size_t end = source_.find("#}", at_);
-    if (end == kNowhere) refuse({"this comment is not closed; end it with #}"});
+    if (end == kNone) refuse({"this comment is not closed; end it with #}"});
     at_ = end > at_ && is_at(end - 1, "+-") ? end - 1 : end;
     read_closer("#}", true);
   }
 
   // If the block tag at `tag` holds only `word`, where its closing mark starts.
   size_t closer_of_lone(size_t tag, std::string_view word) const {
-    if (source_[tag + 1] != '%') return kNowhere;
+    if (source_[tag + 1] != '%') return kNone;
     size_t at = after_spaces(tag + (is_at(tag + 2, "+-") ? 3 : 2));
-    if (!source_.substr(at).starts_with(word)) return kNowhere;
+    if (!source_.substr(at).starts_with(word)) return kNone;
     at = after_spaces(at + word.size());
-    return source_.substr(at + (is_at(at, "+-") ? 1 : 0)).starts_with("%}") ? at : kNowhere;
+    return source_.substr(at + (is_at(at, "+-") ? 1 : 0)).starts_with("%}") ? at : kNone;
   }
 
   void read_raw(size_t closer) {
     at_ = closer;
     read_closer("%}", false);
     size_t tag = source_.find("{%", at_);
-    while (tag != kNowhere && closer_of_lone(tag, "endraw") == kNowhere) tag = source_.find("{%", tag + 1);
-    if (tag == kNowhere) refuse({"this raw block is not closed; end it with {% endraw %}"});
+    while (tag != kNone && closer_of_lone(tag, "endraw") == kNone) tag = source_.find("{%", tag + 1);
+    if (tag == kNone) refuse({"this raw block is not closed; end it with {% endraw %}"});
     read_text(tag);
     at_ = closer_of_lone(tag, "endraw");
     read_closer("%}", true);
@@ -159,8 +159,7 @@ class Lexer {
     const bool pair = looks_at("//") || looks_at("**") || (is_at(at_, "=!<>") && is_at(at_ + 1, "="));
     const std::string_view sign = pair ? source_.substr(at_, 2) : character_at(source_, at_);
     if (!pair && !is_at(at_, "+-*/%~[](){}<>=.:|,")) refuse({"\"", sign, "\" has no meaning inside a tag"});
-    if (const size_t kind = std::string_view("([{").find(sign); kind != kNowhere)
-      open_brackets += ")]}"[kind];
+    if (const size_t kind = std::string_view("([{").find(sign); kind != kNone) open_brackets += ")]}"[kind];
     if (is_at(at_, ")]}")) {
       if (open_brackets.empty()) refuse({"\"", sign, "\" closes nothing"});
       if (!open_brackets.ends_with(sign)) {
@@ -232,7 +231,7 @@ class Lexer {
 
   void read_escape(std::string& text) {
     const char letter = source_[at_];
-    if (const size_t which = std::string_view("\\'\"abfnrtv").find(letter); which != kNowhere) {
+    if (const size_t which = std::string_view("\\'\"abfnrtv").find(letter); which != kNone) {
       text += "\\'\"\a\b\f\n\r\t\v"[which];
       ++at_;
     } else if (letter == '\n') {

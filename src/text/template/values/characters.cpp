@@ -37,7 +37,7 @@ bool is_case_ignorable(char32_t code) {
   const utf8proc_category_t category = utf8proc_category(code);
   return category == UTF8PROC_CATEGORY_MN || category == UTF8PROC_CATEGORY_ME ||
          category == UTF8PROC_CATEGORY_CF || category == UTF8PROC_CATEGORY_LM ||
-         category == UTF8PROC_CATEGORY_SK || std::u32string_view(U"'.:·‘’").find(code) != kNowhere;
+         category == UTF8PROC_CATEGORY_SK || std::u32string_view(U"'.:·‘’").find(code) != kNone;
 }
 
 bool sigma_ends_word(std::string_view text, size_t at) {
@@ -95,16 +95,6 @@ void append_code(std::string& text, char32_t code) {
   text.append(reinterpret_cast<const char*>(bytes.data()), utf8proc_encode_char(code, bytes.data()));
 }
 
-size_t find_broken_utf8(std::string_view text) {
-  for (size_t at = 0; at < text.size();) {
-    utf8proc_int32_t code = 0;
-    const utf8proc_ssize_t bytes = decode(text, at, code);
-    if (bytes <= 0) return at;
-    at += bytes;
-  }
-  return kNowhere;
-}
-
 size_t count_characters(std::string_view text) {
   size_t count = !text.empty() && is_continuation(text[0]) ? 1 : 0;
   for (const char byte : text) count += is_continuation(byte) ? 0 : 1;
@@ -117,10 +107,10 @@ size_t skip_characters(std::string_view text, size_t at, size_t count) {
 }
 
 size_t find_text(std::string_view text, std::string_view part, size_t from) {
-  if (from > text.size() || part.size() > text.size() - from) return kNowhere;
+  if (from > text.size() || part.size() > text.size() - from) return kNone;
   if (part.empty()) return from;
   const void* found = memmem(text.data() + from, text.size() - from, part.data(), part.size());
-  return found == nullptr ? kNowhere : static_cast<const char*>(found) - text.data();
+  return found == nullptr ? kNone : static_cast<const char*>(found) - text.data();
 }
 
 bool is_space(char32_t code) {
@@ -134,7 +124,7 @@ bool is_decimal(char32_t code) { return utf8proc_category(code) == UTF8PROC_CATE
 
 bool is_digit(char32_t code) {
   constexpr std::u32string_view kRaisedLoweredAndCircled = U"⁰¹²³⁴⁵⁶⁷⁸⁹₀₁₂₃₄₅₆₇₈₉⓪①②③④⑤⑥⑦⑧⑨";
-  return is_decimal(code) || kRaisedLoweredAndCircled.find(code) != kNowhere;
+  return is_decimal(code) || kRaisedLoweredAndCircled.find(code) != kNone;
 }
 
 bool is_alphanumeric(char32_t code) {

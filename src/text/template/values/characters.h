@@ -4,9 +4,9 @@
 #include <string>
 #include <string_view>
 
-namespace keel::jinja {
+#include "base/search.h"
 
-inline constexpr size_t kNowhere = std::string_view::npos;
+namespace keel::jinja {
 
 // A character is a byte and the continuation bytes after it, so broken UTF-8 does no harm.
 constexpr bool is_continuation(char byte) { return (static_cast<unsigned char>(byte) & 0xC0) == 0x80; }
@@ -30,8 +30,6 @@ inline std::string_view character_at(std::string_view text, size_t at) {
 // U+FFFD where the text is broken.
 char32_t code_at(std::string_view text, size_t at);
 void append_code(std::string& text, char32_t code);
-// The offset of the first byte that is not UTF-8, or kNowhere.
-size_t find_broken_utf8(std::string_view text);
 size_t count_characters(std::string_view text);
 // The offset `count` characters after `at`, or the text's end.
 size_t skip_characters(std::string_view text, size_t at, size_t count);

@@ -39,7 +39,7 @@ bool contains(Heap& heap, Value container, Value item) {
   if (container.is(Kind::kString)) {
     if (!item.is(Kind::kString)) fault({"cannot look for ", describe(item), " in a string"});
     heap.charge_scan(container.size);
-    return find_text(container.text(), item.text()) != kNowhere;
+    return find_text(container.text(), item.text()) != kNone;
   }
   if ((container.is(Kind::kDict) || container.is(Kind::kKeys)) && !is_hashable(heap, item)) {
     fault({describe(item), " cannot be a key of a dict"});

@@ -20,7 +20,7 @@ struct Field {
 
 // Takes the first character if it is one of `choices`.
 char take(std::string_view& rest, std::string_view choices) {
-  if (rest.empty() || choices.find(rest[0]) == kNowhere) return 0;
+  if (rest.empty() || choices.find(rest[0]) == kNone) return 0;
   const char taken = rest[0];
   rest.remove_prefix(1);
   return taken;
@@ -35,7 +35,7 @@ int64_t take_number(std::string_view& rest) {
   return number;
 }
 
-bool is_one_of(char type, std::string_view choices) { return choices.find(type) != kNowhere; }
+bool is_one_of(char type, std::string_view choices) { return choices.find(type) != kNone; }
 
 void append_padded(Heap& heap, std::string& out, std::string_view sign, std::string_view body,
                    const Field& field, char usual_align) {
@@ -166,7 +166,7 @@ char copy_to_mark(Heap& heap, std::string& out, std::string_view& rest, std::str
 
 std::string_view take_until(std::string_view& rest, char closer) {
   const size_t end = rest.find(closer);
-  if (end == kNowhere) fault({"a field of the format has no closing ", {&closer, 1}});
+  if (end == kNone) fault({"a field of the format has no closing ", {&closer, 1}});
   const std::string_view taken = rest.substr(0, end);
   rest.remove_prefix(end + 1);
   return taken;
@@ -217,12 +217,12 @@ Value format_with_braces(Heap& heap, Value format, std::span<const Value> positi
     const std::string_view name = whole.substr(0, whole.find_first_of("!:"));
     std::string_view field = whole.substr(name.size());
     const char conversion = take(field, "!") != 0 ? take(field, "rs") : 0;
-    if (name.find_first_of(".[") != kNowhere || whole.find('{') != kNowhere || whole.ends_with('!') ||
+    if (name.find_first_of(".[") != kNone || whole.find('{') != kNone || whole.ends_with('!') ||
         (!field.empty() && take(field, ":") == 0)) {
       fault({"the format {", whole, "} is not supported"});
     }
     Value value;
-    if (name.find_first_not_of("0123456789") == kNowhere) {
+    if (name.find_first_not_of("0123456789") == kNone) {
       std::string_view digits = name;
       const size_t index = name.empty() ? automatic++ : take_number(digits);
       numbered = numbered || !name.empty();

@@ -20,7 +20,7 @@ std::string float_text(double real) {
                             plain ? std::chars_format::fixed : std::chars_format::scientific)
                   .ptr;
   std::string text(buffer.data(), end);
-  if (plain && text.find('.') == kNowhere) text += ".0";
+  if (plain && text.find('.') == kNone) text += ".0";
   return text;
 }
 
@@ -31,13 +31,13 @@ void append_hex(std::string& out, std::string_view prefix, char32_t code, int di
 
 void append_python_string(Heap& heap, std::string& out, std::string_view text) {
   heap.charge_walk(text.size());
-  const char quote = text.find('\'') != kNowhere && text.find('"') == kNowhere ? '"' : '\'';
+  const char quote = text.find('\'') != kNone && text.find('"') == kNone ? '"' : '\'';
   out += quote;
   for (size_t at = 0; at < text.size(); at = next_character(text, at)) {
     const char32_t code = code_at(text, at);
     if (text[at] == quote || code == '\\') {
       out += {'\\', text[at]};
-    } else if (const size_t which = std::string_view("\n\r\t").find(text[at]); which != kNowhere) {
+    } else if (const size_t which = std::string_view("\n\r\t").find(text[at]); which != kNone) {
       out += {'\\', "nrt"[which]};
     } else if (is_printable(code)) {
       out += character_at(text, at);
@@ -120,7 +120,7 @@ class JsonWriter {
       }
       heap_.append(out, text.substr(copied, at - copied));
       const char32_t code = code_at(text, at);
-      if (const size_t which = std::string_view("\"\\\n\r\t\b\f").find(text[at]); which != kNowhere) {
+      if (const size_t which = std::string_view("\"\\\n\r\t\b\f").find(text[at]); which != kNone) {
         out += {'\\', "\"\\nrtbf"[which]};
       } else if (code < 0x10000) {
         append_hex(out, "\\u", code, 4);
@@ -225,7 +225,7 @@ Value escape(Heap& heap, Value value) {
   std::string out;
   for (const char& byte : text) {
     const size_t which = std::string_view("&<>'\"").find(byte);
-    heap.append(out, which == kNowhere ? std::string_view(&byte, 1) : kEntities[which]);
+    heap.append(out, which == kNone ? std::string_view(&byte, 1) : kEntities[which]);
   }
   return heap.string(out, true);
 }
