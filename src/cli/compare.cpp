@@ -4,7 +4,7 @@
 #include "base/table.h"
 #include "cli/commands.h"
 #include "cli/inference.h"
-#include "judge/contest.h"
+#include "judge/gather_answers.h"
 #include "judge/prompts.h"
 #include "judge/tally.h"
 
@@ -13,7 +13,7 @@ namespace {
 
 struct CompareArguments {
   InferenceFlags inference;
-  Contest contest;
+  ComparisonRequest request;
   std::optional<std::string> out;
   std::optional<std::string> key;
   std::string question = "Which answer is better?";
@@ -21,19 +21,19 @@ struct CompareArguments {
 };
 
 void make_page(const CompareArguments& given) {
-  Contest contest = given.contest;
-  if (contest.systems.size() != 2) {
+  ComparisonRequest request = given.request;
+  if (request.systems.size() != 2) {
     refuse(
         "a comparison takes two systems, each a model or a file of answers, not {}; for judges' files, pass "
         "--score KEY",
-        contest.systems.size());
+        request.systems.size());
   }
   check_typed("--question", given.question);
   const Path page = given.out.value_or("comparison.html");
   const Path key = given.key.value_or(Path(page).replace_extension(".key.json"));
   check_destinations(page, key);
-  contest.device = given.inference.device();
-  const Comparison comparison = hold_contest(contest);
+  request.device = given.inference.device();
+  const Comparison comparison = gather_answers(request);
   write_comparison(comparison, given.question, page, key);
   if (given.inference.json) {
     print_json({{"page", page.native()}, {"key", key.native()}, {"prompts", comparison.pairs.size()}});
@@ -83,14 +83,14 @@ void print_tally(const Json& result) {
 }
 
 void score(const CompareArguments& given) {
-  if (given.out || given.key || given.contest.split_by || !given.contest.prompts.empty())
+  if (given.out || given.key || given.request.split_by || !given.request.prompts.empty())
     refuse(
         "--score takes only the judges' files; --out, --key, --prompts and --split-by are for making the "
         "page");
   const Comparison comparison = parse_key(read_text(*given.score, kMostJudgingBytes, "auto"), *given.score);
   std::vector<Judge> judges;
-  for (const std::string& file : given.contest.systems)
-    judges.push_back(parse_judge(read_text(file, kMostVotesBytes, given.contest.choice.reading.encoding),
+  for (const std::string& file : given.request.systems)
+    judges.push_back(parse_judge(read_text(file, kMostVotesBytes, given.request.choice.reading.encoding),
                                  file, comparison));
   const Json result = tally(comparison, judges);
   given.inference.json ? print_json(result) : print_tally(result);
@@ -100,26 +100,26 @@ void score(const CompareArguments& given) {
 
 void add_compare(CommandLine& line) {
   const auto given = std::make_shared<CompareArguments>();
-  Contest& contest = given->contest;
+  ComparisonRequest& request = given->request;
   Command command =
       line.add("compare", "Make a page for judging two models blind, or score the judges' votes",
                "keel compare runs/base/final runs/chat/final --prompts prompts.jsonl --out test.html\n"
                "Then: keel compare --score test.key.json votes-*.json");
   command
-      .argument("INPUT", contest.systems, "Two models or files of answers; with --score, the judges' files")
+      .argument("INPUT", request.systems, "Two models or files of answers; with --score, the judges' files")
       .argument("--score", given->score, "The key to score the judges' files against")
-      .argument("--prompts", contest.prompts, "A file, folder or glob of prompts; may be repeated")
+      .argument("--prompts", request.prompts, "A file, folder or glob of prompts; may be repeated")
       .argument("--out", given->out, "The page (default: comparison.html)")
       .argument("--key", given->key, "Its key (default: beside the page, as NAME.key.json)")
       .argument("--question", given->question, "What the judges are asked (default: Which answer is better?)")
-      .argument("--split-by", contest.split_by,
+      .argument("--split-by", request.split_by,
                 "The field with the language (default: language, lang or the file)")
-      .argument("--answer-field", contest.answer_fields,
+      .argument("--answer-field", request.answer_fields,
                 "The field with a stored answer; repeat for the second")
-      .argument("--match-by", contest.matching.field, "The field that ties stored answers to prompts")
-      .flag("--in-order", contest.matching.in_order, "Or take the nth stored answer for the nth prompt")
-      .flag("--no-chat", contest.no_chat, "Continue the prompts even with a model that has a chat template");
-  add_writing_flags(command, contest.writing, contest.choice);
+      .argument("--match-by", request.matching.field, "The field that ties stored answers to prompts")
+      .flag("--in-order", request.matching.in_order, "Or take the nth stored answer for the nth prompt")
+      .flag("--no-chat", request.no_chat, "Continue the prompts even with a model that has a chat template");
+  add_generation_flags(command, request.config, request.choice);
   add_inference_flags(command, given->inference).run([given] {
     given->score ? score(*given) : make_page(*given);
   });

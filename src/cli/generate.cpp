@@ -24,7 +24,7 @@ struct GenerateArguments {
   std::optional<std::string> out;
   std::optional<std::string> into;
   bool chat = false;
-  Writing writing;
+  GenerationConfig config;
   PromptChoice choice;
 };
 
@@ -35,7 +35,7 @@ void check_flags(const GenerateArguments& given) {
     refuse("there is nothing to continue; pass --prompt TEXT, --prompts FILE or --chat");
   if (!given.prompts && (given.out || given.into || given.choice.field || given.choice.pattern))
     refuse("--out, --into, --field and --pattern are for a batch; pass --prompts FILE");
-  if (given.writing.system && !given.chat) refuse("--system is for a chat template; pass --chat too");
+  if (given.config.system && !given.chat) refuse("--system is for a chat template; pass --chat too");
   check_typed("--prompt", given.prompt.value_or(""));
 }
 
@@ -49,12 +49,12 @@ void show_line(const Json& line) {
   if (std::fflush(stdout) != 0) fail_system("cannot write to standard output");
 }
 
-void conclude(const GenerateArguments& given, const Writer& writer, const Json& written) {
+void conclude(const GenerateArguments& given, const TextGenerator& generator, const Json& written) {
   given.inference.json ? show_line(written) : show("\n");
   if (written.at("ended_by") == "context")
-    warn("stopped at the last of the model's {} positions", writer.model().spec.context);
+    warn("stopped at the last of the model's {} positions", generator.model().spec.context);
   if (written.at("ended_by") == "max_tokens" && given.chat)
-    warn("the answer was cut off by --max-tokens {}", *writer.writing().max_tokens);
+    warn("the answer was cut off by --max-tokens {}", *generator.config().max_tokens);
 }
 
 // Empty at the end of the input. A read would outlast Ctrl-C, so it waits by polling.
@@ -95,27 +95,29 @@ std::optional<std::string> read_turn(std::string& unread) {
   return turn;
 }
 
-void converse(const GenerateArguments& given, Writer& writer, WorkerClient& worker) {
+void converse(const GenerateArguments& given, TextGenerator& generator, WorkerClient& worker) {
   if (isatty(STDIN_FILENO) != 0)
     note("A line is a turn; end it with \\ to go on. Ctrl-D ends the conversation.");
-  Conversation conversation(writer);
+  Conversation conversation(generator);
   std::string unread;
   while (const std::optional<std::string> turn = read_turn(unread)) {
     if (trimmed(*turn).empty()) continue;
-    conclude(given, writer, conversation.reply(worker, *turn, given.inference.json ? Writer::Show() : show));
+    conclude(given, generator,
+             conversation.reply(worker, *turn, given.inference.json ? TextGenerator::Show() : show));
   }
 }
 
-void write_one(const GenerateArguments& given, Writer& writer, ModelRunner& runner) {
-  const std::vector<TokenId> prompt = writer.encode({Record{Json(), "--prompt"}, *given.prompt, Json()});
-  check_length(writer.model().spec, std::ssize(prompt), "the number of tokens in --prompt");
-  WorkerClient& worker = runner.load(writer.model());
+void write_one(const GenerateArguments& given, TextGenerator& generator, ModelRunner& runner) {
+  const std::vector<TokenId> prompt = generator.encode({Record{Json(), "--prompt"}, *given.prompt, Json()});
+  check_length(generator.model().spec, std::ssize(prompt), "the number of tokens in --prompt");
+  WorkerClient& worker = runner.load(generator.model());
   if (!given.inference.json && !given.chat) show(*given.prompt);
-  conclude(given, writer,
-           writer.write(worker, prompt, given.writing.seed, given.inference.json ? Writer::Show() : show));
+  conclude(given, generator,
+           generator.generate(worker, prompt, given.config.seed,
+                              given.inference.json ? TextGenerator::Show() : show));
 }
 
-void write_batch(const GenerateArguments& given, Writer& writer, ModelRunner& runner) {
+void write_batch(const GenerateArguments& given, TextGenerator& generator, ModelRunner& runner) {
   std::vector<Prompt> prompts = PromptFinder(given.choice).read(*given.prompts);
   for (const Prompt& prompt : prompts) {
     if (!given.chat && !prompt.dialogue.is_null())
@@ -123,7 +125,7 @@ void write_batch(const GenerateArguments& given, Writer& writer, ModelRunner& ru
              prompt.record.place);
   }
   const size_t count = prompts.size();
-  AnswerBatch batch(writer, runner, std::move(prompts), given.into.value_or("generated"));
+  AnswerBatch batch(generator, runner, std::move(prompts), given.into.value_or("generated"));
   batch.run(given.out, [&](const Json& line) {
     if (!given.out) show_line(line);
   });
@@ -134,13 +136,14 @@ void write_batch(const GenerateArguments& given, Writer& writer, ModelRunner& ru
 void generate(const GenerateArguments& given) {
   check_flags(given);
   ModelRunner runner(given.inference.device());
-  Writer writer(check_model(given.model), given.writing, given.chat ? Manner::kAnswer : Manner::kContinue);
+  TextGenerator generator(check_model(given.model), given.config,
+                          given.chat ? PromptMode::kAnswer : PromptMode::kContinue);
   if (given.prompts) {
-    write_batch(given, writer, runner);
+    write_batch(given, generator, runner);
   } else if (given.prompt) {
-    write_one(given, writer, runner);
+    write_one(given, generator, runner);
   } else {
-    converse(given, writer, runner.load(writer.model()));
+    converse(given, generator, runner.load(generator.model()));
   }
 }
 
@@ -158,7 +161,7 @@ void add_generate(CommandLine& line) {
       .argument("--out", given->out,
                 "Where a batch goes, and continues after a stop (default: standard output)")
       .argument("--into", given->into, "The field that a batch adds to each record (default: generated)");
-  add_writing_flags(command, given->writing, given->choice);
+  add_generation_flags(command, given->config, given->choice);
   add_inference_flags(command, given->inference).run([given] { generate(*given); });
 }
 

@@ -36,24 +36,24 @@ Command& add_inference_flags(Command& command, InferenceFlags& flags) {
       .json(flags.json);
 }
 
-Command& add_writing_flags(Command& command, Writing& writing, PromptChoice& choice) {
+Command& add_generation_flags(Command& command, GenerationConfig& config, PromptChoice& choice) {
   add_file_flags(command, choice.reading);
-  command.special_tokens(writing.special_tokens, "refused in a chat, else tokens");
+  command.special_tokens(config.special_tokens, "refused in a chat, else tokens");
   return command.argument("--field", choice.field, "The field or column with the prompt (default: prompt)")
       .argument("--pattern", choice.pattern, R"(Or a prompt made of fields, such as "{headline}\n\n")")
-      .argument("--system", writing.system, "A system message that opens each conversation")
+      .argument("--system", config.system, "A system message that opens each conversation")
       .may_be_empty()
-      .argument("--max-tokens", writing.max_tokens, "Most new tokens (default: 100; 512 for answers)")
+      .argument("--max-tokens", config.max_tokens, "Most new tokens (default: 100; 512 for answers)")
       .range(0, 1 << 24)
-      .argument("--temperature", writing.sampling.temperature, "Divides the logits; 0 is greedy (default: 1)")
+      .argument("--temperature", config.sampling.temperature, "Divides the logits; 0 is greedy (default: 1)")
       .range(0, 1000)
-      .argument("--top-k", writing.sampling.top_k,
+      .argument("--top-k", config.sampling.top_k,
                 "Sample from this many of the likeliest tokens (default: all)")
       .range(0, 1e9)
-      .argument("--top-p", writing.sampling.top_p,
+      .argument("--top-p", config.sampling.top_p,
                 "Sample from the fewest tokens that are together this likely (default: 1)")
       .range(0, 1)
-      .argument("--seed", writing.seed, "The same seed gives the same text (default: 0)");
+      .argument("--seed", config.seed, "The same seed gives the same text (default: 0)");
 }
 
 }  // namespace keel

@@ -5,7 +5,7 @@
 #include <string>
 
 #include "cli/command.h"
-#include "judge/writing.h"
+#include "judge/generation_config.h"
 #include "run/device_request.h"
 
 namespace keel {
@@ -24,6 +24,6 @@ struct InferenceFlags {
 // Declares --device, --precision, --kernels, --threads and --json.
 Command& add_inference_flags(Command& command, InferenceFlags& flags);
 // Declares the flags of sampling, and those that find the prompts in a file.
-Command& add_writing_flags(Command& command, Writing& writing, PromptChoice& choice);
+Command& add_generation_flags(Command& command, GenerationConfig& config, PromptChoice& choice);
 
 }  // namespace keel

@@ -42,8 +42,8 @@ void prepare_files(const PrepareArguments& arguments) {
        .overwrite = arguments.overwrite,
        .threads = arguments.threads.value_or(available_processors())});
   const TextCounts& counts = list.counts;
-  for (const std::string& remark : list.remarks) print_note(remark);
-  for (const std::string& loss : describe_losses(counts)) print_note(loss);
+  for (const std::string& line : list.notes) print_note(line);
+  for (const std::string& phrase : describe_dropped(counts)) print_note(phrase);
   if (arguments.json) {
     Json result = to_json(counts);
     for (const std::string& name : list.shards)

@@ -63,24 +63,24 @@ class PrintingSink : public GroupSink {
       append_line(ids, lines);
     });
     // A template's special tokens are meant.
-    const TextCounts losses{
+    const TextCounts dropped{
         .skipped = read.bad,
         .filtered = read.filtered,
         .unencodable_bytes = encoder.counts().unencodable_bytes - before.unencodable_bytes,
         .special_token_strings =
             chat_ ? 0 : encoder.counts().special_token_strings - before.special_token_strings};
-    return [this, lines = std::move(lines), losses] {
+    return [this, lines = std::move(lines), dropped] {
       write_all(STDOUT_FILENO, lines, "standard output");
-      losses_ += losses;
+      dropped_ += dropped;
     };
   }
 
-  void end_file(size_t file, const std::vector<std::string>& remarks) override {
-    for (const std::string& remark : remarks) note("{}: {}", group_->files[file], remark);
+  void end_file(size_t file, const std::vector<std::string>& notes) override {
+    for (const std::string& line : notes) note("{}: {}", group_->files[file], line);
   }
 
   void finish() override {
-    for (const std::string& loss : describe_losses(losses_)) print_note(loss);
+    for (const std::string& phrase : describe_dropped(dropped_)) print_note(phrase);
   }
 
  private:
@@ -89,7 +89,7 @@ class PrintingSink : public GroupSink {
   SpecialTokens special_;
   const FileGroup* group_;
   std::vector<std::optional<Encoder>> encoders_;  // by worker
-  TextCounts losses_;
+  TextCounts dropped_;
 };
 
 void tokenize(const TokenizeArguments& arguments) {
@@ -101,9 +101,9 @@ void tokenize(const TokenizeArguments& arguments) {
   const Tokenizer tokenizer = Tokenizer::load(folder);
   std::optional<ChatFormat> chat;
   if (group.options.dialogues) chat = require_template(folder, tokenizer);
-  run_pipeline({.groups = {&group}, .threads = arguments.threads, .open = [&](size_t /*group*/) {
-                  return std::make_unique<PrintingSink>(tokenizer, chat, group, arguments.threads);
-                }});
+  run_chunk_pipeline({.groups = {&group}, .threads = arguments.threads, .open = [&](size_t /*group*/) {
+                        return std::make_unique<PrintingSink>(tokenizer, chat, group, arguments.threads);
+                      }});
 }
 
 }  // namespace

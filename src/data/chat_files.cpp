@@ -100,7 +100,7 @@ void name_special_tokens(const Json& special_tokens, const Path& folder) {
 
 // A frozen row that pre-training never touched stays unlikely however long the adapter trains. Returns
 // whether the marker's rows must join the adapter, as for Qwen's base models, which come with their tuned
-// twins' template.
+// versions' template.
 bool needs_own_rows(const DataRequest& request, const std::string& marker, HeadRows rows) {
   if (rows == HeadRows::kAll) return false;
   const std::string problem =
@@ -122,8 +122,8 @@ bool needs_own_rows(const DataRequest& request, const std::string& marker, HeadR
   return false;
 }
 
-void check_opening(const DataRequest& request, const ChatFormat& chat) {
-  const std::optional<TokenId> bos = opening_id(chat.tokenizer());
+void check_bos(const DataRequest& request, const ChatFormat& chat) {
+  const std::optional<TokenId> bos = added_bos_id(chat.tokenizer());
   if (!bos || !request.data.chat_template) return;
   if (std::ranges::count(bare_ids(chat.tokenizer(), sample_text(chat)), *bos) > 0) return;
   note_once(
@@ -195,7 +195,7 @@ std::vector<TokenId> write_chat_files(const DataRequest& request, const Path& fo
     if (std::ranges::count(known, id) == 0 && needs_own_rows(request, tokenizer.spelling(id), rows))
       added.push_back(id);
   }
-  check_opening(request, chat);
+  check_bos(request, chat);
   save_stop_ids(chat.stop_ids(), folder);
   return added;
 }

@@ -257,6 +257,6 @@ class Runner {
 
 }  // namespace
 
-void run_pipeline(const ChunkPipeline& pipeline) { Runner(pipeline).run(); }
+void run_chunk_pipeline(const ChunkPipeline& pipeline) { Runner(pipeline).run(); }
 
 }  // namespace keel

@@ -19,7 +19,7 @@ class GroupSink {
   // Called side by side; `worker` is below the count of threads. Returns what must be done in order.
   virtual std::function<void()> parse(CorpusChunk& chunk, int64_t worker) = 0;
   // Called in order, after the file's last chunk.
-  virtual void end_file(size_t /*file*/, const std::vector<std::string>& /*remarks*/) {}
+  virtual void end_file(size_t /*file*/, const std::vector<std::string>& /*notes*/) {}
   // Called on the thread that runs the pipeline, which has time to wait for the disk.
   virtual void finish() {}
 };
@@ -34,6 +34,6 @@ struct ChunkPipeline {
 };
 
 // Throws the error that comes first in the files, after finishing the groups before it.
-void run_pipeline(const ChunkPipeline& pipeline);
+void run_chunk_pipeline(const ChunkPipeline& pipeline);
 
 }  // namespace keel

@@ -59,7 +59,7 @@ void for_each_entry(const std::vector<Path>& record_files, Take&& take) {
   for (const Path& file : record_files) {
     for_each_stored<DocumentRecord>(file, [&](const DocumentRecord& record) {
       // The set bit tells a fingerprint from an empty slot.
-      take(Entry{.fingerprint = {record.text_hash, record.twin_hash | 1}, .document = document++});
+      take(Entry{.fingerprint = {record.text_hash, record.overlap_hash | 1}, .document = document++});
     });
   }
 }

@@ -18,7 +18,7 @@ class RecordCopier : public GroupSink {
         vocabulary_(vocabulary),
         special_(special_tokens_for(group.options, vocabulary)),
         encoders_(threads) {
-    for (const HeldDialogue& dialogue : wanted) first_turns_.push_back(dialogue.twin_hash);
+    for (const HeldDialogue& dialogue : wanted) first_turns_.push_back(dialogue.overlap_hash);
     std::ranges::sort(first_turns_);
   }
 
@@ -54,9 +54,9 @@ class RecordCopier : public GroupSink {
 void copy_original_dialogues(const FileGroup& group, const std::vector<HeldDialogue>& dialogues,
                              const Vocabulary& vocabulary, int64_t threads) {
   std::span<const HeldDialogue> wanted = dialogues;
-  run_pipeline({.groups = {&group}, .threads = threads, .open = [&](size_t) {
-                  return std::make_unique<RecordCopier>(group, wanted, vocabulary, threads);
-                }});
+  run_chunk_pipeline({.groups = {&group}, .threads = threads, .open = [&](size_t) {
+                        return std::make_unique<RecordCopier>(group, wanted, vocabulary, threads);
+                      }});
   check_unchanged(group);
   if (!wanted.empty()) {
     fail("{}: its dialogues no longer give the tokens that the cache has; remove the cache's data folder",

@@ -12,7 +12,7 @@ namespace keel {
 // number.
 struct HeldDialogue {
   uint64_t text_hash = 0;
-  uint64_t twin_hash = 0;
+  uint64_t overlap_hash = 0;
   ValidationWriter* writer = nullptr;
 };
 

@@ -7,8 +7,8 @@
 #include "base/error.h"
 #include "base/system.h"
 #include "data/data_recipe.h"
-#include "data/deal.h"
-#include "data/remarks.h"
+#include "data/partition.h"
+#include "data/reader_notes.h"
 #include "data/shard_source.h"
 #include "data/tokenize_groups.h"
 #include "data/version1_tokens.h"
@@ -26,14 +26,14 @@ struct Input {
   std::string place;  // for messages
   std::vector<std::string> patterns;
   CorpusOptions options;
-  Pool pool;
+  Dataset dataset;
 
   std::vector<Path> shards;
-  TextCounts losses;
-  Dealt dealt;
+  TextCounts dropped;
+  Partition partition;
 };
 
-struct Workshop {
+struct PrepareContext {
   Path base;
   Path cache;
   int64_t threads = 1;
@@ -53,10 +53,10 @@ struct TextGroups {
   }
 };
 
-TextGroups find_text(std::vector<Input>& inputs, const Workshop& shop) {
+TextGroups find_text(std::vector<Input>& inputs, const PrepareContext& context) {
   TextGroups text;
   for (Input& input : inputs) {
-    SourceFiles files = find_source_files(input.patterns, shop.base);
+    SourceFiles files = find_source_files(input.patterns, context.base);
     if (!files.shards.empty() && corpus_options_key(input.options) !=
                                      corpus_options_key({.special_tokens = input.options.special_tokens,
                                                          .dialogues = input.options.dialogues})) {
@@ -68,75 +68,76 @@ TextGroups find_text(std::vector<Input>& inputs, const Workshop& shop) {
     input.shards = std::move(files.shards);
     text.add(group_files(files.text, input.options), &input);
   }
-  identify_all(text.groups, shop.cache, shop.threads);
-  if (!shop.is_version1) return text;
+  identify_all(text.groups, context.cache, context.threads);
+  if (!context.is_version1) return text;
 
   for (const FileGroup& group : text.groups) {
-    if (shop.has_stale_eos && !has_version1_tokens(group, shop.vocabulary, shop.cache))
-      refuse("the run ends documents with id {}, which is not the tokenizer's EOS", shop.vocabulary.eos);
+    if (context.has_stale_eos && !has_version1_tokens(group, context.vocabulary, context.cache))
+      refuse("the run ends documents with id {}, which is not the tokenizer's EOS", context.vocabulary.eos);
   }
   TextGroups as_begun;
   for (size_t i = 0; i < text.groups.size(); ++i)
-    as_begun.add(version1_groups(text.groups[i], shop.vocabulary, shop.cache), text.owners[i]);
+    as_begun.add(version1_groups(text.groups[i], context.vocabulary, context.cache), text.owners[i]);
   return as_begun;
 }
 
 // Fills in each input's shards. All the text goes through one pipeline, which keeps the threads busy.
-void find_and_tokenize(std::vector<Input>& inputs, const Workshop& shop) {
-  auto [groups, owners] = find_text(inputs, shop);
-  const auto holds_out = [](const Input& input) { return input.pool.hold_out.any(); };
+void find_and_tokenize(std::vector<Input>& inputs, const PrepareContext& context) {
+  auto [groups, owners] = find_text(inputs, context);
+  const auto holds_out = [](const Input& input) { return input.dataset.hold_out.any(); };
   // What any source holds out is looked for in all. Version 1 knew a large shard by its samples instead.
-  const bool searches_all = !shop.is_version1 && std::ranges::any_of(inputs, holds_out);
+  const bool searches_all = !context.is_version1 && std::ranges::any_of(inputs, holds_out);
   for (Input& input : inputs) {
-    input.pool.shards =
-        check_shards(input.shards, input.options, shop.vocabulary,
-                     searches_all || holds_out(input) || input.pool.deduplicate, shop.cache, shop.threads);
+    input.dataset.shards = check_shards(input.shards, input.options, context.vocabulary,
+                                        searches_all || holds_out(input) || input.dataset.deduplicate,
+                                        context.cache, context.threads);
   }
-  const Path folder = shop.cache / "tokens";
-  const std::vector<Sidecar> sidecars = tokenize_groups(groups, shop.vocabulary, folder, shop.threads);
-  for (const std::string& line : describe_remarks(groups, sidecars)) print_note(line);
+  const Path folder = context.cache / "tokens";
+  const std::vector<Sidecar> sidecars = tokenize_groups(groups, context.vocabulary, folder, context.threads);
+  for (const std::string& line : describe_reader_notes(groups, sidecars)) print_note(line);
   for (size_t i = 0; i < groups.size(); ++i) {
-    owners[i]->losses += sidecars[i].counts;
-    owners[i]->pool.shards.push_back(pool_shard(folder / sidecars[i].key, sidecars[i]));
-    owners[i]->pool.shards.back().text = std::move(groups[i]);
+    owners[i]->dropped += sidecars[i].counts;
+    owners[i]->dataset.shards.push_back(dataset_shard(folder / sidecars[i].key, sidecars[i]));
+    owners[i]->dataset.shards.back().text = std::move(groups[i]);
   }
 }
 
 void report(const Input& input) {
-  const std::string& source = input.pool.source;
-  const Dealt& dealt = input.dealt;
-  const bool is_all_gone = dealt.validation.empty() && dealt.held_elsewhere == 0;
-  if (dealt.training.empty() && (is_all_gone || dealt.nothing_to_learn > 0)) {
-    refuse_empty(input.place, input.losses);
+  const std::string& source = input.dataset.source;
+  const Partition& partition = input.partition;
+  const bool is_all_gone = partition.validation.empty() && partition.held_elsewhere == 0;
+  if (partition.training.empty() && (is_all_gone || partition.nothing_to_learn > 0)) {
+    refuse_empty(input.place, input.dropped);
   }
-  for (const std::string& loss : describe_losses(input.losses)) note("{}: {}", source, loss);
-  if (dealt.eos_added > 0) note("{}: EOS added to {}", source, count_of(dealt.eos_added, "document"));
-  if (dealt.held_elsewhere > 0) {
+  for (const std::string& phrase : describe_dropped(input.dropped)) note("{}: {}", source, phrase);
+  if (partition.eos_added > 0) note("{}: EOS added to {}", source, count_of(partition.eos_added, "document"));
+  if (partition.held_elsewhere > 0) {
     note("{}: {} left out of training for being in a validation set", source,
-         count_of(dealt.held_elsewhere, "document"));
+         count_of(partition.held_elsewhere, "document"));
   }
-  const std::vector<PoolShard>& shards = input.pool.shards;
+  const std::vector<DatasetShard>& shards = input.dataset.shards;
   const auto sampled =
-      std::ranges::count_if(shards, [](const PoolShard& shard) { return shard.records.empty(); });
+      std::ranges::count_if(shards, [](const DatasetShard& shard) { return shard.records.empty(); });
   if (sampled > 0) {
     note("{}: {} checked by samples; EOS added to the documents of {}", source,
-         count_of(sampled, "large shard"), std::ranges::count_if(shards, &PoolShard::lacks_eos));
+         count_of(sampled, "large shard"), std::ranges::count_if(shards, &DatasetShard::lacks_eos));
   }
 }
 
-void prepare_inputs(std::vector<Input>& inputs, const Workshop& shop) {
-  find_and_tokenize(inputs, shop);
-  std::vector<Pool> pools;
-  pools.reserve(inputs.size());
-  for (const Input& input : inputs) pools.push_back(input.pool);
-  std::vector<Dealt> results = deal(pools, shop.vocabulary, shop.cache, shop.threads);
+void prepare_inputs(std::vector<Input>& inputs, const PrepareContext& context) {
+  find_and_tokenize(inputs, context);
+  std::vector<Dataset> datasets;
+  datasets.reserve(inputs.size());
+  for (const Input& input : inputs) datasets.push_back(input.dataset);
+  std::vector<Partition> results =
+      partition_datasets(datasets, context.vocabulary, context.cache, context.threads);
   for (size_t i = 0; i < inputs.size(); ++i) {
     Input& input = inputs[i];
-    input.dealt = std::move(results[i]);
-    input.losses.empty += input.dealt.empty;
-    input.losses.duplicates += input.dealt.duplicates;
-    input.losses.truncated += input.dealt.truncated;
-    input.losses.nothing_to_learn += input.dealt.nothing_to_learn;
+    input.partition = std::move(results[i]);
+    input.dropped.empty += input.partition.empty;
+    input.dropped.duplicates += input.partition.duplicates;
+    input.dropped.truncated += input.partition.truncated;
+    input.dropped.nothing_to_learn += input.partition.nothing_to_learn;
     report(input);
   }
 }
@@ -149,11 +150,11 @@ std::vector<Input> inputs_of(const DataRequest& request) {
       inputs.push_back({.place = fmt::format("{}: source \"{}\" ({})", place, source.name, patterns.front()),
                         .patterns = patterns,
                         .options = source.corpus,
-                        .pool = {.source = source.name,
-                                 .hold_out = hold_out,
-                                 .deduplicate = source.deduplicate.value_or(request.data.deduplicate),
-                                 .dialogues = source.corpus.dialogues,
-                                 .seq_len = request.data.seq_len}});
+                        .dataset = {.source = source.name,
+                                    .hold_out = hold_out,
+                                    .deduplicate = source.deduplicate.value_or(request.data.deduplicate),
+                                    .dialogues = source.corpus.dialogues,
+                                    .seq_len = request.data.seq_len}});
     };
     if (source.evaluation_only) {
       add("files", source.files, {.all = true});
@@ -170,26 +171,26 @@ std::vector<Input> inputs_of(const DataRequest& request) {
 }
 
 void check_sides(const Input& input) {
-  const Dealt& dealt = input.dealt;
+  const Partition& partition = input.partition;
   const auto lacks = [](const std::vector<DocumentSet>& sets, const DocumentSet& set) {
     return std::ranges::find(sets, set.name, &DocumentSet::name) == sets.end();
   };
-  if (!input.pool.hold_out.all && dealt.training.empty()) {
+  if (!input.dataset.hold_out.all && partition.training.empty()) {
     refuse(
         "{} has nothing left to train on: every document is in a validation set; hold out fewer, add text, "
         "or set evaluation_only = true",
         input.place);
   }
-  for (const DocumentSet& set : dealt.training) {
-    if (input.pool.hold_out.any() && lacks(dealt.validation, set)) {
+  for (const DocumentSet& set : partition.training) {
+    if (input.dataset.hold_out.any() && lacks(partition.validation, set)) {
       warn(
           "the validation set of \"{}\" is empty: none of its {} was drawn; set validation_documents on the "
           "source, or a larger share",
           set.name, count_of(set.documents, "document"));
     }
   }
-  for (const DocumentSet& set : dealt.validation) {
-    if (!input.pool.hold_out.all && lacks(dealt.training, set)) {
+  for (const DocumentSet& set : partition.validation) {
+    if (!input.dataset.hold_out.all && lacks(partition.training, set)) {
       warn("\"{}\" is not trained on: all its documents are held out", set.name);
     }
     if (set.documents < kFewDocuments || set.tokens < kFewTokens) {
@@ -222,31 +223,31 @@ void count_sets(PreparedData& data, const DataRequest& request) {
 PreparedData prepare_data(const DataRequest& request, const Path& model_folder, int version) {
   const bool is_version1 = version < kDataVersion;
   const std::optional<std::string> stored_eos = is_version1 ? version1_eos(model_folder) : std::nullopt;
-  Workshop shop{
+  PrepareContext context{
       .base = request.base,
       .cache = (request.data.cache ? request.base / *request.data.cache : cache_folder()) / "data",
       .threads = request.threads.value_or(available_processors()),
       .vocabulary = load_vocabulary(model_folder, stored_eos ? stored_eos : request.data.eos, "data.eos"),
       .is_version1 = is_version1};
-  shop.vocabulary.added_tokens = request.add_tokens;
-  if (is_version1) shop.vocabulary.opening.clear();
-  if (const TokenId eos = shop.vocabulary.eos; stored_eos) {
-    shop.has_stale_eos =
-        std::ranges::count(find_eos_ids(model_folder, shop.vocabulary.tokenizer), eos) == 0 &&
+  context.vocabulary.added_tokens = request.add_tokens;
+  if (is_version1) context.vocabulary.bos_ids.clear();
+  if (const TokenId eos = context.vocabulary.eos; stored_eos) {
+    context.has_stale_eos =
+        std::ranges::count(find_eos_ids(model_folder, context.vocabulary.tokenizer), eos) == 0 &&
         !(request.data.eos && load_vocabulary(model_folder, request.data.eos, "data.eos").eos == eos);
   }
   std::vector<Input> inputs = inputs_of(request);
   if (std::ranges::any_of(inputs, [](const Input& input) { return input.options.dialogues; }))
-    shop.vocabulary.chat =
-        require_chat_format(model_folder, shop.vocabulary.tokenizer, request.data.end_of_turn);
-  prepare_inputs(inputs, shop);
-  PreparedData data{.eos = shop.vocabulary.eos, .vocabulary = shop.vocabulary.size};
+    context.vocabulary.chat =
+        require_chat_format(model_folder, context.vocabulary.tokenizer, request.data.end_of_turn);
+  prepare_inputs(inputs, context);
+  PreparedData data{.eos = context.vocabulary.eos, .vocabulary = context.vocabulary.size};
   for (const Input& input : inputs) {
     check_sides(input);
-    const Dealt& dealt = input.dealt;
-    data.training.insert(data.training.end(), dealt.training.begin(), dealt.training.end());
-    data.validation.insert(data.validation.end(), dealt.validation.begin(), dealt.validation.end());
-    data.counts += input.losses;
+    const Partition& partition = input.partition;
+    data.training.insert(data.training.end(), partition.training.begin(), partition.training.end());
+    data.validation.insert(data.validation.end(), partition.validation.begin(), partition.validation.end());
+    data.counts += input.dropped;
   }
   count_sets(data, request);
   return data;
@@ -260,12 +261,13 @@ DocumentSet prepare_file(const Path& file, const Path& model_folder, int64_t thr
       {.place = file,
        .patterns = {file},
        .options = options,
-       .pool = {.source = corpus_name(file), .hold_out = {.all = true}, .dialogues = options.dialogues}}};
+       .dataset = {.source = corpus_name(file), .hold_out = {.all = true}, .dialogues = options.dialogues}}};
   Vocabulary vocabulary = load_vocabulary(model_folder, eos, "--eos");
   if (options.dialogues) vocabulary.chat = require_chat_format(model_folder, vocabulary.tokenizer);
-  Workshop shop{.base = ".", .cache = cache_folder() / "data", .threads = threads, .vocabulary = vocabulary};
-  prepare_inputs(inputs, shop);
-  return inputs[0].dealt.validation.at(0);
+  PrepareContext context{
+      .base = ".", .cache = cache_folder() / "data", .threads = threads, .vocabulary = vocabulary};
+  prepare_inputs(inputs, context);
+  return inputs[0].partition.validation.at(0);
 }
 
 }  // namespace keel

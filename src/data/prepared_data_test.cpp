@@ -8,8 +8,8 @@
 #include "base/json.h"
 #include "data/batches.h"
 #include "data/buffered_file.h"
+#include "data/dataset.h"
 #include "data/duplicates.h"
-#include "data/pool.h"
 #include "recipe/recipe.h"
 #include "support/helpers.h"
 
@@ -167,8 +167,9 @@ TEST(Duplicates, AreTheSameInMemoryAndThroughBuckets) {
   for (const int count : {5000, 0, 3000}) {
     std::vector<DocumentRecord> records(count);
     for (DocumentRecord& record : records) {
-      record = {.text_hash = random_bits(0, random() % 2000) * (random() % 2), .twin_hash = random() % 3 * 2};
-      expected.push_back(!seen.emplace(record.text_hash, record.twin_hash).second);
+      record = {.text_hash = random_bits(0, random() % 2000) * (random() % 2),
+                .overlap_hash = random() % 3 * 2};
+      expected.push_back(!seen.emplace(record.text_hash, record.overlap_hash).second);
     }
     files.push_back(folder.write(std::to_string(count), bytes_of(std::span(records))));
   }

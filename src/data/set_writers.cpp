@@ -42,10 +42,10 @@ void TrainingWriter::add(uint32_t shard, int64_t document, const DocumentRecord&
   extend({.first_document = document, .documents = 1, .shard = shard, .lacks_eos = record.lacks_eos},
          record.tokens);
   set_.bytes += record.bytes;
-  hasher_.add(bytes_of(std::span(&record.twin_hash, 1)));
+  hasher_.add(bytes_of(std::span(&record.overlap_hash, 1)));
 }
 
-void TrainingWriter::add_whole(uint32_t shard, const PoolShard& sampled) {
+void TrainingWriter::add_whole(uint32_t shard, const DatasetShard& sampled) {
   const Shard files = Shard::open(sampled.prefix);
   if (files.documents() == 0) return;
   extend({.documents = files.documents(), .shard = shard, .lacks_eos = sampled.lacks_eos ? 1U : 0U},
@@ -103,9 +103,9 @@ DocumentSet ValidationWriter::commit() {
 }
 
 void copy_original_text(const FileGroup& group, const std::vector<HeldDocument>& documents, int64_t threads) {
-  run_pipeline({.groups = {&group}, .threads = threads, .open = [&](size_t) {
-                  return std::make_unique<TextSink>(documents);
-                }});
+  run_chunk_pipeline({.groups = {&group}, .threads = threads, .open = [&](size_t) {
+                        return std::make_unique<TextSink>(documents);
+                      }});
   check_unchanged(group);
 }
 

@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "data/pool.h"
+#include "data/dataset.h"
 #include "data/prepared_data.h"
 #include "data/shard_writer.h"
 #include "data/token_stream.h"
@@ -18,7 +18,7 @@ class TrainingWriter {
 
   void add(uint32_t shard, int64_t document, const DocumentRecord& record);
   // Adds all of a shard that has no records.
-  void add_whole(uint32_t shard, const PoolShard& sampled);
+  void add_whole(uint32_t shard, const DatasetShard& sampled);
   DocumentSet commit();
 
  private:

@@ -8,9 +8,9 @@
 #include "base/console.h"
 #include "base/error.h"
 #include "base/system.h"
+#include "data/dataset.h"
 #include "data/duplicates.h"
-#include "data/pool.h"
-#include "data/remarks.h"
+#include "data/reader_notes.h"
 #include "data/shard_writer.h"
 #include "data/tokenize_groups.h"
 #include "text/corpus/corpus_reader.h"
@@ -48,14 +48,14 @@ Path optional_cache() {
 }
 
 // Copies the documents that are kept into one shard for each value of the split field.
-std::vector<Staged> regroup(const std::vector<PoolShard>& shards, const ShardFolderRequest& request,
+std::vector<Staged> regroup(const std::vector<DatasetShard>& shards, const ShardFolderRequest& request,
                             const Vocabulary& vocabulary, const Path& staging, TextCounts& counts) {
   std::vector<bool> duplicates;
   if (request.deduplicate) duplicates = find_duplicates(record_files(shards), staging);
   std::map<std::string, ShardWriter> writers;
   const auto prefix_of = [&](const std::string& label) { return staging / ("part-" + safe_name(label)); };
   size_t passed = 0;
-  for (const PoolShard& shard : shards) {
+  for (const DatasetShard& shard : shards) {
     std::vector<ShardWriter*> targets;
     for (const std::string& label :
          shard.splits.empty() ? std::vector<std::string>{"unique"} : shard.splits) {
@@ -198,18 +198,18 @@ class FolderJob {
     for (size_t i = 0; i < groups_.size(); ++i) check_free(name_of(i), own);
     adopt(own);
     const std::vector<Sidecar> sidecars = tokenize_groups(groups_, vocabulary_, staging_, request_.threads);
-    list_.remarks = describe_remarks(groups_, sidecars);
+    list_.notes = describe_reader_notes(groups_, sidecars);
     std::vector<Staged> staged;
-    std::vector<PoolShard> shards;
+    std::vector<DatasetShard> shards;
     for (size_t i = 0; i < groups_.size(); ++i) {
       list_.counts += sidecars[i].counts;
       // Megatron cannot open a shard with no tokens.
       if (sidecars[i].counts.documents == 0) continue;
       staged.push_back({staging_ / sidecars[i].key, name_of(i)});
-      shards.push_back(pool_shard(staged.back().prefix, sidecars[i]));
+      shards.push_back(dataset_shard(staged.back().prefix, sidecars[i]));
     }
     if (staged.empty()) {
-      for (const std::string& remark : list_.remarks) print_note(remark);
+      for (const std::string& line : list_.notes) print_note(line);
       refuse_empty(request_.patterns.front(), list_.counts);
     }
     if (!request_.deduplicate && request_.options.split_by.empty()) return staged;

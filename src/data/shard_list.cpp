@@ -24,7 +24,7 @@ std::optional<ShardList> read_shard_list(const Path& folder) {
     value.at("tokenizer_hash").get_to(list.tokenizer_hash);
     value.at("inputs").get_to(list.inputs);
     value.at("shards").get_to(list.shards);
-    value.at("remarks").get_to(list.remarks);
+    value.at("remarks").get_to(list.notes);
     list.counts = text_counts_from_json(value);
   } catch (const Json::exception& error) {
     refuse("{}: is damaged ({}); copy the folder again, or prepare into a new one", path, error.what());
@@ -43,7 +43,7 @@ void write_shard_list(const Path& folder, const ShardList& list) {
                 {"inputs", list.inputs},
                 {"shards", list.shards}};
   value.update(to_json(list.counts));
-  value["remarks"] = list.remarks;
+  value["remarks"] = list.notes;
   write_json_atomic(folder / kShardListName, value);
 }
 

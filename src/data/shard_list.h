@@ -21,7 +21,7 @@ struct ShardList {
   std::vector<std::string> inputs;  // the command's names, folders and globs, made absolute
   std::vector<std::string> shards;  // prefixes within the folder, in the order of the input
   TextCounts counts;
-  std::vector<std::string> remarks;
+  std::vector<std::string> notes;
 };
 
 // Empty if the folder has none.

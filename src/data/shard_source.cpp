@@ -73,7 +73,8 @@ void check_kind(const Path& prefix, const std::string& chat_hash, const CorpusOp
 }
 
 // Looks at both ends of a few documents. Empty if only some of them end with EOS.
-std::optional<PoolShard> sample_shard(const Path& prefix, const Shard& shard, const Vocabulary& vocabulary) {
+std::optional<DatasetShard> sample_shard(const Path& prefix, const Shard& shard,
+                                         const Vocabulary& vocabulary) {
   constexpr int64_t kSamples = 32;
   constexpr int64_t kEndTokens = 512;
   ContentHasher hasher;
@@ -94,7 +95,7 @@ std::optional<PoolShard> sample_shard(const Path& prefix, const Shard& shard, co
     lacks_eos.insert(ids.back() != vocabulary.eos);
   }
   if (lacks_eos.size() > 1) return std::nullopt;
-  return PoolShard{.prefix = prefix, .key = hasher.finish(), .lacks_eos = lacks_eos.contains(true)};
+  return DatasetShard{.prefix = prefix, .key = hasher.finish(), .lacks_eos = lacks_eos.contains(true)};
 }
 
 DocumentRecord record_of(std::vector<TokenId>& ids, const Vocabulary& vocabulary) {
@@ -104,11 +105,11 @@ DocumentRecord record_of(std::vector<TokenId>& ids, const Vocabulary& vocabulary
   // The ids stand in for the text, under another seed.
   const uint64_t text_hash = hash64(bytes_of(std::span(ids)), 1);
   const auto tokens = static_cast<uint32_t>(ids.size());
-  const std::vector<TokenId>& opening = vocabulary.opening;
-  if (std::ranges::mismatch(opening, ids).in1 != opening.end())
-    ids.insert(ids.begin(), opening.begin(), opening.end());
+  const std::vector<TokenId>& bos_ids = vocabulary.bos_ids;
+  if (std::ranges::mismatch(bos_ids, ids).in1 != bos_ids.end())
+    ids.insert(ids.begin(), bos_ids.begin(), bos_ids.end());
   return {.text_hash = text_hash,
-          .twin_hash = hash_ids(ids),
+          .overlap_hash = hash_ids(ids),
           .group_hash = text_hash,
           .tokens = tokens,
           .lacks_eos = lacks_eos ? 1U : 0U};
@@ -141,13 +142,13 @@ void write_records(const Path& prefix, const Shard& shard, const Vocabulary& voc
   records.commit();
 }
 
-PoolShard scan_shard(const Path& prefix, const Shard& shard, const Vocabulary& vocabulary,
-                     const Path& cache) {
+DatasetShard scan_shard(const Path& prefix, const Shard& shard, const Vocabulary& vocabulary,
+                        const Path& cache) {
   FileGroup files = one_group({with_suffix(prefix, kTokensSuffix), with_suffix(prefix, kIndexSuffix)});
   identify(files, cache);
   const std::string key =
       content_hash(fmt::format("{} {} {} {}{}", kRecordsVersion, files.content, vocabulary.eos,
-                               vocabulary.size, bytes_of(std::span(vocabulary.opening))));
+                               vocabulary.size, bytes_of(std::span(vocabulary.bos_ids))));
   const Path records = with_suffix(cache / "records" / key, kRecordsSuffix);
   const auto is_there = [&] {
     std::error_code missing;
@@ -191,9 +192,9 @@ SourceFiles find_source_files(const std::vector<std::string>& patterns, const Pa
          found.text.front(), found.shards.front());
 }
 
-std::vector<PoolShard> check_shards(const std::vector<Path>& prefixes, const CorpusOptions& options,
-                                    const Vocabulary& vocabulary, bool need_records, const Path& cache,
-                                    int64_t threads) {
+std::vector<DatasetShard> check_shards(const std::vector<Path>& prefixes, const CorpusOptions& options,
+                                       const Vocabulary& vocabulary, bool need_records, const Path& cache,
+                                       int64_t threads) {
   int64_t bytes = 0;
   for (const Path& prefix : prefixes) bytes += InputFile(with_suffix(prefix, kTokensSuffix)).size();
   const bool thorough = bytes <= kFullCheckBytes;
@@ -206,14 +207,14 @@ std::vector<PoolShard> check_shards(const std::vector<Path>& prefixes, const Cor
       check_origin(prefix, sidecar, vocabulary);
       check_kind(prefix, sidecar.chat_hash, options, vocabulary);
       check_shard_files(prefix, sidecar, thorough);
-      if (fs::exists(with_suffix(prefix, kRecordsSuffix))) return pool_shard(prefix, sidecar);
+      if (fs::exists(with_suffix(prefix, kRecordsSuffix))) return dataset_shard(prefix, sidecar);
     }
-    std::optional<PoolShard> sampled =
+    std::optional<DatasetShard> sampled =
         thorough || need_records ? std::nullopt : sample_shard(prefix, shard, vocabulary);
     return sampled ? std::move(*sampled) : scan_shard(prefix, shard, vocabulary, cache);
   };
 
-  std::vector<PoolShard> shards(prefixes.size());
+  std::vector<DatasetShard> shards(prefixes.size());
   parallel_for(prefixes.size(), threads, "checking shards",
                [&](size_t i) { shards[i] = check(prefixes[i]); });
   return shards;

@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "data/pool.h"
+#include "data/dataset.h"
 #include "data/vocabulary.h"
 
 namespace keel {
@@ -20,8 +20,8 @@ SourceFiles find_source_files(const std::vector<std::string>& patterns, const Pa
 // Refuses shards that are damaged, belong to another tokenizer or template, or do not hold what `options` ask
 // for: dialogues or text. Large ones without records are only sampled, unless `need_records`; records that
 // have to be made are kept in `cache`.
-std::vector<PoolShard> check_shards(const std::vector<Path>& prefixes, const CorpusOptions& options,
-                                    const Vocabulary& vocabulary, bool need_records, const Path& cache,
-                                    int64_t threads);
+std::vector<DatasetShard> check_shards(const std::vector<Path>& prefixes, const CorpusOptions& options,
+                                       const Vocabulary& vocabulary, bool need_records, const Path& cache,
+                                       int64_t threads);
 
 }  // namespace keel

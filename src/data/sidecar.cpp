@@ -6,7 +6,7 @@
 
 namespace keel {
 
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Remark, text, first_file, files)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(ReaderNote, text, first_file, files)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Sidecar::File, bytes, hash)
 
 namespace {

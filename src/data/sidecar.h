@@ -27,8 +27,8 @@ inline constexpr int64_t kFullCheckBytes = int64_t{1} << 30;
 // All that splitting and deduplication need to know of a document, so that they never read its tokens.
 struct DocumentRecord {
   uint64_t text_hash = 0;  // of a dialogue's ids and mask
-  uint64_t twin_hash =
-      0;  // of the ids, or a dialogue's first turn; twins are never on both sides of the split
+  // Of the ids, or of a dialogue's first turn. Documents that share it are never on both sides of the split.
+  uint64_t overlap_hash = 0;
   uint64_t group_hash = 0;  // of its group's name, else of its text or first turn; the lowest are held out
   uint32_t tokens = 0;      // with EOS
   uint32_t bytes = 0;
@@ -41,7 +41,7 @@ static_assert(sizeof(DocumentRecord) == 40);
 uint64_t hash_ids(std::span<const TokenId> ids);
 
 // Something that a reader said of some of a shard's files.
-struct Remark {
+struct ReaderNote {
   std::string text;
   int64_t first_file = 0;
   int64_t files = 0;
@@ -54,7 +54,7 @@ struct Sidecar {
   std::string key;        // stands for the input and the settings
   TextCounts counts;
   std::vector<std::string> splits;
-  std::vector<Remark> remarks;
+  std::vector<ReaderNote> notes;
 
   struct File {
     int64_t bytes = 0;

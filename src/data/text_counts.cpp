@@ -12,7 +12,7 @@ namespace {
 struct Field {
   const char* key;
   int64_t TextCounts::* member;
-  std::string_view noun;  // empty for what is no loss
+  std::string_view noun;  // empty for what was not dropped
   std::string_view fate;
   bool is_for_dialogues = false;  // and left out of the JSON of text
 };
@@ -61,7 +61,7 @@ TextCounts text_counts_from_json(const Json& value) {
   return counts;
 }
 
-std::vector<std::string> describe_losses(const TextCounts& counts) {
+std::vector<std::string> describe_dropped(const TextCounts& counts) {
   std::vector<std::string> phrases;
   for (const Field& field : kFields) {
     const int64_t count = counts.*field.member;
@@ -72,15 +72,15 @@ std::vector<std::string> describe_losses(const TextCounts& counts) {
 }
 
 void refuse_empty(const std::string& place, const TextCounts& counts) {
-  std::string losses;
-  for (const std::string& loss : describe_losses(counts)) losses += ", " + loss;
+  std::string dropped;
+  for (const std::string& phrase : describe_dropped(counts)) dropped += ", " + phrase;
   if (counts.nothing_to_learn > 0) {
-    refuse("{}: has nothing to learn (no labels{}); {}", place, losses,
+    refuse("{}: has nothing to learn (no labels{}); {}", place, dropped,
            counts.truncated > 0
                ? "raise data.seq_len, so that the assistant's turns begin within it"
                : "the loss covers only the assistant's turns, so check their roles and text");
   }
-  refuse("{}: the corpus is empty (no documents{}); check {}", place, losses,
+  refuse("{}: the corpus is empty (no documents{}); check {}", place, dropped,
          counts.filtered > 0 ? "the filter's values" : "that these are the right files and field");
 }
 

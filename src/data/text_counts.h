@@ -33,7 +33,7 @@ Json to_json(const TextCounts& counts);
 TextCounts text_counts_from_json(const Json& value);
 
 // A phrase for each kind of thing that was left out or could not be encoded, such as "3 empty documents".
-std::vector<std::string> describe_losses(const TextCounts& counts);
+std::vector<std::string> describe_dropped(const TextCounts& counts);
 // Refuses the corpus at `place` for giving no document, with what was left out of it.
 [[noreturn]] void refuse_empty(const std::string& place, const TextCounts& counts);
 // "1 document", "1,200 documents".

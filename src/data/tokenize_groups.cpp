@@ -19,16 +19,16 @@ namespace {
 constexpr int kRevision = 2;
 
 // What a thread keeps from file to file. The alignment keeps threads off each other's cache lines.
-struct alignas(128) Worker {
+struct alignas(128) ThreadState {
   std::optional<Encoder> encoder;
   std::vector<TokenId> ids;
 };
 
 // Numbers the values of the split field in the order in which they appear.
-class SplitNumbers {
+class SplitIndices {
  public:
-  uint32_t number(std::string_view value, const Path& file, const CorpusOptions& options) {
-    if (const auto known = numbers_.find(value); known != numbers_.end()) return known->second;
+  uint32_t index_of(std::string_view value, const Path& file, const CorpusOptions& options) {
+    if (const auto known = indices_.find(value); known != indices_.end()) return known->second;
     if (values_.size() == kMostSplits) {
       refuse(
           "{}: the field \"{}\" has more than {} values, too many to split by; choose a field with fewer, "
@@ -36,12 +36,12 @@ class SplitNumbers {
           file, options.split_by, kMostSplits);
     }
     values_.emplace_back(value);
-    return numbers_[values_.back()] = static_cast<uint32_t>(values_.size() - 1);
+    return indices_[values_.back()] = static_cast<uint32_t>(values_.size() - 1);
   }
   const std::vector<std::string>& values() const { return values_; }
 
  private:
-  std::map<std::string, uint32_t, std::less<>> numbers_;
+  std::map<std::string, uint32_t, std::less<>> indices_;
   std::vector<std::string> values_;
 };
 
@@ -49,14 +49,14 @@ struct TokenizedChunk {
   std::string packed;
   std::string mask;
   std::vector<DocumentRecord> records;
-  SplitNumbers splits;
-  TextCounts losses;
+  SplitIndices splits;
+  TextCounts dropped;
 };
 
 class TokenizingSink : public GroupSink {
  public:
   TokenizingSink(const FileGroup& group, const Vocabulary& vocabulary, const Path& prefix, FileLock lock,
-                 std::vector<Worker>& workers, std::optional<Sidecar>& result)
+                 std::vector<ThreadState>& workers, std::optional<Sidecar>& result)
       : group_(group),
         vocabulary_(vocabulary),
         special_(special_tokens_for(group.options, vocabulary)),
@@ -69,23 +69,23 @@ class TokenizingSink : public GroupSink {
 
   std::function<void()> parse(CorpusChunk& chunk, int64_t worker_number) override {
     constexpr size_t kUsualPackedBytes = 1 << 18;
-    Worker& worker = workers_[worker_number];
+    ThreadState& worker = workers_[worker_number];
     if (!worker.encoder)
       worker.encoder.emplace(vocabulary_.tokenizer, Encoder::cache_share(std::ssize(workers_)));
     TokenizedChunk result;
     result.packed.reserve(kUsualPackedBytes);
     const ReadCounts read =
         group_.options.dialogues ? add_dialogues(chunk, worker, result) : add_texts(chunk, worker, result);
-    result.losses += {.skipped = read.bad, .empty = read.empty, .filtered = read.filtered};
+    result.dropped += {.skipped = read.bad, .empty = read.empty, .filtered = read.filtered};
     return [this, result = std::move(result)]() mutable { write(result); };
   }
 
   void end_file(size_t file, const std::vector<std::string>& texts) override {
-    std::vector<Remark>& remarks = writer_.sidecar().remarks;
+    std::vector<ReaderNote>& notes = writer_.sidecar().notes;
     for (const std::string& text : texts) {
-      auto remark = std::ranges::find(remarks, text, &Remark::text);
-      if (remark == remarks.end()) remark = remarks.insert(remark, {text, static_cast<int64_t>(file)});
-      ++remark->files;
+      auto note = std::ranges::find(notes, text, &ReaderNote::text);
+      if (note == notes.end()) note = notes.insert(note, {text, static_cast<int64_t>(file)});
+      ++note->files;
     }
   }
 
@@ -97,7 +97,7 @@ class TokenizingSink : public GroupSink {
   }
 
  private:
-  ReadCounts add_texts(CorpusChunk& chunk, Worker& worker, TokenizedChunk& result) const {
+  ReadCounts add_texts(CorpusChunk& chunk, ThreadState& worker, TokenizedChunk& result) const {
     constexpr size_t kKeptIds = 1 << 20;
     const EncodingCounts before = worker.encoder->counts();
     std::vector<TokenId>& ids = worker.ids;
@@ -110,19 +110,19 @@ class TokenizingSink : public GroupSink {
     });
     if (ids.capacity() > kKeptIds) ids = std::vector<TokenId>();
     const EncodingCounts& after = worker.encoder->counts();
-    result.losses = {.unencodable_bytes = after.unencodable_bytes - before.unencodable_bytes,
-                     .special_token_strings = after.special_token_strings - before.special_token_strings};
+    result.dropped = {.unencodable_bytes = after.unencodable_bytes - before.unencodable_bytes,
+                      .special_token_strings = after.special_token_strings - before.special_token_strings};
     return read;
   }
 
-  ReadCounts add_dialogues(CorpusChunk& chunk, Worker& worker, TokenizedChunk& result) const {
+  ReadCounts add_dialogues(CorpusChunk& chunk, ThreadState& worker, TokenizedChunk& result) const {
     DialogueEncoder encoder(vocabulary_.chat.value(), special_, *worker.encoder, group_.options.fields);
     return chunk.parse([&](const Document& document) {
       const EncodedDialogue dialogue = encoder.encode(document.text);
-      result.losses += {.unencodable_bytes = dialogue.counts.unencodable_bytes,
-                        .special_token_strings = dialogue.counts.special_token_strings,
-                        .nothing_to_learn = dialogue.labels == 0 ? 1 : 0,
-                        .partly_rendered = dialogue.is_partial ? 1 : 0};
+      result.dropped += {.unencodable_bytes = dialogue.counts.unencodable_bytes,
+                         .special_token_strings = dialogue.counts.special_token_strings,
+                         .nothing_to_learn = dialogue.labels == 0 ? 1 : 0,
+                         .partly_rendered = dialogue.is_partial ? 1 : 0};
       if (dialogue.labels == 0) return;
       result.mask += dialogue.mask;
       add(document, dialogue.ids, dialogue.answer_bytes,
@@ -144,20 +144,20 @@ class TokenizingSink : public GroupSink {
     record.bytes = static_cast<uint32_t>(bytes);
     if (!options.group_by.empty()) record.group_hash = hash64(document.group);
     if (!options.split_by.empty())
-      record.split = result.splits.number(document.split, group_.files[0], options);
+      record.split = result.splits.index_of(document.split, group_.files[0], options);
     result.records.push_back(record);
   }
 
   void write(TokenizedChunk& chunk) {
-    std::vector<uint32_t> numbers;
+    std::vector<uint32_t> indices;
     for (const std::string& value : chunk.splits.values()) {
-      numbers.push_back(splits_.number(value, group_.files.front(), group_.options));
+      indices.push_back(splits_.index_of(value, group_.files.front(), group_.options));
     }
-    if (!numbers.empty()) {
-      for (DocumentRecord& record : chunk.records) record.split = numbers[record.split];
+    if (!indices.empty()) {
+      for (DocumentRecord& record : chunk.records) record.split = indices[record.split];
     }
     writer_.add_packed(chunk.packed, chunk.records, chunk.mask);
-    writer_.sidecar().counts += chunk.losses;
+    writer_.sidecar().counts += chunk.dropped;
   }
 
   const FileGroup& group_;
@@ -165,8 +165,8 @@ class TokenizingSink : public GroupSink {
   SpecialTokens special_;
   FileLock lock_;
   ShardWriter writer_;
-  SplitNumbers splits_;
-  std::vector<Worker>& workers_;
+  SplitIndices splits_;
+  std::vector<ThreadState>& workers_;
   std::optional<Sidecar>& result_;
 };
 
@@ -201,7 +201,7 @@ class Tokenization {
                  [&](size_t at) { look_up(stored[at]); });
     for (std::vector<size_t> todo = missing(); !todo.empty(); todo = missing()) {
       tokenize(todo);
-      // What is still missing was being made by another process, or by this one for a file's twin.
+      // What is still missing was being made by another process, or by this one for a copy of a file.
       for (const size_t i : missing()) {
         if (FileLock::is_held(lock_path(i)))
           note("waiting for another process to tokenize {}", groups_[i].files[0]);
@@ -262,13 +262,13 @@ class Tokenization {
       progress.update(static_cast<double>(bytes) / static_cast<double>(total_bytes),
                       describe_progress(bytes, total_bytes, stopwatch.seconds()));
     };
-    run_pipeline(pipeline);
+    run_chunk_pipeline(pipeline);
   }
 
   const std::vector<FileGroup>& groups_;
   const Vocabulary& vocabulary_;
   const Path& folder_;
-  std::vector<Worker> workers_;
+  std::vector<ThreadState> workers_;
   std::vector<std::optional<Sidecar>> sidecars_;
   std::vector<Path> prefixes_;
   bool thorough_ = true;

@@ -59,7 +59,7 @@ Vocabulary load_vocabulary(const Path& model_folder, const std::optional<std::st
   return {.tokenizer = tokenizer,
           .eos = eos ? find_token(tokenizer, *eos, setting) : own_eos(model_folder, tokenizer, setting),
           .size = tokenizer.size(),
-          .opening = tokenizer.tables().ids_before};
+          .bos_ids = tokenizer.tables().ids_before};
 }
 
 }  // namespace keel

@@ -18,7 +18,7 @@ struct Vocabulary {
   int64_t size = 0;                       // every id is below it
   std::optional<ChatFormat> chat;         // set by whoever is to read dialogues
   std::vector<std::string> added_tokens;  // by the recipe, whose data therefore means them
-  std::vector<TokenId> opening;           // starts each document, so another tool's is compared as if it did
+  std::vector<TokenId> bos_ids;           // starts each document, so another tool's is compared as if it did
 };
 
 // `eos`, a token or its id, overrules the folder's own. `setting` is what a user calls it.

@@ -31,15 +31,16 @@ FileLock lock_output(const Path& file) {
 
 }  // namespace
 
-AnswerBatch::AnswerBatch(Writer& writer, ModelRunner& runner, std::vector<Prompt> prompts, std::string into)
-    : writer_(writer), runner_(runner), prompts_(std::move(prompts)), into_(std::move(into)) {
-  const std::string settings = writer.fingerprint();
+AnswerBatch::AnswerBatch(TextGenerator& generator, ModelRunner& runner, std::vector<Prompt> prompts,
+                         std::string into)
+    : generator_(generator), runner_(runner), prompts_(std::move(prompts)), into_(std::move(into)) {
+  const std::string settings = generator.fingerprint();
   size_t longest = 0;
   for (size_t i = 0; i < prompts_.size(); ++i) {
     const Prompt& prompt = prompts_[i];
     if (prompt.record.fields.contains(into_))
       refuse("{}: has a field {} already; name a new one with --into", prompt.record.place, quote(into_));
-    ids_.push_back(writer.encode(prompt));
+    ids_.push_back(generator.encode(prompt));
     if (ids_[i].size() > ids_[longest].size()) longest = i;
     // Not of the ids, since some templates write today's date.
     const Json all = {settings,        runner.precision() == Precision::kBf16,
@@ -49,10 +50,10 @@ AnswerBatch::AnswerBatch(Writer& writer, ModelRunner& runner, std::vector<Prompt
   }
   const auto has_system = [](const Prompt& prompt) { return !prompt.system.empty(); };
   if (const auto first = std::ranges::find_if(prompts_, has_system);
-      first != prompts_.end() && writer.answers())
+      first != prompts_.end() && generator.answers())
     note("{}: took {} as the system message; rename that field if it is none", first->record.place,
          quote(first->system));
-  check_length(writer.model().spec, std::ssize(ids_.at(longest)),
+  check_length(generator.model().spec, std::ssize(ids_.at(longest)),
                prompts_[longest].record.place + ": the number of tokens in the prompt");
 }
 
@@ -63,7 +64,9 @@ std::string AnswerBatch::fingerprint() const {
 }
 
 // 53 bits, which every reader of JSON keeps.
-uint64_t AnswerBatch::seed_of(size_t index) const { return random_bits(writer_.writing().seed, index) >> 11; }
+uint64_t AnswerBatch::seed_of(size_t index) const {
+  return random_bits(generator_.config().seed, index) >> 11;
+}
 
 std::pair<std::vector<Json>, int64_t> AnswerBatch::read_stored(const Path& file) const {
   const MappedFile mapped(file);
@@ -95,10 +98,10 @@ std::pair<std::vector<Json>, int64_t> AnswerBatch::read_stored(const Path& file)
 
 Json AnswerBatch::answer(WorkerClient& worker, size_t index) const {
   Json generated = {{"fingerprint", fingerprints_[index]},
-                    {"model", writer_.model().name},
+                    {"model", generator_.model().name},
                     {"seed", seed_of(index)},
                     {"prompt", prompts_[index].text}};
-  generated.update(writer_.write(worker, ids_[index], seed_of(index)));
+  generated.update(generator_.generate(worker, ids_[index], seed_of(index)));
   Json line = prompts_[index].record.fields;
   line[into_] = std::move(generated);
   return line;
@@ -118,7 +121,7 @@ void AnswerBatch::run(const std::optional<Path>& file, const std::function<void(
   if (file) {
     check_output(*file);
     // Loading may refuse the model, and then no new file is to be left.
-    if (!fs::exists(*file)) worker = &runner_.load(writer_.model());
+    if (!fs::exists(*file)) worker = &runner_.load(generator_.model());
     lock = lock_output(*file);
     output = Descriptor(open(file->c_str(), O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, kAnyone));
     if (!output) fail_system("cannot create {}", *file);
@@ -128,8 +131,8 @@ void AnswerBatch::run(const std::optional<Path>& file, const std::function<void(
     if (done > 0) note("{}: has {} of the {} answers already", *file, done, prompts_.size());
   }
   if (done < prompts_.size()) {
-    if (worker == nullptr) worker = &runner_.load(writer_.model());
-    Progress progress(writer_.model().name);
+    if (worker == nullptr) worker = &runner_.load(generator_.model());
+    Progress progress(generator_.model().name);
     try {
       while (done < prompts_.size()) {
         progress.update(static_cast<double>(done) / static_cast<double>(prompts_.size()),
@@ -146,8 +149,8 @@ void AnswerBatch::run(const std::optional<Path>& file, const std::function<void(
     if (file) sync_path(*file);
   }
   if (cut > 0) {
-    note("{}: {} of {} texts were cut off by --max-tokens {} or the context", writer_.model().name, cut, done,
-         *writer_.writing().max_tokens);
+    note("{}: {} of {} texts were cut off by --max-tokens {} or the context", generator_.model().name, cut,
+         done, *generator_.config().max_tokens);
   }
 }
 

@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "judge/writer.h"
+#include "judge/text_generator.h"
 
 namespace keel {
 
@@ -14,7 +14,7 @@ class AnswerBatch {
  public:
   // Each answer goes into the new field `into`. Refuses a prompt that has that field, or that the model
   // cannot take. `writer` and `runner` must outlive the batch.
-  AnswerBatch(Writer& writer, ModelRunner& runner, std::vector<Prompt> prompts, std::string into);
+  AnswerBatch(TextGenerator& generator, ModelRunner& runner, std::vector<Prompt> prompts, std::string into);
 
   // Stands for all the prompts and all that their answers depend on.
   std::string fingerprint() const;
@@ -28,7 +28,7 @@ class AnswerBatch {
   std::pair<std::vector<Json>, int64_t> read_stored(const Path& file) const;
   Json answer(WorkerClient& worker, size_t index) const;
 
-  Writer& writer_;
+  TextGenerator& generator_;
   ModelRunner& runner_;
   std::vector<Prompt> prompts_;
   std::string into_;

@@ -5,8 +5,8 @@
 #include <string>
 #include <vector>
 
+#include "judge/generation_config.h"
 #include "judge/records.h"
-#include "judge/writing.h"
 
 namespace keel {
 

@@ -76,7 +76,7 @@ PeftFile::PeftFile(const Path& folder) : file_(weights_file(folder)) {
     if (!find_dtype(tensor.dtype))
       refuse("{}: {} is stored as {}; Keel reads F32, F16 and BF16", path(), stored_name, tensor.dtype);
     std::string name = stored_name.substr(kPeftPrefix.size());
-    // The frozen twin of a module that was trained in full.
+    // The frozen copy of a module that was trained in full.
     if (name.find(".original_module.") != std::string::npos) continue;
     for (const std::string_view wrapper :
          {".token_adapter.base_layer.", ".base_layer.", ".modules_to_save."}) {

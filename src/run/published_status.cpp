@@ -66,7 +66,7 @@ void visit_fields(Status& status, Visitor&& field) {
   field("unsaved_seconds", status.unsaved_seconds);
 }
 
-struct Writer {
+struct FieldWriter {
   Json& document;
 
   template <class T>
@@ -83,24 +83,24 @@ struct Writer {
 };
 
 // Its messages never quote the file, whose text is anyone's.
-struct Reader {
+struct FieldReader {
   const Json& document;
   const Path& place;
 
-  void insist(bool holds, const char* key, const char* rule) const {
+  void require(bool holds, const char* key, const char* rule) const {
     if (!holds) refuse("{}: \"{}\" must be {}; Keel did not write this file, so remove it", place, key, rule);
   }
   const Json& member(const char* key) const {
-    insist(document.contains(key), key, "present");
+    require(document.contains(key), key, "present");
     return document[key];
   }
   double number(const char* key, const Json& value) const {
-    insist(value.is_number() && is_in_range(value.get<double>()), key, "a number from 0 to 1e18");
+    require(value.is_number() && is_in_range(value.get<double>()), key, "a number from 0 to 1e18");
     return value.get<double>();
   }
   std::string text(const char* key, const Json& value) const {
-    insist(value.is_string() && value.get_ref<const std::string&>().size() <= kMostNameBytes, key,
-           "a short text");
+    require(value.is_string() && value.get_ref<const std::string&>().size() <= kMostNameBytes, key,
+            "a short text");
     return value;
   }
 
@@ -108,23 +108,23 @@ struct Reader {
   void operator()(const char* key, double& value) const { value = number(key, member(key)); }
   void operator()(const char* key, int64_t& value) const {
     number(key, member(key));
-    insist(member(key).is_number_integer(), key, "a whole number");
+    require(member(key).is_number_integer(), key, "a whole number");
     value = member(key);
   }
   void operator()(const char* key, bool& value) const {
-    insist(member(key).is_boolean(), key, "true or false");
+    require(member(key).is_boolean(), key, "true or false");
     value = member(key);
   }
   void operator()(const char* key, std::optional<double>& value) const {
     if (!member(key).is_null()) value = number(key, member(key));
   }
   void operator()(const char* key, std::vector<std::string>& values) const {
-    insist(member(key).is_array() && member(key).size() <= kMostPublishedHosts, key,
-           "a list of at most 4,096");
+    require(member(key).is_array() && member(key).size() <= kMostPublishedHosts, key,
+            "a list of at most 4,096");
     for (const Json& value : member(key)) values.push_back(text(key, value));
   }
   void operator()(const char* key, Amounts& amounts, Names keys) const {
-    insist(member(key).is_object(), key, "an object");
+    require(member(key).is_object(), key, "an object");
     for (const auto& [name, value] : member(key).items()) {
       double& amount = amounts[is_among(keys, name) ? name : "other"];
       amount = number(key, amount + number(key, value));
@@ -145,7 +145,7 @@ std::string published_name(const RunFolder& run, const PublishedStatus& status) 
 
 std::string published_text(const PublishedStatus& status) {
   Json document = {{"version", kPublishedVersion}};
-  visit_fields(status, Writer{document});
+  visit_fields(status, FieldWriter{document});
   return json_line(document) + "\n";
 }
 
@@ -173,16 +173,16 @@ PublishedStatus parse_published_status(std::string_view text, const Path& place)
   const Json document = parse_json(text, place.native());
   check_format_version(document, kPublishedVersion, place);
   PublishedStatus status;
-  const Reader reader{document, place};
+  const FieldReader reader{document, place};
   visit_fields(status, reader);
-  reader.insist(!status.run.empty(), "run", "a folder's name");
-  reader.insist(is_among(kRunStates, status.state), "state", "a run's state");
-  reader.insist(status.effective_time <= 1, "effective_time", "from 0 to 1");
-  reader.insist(status.scheduler.empty() || status.scheduler == "slurm" || status.scheduler == "lsf",
-                "scheduler", "slurm, lsf or empty");
-  reader.insist(status.job_id.empty() == status.scheduler.empty() && status.job_id.size() <= 64 &&
-                    std::ranges::all_of(status.job_id, is_id_character),
-                "job_id", "the id of a job of that scheduler");
+  reader.require(!status.run.empty(), "run", "a folder's name");
+  reader.require(is_among(kRunStates, status.state), "state", "a run's state");
+  reader.require(status.effective_time <= 1, "effective_time", "from 0 to 1");
+  reader.require(status.scheduler.empty() || status.scheduler == "slurm" || status.scheduler == "lsf",
+                 "scheduler", "slurm, lsf or empty");
+  reader.require(status.job_id.empty() == status.scheduler.empty() && status.job_id.size() <= 64 &&
+                     std::ranges::all_of(status.job_id, is_id_character),
+                 "job_id", "the id of a job of that scheduler");
   return status;
 }
 

@@ -53,7 +53,7 @@ std::optional<DType> find_dtype(std::string_view word) {
   return {};
 }
 
-void widen(DType dtype, const void* stored, std::span<float> out) {
+void to_float32(DType dtype, const void* stored, std::span<float> out) {
   if (dtype == DType::kFloat32) {
     std::memcpy(out.data(), stored, out.size_bytes());
     return;
@@ -66,7 +66,7 @@ void widen(DType dtype, const void* stored, std::span<float> out) {
   }
 }
 
-bool narrow(DType dtype, std::span<const float> numbers, void* stored) {
+bool from_float32(DType dtype, std::span<const float> numbers, void* stored) {
   // The least size that rounds to infinity.
   float too_large = INFINITY;
   auto* halves = static_cast<uint16_t*>(stored);

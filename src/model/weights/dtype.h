@@ -19,8 +19,8 @@ std::string_view dtype_code(DType dtype);
 std::optional<DType> find_dtype(std::string_view word);
 
 // Converts `out.size()` stored numbers.
-void widen(DType dtype, const void* stored, std::span<float> out);
+void to_float32(DType dtype, const void* stored, std::span<float> out);
 // Rounds to the nearest, ties to even. Returns false if a number is too large for `dtype` or is not finite.
-bool narrow(DType dtype, std::span<const float> numbers, void* stored);
+bool from_float32(DType dtype, std::span<const float> numbers, void* stored);
 
 }  // namespace keel

@@ -87,7 +87,7 @@ class TensorWriter {
   void append(const std::string& name, std::span<const float> numbers, AtomicFile& file) {
     throw_if_stop_requested();
     stored_.resize(numbers.size() * dtype_bytes(dtype_));
-    if (!narrow(dtype_, numbers, stored_.data())) {
+    if (!from_float32(dtype_, numbers, stored_.data())) {
       fail("{} has numbers that {} cannot hold; export as bfloat16 or float32 (export.dtype, or --dtype)",
            name, dtype_name(dtype_));
     }

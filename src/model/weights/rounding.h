@@ -8,7 +8,7 @@ namespace keel {
 
 // Moves each number of a box to one of its two neighbours in `dtype`, so that it is right on average. The
 // random bits depend only on the part's name and the number's place in it. A number that `dtype` holds stays
-// as it is, and so does one that `narrow` refuses.
+// as it is, and so does one that `from_float32` refuses.
 void round_stochastically(DType dtype, const Part& part, const Box& box, float* numbers);
 
 // `weights` as an export in `dtype` holds them.

@@ -20,7 +20,7 @@ TEST(Rounding, KeepsEveryNumberThatTheTypeHolds) {
     for (uint32_t bits = 0; bits <= UINT16_MAX; ++bits) {
       const auto stored = static_cast<uint16_t>(bits);
       float number = 0;
-      widen(dtype, &stored, {&number, 1});
+      to_float32(dtype, &stored, {&number, 1});
       const Part part{.name = "a", .rows = 1 << 16};
       float again = number;
       round_stochastically(dtype, part, {bits, 1, 0, 1}, &again);

@@ -109,8 +109,8 @@ void SafetensorsFile::read(const StoredTensor& tensor, const Box& box, float* ou
     const int64_t rows = std::min(rows_at_once, box.rows - first);
     file_.read(tensor.offset + (box.first_row + first) * row_bytes, buffer.data(), rows * row_bytes);
     for (int64_t row = 0; row < rows; ++row) {
-      widen(*dtype, &buffer[row * row_bytes + box.first_column * width],
-            {out + (first + row) * out_stride, static_cast<size_t>(box.columns)});
+      to_float32(*dtype, &buffer[row * row_bytes + box.first_column * width],
+                 {out + (first + row) * out_stride, static_cast<size_t>(box.columns)});
     }
   }
 }

@@ -63,14 +63,14 @@ TEST(DType, EveryFiniteHalfSurvivesWideningAndNarrowing) {
       const auto stored = static_cast<uint16_t>(bits);
       float number = 0;
       uint16_t again = 0;
-      widen(dtype, &stored, {&number, 1});
-      ASSERT_EQ(narrow(dtype, {&number, 1}, &again), std::isfinite(number));
+      to_float32(dtype, &stored, {&number, 1});
+      ASSERT_EQ(from_float32(dtype, {&number, 1}, &again), std::isfinite(number));
       if (std::isfinite(number)) ASSERT_EQ(again, stored);
     }
   }
   uint16_t half = 0;
-  EXPECT_TRUE(narrow(DType::kFloat16, std::vector{65519.0F}, &half));
-  EXPECT_FALSE(narrow(DType::kFloat16, std::vector{-65520.0F}, &half));
+  EXPECT_TRUE(from_float32(DType::kFloat16, std::vector{65519.0F}, &half));
+  EXPECT_FALSE(from_float32(DType::kFloat16, std::vector{-65520.0F}, &half));
 }
 
 TEST(RandomWeights, DependOnlyOnSeedNameAndIndex) {

@@ -135,7 +135,7 @@ void state_framing(const Tokenizer& tokenizer, Json& settings) {
 }
 
 void correct_bos_id(const Tokenizer& tokenizer, Json& config) {
-  const std::optional<TokenId> bos = opening_id(tokenizer);
+  const std::optional<TokenId> bos = added_bos_id(tokenizer);
   if (bos && config.contains("bos_token_id")) config["bos_token_id"] = *bos;
 }
 

@@ -61,7 +61,7 @@ size_t count_within(std::span<const TokenId> part, std::span<const TokenId> ids,
   return count;
 }
 
-void check_one_opening(std::span<const TokenId> ids, const Tokenizer& tokenizer) {
+void check_one_bos(std::span<const TokenId> ids, const Tokenizer& tokenizer) {
   if (ids.size() < 2 || ids[0] != ids[1]) return;
   const std::string token = tokenizer.decode(ids.first(1), /*skip_special=*/false);
   if (token.empty() || !tokenizer.decode(ids.first(1), /*skip_special=*/true).empty()) return;
@@ -128,7 +128,7 @@ EncodedDialogue DialogueEncoder::encode(std::string_view record) {
     encoded.is_partial = rendered.is_partial;
     encoded.counts = count_within_turns(messages, as_text.ids, encoder_);
     encoder_.encode_bare(rendered.text, encoded.ids, as_text);
-    check_one_opening(encoded.ids, format_.tokenizer());
+    check_one_bos(encoded.ids, format_.tokenizer());
     mask_answers(rendered, as_text, encoded);
   });
   return encoded;

@@ -30,13 +30,13 @@ std::string frame_of(const ChatFormat& chat) {
   }
 }
 
-// A byte for each of `text`, which is 1 where `twin` has a stand-in. Empty if they differ in any other way.
-std::string find_stand_ins(std::string_view text, std::string_view twin) {
-  if (text.size() != twin.size()) return {};
+// A byte for each of `text`, which is 1 where `masked` has a stand-in. Empty if they differ in any other way.
+std::string find_stand_ins(std::string_view text, std::string_view masked) {
+  if (text.size() != masked.size()) return {};
   std::string where(text.size(), 0);
   for (size_t at = 0; at < text.size(); ++at) {
-    if (text[at] == twin[at]) continue;
-    if (twin[at] != kBlank && kBrackets.find(text[at]) == kNone) return {};
+    if (text[at] == masked[at]) continue;
+    if (masked[at] != kBlank && kBrackets.find(text[at]) == kNone) return {};
     where[at] = 1;
   }
   return where;
@@ -58,7 +58,7 @@ SpecialTokens::SpecialTokens(const Tokenizer& tokenizer, const std::optional<Cha
     : tokenizer_(tokenizer), refuses_(options.special_tokens.empty()), is_recipes_(!options.source.empty()) {
   if (options.special_tokens == "tokens") return;
   std::vector<TokenId> ends = chat ? chat->stop_ids() : std::vector<TokenId>();
-  ends.insert(ends.end(), {eos, opening_id(tokenizer).value_or(eos)});
+  ends.insert(ends.end(), {eos, added_bos_id(tokenizer).value_or(eos)});
   const std::string frame = chat ? frame_of(*chat) : "";
   for (const AddedToken& token : tokenizer.added_tokens(/*with_rowless=*/true)) {
     const std::string& content = token.content;
@@ -90,24 +90,24 @@ void SpecialTokens::encode(Encoder& encoder, std::string_view text, std::vector<
 TokensAsText SpecialTokens::find_in_dialogue(Encoder& encoder, const Json& dialogue, const std::string& text,
                                              const std::function<std::string(const Json&)>& render) const {
   if (in_dialogues_.empty()) return {};
-  Json twin = dialogue;
+  Json masked = dialogue;
   bool has_changed = false;
-  for (Json& turn : twin.at("messages")) {
+  for (Json& turn : masked.at("messages")) {
     const bool is_authors =
         turn["role"] == "assistant" || turn["role"] == "system" || turn["role"] == "developer";
     for (const auto& [key, value] : turn.items())
-      has_changed |= disarm(encoder, value, is_authors && key == "content");
+      has_changed |= mask_tokens(encoder, value, is_authors && key == "content");
   }
   for (const char* key : {"tools", "documents", "chat_template_kwargs"}) {
-    if (twin.contains(key)) has_changed |= disarm(encoder, twin[key]);
+    if (masked.contains(key)) has_changed |= mask_tokens(encoder, masked[key]);
   }
   if (!has_changed) return {};
 
-  const std::string twin_text = render(twin);
+  const std::string masked_text = render(masked);
   const std::vector<TokenId> found = guarded_in(encoder, text);
   std::map<TokenId, int64_t> surplus;
   for (const TokenId id : found) ++surplus[id];
-  for (const TokenId id : guarded_in(encoder, twin_text)) --surplus[id];
+  for (const TokenId id : guarded_in(encoder, masked_text)) --surplus[id];
   const auto forged = std::ranges::find_if(found, [&](TokenId id) { return surplus[id] > 0; });
   if (forged == found.end()) return {};
 
@@ -115,7 +115,7 @@ TokensAsText SpecialTokens::find_in_dialogue(Encoder& encoder, const Json& dialo
   const std::string problem =
       fmt::format("has the special token {} in {}", quote(token), part_with(dialogue, token));
   if (refuses_) throw SpecialTokenFound(problem + "; " + both_cures(), 0);
-  std::string where = find_stand_ins(text, twin_text);
+  std::string where = find_stand_ins(text, masked_text);
   if (where.empty()) {
     throw SpecialTokenFound(
         fmt::format("{}, which cannot be kept as text because the chat template acts on it; remove it, or {}",
@@ -142,36 +142,36 @@ std::vector<TokenId> SpecialTokens::guarded_in(Encoder& encoder, std::string_vie
 }
 
 // Leaves a text of the same length, even once escaped, that neither has a token nor can be part of one.
-bool SpecialTokens::disarm(Encoder& encoder, std::string& text, bool is_authors) const {
-  std::string twin = text;
-  for (char& c : twin) {
+bool SpecialTokens::mask_tokens(Encoder& encoder, std::string& text, bool is_authors) const {
+  std::string masked = text;
+  for (char& c : masked) {
     if (const size_t bracket = kBrackets.find(c); bracket != kNone) c = kStandIns[bracket];
   }
   // A token need not have brackets, and the normalizer may make some.
-  if (!guarded_in(encoder, twin).empty()) {
+  if (!guarded_in(encoder, masked).empty()) {
     std::ranges::replace_if(
-        twin, [](unsigned char c) { return c > ' ' && c != '"' && c != '\'' && c != '\\' && c != 0x7F; },
+        masked, [](unsigned char c) { return c > ' ' && c != '"' && c != '\'' && c != '\\' && c != 0x7F; },
         kBlank);
   }
   for (const std::string& marker :
        std::span(authors_markers_).first(is_authors ? authors_markers_.size() : 0)) {
     for (size_t at = 0; (at = text.find(marker, at)) != kNone; at += marker.size())
-      twin.replace(at, marker.size(), marker);
+      masked.replace(at, marker.size(), marker);
   }
-  text.swap(twin);
-  return text != twin;
+  text.swap(masked);
+  return text != masked;
 }
 
-bool SpecialTokens::disarm(Encoder& encoder, Json& value, bool is_authors) const {
-  if (value.is_string()) return disarm(encoder, value.get_ref<std::string&>(), is_authors);
+bool SpecialTokens::mask_tokens(Encoder& encoder, Json& value, bool is_authors) const {
+  if (value.is_string()) return mask_tokens(encoder, value.get_ref<std::string&>(), is_authors);
   if (!value.is_structured()) return false;
   bool has_changed = false;
-  for (Json& item : value) has_changed |= disarm(encoder, item);
+  for (Json& item : value) has_changed |= mask_tokens(encoder, item);
   if (value.is_array()) return has_changed;
   Json::object_t members;
   for (auto& [key, item] : value.get_ref<Json::object_t&>()) {
     std::string name = key;
-    has_changed |= disarm(encoder, name, /*is_authors=*/false);
+    has_changed |= mask_tokens(encoder, name, /*is_authors=*/false);
     members.emplace_back(std::move(name), std::move(item));
   }
   value = std::move(members);

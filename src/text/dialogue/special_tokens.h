@@ -48,8 +48,8 @@ class SpecialTokens {
   std::string cure(std::string_view value) const;
   std::string both_cures() const;
   std::vector<TokenId> guarded_in(Encoder& encoder, std::string_view text) const;
-  bool disarm(Encoder& encoder, std::string& text, bool is_authors) const;
-  bool disarm(Encoder& encoder, Json& value, bool is_authors = false) const;
+  bool mask_tokens(Encoder& encoder, std::string& text, bool is_authors) const;
+  bool mask_tokens(Encoder& encoder, Json& value, bool is_authors = false) const;
 
   Tokenizer tokenizer_;
   bool refuses_;

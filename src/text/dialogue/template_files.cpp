@@ -116,7 +116,7 @@ Json read_special_tokens(const Path& folder, const Tokenizer& tokenizer) {
   add_named_tokens(config, tokens);
   if (!config.contains("added_tokens_decoder"))
     add_named_tokens(read_optional_object(folder / "special_tokens_map.json"), tokens);
-  if (const std::optional<TokenId> bos = opening_id(tokenizer); bos && !tokens.contains("bos_token"))
+  if (const std::optional<TokenId> bos = added_bos_id(tokenizer); bos && !tokens.contains("bos_token"))
     tokens["bos_token"] = tokenizer.spelling(*bos);
   if (tokens.value("eos_token", Json()).is_null()) {
     const std::vector<TokenId> eos = find_eos_ids(folder, tokenizer);
@@ -134,7 +134,7 @@ std::string plain_template(const Json& special_tokens, const Tokenizer& tokenize
   const bool needs_space = !stays_whole(tokenizer, special_tokens.value("eos_token", ""));
   std::string source(kPlainSource);
   source.replace(source.find("END"), 3, needs_space ? "' ' + eos_token" : "eos_token");
-  return (opening_id(tokenizer) ? "{{- bos_token -}}\n" : "") + source;
+  return (added_bos_id(tokenizer) ? "{{- bos_token -}}\n" : "") + source;
 }
 
 std::vector<TokenId> bare_ids(const Tokenizer& tokenizer, std::string_view text) {
@@ -148,7 +148,7 @@ bool stays_whole(const Tokenizer& tokenizer, const std::string& token) {
   return id && std::ranges::count(bare_ids(tokenizer, "a" + token + "a"), *id) > 0;
 }
 
-std::optional<TokenId> opening_id(const Tokenizer& tokenizer) {
+std::optional<TokenId> added_bos_id(const Tokenizer& tokenizer) {
   std::vector<TokenId> ids;
   Encoder(tokenizer, kSmallCacheBytes).encode("a", ids);
   const std::vector<TokenId> bare = bare_ids(tokenizer, "a");

@@ -40,6 +40,6 @@ std::vector<TokenId> bare_ids(const Tokenizer& tokenizer, std::string_view text)
 // Whether `token` is encoded as one id even between letters.
 bool stays_whole(const Tokenizer& tokenizer, const std::string& token);
 // The id that the tokenizer puts before any text, if it does.
-std::optional<TokenId> opening_id(const Tokenizer& tokenizer);
+std::optional<TokenId> added_bos_id(const Tokenizer& tokenizer);
 
 }  // namespace keel

@@ -41,7 +41,7 @@ Value Interpreter::evaluate_compound(const Expression& expression) {
     }
     case kSigned: {
       const Value number = operand(0);
-      if (!number.is_number()) fault({"cannot put a sign before ", describe(number)});
+      if (!number.is_number()) raise_error({"cannot put a sign before ", describe(number)});
       const int64_t sign = expression.operators[0] == Operator::kAdd ? 1 : -1;
       return calculate(heap_, Operator::kMultiply, number, integer_value(sign));
     }
@@ -95,9 +95,9 @@ Value Interpreter::evaluate_call(const Expression& expression, Value caller) {
   std::vector<Value> positional;
   std::vector<Entry> named;
   const auto add_named = [&](Value name, Value value) {
-    if (!name.is(Kind::kString)) fault({describe(name), " cannot name an argument"});
+    if (!name.is(Kind::kString)) raise_error({describe(name), " cannot name an argument"});
     if (find_entry(heap_, named, name) != nullptr)
-      fault({"the argument \"", name.text(), "\" is given twice"});
+      raise_error({"the argument \"", name.text(), "\" is given twice"});
     named.push_back({name, value});
   };
   for (const Expression* argument : std::span(expression.operands).subspan(1)) {
@@ -107,7 +107,7 @@ Value Interpreter::evaluate_call(const Expression& expression, Value caller) {
       for (const Value item : items_of(heap_, evaluate(*argument->operands[0]))) heap_.push(positional, item);
     } else if (argument->form == kSpreadNamed) {
       const Value dict = evaluate(*argument->operands[0]);
-      if (!dict.is(Kind::kDict)) fault({"** needs a dict, not ", describe(dict)});
+      if (!dict.is(Kind::kDict)) raise_error({"** needs a dict, not ", describe(dict)});
       for (const Entry& entry : dict.entries()) add_named(entry.key, entry.value);
     } else {
       heap_.push(positional, evaluate(*argument));
@@ -129,7 +129,7 @@ Value Interpreter::evaluate_call(const Expression& expression, Value caller) {
     return call_macro(macro,
                       {heap_, is_body ? "caller" : macro.definition->name->name, {}, positional, named});
   }
-  if (!subject.is(Kind::kFunction)) fault({"cannot call ", describe(subject)});
+  if (!subject.is(Kind::kFunction)) raise_error({"cannot call ", describe(subject)});
   const BoundBuiltin& bound = subject.as<BoundBuiltin>();
   if (bound.function == nullptr) refuse_builtin(bound.self.given() ? "method" : "function", bound.name);
   return bound.function({heap_, bound.name, bound.self, positional, named});
@@ -137,8 +137,8 @@ Value Interpreter::evaluate_call(const Expression& expression, Value caller) {
 
 Value Interpreter::call_macro(const Macro& macro, const Call& call) {
   if (++macro_depth_ > kMaxMacroDepth) {
-    fault({"macros call each other more than ", std::to_string(kMaxMacroDepth), " deep; check that ",
-           call.name, " comes to an end"});
+    raise_error({"macros call each other more than ", std::to_string(kMaxMacroDepth), " deep; check that ",
+                 call.name, " comes to an end"});
   }
   const Statement& definition = *macro.definition;
   const Frame* calling = std::exchange(frame_, new_frame(definition.frame_slots, macro.frame));
@@ -159,7 +159,7 @@ void Interpreter::bind_parameters(const Statement& macro, const Call& call) {
   if (macro.varargs_slot != kNoSlot) {
     slots[macro.varargs_slot] = heap_.row(Kind::kTuple, call.positional.subspan(filled));
   } else if (call.positional.size() > count) {
-    fault({call.name, " takes at most ", std::to_string(count), " arguments"});
+    raise_error({call.name, " takes at most ", std::to_string(count), " arguments"});
   }
   std::vector<Entry> others;
   for (const Entry& entry : call.named) {
@@ -173,7 +173,7 @@ void Interpreter::bind_parameters(const Statement& macro, const Call& call) {
     } else if (macro.kwargs_slot != kNoSlot) {
       others.push_back(entry);
     } else {
-      fault({call.name, " has no free argument named \"", entry.key.text(), "\""});
+      raise_error({call.name, " has no free argument named \"", entry.key.text(), "\""});
     }
   }
   if (macro.kwargs_slot != kNoSlot) slots[macro.kwargs_slot] = heap_.dict(others);

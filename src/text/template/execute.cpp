@@ -85,8 +85,8 @@ void Interpreter::assign(const Expression& target, Value value) {
   }
   const std::span<const Value> items = items_of(heap_, value);
   if (items.size() != target.operands.size()) {
-    fault({"cannot unpack ", std::to_string(items.size()), " values into ",
-           std::to_string(target.operands.size()), " names"});
+    raise_error({"cannot unpack ", std::to_string(items.size()), " values into ",
+                 std::to_string(target.operands.size()), " names"});
   }
   heap_.charge(items.size());
   for (size_t i = 0; i < items.size(); ++i) assign(*target.operands[i], items[i]);
@@ -208,7 +208,7 @@ Interpreter::Flow Interpreter::execute_block(const Statement& statement) {
   if (statement.form == kSetBlock) {
     assign(*statement.targets[0], value);
   } else {
-    if (!value.is(Kind::kString)) fault({"a filter block must give a string, not ", describe(value)});
+    if (!value.is(Kind::kString)) raise_error({"a filter block must give a string, not ", describe(value)});
     print(value);
   }
   return Flow::kOn;

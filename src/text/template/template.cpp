@@ -34,8 +34,8 @@ Value from_json(Heap& heap, const Json& json) {
   if (json.is_boolean()) return bool_value(json.get<bool>());
   if (json.is_number_float()) return float_value(json.get<double>());
   if (json.is_number_unsigned() && json.get<uint64_t>() > INT64_MAX) {
-    fault({"the input holds ", std::to_string(json.get<uint64_t>()),
-           ", which is too large for an integer of 64 bits; write it as a string"});
+    raise_error({"the input holds ", std::to_string(json.get<uint64_t>()),
+                 ", which is too large for an integer of 64 bits; write it as a string"});
   }
   return json.is_number() ? integer_value(json.get<int64_t>()) : none_value();
 }
@@ -53,8 +53,8 @@ Template Template::parse(std::string_view source, std::string_view place) {
   try {
     jinja::parse_program(source, *program);
     jinja::resolve_names(*program);
-  } catch (const jinja::Fault& fault) {
-    refuse("{}:{}: {}", place, fault.line, fault.message);
+  } catch (const jinja::TemplateError& error) {
+    refuse("{}:{}: {}", place, error.line, error.message);
   }
   Template parsed;
   parsed.program_ = std::move(program);
@@ -74,8 +74,8 @@ Rendering Template::render(const Json& variables, int64_t now_seconds) const {
           found == variables.end() ? jinja::find_global(heap, names[i]) : jinja::from_json(heap, *found);
     }
     return jinja::Interpreter(heap, {inputs, names.size()}).render(*program_);
-  } catch (const jinja::Fault& fault) {
-    refuse("{}:{}: {}", program_->place, heap.line, fault.message);
+  } catch (const jinja::TemplateError& error) {
+    refuse("{}:{}: {}", program_->place, heap.line, error.message);
   }
 }
 

@@ -37,7 +37,7 @@ bool quantize_block(std::span<const float> numbers, char* stored) {
     const double steps = number * inverse;
     return static_cast<char>(static_cast<int>(steps + std::copysign(0.5, steps)));
   });
-  return narrow(DType::kFloat16, {&scale, 1}, stored);
+  return from_float32(DType::kFloat16, {&scale, 1}, stored);
 }
 
 }  // namespace
@@ -64,7 +64,8 @@ int64_t stored_bytes(TensorType type, int64_t count) {
 
 bool encode(TensorType type, std::span<const float> numbers, std::string& stored) {
   stored.resize(stored_bytes(type, std::ssize(numbers)));
-  if (const std::optional<DType> plain = plain_dtype(type)) return narrow(*plain, numbers, stored.data());
+  if (const std::optional<DType> plain = plain_dtype(type))
+    return from_float32(*plain, numbers, stored.data());
   char* block = stored.data();
   for (size_t first = 0; first < numbers.size(); first += kQ8Block, block += kScaleBytes + kQ8Block) {
     if (!quantize_block(numbers.subspan(first, kQ8Block), block)) return false;
@@ -73,11 +74,11 @@ bool encode(TensorType type, std::span<const float> numbers, std::string& stored
 }
 
 void decode(TensorType type, std::string_view stored, std::span<float> numbers) {
-  if (const std::optional<DType> plain = plain_dtype(type)) return widen(*plain, stored.data(), numbers);
+  if (const std::optional<DType> plain = plain_dtype(type)) return to_float32(*plain, stored.data(), numbers);
   const char* block = stored.data();
   for (size_t first = 0; first < numbers.size(); first += kQ8Block, block += kScaleBytes + kQ8Block) {
     float scale = 0;
-    widen(DType::kFloat16, block, {&scale, 1});
+    to_float32(DType::kFloat16, block, {&scale, 1});
     for (int64_t i = 0; i < kQ8Block; ++i)
       numbers[first + i] = scale * static_cast<float>(static_cast<int8_t>(block[kScaleBytes + i]));
   }

@@ -93,10 +93,10 @@ struct Exchange {
     if (response.status / 100 == 2) request.on_body(response, bytes);
   }
 
-  void check_patience() const {
+  void check_timeout() const {
     throw_if_stop_requested();
     if (silence.seconds() <= request.silence_seconds) return;
-    throw PassingFailure(fmt::format("{} was silent for {}; check the network, or raise {}",
+    throw TransientError(fmt::format("{} was silent for {}; check the network, or raise {}",
                                      url_origin(request.url), format_seconds(request.silence_seconds),
                                      request.on_body ? "HF_HUB_DOWNLOAD_TIMEOUT" : "HF_HUB_ETAG_TIMEOUT"));
   }
@@ -113,7 +113,7 @@ size_t on_bytes(char* bytes, size_t /*one*/, size_t count, void* context) {
 int on_tick(void* context, curl_off_t /*unused*/, curl_off_t /*unused*/, curl_off_t /*unused*/,
             curl_off_t /*unused*/) {
   auto& exchange = *static_cast<Exchange*>(context);
-  return exchange.attempt([&] { exchange.check_patience(); }) ? 0 : 1;
+  return exchange.attempt([&] { exchange.check_timeout(); }) ? 0 : 1;
 }
 
 void apply_environment(CURL* handle, const std::string& url) {
@@ -141,7 +141,7 @@ void apply_environment(CURL* handle, const std::string& url) {
                          "; name the file of your site's certificate authorities in REQUESTS_CA_BUNDLE, "
                          "CURL_CA_BUNDLE or SSL_CERT_FILE, of which the first that is set counts");
   }
-  throw PassingFailure(message + "; check the network, https_proxy and HF_ENDPOINT");
+  throw TransientError(message + "; check the network, https_proxy and HF_ENDPOINT");
 }
 
 }  // namespace

@@ -13,9 +13,9 @@
 namespace keel {
 
 // A failure that may pass if the request is made again.
-class PassingFailure : public HubUnreachable {
+class TransientError : public HubUnreachable {
  public:
-  explicit PassingFailure(const std::string& message, double wait_seconds = 0)
+  explicit TransientError(const std::string& message, double wait_seconds = 0)
       : HubUnreachable(message), wait_seconds_(wait_seconds) {}
   // How long the server asked to be left alone.
   double wait_seconds() const { return wait_seconds_; }

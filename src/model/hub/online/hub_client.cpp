@@ -74,7 +74,7 @@ auto with_retries(int attempts, const int64_t& progress, const Action& action) {
   for (int failures = 0;;) {
     try {
       return action();
-    } catch (const PassingFailure& failure) {
+    } catch (const TransientError& failure) {
       failures = progress > furthest ? 1 : failures + 1;
       furthest = std::max(furthest, progress);
       if (failures >= attempts) throw;
@@ -140,7 +140,7 @@ void HubClient::receive(const RemoteFile& file, int64_t offset, const Sink& sink
     const HttpResponse response = send(std::move(request), file.commit, file.name);
     if (response.status / 100 != 2) throw_for_status(response, file.commit);
     if (offset < file.size_bytes.value_or(0)) {
-      throw PassingFailure(
+      throw TransientError(
           fmt::format("{} ended {} early; run the same command to continue", origin_, file.name));
     }
   });
@@ -169,7 +169,7 @@ HttpResponse HubClient::send(HttpRequest request, const std::string& revision, c
     for (const auto& [name, value] : description) response.headers[name] = value;
     if (!at_hub && response.status >= 400 && response.status != 404 && !description.empty()) {
       // A storage host's refusal says nothing of the user's rights, and the next redirect is signed afresh.
-      throw PassingFailure(fmt::format("{} answers with status {}; check that this machine may reach it",
+      throw TransientError(fmt::format("{} answers with status {}; check that this machine may reach it",
                                        url_origin(request.url), response.status));
     }
     if (response.redirect.empty() || (!request.on_body && description.size() == 3)) return response;
@@ -187,7 +187,7 @@ void HubClient::throw_for_status(const HttpResponse& response, const std::string
       fmt::format("{} answers with status {}{}{:.300}", origin_, status, reason.empty() ? "" : ": ", reason);
 
   if (status == 408 || status == 429 || status >= 500) {
-    throw PassingFailure(answer + "; try again later", asked_wait_seconds(response));
+    throw TransientError(answer + "; try again later", asked_wait_seconds(response));
   }
   if (code == "GatedRepo") {
     throw HubRefusal(fmt::format("the model is gated; ask for access at {}/{}, and {}", origin_, hub_name_,

@@ -7,7 +7,7 @@ namespace keel::jinja {
 namespace {
 
 Value dict_get(const Call& call) {
-  if (!call.named.empty()) fault({"get takes no named arguments"});
+  if (!call.named.empty()) raise_error({"get takes no named arguments"});
   const auto [key, otherwise] = call.bind({"key", "default"}, 1);
   if (compare(call.heap, Operator::kIn, key, call.self)) return find_item(call.heap, call.self, key);
   return otherwise.given() ? otherwise : none_value();
@@ -32,11 +32,12 @@ Value index(const Call& call) {
   for (const Value& item : part.items()) {
     if (equal(call.heap, item, wanted)) return integer_value(&item - call.self.items().data());
   }
-  fault({"index does not find the value in the list"});
+  raise_error({"index does not find the value in the list"});
 }
 
 Value cycle(const Call& call) {
-  if (call.positional.empty() || !call.named.empty()) fault({"loop.cycle needs values to cycle through"});
+  if (call.positional.empty() || !call.named.empty())
+    raise_error({"loop.cycle needs values to cycle through"});
   return call.positional[call.self.as<Loop>().index % call.positional.size()];
 }
 
@@ -103,7 +104,7 @@ void check_defined(Heap& heap, Value value, Value key) {
   if (!value.is(Kind::kUndefined)) return;
   std::string wanted;
   append_repr(heap, wanted, key);
-  fault({"cannot take ", wanted, " from ", describe(value)});
+  raise_error({"cannot take ", wanted, " from ", describe(value)});
 }
 
 }  // namespace
@@ -151,9 +152,10 @@ Value get_item(Heap& heap, Value value, Value key) {
 
 void set_attribute(Heap& heap, Value space, std::string_view name, Value value) {
   if (!space.is(Kind::kNamespace)) {
-    fault({"cannot set \"", name, "\" on ", describe(space), "; only a namespace() can be changed"});
+    raise_error({"cannot set \"", name, "\" on ", describe(space), "; only a namespace() can be changed"});
   }
-  if (name.starts_with('_')) fault({"a namespace cannot hold \"", name, "\"; drop the leading underscore"});
+  if (name.starts_with('_'))
+    raise_error({"a namespace cannot hold \"", name, "\"; drop the leading underscore"});
   Value& attributes = space.as<Namespace>().attributes;
   if (const Entry* entry = find_entry(heap, attributes.entries(), string_value(name))) {
     const_cast<Entry*>(entry)->value = value;

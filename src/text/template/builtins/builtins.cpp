@@ -6,30 +6,30 @@ namespace keel::jinja {
 
 void Call::bind_into(std::span<const std::string_view> names, size_t required, Value* values) const {
   if (positional.size() > names.size()) {
-    fault({name, " takes at most ", std::to_string(names.size()), " arguments, not ",
-           std::to_string(positional.size())});
+    raise_error({name, " takes at most ", std::to_string(names.size()), " arguments, not ",
+                 std::to_string(positional.size())});
   }
   std::ranges::copy(positional, values);
   for (const Entry& entry : named) {
     const size_t index = std::ranges::find(names, entry.key.text()) - names.begin();
-    if (index == names.size()) fault({name, " has no argument named \"", entry.key.text(), "\""});
-    if (values[index].given()) fault({name, " is given \"", entry.key.text(), "\" twice"});
+    if (index == names.size()) raise_error({name, " has no argument named \"", entry.key.text(), "\""});
+    if (values[index].given()) raise_error({name, " is given \"", entry.key.text(), "\" twice"});
     values[index] = entry.value;
   }
   for (size_t i = 0; i < required; ++i) {
-    if (!values[i].given()) fault({name, " needs the argument \"", names[i], "\""});
+    if (!values[i].given()) raise_error({name, " needs the argument \"", names[i], "\""});
   }
 }
 
 std::string_view Call::text(Value value, std::string_view otherwise) const {
   if (!value.given()) return otherwise;
-  if (!value.is(Kind::kString)) fault({name, " needs a string, not ", describe(value)});
+  if (!value.is(Kind::kString)) raise_error({name, " needs a string, not ", describe(value)});
   return value.text();
 }
 
 int64_t Call::integer(Value value, int64_t otherwise) const {
   if (!value.given()) return otherwise;
-  if (!value.is_whole()) fault({name, " needs an integer, not ", describe(value)});
+  if (!value.is_whole()) raise_error({name, " needs an integer, not ", describe(value)});
   return value.integer;
 }
 
@@ -39,7 +39,8 @@ Builtin find_builtin(std::span<const NamedBuiltin> table, std::string_view name)
 }
 
 void refuse_builtin(std::string_view sort, std::string_view name, int line) {
-  fault({"the ", sort, " \"", name, "\" is not supported; docs/templates.md lists those that are"}, line);
+  raise_error({"the ", sort, " \"", name, "\" is not supported; docs/templates.md lists those that are"},
+              line);
 }
 
 Value function_value(Heap& heap, Builtin function, std::string_view name, Value self) {

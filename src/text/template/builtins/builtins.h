@@ -24,7 +24,7 @@ struct Call {
   }
   // `self`, for a call that takes no arguments.
   Value alone() const {
-    if (!positional.empty() || !named.empty()) fault({name, " takes no arguments"});
+    if (!positional.empty() || !named.empty()) raise_error({name, " takes no arguments"});
     return self;
   }
   // These refuse a value of another kind, and give `otherwise` for an absent one.

@@ -29,7 +29,7 @@ Value tojson(const Call& call) {
   }
   if (!separators.is_absent_or_none()) {
     const std::span<const Value> pair = items_of(call.heap, separators);
-    if (pair.size() != 2) fault({"tojson needs two separators, such as (\",\", \":\")"});
+    if (pair.size() != 2) raise_error({"tojson needs two separators, such as (\",\", \":\")"});
     style.comma = call.text(pair[0]);
     style.colon = call.text(pair[1]);
   }
@@ -90,7 +90,7 @@ Value truncate(const Call& call) {
   const Value end = string_value(call.text(end_value, "..."));
   const int64_t end_length = length_of(call.heap, end);
   if (length < end_length || leeway < 0)
-    fault({"truncate needs room for its ending, and no negative leeway"});
+    raise_error({"truncate needs room for its ending, and no negative leeway"});
   if (static_cast<int64_t>(length_of(call.heap, call.self)) - leeway <= length) return call.self;
   std::string_view kept = call.text(slice(call.heap, call.self, {}, integer_value(length - end_length), {}));
   if (!is_true(cut_words)) kept = kept.substr(0, kept.rfind(' '));
@@ -111,7 +111,7 @@ Value wordcount(const Call& call) {
 
 Value format(const Call& call) {
   if (!call.positional.empty() && !call.named.empty()) {
-    fault({"format takes its values by position or by name, not both"});
+    raise_error({"format takes its values by position or by name, not both"});
   }
   return format_with_percent(
       call.heap, self_text(call),
@@ -126,7 +126,7 @@ std::string bare_number(const Call& call) {
   std::string bare;
   for (size_t at = 0; at < text.size(); at = next_character(text, at)) {
     if (code_at(text, at) > 0x7F && is_decimal(code_at(text, at))) {
-      fault({call.name, " does not support digits other than 0 to 9"});
+      raise_error({call.name, " does not support digits other than 0 to 9"});
     }
     const bool plus = at == 0 && text[0] == '+' && !text.starts_with("+-");
     if (!plus && !(text[at] == '_' && at > 0 && digit_at(at - 1) && digit_at(at + 1))) bare += text[at];
@@ -136,7 +136,7 @@ std::string bare_number(const Call& call) {
 
 std::optional<double> float_of(const Call& call) {
   if (call.self.is_number()) return call.self.number();
-  if (call.self.is(Kind::kUndefined)) fault({call.name, " cannot convert ", describe(call.self)});
+  if (call.self.is(Kind::kUndefined)) raise_error({call.name, " cannot convert ", describe(call.self)});
   if (!call.self.is(Kind::kString)) return std::nullopt;
   const std::string text = bare_number(call);
   double real = 0;
@@ -156,7 +156,7 @@ Value to_integer(const Call& call) {
   if (call.self.is_whole()) return integer_value(call.self.integer);
   if (call.self.is(Kind::kString)) {
     const int64_t base = call.integer(base_value, 10);
-    if (base < 2 || base > 36) fault({"int supports the bases from 2 to 36"});
+    if (base < 2 || base > 36) raise_error({"int supports the bases from 2 to 36"});
     std::string text = bare_number(call);
     const size_t start = text.starts_with('-') ? 1 : 0;
     const std::string_view prefix = base == 16 ? "0x" : base == 8 ? "0o" : base == 2 ? "0b" : "";
@@ -173,7 +173,7 @@ Value to_integer(const Call& call) {
 }
 
 Value number_of(const Call& call) {
-  if (!call.self.is_number()) fault({call.name, " needs a number, not ", describe(call.self)});
+  if (!call.self.is_number()) raise_error({call.name, " needs a number, not ", describe(call.self)});
   return call.self.is_whole() ? integer_value(call.self.integer) : call.self;
 }
 
@@ -189,7 +189,7 @@ Value round(const Call& call) {
   const int64_t precision = call.integer(precision_value);
   const std::string_view method = call.text(method_value, "common");
   const Value number = number_of(call);
-  if (precision < 0 || precision > 18) fault({"round supports precisions from 0 to 18"});
+  if (precision < 0 || precision > 18) raise_error({"round supports precisions from 0 to 18"});
   if (method == "common") {
     if (number.is_whole() || !std::isfinite(number.real)) return number;
     // Going through decimal digits rounds the exact value, as Python does.
@@ -200,7 +200,7 @@ Value round(const Call& call) {
     std::from_chars(digits.data(), written.ptr, rounded);
     return float_value(rounded);
   }
-  if (method != "ceil" && method != "floor") fault({"round's method is common, ceil or floor"});
+  if (method != "ceil" && method != "floor") raise_error({"round's method is common, ceil or floor"});
   const double scale = std::pow(10.0, precision);
   const double scaled = number.number() * scale;
   return float_value((method == "ceil" ? std::ceil(scaled) : std::floor(scaled)) / scale + 0.0);

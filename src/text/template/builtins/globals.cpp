@@ -8,13 +8,14 @@ namespace {
 
 Value range(const Call& call) {
   const auto [first, second, third] = call.bind({"start", "stop", "step"}, 1);
-  if (!call.named.empty()) fault({"range takes no named arguments"});
+  if (!call.named.empty()) raise_error({"range takes no named arguments"});
   const __int128_t start = second.given() ? call.integer(first) : 0;
   const __int128_t stop = call.integer(second.given() ? second : first);
   const __int128_t step = call.integer(third, 1);
-  if (step == 0) fault({"range's step cannot be 0"});
+  if (step == 0) raise_error({"range's step cannot be 0"});
   const __int128_t steps = (stop - start + step + (step > 0 ? -1 : 1)) / step;
-  if (steps > kMaxRange) fault({"a range has more than ", std::to_string(kMaxRange), " items; shorten it"});
+  if (steps > kMaxRange)
+    raise_error({"a range has more than ", std::to_string(kMaxRange), " items; shorten it"});
   const size_t count = steps > 0 ? static_cast<size_t>(steps) : 0;
   Value* items = call.heap.slots(count);
   for (size_t i = 0; i < count; ++i) items[i] = integer_value(static_cast<int64_t>(start + step * i));
@@ -22,10 +23,10 @@ Value range(const Call& call) {
 }
 
 Value dict(const Call& call) {
-  if (call.positional.size() > 1) fault({call.name, " takes at most one argument without a name"});
+  if (call.positional.size() > 1) raise_error({call.name, " takes at most one argument without a name"});
   std::vector<Entry> entries;
   for (const Value source : call.positional) {
-    if (source.is(Kind::kUndefined)) fault({call.name, " cannot be made from ", describe(source)});
+    if (source.is(Kind::kUndefined)) raise_error({call.name, " cannot be made from ", describe(source)});
     if (source.is(Kind::kDict)) {
       entries.assign(source.entries().begin(), source.entries().end());
       continue;
@@ -33,7 +34,7 @@ Value dict(const Call& call) {
     for (const Value item : items_of(call.heap, source)) {
       call.heap.charge();
       const std::span<const Value> pair = items_of(call.heap, item);
-      if (pair.size() != 2) fault({call.name, " needs pairs of a key and a value"});
+      if (pair.size() != 2) raise_error({call.name, " needs pairs of a key and a value"});
       set_entry(call.heap, entries, pair[0], pair[1]);
     }
   }
@@ -51,7 +52,8 @@ Value new_namespace(const Call& call) {
 }
 
 Value raise_exception(const Call& call) {
-  fault({"the template refuses this input: ", to_string(call.heap, call.bind({"message"}, 1)[0]).text()});
+  raise_error(
+      {"the template refuses this input: ", to_string(call.heap, call.bind({"message"}, 1)[0]).text()});
 }
 
 Value strftime_now(const Call& call) {
@@ -59,7 +61,7 @@ Value strftime_now(const Call& call) {
   call.heap.charge(100 + 8 * format.size());
   const std::time_t now = call.heap.now_seconds;
   std::tm time{};
-  if (gmtime_r(&now, &time) == nullptr) fault({"the time given for strftime_now is out of range"});
+  if (gmtime_r(&now, &time) == nullptr) raise_error({"the time given for strftime_now is out of range"});
   std::string out;
   for (size_t at = 0; at < format.size();) {
     // A field at a time, since Python has fields of its own, and its time has no zone.
@@ -72,7 +74,7 @@ Value strftime_now(const Call& call) {
     } else if (field != "%z" && field != "%:z" && field != "%Z") {
       std::array<char, 256> buffer{};
       const size_t size = std::strftime(buffer.data(), buffer.size(), field.c_str(), &time);
-      if (size == 0) fault({"strftime_now does not support ", field});
+      if (size == 0) raise_error({"strftime_now does not support ", field});
       call.heap.append(out, {buffer.data(), size});
     }
   }

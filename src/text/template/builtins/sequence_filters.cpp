@@ -64,14 +64,14 @@ Value sort(const Call& call) {
 }
 
 std::span<const Value> pairs_of(const Call& call) {
-  if (!call.self.is(Kind::kDict)) fault({call.name, " needs a dict, not ", describe(call.self)});
+  if (!call.self.is(Kind::kDict)) raise_error({call.name, " needs a dict, not ", describe(call.self)});
   return dict_view(call.heap, call.self, Kind::kItems).items();
 }
 
 Value dictsort(const Call& call) {
   const auto [case_sensitive, by_value, reverse] = call.bind({"case_sensitive", "by", "reverse"});
   const std::string_view by = call.text(by_value, "key");
-  if (by != "key" && by != "value") fault({"dictsort sorts by \"key\" or by \"value\""});
+  if (by != "key" && by != "value") raise_error({"dictsort sorts by \"key\" or by \"value\""});
   std::vector<Entry> entries;
   for (const Value pair : pairs_of(call)) {
     entries.push_back({sort_key(call.heap, pair.items()[by == "key" ? 0 : 1], case_sensitive), pair});
@@ -109,7 +109,7 @@ Value extreme(const Call& call) {
 
 Value sum(const Call& call) {
   const auto [attribute, start] = call.bind({"attribute", "start"});
-  if (start.is(Kind::kString)) fault({"sum does not take strings; use join"});
+  if (start.is(Kind::kString)) raise_error({"sum does not take strings; use join"});
   Value total = start.given() ? start : integer_value(0);
   double lost = 0;  // Python's sum makes up for rounding, by Neumaier's method
   for (const Value item : items_of(call.heap, call.self)) {
@@ -167,7 +167,7 @@ Value map(const Call& call) {
 template <bool Keep, bool ByAttribute>
 Value select(const Call& call) {
   if (!is_true(call.self)) return call.heap.generator({});
-  if (ByAttribute && call.positional.empty()) fault({call.name, " needs the name of an attribute"});
+  if (ByAttribute && call.positional.empty()) raise_error({call.name, " needs the name of an attribute"});
   const size_t index = ByAttribute ? 1 : 0;
   auto [test, inner] = call.positional.size() > index ? inner_call(call, index, true)
                                                       : std::pair<Builtin, Call>(nullptr, call);
@@ -191,7 +191,7 @@ Value first(const Call& call) {
 
 Value last(const Call& call) {
   const Value self = call.alone();
-  if (self.is(Kind::kGenerator)) fault({"cannot take the last item of ", describe(self)});
+  if (self.is(Kind::kGenerator)) raise_error({"cannot take the last item of ", describe(self)});
   if (self.is(Kind::kString) && self.size > 0) return find_item(call.heap, self, integer_value(-1));
   const std::span<const Value> all = items_of(call.heap, self);
   return all.empty() ? undefined_value("an item of an empty list") : all.back();
@@ -210,7 +210,7 @@ Value reverse(const Call& call) {
 
 Value batch(const Call& call) {
   const auto [count_value, filler] = call.bind({"linecount", "fill_with"}, 1);
-  if (call.integer(count_value) < 1) fault({"batch needs a count of 1 or more"});
+  if (call.integer(count_value) < 1) raise_error({"batch needs a count of 1 or more"});
   const size_t count = count_value.integer;
   std::vector<Value> batches;
   for (std::span<const Value> rest = items_of(call.heap, call.self); !rest.empty();) {

@@ -65,7 +65,7 @@ Value split(const Call& call) {
   const auto [given, limit] = call.bind({"sep", "maxsplit"});
   const bool spaces = given.is_absent_or_none();
   const std::string_view separator = spaces ? "" : call.text(given);
-  if (!spaces && separator.empty()) fault({call.name, " needs a separator that is not empty"});
+  if (!spaces && separator.empty()) raise_error({call.name, " needs a separator that is not empty"});
   call.heap.charge_scan(size_t{call.self.size} * (spaces ? 16 : FromEnd ? 4 : 1));
   const int64_t most = call.integer(limit, -1);
   std::string_view rest = call.self.text();
@@ -86,7 +86,7 @@ Value split(const Call& call) {
 template <bool FromEnd>
 Value partition(const Call& call) {
   const std::string_view separator = call.text(call.bind({"sep"}, 1)[0]);
-  if (separator.empty()) fault({call.name, " needs a separator that is not empty"});
+  if (separator.empty()) raise_error({call.name, " needs a separator that is not empty"});
   const std::string_view text = call.self.text();
   call.heap.charge_scan(4 * text.size());
   auto [begin, end] = find_separator(call.heap, text, separator, FromEnd);
@@ -149,7 +149,7 @@ Value find(const Call& call) {
   call.heap.charge_scan(size_t{call.self.size} * (Last ? 4 : 1));
   const size_t at = !text ? kNone : Last ? find_last(call.heap, *text, part) : find_text(*text, part);
   if (at != kNone) return integer_value(offset + count_characters(text->substr(0, at)));
-  if (Required) fault({call.name, " does not find \"", part, "\" in the string"});
+  if (Required) raise_error({call.name, " does not find \"", part, "\" in the string"});
   return integer_value(-1);
 }
 
@@ -203,7 +203,7 @@ template <char Align>
 Value pad(const Call& call) {
   const auto [width_value, fill_value] = call.bind({"width", "fillchar"}, 1);
   const std::string_view fill = call.text(fill_value, Align == '0' ? "0" : " ");
-  if (count_characters(fill) != 1) fault({call.name, " fills with exactly one character"});
+  if (count_characters(fill) != 1) raise_error({call.name, " fills with exactly one character"});
   const int64_t width = call.integer(width_value);
   const int64_t length = length_of(call.heap, call.self);
   if (width <= length) return call.self;

@@ -38,8 +38,9 @@ std::optional<Operator> accept_operator(ExpressionParser& parser, int precedence
 
 ExpressionParser::Level::Level(ExpressionParser& parser) : parser_(parser) {
   if (++parser.nesting_ <= kMaxNesting) return;
-  fault({"blocks or brackets are nested more than ", std::to_string(kMaxNesting), " deep; flatten them"},
-        parser.peek().line);
+  raise_error(
+      {"blocks or brackets are nested more than ", std::to_string(kMaxNesting), " deep; flatten them"},
+      parser.peek().line);
 }
 
 bool ExpressionParser::sees(std::string_view word, size_t ahead) const {
@@ -64,7 +65,7 @@ std::string_view ExpressionParser::expect_name() {
 
 void ExpressionParser::refuse_token(std::string_view expected) const {
   const std::string_view sort = peek().kind == TokenKind::kString ? "the string " : "";
-  fault({"expected ", expected, " but found ", sort, "\"", peek().text, "\""}, peek().line);
+  raise_error({"expected ", expected, " but found ", sort, "\"", peek().text, "\""}, peek().line);
 }
 
 Expression* ExpressionParser::make(Expression::Form form, std::initializer_list<Expression*> operands) {
@@ -85,8 +86,9 @@ void ExpressionParser::add_operand(Expression* parent, Expression* operand) cons
   parent->operands.push_back(operand);
   parent->depth = std::max(parent->depth, operand->depth + 1);
   if (parent->depth <= kMaxExpressionDepth) return;
-  fault({"an expression chains more than ", std::to_string(kMaxExpressionDepth), " operations; split it"},
-        peek().line);
+  raise_error(
+      {"an expression chains more than ", std::to_string(kMaxExpressionDepth), " operations; split it"},
+      peek().line);
 }
 
 Expression* ExpressionParser::tuple(bool conditional) {
@@ -248,7 +250,7 @@ Expression* ExpressionParser::test(Expression* operand) {
   if (sees("(")) {
     with_arguments(call);
   } else if (sees("is")) {
-    fault({"tests cannot be chained with \"is\"; use brackets"}, peek().line);
+    raise_error({"tests cannot be chained with \"is\"; use brackets"}, peek().line);
   } else if (kind == TokenKind::kString || kind == TokenKind::kNumber || sees("[") || sees("{") ||
              (kind == TokenKind::kName && !sees("else") && !sees("or") && !sees("and"))) {
     add_operand(call, postfix(primary()));

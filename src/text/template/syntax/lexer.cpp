@@ -5,7 +5,7 @@
 #include <cstdlib>
 
 #include "base/encoding.h"
-#include "text/template/fault.h"
+#include "text/template/template_error.h"
 #include "text/template/values/characters.h"
 
 namespace keel::jinja {
@@ -63,7 +63,7 @@ class Lexer {
     for (; counted_ < std::min(at_, source_.size()); ++counted_) line_ += source_[counted_] == '\n' ? 1 : 0;
     return line_;
   }
-  [[noreturn]] void refuse(std::initializer_list<std::string_view> parts) { fault(parts, line()); }
+  [[noreturn]] void refuse(std::initializer_list<std::string_view> parts) { raise_error(parts, line()); }
   void add(TokenKind kind, std::string_view text, Value number = {}) {
     tokens_.push_back({kind, line(), std::string(text), number});
   }
@@ -127,7 +127,7 @@ class Lexer {
     std::string open_brackets;
     while (true) {
       at_ = after_spaces(at_);
-      if (at_ == source_.size()) fault({"this tag is not closed; end it with ", closer}, first_line);
+      if (at_ == source_.size()) raise_error({"this tag is not closed; end it with ", closer}, first_line);
       const int closer_line = line();
       if (open_brackets.empty() && read_closer(closer, block)) {
         tokens_.push_back(
@@ -225,7 +225,8 @@ class Lexer {
         text += byte;
       }
     }
-    if (at_++ == source_.size()) fault({"this string is not closed; end it with ", {&quote, 1}}, first_line);
+    if (at_++ == source_.size())
+      raise_error({"this string is not closed; end it with ", {&quote, 1}}, first_line);
     tokens_.push_back({TokenKind::kString, first_line, std::move(text)});
   }
 

@@ -148,7 +148,7 @@ class Resolver {
     Resolver body(macro.body, {macro.frame_slots, frame_.level + 1}, inputs_, this);
     for (Expression* parameter : macro.targets) {
       if (body.variables_.contains(parameter->name)) {
-        fault({"the parameter \"", parameter->name, "\" is named twice"}, macro.line);
+        raise_error({"the parameter \"", parameter->name, "\" is named twice"}, macro.line);
       }
       body.declare_parameter(*parameter);
     }

@@ -41,7 +41,8 @@ class StatementParser {
         in_.expect("%}");
       }
     }
-    if (opener != nullptr) fault({"this block is not closed; end it with {% ", closer, " %}"}, opener->line);
+    if (opener != nullptr)
+      raise_error({"this block is not closed; end it with {% ", closer, " %}"}, opener->line);
     return all;
   }
 
@@ -63,13 +64,13 @@ class StatementParser {
       return read_body_outside_loops(statement, "endgeneration");
     }
     if (tag == "break" || tag == "continue") {
-      if (!in_loop_) fault({"{% ", tag, " %} has no loop to leave"}, statement.line);
+      if (!in_loop_) raise_error({"{% ", tag, " %} has no loop to leave"}, statement.line);
       statement.form = tag == "break" ? kBreak : kContinue;
       return;
     }
     if (!tag.starts_with("end") && tag != "else" && tag != "elif") refuse_builtin("tag", tag, statement.line);
-    if (closer.empty()) fault({"{% ", tag, " %} belongs to no open block"}, statement.line);
-    fault({"expected {% ", closer, " %} but found {% ", tag, " %}"}, statement.line);
+    if (closer.empty()) raise_error({"{% ", tag, " %} belongs to no open block"}, statement.line);
+    raise_error({"expected {% ", closer, " %} but found {% ", tag, " %}"}, statement.line);
   }
 
   void read_body(Statement& statement, std::string_view closer) {
@@ -103,7 +104,8 @@ class StatementParser {
       statement.condition = in_.expression();
       statement.targets.push_back(copy(*statement.targets[0]));
     }
-    if (in_.sees("recursive")) fault({"recursive loops are not supported; use a macro"}, in_.peek().line);
+    if (in_.sees("recursive"))
+      raise_error({"recursive loops are not supported; use a macro"}, in_.peek().line);
     const bool in_loop = std::exchange(in_loop_, true);
     statement.body.statements = statements(&statement, {"else", "endfor"});
     in_loop_ = in_loop;
@@ -136,7 +138,8 @@ class StatementParser {
     if (!call_block || in_.sees("(")) read_parameters(statement);
     if (call_block) {
       statement.name = in_.expression();
-      if (statement.name->form != Expression::Form::kCall) fault({"{% call %} needs a call"}, statement.line);
+      if (statement.name->form != Expression::Form::kCall)
+        raise_error({"{% call %} needs a call"}, statement.line);
     }
     read_body_outside_loops(statement, call_block ? "endcall" : "endmacro");
   }

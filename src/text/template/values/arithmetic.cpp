@@ -10,7 +10,7 @@ namespace {
 
 using enum Operator;
 
-[[noreturn]] void refuse_overflow() { fault({"integers of more than 64 bits are not supported"}); }
+[[noreturn]] void refuse_overflow() { raise_error({"integers of more than 64 bits are not supported"}); }
 
 int64_t product(int64_t left, int64_t right) {
   int64_t result = 0;
@@ -56,7 +56,7 @@ double calculate_floats(Operator operation, double left, double right) {
     case kPower: {
       const double power = std::pow(left, right);
       if (!std::isfinite(power) && std::isfinite(left) && std::isfinite(right)) {
-        fault({"this power is too large, or is not a real number"});
+        raise_error({"this power is too large, or is not a real number"});
       }
       return power;
     }
@@ -107,7 +107,8 @@ Value calculate(Heap& heap, Operator operation, Value left, Value right) {
     }
   }
   if (left.is_number() && right.is_number()) {
-    if (operation >= kDivide && operation <= kModulo && right.number() == 0) fault({"division by zero"});
+    if (operation >= kDivide && operation <= kModulo && right.number() == 0)
+      raise_error({"division by zero"});
     if (left.is_whole() && right.is_whole() && operation != kDivide &&
         (operation != kPower || right.integer >= 0)) {
       return integer_value(calculate_integers(operation, left.integer, right.integer));
@@ -121,8 +122,8 @@ Value calculate(Heap& heap, Operator operation, Value left, Value right) {
   }
   if (operation == kModulo && left.is(Kind::kString)) return format_with_percent(heap, left, right);
   constexpr std::array kSigns = {"+", "-", "*", "/", "//", "%", "**"};
-  fault({"cannot apply ", kSigns[static_cast<size_t>(operation)], " to ", describe(left), " and ",
-         describe(right)});
+  raise_error({"cannot apply ", kSigns[static_cast<size_t>(operation)], " to ", describe(left), " and ",
+               describe(right)});
 }
 
 }  // namespace keel::jinja

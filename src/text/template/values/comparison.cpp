@@ -25,7 +25,7 @@ std::partial_ordering order(Heap& heap, Value left, Value right) {
     return left.text() <=> right.text();
   }
   if (left.kind != right.kind || !left.is_list_or_tuple()) {
-    fault({"cannot tell whether ", describe(left), " is less or greater than ", describe(right)});
+    raise_error({"cannot tell whether ", describe(left), " is less or greater than ", describe(right)});
   }
   const Heap::Level level(heap);
   for (size_t i = 0; i < std::min(left.size, right.size); ++i) {
@@ -37,15 +37,15 @@ std::partial_ordering order(Heap& heap, Value left, Value right) {
 
 bool contains(Heap& heap, Value container, Value item) {
   if (container.is(Kind::kString)) {
-    if (!item.is(Kind::kString)) fault({"cannot look for ", describe(item), " in a string"});
+    if (!item.is(Kind::kString)) raise_error({"cannot look for ", describe(item), " in a string"});
     heap.charge_scan(container.size);
     return find_text(container.text(), item.text()) != kNone;
   }
   if ((container.is(Kind::kDict) || container.is(Kind::kKeys)) && !is_hashable(heap, item)) {
-    fault({describe(item), " cannot be a key of a dict"});
+    raise_error({describe(item), " cannot be a key of a dict"});
   }
   if (container.is(Kind::kDict)) return find_entry(heap, container.entries(), item) != nullptr;
-  if (!is_iterable(container)) fault({"cannot look for anything in ", describe(container)});
+  if (!is_iterable(container)) raise_error({"cannot look for anything in ", describe(container)});
   const std::span<const Value> items = items_of(heap, container);
   for (size_t i = 0; i < items.size(); ++i) {
     if (!equal(heap, items[i], item)) continue;

@@ -31,11 +31,11 @@ struct Stride {
 Stride stride_of(int64_t length, Value start, Value stop, Value step) {
   for (const Value bound : {start, stop, step}) {
     if (!bound.is_absent_or_none() && !bound.is_whole()) {
-      fault({"a slice takes integers, not ", describe(bound)});
+      raise_error({"a slice takes integers, not ", describe(bound)});
     }
   }
   const int64_t stride = step.is_whole() ? std::clamp(step.integer, -length - 1, length + 1) : 1;
-  if (stride == 0) fault({"a slice's step cannot be 0"});
+  if (stride == 0) raise_error({"a slice's step cannot be 0"});
   const int64_t lowest = stride > 0 ? 0 : -1;
   const int64_t highest = length + lowest;
   const auto place = [&](Value bound, int64_t otherwise) {
@@ -91,7 +91,7 @@ const Entry* find_entry(Heap& heap, std::span<const Entry> entries, Value key) {
 }
 
 void set_entry(Heap& heap, std::vector<Entry>& entries, Value key, Value value) {
-  if (!is_hashable(heap, key)) fault({describe(key), " cannot be a key of a dict"});
+  if (!is_hashable(heap, key)) raise_error({describe(key), " cannot be a key of a dict"});
   if (const Entry* found = find_entry(heap, entries, key)) {
     entries[found - entries.data()].value = value;
   } else {
@@ -121,7 +121,7 @@ std::span<const Value> items_of(Heap& heap, Value value) {
   if (value.is(Kind::kUndefined)) return {};
   if (value.is(Kind::kDict)) return dict_view(heap, value, Kind::kKeys).items();
   if (value.is(Kind::kGenerator)) return std::exchange(value.as<Generator>().rest, {});
-  if (!value.is(Kind::kString)) fault({"cannot go through the items of ", describe(value)});
+  if (!value.is(Kind::kString)) raise_error({"cannot go through the items of ", describe(value)});
   const size_t count = length_of(heap, value);
   Value* characters = heap.slots(count);
   for (size_t i = 0, at = 0; i < count; at += characters[i++].size) {
@@ -134,7 +134,7 @@ size_t length_of(Heap& heap, Value value) {
   if (value.is_row() || value.is(Kind::kDict)) return value.size;
   if (value.is(Kind::kUndefined)) return 0;
   if (value.is(Kind::kLoop)) return value.as<Loop>().length();
-  if (!value.is(Kind::kString)) fault({describe(value), " has no length"});
+  if (!value.is(Kind::kString)) raise_error({describe(value), " has no length"});
   heap.charge_scan(value.size);
   return count_characters(value.text());
 }
@@ -152,7 +152,7 @@ Value find_item(Heap& heap, Value value, Value key) {
 }
 
 Value slice(Heap& heap, Value value, Value start, Value stop, Value step) {
-  if (!is_indexed(value) && !value.is(Kind::kString)) fault({"cannot slice ", describe(value)});
+  if (!is_indexed(value) && !value.is(Kind::kString)) raise_error({"cannot slice ", describe(value)});
   const Stride stride = stride_of(length_of(heap, value), start, stop, step);
   if (value.is(Kind::kString)) return slice_string(heap, value, stride);
   if (stride.step == 1) return view_value(value.kind, value.items().data() + stride.first, stride.count);

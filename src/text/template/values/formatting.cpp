@@ -60,7 +60,7 @@ void append_text(Heap& heap, std::string& out, std::string_view text, const Fiel
 void append_number(Heap& heap, std::string& out, Value value, const Field& field) {
   const bool whole = is_one_of(field.type, "dxXob");
   if (whole ? !value.is_whole() : !value.is_number()) {
-    fault({"the format ", {&field.type, 1}, " does not take ", describe(value)});
+    raise_error({"the format ", {&field.type, 1}, " does not take ", describe(value)});
   }
   const int64_t precision = field.precision < 0 ? 6 : field.precision;
   heap.charge(100 + precision);
@@ -108,7 +108,7 @@ void append_percent_field(Heap& heap, std::string& out, std::string_view& rest, 
   if (take(rest, ".") != 0) field.precision = take_number(rest);
   field.type = take(rest, "srdixXoeEfFgG");
   if (field.type == 0)
-    fault({"the format %", rest.substr(0, skip_characters(rest, 0, 1)), " is not supported"});
+    raise_error({"the format %", rest.substr(0, skip_characters(rest, 0, 1)), " is not supported"});
   if (field.type == 's') return append_text(heap, out, to_string(heap, value).text(), field, '>');
   if (field.type == 'r') return append_text(heap, out, repr(heap, value), field, '>');
   if (field.type == 'i') field.type = 'd';
@@ -144,14 +144,14 @@ void append_brace_field(Heap& heap, std::string& out, std::string_view specifica
   const bool fits = field.type == 's' ? value.is(Kind::kString) && field.sign == 0 && field.align != '='
                                       : field.precision < 0 || !is_one_of(field.type, "dxXob");
   if (!rest.empty() || !fits) {
-    fault({"the format {:", specification, "} is not supported for ", describe(value)});
+    raise_error({"the format {:", specification, "} is not supported for ", describe(value)});
   }
   if (field.type == 's') return append_text(heap, out, value.text(), field, '<');
   append_number(heap, out, value, field);
 }
 
 std::string_view start_formatting(Heap& heap, Value format) {
-  if (format.safe) fault({"formatting a string that is marked safe is not supported"});
+  if (format.safe) raise_error({"formatting a string that is marked safe is not supported"});
   heap.charge_walk(format.size);
   return format.text();
 }
@@ -166,7 +166,7 @@ char copy_to_mark(Heap& heap, std::string& out, std::string_view& rest, std::str
 
 std::string_view take_until(std::string_view& rest, char closer) {
   const size_t end = rest.find(closer);
-  if (end == kNone) fault({"a field of the format has no closing ", {&closer, 1}});
+  if (end == kNone) raise_error({"a field of the format has no closing ", {&closer, 1}});
   const std::string_view taken = rest.substr(0, end);
   rest.remove_prefix(end + 1);
   return taken;
@@ -185,11 +185,11 @@ Value format_with_percent(Heap& heap, Value format, Value values) {
     } else if (take(rest, "(") != 0) {
       const std::string_view key = take_until(rest, ')');
       const Value value = find_item(heap, values, string_value(key));
-      if (!value.given()) fault({"the format has no value for %(", key, ")"});
+      if (!value.given()) raise_error({"the format has no value for %(", key, ")"});
       append_percent_field(heap, out, rest, value);
       unused = {};
     } else {
-      if (unused.empty()) fault({"the format has more fields than values"});
+      if (unused.empty()) raise_error({"the format has more fields than values"});
       append_percent_field(heap, out, rest, unused[0]);
       unused = unused.subspan(1);
     }
@@ -197,7 +197,7 @@ Value format_with_percent(Heap& heap, Value format, Value values) {
   // Python lets anything with keys go unused, and counts these as such.
   const bool keyed = values.is(Kind::kDict) || values.is(Kind::kList) || values.is(Kind::kRange) ||
                      values.is(Kind::kUndefined);
-  if (!unused.empty() && !keyed) fault({"the format has fewer fields than values"});
+  if (!unused.empty() && !keyed) raise_error({"the format has fewer fields than values"});
   return heap.string(out);
 }
 
@@ -212,26 +212,26 @@ Value format_with_braces(Heap& heap, Value format, std::span<const Value> positi
       out += brace;
       continue;
     }
-    if (brace == '}') fault({"the format has a single }; write }} for a brace"});
+    if (brace == '}') raise_error({"the format has a single }; write }} for a brace"});
     const std::string_view whole = take_until(rest, '}');
     const std::string_view name = whole.substr(0, whole.find_first_of("!:"));
     std::string_view field = whole.substr(name.size());
     const char conversion = take(field, "!") != 0 ? take(field, "rs") : 0;
     if (name.find_first_of(".[") != kNone || whole.find('{') != kNone || whole.ends_with('!') ||
         (!field.empty() && take(field, ":") == 0)) {
-      fault({"the format {", whole, "} is not supported"});
+      raise_error({"the format {", whole, "} is not supported"});
     }
     Value value;
     if (name.find_first_not_of("0123456789") == kNone) {
       std::string_view digits = name;
       const size_t index = name.empty() ? automatic++ : take_number(digits);
       numbered = numbered || !name.empty();
-      if (numbered && automatic > 0) fault({"the format mixes {} with numbered fields"});
+      if (numbered && automatic > 0) raise_error({"the format mixes {} with numbered fields"});
       if (index < positional.size()) value = positional[index];
     } else if (const Entry* entry = find_entry(heap, named, string_value(name))) {
       value = entry->value;
     }
-    if (!value.given()) fault({"the format has no value for {", whole, "}"});
+    if (!value.given()) raise_error({"the format has no value for {", whole, "}"});
     if (conversion != 0) value = conversion == 'r' ? heap.string(repr(heap, value)) : to_string(heap, value);
     append_brace_field(heap, out, field, value);
   }

@@ -15,32 +15,32 @@ struct Room {
 }  // namespace
 
 void Heap::refuse_steps() {
-  fault({"rendering takes more than ", std::to_string(kMaxSteps),
-         " steps; look for a runaway loop, or shorten the input"});
+  raise_error({"rendering takes more than ", std::to_string(kMaxSteps),
+               " steps; look for a runaway loop, or shorten the input"});
 }
 
 void Heap::refuse_depth() {
-  fault({"values or calls are nested more than ", std::to_string(kMaxDepth),
-         " levels deep; look for one that contains itself"});
+  raise_error({"values or calls are nested more than ", std::to_string(kMaxDepth),
+               " levels deep; look for one that contains itself"});
 }
 
 void Heap::check_text_size(size_t bytes) {
   if (bytes <= kMaxTextBytes) return;
-  fault({"a string or the output is longer than ", std::to_string(kMaxTextBytes >> 20),
-         " MiB; look for a runaway loop, or shorten the input"});
+  raise_error({"a string or the output is longer than ", std::to_string(kMaxTextBytes >> 20),
+               " MiB; look for a runaway loop, or shorten the input"});
 }
 
 void Heap::check_item_count(size_t count) {
   if (count <= kMaxItems) return;
-  fault({"a list has more than ", std::to_string(kMaxItems),
-         " items; look for a runaway loop, or shorten the input"});
+  raise_error({"a list has more than ", std::to_string(kMaxItems),
+               " items; look for a runaway loop, or shorten the input"});
 }
 
 void* Heap::allocate(size_t bytes) {
   used_bytes_ += bytes + alignof(Value);
   if (used_bytes_ > kMaxMemoryBytes) {
-    fault({"rendering takes more than ", std::to_string(kMaxMemoryBytes >> 20),
-           " MiB of memory; look for a runaway loop, or shorten the input"});
+    raise_error({"rendering takes more than ", std::to_string(kMaxMemoryBytes >> 20),
+                 " MiB of memory; look for a runaway loop, or shorten the input"});
   }
   return memory_.allocate(bytes == 0 ? 1 : bytes, alignof(Value));
 }

@@ -10,7 +10,7 @@
 #include <utility>
 #include <vector>
 
-#include "text/template/fault.h"
+#include "text/template/template_error.h"
 #include "text/template/values/value.h"
 
 namespace keel::jinja {

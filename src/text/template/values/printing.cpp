@@ -102,7 +102,7 @@ class JsonWriter {
   void write_scalar(Value value) {
     if (value.is(Kind::kNone)) return heap_.append(out, "null");
     if (value.is(Kind::kBool)) return heap_.append(out, value.integer != 0 ? "true" : "false");
-    if (!value.is_number()) fault({"cannot write ", describe(value), " as JSON"});
+    if (!value.is_number()) raise_error({"cannot write ", describe(value), " as JSON"});
     if (std::isnan(value.number())) return heap_.append(out, "NaN");
     if (std::isinf(value.number())) return heap_.append(out, value.real > 0 ? "Infinity" : "-Infinity");
     append_repr(heap_, out, value);
@@ -202,7 +202,7 @@ void append_repr(Heap& heap, std::string& out, Value value) {
       append_dict(heap, out, value.as<Namespace>().attributes);
       return heap.append(out, ">");
     default:  // for most of these Python prints an address
-      fault({"printing ", describe(value), " is not supported"});
+      raise_error({"printing ", describe(value), " is not supported"});
   }
 }
 

@@ -21,12 +21,12 @@ inline constexpr int64_t kMaxRange = 100'000;  // that of Jinja's sandbox
 inline constexpr size_t kMaxMemoryBytes = size_t{512} << 20;
 
 // Template turns it into an InputError.
-struct Fault {
+struct TemplateError {
   std::string message;
   int line = 0;  // 0 stands for the line being rendered
 };
 
-// Throws a Fault whose message is the parts joined, each cut to a readable length.
-[[noreturn]] void fault(std::initializer_list<std::string_view> parts, int line = 0);
+// Throws a TemplateError whose message is the parts joined, each cut to a readable length.
+[[noreturn]] void raise_error(std::initializer_list<std::string_view> parts, int line = 0);
 
 }  // namespace keel::jinja

@@ -1,4 +1,4 @@
-#include "judge/writer.h"
+#include "judge/text_generator.h"
 
 #include <algorithm>
 #include <set>
@@ -36,36 +36,36 @@ void add_stamps(const ModelSource& source, std::set<std::string>& stamps) {
 
 }  // namespace
 
-Writer::Writer(CheckedModel model, Writing writing, Manner manner)
+TextGenerator::TextGenerator(CheckedModel model, GenerationConfig config, PromptMode mode)
     : model_(std::move(model)),
-      writing_(std::move(writing)),
-      chat_(manner == Manner::kContinue ? std::nullopt
-                                        : ChatFormat::load(model_.source.folder, model_.tokenizer)),
+      config_(std::move(config)),
+      chat_(mode == PromptMode::kContinue ? std::nullopt
+                                          : ChatFormat::load(model_.source.folder, model_.tokenizer)),
       // A text to continue is the model's whole input, so whoever wrote it means its tokens.
       special_(
           model_.tokenizer, chat_,
-          {.special_tokens = chat_ || !writing_.special_tokens.empty() ? writing_.special_tokens : "tokens"}),
+          {.special_tokens = chat_ || !config_.special_tokens.empty() ? config_.special_tokens : "tokens"}),
       encoder_(model_.tokenizer) {
-  if (manner == Manner::kAnswer && !chat_) {
+  if (mode == PromptMode::kAnswer && !chat_) {
     refuse(
         "{}: has no chat template, so it can only continue a text; leave --chat out, or tune it on dialogues",
         model_.name);
   }
-  check_typed("--system", writing_.system.value_or(""));
+  check_typed("--system", config_.system.value_or(""));
   stops_ = chat_ ? chat_->stop_ids() : find_stop_ids(model_.source.folder, model_.tokenizer);
-  if (!writing_.max_tokens) writing_.max_tokens = chat_ ? kAnswerTokens : kContinuationTokens;
+  if (!config_.max_tokens) config_.max_tokens = chat_ ? kAnswerTokens : kContinuationTokens;
 }
 
-std::vector<TokenId> Writer::encode(const Prompt& prompt, bool is_checked) try {
+std::vector<TokenId> TextGenerator::encode(const Prompt& prompt, bool is_checked) try {
   std::vector<TokenId> ids;
   if (chat_) {
     Json dialogue = prompt.dialogue;
     if (dialogue.is_null()) dialogue["messages"].push_back(message("user", prompt.text));
     Json& messages = dialogue.at("messages");
-    const std::optional<std::string> system = prompt.system.empty() ? writing_.system : prompt.system;
+    const std::optional<std::string> system = prompt.system.empty() ? config_.system : prompt.system;
     if (system && messages[0].value("role", "") != "system")
       messages.insert(messages.begin(), message("system", *system));
-    ids = is_checked && writing_.special_tokens.empty()
+    ids = is_checked && config_.special_tokens.empty()
               ? prompt_ids(*chat_, SpecialTokens(model_.tokenizer, chat_, {.special_tokens = "text"}),
                            encoder_, dialogue)
               : prompt_ids(*chat_, special_, encoder_, dialogue);
@@ -78,11 +78,11 @@ std::vector<TokenId> Writer::encode(const Prompt& prompt, bool is_checked) try {
   refuse("{}: {}", prompt.record.place, error.what());
 }
 
-Json Writer::write(WorkerClient& worker, const std::vector<TokenId>& prompt, uint64_t seed,
-                   const Show& show) const {
-  const int64_t most = *writing_.max_tokens;
+Json TextGenerator::generate(WorkerClient& worker, const std::vector<TokenId>& prompt, uint64_t seed,
+                             const Show& show) const {
+  const int64_t most = *config_.max_tokens;
   const int64_t room = model_.spec.rope ? most : model_.spec.context + 1 - std::ssize(prompt);
-  worker.start_generating(prompt, writing_.sampling, seed, model_.tokenizer.size());
+  worker.start_generating(prompt, config_.sampling, seed, model_.tokenizer.size());
   // An answer is a text of its own, so the space that SentencePiece puts before a first word is not part of
   // it.
   StreamDecoder decoder(model_.tokenizer, chat_ ? std::span<const TokenId>() : prompt);
@@ -104,24 +104,23 @@ Json Writer::write(WorkerClient& worker, const std::vector<TokenId>& prompt, uin
   return {{"text", text}, {"ids", ids}, {"ended_by", ending}};
 }
 
-std::string Writer::fingerprint() const {
-  const Sampling& sampling = writing_.sampling;
+std::string TextGenerator::fingerprint() const {
+  const Sampling& sampling = config_.sampling;
   std::set<std::string> stamps;
   add_stamps(model_.source, stamps);
-  if (writing_.special_tokens == "text") stamps.insert("special tokens as text");
-  return content_hash(
-      json_line({stamps, model_.tokenizer.hash(), stops_,
-                 chat_ ? Json{chat_->hash(), writing_.system.value_or("")} : Json(), *writing_.max_tokens,
-                 sampling.temperature, sampling.top_k, sampling.top_p}));
+  if (config_.special_tokens == "text") stamps.insert("special tokens as text");
+  return content_hash(json_line({stamps, model_.tokenizer.hash(), stops_,
+                                 chat_ ? Json{chat_->hash(), config_.system.value_or("")} : Json(),
+                                 *config_.max_tokens, sampling.temperature, sampling.top_k, sampling.top_p}));
 }
 
-Json Conversation::reply(WorkerClient& worker, const std::string& turn, const Writer::Show& show) {
-  const ModelSpec& spec = writer_.model().spec;
-  const int64_t longest = spec.context - std::min(*writer_.writing().max_tokens, spec.context / 2);
+Json Conversation::reply(WorkerClient& worker, const std::string& turn, const TextGenerator::Show& show) {
+  const ModelSpec& spec = generator_.model().spec;
+  const int64_t longest = spec.context - std::min(*generator_.config().max_tokens, spec.context / 2);
   const Record record{Json(), "the conversation"};
-  writer_.encode({record, turn, Json()});
+  generator_.encode({record, turn, Json()});
   const auto encode = [&] {
-    return writer_.encode({record, turn, Json{{"messages", messages_}}}, /*is_checked=*/true);
+    return generator_.encode({record, turn, Json{{"messages", messages_}}}, /*is_checked=*/true);
   };
   messages_.push_back(message("user", turn));
   const size_t turns = messages_.size();
@@ -135,7 +134,7 @@ Json Conversation::reply(WorkerClient& worker, const std::string& turn, const Wr
          turns - messages_.size(), spec.context);
   }
   check_length(spec, std::ssize(prompt), "the number of tokens in this turn");
-  Json written = writer_.write(worker, prompt, writer_.writing().seed, show);
+  Json written = generator_.generate(worker, prompt, generator_.config().seed, show);
   messages_.push_back(message("assistant", written.at("text")));
   return written;
 }

@@ -1,4 +1,4 @@
-#include "data/pool.h"
+#include "data/dataset.h"
 
 #include <algorithm>
 #include <cctype>
@@ -13,9 +13,9 @@ namespace {
 
 // Passes each record with the value of its split field, or "".
 template <class Take>
-void for_each_document(const Pool& pool, Take&& take) {
+void for_each_document(const Dataset& dataset, Take&& take) {
   const std::string no_split;
-  for (const PoolShard& shard : pool.shards) {
+  for (const DatasetShard& shard : dataset.shards) {
     for_each_stored<DocumentRecord>(shard.records, [&](const DocumentRecord& record) {
       if (record.tokens > 0)
         take(record, record.split < shard.splits.size() ? shard.splits[record.split] : no_split);
@@ -24,11 +24,11 @@ void for_each_document(const Pool& pool, Take&& take) {
 }
 
 // The hashes of the groups that hold the lowest documents of each value of the split field, sorted.
-std::vector<uint64_t> find_lowest_groups(const Pool& pool) {
-  const int64_t count = pool.hold_out.documents;
+std::vector<uint64_t> find_lowest_groups(const Dataset& dataset) {
+  const int64_t count = dataset.hold_out.documents;
   // Copies of a document count once.
   std::map<std::string, std::set<std::pair<uint64_t, uint64_t>>> by_split;
-  for_each_document(pool, [&](const DocumentRecord& record, const std::string& split) {
+  for_each_document(dataset, [&](const DocumentRecord& record, const std::string& split) {
     auto& lowest = by_split[split];
     if (std::ssize(lowest) == count && record.group_hash > lowest.rbegin()->first) return;
     lowest.emplace(record.group_hash, record.text_hash);
@@ -44,7 +44,7 @@ std::vector<uint64_t> find_lowest_groups(const Pool& pool) {
 
 }  // namespace
 
-PoolShard pool_shard(const Path& prefix, const Sidecar& sidecar) {
+DatasetShard dataset_shard(const Path& prefix, const Sidecar& sidecar) {
   std::string hashes;
   for (const Sidecar::File& file : sidecar.files) hashes += file.hash;
   return {.prefix = prefix,
@@ -53,24 +53,24 @@ PoolShard pool_shard(const Path& prefix, const Sidecar& sidecar) {
           .splits = sidecar.splits};
 }
 
-std::vector<Path> record_files(const std::vector<PoolShard>& shards) {
+std::vector<Path> record_files(const std::vector<DatasetShard>& shards) {
   std::vector<Path> files;
-  for (const PoolShard& shard : shards) {
+  for (const DatasetShard& shard : shards) {
     if (!shard.records.empty()) files.push_back(shard.records);
   }
   return files;
 }
 
-std::vector<uint64_t> find_held_out(const Pool& pool) {
+std::vector<uint64_t> find_held_out(const Dataset& dataset) {
   std::vector<uint64_t> hashes;
-  const HoldOut& rule = pool.hold_out;
+  const HoldOut& rule = dataset.hold_out;
   if (!rule.any()) return hashes;
   const auto threshold = static_cast<uint64_t>(rule.share * 0x1p64);
   const std::vector<uint64_t> groups =
-      rule.documents > 0 ? find_lowest_groups(pool) : std::vector<uint64_t>();
-  for_each_document(pool, [&](const DocumentRecord& record, const std::string& /*split*/) {
+      rule.documents > 0 ? find_lowest_groups(dataset) : std::vector<uint64_t>();
+  for_each_document(dataset, [&](const DocumentRecord& record, const std::string& /*split*/) {
     if (rule.all || record.group_hash < threshold || std::ranges::binary_search(groups, record.group_hash)) {
-      hashes.push_back(record.twin_hash);
+      hashes.push_back(record.overlap_hash);
     }
   });
   std::ranges::sort(hashes);

@@ -7,25 +7,25 @@
 #include <vector>
 
 #include "judge/comparison.h"
-#include "judge/writing.h"
+#include "judge/generation_config.h"
 #include "run/device_request.h"
 
 namespace keel {
 
-struct Contest {
+struct ComparisonRequest {
   std::vector<std::string> systems;  // two, each a model or a file of answers
   std::vector<std::string> prompts;  // files; if there are none, the prompts are those of the stored answers
   PromptChoice choice;
   std::vector<std::string> answer_fields;  // none, one for both systems, or one each
   Matching matching;
   std::optional<std::string> split_by;
-  Writing writing;
+  GenerationConfig config;
   bool no_chat = false;
   DeviceRequest device;
 };
 
 // Checks all input before a model writes. What models have written is kept in the cache, so a stop loses
 // none.
-Comparison hold_contest(const Contest& contest);
+Comparison gather_answers(const ComparisonRequest& request);
 
 }  // namespace keel

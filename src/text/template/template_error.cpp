@@ -1,10 +1,10 @@
-#include "text/template/fault.h"
+#include "text/template/template_error.h"
 
 #include "text/template/values/characters.h"
 
 namespace keel::jinja {
 
-void fault(std::initializer_list<std::string_view> parts, int line) {
+void raise_error(std::initializer_list<std::string_view> parts, int line) {
   constexpr size_t kLongestPart = 600;
   std::string message;
   for (const std::string_view part : parts) {
@@ -12,7 +12,7 @@ void fault(std::initializer_list<std::string_view> parts, int line) {
     message += part.substr(0, end);
     if (end < part.size()) message += "...";
   }
-  throw Fault{std::move(message), line};
+  throw TemplateError{std::move(message), line};
 }
 
 }  // namespace keel::jinja

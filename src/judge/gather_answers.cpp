@@ -1,4 +1,4 @@
-#include "judge/contest.h"
+#include "judge/gather_answers.h"
 
 #include <algorithm>
 #include <map>
@@ -30,27 +30,27 @@ bool names_file(const Path& name) {
   return !fs::is_directory(name) && (fs::exists(name) || !format_of_name(name).empty());
 }
 
-Systems read_systems(const Contest& contest, const PromptFinder& finder) {
-  const std::vector<std::string>& fields = contest.answer_fields;
+Systems read_systems(const ComparisonRequest& request, const PromptFinder& finder) {
+  const std::vector<std::string>& fields = request.answer_fields;
   if (fields.size() > 2)
     refuse("--answer-field is given {} times; give one for both systems, or one each", fields.size());
   Systems systems;
   for (size_t i = 0; i < systems.size(); ++i) {
-    systems[i].name = contest.systems[i];
+    systems[i].name = request.systems[i];
     if (!names_file(systems[i].name)) continue;
     const auto field = fields.empty() ? std::nullopt : std::optional(fields[std::min(i, fields.size() - 1)]);
     systems[i].stored = read_answers(systems[i].name, field, finder);
-    if (field && contest.systems[0] == contest.systems[1]) systems[i].name += ":" + *field;
+    if (field && request.systems[0] == request.systems[1]) systems[i].name += ":" + *field;
   }
   return systems;
 }
 
 // `languages` gets the name of each prompt's file, if there are several.
-std::vector<Prompt> find_prompts(const Contest& contest, const PromptFinder& finder, const Systems& systems,
-                                 std::vector<std::string>& languages) {
+std::vector<Prompt> find_prompts(const ComparisonRequest& request, const PromptFinder& finder,
+                                 const Systems& systems, std::vector<std::string>& languages) {
   std::vector<Prompt> prompts;
-  if (!contest.prompts.empty()) {
-    const std::vector<Path> files = find_corpus_files(contest.prompts, ".");
+  if (!request.prompts.empty()) {
+    const std::vector<Path> files = find_corpus_files(request.prompts, ".");
     for (const Path& file : files) {
       std::ranges::move(finder.read(file), std::back_inserter(prompts));
       const bool has_namesake = std::ranges::count(files, corpus_name(file), corpus_name) > 1;
@@ -75,22 +75,23 @@ std::vector<Prompt> find_prompts(const Contest& contest, const PromptFinder& fin
          lacking->place, lacking->list_fields());
 }
 
-void ask_models(const Contest& contest, const Systems& systems, const std::vector<Prompt>& prompts,
+void ask_models(const ComparisonRequest& request, const Systems& systems, const std::vector<Prompt>& prompts,
                 std::vector<AnswerPair>& pairs) {
   if (!systems[0].stored.empty() && !systems[1].stored.empty()) return;
-  ModelRunner runner(contest.device);
-  Writing writing = contest.writing;
-  if (!writing.max_tokens) writing.max_tokens = kAnswerTokens;
-  std::array<std::optional<Writer>, 2> writers;
+  ModelRunner runner(request.device);
+  GenerationConfig config = request.config;
+  if (!config.max_tokens) config.max_tokens = kAnswerTokens;
+  std::array<std::optional<TextGenerator>, 2> generators;
   std::array<std::optional<AnswerBatch>, 2> batches;
   for (size_t i = 0; i < systems.size(); ++i) {
     if (!systems[i].stored.empty()) continue;
-    Writer& writer = writers[i].emplace(check_model(systems[i].name), writing,
-                                        contest.no_chat ? Manner::kContinue : Manner::kAnswerIfAble);
+    TextGenerator& generator =
+        generators[i].emplace(check_model(systems[i].name), config,
+                              request.no_chat ? PromptMode::kContinue : PromptMode::kAnswerIfAble);
     note("{}: {}", systems[i].name,
-         writer.answers() ? "answers through its chat template" : "continues each prompt as plain text");
-    if (writing.system && !writer.answers()) warn("{}: is not given --system", systems[i].name);
-    batches[i].emplace(writer, runner, prompts, "generated");
+         generator.answers() ? "answers through its chat template" : "continues each prompt as plain text");
+    if (config.system && !generator.answers()) warn("{}: is not given --system", systems[i].name);
+    batches[i].emplace(generator, runner, prompts, "generated");
   }
   const Path folder = cache_folder() / "answers";
   create_folder(folder);
@@ -104,16 +105,16 @@ void ask_models(const Contest& contest, const Systems& systems, const std::vecto
 
 }  // namespace
 
-Comparison hold_contest(const Contest& contest) {
-  if (contest.matching.field && contest.matching.in_order)
+Comparison gather_answers(const ComparisonRequest& request) {
+  if (request.matching.field && request.matching.in_order)
     refuse("--match-by and --in-order both tie answers to prompts; pass one of them");
-  const PromptFinder finder(contest.choice);
-  Systems systems = read_systems(contest, finder);
+  const PromptFinder finder(request.choice);
+  Systems systems = read_systems(request, finder);
   std::vector<std::string> file_languages;
-  const std::vector<Prompt> prompts = find_prompts(contest, finder, systems, file_languages);
+  const std::vector<Prompt> prompts = find_prompts(request, finder, systems, file_languages);
   for (System& system : systems) {
     if (!system.stored.empty())
-      system.matches = match_answers(prompts, system.stored, system.name, contest.matching);
+      system.matches = match_answers(prompts, system.stored, system.name, request.matching);
   }
 
   std::map<std::string, std::string> spellings;  // of each language, the first
@@ -127,8 +128,8 @@ Comparison hold_contest(const Contest& contest) {
     AnswerPair& pair = pairs.emplace_back();
     pair.id = id_of(record);
     pair.prompt = prompts[i].text;
-    pair.language = contest.split_by
-                        ? std::string(trimmed(record.required_text(*contest.split_by, "Correct --split-by")))
+    pair.language = request.split_by
+                        ? std::string(trimmed(record.required_text(*request.split_by, "Correct --split-by")))
                         : language_of(record);
     if (pair.language.empty()) pair.language = file_languages[i];
     for (size_t side = 0; side < systems.size(); ++side) {
@@ -142,7 +143,7 @@ Comparison hold_contest(const Contest& contest) {
   }
   if (pairs.empty())
     refuse("{} and {} answer no prompt in common; check the files", systems[0].name, systems[1].name);
-  ask_models(contest, systems, asked, pairs);
+  ask_models(request, systems, asked, pairs);
 
   const auto alike = std::ranges::count_if(
       pairs, [](const AnswerPair& pair) { return trimmed(pair.answers[0]) == trimmed(pair.answers[1]); });

@@ -1,4 +1,4 @@
-#include "data/remarks.h"
+#include "data/reader_notes.h"
 
 #include <cctype>
 #include <map>
@@ -39,9 +39,9 @@ void warn_of_lookalikes(std::span<const FileGroup> groups, std::span<const Sidec
 
 }  // namespace
 
-std::vector<std::string> describe_remarks(std::span<const FileGroup> groups,
-                                          std::span<const Sidecar> sidecars) {
-  // Remarks of one kind differ only after a colon, in their counts and places.
+std::vector<std::string> describe_reader_notes(std::span<const FileGroup> groups,
+                                               std::span<const Sidecar> sidecars) {
+  // Notes of one kind differ only after a colon, in their counts and places.
   struct Kind {
     int64_t lines = 0;
     int64_t untold_files = 0;
@@ -49,7 +49,7 @@ std::vector<std::string> describe_remarks(std::span<const FileGroup> groups,
   std::map<std::string, Kind> kinds;
   std::vector<std::string> lines;
   for (size_t i = 0; i < groups.size(); ++i) {
-    for (const auto& [text, first_file, files] : sidecars[i].remarks) {
+    for (const auto& [text, first_file, files] : sidecars[i].notes) {
       Kind& kind = kinds[text.substr(0, text.find(": "))];
       if (++kind.lines > kMostLinesOfAKind) {
         kind.untold_files += files;

@@ -22,7 +22,7 @@ struct Matching {
   bool in_order = false;
 };
 
-struct Writing {
+struct GenerationConfig {
   std::optional<int64_t> max_tokens;
   Sampling sampling;
   int64_t seed = 0;

@@ -1,4 +1,4 @@
-// The tokenized documents of one list of files, before they are dealt into training and validation sets.
+// The tokenized documents of one list of files, before they are divided into training and validation sets.
 #pragma once
 
 #include <cstdint>
@@ -11,7 +11,7 @@
 
 namespace keel {
 
-struct PoolShard {
+struct DatasetShard {
   Path prefix;
   std::string key;         // stands for its content
   Path records;            // empty for a large shard that was only sampled, all of which is trained on
@@ -29,21 +29,21 @@ struct HoldOut {
   bool any() const { return share > 0 || documents > 0 || all; }
 };
 
-struct Pool {
+struct Dataset {
   std::string source;
   HoldOut hold_out;
   bool deduplicate = false;
   bool dialogues = false;
   int64_t seq_len = 0;  // that dialogues are packed to
-  std::vector<PoolShard> shards;
+  std::vector<DatasetShard> shards;
 };
 
 // A shard that Keel wrote, with its records beside it.
-PoolShard pool_shard(const Path& prefix, const Sidecar& sidecar);
+DatasetShard dataset_shard(const Path& prefix, const Sidecar& sidecar);
 // The files of records of the shards that have them.
-std::vector<Path> record_files(const std::vector<PoolShard>& shards);
-// The twin hashes of the held-out documents, sorted. They depend on the set of documents alone.
-std::vector<uint64_t> find_held_out(const Pool& pool);
+std::vector<Path> record_files(const std::vector<DatasetShard>& shards);
+// The overlap hashes of the held-out documents, sorted. They depend on the set of documents alone.
+std::vector<uint64_t> find_held_out(const Dataset& dataset);
 // `value` as part of a file's name. Different values give different names.
 std::string safe_name(std::string_view value);
 
