@@ -6,7 +6,7 @@
 #include <array>
 #include <cmath>
 
-#include "base/encoding.h"
+#include "base/strings.h"
 #include "charts/chart_frame.h"
 
 namespace keel {
@@ -206,19 +206,14 @@ std::string timeline_chart(const Timeline& chart) {
 
 std::string escape_html(std::string_view text) {
   std::string out;
-  while (!text.empty()) {
-    const size_t valid = std::min(find_invalid_utf8(text), text.size());
-    for (const char c : text.substr(0, valid)) {
-      if (c == '&' || c == '<' || c == '>' || c == '"' || c == '\'') {
-        out += fmt::format("&#{};", static_cast<int>(c));
-      } else if ((static_cast<uint8_t>(c) < ' ' && c != '\n' && c != '\t') || c == '\x7f') {
-        out += "\uFFFD";
-      } else {
-        out += c;
-      }
+  for (const char c : valid_utf8(text)) {
+    if (c == '&' || c == '<' || c == '>' || c == '"' || c == '\'') {
+      out += fmt::format("&#{};", static_cast<int>(c));
+    } else if ((static_cast<uint8_t>(c) < ' ' && c != '\n' && c != '\t') || c == '\x7f') {
+      out += "\uFFFD";
+    } else {
+      out += c;
     }
-    if (valid < text.size()) out += "\uFFFD";
-    text.remove_prefix(std::min(valid + 1, text.size()));
   }
   return out;
 }

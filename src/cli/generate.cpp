@@ -7,11 +7,11 @@
 #include "base/encoding.h"
 #include "base/error.h"
 #include "base/signals.h"
+#include "base/strings.h"
 #include "cli/commands.h"
 #include "cli/inference.h"
 #include "judge/answer_batch.h"
 #include "supervise/launch/model_checks.h"
-#include "text/corpus/text_format.h"
 
 namespace keel {
 namespace {

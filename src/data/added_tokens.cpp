@@ -5,7 +5,7 @@
 #include "base/encoding.h"
 #include "base/error.h"
 #include "base/json.h"
-#include "text/corpus/text_format.h"
+#include "base/strings.h"
 #include "text/dialogue/template_files.h"
 #include "text/tokenizer/tables.h"
 #include "text/tokenizer/tokenizer_config.h"

@@ -6,6 +6,7 @@
 
 #include "base/error.h"
 #include "base/file.h"
+#include "base/strings.h"
 #include "base/suggest.h"
 #include "recipe/table_reader.h"
 
@@ -129,8 +130,7 @@ Cluster parse_cluster(const std::string& text, const std::string& file_name) {
 }
 
 Cluster load_cluster(const std::string& name_or_file) {
-  std::string name = name_or_file;
-  for (char& c : name) c = c >= 'A' && c <= 'Z' ? static_cast<char>(c - 'A' + 'a') : c;
+  const std::string name = lower_case(name_or_file);
   if (const auto found = bundled().find(name); found != bundled().end()) {
     return parse_cluster(std::string(found->second), name);
   }

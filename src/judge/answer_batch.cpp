@@ -10,8 +10,8 @@
 #include "base/error.h"
 #include "base/file.h"
 #include "base/hash.h"
+#include "base/strings.h"
 #include "supervise/launch/model_checks.h"
-#include "text/corpus/text_format.h"
 
 namespace keel {
 namespace {

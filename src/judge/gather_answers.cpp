@@ -5,6 +5,7 @@
 
 #include "base/console.h"
 #include "base/error.h"
+#include "base/strings.h"
 #include "base/system.h"
 #include "data/buffered_file.h"
 #include "data/file_group.h"
@@ -13,7 +14,6 @@
 #include "judge/stored_answers.h"
 #include "text/corpus/corpus_reader.h"
 #include "text/corpus/file_kind.h"
-#include "text/corpus/text_format.h"
 
 namespace keel {
 namespace {

@@ -3,8 +3,8 @@
 #include <map>
 
 #include "base/json.h"
+#include "base/strings.h"
 #include "charts/html_page.h"
-#include "text/corpus/text_format.h"
 
 namespace keel {
 namespace {

@@ -8,10 +8,11 @@
 #include "base/console.h"
 #include "base/error.h"
 #include "base/search.h"
+#include "base/strings.h"
 #include "base/units.h"
 #include "text/corpus/corpus_reader.h"
 #include "text/corpus/file_kind.h"
-#include "text/corpus/text_format.h"
+#include "text/corpus/text_stream.h"
 
 namespace keel {
 namespace {
@@ -28,11 +29,10 @@ const Json* member(const Json& parent, std::string_view name) {
                : nullptr;
   }
   if (!parent.is_object()) return nullptr;
-  const auto lower = [](unsigned char c) { return std::tolower(c); };
   const Json* alike = nullptr;
   for (const auto& [key, value] : parent.get_ref<const Json::object_t&>()) {
     if (key == name) return &value;
-    if (alike == nullptr && std::ranges::equal(trimmed(key), name, {}, lower, lower)) alike = &value;
+    if (alike == nullptr && lower_case(trimmed(key)) == lower_case(name)) alike = &value;
   }
   return alike;
 }

@@ -55,7 +55,7 @@ std::string_view pending_reason(std::string_view words) {
   if (lower == "job slot limit reached") return "resources";
   for (const Rule& rule : kRules) {
     for (const std::string_view phrase : rule.phrases) {
-      if (has(lower, phrase)) return rule.reason;
+      if (contains(lower, phrase)) return rule.reason;
     }
   }
   return "other";

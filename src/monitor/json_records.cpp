@@ -4,7 +4,7 @@
 
 #include "base/error.h"
 #include "base/units.h"
-#include "scheduler/listing/json_cutter.h"
+#include "text/corpus/json_cutter.h"
 
 namespace keel::observe {
 namespace {
@@ -40,7 +40,7 @@ int64_t for_each_json_record(const Ask& ask, const Query& query, std::string_vie
                              const std::function<void(const JsonRecord&)>& each) {
   int64_t broken = 0;
   simdjson::dom::parser parser;
-  JsonCutter cutter(array, /*may_be_bare=*/false, [&](const std::string& text, int64_t /*line*/) {
+  JsonListReader reader(array, /*may_be_bare=*/false, [&](const std::string& text, int64_t /*line*/) {
     if (simdjson::dom::object object; parser.parse(text).get(object) == simdjson::SUCCESS) {
       each(ParsedRecord(object));
     } else {
@@ -50,12 +50,12 @@ int64_t for_each_json_record(const Ask& ask, const Query& query, std::string_vie
   std::string start;
   const bool has_any = ask(query, [&](std::string_view piece) {
     if (start.empty()) start = lower_case(piece.substr(0, 100));
-    cutter.add(piece);
-    if (cutter.held_bytes() > kMostRecordBytes)
+    reader.add(piece);
+    if (reader.held_bytes() > kMostRecordBytes)
       fail("a JSON record has over {}", format_bytes(kMostRecordBytes));
   });
   const auto is_said = [&](std::string_view phrase) { return start.starts_with(phrase); };
-  if (has_any && !cutter.has_whole_list() && std::ranges::none_of(query.means_empty, is_said))
+  if (has_any && !reader.has_whole_list() && std::ranges::none_of(query.means_empty, is_said))
     fail(R"({} printed no whole JSON list of "{}")", query.words.front(), array);
   return broken;
 }

@@ -199,10 +199,10 @@ Listing<Reservation> read_reservations(const Ask& ask) {
       last->cpus += count_in(slots.substr(slots.find('/') + 1));
       std::tie(last->start_at, last->end_at) = lsf_window(cells.back(), now);
       ++last->nodes;
-    } else if (last != nullptr && has(line, "Reservation Status:")) {
+    } else if (last != nullptr && contains(line, "Reservation Status:")) {
       last->is_active = cells.back() == "Active";
       last = nullptr;
-    } else if (last != nullptr && !cells.empty() && line.front() == ' ' && has(cells[0], ":")) {
+    } else if (last != nullptr && !cells.empty() && line.front() == ' ' && contains(cells[0], ":")) {
       ++last->nodes;
     }
   });

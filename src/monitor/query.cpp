@@ -101,7 +101,7 @@ bool run(const Query& query, const Sink& sink, double seconds) {
 
 bool says_empty(const Query& query, std::string_view text) {
   return std::ranges::any_of(query.means_empty,
-                             [&](std::string_view phrase) { return has(lower_case(text), phrase); });
+                             [&](std::string_view phrase) { return contains(lower_case(text), phrase); });
 }
 
 Ask ask_commands(double seconds) {

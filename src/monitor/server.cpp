@@ -18,7 +18,7 @@ std::pair<std::string, int> parse_address(const std::string& text) {
   std::string host = text.substr(0, colon);
   const bool is_bracketed = host.starts_with('[') && host.ends_with(']');
   if (colon == std::string::npos || !port || *port > 65535 || host.empty() ||
-      (has(host, ":") && !is_bracketed)) {
+      (contains(host, ":") && !is_bracketed)) {
     refuse(
         R"(--listen "{}" is not HOST:PORT; write 127.0.0.1:9853, [::1]:9853, or 0.0.0.0:9853 for all networks)",
         text);
@@ -58,7 +58,7 @@ std::unique_ptr<httplib::Server> make_server(const ServerOptions& options) {
   if (options.key.empty()) return std::make_unique<httplib::Server>();
   read_file(options.certificate, 1 << 20);
   // OpenSSL would ask the terminal for the passphrase.
-  if (has(read_file(options.key, 1 << 20), "ENCRYPTED"))
+  if (contains(read_file(options.key, 1 << 20), "ENCRYPTED"))
     refuse("{}: the key has a passphrase; remove it with openssl pkey", options.key);
   auto server = std::make_unique<httplib::SSLServer>(options.certificate.c_str(), options.key.c_str());
   if (!server->is_valid()) {

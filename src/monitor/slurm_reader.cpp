@@ -35,7 +35,7 @@ int64_t read_table(const Ask& ask, Query query, const Words& fields,
     Words values = split_at(record, separator);
     // A site's wrapper may print a notice first.
     values[0].remove_prefix(values[0].rfind('\n') + 1);
-    return values.size() == fields.size() && !has(values.back(), mark) && read(values);
+    return values.size() == fields.size() && !contains(values.back(), mark) && read(values);
   });
 }
 
@@ -129,12 +129,15 @@ Listing<Job> read_jobs(const Ask& ask) {
 std::string_view node_state(std::string_view text, const Node& node) {
   const std::string_view word = text.substr(0, text.find_first_of("*~#!%$@^-+"));
   const bool is_busy = node.cpus.allocated > 0;
-  if (has(text, "*") || word.starts_with("inval") || (word == "down" && !has(text, "~"))) return "down";
+  if (contains(text, "*") || word.starts_with("inval") || (word == "down" && !contains(text, "~")))
+    return "down";
   if (word == "draining" || word == "failing") return "draining";
   if (word.starts_with("drain") || word == "fail") return "drained";
-  if (word.starts_with("reboot") || has(text, "@") || has(text, "^")) return is_busy ? "draining" : "drained";
-  if (has(text, "~") || has(text, "%") || word.starts_with("power") || word == "future") return "off";
-  if (word == "maint" || word == "reserved" || has(text, "$")) return "reserved";
+  if (word.starts_with("reboot") || contains(text, "@") || contains(text, "^"))
+    return is_busy ? "draining" : "drained";
+  if (contains(text, "~") || contains(text, "%") || word.starts_with("power") || word == "future")
+    return "off";
+  if (word == "maint" || word == "reserved" || contains(text, "$")) return "reserved";
   if (word == "idle" || word == "planned") return "idle";
   if (word == "mixed") return "mixed";
   return word.starts_with("alloc") || word == "completing" ? "allocated" : "other";
@@ -172,7 +175,7 @@ Placement placement_in(const JsonRecord& record) {
     std::string ranges;
     for (const std::string_view entry : gpu_entries_in(details[i])) {
       const size_t start = entry.find("(IDX:");
-      if (start == std::string_view::npos || !entry.ends_with(')') || has(entry, "N/A")) continue;
+      if (start == std::string_view::npos || !entry.ends_with(')') || contains(entry, "N/A")) continue;
       (ranges += entry.substr(start + 5, entry.size() - start - 6)) += ',';
     }
     placement[nodes[i]] = indices_in(ranges);

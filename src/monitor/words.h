@@ -7,16 +7,11 @@
 #include <string_view>
 #include <vector>
 
-#include "scheduler/listing/words.h"
-#include "text/corpus/text_format.h"
+#include "base/strings.h"
 
 namespace keel::observe {
 
 using Words = std::vector<std::string_view>;
-
-inline bool has(std::string_view text, std::string_view part) {
-  return text.find(part) != std::string_view::npos;
-}
 
 // Both are empty unless the whole text is a number from 0 to 1e15.
 std::optional<double> number_in(std::string_view text);

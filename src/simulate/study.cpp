@@ -3,12 +3,12 @@
 #include <algorithm>
 #include <cmath>
 
+#include "base/encoding.h"
 #include "base/error.h"
 #include "base/units.h"
 #include "data/parallel_for.h"
 #include "simulate/report/report.h"
 #include "simulate/workload/values.h"
-#include "text/corpus/text_format.h"
 
 namespace keel::sim {
 namespace {

@@ -196,6 +196,7 @@ def test_a_table_of_runs_reads_the_same_as_a_spreadsheet_saves_it(tmp_path):
     assert "dp=4" in clean["assumed"]
     saved = f"Our runs\r\n{HEADER.upper()}\r\n{ROW}\r\n,,,\r\n".replace(",", ";").replace("1.5", "1,5")
     assert predict(tmp_path, saved, "utf-16") == [clean]
+    assert predict(tmp_path, f"sep=:\r{HEADER}\r{ROW}\r".replace(",", ":")) == [clean]
     (tmp_path / "old.csv").write_bytes(f"{HEADER}\nč{ROW}\n".encode("cp1250"))
     assert "old.csv:2: is not UTF-8" in refusal("plan", "--runs", tmp_path / "old.csv")
     assert keel_json("plan", "--runs", tmp_path / "old.csv", "--encoding", "cp1250") == [clean | {"id": "ča"}]

@@ -46,7 +46,7 @@ b | c'
 """  # noqa: E501
 
 
-@pytest.mark.parametrize("delimiter", ["|", "|#", "\t", ";", ","])
+@pytest.mark.parametrize("delimiter", ["|", "|#", "¦", "\x1f", "\t", ";", ","])
 def test_sacct_text(read, delimiter):
     jobs, skipped = read(SACCT.replace("|", delimiter))
     assert column(jobs, "gpus") == {"7": "16", "8_1": "3", "12": "1"}
@@ -175,6 +175,7 @@ CSV = 'Job ID,Submit Time,Run time (min),num_gpus,Team\nb,2024-03-01 11:00+01:00
         CSV,
         CSV.encode("utf-16"),
         gzip.compress(CSV.encode()),
+        "sep=,\nJobs,of,March,by,team\n" + CSV,
         "Export of March\r\n\r\n" + CSV.replace("\n", "\r\n"),
         CSV.replace(",", ";").replace("x;", "x,").replace("1.5", "1,5"),
     ],

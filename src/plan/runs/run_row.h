@@ -10,6 +10,7 @@
 
 #include "base/encoding.h"
 #include "base/error.h"
+#include "base/strings.h"
 #include "base/suggest.h"
 #include "base/units.h"
 #include "plan/cost/framework.h"
@@ -19,10 +20,7 @@ namespace keel {
 
 inline std::string cell_text(const CsvCell& cell) {
   std::string scratch;
-  const std::string_view text = cell.text(scratch);
-  const size_t first = text.find_first_not_of(" \t\r");
-  return std::string(
-      first == std::string_view::npos ? "" : text.substr(first, text.find_last_not_of(" \t\r") + 1 - first));
+  return std::string(trimmed(cell.text(scratch)));
 }
 
 struct RunColumn {

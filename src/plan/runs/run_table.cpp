@@ -1,6 +1,7 @@
 #include "plan/runs/run_table.h"
 
 #include <algorithm>
+#include <array>
 #include <map>
 
 #include "base/encoding.h"
@@ -8,7 +9,7 @@
 #include "base/suggest.h"
 #include "base/units.h"
 #include "plan/runs/run_row.h"
-#include "text/corpus/csv_row.h"
+#include "text/corpus/csv_header.h"
 
 namespace keel {
 namespace {
@@ -90,55 +91,49 @@ PublishedRun read_run(const RunRow& row, size_t number) {
   return run;
 }
 
-// The header is the first line that names the column `layers`. Removes it and all before it from `text`.
-RunColumns take_header(std::string_view& text, CsvDialect& dialect, const std::string& file_name) {
-  constexpr int kMostLinesBefore = 20;
-  for (int line = 0; line < kMostLinesBefore && !text.empty(); ++line) {
-    const size_t end = std::min(text.find('\n'), text.size() - 1) + 1;
-    const std::string_view header = text.substr(0, end);
-    text.remove_prefix(end);
-    for (const char delimiter : {',', ';', '\t', '|'}) {
-      dialect = {.delimiter = delimiter,
-                 .padded = header.find(std::string{delimiter, ' '}) != std::string_view::npos};
-      CsvRow row;
-      std::string_view rest = header;
-      row.take(rest, dialect);
-      RunColumns columns;
-      std::string repeated;
-      for (size_t i = 0; i < row.cells.size(); ++i) {
-        const std::string name = plain_name(cell_text(row.cells[i]));
-        if (!columns.emplace(name, RunColumn{cell_text(row.cells[i]), i}).second && !name.empty())
-          repeated = cell_text(row.cells[i]);
-      }
-      if (!columns.contains("layers") || columns.size() < 2) continue;
-      if (!repeated.empty())
-        refuse("{}:{}: two columns are named {}; remove one", file_name, line + 1, quote(repeated));
-      for (const char* name : {"hidden", "seq_len", "accelerator", "global_batch"}) {
-        if (!columns.contains(plain_name(name)))
-          refuse("{}:{}: has no column {}; add it", file_name, line + 1, name);
-      }
-      return columns;
-    }
+constexpr std::array kNeededColumns = {"layers", "hidden", "seq_len", "accelerator", "global_batch"};
+
+HeaderMatch match_header(const CsvHeader& line) {
+  const size_t known = std::ranges::count_if(kNeededColumns, [&](const char* name) {
+    return std::ranges::count(line.names, plain_name(name), plain_name) > 0;
+  });
+  return {known, known == kNeededColumns.size()};
+}
+
+RunColumns read_columns(const CsvHeader& header, const std::string& file_name) {
+  if (header.match.known == 0) {
+    refuse(
+        "{}: has no header with the column `layers`; a table of runs is plain CSV that starts like "
+        "id,layers,hidden,heads,seq_len,accelerator,gpus,tp,pp,global_batch",
+        file_name);
   }
-  refuse(
-      "{}: has no header with the column `layers`; a table of runs is plain CSV that starts like "
-      "id,layers,hidden,heads,seq_len,accelerator,gpus,tp,pp,global_batch",
-      file_name);
+  RunColumns columns;
+  for (size_t i = 0; i < header.names.size(); ++i) {
+    const std::string name(trimmed(header.names[i]));
+    if (!plain_name(name).empty() && !columns.emplace(plain_name(name), RunColumn{name, i}).second)
+      refuse("{}:{}: two columns are named {}; remove one", file_name, header.line, quote(name));
+  }
+  for (const char* name : kNeededColumns) {
+    if (!columns.contains(plain_name(name)))
+      refuse("{}:{}: has no column {}; add it", file_name, header.line, name);
+  }
+  return columns;
 }
 
 }  // namespace
 
-std::vector<PublishedRun> parse_run_table(std::string text, const std::string& file_name) {
-  if (text.find('\n') == std::string::npos) std::ranges::replace(text, '\r', '\n');
-  std::string_view rest = text;
-  CsvDialect dialect;
-  RunColumns columns = take_header(rest, dialect, file_name);
+std::vector<PublishedRun> parse_run_table(std::string_view text, const std::string& file_name) {
+  const CsvHeader header = find_csv_header(text, match_header);
+  const CsvDialect dialect = {header.dialect.delimiter, header.dialect.newline, /*quoted=*/true,
+                              /*padded=*/true};
+  RunColumns columns = read_columns(header, file_name);
   size_t width = 0;
-  for (const auto& [name, column] : columns) width = std::max(width, name.empty() ? 0 : column.index + 1);
+  for (const auto& [name, column] : columns) width = std::max(width, column.index + 1);
 
   std::vector<PublishedRun> runs;
-  int64_t line = 1 + std::count(text.begin(), text.end() - std::ssize(rest), '\n');
-  for (CsvRow row; !rest.empty(); line += std::ranges::count(row.raw, '\n')) {
+  std::string_view rest = text.substr(header.end);
+  int64_t line = 1 + std::ranges::count(text.substr(0, header.end), dialect.newline);
+  for (CsvRow row; !rest.empty(); line += std::ranges::count(row.raw, dialect.newline)) {
     row.take(rest, dialect);
     const std::string place = fmt::format("{}:{}", file_name, line);
     if (row.flaw != CsvRow::Flaw::kNone)
@@ -165,7 +160,7 @@ std::vector<PublishedRun> parse_run_table(std::string text, const std::string& f
   if (runs.empty()) refuse("{}: has a header but no runs; add a row for each", file_name);
   // A misspelt column would otherwise pass for an empty one.
   for (const auto& [name, column] : columns) {
-    if (!column.is_read && !name.empty() && name != "modelname")
+    if (!column.is_read && name != "modelname")
       runs.front().warnings.push_back(
           fmt::format("the column {} is not one that Keel reads", quote(column.name)));
   }

@@ -39,7 +39,7 @@ struct PublishedRun {
 };
 
 // Takes any line end and delimiter, with the columns in any order.
-std::vector<PublishedRun> parse_run_table(std::string text, const std::string& file_name);
+std::vector<PublishedRun> parse_run_table(std::string_view text, const std::string& file_name);
 // Also loads the cluster of each row whose accelerator is a TOML file, relative to the table.
 std::vector<PublishedRun> read_run_table(const Path& file, const std::string& encoding = "auto");
 

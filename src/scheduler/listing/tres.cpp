@@ -1,10 +1,18 @@
 #include "scheduler/listing/tres.h"
 
 #include <algorithm>
+#include <cmath>
 
-#include "scheduler/listing/words.h"
+#include "base/strings.h"
 
 namespace keel {
+
+std::optional<int64_t> parse_count(std::string_view text) {
+  const bool has_k = text.ends_with('K');
+  const std::optional<double> value = parse_number(text.substr(0, text.size() - (has_k ? 1 : 0)));
+  if (!value || (!has_k && *value != std::floor(*value))) return std::nullopt;
+  return std::llround(*value * (has_k ? 1024 : 1));
+}
 
 std::vector<std::string_view> gpu_entries_in(std::string_view text) {
   std::vector<std::string_view> entries;

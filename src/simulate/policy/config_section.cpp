@@ -6,7 +6,6 @@
 #include "base/encoding.h"
 #include "base/error.h"
 #include "simulate/workload/values.h"
-#include "text/corpus/text_format.h"
 
 namespace keel::sim {
 namespace {

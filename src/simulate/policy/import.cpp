@@ -8,7 +8,6 @@
 #include "base/error.h"
 #include "simulate/workload/lines.h"
 #include "simulate/workload/values.h"
-#include "text/corpus/text_format.h"
 
 namespace keel::sim {
 namespace {

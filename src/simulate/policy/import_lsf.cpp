@@ -3,7 +3,6 @@
 #include "base/search.h"
 #include "simulate/policy/lsf_importer.h"
 #include "simulate/workload/values.h"
-#include "text/corpus/text_format.h"
 
 namespace keel::sim {
 namespace {

@@ -3,10 +3,8 @@
 
 #include "base/error.h"
 #include "base/search.h"
-#include "scheduler/listing/tres.h"
 #include "simulate/policy/config_section.h"
 #include "simulate/workload/values.h"
-#include "text/corpus/text_format.h"
 
 namespace keel::sim {
 namespace {

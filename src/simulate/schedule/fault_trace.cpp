@@ -5,11 +5,10 @@
 #include "base/error.h"
 #include "base/json.h"
 #include "base/units.h"
-#include "scheduler/listing/json_cutter.h"
 #include "simulate/schedule/faults.h"
 #include "simulate/workload/lines.h"
 #include "simulate/workload/values.h"
-#include "text/corpus/text_format.h"
+#include "text/corpus/json_cutter.h"
 
 namespace keel::sim {
 namespace {
@@ -50,18 +49,18 @@ std::vector<Event> read_events(const Path& file, Names& nodes) {
         file);
   }
   std::vector<Event> events;
-  JsonCutter cutter("", /*may_be_bare=*/true, [&](const std::string& object, int64_t line) {
+  JsonListReader reader("", /*may_be_bare=*/true, [&](const std::string& object, int64_t line) {
     if (std::ssize(events) == kMostEvents)
       refuse("{}: has more than {} events; give a shorter period", file, format_count(kMostEvents));
     events.push_back(
         read_event(object, fmt::format("{}, event {} on line {}", file, events.size() + 1, line), nodes));
   });
   for (std::string block = lines.block(); !block.empty(); block = lines.block()) {
-    cutter.add(block);
-    if (cutter.held_bytes() > kMostEventBytes)
-      refuse("{}:{}: an event takes more than 1 MiB; close its quotes and braces", file, cutter.line());
+    reader.add(block);
+    if (reader.held_bytes() > kMostEventBytes)
+      refuse("{}:{}: an event takes more than 1 MiB; close its quotes and braces", file, reader.line());
   }
-  if (cutter.is_cut_short()) refuse("{}:{}: the JSON is cut short; copy it again", file, cutter.line());
+  if (reader.is_cut_short()) refuse("{}:{}: the JSON is cut short; copy it again", file, reader.line());
   std::ranges::stable_sort(events, {},
                            [](const Event& event) { return std::pair(event.time, !event.starts); });
   return events;

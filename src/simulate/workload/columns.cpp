@@ -5,10 +5,8 @@
 
 #include "base/error.h"
 #include "base/suggest.h"
-#include "scheduler/listing/tres.h"
 #include "simulate/workload/formats.h"
 #include "simulate/workload/values.h"
-#include "text/corpus/text_format.h"
 
 namespace keel::sim {
 namespace {
@@ -81,7 +79,7 @@ Columns::Columns(std::vector<std::string> headers, std::string_view delimiter, c
       dates_(options.dates),
       decimal_mark_(options.decimal_mark),
       has_semicolons_(delimiter == ";") {
-  for (const std::string& header : headers_) plain_.push_back(plain_header(header));
+  for (std::string& header : headers_) plain_.push_back(plain_header(header = std::string(trimmed(header))));
   const auto holds = [&](std::string_view name) { return std::ranges::count(plain_, name) > 0; };
   const auto is_sacct_name = [](const std::string& name) {
     return is_any_of(
@@ -139,9 +137,8 @@ void Columns::map(const std::string& mapping) {
   sources_[field - kFieldNames.begin()] = source;
 }
 
-int Columns::found() const {
-  return static_cast<int>(
-      std::ranges::count_if(sources_, [](const Source& source) { return source.column >= 0; }));
+size_t Columns::found() const {
+  return std::ranges::count_if(sources_, [](const Source& source) { return source.column >= 0; });
 }
 
 bool Columns::is_used(size_t column) const {

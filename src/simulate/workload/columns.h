@@ -19,7 +19,7 @@ class Columns {
   const std::vector<std::string>& headers() const { return headers_; }
   bool is_sacct() const { return is_sacct_; }
   // How many fields were found, to tell a header from a title.
-  int found() const;
+  size_t found() const;
   // What a job needs that no column gives, and the cure; empty if nothing.
   std::string lacking() const;
   // "submit = timestamp, ...".

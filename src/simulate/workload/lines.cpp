@@ -2,8 +2,8 @@
 
 #include "base/error.h"
 #include "base/signals.h"
+#include "base/strings.h"
 #include "base/units.h"
-#include "text/corpus/text_format.h"
 
 namespace keel::sim {
 

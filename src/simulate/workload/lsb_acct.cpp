@@ -8,7 +8,6 @@
 #include "simulate/workload/formats.h"
 #include "simulate/workload/values.h"
 #include "text/corpus/csv_row.h"
-#include "text/corpus/text_format.h"
 
 namespace keel::sim {
 namespace {

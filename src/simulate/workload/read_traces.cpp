@@ -5,7 +5,6 @@
 #include "base/error.h"
 #include "simulate/workload/formats.h"
 #include "simulate/workload/values.h"
-#include "text/corpus/text_format.h"
 
 namespace keel::sim {
 namespace {

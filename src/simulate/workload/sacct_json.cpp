@@ -6,9 +6,9 @@
 
 #include "base/error.h"
 #include "base/units.h"
-#include "scheduler/listing/json_cutter.h"
 #include "simulate/workload/formats.h"
 #include "simulate/workload/values.h"
+#include "text/corpus/json_cutter.h"
 
 namespace keel::sim {
 namespace {
@@ -102,22 +102,22 @@ void read_sacct_json(Lines& lines, WorkloadBuilder& builder) {
   // A job holds all its steps.
   constexpr size_t kMostJobBytes = 4 * kLongestRecordBytes;
   simdjson::dom::parser parser;
-  JsonCutter cutter("jobs", /*may_be_bare=*/true, [&](const std::string& object, int64_t line) {
+  JsonListReader reader("jobs", /*may_be_bare=*/true, [&](const std::string& object, int64_t line) {
     const Value job = parser.parse(object);
     if (job.error() == simdjson::MEMALLOC) throw std::bad_alloc();
     if (job.error() == simdjson::SUCCESS) return read_job(job, line, builder);
     builder.skip(kUnreadable, line, simdjson::error_message(job.error()));
   });
   for (std::string block = lines.block(); !block.empty(); block = lines.block()) {
-    cutter.add(block);
-    if (cutter.held_bytes() > kMostJobBytes) {
+    reader.add(block);
+    if (reader.held_bytes() > kMostJobBytes) {
       refuse("{}:{}: a job takes more than {}; export without steps, with sacct -X", builder.file(),
-             cutter.line(), format_bytes(kMostJobBytes));
+             reader.line(), format_bytes(kMostJobBytes));
     }
   }
-  if (cutter.is_cut_short())
-    refuse("{}:{}: the JSON is cut short; export it again", builder.file(), cutter.line());
-  if (!cutter.has_whole_list())
+  if (reader.is_cut_short())
+    refuse("{}:{}: the JSON is cut short; export it again", builder.file(), reader.line());
+  if (!reader.has_whole_list())
     refuse("{}: has no list of \"jobs\"; give the output of sacct --json", builder.file());
 }
 

@@ -1,4 +1,4 @@
-// Finds a table's header, and reads the rows of CSV.
+// A trace that is a table: CSV, or sacct's text.
 #include <fmt/ranges.h>
 
 #include <algorithm>
@@ -6,34 +6,17 @@
 #include "base/error.h"
 #include "simulate/workload/formats.h"
 #include "simulate/workload/values.h"
-#include "text/corpus/csv_row.h"
-#include "text/corpus/text_format.h"
+#include "text/corpus/csv_header.h"
 
 namespace keel::sim {
 namespace {
 
-constexpr size_t kMostTitleLines = 50;
 constexpr size_t kMostLinesOfCells = 1000;
-constexpr size_t kLongestHeaderBytes = 65536;
 
 struct Header {
   std::string delimiter;
   Columns columns;
-  size_t lines_before = 0;
 };
-
-std::vector<std::string> split_header(std::string_view line, const std::string& delimiter) {
-  std::vector<std::string> names;
-  if (delimiter.size() == 1) {
-    CsvRow row;
-    row.take(line, {.delimiter = delimiter[0], .padded = true});
-    std::string scratch;
-    for (const CsvCell& cell : row.cells) names.emplace_back(trimmed(cell.text(scratch)));
-    return names;
-  }
-  for (const std::string_view name : split_at(line, delimiter)) names.emplace_back(name);
-  return names;
-}
 
 // sacct takes any text as its delimiter. Its names are all letters, so the delimiter follows the first.
 std::string text_after_first_word(std::string_view line) {
@@ -43,27 +26,36 @@ std::string text_after_first_word(std::string_view line) {
   return text.find_first_of(" \"_0123456789") != std::string::npos ? "" : text;
 }
 
-Header find_header(Lines& lines, const WorkloadBuilder& builder) {
-  std::optional<Header> best;
-  for (size_t ahead = 0; ahead < kMostTitleLines && lines.peek(ahead); ++ahead) {
-    const std::string_view line = lines.peek(ahead)->substr(0, kLongestHeaderBytes);
-    for (const std::string& delimiter :
-         std::array<std::string, 5>{",", "|", ";", "\t", text_after_first_word(line)}) {
-      if (delimiter.find_first_not_of(' ') == std::string::npos) continue;
-      Header header = {delimiter, Columns(split_header(line, delimiter), delimiter, builder.options()),
-                       ahead};
-      const auto merit = [](const Header& one) {
-        return std::tuple(one.columns.found(), one.columns.headers().size(), one.delimiter.size());
-      };
-      if (!best || merit(header) > merit(*best)) best = std::move(header);
-    }
-    if (best->columns.lacking().empty()) return *std::move(best);
+// The line as it was split, unless a delimiter of sacct's splits it better.
+Header read_header(const CsvHeader& line, const TraceOptions& options) {
+  const std::string delimiter(1, line.dialect.delimiter);
+  Header header = {delimiter, Columns(line.names, delimiter, options)};
+  const std::string own = text_after_first_word(trimmed(line.raw));
+  if (own.empty() || own == delimiter) return header;
+  const std::vector<std::string_view> names = split_at(line.raw, own);
+  Header other = {own, Columns({names.begin(), names.end()}, own, options)};
+  const auto merit = [](const Header& one) {
+    return std::tuple(one.columns.found(), one.columns.headers().size(), one.delimiter.size());
+  };
+  return merit(other) > merit(header) ? other : header;
+}
+
+// Takes the lines up to the first row.
+Header take_header(Lines& lines, const WorkloadBuilder& builder) {
+  const CsvHeader line = find_csv_header(lines.sample(), [&](const CsvHeader& candidate) {
+    const Columns columns = read_header(candidate, builder.options()).columns;
+    return HeaderMatch{columns.found(), columns.lacking().empty()};
+  });
+  Header header = read_header(line, builder.options());
+  if (line.match.is_complete) {
+    lines.pop(line.line + count_byte(trimmed(line.raw), '\n'));
+    return header;
   }
   if (lines.peek(1).value_or("").starts_with("-----")) {
     refuse("{}: is in columns of fixed width, which cut values short; export with `{}`", builder.file(),
            kSacctCommand);
   }
-  const std::vector<std::string>& names = best->columns.headers();
+  const std::vector<std::string>& names = header.columns.headers();
   if (names.size() < 2) {
     refuse(
         "{}: is no trace that Keel knows; give the Standard Workload Format, the output of sacct -P or sacct "
@@ -72,9 +64,8 @@ Header find_header(Lines& lines, const WorkloadBuilder& builder) {
   }
   std::vector<std::string> shown;
   for (size_t i = 0; i < std::min<size_t>(names.size(), 20); ++i) shown.push_back(quote(names[i]));
-  refuse("{}:{}: {}. The header, which the table must have, was read as {}{}", builder.file(),
-         best->lines_before + 1, best->columns.lacking(), fmt::join(shown, ", "),
-         names.size() > shown.size() ? ", ..." : "");
+  refuse("{}:{}: {}. The header, which the table must have, was read as {}{}", builder.file(), line.line,
+         header.columns.lacking(), fmt::join(shown, ", "), names.size() > shown.size() ? ", ..." : "");
 }
 
 // Whether a spreadsheet or a script has saved sacct's output again, as proper CSV.
@@ -127,8 +118,7 @@ void read_csv_rows(Lines& lines, const Header& header, WorkloadBuilder& builder)
 }  // namespace
 
 void read_table(Lines& lines, WorkloadBuilder& builder) {
-  const Header header = find_header(lines, builder);
-  lines.pop(header.lines_before + 1);
+  const Header header = take_header(lines, builder);
   builder.remark("columns read: " + header.columns.describe());
   if (header.delimiter.size() > 1 || (header.columns.is_sacct() && !has_quoted_cells(lines, header))) {
     read_sacct_rows(lines, header.delimiter, header.columns, builder);

@@ -1,5 +1,7 @@
 #include "simulate/workload/values.h"
 
+#include <fmt/chrono.h>
+
 #include <algorithm>
 #include <array>
 #include <chrono>
@@ -148,10 +150,7 @@ std::optional<double> parse_duration(std::string_view text, double unit_seconds)
 
 std::string format_time(Time time) {
   if (time < 3652 * kDay || time > kLatestTime) return fmt::format("{}s", time);
-  const std::chrono::year_month_day date{std::chrono::sys_days(std::chrono::days(time / kDay))};
-  return fmt::format("{}-{:02}-{:02} {:02}:{:02}:{:02}", static_cast<int>(date.year()),
-                     static_cast<unsigned>(date.month()), static_cast<unsigned>(date.day()),
-                     time % kDay / kHour, time % kHour / 60, time % 60);
+  return fmt::format("{:%F %T}", std::chrono::sys_seconds(std::chrono::seconds(time)));
 }
 
 }  // namespace keel::sim

@@ -7,7 +7,8 @@
 #include <string_view>
 #include <vector>
 
-#include "scheduler/listing/words.h"
+#include "base/strings.h"
+#include "scheduler/listing/tres.h"
 #include "simulate/workload/workload.h"
 
 namespace keel::sim {

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/error.h"
+#include "base/strings.h"
 #include "base/units.h"
 #include "text/corpus/file_kind.h"
 #include "text/corpus/parquet_reader.h"
@@ -14,7 +15,7 @@ namespace {
 class TextChunk final : public CorpusChunk {
  public:
   TextChunk(std::shared_ptr<Reading> reading, std::shared_ptr<const TextFormat> format, std::string text,
-            Piece piece)
+            TextPiece piece)
       : reading_(std::move(reading)), format_(std::move(format)), text_(std::move(text)), piece_(piece) {
     piece_.text = text_;
   }
@@ -29,7 +30,7 @@ class TextChunk final : public CorpusChunk {
   std::shared_ptr<Reading> reading_;
   std::shared_ptr<const TextFormat> format_;
   std::string text_;
-  Piece piece_;
+  TextPiece piece_;
 };
 
 std::unique_ptr<TextFormat> choose_format(const std::string& name, TextStream& stream, Reading& reading) {
@@ -58,7 +59,8 @@ class TextReader final : public CorpusReader {
     if (finished_) return nullptr;
     const size_t bytes = find_end();
     finished_ = stream_.ended() && bytes == stream_.text().size();
-    const Piece piece = {.line = line_, .is_first = std::exchange(is_first_, false), .is_last = finished_};
+    const TextPiece piece = {
+        .line = line_, .is_first = std::exchange(is_first_, false), .is_last = finished_};
     reading_->expect_chunk(finished_);
     std::string text = stream_.take(bytes);
     line_ += count_byte(text, format_->newline());

@@ -1,27 +1,36 @@
-// Finds a table's header and dialect in its first lines.
+// Finds the header and the delimiter of any table: a corpus, prompts, a trace of jobs or a table of runs.
 #pragma once
 
-#include <string>
-#include <vector>
+#include <functional>
 
 #include "text/corpus/csv_row.h"
-#include "text/corpus/record_sink.h"
-#include "text/corpus/text_stream.h"
 
 namespace keel {
 
-struct CsvHeader {
-  CsvDialect dialect;
-  size_t bytes = 0;       // from the file's start to its first record
-  std::string line;       // as written, trimmed
-  size_t width = 0;       // a row has at least this many cells
-  size_t cell_count = 0;  // and nothing in any past this many
-  std::vector<std::string> names;
-  std::vector<size_t> columns;  // for each of Reading::fields()
-  std::vector<std::string> remarks;
+inline constexpr int64_t kMostTitleLines = 100;
+// In the order of corpus_delimiters(), after "auto".
+inline constexpr std::string_view kCsvDelimiters = ",;\t|";
+
+// What the reader of a table makes of a line's names.
+struct HeaderMatch {
+  size_t known = 0;
+  bool is_complete = false;  // no column that it needs is missing
 };
 
-// The header is the first line that names all the fields. Refuses a table that has none.
-CsvHeader find_csv_header(const TextStream& stream, const Reading& reading, bool expect_tabs);
+struct CsvHeader {
+  CsvDialect dialect;
+  int64_t line = 0;      // from 1; 0 if the text is blank
+  std::string_view raw;  // in the text, with its line ending
+  size_t end = 0;        // the offset of the first row
+  std::vector<std::string> names;
+  bool is_too_wide = false;
+  HeaderMatch match;
+  std::vector<std::string> remarks;  // on what was passed over or guessed
+};
+
+// The first line of `text` whose match is complete. If there is none, the line that comes nearest, for a
+// message. Of `delimiters`, the first wins a tie, and Excel's `sep=` line chooses unless there is only one.
+CsvHeader find_csv_header(std::string_view text, const std::function<HeaderMatch(const CsvHeader&)>& match,
+                          std::string_view delimiters = kCsvDelimiters, bool quoted = true);
 
 }  // namespace keel

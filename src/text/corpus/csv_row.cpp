@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "base/search.h"
-#include "text/corpus/text_format.h"
+#include "base/strings.h"
 
 namespace keel {
 namespace {

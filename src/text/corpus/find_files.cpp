@@ -7,6 +7,7 @@
 
 #include "base/console.h"
 #include "base/error.h"
+#include "base/strings.h"
 #include "base/suggest.h"
 #include "text/corpus/corpus_reader.h"
 #include "text/corpus/file_kind.h"
@@ -46,11 +47,9 @@ bool is_hidden(const std::string& name) {
 }
 
 bool describes_a_corpus(const Path& file) {
-  static const std::set<std::string> stems = {"README",    "LICENSE",      "LICENCE",       "COPYING",
-                                              "CHANGELOG", "DATASET_INFO", "DATASET_INFOS", "DATASET_DICT"};
-  std::string stem = file.stem();
-  for (char& c : stem) c = c >= 'a' && c <= 'z' ? static_cast<char>(c - 'a' + 'A') : c;
-  return stems.contains(stem);
+  static const std::set<std::string> stems = {"readme",    "license",      "licence",       "copying",
+                                              "changelog", "dataset_info", "dataset_infos", "dataset_dict"};
+  return stems.contains(lower_case(file.stem().native()));
 }
 
 // Expands one pattern.

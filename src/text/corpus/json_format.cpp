@@ -3,6 +3,8 @@
 
 #include "base/error.h"
 #include "base/search.h"
+#include "base/strings.h"
+#include "text/corpus/json_cutter.h"
 #include "text/corpus/json_record.h"
 #include "text/corpus/text_format.h"
 
@@ -15,7 +17,7 @@ class JsonLines final : public TextFormat {
  public:
   size_t whole_records(std::string_view text, bool /*is_first*/) const override { return whole_lines(text); }
 
-  void parse(const Piece& piece, RecordSink& sink) const override {
+  void parse(const TextPiece& piece, RecordSink& sink) const override {
     JsonRecordParser parser(sink, /*allow_strings=*/false);
     std::string_view rest = piece.text;
     for (int64_t line = piece.line; !rest.empty(); ++line) {
@@ -35,15 +37,9 @@ class JsonLines final : public TextFormat {
 
 // The offset after the value that starts at `at`, or npos if `text` ends first. It checks nothing.
 size_t value_end(std::string_view text, size_t at) {
-  if (text[at] == '"') return json_string_end(text, at);
-  if (text[at] != '{' && text[at] != '[') return text.find_first_of(",]\n", at + 1);
-  for (int64_t depth = 0; at < text.size();) {
-    const char c = text[at];
-    at = c == '"' ? json_string_end(text, at) : at + 1;
-    if (c == '{' || c == '[') ++depth;
-    if ((c == '}' || c == ']') && --depth == 0) return at;
-  }
-  return kNone;
+  if (text[at] != '"' && text[at] != '{' && text[at] != '[') return text.find_first_of(",]\n", at + 1);
+  const size_t length = JsonValueScanner().length(text.substr(at));
+  return length == kNone ? kNone : at + length;
 }
 
 // A piece ends with a value, so each but the first starts before a comma or the closing bracket.
@@ -64,7 +60,7 @@ class JsonValues final : public TextFormat {
     return end;
   }
 
-  void parse(const Piece& piece, RecordSink& sink) const override {
+  void parse(const TextPiece& piece, RecordSink& sink) const override {
     const std::string_view text = piece.text;
     JsonRecordParser parser(sink, /*allow_strings=*/is_array_);
     int64_t line = piece.line;

@@ -7,6 +7,7 @@
 #include <optional>
 
 #include "base/search.h"
+#include "text/corpus/json_cutter.h"
 #include "text/corpus/text_stream.h"
 
 namespace keel {
@@ -262,15 +263,6 @@ Value JsonCellParser::fetch(std::string_view cell, std::string_view path) {
 
 void JsonCellParser::list(const std::string& prefix, std::vector<std::string>& names) const {
   if (state_->root && state_->root->is_object()) list_fields(*state_->root, prefix, names);
-}
-
-size_t json_string_end(std::string_view text, size_t at) {
-  while ((at = text.find('"', at + 1)) != kNone) {
-    size_t backslashes = 0;
-    while (text[at - 1 - backslashes] == '\\') ++backslashes;
-    if (backslashes % 2 == 0) return at + 1;
-  }
-  return kNone;
 }
 
 }  // namespace keel

@@ -38,7 +38,4 @@ class JsonCellParser {
   std::unique_ptr<State> state_;
 };
 
-// The offset after the JSON string that opens at `at`, or npos if it is not closed.
-size_t json_string_end(std::string_view text, size_t at);
-
 }  // namespace keel

@@ -9,7 +9,7 @@
 #include "base/units.h"
 #include "text/corpus/json_record.h"
 #include "text/corpus/parquet_table.h"
-#include "text/corpus/text_format.h"
+#include "text/corpus/text_stream.h"
 
 namespace keel {
 namespace {
@@ -40,21 +40,9 @@ void guarded(const Path& file, const std::function<void()>& action) {
   }
 }
 
-// Columns that are not chosen are never read, so this goes by rows.
-int64_t share_of_bytes(int64_t file_bytes, int64_t rows_read, int64_t rows) {
-  const double share = rows_read >= rows ? 1 : static_cast<double>(rows_read) / static_cast<double>(rows);
-  return static_cast<int64_t>(static_cast<double>(file_bytes) * share);
-}
-
-void check_record_bytes(const Path& file, int64_t row, size_t bytes, const CorpusLimits& limits) {
-  if (bytes <= limits.record_bytes) return;
-  refuse("{}:{}: a record may have at most {}, and this one is longer; split it", file, row,
-         format_bytes(static_cast<int64_t>(limits.record_bytes)));
-}
-
 class ParquetChunk final : public CorpusChunk {
  public:
-  // There is one of `columns` for each of the reading's fields.
+  // There is one of `columns` for each of the reading's fields, unless it is of dialogues.
   ParquetChunk(std::shared_ptr<Reading> reading, std::vector<ParquetColumn> columns, ParquetRows rows,
                int64_t first_row)
       : reading_(std::move(reading)),
@@ -64,6 +52,22 @@ class ParquetChunk final : public CorpusChunk {
 
   ReadCounts parse(const std::function<void(const Document&)>& take) override {
     RecordSink sink(*reading_, take);
+    reading_->options().dialogues ? parse_records(sink) : parse_cells(sink);
+    return sink.finish();
+  }
+
+ private:
+  void parse_records(RecordSink& sink) {
+    rows_.bytes.reserve(rows_.bytes.size() + kPaddingBytes);
+    JsonRecordParser parser(sink, /*allow_strings=*/false);
+    std::string_view rest = rows_.bytes;
+    for (int64_t row = first_row_; const std::optional<size_t>& length : rows_.lengths) {
+      parser.parse(rest.substr(0, *length), row++, /*ends_file=*/false);
+      rest.remove_prefix(*length);
+    }
+  }
+
+  void parse_cells(RecordSink& sink) const {
     std::vector<Value> values(columns_.size());
     std::vector<JsonCellParser> parsers(columns_.size());
     const std::function<std::vector<std::string>()> names = [&] {
@@ -86,10 +90,8 @@ class ParquetChunk final : public CorpusChunk {
       }
       if (is_text) sink.add(values, row, names);
     }
-    return sink.finish();
   }
 
- private:
   Value value_in(std::string_view cell, size_t field, JsonCellParser& parser) const {
     const ParquetColumn& column = columns_[field];
     if (column.type != ParquetColumn::Type::kJson)
@@ -111,36 +113,49 @@ class ParquetReader final : public CorpusReader {
       : reading_(std::move(reading)),
         limits_(limits),
         file_bytes_(static_cast<int64_t>(fs::file_size(reading_->file()))) {
-    const auto open =
-        load_module<decltype(keel_open_parquet_table)>(reading_->file(), "keel_open_parquet_table");
+    const Path& file = reading_->file();
+    if (reading_->options().dialogues) {
+      const auto open = load_module<decltype(keel_open_parquet_records)>(file, "keel_open_parquet_records");
+      guarded(file, [&] { source_.reset(open(file.c_str())); });
+      return;
+    }
+    const auto open = load_module<decltype(keel_open_parquet_table)>(file, "keel_open_parquet_table");
+    std::unique_ptr<ParquetTable> table;
     std::vector<ParquetColumn> columns;
-    guarded(reading_->file(), [&] {
-      table_.reset(open(reading_->file().c_str()));
-      columns = table_->columns();
+    guarded(file, [&] {
+      table.reset(open(file.c_str()));
+      columns = table->columns();
     });
     std::vector<int> chosen;
     for (size_t field = 0; field < reading_->fields().size(); ++field) {
       chosen.push_back(find_column(columns, field));
       columns_.push_back(columns[chosen.back()]);
     }
-    table_->select(chosen);
+    table->select(chosen);
+    source_ = std::move(table);
   }
 
   std::unique_ptr<CorpusChunk> next() override {
     ParquetRows rows;
-    guarded(reading_->file(), [&] { rows = table_->read(limits_.chunk_bytes); });
+    guarded(reading_->file(), [&] { rows = source_->read(limits_.chunk_bytes); });
     if (rows.lengths.empty()) return nullptr;
     const int64_t first_row = rows_read_ + 1;
-    rows_read_ += std::ssize(rows.lengths) / std::ssize(columns_);
-    // A chunk ends with the row that fills it.
-    size_t last_row_bytes = 0;
-    for (const std::optional<size_t>& length : std::span(rows.lengths).last(columns_.size()))
-      last_row_bytes += length.value_or(0);
-    check_record_bytes(reading_->file(), rows_read_, last_row_bytes, limits_);
+    for (auto length = rows.lengths.begin(); length != rows.lengths.end(); ++rows_read_) {
+      size_t bytes = 0;
+      for (size_t i = 0; i < std::max<size_t>(columns_.size(), 1); ++i) bytes += (length++)->value_or(0);
+      if (bytes <= limits_.record_bytes) continue;
+      refuse("{}:{}: a record may have at most {}, and this one is longer; split it", reading_->file(),
+             rows_read_ + 1, format_bytes(static_cast<int64_t>(limits_.record_bytes)));
+    }
     return std::make_unique<ParquetChunk>(reading_, columns_, std::move(rows), first_row);
   }
 
-  int64_t bytes_read() const override { return share_of_bytes(file_bytes_, rows_read_, table_->row_count()); }
+  // Columns that are not chosen are never read, so this goes by rows.
+  int64_t bytes_read() const override {
+    const int64_t rows = source_->row_count();
+    const double share = rows_read_ >= rows ? 1 : static_cast<double>(rows_read_) / static_cast<double>(rows);
+    return static_cast<int64_t>(static_cast<double>(file_bytes_) * share);
+  }
   std::vector<std::string> remarks() const override { return reading_->remarks(); }
 
  private:
@@ -172,71 +187,14 @@ class ParquetReader final : public CorpusReader {
   std::shared_ptr<Reading> reading_;
   CorpusLimits limits_;
   int64_t file_bytes_;
-  std::unique_ptr<ParquetTable> table_;
+  std::unique_ptr<ParquetSource> source_;
   std::vector<ParquetColumn> columns_;
-  int64_t rows_read_ = 0;
-};
-
-class RecordChunk final : public CorpusChunk {
- public:
-  RecordChunk(std::shared_ptr<Reading> reading, std::string lines, int64_t first_row)
-      : reading_(std::move(reading)), lines_(std::move(lines)), first_row_(first_row) {
-    lines_.reserve(lines_.size() + kPaddingBytes);
-  }
-
-  ReadCounts parse(const std::function<void(const Document&)>& take) override {
-    RecordSink sink(*reading_, take);
-    JsonRecordParser parser(sink, /*allow_strings=*/false);
-    std::string_view rest = lines_;
-    for (int64_t row = first_row_; !rest.empty(); ++row)
-      parser.parse(take_line(rest), row, /*ends_file=*/false);
-    return sink.finish();
-  }
-
- private:
-  std::shared_ptr<Reading> reading_;
-  std::string lines_;
-  int64_t first_row_;
-};
-
-class RecordReader final : public CorpusReader {
- public:
-  RecordReader(std::shared_ptr<Reading> reading, CorpusLimits limits)
-      : reading_(std::move(reading)),
-        limits_(limits),
-        file_bytes_(static_cast<int64_t>(fs::file_size(reading_->file()))) {
-    const auto open =
-        load_module<decltype(keel_open_parquet_records)>(reading_->file(), "keel_open_parquet_records");
-    guarded(reading_->file(), [&] { records_.reset(open(reading_->file().c_str())); });
-  }
-
-  std::unique_ptr<CorpusChunk> next() override {
-    std::string lines;
-    guarded(reading_->file(), [&] { lines = records_->read(limits_.chunk_bytes); });
-    if (lines.empty()) return nullptr;
-    const int64_t first_row = rows_read_ + 1;
-    for (std::string_view rest = lines; !rest.empty();)
-      check_record_bytes(reading_->file(), ++rows_read_, take_line(rest).size(), limits_);
-    return std::make_unique<RecordChunk>(reading_, std::move(lines), first_row);
-  }
-
-  int64_t bytes_read() const override {
-    return share_of_bytes(file_bytes_, rows_read_, records_->row_count());
-  }
-  std::vector<std::string> remarks() const override { return reading_->remarks(); }
-
- private:
-  std::shared_ptr<Reading> reading_;
-  CorpusLimits limits_;
-  int64_t file_bytes_;
-  std::unique_ptr<ParquetRecords> records_;
   int64_t rows_read_ = 0;
 };
 
 }  // namespace
 
 std::unique_ptr<CorpusReader> open_parquet(std::shared_ptr<Reading> reading, CorpusLimits limits) {
-  if (reading->options().dialogues) return std::make_unique<RecordReader>(std::move(reading), limits);
   return std::make_unique<ParquetReader>(std::move(reading), limits);
 }
 

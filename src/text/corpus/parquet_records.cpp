@@ -139,7 +139,7 @@ void append_value(const arrow::Array& array, int64_t row, std::string& json) {
   }
 }
 
-class Records final : public ParquetRecords {
+class Records final : public ParquetSource {
  public:
   explicit Records(const char* path) {
     constexpr int64_t kBatchRows = 64;
@@ -158,20 +158,21 @@ class Records final : public ParquetRecords {
 
   int64_t row_count() const override { return file_->parquet_reader()->metadata()->num_rows(); }
 
-  std::string read(size_t bytes) override {
-    std::string lines;
-    while (lines.size() < bytes) {
+  ParquetRows read(size_t bytes) override {
+    ParquetRows records;
+    while (records.bytes.size() < bytes) {
       const std::shared_ptr<arrow::RecordBatch> batch = checked(batches_->Next());
       if (!batch) break;
       // A dictionary's indices are not checked on reading.
       check(batch->ValidateFull());
       const std::shared_ptr<arrow::StructArray> rows = checked(batch->ToStructArray());
       for (int64_t row = 0; row < rows->length(); ++row) {
-        append_struct(*rows, row, /*keep_nulls=*/true, lines);
-        lines += '\n';
+        const size_t start = records.bytes.size();
+        append_struct(*rows, row, /*keep_nulls=*/true, records.bytes);
+        records.lengths.emplace_back(records.bytes.size() - start);
       }
     }
-    return lines;
+    return records;
   }
 
  private:
@@ -181,6 +182,6 @@ class Records final : public ParquetRecords {
 
 }  // namespace
 
-ParquetRecords* keel_open_parquet_records(const char* path) { return new Records(path); }
+ParquetSource* keel_open_parquet_records(const char* path) { return new Records(path); }
 
 }  // namespace keel

@@ -26,28 +26,24 @@ struct ParquetRows {
 };
 
 // Its functions throw std::exception for a damaged file.
-class ParquetTable {
+class ParquetSource {
  public:
-  virtual ~ParquetTable() = default;
-  virtual std::vector<ParquetColumn> columns() const = 0;
+  virtual ~ParquetSource() = default;
   virtual int64_t row_count() const = 0;
-  // Chooses the columns that read() gives, by index; none may be unsupported.
-  virtual void select(const std::vector<int>& columns) = 0;
   // The next rows, of about `bytes` in all; none at the end.
   virtual ParquetRows read(size_t bytes) = 0;
 };
 
-// Whole rows, for dialogues. Its functions throw likewise.
-class ParquetRecords {
+class ParquetTable : public ParquetSource {
  public:
-  virtual ~ParquetRecords() = default;
-  virtual int64_t row_count() const = 0;
-  // The next rows as JSON Lines, of about `bytes` in all; none at the end.
-  virtual std::string read(size_t bytes) = 0;
+  virtual std::vector<ParquetColumn> columns() const = 0;
+  // Chooses the columns that read() gives, by index; none may be unsupported.
+  virtual void select(const std::vector<int>& columns) = 0;
 };
 
-// The module's entries. The caller owns the results.
+// The module's entries. The caller owns the results. The second, for dialogues, gives a row as one cell of
+// JSON.
 extern "C" ParquetTable* keel_open_parquet_table(const char* path);
-extern "C" ParquetRecords* keel_open_parquet_records(const char* path);
+extern "C" ParquetSource* keel_open_parquet_records(const char* path);
 
 }  // namespace keel

@@ -1,8 +1,7 @@
 // Plain text, with a document a file, a paragraph or a line.
-#include <algorithm>
-#include <cstring>
 
 #include "base/error.h"
+#include "base/strings.h"
 #include "text/corpus/json_string.h"
 #include "text/corpus/text_format.h"
 
@@ -24,7 +23,7 @@ void add_document(std::string_view text, int64_t line, RecordSink& sink) {
 class WholeFile final : public TextFormat {
  public:
   size_t whole_records(std::string_view /*text*/, bool /*is_first*/) const override { return 0; }
-  void parse(const Piece& piece, RecordSink& sink) const override { add_document(piece.text, 1, sink); }
+  void parse(const TextPiece& piece, RecordSink& sink) const override { add_document(piece.text, 1, sink); }
   std::string explain_long_record(const CorpusOptions& options) const override {
     return "the whole file is one document; " + how_to_set(options, "document", "paragraph");
   }
@@ -34,7 +33,7 @@ class Lines final : public TextFormat {
  public:
   size_t whole_records(std::string_view text, bool /*is_first*/) const override { return whole_lines(text); }
 
-  void parse(const Piece& piece, RecordSink& sink) const override {
+  void parse(const TextPiece& piece, RecordSink& sink) const override {
     std::string_view rest = piece.text;
     for (int64_t line = piece.line; !rest.empty(); ++line) {
       const std::string_view text = take_line(rest);
@@ -62,7 +61,7 @@ class Paragraphs final : public TextFormat {
     return 0;
   }
 
-  void parse(const Piece& piece, RecordSink& sink) const override {
+  void parse(const TextPiece& piece, RecordSink& sink) const override {
     std::string_view rest = piece.text;
     for (int64_t line = piece.line; !rest.empty(); ++line) {
       const int64_t first_line = line;
@@ -80,25 +79,6 @@ class Paragraphs final : public TextFormat {
 };
 
 }  // namespace
-
-size_t whole_lines(std::string_view text) {
-  const auto* last =
-      text.empty() ? nullptr : static_cast<const char*>(memrchr(text.data(), '\n', text.size()));
-  return last == nullptr ? 0 : last - text.data() + 1;
-}
-
-std::string_view take_line(std::string_view& text) {
-  const std::string_view line = text.substr(0, text.find('\n'));
-  text.remove_prefix(std::min(line.size() + 1, text.size()));
-  return line;
-}
-
-std::string_view trimmed(std::string_view text) {
-  const auto is_space = [](char c) { return c == ' ' || (c >= '\t' && c <= '\r'); };
-  while (!text.empty() && is_space(text.front())) text.remove_prefix(1);
-  while (!text.empty() && is_space(text.back())) text.remove_suffix(1);
-  return text;
-}
 
 std::unique_ptr<TextFormat> plain_text_format(TextStream& stream, const Reading& reading) {
   const CorpusOptions& options = reading.options();

@@ -12,7 +12,7 @@
 namespace keel {
 
 // Whole records, with kPaddingBytes readable after them.
-struct Piece {
+struct TextPiece {
   std::string_view text;
   int64_t line = 1;  // of its first byte
   bool is_first = false;
@@ -26,7 +26,7 @@ class TextFormat {
   // The length of the whole records that `text` starts with, or 0. More of the file follows `text`. This is
   // the serial part of reading, so it does the least it can.
   virtual size_t whole_records(std::string_view text, bool is_first) const = 0;
-  virtual void parse(const Piece& piece, RecordSink& sink) const = 0;
+  virtual void parse(const TextPiece& piece, RecordSink& sink) const = 0;
   // The likely cause of a record that is too long, and its cure.
   virtual std::string explain_long_record(const CorpusOptions& options) const = 0;
   virtual char newline() const { return '\n'; }
@@ -37,12 +37,5 @@ class TextFormat {
 std::unique_ptr<TextFormat> json_format(TextStream& stream, bool expect_lines);
 std::unique_ptr<TextFormat> plain_text_format(TextStream& stream, const Reading& reading);
 std::unique_ptr<TextFormat> csv_format(const TextStream& stream, const Reading& reading, bool expect_tabs);
-
-// The length of `text` up to and with its last LF.
-size_t whole_lines(std::string_view text);
-// Removes the first line from `text` and returns it without its LF.
-std::string_view take_line(std::string_view& text);
-// Without the ASCII white space at both ends.
-std::string_view trimmed(std::string_view text);
 
 }  // namespace keel

@@ -8,7 +8,7 @@
 #include "base/error.h"
 #include "base/json.h"
 #include "base/search.h"
-#include "text/corpus/text_format.h"
+#include "base/strings.h"
 #include "text/dialogue/marks.h"
 #include "text/dialogue/turns.h"
 

@@ -2,11 +2,12 @@
 
 #include <algorithm>
 
+#include "base/encoding.h"
 #include "base/hash.h"
 #include "base/json.h"
+#include "base/strings.h"
 #include "base/units.h"
 #include "text/corpus/corpus_reader.h"
-#include "text/corpus/text_format.h"
 #include "text/dialogue/adaptation.h"
 #include "text/dialogue/dialogue.h"
 #include "text/dialogue/template_files.h"

@@ -5,7 +5,7 @@
 
 #include "base/encoding.h"
 #include "base/json.h"
-#include "text/corpus/text_format.h"
+#include "base/strings.h"
 
 namespace keel {
 

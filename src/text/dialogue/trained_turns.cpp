@@ -7,7 +7,7 @@
 #include "base/encoding.h"
 #include "base/json.h"
 #include "base/search.h"
-#include "text/corpus/text_format.h"
+#include "base/strings.h"
 #include "text/dialogue/fields.h"
 
 namespace keel {

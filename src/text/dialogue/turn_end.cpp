@@ -6,7 +6,7 @@
 #include "base/error.h"
 #include "base/json.h"
 #include "base/search.h"
-#include "text/corpus/text_format.h"
+#include "base/strings.h"
 #include "text/dialogue/template_files.h"
 
 namespace keel {

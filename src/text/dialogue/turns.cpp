@@ -5,9 +5,10 @@
 #include <map>
 #include <utility>
 
+#include "base/encoding.h"
 #include "base/json.h"
 #include "base/search.h"
-#include "text/corpus/text_format.h"
+#include "base/strings.h"
 #include "text/dialogue/fields.h"
 #include "text/dialogue/tool_calls.h"
 #include "text/dialogue/trained_turns.h"

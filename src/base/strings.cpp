@@ -1,7 +1,9 @@
-#include "scheduler/listing/words.h"
+#include "base/strings.h"
 
+#include <algorithm>
 #include <charconv>
 #include <cmath>
+#include <cstring>
 
 #include "base/encoding.h"
 
@@ -11,6 +13,25 @@ std::string lower_case(std::string_view text) {
   std::string lower(text);
   for (char& c : lower) c = c >= 'A' && c <= 'Z' ? static_cast<char>(c - 'A' + 'a') : c;
   return lower;
+}
+
+size_t whole_lines(std::string_view text) {
+  const auto* last =
+      text.empty() ? nullptr : static_cast<const char*>(memrchr(text.data(), '\n', text.size()));
+  return last == nullptr ? 0 : last - text.data() + 1;
+}
+
+std::string_view take_line(std::string_view& text) {
+  const std::string_view line = text.substr(0, text.find('\n'));
+  text.remove_prefix(std::min(line.size() + 1, text.size()));
+  return line;
+}
+
+std::string_view trimmed(std::string_view text) {
+  const auto is_space = [](char c) { return c == ' ' || (c >= '\t' && c <= '\r'); };
+  while (!text.empty() && is_space(text.front())) text.remove_prefix(1);
+  while (!text.empty() && is_space(text.back())) text.remove_suffix(1);
+  return text;
 }
 
 std::vector<std::string_view> split_words(std::string_view text, std::string_view separators) {
@@ -40,13 +61,6 @@ std::optional<double> parse_number(std::string_view text) {
   if (error != std::errc() || end != text.data() + text.size() || !(std::abs(value) <= 1e15))
     return std::nullopt;
   return value;
-}
-
-std::optional<int64_t> parse_count(std::string_view text) {
-  const bool has_k = text.ends_with('K');
-  const std::optional<double> value = parse_number(text.substr(0, text.size() - (has_k ? 1 : 0)));
-  if (!value || (!has_k && *value != std::floor(*value))) return std::nullopt;
-  return std::llround(*value * (has_k ? 1024 : 1));
 }
 
 std::string valid_utf8(std::string_view text) {
