@@ -6,14 +6,11 @@ if(KEEL_EXPORTER)
   if(NOT httplib_FOUND OR NOT HTTPLIB_IS_USING_OPENSSL)
     message(FATAL_ERROR "keel exporter needs cpp-httplib built with OpenSSL; install both, or pass -DKEEL_EXPORTER=OFF")
   endif()
-  find_package(simdjson REQUIRED)
   find_package(ZLIB REQUIRED)
   keel_library(monitor EXCLUDE "/no_exporter\\.cpp$" PUBLIC keel_base keel_scheduler
-               PRIVATE httplib::httplib OpenSSL::Crypto simdjson::simdjson ZLIB::ZLIB)
+               PRIVATE httplib::httplib OpenSSL::Crypto ZLIB::ZLIB)
   # It only hands out a finished buffer, and optimising its library would treble the time to compile it.
   set_source_files_properties(server.cpp PROPERTIES COMPILE_OPTIONS "-O0;-U_FORTIFY_SOURCE")
-  # The two readers name their steps alike.
-  set_source_files_properties(slurm_reader.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 else()
   add_library(keel_monitor STATIC no_exporter.cpp)
   keel_product_options(keel_monitor)

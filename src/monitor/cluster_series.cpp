@@ -2,7 +2,7 @@
 
 #include "monitor/series.h"
 
-namespace keel::observe {
+namespace keel::monitor {
 namespace {
 
 constexpr int64_t kMostShares = 5000;
@@ -13,7 +13,7 @@ struct Use {
   int64_t idle = 0;
   int64_t unavailable = 0;
 
-  void add(const Capacity& capacity, std::string_view state) {
+  void add(const ResourceCount& capacity, std::string_view state) {
     const int64_t taken = std::clamp<int64_t>(capacity.allocated, 0, capacity.total);
     allocated += taken;
     (state == "idle" || state == "mixed" || state == "allocated" ? idle : unavailable) +=
@@ -36,7 +36,7 @@ void add_nodes(const ClusterView& cluster, const Label& scheduler, Exposition& p
   Use cpu_use;
   for (const auto& [name, node] : cluster.nodes->items) {
     const GpuDetail* detail = cluster.gpus->find(name);
-    const Capacity& gpus = detail != nullptr && detail->of_node.total > 0 ? detail->of_node : node.gpus;
+    const ResourceCount& gpus = detail != nullptr && detail->of_node.total > 0 ? detail->of_node : node.gpus;
     ++states[node.state];
     gpu_use.add(gpus, node.state);
     cpu_use.add(node.cpus, node.state);
@@ -49,30 +49,31 @@ void add_nodes(const ClusterView& cluster, const Label& scheduler, Exposition& p
   for (const std::string_view state : kNodeStates)
     page("keel_nodes", "Nodes by state.").add({scheduler, {"state", state}}, states[state]);
   gpu_use.write(page("keel_gpus", "GPUs that jobs hold, could get, or cannot get."), scheduler);
-  cpu_use.write(page("keel_cpus", "Processors, or LSF's slots, that jobs hold, could get, or cannot get."),
+  cpu_use.write(page("keel_cpus", "CPUs, or LSF's slots, that jobs hold, could get, or cannot get."),
                 scheduler);
 }
 
-void add_reservations(const ClusterView& cluster, const Label& scheduler, const Disguise& disguise,
+void add_reservations(const ClusterView& cluster, const Label& scheduler, const Pseudonyms& pseudonyms,
                       Exposition& page) {
   int64_t room = kMostReservations;
   for (const auto& [name, reservation] : cluster.reservations->items) {
     if (room-- == 0) break;
     // Both schedulers name a reservation after its user unless told otherwise.
-    const std::string shown = disguise.hides_users ? "name-" + disguise.digest("reservation " + name) : name;
+    const std::string shown =
+        pseudonyms.hides_users ? "name-" + pseudonyms.digest("reservation " + name) : name;
     const auto add = [&](const char* series, const char* help, std::optional<double> value) {
       page(series, help).add({scheduler, {"reservation", shown}}, value);
     };
     add("keel_reservation_active", "1 while a reservation is in force.", reservation.is_active);
     add("keel_reservation_nodes", "The nodes of a reservation.", reservation.nodes);
-    add("keel_reservation_cpus", "The processors or slots of a reservation.", reservation.cpus);
+    add("keel_reservation_cpus", "The CPUs or slots of a reservation.", reservation.cpus);
     add("keel_reservation_start_timestamp_seconds", "When a reservation starts.",
         if_known(reservation.start_at));
     add("keel_reservation_end_timestamp_seconds", "When a reservation ends.", if_known(reservation.end_at));
   }
 }
 
-void add_shares(const ClusterView& cluster, const Label& scheduler, const Disguise& disguise,
+void add_shares(const ClusterView& cluster, const Label& scheduler, const Pseudonyms& pseudonyms,
                 Exposition& page) {
   Family& target = page("keel_fair_share_target_ratio", "The share that a team or user is entitled to.");
   Family& usage = page("keel_fair_share_usage_ratio", "The share that a team or user has recently had.");
@@ -82,7 +83,7 @@ void add_shares(const ClusterView& cluster, const Label& scheduler, const Disgui
   for (const auto& [holder, share] : cluster.shares->items) {
     if (room-- == 0) break;
     const auto& [real_user, team, queue] = holder;
-    const std::string user = disguise.user(real_user);
+    const std::string user = pseudonyms.user(real_user);
     const std::initializer_list<Label> labels = {scheduler, {"queue", queue}, {"team", team}, {"user", user}};
     target.add(labels, share.target);
     usage.add(labels, share.usage);
@@ -94,14 +95,14 @@ void add_shares(const ClusterView& cluster, const Label& scheduler, const Disgui
 
 }  // namespace
 
-void add_cluster_series(const ClusterView& cluster, const Disguise& disguise, Exposition& page) {
+void add_cluster_series(const ClusterView& cluster, const Pseudonyms& pseudonyms, Exposition& page) {
   const Label scheduler = {"scheduler", cluster.scheduler};
   add_nodes(cluster, scheduler, page);
-  add_reservations(cluster, scheduler, disguise, page);
-  add_shares(cluster, scheduler, disguise, page);
+  add_reservations(cluster, scheduler, pseudonyms, page);
+  add_shares(cluster, scheduler, pseudonyms, page);
   for (const auto& [name, queue] : cluster.queues->items)
     page("keel_queue_open", "1 if a queue takes jobs and starts them.")
         .add({scheduler, {"queue", name}}, queue.is_open);
 }
 
-}  // namespace keel::observe
+}  // namespace keel::monitor

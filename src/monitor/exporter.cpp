@@ -16,7 +16,7 @@
 #include "monitor/series.h"
 #include "monitor/server.h"
 
-namespace keel::observe {
+namespace keel::monitor {
 namespace {
 
 // Runs publish this often or a little more, and reading their files costs the scheduler nothing.
@@ -44,7 +44,7 @@ Path default_state_file(int port) {
   return (state ? Path(*state) : Path(*home) / ".local/state") / fmt::format("keel/exporter-{}.json", port);
 }
 
-// The ledger's file, which one exporter has at a time.
+// The counters' file, which one exporter has at a time.
 struct State {
   explicit State(Path where) : file(std::move(where)) {
     try {
@@ -57,46 +57,46 @@ struct State {
       refuse("cannot keep the counters in {}: {}; name another file with --state", file, error.what());
     }
     if (!lock) refuse("{}: another exporter counts in this file; name another with --state", file);
-    ledger = read_ledger(file);
-    write_ledger(file, ledger);
+    counters = read_usage_counters(file);
+    write_usage_counters(file, counters);
   }
 
   Path file;
   std::optional<FileLock> lock;
-  Ledger ledger;
+  UsageCounters counters;
 };
 
-struct Cluster {
-  explicit Cluster(const SchedulerReader& its_reader) : reader(its_reader) {}
+struct WatchedCluster {
+  explicit WatchedCluster(const ListingReader& its_reader) : reader(its_reader) {}
 
   ClusterView view() const {
     return {reader.name, jobs.get(), nodes.get(), gpus.get(), queues.get(), reservations.get(), shares.get()};
   }
 
-  const SchedulerReader& reader;
-  Latest<Listing<Job>> jobs;
-  Latest<Listing<Node>> nodes;
+  const ListingReader& reader;
+  Latest<Listing<JobInfo>> jobs;
+  Latest<Listing<NodeInfo>> nodes;
   Latest<Listing<GpuDetail>> gpus;
-  Latest<Listing<Queue>> queues;
-  Latest<Listing<Reservation>> reservations;
-  Latest<Listing<Share, ShareHolder>> shares;
+  Latest<Listing<QueueInfo>> queues;
+  Latest<Listing<ReservationInfo>> reservations;
+  Latest<Listing<ShareInfo, ShareHolder>> shares;
 };
 
 class Exporter {
  public:
   Exporter(const ExporterOptions& options, int port)
-      : options_(options), ask_(ask_commands(options.timeout_seconds)), scanner_(options.run_folders) {
+      : options_(options), ask_(command_runner(options.timeout_seconds)), scanner_(options.run_folders) {
     if (options.slurm || options.lsf || options.hide_users || options.hide_names) {
       state_.emplace(options.state_file.empty() ? default_state_file(port) : Path(options.state_file));
-      totals_.set(state_->ledger.totals);
+      totals_.set(state_->counters.totals);
     }
     const bool is_open = options.server.token.empty() && !options.show_names;
-    disguise_ = {.secret = state_ ? state_->ledger.secret : "",
-                 .names_secret = state_ ? state_->ledger.secret : draw_secret(),
-                 .hides_users = options.hide_users,
-                 .hides_names = options.hide_names || is_open};
+    pseudonyms_ = {.secret = state_ ? state_->counters.secret : "",
+                   .names_secret = state_ ? state_->counters.secret : draw_secret(),
+                   .hides_users = options.hide_users,
+                   .hides_names = options.hide_names || is_open};
     if (is_open && !options.hide_names) {
-      disguise_.shown_owner = geteuid();
+      pseudonyms_.shown_owner = geteuid();
       note("Without --token-file, the names of jobs and of other users' runs are pseudonyms");
     }
     if (!options.run_folders.empty()) {
@@ -106,8 +106,8 @@ class Exporter {
     if (options.slurm || options.lsf) {
       Poller& hours = pollers_.emplace_back("", "hours", options.interval_seconds, options.timeout_seconds,
                                             [this] { return count_hours(); });
-      if (options.slurm) watch(clusters_.emplace_back(kSlurmReader)).lead(hours);
-      if (options.lsf) watch(clusters_.emplace_back(kLsfReader)).lead(hours);
+      if (options.slurm) watch(clusters_.emplace_back(kSlurmListings)).lead(hours);
+      if (options.lsf) watch(clusters_.emplace_back(kLsfListings)).lead(hours);
     }
     for (Poller& poller : pollers_) poller.start();
   }
@@ -136,12 +136,12 @@ class Exporter {
     // Before the data, so that a source that is called fresh has its data on the page.
     for (const Poller& poller : pollers_) add_health(poller.health(), page);
     std::vector<ClusterView> views;
-    for (const Cluster& cluster : clusters_) {
+    for (const WatchedCluster& cluster : clusters_) {
       views.push_back(cluster.view());
-      add_cluster_series(views.back(), disguise_, page);
-      add_job_series(views.back(), disguise_, options_.most_jobs, page);
+      add_cluster_series(views.back(), pseudonyms_, page);
+      add_job_series(views.back(), pseudonyms_, options_.most_jobs, page);
     }
-    if (runs_poller_ != nullptr) add_run_series(*runs_.get(), views, disguise_, unix_seconds(), page);
+    if (runs_poller_ != nullptr) add_run_series(*runs_.get(), views, pseudonyms_, unix_seconds(), page);
     add_hour_series(*totals_.get(), page);
     return make_page(page.finish());
   }
@@ -172,8 +172,8 @@ class Exporter {
   }
 
   // Returns the poller of its jobs.
-  Poller& watch(Cluster& cluster) {
-    const SchedulerReader& reader = cluster.reader;
+  Poller& watch(WatchedCluster& cluster) {
+    const ListingReader& reader = cluster.reader;
     const double pause = options_.interval_seconds;
     const auto add = [&](const char* name, double pauses, auto& latest, auto read) -> Poller& {
       return add_source(reader.name, name, pauses * pause, latest, [this, read] { return read(ask_); });
@@ -183,8 +183,9 @@ class Exporter {
     add("reservations", 1, cluster.reservations, reader.reservations);
     add("fair_share", kSharePauses, cluster.shares, reader.shares);
     Poller& jobs = add("jobs", 1, cluster.jobs, reader.jobs);
-    Poller& gpus = add("gpus", reader.lists_gpus_by_job ? 2 : 1, cluster.gpus,
-                       [&cluster](const Ask& ask) { return cluster.reader.gpus(ask, cluster.view()); });
+    Poller& gpus =
+        add("gpus", reader.lists_gpus_by_job ? 2 : 1, cluster.gpus,
+            [&cluster](const QueryRunner& ask) { return cluster.reader.gpus(ask, cluster.view()); });
     if (reader.lists_gpus_by_job) jobs.lead(gpus);
     return jobs;
   }
@@ -196,21 +197,22 @@ class Exporter {
       throw_if_stop_requested();
       rest();
     }
-    Ledger& ledger = state_->ledger;
-    for (const Cluster& cluster : clusters_) ledger.count(cluster.view(), *runs_.get(), unix_seconds());
+    UsageCounters& counters = state_->counters;
+    for (const WatchedCluster& cluster : clusters_)
+      counters.count(cluster.view(), *runs_.get(), unix_seconds());
     // Stored before it is served, so that no crash can make a counter fall.
-    write_ledger(state_->file, ledger);
-    totals_.set(ledger.totals);
+    write_usage_counters(state_->file, counters);
+    totals_.set(counters.totals);
     return 0;
   }
 
   const ExporterOptions& options_;
-  Ask ask_;
+  QueryRunner ask_;
   RunScanner scanner_;
   std::optional<State> state_;
-  Disguise disguise_;
+  Pseudonyms pseudonyms_;
   Stopwatch since_start_;
-  std::deque<Cluster> clusters_;
+  std::deque<WatchedCluster> clusters_;
   Latest<RunFiles> runs_;
   Latest<Totals> totals_;
   const Poller* runs_poller_ = nullptr;
@@ -250,10 +252,10 @@ void serve(const ExporterOptions& options) {
 }
 
 }  // namespace
-}  // namespace keel::observe
+}  // namespace keel::monitor
 
 namespace keel {
 
-void run_exporter(const ExporterOptions& options) { observe::serve(options); }
+void run_exporter(const ExporterOptions& options) { monitor::serve(options); }
 
 }  // namespace keel

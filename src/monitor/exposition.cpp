@@ -7,7 +7,7 @@
 
 #include "base/error.h"
 
-namespace keel::observe {
+namespace keel::monitor {
 
 void Family::add(std::initializer_list<Label> labels, std::optional<double> value) {
   if (!value) return;
@@ -64,4 +64,4 @@ Page make_page(std::string text) {
   return {std::move(text), std::move(gzipped)};
 }
 
-}  // namespace keel::observe
+}  // namespace keel::monitor

@@ -8,7 +8,7 @@
 #include <string>
 #include <string_view>
 
-namespace keel::observe {
+namespace keel::monitor {
 
 struct Label {
   std::string_view name;
@@ -47,4 +47,4 @@ struct Page {
 };
 Page make_page(std::string text);
 
-}  // namespace keel::observe
+}  // namespace keel::monitor

@@ -3,10 +3,10 @@
 
 #include "monitor/series.h"
 
-namespace keel::observe {
+namespace keel::monitor {
 namespace {
 
-using Entry = std::pair<const std::string, Job>;
+using Entry = std::pair<const std::string, JobInfo>;
 using Entries = std::vector<const Entry*>;
 
 constexpr size_t kMostQueues = 500;
@@ -23,12 +23,12 @@ Sums& sums_of(SumsByName& all, std::string_view name, size_t most) {
   return all[all.contains(name) || all.size() < most ? name : "other"];
 }
 
-double wait_seconds(const Job& job, double now) {
+double wait_seconds(const JobInfo& job, double now) {
   return job.waiting_since > 0 ? std::floor(std::max(now - job.waiting_since, 0.0)) : 0;
 }
 
 // The largest first, so that a limit costs the fewest GPUs their series.
-Entries running_jobs(const Listing<Job>& jobs) {
+Entries running_jobs(const Listing<JobInfo>& jobs) {
   Entries running;
   for (const Entry& entry : jobs.items) {
     if (entry.second.state == "running") running.push_back(&entry);
@@ -40,7 +40,7 @@ Entries running_jobs(const Listing<Job>& jobs) {
 }
 
 // Each user's oldest, then each user's next, so that one who floods the queue hides nobody else's.
-Entries waiting_jobs(const Listing<Job>& jobs) {
+Entries waiting_jobs(const Listing<JobInfo>& jobs) {
   std::vector<std::pair<double, const Entry*>> keyed;
   for (const Entry& entry : jobs.items) {
     if (entry.second.state == "pending" || entry.second.state == "suspended")
@@ -62,7 +62,7 @@ void add_sums(const ClusterView& cluster, const std::array<Entries, 2>& groups, 
   for (const auto& [name, queue] : cluster.queues->items) queues.try_emplace(name);
   for (const Entries& entries : groups) {
     for (const Entry* entry : entries) {
-      const Job& job = entry->second;
+      const JobInfo& job = entry->second;
       const auto count = static_cast<double>(job.count);
       Sums& queue = sums_of(queues, job.queue, kMostQueues);
       for (Sums* sums : {&queue, &sums_of(teams, job.team, kMostTeams)}) {
@@ -102,7 +102,7 @@ void add_sums(const ClusterView& cluster, const std::array<Entries, 2>& groups, 
   }
 }
 
-Placement placement_of(const Entry& entry, const ClusterView& cluster) {
+GpusByNode placement_of(const Entry& entry, const ClusterView& cluster) {
   const auto& [id, job] = entry;
   if (!job.placement.empty() || job.gpus == 0) return job.placement;
   const GpuDetail* detail = cluster.gpus->find(id);
@@ -114,12 +114,12 @@ Placement placement_of(const Entry& entry, const ClusterView& cluster) {
 void add_places(const Entry& entry, const ClusterView& cluster, Family& hosts, Family& gpus) {
   const Label scheduler = {"scheduler", cluster.scheduler};
   const Label id = {"job_id", entry.first};
-  Placement placement = placement_of(entry, cluster);
+  GpusByNode placement = placement_of(entry, cluster);
   std::vector<std::string> names = entry.second.nodes;
   std::ranges::sort(names);
   names.erase(std::unique(names.begin(), names.end()), names.end());
   for (const std::string& name : names) {
-    const Node* node = cluster.nodes->find(name);
+    const NodeInfo* node = cluster.nodes->find(name);
     const std::string host = node != nullptr ? node->host : short_host(name);
     hosts.add({scheduler, id, {"node", name}, {"host", host}}, 1);
     for (const int index : placement[name])
@@ -129,7 +129,7 @@ void add_places(const Entry& entry, const ClusterView& cluster, Family& hosts, F
 
 }  // namespace
 
-void add_job_series(const ClusterView& cluster, const Disguise& disguise, const JobLimits& limits,
+void add_job_series(const ClusterView& cluster, const Pseudonyms& pseudonyms, const JobLimits& limits,
                     Exposition& page) {
   if (cluster.jobs->asked_at <= 0) return;
   std::array<Entries, 2> groups = {running_jobs(*cluster.jobs), waiting_jobs(*cluster.jobs)};
@@ -149,12 +149,12 @@ void add_job_series(const ClusterView& cluster, const Disguise& disguise, const 
     omitted += std::max<int64_t>(std::ssize(entries) - most_jobs, 0);
     entries.resize(std::min<int64_t>(std::ssize(entries), most_jobs));
     for (const Entry* entry : entries) {
-      const Job& job = entry->second;
+      const JobInfo& job = entry->second;
       const Label id = {"job_id", entry->first};
       info.add({scheduler,
                 id,
-                {"name", disguise.name(job.name)},
-                {"user", disguise.user(job.user)},
+                {"name", pseudonyms.name(job.name)},
+                {"user", pseudonyms.user(job.user)},
                 {"team", job.team},
                 {"queue", job.queue},
                 {"state", job.state}},
@@ -163,7 +163,7 @@ void add_job_series(const ClusterView& cluster, const Disguise& disguise, const 
       start.add({scheduler, id}, if_known(job.start_at));
       if (job.state == "pending") {
         // LSF's words can name the user.
-        const std::string_view detail = disguise.hides_users ? std::string_view() : job.detail;
+        const std::string_view detail = pseudonyms.hides_users ? std::string_view() : job.detail;
         wait.add({scheduler, id, {"reason", job.reason}, {"detail", detail}},
                  wait_seconds(job, cluster.jobs->asked_at));
       } else if (job.state == "running") {
@@ -175,4 +175,4 @@ void add_job_series(const ClusterView& cluster, const Disguise& disguise, const 
   omitted_series(page).add({scheduler, {"kind", "jobs"}}, omitted);
 }
 
-}  // namespace keel::observe
+}  // namespace keel::monitor

@@ -5,7 +5,7 @@
 #include "base/console.h"
 #include "base/error.h"
 
-namespace keel::observe {
+namespace keel::monitor {
 
 Poller::Poller(std::string scheduler, std::string source, double pause_seconds, double timeout_seconds,
                std::function<int64_t()> poll)
@@ -68,4 +68,4 @@ SourceHealth Poller::health() const {
   return health;
 }
 
-}  // namespace keel::observe
+}  // namespace keel::monitor

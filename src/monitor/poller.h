@@ -10,7 +10,7 @@
 #include <thread>
 #include <vector>
 
-namespace keel::observe {
+namespace keel::monitor {
 
 // The newest of something that one thread makes and others read. Never null.
 template <class T>
@@ -72,4 +72,4 @@ class Poller {
   std::jthread thread_;
 };
 
-}  // namespace keel::observe
+}  // namespace keel::monitor

@@ -8,9 +8,9 @@
 #include "base/console.h"
 #include "base/error.h"
 #include "monitor/users.h"
-#include "monitor/words.h"
+#include "scheduler/listing/fields.h"
 
-namespace keel::observe {
+namespace keel::monitor {
 namespace {
 
 constexpr size_t kMostFilesOfAUser = 500;
@@ -147,11 +147,11 @@ RunFiles RunScanner::scan() {
 Claim check_claim(const RunFile& file, const std::vector<ClusterView>& clusters) {
   for (const ClusterView& cluster : clusters) {
     if (cluster.scheduler != file.status.scheduler) continue;
-    const Job* job = cluster.jobs->find(file.status.job_id);
+    const JobInfo* job = cluster.jobs->find(file.status.job_id);
     if (job == nullptr || job->user_id < 0) break;
     return job->user_id == file.owner ? Claim{job} : Claim{nullptr, true};
   }
   return {};
 }
 
-}  // namespace keel::observe
+}  // namespace keel::monitor

@@ -4,10 +4,10 @@
 
 #include <tuple>
 
-#include "monitor/cluster_view.h"
 #include "run/published_status.h"
+#include "scheduler/listing/cluster_view.h"
 
-namespace keel::observe {
+namespace keel::monitor {
 
 struct RunFile {
   PublishedStatus status;  // its `run` is fit to be a label, and it has no hosts
@@ -54,9 +54,9 @@ class RunScanner {
 
 // What the schedulers say of the job that a file names.
 struct Claim {
-  const Job* job = nullptr;  // if it is listed and its user owns the file
-  bool is_forged = false;    // if it is listed and another's
+  const JobInfo* job = nullptr;  // if it is listed and its user owns the file
+  bool is_forged = false;        // if it is listed and another's
 };
 Claim check_claim(const RunFile& file, const std::vector<ClusterView>& clusters);
 
-}  // namespace keel::observe
+}  // namespace keel::monitor

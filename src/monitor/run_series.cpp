@@ -2,7 +2,7 @@
 
 #include "monitor/series.h"
 
-namespace keel::observe {
+namespace keel::monitor {
 namespace {
 
 double amount_of(const Amounts& amounts, std::string_view key) {
@@ -11,18 +11,18 @@ double amount_of(const Amounts& amounts, std::string_view key) {
 }
 
 // A run that was killed could not say so. While its job runs, it may also be frozen, which the alerts tell.
-std::string_view state_of(const RunFile& file, const Job* job, double now) {
+std::string_view state_of(const RunFile& file, const JobInfo* job, double now) {
   if (file.status.state == "running" && job != nullptr && job->state == "suspended") return "queued";
   if (!file.has_fallen_silent(now)) return file.status.state;
   if (job == nullptr || job->state == "ended") return "failed";
   return job->state == "running" ? "running" : "queued";
 }
 
-void add_run(const RunFile& file, const Job* job, const std::string& id, const Disguise& disguise, double now,
-             Exposition& page) {
+void add_run(const RunFile& file, const JobInfo* job, const std::string& id, const Pseudonyms& pseudonyms,
+             double now, Exposition& page) {
   const PublishedStatus& status = file.status;
-  const std::string name = file.owner == disguise.shown_owner ? status.run : disguise.name(status.run);
-  const std::string user = disguise.user(file.user);
+  const std::string name = file.owner == pseudonyms.shown_owner ? status.run : pseudonyms.name(status.run);
+  const std::string user = pseudonyms.user(file.user);
   const auto add = [&](const char* series, const char* help, std::optional<double> value, Label more = {}) {
     page(series, help).add({{"run", name}, {"user", user}, {"run_id", id}, more}, value);
   };
@@ -75,10 +75,10 @@ void add_run(const RunFile& file, const Job* job, const std::string& id, const D
 
 }  // namespace
 
-void add_run_series(const RunFiles& runs, const std::vector<ClusterView>& clusters, const Disguise& disguise,
-                    double now, Exposition& page) {
+void add_run_series(const RunFiles& runs, const std::vector<ClusterView>& clusters,
+                    const Pseudonyms& pseudonyms, double now, Exposition& page) {
   // A run that went on in a new job has a file for each.
-  std::map<std::string, std::pair<const RunFile*, const Job*>> newest;
+  std::map<std::string, std::pair<const RunFile*, const JobInfo*>> newest;
   int64_t forged = 0;
   for (const auto& file : runs.items) {
     const Claim claim = check_claim(*file, clusters);
@@ -91,7 +91,7 @@ void add_run_series(const RunFiles& runs, const std::vector<ClusterView>& cluste
       entry = {file.get(), claim.job};
   }
   for (const auto& [key, entry] : newest)
-    add_run(*entry.first, entry.second, disguise.digest("run " + key), disguise, now, page);
+    add_run(*entry.first, entry.second, pseudonyms.digest("run " + key), pseudonyms, now, page);
   Family& refused =
       page("keel_refused_run_files", "Status files that are broken, or name another user's job.");
   refused.add({{"reason", "broken"}}, runs.skipped);
@@ -124,4 +124,4 @@ void add_hour_series(const Totals& totals, Exposition& page) {
   }
 }
 
-}  // namespace keel::observe
+}  // namespace keel::monitor

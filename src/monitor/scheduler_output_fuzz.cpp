@@ -3,13 +3,13 @@
 #include <set>
 
 #include "monitor/series.h"
-#include "monitor/words.h"
+#include "scheduler/listing/fields.h"
 
-namespace keel::observe {
+namespace keel::monitor {
 namespace {
 
 // In the input, \x01 ends a field of Slurm's and \x02 a record, since their marks cannot be guessed.
-std::string with_marks(std::string_view text, const Query& query) {
+std::string with_marks(std::string_view text, const SchedulerQuery& query) {
   const std::string& format = query.words.front() == "squeue" && !query.variables.empty()
                                   ? query.variables.back().second
                                   : query.words.back();
@@ -33,8 +33,8 @@ auto listing(Read read) {
   return result;
 }
 
-void check(const SchedulerReader& reader, std::string_view text) {
-  const Ask ask = [&](const Query& query, const Sink& sink) {
+void check(const ListingReader& reader, std::string_view text) {
+  const QueryRunner ask = [&](const SchedulerQuery& query, const OutputSink& sink) {
     const std::string output = with_marks(text, query);
     for (size_t start = 0; start < output.size(); start += 61)
       sink(std::string_view(output).substr(start, 61));
@@ -60,10 +60,10 @@ void check(const SchedulerReader& reader, std::string_view text) {
 }
 
 }  // namespace
-}  // namespace keel::observe
+}  // namespace keel::monitor
 
 extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
-  for (const auto* reader : {&keel::observe::kSlurmReader, &keel::observe::kLsfReader})
-    keel::observe::check(*reader, {reinterpret_cast<const char*>(data), size});
+  for (const auto* reader : {&keel::monitor::kSlurmListings, &keel::monitor::kLsfListings})
+    keel::monitor::check(*reader, {reinterpret_cast<const char*>(data), size});
   return 0;
 }

@@ -4,18 +4,18 @@
 
 #include "monitor/exporter.h"
 #include "monitor/exposition.h"
-#include "monitor/ledger.h"
+#include "monitor/usage_counters.h"
 #include "monitor/users.h"
 
-namespace keel::observe {
+namespace keel::monitor {
 
 // Nodes, GPUs, reservations and fair share.
-void add_cluster_series(const ClusterView& cluster, const Disguise& disguise, Exposition& page);
+void add_cluster_series(const ClusterView& cluster, const Pseudonyms& pseudonyms, Exposition& page);
 // Sums over all jobs, and series of their own for those within the limits.
-void add_job_series(const ClusterView& cluster, const Disguise& disguise, const JobLimits& limits,
+void add_job_series(const ClusterView& cluster, const Pseudonyms& pseudonyms, const JobLimits& limits,
                     Exposition& page);
-void add_run_series(const RunFiles& runs, const std::vector<ClusterView>& clusters, const Disguise& disguise,
-                    double now, Exposition& page);
+void add_run_series(const RunFiles& runs, const std::vector<ClusterView>& clusters,
+                    const Pseudonyms& pseudonyms, double now, Exposition& page);
 void add_hour_series(const Totals& totals, Exposition& page);
 
 inline Family& omitted_series(Exposition& page) {
@@ -24,4 +24,4 @@ inline Family& omitted_series(Exposition& page) {
 }
 inline std::optional<double> if_known(double time) { return time > 0 ? std::optional(time) : std::nullopt; }
 
-}  // namespace keel::observe
+}  // namespace keel::monitor

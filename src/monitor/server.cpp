@@ -7,9 +7,9 @@
 #include "base/encoding.h"
 #include "base/error.h"
 #include "base/file.h"
-#include "monitor/words.h"
+#include "scheduler/listing/fields.h"
 
-namespace keel::observe {
+namespace keel::monitor {
 namespace {
 
 std::pair<std::string, int> parse_address(const std::string& text) {
@@ -48,7 +48,7 @@ bool takes_gzip(const httplib::Request& request) {
   const std::string header = lower_case(request.get_header_value("Accept-Encoding"));
   return std::ranges::any_of(split_words(header, ","), [](std::string_view entry) {
     const Words parts = split_words(entry, " ;=");
-    return !parts.empty() && parts[0] == "gzip" && number_in(parts.back()).value_or(1) > 0;
+    return !parts.empty() && parts[0] == "gzip" && parse_number(parts.back()).value_or(1) > 0;
   });
 }
 
@@ -123,4 +123,4 @@ void MetricsServer::serve(std::function<std::shared_ptr<const Page>()> page) {
   server_->wait_until_ready();
 }
 
-}  // namespace keel::observe
+}  // namespace keel::monitor

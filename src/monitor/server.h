@@ -12,7 +12,7 @@ namespace httplib {
 class Server;
 }
 
-namespace keel::observe {
+namespace keel::monitor {
 
 class MetricsServer {
  public:
@@ -32,4 +32,4 @@ class MetricsServer {
   std::jthread listener_;
 };
 
-}  // namespace keel::observe
+}  // namespace keel::monitor

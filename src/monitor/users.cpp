@@ -9,12 +9,10 @@
 #include <array>
 
 #include "base/error.h"
-#include "monitor/words.h"
+#include "scheduler/listing/fields.h"
 
-namespace keel::observe {
+namespace keel::monitor {
 namespace {
-
-constexpr size_t kEntryBytes = 16 << 10;
 
 std::string keyed_hash(const std::string& secret, std::string_view text) {
   std::array<unsigned char, EVP_MAX_MD_SIZE> bytes{};
@@ -28,16 +26,8 @@ std::string keyed_hash(const std::string& secret, std::string_view text) {
 
 }  // namespace
 
-int64_t user_id_of(const std::string& name) {
-  std::string buffer(kEntryBytes, '\0');
-  passwd entry{};
-  passwd* found = nullptr;
-  getpwnam_r(name.c_str(), &entry, buffer.data(), buffer.size(), &found);
-  return found == nullptr ? -1 : int64_t{found->pw_uid};
-}
-
 std::string user_name_of(int64_t id) {
-  std::string buffer(kEntryBytes, '\0');
+  std::string buffer(size_t{16} << 10, '\0');
   passwd entry{};
   passwd* found = nullptr;
   getpwuid_r(id, &entry, buffer.data(), buffer.size(), &found);
@@ -50,15 +40,15 @@ std::string draw_secret() {
   return fmt::format("{:02x}", fmt::join(bytes, ""));
 }
 
-std::string Disguise::digest(std::string_view text) const { return keyed_hash(secret, text); }
+std::string Pseudonyms::digest(std::string_view text) const { return keyed_hash(secret, text); }
 
-std::string Disguise::user(const std::string& text) const {
+std::string Pseudonyms::user(const std::string& text) const {
   return hides_users && !text.empty() ? "user-" + digest("user " + text) : text;
 }
 
 // Not the hash of a user's name, or anyone could learn a pseudonym by giving a job that name.
-std::string Disguise::name(const std::string& text) const {
+std::string Pseudonyms::name(const std::string& text) const {
   return hides_names && !text.empty() ? "name-" + keyed_hash(names_secret, "name " + text) : text;
 }
 
-}  // namespace keel::observe
+}  // namespace keel::monitor

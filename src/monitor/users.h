@@ -5,10 +5,8 @@
 #include <string>
 #include <string_view>
 
-namespace keel::observe {
+namespace keel::monitor {
 
-// -1 if this host does not know the user.
-int64_t user_id_of(const std::string& name);
 // The number itself if this host does not know the user.
 std::string user_name_of(int64_t id);
 
@@ -16,7 +14,7 @@ std::string user_name_of(int64_t id);
 std::string draw_secret();
 
 // A pseudonym is a keyed hash, so it lasts as long as the secret and cannot be found by trying names.
-struct Disguise {
+struct Pseudonyms {
   std::string secret;        // empty for an exporter that keeps no state
   std::string names_secret;  // then drawn at its start
   bool hides_users = false;
@@ -28,4 +26,4 @@ struct Disguise {
   std::string name(const std::string& text) const;
 };
 
-}  // namespace keel::observe
+}  // namespace keel::monitor

@@ -11,6 +11,7 @@
 #include "base/subprocess.h"
 #include "base/system.h"
 #include "scheduler/scheduler.h"
+#include "scheduler/slurm/tres.h"
 
 namespace keel {
 namespace {
@@ -44,12 +45,6 @@ CommandResult ask_slurm(std::vector<std::string> command, const std::string& clu
   if (result.output.starts_with("CLUSTER: "))
     result.output.erase(0, std::min(result.output.find('\n'), result.output.size() - 1) + 1);
   return result;
-}
-
-// In a list such as "gpu:a100:4,tmp:10G" or "gres/gpu=4".
-bool lists_gpus(const std::string& resources) {
-  static const std::regex kGpus(R"((^|[,:/])gpu(?!([:=][^,]*)?[:=]0(,|$))([:=,]|$))");
-  return std::regex_search(resources, kGpus);
 }
 
 class Slurm : public Scheduler {
@@ -96,8 +91,8 @@ class Slurm : public Scheduler {
       own.memory |= is_among({"--mem", "--mem-per-cpu", "--mem-per-gpu"});
       own.cpus |= is_among({"-c", "--cpus-per-task", "--cpus-per-gpu"});
       own.cpus |= flag == "--tres-per-task" && value.find("cpu") != std::string::npos;
-      own.gpus |= is_among({"--gres", "--tres-per-task"}) && lists_gpus(value);
-      own.gpus |= (flag == "-G" || flag.starts_with("--gpus")) && lists_gpus("gpu:" + value);
+      own.gpus |= is_among({"--gres", "--tres-per-task"}) && gpus_in_tres(value) > 0;
+      own.gpus |= (flag == "-G" || flag.starts_with("--gpus")) && gpus_in_tres("gpu:" + value) > 0;
     }
     return own;
   }
@@ -159,7 +154,7 @@ class Slurm : public Scheduler {
     return environment("SLURM_JOB_GPUS") || environment("SLURM_STEP_GPUS") ||
            environment("SLURM_GPUS_ON_NODE").value_or("0") != "0" ||
            std::ranges::any_of(std::array{"TresPerNode", "TresPerJob", "TresPerTask"},
-                               [&](const char* key) { return lists_gpus(fact(key)); });
+                               [&](const char* key) { return gpus_in_tres(fact(key)) > 0; });
   }
 
   bool may_be_suspended() const override {

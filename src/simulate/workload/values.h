@@ -8,7 +8,7 @@
 #include <vector>
 
 #include "base/strings.h"
-#include "scheduler/listing/tres.h"
+#include "scheduler/slurm/tres.h"
 #include "simulate/workload/workload.h"
 
 namespace keel::sim {

@@ -5,11 +5,11 @@
 #include <string_view>
 #include <utility>
 
-namespace keel::observe {
+namespace keel {
 
 // "Dec 28 19:56", perhaps with seconds, a year and a letter.
 double lsf_time(const std::string& text, double now, bool is_past);
 // The start and the end of "[YEAR/]MONTH/DAY/HOUR/MINUTE-...", as a reservation has that does not recur.
 std::pair<double, double> lsf_window(std::string_view text, double now);
 
-}  // namespace keel::observe
+}  // namespace keel

@@ -9,12 +9,11 @@
 
 #include "base/strings.h"
 
-namespace keel::observe {
+namespace keel {
 
 using Words = std::vector<std::string_view>;
 
-// Both are empty unless the whole text is a number from 0 to 1e15.
-std::optional<double> number_in(std::string_view text);
+// Empty unless the text is all digits, and at most 10^15.
 std::optional<int64_t> whole_number_in(std::string_view text);
 // The same, with 0 for anything else and for what is too large to be a count of hardware or jobs.
 int64_t count_in(std::string_view text);
@@ -25,4 +24,4 @@ std::vector<int> indices_in(std::string_view text);
 // change ends in a hash of the original, so that two names stay two.
 std::string label_text(std::string_view text);
 
-}  // namespace keel::observe
+}  // namespace keel

@@ -1,11 +1,10 @@
-#include "monitor/cluster_view.h"
+#include "scheduler/listing/cluster_view.h"
 
 #include <numeric>
 
-#include "base/error.h"
-#include "monitor/words.h"
+#include "scheduler/listing/fields.h"
 
-namespace keel::observe {
+namespace keel {
 namespace {
 
 // The first reason, in lower case, without the names of hosts, users and limits, which can be called
@@ -61,19 +60,19 @@ std::string_view pending_reason(std::string_view words) {
   return "other";
 }
 
-bool is_kept_waiting(const Job& job) {
+bool is_kept_waiting(const JobInfo& job) {
   return job.state == "pending" && job.reason != "dependency" && job.reason != "held" &&
          job.reason != "begin_time" && job.reason != "array_limit";
 }
 
-Placement whole_nodes(const Job& job, const Listing<Node>& nodes) {
+GpusByNode whole_nodes(const JobInfo& job, const Listing<NodeInfo>& nodes) {
   int64_t gpus = 0;
   for (const std::string& name : job.nodes) {
-    const Node* node = nodes.find(name);
+    const NodeInfo* node = nodes.find(name);
     if (node == nullptr || node->gpus.total > 256) return {};
     gpus += node->gpus.total;
   }
-  Placement placement;
+  GpusByNode placement;
   if (gpus == 0 || gpus != job.gpus) return placement;
   for (const std::string& name : job.nodes) {
     std::vector<int>& indices = placement[name];
@@ -85,16 +84,4 @@ Placement whole_nodes(const Job& job, const Listing<Node>& nodes) {
 
 std::string short_host(std::string_view name) { return std::string(name.substr(0, name.find('.'))); }
 
-int64_t read_records(const Ask& ask, const Query& query, std::string_view terminator,
-                     const std::function<bool(std::string_view)>& read) {
-  int64_t good = 0;
-  int64_t bad = 0;
-  for_each_record(ask, query, terminator, [&](std::string_view record) {
-    if (trimmed(record).empty() || says_empty(query, record)) return;
-    ++(read(record) ? good : bad);
-  });
-  if (good == 0 && bad > 0) fail("{} printed nothing in the form that was asked for", query.words.front());
-  return bad;
-}
-
-}  // namespace keel::observe
+}  // namespace keel

@@ -1,12 +1,10 @@
-#include "monitor/words.h"
+#include "scheduler/listing/fields.h"
 
 #include <fmt/format.h>
 
-#include <charconv>
-
 #include "base/hash.h"
 
-namespace keel::observe {
+namespace keel {
 namespace {
 
 constexpr size_t kMostLabelBytes = 100;
@@ -14,16 +12,9 @@ constexpr int64_t kMostGpuIndex = 255;
 
 }  // namespace
 
-std::optional<double> number_in(std::string_view text) {
-  double value = -1;
-  const char* stop = std::from_chars(text.data(), text.data() + text.size(), value).ptr;
-  if (stop == text.data() + text.size() && value >= 0 && value <= 1e15) return value;
-  return {};
-}
-
 std::optional<int64_t> whole_number_in(std::string_view text) {
   if (text.find_first_not_of("0123456789") != std::string_view::npos) return {};
-  const std::optional<double> value = number_in(text);
+  const std::optional<double> value = parse_number(text);
   return value ? std::optional(static_cast<int64_t>(*value)) : std::nullopt;
 }
 
@@ -58,4 +49,4 @@ std::string label_text(std::string_view text) {
   return fmt::format("{}~{:08x}", std::string_view(label).substr(0, end), hash64(text) >> 32);
 }
 
-}  // namespace keel::observe
+}  // namespace keel

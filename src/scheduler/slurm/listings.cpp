@@ -6,21 +6,20 @@
 #include <random>
 
 #include "base/error.h"
-#include "monitor/cluster_view.h"
-#include "monitor/json_records.h"
-#include "scheduler/listing/tres.h"
-#include "scheduler/scheduler.h"
+#include "layout/hosts.h"
+#include "scheduler/listing/cluster_view.h"
+#include "scheduler/slurm/tres.h"
 
-namespace keel::observe {
+namespace keel {
 namespace {
 
-Query slurm_query(std::vector<std::string> words, Words means_empty = {}) {
+SchedulerQuery slurm_query(std::vector<std::string> words, Words means_empty = {}) {
   return {std::move(words), {{"SLURM_TIME_FORMAT", "%s"}, {"SLURM_BITSTR_LEN", "0"}}, std::move(means_empty)};
 }
 
 // Slurm escapes nothing, so each field ends in a mark that is drawn anew for every call. squeue gets its
 // format by the environment, since any user can read a command line. sinfo cannot, but prints no user's text.
-int64_t read_table(const Ask& ask, Query query, const Words& fields,
+int64_t read_table(const QueryRunner& ask, SchedulerQuery query, const Words& fields,
                    const std::function<bool(const Words&)>& read) {
   std::random_device source;
   const std::string mark = fmt::format("|{:08x}{:04x}", source(), source() & 0xFFFF);
@@ -31,7 +30,7 @@ int64_t read_table(const Ask& ask, Query query, const Words& fields,
     query.words.push_back("--Format=" + format);
   }
   const std::string separator = mark + "|";
-  return read_records(ask, query, mark + "$\n", [&](std::string_view record) {
+  return read_text_records(ask, query, mark + "$\n", [&](std::string_view record) {
     Words values = split_at(record, separator);
     // A site's wrapper may print a notice first.
     values[0].remove_prefix(values[0].rfind('\n') + 1);
@@ -81,7 +80,7 @@ std::vector<std::string> nodes_in(std::string_view list) {
   }
 }
 
-Listing<Job> read_jobs(const Ask& ask) {
+Listing<JobInfo> read_jobs(const QueryRunner& ask) {
   // clang-format off
   enum : uint8_t {
     kId, kTasksOfArray, kState, kUserId, kUser, kAccount, kPartition, kReason, kSubmitted, kEligible, kStart,
@@ -91,12 +90,12 @@ Listing<Job> read_jobs(const Ask& ask) {
                         "SubmitTime", "EligibleTime", "StartTime", "EndTime", "NumNodes", "NumCPUs", "NumTasks",
                         "tres-alloc", "tres-per-job", "tres-per-node", "tres-per-task", "NodeList", "Name"};
   // clang-format on
-  Listing<Job> jobs;
+  Listing<JobInfo> jobs;
   // Jobs that have just ended are listed too, for their last seconds.
-  const Query query = slurm_query({"squeue", "--noheader", "--all", "--local", "--states=all"});
+  const SchedulerQuery query = slurm_query({"squeue", "--noheader", "--all", "--local", "--states=all"});
   jobs.skipped = read_table(ask, query, fields, [&](const Words& row) {
     if (!whole_number_in(row[kId])) return false;
-    Job& job = jobs.items[label_text(row[kId])] = {};
+    JobInfo& job = jobs.items[label_text(row[kId])] = {};
     job.state = job_state(row[kState]);
     job.user = text_in(row[kUser]);
     job.user_id = whole_number_in(row[kUserId]).value_or(-1);
@@ -126,7 +125,7 @@ Listing<Job> read_jobs(const Ask& ask) {
 }
 
 // A word, and then signs for flags.
-std::string_view node_state(std::string_view text, const Node& node) {
+std::string_view node_state(std::string_view text, const NodeInfo& node) {
   const std::string_view word = text.substr(0, text.find_first_of("*~#!%$@^-+"));
   const bool is_busy = node.cpus.allocated > 0;
   if (contains(text, "*") || word.starts_with("inval") || (word == "down" && !contains(text, "~")))
@@ -143,17 +142,17 @@ std::string_view node_state(std::string_view text, const Node& node) {
   return word.starts_with("alloc") || word == "completing" ? "allocated" : "other";
 }
 
-Listing<Node> read_nodes(const Ask& ask) {
-  Listing<Node> nodes;
+Listing<NodeInfo> read_nodes(const QueryRunner& ask) {
+  Listing<NodeInfo> nodes;
   const Words fields = {"NodeList", "NodeHost", "StateLong", "CPUsState", "Gres", "GresUsed", "Reason"};
-  const Query query = slurm_query({"sinfo", "--noheader", "--all", "--local", "--Node"});
+  const SchedulerQuery query = slurm_query({"sinfo", "--noheader", "--all", "--local", "--Node"});
   // A node comes once for each of its partitions.
   nodes.skipped = read_table(ask, query, fields, [&](const Words& row) {
     // A partition without nodes has a line too.
     if (row[0].empty() || row[0] == "n/a") return true;
     const Words cpus = split_at(row[3], "/");
     if (cpus.size() != 4) return false;
-    Node& node = nodes.items[label_text(row[0])];
+    NodeInfo& node = nodes.items[label_text(row[0])];
     // Cloud nodes may have an address in place of a host's name.
     const bool is_address = row[1].find_first_not_of("0123456789.") == std::string_view::npos;
     node.host = label_text(short_host(row[is_address ? 0 : 1]));
@@ -167,10 +166,10 @@ Listing<Node> read_nodes(const Ask& ask) {
 }
 
 // "gres_detail" has a text such as "gpu:h100:2(IDX:0,3)" for each node of the job.
-Placement placement_in(const JsonRecord& record) {
+GpusByNode placement_in(const JsonRecord& record) {
   const std::vector<std::string> nodes = nodes_in(record.text("nodes"));
   const Words details = record.texts("gres_detail");
-  Placement placement;
+  GpusByNode placement;
   for (size_t i = 0; i < nodes.size() && details.size() == nodes.size(); ++i) {
     std::string ranges;
     for (const std::string_view entry : gpu_entries_in(details[i])) {
@@ -185,7 +184,7 @@ Placement placement_in(const JsonRecord& record) {
 
 // Only scontrol's text and the JSON say which GPUs a job has, and a job's name can pose as a record of the
 // former. Each job is asked about until it has been in an answer.
-Listing<GpuDetail> read_gpus(const Ask& ask, const ClusterView& view) {
+Listing<GpuDetail> read_gpus(const QueryRunner& ask, const ClusterView& view) {
   constexpr size_t kMostIdsInAWord = 5000;
   Listing<GpuDetail> gpus;
   Words wanted;
@@ -200,11 +199,11 @@ Listing<GpuDetail> read_gpus(const Ask& ask, const ClusterView& view) {
     }
   }
   if (wanted.empty()) return gpus;
-  Query query = slurm_query({"squeue", "--json", "--all", "--local", "--states=RUNNING,CONFIGURING"},
-                            {"invalid job id"});
+  SchedulerQuery query = slurm_query({"squeue", "--json", "--all", "--local", "--states=RUNNING,CONFIGURING"},
+                                     {"invalid job id"});
   if (wanted.size() <= kMostIdsInAWord)
     query.words.push_back(fmt::format("--jobs={}", fmt::join(wanted, ",")));
-  gpus.skipped = for_each_json_record(ask, query, "jobs", [&](const JsonRecord& record) {
+  gpus.skipped = read_json_records(ask, query, "jobs", [&](const JsonRecord& record) {
     const std::string id = record.text("job_id");
     if (!std::ranges::binary_search(wanted, std::string_view(id))) return;
     gpus.items[id] = {.job_start_at = view.jobs->find(id)->start_at, .of_job = placement_in(record)};
@@ -222,11 +221,11 @@ std::string_view value_of(std::string_view line, const std::string& key) {
 
 // The name may hold blanks, so it runs up to the key that follows it.
 template <class Item, class Read>
-Listing<Item> read_entities(const Ask& ask, const char* kind, std::string_view first_key,
+Listing<Item> read_entities(const QueryRunner& ask, const char* kind, std::string_view first_key,
                             std::string_view second_key, Read read) {
   Listing<Item> listing;
-  const Query query = slurm_query({"scontrol", "--oneliner", "--all", "show", kind});
-  listing.skipped = read_records(ask, query, "\n", [&](std::string_view line) {
+  const SchedulerQuery query = slurm_query({"scontrol", "--oneliner", "--all", "show", kind});
+  listing.skipped = read_text_records(ask, query, "\n", [&](std::string_view line) {
     if (line.starts_with("No ")) return true;
     const size_t end = line.find(second_key);
     if (!line.starts_with(first_key) || end == std::string_view::npos) return false;
@@ -236,30 +235,31 @@ Listing<Item> read_entities(const Ask& ask, const char* kind, std::string_view f
   return listing;
 }
 
-Listing<Queue> read_queues(const Ask& ask) {
-  return read_entities<Queue>(ask, "partition", "PartitionName=", " Allow",
-                              [](std::string_view line) { return Queue{value_of(line, "State") == "UP"}; });
+Listing<QueueInfo> read_queues(const QueryRunner& ask) {
+  return read_entities<QueueInfo>(ask, "partition", "PartitionName=", " Allow", [](std::string_view line) {
+    return QueueInfo{value_of(line, "State") == "UP"};
+  });
 }
 
-Listing<Reservation> read_reservations(const Ask& ask) {
-  return read_entities<Reservation>(
+Listing<ReservationInfo> read_reservations(const QueryRunner& ask) {
+  return read_entities<ReservationInfo>(
       ask, "reservation", "ReservationName=", " StartTime=", [](std::string_view line) {
-        return Reservation{value_of(line, "State") == "ACTIVE", count_in(value_of(line, "NodeCnt")),
-                           std::max<int64_t>(count_in_tres(value_of(line, "TRES"), "cpu"), 0),
-                           time_in(value_of(line, "StartTime")), time_in(value_of(line, "EndTime"))};
+        return ReservationInfo{value_of(line, "State") == "ACTIVE", count_in(value_of(line, "NodeCnt")),
+                               std::max<int64_t>(count_in_tres(value_of(line, "TRES"), "cpu"), 0),
+                               time_in(value_of(line, "StartTime")), time_in(value_of(line, "EndTime"))};
       });
 }
 
-Listing<Share, ShareHolder> read_shares(const Ask& ask) {
-  Listing<Share, ShareHolder> shares;
-  const Query query = slurm_query({"sshare", "--all", "--noheader", "--parsable2",
-                                   "--format=Account,User,NormShares,EffectvUsage,FairShare"},
-                                  {"not running a supported"});
-  shares.skipped = read_records(ask, query, "\n", [&](std::string_view line) {
+Listing<ShareInfo, ShareHolder> read_shares(const QueryRunner& ask) {
+  Listing<ShareInfo, ShareHolder> shares;
+  const SchedulerQuery query = slurm_query({"sshare", "--all", "--noheader", "--parsable2",
+                                            "--format=Account,User,NormShares,EffectvUsage,FairShare"},
+                                           {"not running a supported"});
+  shares.skipped = read_text_records(ask, query, "\n", [&](std::string_view line) {
     const Words row = split_at(line, "|");
     if (row.size() != 5) return false;
     shares.items.try_emplace({label_text(row[1]), label_text(trimmed(row[0])), ""},
-                             Share{number_in(row[2]), number_in(row[3]), number_in(row[4])});
+                             ShareInfo{parse_number(row[2]), parse_number(row[3]), parse_number(row[4])});
     return true;
   });
   return shares;
@@ -267,7 +267,7 @@ Listing<Share, ShareHolder> read_shares(const Ask& ask) {
 
 }  // namespace
 
-const SchedulerReader kSlurmReader = {"slurm",     read_jobs,         read_nodes,  read_gpus,
+const ListingReader kSlurmListings = {"slurm",     read_jobs,         read_nodes,  read_gpus,
                                       read_queues, read_reservations, read_shares, true};
 
-}  // namespace keel::observe
+}  // namespace keel

@@ -1,7 +1,8 @@
-#include "monitor/query.h"
+#include "scheduler/listing/query.h"
 
 #include <fcntl.h>
 #include <poll.h>
+#include <simdjson.h>
 #include <sys/prctl.h>
 #include <unistd.h>
 
@@ -13,11 +14,13 @@
 #include "base/signals.h"
 #include "base/subprocess.h"
 #include "base/units.h"
-#include "monitor/words.h"
+#include "text/corpus/json_cutter.h"
 
-namespace keel::observe {
+namespace keel {
 namespace {
 
+// No scheduler lets a record grow this far.
+constexpr size_t kMostRecordBytes = 32 << 20;
 constexpr size_t kMostComplaintBytes = 1000;
 constexpr int kLookMilliseconds = 50;
 
@@ -34,7 +37,7 @@ struct Pipe {
 };
 
 // People keep their own formats and filters in these.
-std::vector<std::string> preferences() {
+std::vector<std::string> user_format_variables() {
   std::vector<std::string> names;
   for (char** entry = environ; *entry != nullptr; ++entry) {
     const std::string_view text = *entry;
@@ -46,8 +49,14 @@ std::vector<std::string> preferences() {
   return names;
 }
 
-bool run(const Query& query, const Sink& sink, double seconds) {
-  const std::vector<std::string> unwanted = preferences();
+// Some commands print the complaint as their output.
+bool says_empty(const SchedulerQuery& query, std::string_view text) {
+  return std::ranges::any_of(query.means_empty,
+                             [&](std::string_view phrase) { return contains(lower_case(text), phrase); });
+}
+
+bool run_query(const SchedulerQuery& query, const OutputSink& sink, double seconds) {
+  const std::vector<std::string> unwanted = user_format_variables();
   const Descriptor input = memory_file();
   Pipe output;
   Pipe errors;
@@ -99,16 +108,14 @@ bool run(const Query& query, const Sink& sink, double seconds) {
 
 }  // namespace
 
-bool says_empty(const Query& query, std::string_view text) {
-  return std::ranges::any_of(query.means_empty,
-                             [&](std::string_view phrase) { return contains(lower_case(text), phrase); });
+QueryRunner command_runner(double seconds) {
+  return [seconds](const SchedulerQuery& query, const OutputSink& sink) {
+    return run_query(query, sink, seconds);
+  };
 }
 
-Ask ask_commands(double seconds) {
-  return [seconds](const Query& query, const Sink& sink) { return run(query, sink, seconds); };
-}
-
-void for_each_record(const Ask& ask, const Query& query, std::string_view terminator, const Sink& each) {
+void for_each_record(const QueryRunner& ask, const SchedulerQuery& query, std::string_view terminator,
+                     const OutputSink& each) {
   std::string held;
   ask(query, [&](std::string_view piece) {
     size_t from = held.size() - std::min(held.size(), terminator.size() - 1);
@@ -125,4 +132,57 @@ void for_each_record(const Ask& ask, const Query& query, std::string_view termin
   if (!trimmed(held).empty()) each(held);
 }
 
-}  // namespace keel::observe
+int64_t read_text_records(const QueryRunner& ask, const SchedulerQuery& query, std::string_view terminator,
+                          const std::function<bool(std::string_view)>& read) {
+  int64_t good = 0;
+  int64_t bad = 0;
+  for_each_record(ask, query, terminator, [&](std::string_view record) {
+    if (trimmed(record).empty() || says_empty(query, record)) return;
+    ++(read(record) ? good : bad);
+  });
+  if (good == 0 && bad > 0) fail("{} printed nothing in the form that was asked for", query.words.front());
+  return bad;
+}
+
+std::string JsonRecord::text(std::string_view key) const {
+  if (std::string_view value; object[key].get(value) == simdjson::SUCCESS) return std::string(value);
+  if (int64_t value = 0; object[key].get(value) == simdjson::SUCCESS) return std::to_string(value);
+  return {};
+}
+
+Words JsonRecord::texts(std::string_view key) const {
+  Words values;
+  simdjson::dom::array array;
+  if (object[key].get(array) != simdjson::SUCCESS) return values;
+  for (const simdjson::dom::element element : array) {
+    std::string_view value;
+    values.push_back(element.get(value) == simdjson::SUCCESS ? value : std::string_view());
+  }
+  return values;
+}
+
+int64_t read_json_records(const QueryRunner& ask, const SchedulerQuery& query, std::string_view array,
+                          const std::function<void(const JsonRecord&)>& each) {
+  int64_t broken = 0;
+  simdjson::dom::parser parser;
+  JsonListReader reader(array, /*may_be_bare=*/false, [&](const std::string& text, int64_t /*line*/) {
+    if (simdjson::dom::object object; parser.parse(text).get(object) == simdjson::SUCCESS) {
+      each({object});
+    } else {
+      ++broken;
+    }
+  });
+  std::string start;
+  const bool has_any = ask(query, [&](std::string_view piece) {
+    if (start.empty()) start = lower_case(piece.substr(0, 100));
+    reader.add(piece);
+    if (reader.held_bytes() > kMostRecordBytes)
+      fail("a JSON record has over {}", format_bytes(kMostRecordBytes));
+  });
+  const auto is_said = [&](std::string_view phrase) { return start.starts_with(phrase); };
+  if (has_any && !reader.has_whole_list() && std::ranges::none_of(query.means_empty, is_said))
+    fail(R"({} printed no whole JSON list of "{}")", query.words.front(), array);
+  return broken;
+}
+
+}  // namespace keel

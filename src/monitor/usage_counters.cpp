@@ -1,12 +1,12 @@
-#include "monitor/ledger.h"
+#include "monitor/usage_counters.h"
 
 #include <algorithm>
 #include <utility>
 
-namespace keel::observe {
+namespace keel::monitor {
 namespace {
 
-// More than any GPU or any node's processors draw.
+// More than any GPU or any node's CPUs draw.
 constexpr double kMostWatts = 3000;
 constexpr size_t kMostRunsOfAJob = 1000;
 
@@ -17,46 +17,46 @@ ByResource& totals_of(Teams& teams, const std::string& team) {
   return teams[teams.contains(team) || teams.size() < kMostTeams ? team : "other"];
 }
 
-double seconds_held(const Job& job, double from, double until) {
+double seconds_held(const JobInfo& job, double from, double until) {
   if (job.start_at <= 0 || (job.state != "running" && job.state != "ended")) return 0;
   return std::max((job.state == "ended" ? std::min(job.end_at, until) : until) - std::max(job.start_at, from),
                   0.0);
 }
 
 // How much of a resource one second of the run's clock stands for. Until it has ranks, that is the whole job.
-double width(const PublishedStatus& status, const Account& account, const std::string& resource) {
+double width(const PublishedStatus& status, const JobUsage& usage, const std::string& resource) {
   if (resource == "energy") return 1;
-  if (resource == "cpu") return account.cpus;
-  if (status.devices == 0) return account.gpus;
-  return status.has_gpus ? std::min(static_cast<double>(status.devices), account.gpus) : 0;
+  if (resource == "cpu") return usage.cpus;
+  if (status.devices == 0) return usage.gpus;
+  return status.has_gpus ? std::min(static_cast<double>(status.devices), usage.gpus) : 0;
 }
 
 std::string counters_name(const PublishedStatus& status) { return fmt::to_string(status.counted_since_at); }
 
 // The part of a job that no run uses, such as its spare nodes, is unknown from the start.
-void allocate(const Job& job, double seconds, const Runs& runs, Account& account, ByResource& totals) {
-  account.gpus = static_cast<double>(job.gpus);
-  account.cpus = static_cast<double>(job.cpus);
-  double used = runs.empty() ? account.gpus : 0;
-  for (const RunFile* run : runs) used = std::min(used + width(run->status, account, "gpu"), account.gpus);
-  if (job.gpus > 0) totals["gpu"]["unknown"] += seconds * (account.gpus - used);
-  account.undecided["gpu"] += seconds * used;
-  account.undecided["cpu"] += seconds * account.cpus;
-  account.undecided["energy"] += seconds * kMostWatts * static_cast<double>(job.gpus + job.node_count);
+void allocate(const JobInfo& job, double seconds, const Runs& runs, JobUsage& usage, ByResource& totals) {
+  usage.gpus = static_cast<double>(job.gpus);
+  usage.cpus = static_cast<double>(job.cpus);
+  double used = runs.empty() ? usage.gpus : 0;
+  for (const RunFile* run : runs) used = std::min(used + width(run->status, usage, "gpu"), usage.gpus);
+  if (job.gpus > 0) totals["gpu"]["unknown"] += seconds * (usage.gpus - used);
+  usage.undecided["gpu"] += seconds * used;
+  usage.undecided["cpu"] += seconds * usage.cpus;
+  usage.undecided["energy"] += seconds * kMostWatts * static_cast<double>(job.gpus + job.node_count);
 }
 
 // Credits what the run's counters have gained, as far as the job's allocation covers it. The rest waits if
 // the file is newer than the scheduler's listing, and is otherwise from before the count began.
-void credit(const PublishedStatus& status, const std::string& resource, double ahead_seconds,
-            Account& account, ByResource& totals) {
+void credit(const PublishedStatus& status, const std::string& resource, double ahead_seconds, JobUsage& usage,
+            ByResource& totals) {
   Amounts claims = resource == "energy" ? status.energy_joules : status.lost_seconds;
   if (resource != "energy") claims["useful"] = status.kept_seconds;
-  Amounts& taken = account.taken[counters_name(status)][resource];
+  Amounts& taken = usage.taken[counters_name(status)][resource];
   double sum = 0;
   for (auto& [use, amount] : claims) sum += amount = std::max(amount - taken[use], 0.0);
   if (sum <= 0) return;
-  const double scale = width(status, account, resource);
-  double& undecided = account.undecided[resource];
+  const double scale = width(status, usage, resource);
+  double& undecided = usage.undecided[resource];
   const double covered = scale > 0 ? std::min(undecided / scale, sum) : sum;
   const double waiting = resource == "energy" ? 0 : std::min(sum - covered, ahead_seconds);
   for (const auto& [use, amount] : claims) {
@@ -67,14 +67,14 @@ void credit(const PublishedStatus& status, const std::string& resource, double a
 }
 
 // Once no run can say more. What a killed run had not saved is lost, and the rest is unknown.
-void settle(const Runs& runs, Account& account, ByResource& totals) {
+void settle(const Runs& runs, JobUsage& usage, ByResource& totals) {
   for (const char* resource : {"gpu", "cpu"}) {
-    double& undecided = account.undecided[resource];
+    double& undecided = usage.undecided[resource];
     for (const RunFile* run : runs) {
-      const double scale = width(run->status, account, resource);
+      const double scale = width(run->status, usage, resource);
       if (run->status.state != "running" || scale <= 0) continue;
       // Noted as taken, since a requeued run goes on to report the same seconds.
-      double& taken = account.taken[counters_name(run->status)][resource]["redoing"];
+      double& taken = usage.taken[counters_name(run->status)][resource]["redoing"];
       const auto reported = run->status.lost_seconds.find("redoing");
       const double due = run->status.unsaved_seconds - taken +
                          (reported == run->status.lost_seconds.end() ? 0 : reported->second);
@@ -89,12 +89,12 @@ void settle(const Runs& runs, Account& account, ByResource& totals) {
 
 // Opens accounts for the jobs that have runs, and returns each job's.
 std::map<std::string, Runs> match_runs(const ClusterView& cluster, const RunFiles& files,
-                                       std::map<std::string, Account>& accounts) {
+                                       std::map<std::string, JobUsage>& accounts) {
   std::map<std::string, Runs> matched;
   for (const auto& file : files.items) {
     if (file->status.scheduler != cluster.scheduler) continue;
     const std::string& id = file->status.job_id;
-    const Job* job = cluster.jobs->find(id);
+    const JobInfo* job = cluster.jobs->find(id);
     if (job != nullptr && job->user_id != file->owner) continue;
     if (job != nullptr && (!accounts.contains(id) || accounts[id].owner != file->owner))
       accounts[id] = {job->team, file->owner};
@@ -106,13 +106,13 @@ std::map<std::string, Runs> match_runs(const ClusterView& cluster, const RunFile
 
 }  // namespace
 
-void Ledger::count(const ClusterView& cluster, const RunFiles& runs, double now) {
-  const Listing<Job>& jobs = *cluster.jobs;
+void UsageCounters::count(const ClusterView& cluster, const RunFiles& runs, double now) {
+  const Listing<JobInfo>& jobs = *cluster.jobs;
   if (jobs.asked_at <= 0) return;
   double& until = counted_until.try_emplace(cluster.scheduler, jobs.asked_at).first->second;
   const double from = std::exchange(until, std::max(until, jobs.asked_at));
   Teams& teams = totals[cluster.scheduler];
-  std::map<std::string, Account>& open = accounts[cluster.scheduler];
+  std::map<std::string, JobUsage>& open = accounts[cluster.scheduler];
   std::map<std::string, Runs> matched = match_runs(cluster, runs, open);
 
   for (const auto& [id, job] : jobs.items) {
@@ -130,25 +130,25 @@ void Ledger::count(const ClusterView& cluster, const RunFiles& runs, double now)
   }
 
   for (auto entry = open.begin(); entry != open.end();) {
-    auto& [id, account] = *entry;
-    const Job* job = jobs.find(id);
+    auto& [id, usage] = *entry;
+    const JobInfo* job = jobs.find(id);
     const bool is_holding = job != nullptr && (job->state == "running" || job->state == "suspended");
     const Runs& its_runs = matched[id];
-    ByResource& team = totals_of(teams, account.team);
-    if (account.taken.size() > kMostRunsOfAJob) account.taken.clear();
+    ByResource& team = totals_of(teams, usage.team);
+    if (usage.taken.size() > kMostRunsOfAJob) usage.taken.clear();
     // A file that is missing may only be unreadable for now.
     bool may_say_more = its_runs.empty() && is_holding;
     for (const RunFile* run : its_runs) {
       for (const char* resource : {"gpu", "cpu", "energy"})
-        credit(run->status, resource, std::max(run->status.written_at - until, 0.0), account, team);
+        credit(run->status, resource, std::max(run->status.written_at - until, 0.0), usage, team);
       const bool is_fresh = !run->has_fallen_silent(now) && run->status.written_at < now + 3600;
       may_say_more |= run->status.state == "running" && (is_holding || is_fresh);
       // A run writes nothing between being queued and having loaded its model.
       may_say_more |= run->status.state == "queued" && is_holding;
     }
-    if (!may_say_more) settle(its_runs, account, team);
+    if (!may_say_more) settle(its_runs, usage, team);
     entry = job == nullptr && !may_say_more ? open.erase(entry) : std::next(entry);
   }
 }
 
-}  // namespace keel::observe
+}  // namespace keel::monitor

@@ -1,13 +1,13 @@
 #include "base/error.h"
 #include "base/file.h"
 #include "base/json.h"
-#include "monitor/ledger.h"
+#include "monitor/usage_counters.h"
 #include "monitor/users.h"
 
-namespace keel::observe {
+namespace keel::monitor {
 
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Account, team, owner, gpus, cpus, undecided, taken)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Ledger, secret, counted_until, totals, accounts)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(JobUsage, team, owner, gpus, cpus, undecided, taken)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(UsageCounters, secret, counted_until, totals, accounts)
 
 namespace {
 
@@ -19,14 +19,14 @@ bool has_negative(const Json& value) {
 
 }  // namespace
 
-Ledger read_ledger(const Path& file) {
+UsageCounters read_usage_counters(const Path& file) {
   if (!fs::exists(file)) return {draw_secret()};
   try {
     const Json document = read_json_object(file);
     check_format_version(document, kVersion, file);
     if (has_negative(document)) refuse("{}: holds a negative number", file);
     try {
-      return document.get<Ledger>();
+      return document.get<UsageCounters>();
     } catch (const Json::exception& error) {
       refuse("{}: is not the exporter's state ({})", file, error.what());
     }
@@ -35,11 +35,11 @@ Ledger read_ledger(const Path& file) {
   }
 }
 
-void write_ledger(const Path& file, const Ledger& ledger) {
+void write_usage_counters(const Path& file, const UsageCounters& counters) {
   Json document = {{"version", kVersion}};
-  document.update(ledger);
+  document.update(counters);
   // It holds the secret behind the pseudonyms.
   write_file_atomic(file, json_line(document) + "\n", kOwnerOnly);
 }
 
-}  // namespace keel::observe
+}  // namespace keel::monitor

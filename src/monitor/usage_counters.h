@@ -5,7 +5,7 @@
 
 #include "monitor/run_files.h"
 
-namespace keel::observe {
+namespace keel::monitor {
 
 // A resource is "gpu" or "cpu", in seconds, or "energy", in joules. Time's uses are "useful", "unknown" and
 // those of kLossCauses; energy's are kEnergySources.
@@ -17,7 +17,7 @@ using Totals = std::map<std::string, std::map<std::string, ByResource>>;
 inline constexpr size_t kMostTeams = 500;
 
 // A job that holds runs of Keel's.
-struct Account {
+struct JobUsage {
   std::string team;
   int64_t owner = 0;
   double gpus = 0;
@@ -28,18 +28,18 @@ struct Account {
   std::map<std::string, ByResource> taken;
 };
 
-struct Ledger {
+struct UsageCounters {
   std::string secret;     // for pseudonyms
   Amounts counted_until;  // by scheduler, in seconds since 1970
   Totals totals;
-  std::map<std::string, std::map<std::string, Account>> accounts;  // by scheduler and job
+  std::map<std::string, std::map<std::string, JobUsage>> accounts;  // by scheduler and job
 
   // Counts from where it left off up to when the jobs were listed. The first call only sets that mark.
   void count(const ClusterView& cluster, const RunFiles& runs, double now);
 };
 
 // A new one if there is no file. Refuses a broken file.
-Ledger read_ledger(const Path& file);
-void write_ledger(const Path& file, const Ledger& ledger);
+UsageCounters read_usage_counters(const Path& file);
+void write_usage_counters(const Path& file, const UsageCounters& counters);
 
-}  // namespace keel::observe
+}  // namespace keel::monitor

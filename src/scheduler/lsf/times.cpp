@@ -1,11 +1,11 @@
-#include "monitor/lsf_time.h"
+#include "scheduler/lsf/times.h"
 
 #include <algorithm>
 #include <ctime>
 
-#include "monitor/words.h"
+#include "scheduler/listing/fields.h"
 
-namespace keel::observe {
+namespace keel {
 namespace {
 
 constexpr double kDaySeconds = 86400;
@@ -58,4 +58,4 @@ std::pair<double, double> lsf_window(std::string_view text, double now) {
   return {end > 0 ? window_edge(edges[0], end) : 0, end};
 }
 
-}  // namespace keel::observe
+}  // namespace keel

@@ -1,4 +1,4 @@
-#include "scheduler/listing/tres.h"
+#include "scheduler/slurm/tres.h"
 
 #include <algorithm>
 #include <cmath>

@@ -12,18 +12,18 @@
 #include <tuple>
 #include <vector>
 
-#include "monitor/query.h"
+#include "scheduler/listing/query.h"
 
-namespace keel::observe {
+namespace keel {
 
 inline constexpr auto kJobStates = std::to_array<std::string_view>({"pending", "running", "suspended"});
 inline constexpr auto kNodeStates = std::to_array<std::string_view>(
     {"idle", "mixed", "allocated", "draining", "drained", "down", "reserved", "off", "other"});
 
 // A job's GPU indices on each node.
-using Placement = std::map<std::string, std::vector<int>>;
+using GpusByNode = std::map<std::string, std::vector<int>>;
 
-struct Job {
+struct JobInfo {
   std::string user;
   int64_t user_id = -1;
   std::string team;
@@ -37,38 +37,38 @@ struct Job {
   int64_t cpus = 0;
   int64_t node_count = 0;
   std::vector<std::string> nodes;  // while it runs
-  Placement placement;             // if the listing of jobs has it
+  GpusByNode placement;            // if the listing of jobs has it
   // Seconds since 1970, or 0. Those in the future are the scheduler's estimates.
   double waiting_since = 0;
   double start_at = 0;
   double end_at = 0;
 };
 
-struct Capacity {
+struct ResourceCount {
   int64_t total = 0;
   int64_t allocated = 0;
 };
 
-struct Node {
+struct NodeInfo {
   std::string host;
   std::string_view state;  // of kNodeStates
   std::string reason;
-  Capacity cpus;
-  Capacity gpus;
+  ResourceCount cpus;
+  ResourceCount gpus;
 };
 
 // What takes a command of its own: under LSF the nodes' GPUs, and under Slurm the jobs'.
 struct GpuDetail {
-  Capacity of_node;
+  ResourceCount of_node;
   double job_start_at = 0;
-  Placement of_job;
+  GpusByNode of_job;
 };
 
-struct Queue {
+struct QueueInfo {
   bool is_open = false;  // takes jobs and starts them
 };
 
-struct Reservation {
+struct ReservationInfo {
   bool is_active = false;
   int64_t nodes = 0;
   int64_t cpus = 0;
@@ -76,7 +76,7 @@ struct Reservation {
   double end_at = 0;
 };
 
-struct Share {
+struct ShareInfo {
   std::optional<double> target;  // of the whole, 0 to 1
   std::optional<double> usage;
   std::optional<double> priority;
@@ -99,40 +99,35 @@ struct Listing {
 // The last good answers of one scheduler. None is null, and one that never came has no `asked_at`.
 struct ClusterView {
   std::string scheduler;
-  std::shared_ptr<const Listing<Job>> jobs;
-  std::shared_ptr<const Listing<Node>> nodes;
+  std::shared_ptr<const Listing<JobInfo>> jobs;
+  std::shared_ptr<const Listing<NodeInfo>> nodes;
   std::shared_ptr<const Listing<GpuDetail>> gpus;
-  std::shared_ptr<const Listing<Queue>> queues;
-  std::shared_ptr<const Listing<Reservation>> reservations;
-  std::shared_ptr<const Listing<Share, ShareHolder>> shares;
+  std::shared_ptr<const Listing<QueueInfo>> queues;
+  std::shared_ptr<const Listing<ReservationInfo>> reservations;
+  std::shared_ptr<const Listing<ShareInfo, ShareHolder>> shares;
 };
 
-struct SchedulerReader {
+struct ListingReader {
   const char* name;
-  Listing<Job> (*jobs)(const Ask&);
-  Listing<Node> (*nodes)(const Ask&);
-  Listing<GpuDetail> (*gpus)(const Ask&, const ClusterView&);
-  Listing<Queue> (*queues)(const Ask&);
-  Listing<Reservation> (*reservations)(const Ask&);
-  Listing<Share, ShareHolder> (*shares)(const Ask&);
+  Listing<JobInfo> (*jobs)(const QueryRunner&);
+  Listing<NodeInfo> (*nodes)(const QueryRunner&);
+  Listing<GpuDetail> (*gpus)(const QueryRunner&, const ClusterView&);
+  Listing<QueueInfo> (*queues)(const QueryRunner&);
+  Listing<ReservationInfo> (*reservations)(const QueryRunner&);
+  Listing<ShareInfo, ShareHolder> (*shares)(const QueryRunner&);
   bool lists_gpus_by_job;
 };
 
-extern const SchedulerReader kSlurmReader;
-extern const SchedulerReader kLsfReader;
+extern const ListingReader kSlurmListings;
+extern const ListingReader kLsfListings;
 
 // Sorts either scheduler's words under one of a few names.
 std::string_view pending_reason(std::string_view words);
 // Whether the cluster keeps the job waiting, and not its owner.
-bool is_kept_waiting(const Job& job);
+bool is_kept_waiting(const JobInfo& job);
 // Every GPU of the job's nodes, if it has them all.
-Placement whole_nodes(const Job& job, const Listing<Node>& nodes);
+GpusByNode whole_nodes(const JobInfo& job, const Listing<NodeInfo>& nodes);
 // The name without its domain.
 std::string short_host(std::string_view name);
 
-// Calls `read` for each record that is not blank, and returns how many it turned down. Throws if that is all
-// of them, as the output is then not what was asked for.
-int64_t read_records(const Ask& ask, const Query& query, std::string_view terminator,
-                     const std::function<bool(std::string_view)>& read);
-
-}  // namespace keel::observe
+}  // namespace keel

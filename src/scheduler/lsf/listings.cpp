@@ -1,21 +1,21 @@
 // LSF's jobs are read as JSON, where a name is a string. Its tables hold no user's text, and are read by
 // their headings, as long names shift the columns and releases add some.
+#include <pwd.h>
+
 #include <algorithm>
 #include <set>
 #include <utility>
 
 #include "base/units.h"
-#include "monitor/cluster_view.h"
-#include "monitor/json_records.h"
-#include "monitor/lsf_time.h"
-#include "monitor/users.h"
+#include "scheduler/listing/cluster_view.h"
+#include "scheduler/lsf/times.h"
 
-namespace keel::observe {
+namespace keel {
 namespace {
 
-class Row {
+class TableRow {
  public:
-  Row(const std::vector<std::string>& headings, Words cells)
+  TableRow(const std::vector<std::string>& headings, Words cells)
       : headings_(headings), cells_(std::move(cells)) {}
 
   std::string_view operator[](std::string_view heading) const {
@@ -29,11 +29,11 @@ class Row {
 };
 
 // A line that starts with a blank goes on with the name above it.
-int64_t read_table(const Ask& ask, const Query& query, std::string_view first_heading,
-                   const std::function<bool(const Row&)>& read) {
+int64_t read_table(const QueryRunner& ask, const SchedulerQuery& query, std::string_view first_heading,
+                   const std::function<bool(const TableRow&)>& read) {
   std::vector<std::string> headings;
   std::string name;
-  return read_records(ask, query, "\n", [&](std::string_view line) {
+  return read_text_records(ask, query, "\n", [&](std::string_view line) {
     Words cells = split_words(line, " \t\r|");
     if (!cells.empty() && cells[0] == first_heading) {
       headings.assign(cells.begin(), cells.end());
@@ -42,7 +42,7 @@ int64_t read_table(const Ask& ask, const Query& query, std::string_view first_he
     if (line.front() == ' ') cells.insert(cells.begin(), name);
     if (headings.empty() || cells.size() < headings.size()) return false;
     if (line.front() != ' ') name = cells[0];
-    return read(Row(headings, std::move(cells)));
+    return read(TableRow(headings, std::move(cells)));
   });
 }
 
@@ -53,7 +53,7 @@ std::string_view job_state(std::string_view state) {
 }
 
 // "4*a:4*b", or a name for each slot.
-void read_hosts(std::string_view text, Job& job) {
+void read_exec_hosts(std::string_view text, JobInfo& job) {
   std::set<std::string_view> seen;
   for (const std::string_view entry : split_words(text, ": ")) {
     const size_t star = entry.find('*');
@@ -66,7 +66,7 @@ void read_hosts(std::string_view text, Job& job) {
 }
 
 // "a:0,1;b:2"
-void read_gpus_of(std::string_view text, Job& job) {
+void read_gpus_of(std::string_view text, JobInfo& job) {
   std::map<std::string, std::string> ranges;
   std::string host;
   for (const std::string_view word : split_words(text, ":;, ")) {
@@ -90,22 +90,31 @@ std::string steady_words(std::string_view text) {
   return steady;
 }
 
-Listing<Job> read_jobs(const Ask& ask) {
+// -1 if this host does not know the user.
+int64_t user_id_of(const std::string& name) {
+  std::string buffer(size_t{16} << 10, '\0');
+  passwd entry{};
+  passwd* found = nullptr;
+  getpwnam_r(name.c_str(), &entry, buffer.data(), buffer.size(), &found);
+  return found == nullptr ? -1 : int64_t{found->pw_uid};
+}
+
+Listing<JobInfo> read_jobs(const QueryRunner& ask) {
   const char* fields =
       "jobid jobindex stat user proj_name queue job_name pend_reason submit_time start_time "
       "estimated_start_time finish_time exec_host nreq_slot gpu_num gpu_alloc";
-  const Query query = {{"bjobs", "-a", "-u", "all", "-X", "-json", "-o", fields},
-                       {},
-                       {"no job found", "no unfinished job found"}};
+  const SchedulerQuery query = {{"bjobs", "-a", "-u", "all", "-X", "-json", "-o", fields},
+                                {},
+                                {"no job found", "no unfinished job found"}};
   const double now = unix_seconds();
-  Listing<Job> jobs;
+  Listing<JobInfo> jobs;
   std::map<std::string, int64_t> user_ids;
-  const int64_t broken = for_each_json_record(ask, query, "RECORDS", [&](const JsonRecord& record) {
+  const int64_t broken = read_json_records(ask, query, "RECORDS", [&](const JsonRecord& record) {
     std::string id = record.text("JOBID");
     const std::string state = record.text("STAT");
     if (id.empty() || state.empty()) return static_cast<void>(++jobs.skipped);
     if (const std::string index = record.text("JOBINDEX"); count_in(index) > 0) id += "[" + index + "]";
-    Job& job = jobs.items[label_text(id)] = {};
+    JobInfo& job = jobs.items[label_text(id)] = {};
     job.state = job_state(state);
     job.user = label_text(record.text("USER"));
     if (!user_ids.contains(job.user)) user_ids[job.user] = user_id_of(job.user);
@@ -129,7 +138,7 @@ Listing<Job> read_jobs(const Ask& ask) {
     const std::string finish = record.text("FINISH_TIME");
     if (job.state == "ended" || !finish.ends_with('E'))
       job.end_at = lsf_time(finish, now, job.state == "ended");
-    read_hosts(record.text("EXEC_HOST"), job);
+    read_exec_hosts(record.text("EXEC_HOST"), job);
     read_gpus_of(record.text("GPU_ALLOC"), job);
     if (job.gpus == 0) job.gpus = gpus_a_host * job.node_count;
   });
@@ -137,7 +146,7 @@ Listing<Job> read_jobs(const Ask& ask) {
   return jobs;
 }
 
-std::string_view node_state(std::string_view status, const Capacity& slots) {
+std::string_view node_state(std::string_view status, const ResourceCount& slots) {
   const bool is_busy = slots.allocated > 0;
   if (status == "ok") return is_busy ? "mixed" : "idle";
   if (status == "unavail" || status == "unreach" || status == "closed_LIM") return "down";
@@ -147,11 +156,11 @@ std::string_view node_state(std::string_view status, const Capacity& slots) {
   return status == "closed_Wind" || lower_case(status) == "closed_cu_excl" ? "reserved" : "other";
 }
 
-Listing<Node> read_nodes(const Ask& ask) {
-  Listing<Node> nodes;
-  nodes.skipped = read_table(ask, {{"bhosts", "-w", "-X"}}, "HOST_NAME", [&](const Row& row) {
+Listing<NodeInfo> read_nodes(const QueryRunner& ask) {
+  Listing<NodeInfo> nodes;
+  nodes.skipped = read_table(ask, {{"bhosts", "-w", "-X"}}, "HOST_NAME", [&](const TableRow& row) {
     if (!whole_number_in(row["NJOBS"])) return false;
-    Node& node = nodes.items[label_text(row["HOST_NAME"])];
+    NodeInfo& node = nodes.items[label_text(row["HOST_NAME"])];
     node.host = label_text(short_host(row["HOST_NAME"]));
     node.cpus = {count_in(row["MAX"]), count_in(row["NJOBS"]) - count_in(row["RSV"])};
     node.state = node_state(row["STATUS"], node.cpus);
@@ -161,14 +170,14 @@ Listing<Node> read_nodes(const Ask& ask) {
   return nodes;
 }
 
-Listing<GpuDetail> read_gpus(const Ask& ask, const ClusterView& /*view*/) {
+Listing<GpuDetail> read_gpus(const QueryRunner& ask, const ClusterView& /*view*/) {
   Listing<GpuDetail> gpus;
-  const Query query = {{"bhosts", "-w", "-gpu"}, {}, {"no gpu", "do not have gpus"}};
-  gpus.skipped = read_table(ask, query, "HOST_NAME", [&](const Row& row) {
+  const SchedulerQuery query = {{"bhosts", "-w", "-gpu"}, {}, {"no gpu", "do not have gpus"}};
+  gpus.skipped = read_table(ask, query, "HOST_NAME", [&](const TableRow& row) {
     // The heading differs between releases. A dash stands for a host without GPUs.
     const std::string_view id = row["GPU_ID"].empty() ? row["ID"] : row["GPU_ID"];
     if (!whole_number_in(id)) return id == "-";
-    Capacity& capacity = gpus.items[label_text(row["HOST_NAME"])].of_node;
+    ResourceCount& capacity = gpus.items[label_text(row["HOST_NAME"])].of_node;
     ++capacity.total;
     if (count_in(row["RUN"]) + count_in(row["SUSP"]) > 0) ++capacity.allocated;
     return true;
@@ -176,9 +185,9 @@ Listing<GpuDetail> read_gpus(const Ask& ask, const ClusterView& /*view*/) {
   return gpus;
 }
 
-Listing<Queue> read_queues(const Ask& ask) {
-  Listing<Queue> queues;
-  queues.skipped = read_table(ask, {{"bqueues", "-w"}}, "QUEUE_NAME", [&](const Row& row) {
+Listing<QueueInfo> read_queues(const QueryRunner& ask) {
+  Listing<QueueInfo> queues;
+  queues.skipped = read_table(ask, {{"bqueues", "-w"}}, "QUEUE_NAME", [&](const TableRow& row) {
     queues.items[label_text(row["QUEUE_NAME"])].is_open = row["STATUS"] == "Open:Active";
     return true;
   });
@@ -186,9 +195,9 @@ Listing<Queue> read_queues(const Ask& ask) {
 }
 
 // A line "ID TYPE USER USED/SLOTS HOST:USED/SLOTS WINDOW", a line for each further host, and then its status.
-Listing<Reservation> read_reservations(const Ask& ask) {
-  Listing<Reservation> reservations;
-  Reservation* last = nullptr;
+Listing<ReservationInfo> read_reservations(const QueryRunner& ask) {
+  Listing<ReservationInfo> reservations;
+  ReservationInfo* last = nullptr;
   const double now = unix_seconds();
   for_each_record(ask, {{"brsvs", "-l"}, {}, {"no reservation"}}, "\n", [&](std::string_view line) {
     const Words cells = split_words(line, " \t\r");
@@ -210,17 +219,17 @@ Listing<Reservation> read_reservations(const Ask& ask) {
 }
 
 // Each "SHARE_INFO_FOR: QUEUE/GROUP/" heads a table of those who share that part, up to a blank line.
-Listing<Share, ShareHolder> read_shares(const Ask& ask) {
-  Listing<Share, ShareHolder> shares;
+Listing<ShareInfo, ShareHolder> read_shares(const QueryRunner& ask) {
+  Listing<ShareInfo, ShareHolder> shares;
   std::vector<std::string> path;
   std::vector<std::string> headings;
-  std::map<ShareHolder, Share> table;
+  std::map<ShareHolder, ShareInfo> table;
   const auto end_table = [&] {
-    Share sum = {0, 0};
+    ShareInfo sum = {0, 0};
     for (const auto& [holder, share] : table) sum = {*sum.target + *share.target, *sum.usage + *share.usage};
     for (const auto& [holder, share] : std::exchange(table, {})) {
-      shares.items.try_emplace(holder, Share{*share.target / std::max(*sum.target, 1.0),
-                                             *share.usage / std::max(*sum.usage, 1.0), share.priority});
+      shares.items.try_emplace(holder, ShareInfo{*share.target / std::max(*sum.target, 1.0),
+                                                 *share.usage / std::max(*sum.usage, 1.0), share.priority});
     }
     path.clear();
     headings.clear();
@@ -232,12 +241,13 @@ Listing<Share, ShareHolder> read_shares(const Ask& ask) {
       for (const std::string_view part : split_words(cells[1], "/")) path.push_back(label_text(part));
     } else if (!path.empty() && headings.empty()) {
       headings.assign(cells.begin(), cells.end());
-    } else if (const Row row(headings, cells); !path.empty() && number_in(row["SHARES"])) {
+    } else if (const TableRow row(headings, cells); !path.empty() && parse_number(row["SHARES"])) {
       const bool is_group = cells[0].ends_with('/');
       const std::string name = label_text(cells[0].substr(0, cells[0].find('/')));
       const std::string parent = path.size() > 1 ? path.back() : "";
       table[{is_group ? "" : name, is_group ? name : parent, path.front()}] = {
-          number_in(row["SHARES"]), number_in(row["RUN_TIME"]).value_or(0), number_in(row["PRIORITY"])};
+          parse_number(row["SHARES"]), parse_number(row["RUN_TIME"]).value_or(0),
+          parse_number(row["PRIORITY"])};
     }
   });
   end_table();
@@ -246,7 +256,7 @@ Listing<Share, ShareHolder> read_shares(const Ask& ask) {
 
 }  // namespace
 
-const SchedulerReader kLsfReader = {"lsf",       read_jobs,         read_nodes,  read_gpus,
+const ListingReader kLsfListings = {"lsf",       read_jobs,         read_nodes,  read_gpus,
                                     read_queues, read_reservations, read_shares, false};
 
-}  // namespace keel::observe
+}  // namespace keel
