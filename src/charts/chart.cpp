@@ -16,7 +16,7 @@ constexpr double kPlotPixels = 230;
 // Above this many, a line's points get no markers.
 constexpr size_t kMostMarkers = 32;
 // About as many as a chart has pixels across.
-constexpr size_t kStretches = 500;
+constexpr size_t kBins = 500;
 // Of the name above a row of bars or spans.
 constexpr double kNamePixels = 20;
 
@@ -107,12 +107,12 @@ std::vector<size_t> thin_out(std::span<const double> values) {
   for (size_t i = 0; i < values.size(); ++i) {
     if (std::isfinite(values[i])) finite.push_back(i);
   }
-  if (finite.size() <= 2 * kStretches + 2) return finite;
+  if (finite.size() <= 2 * kBins + 2) return finite;
   std::vector<size_t> kept = {finite.front(), finite.back()};
-  for (size_t stretch = 0; stretch < kStretches; ++stretch) {
+  for (size_t bin = 0; bin < kBins; ++bin) {
     const auto [lowest, highest] = std::ranges::minmax_element(
-        finite.begin() + finite.size() * stretch / kStretches,
-        finite.begin() + finite.size() * (stretch + 1) / kStretches, {}, [&](size_t i) { return values[i]; });
+        finite.begin() + finite.size() * bin / kBins, finite.begin() + finite.size() * (bin + 1) / kBins, {},
+        [&](size_t i) { return values[i]; });
     kept.insert(kept.end(), {*lowest, *highest});
   }
   std::ranges::sort(kept);
@@ -163,7 +163,7 @@ std::string bar_chart(const BarChart& chart) {
   return figure.html();
 }
 
-std::string timeline_chart(const Timeline& chart) {
+std::string timeline_chart(const TimelineChart& chart) {
   constexpr double kPitch = kNamePixels + 32;
   constexpr std::array kKeys = {"box", "tick", "dot"};
   const auto is_shown = [&](const TimelineItem& item) {
@@ -188,8 +188,8 @@ std::string timeline_chart(const Timeline& chart) {
     const TimelineItem* last = nullptr;
     for (const TimelineItem& item : series.items) {
       if (!is_shown(item)) continue;
-      if (series.items.size() > kStretches && last != nullptr && last->row == item.row &&
-          std::abs(x(item.to) - x(last->to)) < 100.0 / kStretches) {
+      if (series.items.size() > kBins && last != nullptr && last->row == item.row &&
+          std::abs(x(item.to) - x(last->to)) < 100.0 / kBins) {
         is_thinned = true;
         continue;
       }

@@ -75,7 +75,7 @@ struct TimelineSeries {
   std::vector<TimelineItem> items;  // by row and time; of those that would cover each other, one is drawn
 };
 
-struct Timeline {
+struct TimelineChart {
   std::string title;
   std::string unit;
   std::vector<std::string> rows;
@@ -86,10 +86,10 @@ struct Timeline {
 std::string line_chart(const Chart& chart);
 std::string scatter_chart(const Chart& chart);
 std::string bar_chart(const BarChart& chart);
-std::string timeline_chart(const Timeline& chart);
+std::string timeline_chart(const TimelineChart& chart);
 
 // Which of a line's values to draw, in order: all finite ones if they are few, else the first, the last, and
-// the lowest and the highest of each of some hundreds of stretches. So no spike is lost.
+// the lowest and the highest of each of some hundreds of bins. So no spike is lost.
 std::vector<size_t> thin_out(std::span<const double> values);
 
 // Safe as an element's text and in a quoted attribute. Control characters and broken UTF-8 become U+FFFD.

@@ -30,7 +30,7 @@ class HtmlPage {
   void lines(const Chart& chart) { add_figure(line_chart(chart)); }
   void scatter(const Chart& chart) { add_figure(scatter_chart(chart)); }
   void bars(const BarChart& chart) { add_figure(bar_chart(chart)); }
-  void timeline(const Timeline& chart) { add_figure(timeline_chart(chart)); }
+  void timeline(const TimelineChart& chart) { add_figure(timeline_chart(chart)); }
 
   std::string html() const;
 

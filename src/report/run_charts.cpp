@@ -74,7 +74,7 @@ std::pair<const char*, double> time_unit(double seconds) {
 enum Lane : uint8_t { kQueued, kRunning, kRestarting, kCheckpoint, kWarning, kFailure };
 
 // In seconds from the run's first event.
-void add_to_timeline(const RunHistory& run, size_t row, Timeline& timeline) {
+void add_to_timeline(const RunHistory& run, size_t row, TimelineChart& timeline) {
   if (run.events.empty()) return;
   const double origin = std::ranges::min(run.events, {}, &RunEvent::time).time;
   const RunEvent* opener = nullptr;
@@ -191,9 +191,9 @@ std::vector<Chart> validation_charts(Runs runs) {
   return charts;
 }
 
-Timeline run_timeline(Runs runs) {
+TimelineChart run_timeline(Runs runs) {
   using enum TimelineShape;
-  Timeline timeline{.title = "Checkpoints and failures"};
+  TimelineChart timeline{.title = "Checkpoints and failures"};
   timeline.series = {{"queued", kSpan, 6},     {"running", kSpan, 0}, {"restarting", kSpan, 1},
                      {"checkpoint", kTick, 2}, {"warning", kDot, 4},  {"failure", kDot, 3}};
   for (const RunHistory& run : runs) {

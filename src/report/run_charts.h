@@ -14,7 +14,7 @@ Chart course_chart(Runs runs, StepTable::Column StepTable::* column, const std::
                    double factor = 1);
 // For one run, its sources together; for several, a chart a source. Empty if nothing was validated.
 std::vector<Chart> validation_charts(Runs runs);
-Timeline run_timeline(Runs runs);
+TimelineChart run_timeline(Runs runs);
 BarChart time_chart(Runs runs);
 BarChart step_chart(Runs runs);
 // It has no categories if no run recorded its shares.

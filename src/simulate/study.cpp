@@ -72,7 +72,7 @@ void load_workload(const StudyOptions& options, Study& study) {
     workload = generate_workload(*options.generate, study.site.devices, options.pretraining, options.seed);
   if (options.load != 1) scale_load(workload, options.load);
   double work = 0;
-  for (const Job& job : workload.jobs)
+  for (const TraceJob& job : workload.jobs)
     work += job.devices > study.site.devices ? 0 : static_cast<double>(job.run) * job.devices;
   const auto span = static_cast<double>(workload.jobs.back().submit - workload.jobs.front().submit);
   if (span == 0) return;
@@ -130,7 +130,7 @@ Study run_study(const StudyOptions& options) {
   const Workload& workload = study.workload;
   const auto is_recorded = [](const Trial& trial) { return trial.policy.is_recorded; };
   if (std::ranges::any_of(study.trials, is_recorded) &&
-      std::ranges::max(workload.jobs, {}, &Job::recorded_wait).recorded_wait < 0) {
+      std::ranges::max(workload.jobs, {}, &TraceJob::recorded_wait).recorded_wait < 0) {
     refuse(
         "--policy recorded: the workload has no start times; leave it out, or name their column with "
         "--column start=HEADER");

@@ -56,8 +56,8 @@ std::optional<std::string> lsf_option(std::string_view text, std::string_view ke
   return std::nullopt;
 }
 
-Words lsf_names(std::string_view text) {
-  Words names;
+LsfNames lsf_names(std::string_view text) {
+  LsfNames names;
   for (const std::string_view word : split_words(text, " \t,()@/")) names.emplace_back(word);
   return names;
 }
@@ -80,7 +80,7 @@ std::vector<ConfigSection*> LsfImporter::all(std::string_view kind) {
 }
 
 std::string LsfImporter::preemption(ConfigSection& queue) {
-  Words victims;
+  LsfNames victims;
   bool is_preemptible = false;
   for (ConfigSection* other : all("queue")) {
     if (preempts(queue, *other)) victims.push_back(queue_name(*other));
@@ -97,7 +97,7 @@ std::string LsfImporter::preemption(ConfigSection& queue) {
 std::map<std::string, double> LsfImporter::joined_priorities() {
   std::map<std::string, double> priorities;
   for (ConfigSection* parent : all("queue")) {
-    const Words names = lsf_names(parent->take("FAIRSHARE_QUEUES").value_or(""));
+    const LsfNames names = lsf_names(parent->take("FAIRSHARE_QUEUES").value_or(""));
     if (names.empty() || lower_case(parent->take("DISPATCH_ORDER").value_or("")) == "queue") continue;
     std::vector<ConfigSection*> joined = all("queue");
     std::erase_if(joined, [&](ConfigSection* queue) {
@@ -120,7 +120,7 @@ std::map<std::string, double> LsfImporter::joined_priorities() {
 }
 
 std::string LsfImporter::queues(bool has_fair_share) {
-  Words sharing;
+  LsfNames sharing;
   for (ConfigSection* queue : all("queue")) {
     for (const std::string& name : lsf_names(queue->take("FAIRSHARE_QUEUES").value_or("")))
       sharing.push_back(name);

@@ -11,13 +11,13 @@ namespace {
 constexpr double kMostSlots = 1e9;
 
 // As a policy has it, where "all" goes without saying.
-Words policy_names(Words names) {
+LsfNames policy_names(LsfNames names) {
   if (std::ranges::count(names, "all") > 0)
     std::erase_if(names, [](const std::string& name) { return !name.starts_with('~'); });
   return names;
 }
 
-std::string list_line(const std::string& key, const Words& names) {
+std::string list_line(const std::string& key, const LsfNames& names) {
   return names.empty() ? "" : key + " = " + toml_list(names) + "\n";
 }
 
@@ -30,8 +30,8 @@ std::string toml_amount(const std::string& text) {
 
 }  // namespace
 
-std::string LsfImporter::consumers(const Words& written, bool by_group) const {
-  Words names = written;
+std::string LsfImporter::consumers(const LsfNames& written, bool by_group) const {
+  LsfNames names = written;
   std::ranges::replace_if(
       names, [&](const std::string& name) { return groups_.contains(name) && groups_.at(name).has_everyone; },
       "all");
@@ -40,7 +40,7 @@ std::string LsfImporter::consumers(const Words& written, bool by_group) const {
   // members.
   by_group &= std::ranges::all_of(
       names, [&](const std::string& name) { return name.starts_with('~') || groups_.contains(name); });
-  Words users, groups;
+  LsfNames users, groups;
   for (const std::string& name : names) {
     const std::string mark = name.starts_with('~') ? "~" : "";
     const auto group = groups_.find(name.substr(mark.size()));
@@ -64,7 +64,7 @@ std::string LsfImporter::user_limits() {
   const std::vector<ConfigSection*> rows = all("user");
   const auto name_of = [](ConfigSection* row) { return row->take("USER_NAME").value_or("default"); };
   // The default binds each user and each group that has no row.
-  Words users_with_rows;
+  LsfNames users_with_rows;
   std::set<std::string> groups_without_rows;
   for (const auto& [name, group] : groups_) groups_without_rows.insert(name);
   for (ConfigSection* row : rows) {
@@ -110,11 +110,11 @@ std::string LsfImporter::limit(ConfigSection& section) {
       return skip(key, "Keel does not tell these apart");
   }
   std::string scope;
-  Words per, users;
+  LsfNames per, users;
   bool has_projects = false;
   for (const std::string kind : {"USER", "QUEUE", "PROJECT"}) {
     const std::string key = section.take("PER_" + kind) ? "PER_" + kind : kind + "S";
-    const Words names = lsf_names(section.take(key).value_or(""));
+    const LsfNames names = lsf_names(section.take(key).value_or(""));
     if (key.starts_with("PER_")) per.push_back(kind == "PROJECT" ? "group" : lower_case(kind));
     if (kind == "USER") users = names;
     if (kind != "USER") scope += list_line(kind == "QUEUE" ? "queues" : "groups", policy_names(names));
@@ -142,7 +142,7 @@ std::string LsfImporter::limit(ConfigSection& section) {
 std::string LsfImporter::loans(ConfigSection& pool) {
   const std::string policy = pool.take("LOAN_POLICIES").value_or("");
   if (policy.empty()) return "";
-  const Words queues = lsf_names(lsf_option(policy, "QUEUES").value_or("all"));
+  const LsfNames queues = lsf_names(lsf_option(policy, "QUEUES").value_or("all"));
   const double minutes = parse_number(lsf_option(policy, "DURATION").value_or("0")).value_or(-1);
   if (minutes < 0) pool.reject("LOAN_POLICIES", "like DURATION[30], in minutes");
   std::string toml = "lend_up_to = " + (minutes > 0 ? toml_duration(minutes * 60) : "\"any\"") + "\n";
@@ -180,7 +180,7 @@ std::string LsfImporter::guarantees(ConfigSection& pool) {
       const auto listed = [&](std::string_view keyword) {
         return lsf_names(lsf_option(control, keyword).value_or(""));
       };
-      const Words groups =
+      const LsfNames groups =
           policy_names(listed(listed("FAIRSHARE_GROUPS").empty() ? "PROJECTS" : "FAIRSHARE_GROUPS"));
       owners = consumers(listed("USERS"), groups.empty()) +
                list_line("queues", policy_names(listed("QUEUES"))) + list_line("groups", groups);

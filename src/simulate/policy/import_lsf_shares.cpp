@@ -54,7 +54,7 @@ void LsfImporter::assign_shares(ConfigSection& section, std::string_view key, co
     if (is_rest && group.empty()) {
       default_shares_ = fmt::format("{}_shares = {}\n", name, shares);
     } else if (is_rest) {
-      Words rest = groups_[group].users;
+      LsfNames rest = groups_[group].users;
       rest.insert(rest.end(), groups_[group].subgroups.begin(), groups_[group].subgroups.end());
       std::erase_if(rest, [&](const std::string& member) {
         return std::ranges::any_of(
@@ -136,7 +136,7 @@ std::string LsfImporter::groups() const {
     if (!group.parent.empty()) toml += "parent = " + toml_string(group.parent) + "\n";
     if (group.shares) toml += fmt::format("shares = {}\n", *group.shares);
     // A group has one parent in a policy, so any other names its members.
-    Words users = group.users;
+    LsfNames users = group.users;
     for (const std::string& member : group.subgroups) {
       const Group& subgroup = groups_.at(member);
       if (subgroup.parent != name)

@@ -9,13 +9,13 @@
 
 namespace keel::sim {
 
-using Words = std::vector<std::string>;
+using LsfNames = std::vector<std::string>;
 
 // What stands in the brackets of KEYWORD[...]; empty if the keyword stands alone, and nothing if it is
 // absent.
 std::optional<std::string> lsf_option(std::string_view text, std::string_view keyword);
 // Split at spaces and commas, without the marks @ and / after a group's name.
-Words lsf_names(std::string_view text);
+LsfNames lsf_names(std::string_view text);
 // Reads "[a, 10] [b, 25%]".
 std::vector<std::pair<std::string, std::string>> lsf_pairs(std::string_view text);
 
@@ -27,8 +27,8 @@ class LsfImporter {
  private:
   struct Group {
     ConfigSection* section = nullptr;
-    Words users;
-    Words subgroups;
+    LsfNames users;
+    LsfNames subgroups;
     std::set<std::string> members;  // those of its subgroups too
     bool has_everyone = false;
     std::string parent;
@@ -48,7 +48,7 @@ class LsfImporter {
   std::string groups() const;
 
   // The lines "users = ..." and "groups = ..." that select these names. Without `by_group`, only the first.
-  std::string consumers(const Words& written, bool by_group = true) const;
+  std::string consumers(const LsfNames& written, bool by_group = true) const;
   std::string limit_head(const std::string& name);
   std::string slot_limit(ConfigSection& section, std::string_view key, const std::string& scope);
   std::string user_limits();

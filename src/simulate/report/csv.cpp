@@ -23,7 +23,7 @@ void add_number(std::string& csv, int64_t value, bool is_known = true) {
   csv += ',';
 }
 
-void add_job(std::string& csv, const Workload& workload, const Job& job) {
+void add_job(std::string& csv, const Workload& workload, const TraceJob& job) {
   add_text(csv, workload.id(job));
   add_text(csv, workload.users[job.user]);
   add_text(csv, workload.groups[job.group]);
@@ -41,7 +41,7 @@ void add_job(std::string& csv, const Workload& workload, const Job& job) {
 
 std::string workload_csv(const Workload& workload) {
   std::string csv = fmt::format("{},wait\n", kJobColumns);
-  for (const Job& job : workload.jobs) {
+  for (const TraceJob& job : workload.jobs) {
     add_job(csv, workload, job);
     add_number(csv, job.recorded_wait, job.recorded_wait >= 0);
     csv.back() = '\n';
@@ -60,7 +60,7 @@ std::string job_header() {
 std::string job_rows(const Workload& workload, const Outcome& outcome, const std::string& policy) {
   std::string csv;
   for (size_t number = 0; number < workload.jobs.size(); ++number) {
-    const Job& job = workload.jobs[number];
+    const TraceJob& job = workload.jobs[number];
     const JobResult& result = outcome.jobs[number];
     const bool took_part = !is_rejected(result.fate);
     add_text(csv, policy);

@@ -28,8 +28,8 @@ Chart frontier(const Study& study) {
   return chart;
 }
 
-Chart course(const std::vector<const Trial*>& trials, const std::string& title,
-             std::vector<double> Summary::* values) {
+Chart time_series(const std::vector<const Trial*>& trials, const std::string& title,
+                  std::vector<double> Summary::* values) {
   Chart chart = {title, {"days after the first submission"}, {.title = "devices", .from_zero = true}};
   for (const Trial* trial : trials) {
     ChartSeries& series =
@@ -105,8 +105,8 @@ std::string study_page(const Study& study) {
     page.paragraph(fmt::format("The charts below show {} of the unbeaten settings.", drawn.size()));
   if (std::ranges::any_of(drawn, [](const Trial* trial) { return trial->summary.lost_hours.total() > 0; }))
     page.bars(losses(drawn));
-  page.lines(course(drawn, "Devices in use", &Summary::busy));
-  page.lines(course(drawn, "Devices asked for by waiting jobs", &Summary::waiting));
+  page.lines(time_series(drawn, "Devices in use", &Summary::busy));
+  page.lines(time_series(drawn, "Devices asked for by waiting jobs", &Summary::waiting));
   page.bars(by_size(drawn, "Median wait by size", &Waits::p50));
   page.bars(by_size(drawn, "Worst wait by size", &Waits::max));
   for (const Trial* trial : drawn) {

@@ -15,7 +15,7 @@ constexpr Time kSlowdownBound = 10;
 // Sizes are 1, 2 to 8, 9 to 64, 65 to 512, and so on.
 size_t size_class(int32_t devices) { return ceil_div(std::bit_width(static_cast<uint32_t>(devices - 1)), 3); }
 
-Time wanted_seconds(const Job& job) { return job.limit > 0 ? std::min(job.run, job.limit) : job.run; }
+Time wanted_seconds(const TraceJob& job) { return job.limit > 0 ? std::min(job.run, job.limit) : job.run; }
 
 Waits describe(std::vector<Time>& waits, Time starved_seconds) {
   Waits result = {.jobs = std::ssize(waits)};
@@ -49,7 +49,7 @@ int64_t Summary::guarantees_missed() const {
   return count;
 }
 
-double bounded_slowdown(const JobResult& result, const Job& job) {
+double bounded_slowdown(const JobResult& result, const TraceJob& job) {
   // A job that was killed or given up is not the faster for it: the rest of its work is added.
   const Time run = result.fate == Fate::kDone ? result.kept : wanted_seconds(job);
   const Time response = result.end - job.submit + std::max<Time>(run - result.kept, 0);
@@ -72,7 +72,7 @@ Summary summarize(const Workload& workload, const Site& site, const Outcome& out
   Time last = 0;
   Time longest = -1;
   for (size_t number = 0; number < workload.jobs.size(); ++number) {
-    const Job& job = workload.jobs[number];
+    const TraceJob& job = workload.jobs[number];
     const JobResult& result = outcome.jobs[number];
     summary.dropped += result.kept < wanted_seconds(job) ? 1 : 0;
     if (is_rejected(result.fate)) {
@@ -115,7 +115,7 @@ Summary summarize(const Workload& workload, const Site& site, const Outcome& out
   const double offered_hours = static_cast<double>(summary.span) * site.devices / kHour;
   summary.utilization = summary.useful_hours / offered_hours;
   summary.allocation = (summary.useful_hours + summary.lost_hours.total()) / offered_hours;
-  add_shares_and_course(workload, outcome, teams, first, summary);
+  add_shares_and_time_series(workload, outcome, teams, first, summary);
   return summary;
 }
 

@@ -62,7 +62,7 @@ struct Summary {
   std::vector<SizeSummary> sizes;
   std::vector<TeamSummary> teams;
   std::vector<GuaranteeResult> guarantees;
-  // Mean devices in each of some hundred equal stretches of the span.
+  // Mean devices in each of some hundred equal intervals of the span.
   std::vector<double> busy;
   std::vector<double> waiting;
 
@@ -75,10 +75,10 @@ struct Summary {
 
 Summary summarize(const Workload& workload, const Site& site, const Outcome& outcome, const Teams& teams,
                   Time starved_seconds);
-double bounded_slowdown(const JobResult& result, const Job& job);
+double bounded_slowdown(const JobResult& result, const TraceJob& job);
 
 // For summarize: fills in what depends on the course of time, from `first` on over summary.span.
-void add_shares_and_course(const Workload& workload, const Outcome& outcome, const Teams& teams, Time first,
-                           Summary& summary);
+void add_shares_and_time_series(const Workload& workload, const Outcome& outcome, const Teams& teams,
+                                Time first, Summary& summary);
 
 }  // namespace keel::sim

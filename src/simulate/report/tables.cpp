@@ -212,7 +212,7 @@ std::map<Reason, Time> waits_by_reason(const Story& story) {
 }
 
 std::vector<std::string> story_lines(const Study& study, const Trial& trial, const Story& story) {
-  const Job& job = study.workload.jobs[story.job];
+  const TraceJob& job = study.workload.jobs[story.job];
   std::string head = fmt::format("Job {} under {}: {} device(s), submitted at {}; ", study.workload.id(job),
                                  trial.label, job.devices, format_time(job.submit));
   head += name_of(story.result.fate);
@@ -239,7 +239,7 @@ std::vector<std::string> story_lines(const Study& study, const Trial& trial, con
   }
   if (shown.size() < story.episodes.size())
     lines.push_back(
-        fmt::format("and {} shorter stretches, which --json lists", story.episodes.size() - shown.size()));
+        fmt::format("and {} shorter episodes, which --json lists", story.episodes.size() - shown.size()));
   for (std::string& line : lines) line = printable_line(line);
   return lines;
 }

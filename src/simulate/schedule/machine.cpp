@@ -2,9 +2,19 @@
 
 namespace keel::sim {
 
-bool Machine::has_room(const Pieces& pieces, Time now, Time until) const {
-  return std::ranges::all_of(
-      pieces, [&](const Piece& piece) { return lines_[piece.node].lasts(piece.devices, now) >= until; });
+bool Machine::has_room(const Allocation& allocation, Time now, Time until) const {
+  return std::ranges::all_of(allocation, [&](const NodeAllocation& part) {
+    return profiles_[part.node].lasts(part.devices, now) >= until;
+  });
+}
+
+bool Machine::place_safely(const Request& request, Time now, Allocation& allocation) {
+  if (request.access->reservations != 0 && request.reach == Reach::kOpenLoans) {
+    Request safe = request;
+    safe.reach = Reach::kOutlivingReservations;
+    if (place(safe, now, allocation)) return true;
+  }
+  return place(request, now, allocation);
 }
 
 Time Machine::longest_offered(int32_t count) {

@@ -3,7 +3,7 @@
 
 #include <memory>
 
-#include "simulate/schedule/timeline.h"
+#include "simulate/schedule/availability_profile.h"
 #include "simulate/schedule/zones.h"
 
 namespace keel::sim {
@@ -12,7 +12,7 @@ namespace keel::sim {
 struct Hold {
   Time start = kNever;
   Time end = kNever;
-  Pieces pieces;
+  Allocation allocation;
 };
 
 class Machine {
@@ -20,11 +20,13 @@ class Machine {
   virtual ~Machine() = default;
 
   int32_t free() const { return free_; }
+  // Counts the calls of occupy() and hold(), for whoever keeps answers.
+  uint64_t changes() const { return changes_; }
   // Whether its nodes can stay with a job until then, without touching a hold.
-  bool has_room(const Pieces& pieces, Time now, Time until) const;
+  bool has_room(const Allocation& allocation, Time now, Time until) const;
 
   // Each with a sign of -1 undoes itself.
-  virtual void occupy(const Pieces& pieces, Time until, int sign) = 0;
+  virtual void occupy(const Allocation& allocation, Time until, int sign) = 0;
   virtual void hold(const Hold& hold, int sign) = 0;
 
   // Whether the request fits now if nothing were held.
@@ -32,16 +34,19 @@ class Machine {
   // The greatest duration for which it fits now; 0 if none.
   virtual Time longest(const Request& request, Time now) = 0;
   // Chooses devices now. False if it does not fit.
-  virtual bool place(const Request& request, Time now, Pieces& pieces) = 0;
+  virtual bool place(const Request& request, Time now, Allocation& allocation) = 0;
+  // The same, but a job that its reservation's end could kill goes elsewhere if it can.
+  bool place_safely(const Request& request, Time now, Allocation& allocation);
   // The earliest start that delays no other hold; kNever if there is none before `give_up`. Holds nothing
   // yet.
   virtual Hold plan(const Request& request, Time now, Time give_up) = 0;
-  // Whether the hold, which is in place, may be able to move forward now that these pieces are free sooner.
-  virtual bool may_advance(const Hold& hold, const Pieces& freed, Time now) const = 0;
+  // Whether the hold, which is in place, may be able to move forward now that the devices of `freed` are free
+  // sooner.
+  virtual bool may_advance(const Hold& hold, const Allocation& freed, Time now) const = 0;
 
   // For choosing victims: start a count, then add running jobs until it says that the request could fit.
   virtual void start_count(const Request& request, Time now) = 0;
-  virtual bool count(const Pieces& victim) = 0;
+  virtual bool count(const Allocation& victim) = 0;
 
   virtual int32_t zone_of(int32_t node) const = 0;
 
@@ -52,18 +57,20 @@ class Machine {
     int32_t count;
   };
 
-  // With `gathers`, as in LSF, devices are held from the moment that they are free.
-  Machine(const Zones& zones, int32_t devices, bool gathers)
-      : zones_(zones), free_(devices), gathers_(gathers) {}
+  // With `reserves_slots`, as under LSF's slot reservation, devices are held from the moment that they are
+  // free.
+  Machine(const Zones& zones, int32_t devices, bool reserves_slots)
+      : zones_(zones), free_(devices), reserves_slots_(reserves_slots) {}
 
   // The longest that `count` of offers_ last.
   Time longest_offered(int32_t count);
 
   const Zones& zones_;
-  std::vector<Timeline> lines_;
+  std::vector<AvailabilityProfile> profiles_;
   std::vector<Offer> offers_;
+  uint64_t changes_ = 0;
   int32_t free_;
-  bool gathers_;
+  bool reserves_slots_;
 };
 
 std::unique_ptr<Machine> make_pool(const Site& site, const Zones& zones, const Policy& policy);

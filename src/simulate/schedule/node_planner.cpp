@@ -4,20 +4,21 @@
 
 namespace keel::sim {
 
-NodePlanner::NodePlanner(const std::vector<Timeline>& lines, const Zones& zones, const Site& site)
-    : lines_(lines),
+NodePlanner::NodePlanner(const std::vector<AvailabilityProfile>& profiles, const Zones& zones,
+                         const Site& site)
+    : profiles_(profiles),
       zones_(zones),
       width_(site.devices_per_node),
       nodes_(site.devices / width_),
       ready_(width_ + 1) {}
 
-void NodePlanner::occupied(const Pieces& pieces, Time until, int sign) {
+void NodePlanner::occupied(const Allocation& allocation, Time until, int sign) {
   const uint64_t mark = random_bits(0, until);
-  for (const Piece& piece : pieces) {
-    nodes_[piece.node].state += static_cast<uint64_t>(sign * piece.devices) * mark;
+  for (const NodeAllocation& part : allocation) {
+    nodes_[part.node].state += static_cast<uint64_t>(sign * part.devices) * mark;
     for (const int32_t width : planned_widths_) {
-      const Time time = ready_[width].of_node[piece.node] = lines_[piece.node].ready(width);
-      Time& of_block = ready_[width].of_block[piece.node / kBlock];
+      const Time time = ready_[width].of_node[part.node] = profiles_[part.node].ready(width);
+      Time& of_block = ready_[width].of_block[part.node / kBlock];
       of_block = std::min(of_block, time);
     }
   }
@@ -25,11 +26,11 @@ void NodePlanner::occupied(const Pieces& pieces, Time until, int sign) {
 
 void NodePlanner::held(const Hold& hold, int sign) {
   const uint64_t mark = random_bits(random_bits(1, hold.start), hold.end);
-  for (const Piece& piece : hold.pieces) {
-    Node& node = nodes_[piece.node];
-    node.state += static_cast<uint64_t>(sign * piece.devices) * mark;
-    node.holds += static_cast<uint64_t>(sign * piece.devices) * mark;
-    node.partial_holds += piece.devices < width_ ? sign : 0;
+  for (const NodeAllocation& part : hold.allocation) {
+    Node& node = nodes_[part.node];
+    node.state += static_cast<uint64_t>(sign * part.devices) * mark;
+    node.holds += static_cast<uint64_t>(sign * part.devices) * mark;
+    node.partial_holds += part.devices < width_ ? sign : 0;
   }
 }
 
@@ -37,8 +38,8 @@ NodePlanner::Ready& NodePlanner::ready(int32_t width) {
   Ready& ready = ready_[width];
   if (ready.of_node.empty()) {
     planned_widths_.push_back(width);
-    for (const Timeline& line : lines_) ready.of_node.push_back(line.ready(width));
-    ready.of_block.assign(lines_.size() / kBlock + 1, -kNever);
+    for (const AvailabilityProfile& profile : profiles_) ready.of_node.push_back(profile.ready(width));
+    ready.of_block.assign(profiles_.size() / kBlock + 1, -kNever);
   }
   return ready;
 }
@@ -53,7 +54,7 @@ Time NodePlanner::earliest(int32_t node, int32_t zone, const Request& request, T
     if (known.holds != 0 && known.holds == gap_.holds && from >= gap_.from && from <= gap_.start) {
       free = gap_.start;
     } else if (known.holds != 0) {
-      free = lines_[node].earliest(request.shape.width, request.duration, from, give_up);
+      free = profiles_[node].earliest(request.shape.width, request.duration, from, give_up);
       if (known.partial_holds == 0) gap_ = {known.holds, from, free};
     }
     from = is_reserved && free < give_up ? zones_.opens(zone, request, free) : free;
@@ -130,9 +131,10 @@ Hold NodePlanner::plan(const Request& request, Time now, Time give_up) {
     };
     if (!std::ranges::all_of(starts_, is_still_free)) continue;
     Hold hold = {from, from + request.duration};
-    hold.pieces.reserve(request.shape.all_nodes());
+    hold.allocation.reserve(request.shape.all_nodes());
     for (const Start& start : starts_) {
-      for (int32_t i = 0; i < start.nodes; ++i) hold.pieces.push_back({start.first + i, request.shape.width});
+      for (int32_t i = 0; i < start.nodes; ++i)
+        hold.allocation.push_back({start.first + i, request.shape.width});
     }
     return hold;
   }

@@ -1,4 +1,4 @@
-// Finds when, and on which nodes, a job can start. It is told of each change to the nodes' timelines.
+// Finds when, and on which nodes, a job can start. It is told of each change to the nodes' profiles.
 #pragma once
 
 #include "simulate/schedule/machine.h"
@@ -7,11 +7,11 @@ namespace keel::sim {
 
 class NodePlanner {
  public:
-  NodePlanner(const std::vector<Timeline>& lines, const Zones& zones, const Site& site);
+  NodePlanner(const std::vector<AvailabilityProfile>& profiles, const Zones& zones, const Site& site);
 
-  void occupied(const Pieces& pieces, Time until, int sign);
+  void occupied(const Allocation& allocation, Time until, int sign);
   void held(const Hold& hold, int sign);
-  // A hash of the node's timeline, so that the neighbours in a wide job are judged once.
+  // A hash of the node's profile, so that the neighbours in a wide job are judged once.
   uint64_t state(int32_t node) const { return nodes_[node].state; }
 
   // As Machine::plan. The odd node of a shape is planned as wide as the others.
@@ -25,7 +25,7 @@ class NodePlanner {
     uint64_t holds = 0;  // a hash of them alone
     int32_t partial_holds = 0;
   };
-  // Timeline::ready for one width.
+  // AvailabilityProfile::ready for one width.
   struct Ready {
     std::vector<Time> of_node;
     std::vector<Time> of_block;  // no later than any of its nodes
@@ -49,7 +49,7 @@ class NodePlanner {
   bool find_starts(const Request& request, Time from, Time give_up);
   void keep_earliest(int32_t count);
 
-  const std::vector<Timeline>& lines_;
+  const std::vector<AvailabilityProfile>& profiles_;
   const Zones& zones_;
   int32_t width_;
   std::vector<Node> nodes_;

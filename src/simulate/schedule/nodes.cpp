@@ -16,38 +16,40 @@ class Nodes final : public Machine {
         width_(site.devices_per_node),
         nodes_per_rack_(site.nodes_per_rack),
         spreads_(policy.spread),
-        planner_(lines_, zones, site) {
+        planner_(profiles_, zones, site) {
     for (const Zones::Zone& zone : zones.all()) {
       const FreeNodes none(zone.first, zone.size, width_);
       indices_.push_back({none, none});
       for (int32_t node = zone.first; node < zone.first + zone.size; ++node) {
-        lines_.emplace_back(width_);
+        profiles_.emplace_back(width_);
         zone_of_.push_back(static_cast<int32_t>(indices_.size() - 1));
         index(node, 1);
       }
     }
-    counted_devices_.resize(lines_.size());
+    counted_devices_.resize(profiles_.size());
   }
 
-  void occupy(const Pieces& pieces, Time until, int sign) override {
-    for (const Piece& piece : pieces) {
-      index(piece.node, -1);
-      lines_[piece.node].occupy(sign * piece.devices, until);
-      index(piece.node, 1);
-      free_ -= sign * piece.devices;
+  void occupy(const Allocation& allocation, Time until, int sign) override {
+    ++changes_;
+    for (const NodeAllocation& part : allocation) {
+      index(part.node, -1);
+      profiles_[part.node].occupy(sign * part.devices, until);
+      index(part.node, 1);
+      free_ -= sign * part.devices;
     }
-    planner_.occupied(pieces, until, sign);
+    planner_.occupied(allocation, until, sign);
   }
 
   void hold(const Hold& hold, int sign) override {
-    for (const Piece& piece : hold.pieces) {
-      index(piece.node, -1);
-      lines_[piece.node].hold(sign * piece.devices, hold.start, hold.end);
-      index(piece.node, 1);
+    ++changes_;
+    for (const NodeAllocation& part : hold.allocation) {
+      index(part.node, -1);
+      profiles_[part.node].hold(sign * part.devices, hold.start, hold.end);
+      index(part.node, 1);
     }
     planner_.held(hold, sign);
     holds_ += sign;
-    const bool is_sole = sign > 0 && holds_ == 1 && hold.pieces[0].devices == width_;
+    const bool is_sole = sign > 0 && holds_ == 1 && hold.allocation[0].devices == width_;
     sole_start_ = is_sole ? hold.start : kNever;
   }
 
@@ -65,25 +67,25 @@ class Nodes final : public Machine {
                : std::min(longest, longest_for(request, now, shape.rest, shape.nodes + 1));
   }
 
-  bool place(const Request& request, Time now, Pieces& pieces) override {
+  bool place(const Request& request, Time now, Allocation& allocation) override {
     const Shape& shape = request.shape;
-    pieces.clear();
-    return could_fit(request, now) && choose(request, now, shape.width, shape.nodes, pieces) &&
-           (shape.rest == 0 || choose(request, now, shape.rest, 1, pieces));
+    allocation.clear();
+    return could_fit(request, now) && choose(request, now, shape.width, shape.nodes, allocation) &&
+           (shape.rest == 0 || choose(request, now, shape.rest, 1, allocation));
   }
 
   Hold plan(const Request& request, Time now, Time give_up) override {
     return planner_.plan(request, now, give_up);
   }
 
-  bool may_advance(const Hold& hold, const Pieces& freed, Time now) const override {
-    const int32_t width = hold.pieces[0].devices;
+  bool may_advance(const Hold& hold, const Allocation& freed, Time now) const override {
+    const int32_t width = hold.allocation[0].devices;
     // The second case covers the hold's own nodes, where it is in its own way.
-    return std::ranges::any_of(freed, [&](const Piece& piece) {
-      const Timeline& line = lines_[piece.node];
-      return line.ready(width) < hold.start &&
-             (Timeline::Cursor(line, hold.start - 1).free() >= width ||
-              line.earliest(width, hold.end - hold.start, now, hold.start) < hold.start);
+    return std::ranges::any_of(freed, [&](const NodeAllocation& part) {
+      const AvailabilityProfile& profile = profiles_[part.node];
+      return profile.ready(width) < hold.start &&
+             (AvailabilityProfile::Cursor(profile, hold.start - 1).free() >= width ||
+              profile.earliest(width, hold.end - hold.start, now, hold.start) < hold.start);
     });
   }
 
@@ -95,14 +97,14 @@ class Nodes final : public Machine {
     narrow_ = request.shape.rest == 0 ? 0 : available(request, now, request.shape.rest);
   }
 
-  bool count(const Pieces& victim) override {
+  bool count(const Allocation& victim) override {
     const Shape& shape = counted_.shape;
-    for (const Piece& piece : victim) {
-      if (zones_.longest(zone_of_[piece.node], counted_, counted_at_) < counted_.duration) continue;
-      const int32_t before = lines_[piece.node].free() + counted_devices_[piece.node];
-      counted_devices_[piece.node] += piece.devices;
-      if (before < shape.width && before + piece.devices >= shape.width) ++wide_;
-      if (before < shape.rest && before + piece.devices >= shape.rest) ++narrow_;
+    for (const NodeAllocation& part : victim) {
+      if (zones_.longest(zone_of_[part.node], counted_, counted_at_) < counted_.duration) continue;
+      const int32_t before = profiles_[part.node].free() + counted_devices_[part.node];
+      counted_devices_[part.node] += part.devices;
+      if (before < shape.width && before + part.devices >= shape.width) ++wide_;
+      if (before < shape.rest && before + part.devices >= shape.rest) ++narrow_;
     }
     return wide_ >= shape.nodes && (shape.rest == 0 || narrow_ > shape.nodes);
   }
@@ -117,7 +119,7 @@ class Nodes final : public Machine {
 
   void index(int32_t node, int sign) {
     Index& zone = indices_[zone_of_[node]];
-    (lines_[node].is_held() ? zone.held : zone.plain).add(node, lines_[node].free(), sign);
+    (profiles_[node].is_held() ? zone.held : zone.plain).add(node, profiles_[node].free(), sign);
   }
 
   int32_t available(const Request& request, Time now, int32_t width) const {
@@ -132,7 +134,8 @@ class Nodes final : public Machine {
 
   // For a node that is held and has `width` free.
   Time offered(int32_t node, int32_t width, const Request& request, Time now) const {
-    const Time until = sole_start_ < kNever ? sole_start_ : lines_[node].lasts(width, now, !gathers_);
+    const Time until =
+        sole_start_ < kNever ? sole_start_ : profiles_[node].lasts(width, now, !reserves_slots_);
     return until == kNever ? kNever : request.may_backfill ? std::max<Time>(0, until - now) : 0;
   }
 
@@ -166,9 +169,10 @@ class Nodes final : public Machine {
     return found < count ? 0 : longest_offered(count);
   }
 
-  // Adds `count` nodes to `pieces`. Nodes that are not held go first, so that a plan can still move forward.
-  bool choose(const Request& request, Time now, int32_t width, int32_t count, Pieces& pieces) {
-    const size_t earlier = pieces.size();
+  // Adds `count` nodes to `allocation`. Nodes that are not held go first, so that a plan can still move
+  // forward.
+  bool choose(const Request& request, Time now, int32_t width, int32_t count, Allocation& allocation) {
+    const size_t earlier = allocation.size();
     const size_t wanted = earlier + count;
     const bool by_rack = count > 1 && nodes_per_rack_ > 0 && !spreads_;
     for (const int32_t zone : request.access->zones) {
@@ -178,17 +182,18 @@ class Nodes final : public Machine {
         const FreeNodes& nodes = held ? indices_[zone].held : indices_[zone].plain;
         candidates_.clear();
         const auto consider = [&](int32_t node) {
-          const auto is_taken = [&](const Piece& piece) { return piece.node == node; };
-          if (std::any_of(pieces.begin(), pieces.begin() + static_cast<std::ptrdiff_t>(earlier), is_taken))
+          const auto is_taken = [&](const NodeAllocation& part) { return part.node == node; };
+          if (std::any_of(allocation.begin(), allocation.begin() + static_cast<std::ptrdiff_t>(earlier),
+                          is_taken))
             return false;
           if (!held || offered(node, width, request, now) >= request.duration) candidates_.push_back(node);
-          return !by_rack && pieces.size() + candidates_.size() == wanted;
+          return !by_rack && allocation.size() + candidates_.size() == wanted;
         };
         for (int32_t i = width; i <= width_ && !nodes.find(spreads_ ? width_ + width - i : i, consider);) ++i;
-        if (pieces.size() + candidates_.size() > wanted)
-          keep_fewest_racks(candidates_, wanted - pieces.size(), nodes_per_rack_);
-        for (const int32_t node : candidates_) pieces.push_back({node, width});
-        if (pieces.size() == wanted) return true;
+        if (allocation.size() + candidates_.size() > wanted)
+          keep_fewest_racks(candidates_, wanted - allocation.size(), nodes_per_rack_);
+        for (const int32_t node : candidates_) allocation.push_back({node, width});
+        if (allocation.size() == wanted) return true;
       }
     }
     return false;

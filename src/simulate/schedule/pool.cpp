@@ -1,4 +1,4 @@
-// A cluster without nodes, as in the literature on backfill: any devices will do. Each zone is a timeline.
+// A cluster without nodes, as in the literature on backfill: any devices will do. Each zone is a profile.
 #include "simulate/schedule/machine.h"
 
 namespace keel::sim {
@@ -7,22 +7,24 @@ namespace {
 class Pool final : public Machine {
  public:
   Pool(const Site& site, const Zones& zones, const Policy& policy)
-      : Machine(zones, site.devices, policy.backfill == Backfill::kReserve), stairs_(zones.all().size()) {
-    for (const Zones::Zone& zone : zones.all()) lines_.emplace_back(zone.size);
+      : Machine(zones, site.devices, policy.backfill == Backfill::kReserve), free_steps_(zones.all().size()) {
+    for (const Zones::Zone& zone : zones.all()) profiles_.emplace_back(zone.size);
   }
 
-  void occupy(const Pieces& pieces, Time until, int sign) override {
-    for (const Piece& piece : pieces) {
-      lines_[piece.node].occupy(sign * piece.devices, until);
-      free_ -= sign * piece.devices;
-      stairs_[piece.node].time = kNever;
+  void occupy(const Allocation& allocation, Time until, int sign) override {
+    ++changes_;
+    for (const NodeAllocation& part : allocation) {
+      profiles_[part.node].occupy(sign * part.devices, until);
+      free_ -= sign * part.devices;
+      free_steps_[part.node].time = kNever;
     }
   }
 
   void hold(const Hold& hold, int sign) override {
-    for (const Piece& piece : hold.pieces) {
-      lines_[piece.node].hold(sign * piece.devices, hold.start, hold.end);
-      stairs_[piece.node].time = kNever;
+    ++changes_;
+    for (const NodeAllocation& part : hold.allocation) {
+      profiles_[part.node].hold(sign * part.devices, hold.start, hold.end);
+      free_steps_[part.node].time = kNever;
     }
   }
 
@@ -32,7 +34,7 @@ class Pool final : public Machine {
     offers_.clear();
     for (const int32_t zone : request.access->zones) {
       const Time allowed = zones_.longest(zone, request, now);
-      for (const Offer& step : stairs(zone, now)) {
+      for (const Offer& step : free_steps(zone, now)) {
         if (request.may_backfill || step.duration == kNever)
           offers_.push_back({std::min(step.duration, allowed), step.count});
       }
@@ -40,16 +42,16 @@ class Pool final : public Machine {
     return longest_offered(request.shape.devices);
   }
 
-  bool place(const Request& request, Time now, Pieces& pieces) override {
-    pieces.clear();
+  bool place(const Request& request, Time now, Allocation& allocation) override {
+    allocation.clear();
     int32_t needed = request.shape.devices;
     for (const int32_t zone : request.access->zones) {
       if (zones_.longest(zone, request, now) < request.duration) continue;
       int32_t room = 0;
-      for (const Offer& step : stairs(zone, now)) {
+      for (const Offer& step : free_steps(zone, now)) {
         if (step.duration >= (request.may_backfill ? request.duration : kNever)) room += step.count;
       }
-      if (room > 0) pieces.push_back({zone, std::min(room, needed)});
+      if (room > 0) allocation.push_back({zone, std::min(room, needed)});
       needed -= room;
       if (needed <= 0) return true;
     }
@@ -58,19 +60,19 @@ class Pool final : public Machine {
 
   Hold plan(const Request& request, Time now, Time give_up) override {
     const int32_t devices = request.shape.devices;
-    if (lines_.size() == 1) {
+    if (profiles_.size() == 1) {
       Time start = now;
       for (Time open = zones_.opens(0, request, now); open < give_up;
            open = zones_.opens(0, request, start)) {
-        start = lines_[0].earliest(devices, request.duration, open, give_up);
+        start = profiles_[0].earliest(devices, request.duration, open, give_up);
         if (start == open) return {start, start + request.duration, {{0, devices}}};
       }
       return {};
     }
     if (!zones_.ever_admits(request, now)) return {};
-    std::vector<Timeline::Cursor> cursors;
-    for (const Timeline& line : lines_) cursors.emplace_back(line, now);
-    std::vector<Time> opens(lines_.size(), -kNever);
+    std::vector<AvailabilityProfile::Cursor> cursors;
+    for (const AvailabilityProfile& profile : profiles_) cursors.emplace_back(profile, now);
+    std::vector<Time> opens(profiles_.size(), -kNever);
     Hold hold;
     for (Time start = now, next = 0; start < give_up; start = next) {
       next = kNever;
@@ -88,7 +90,7 @@ class Pool final : public Machine {
       int32_t needed = devices;
       for (const int32_t zone : request.access->zones) {
         const int32_t room = opens[zone] == start ? cursors[zone].least_until(hold.end) : 0;
-        if (room > 0) hold.pieces.push_back({zone, std::min(room, needed)});
+        if (room > 0) hold.allocation.push_back({zone, std::min(room, needed)});
         needed -= room;
         if (needed <= 0) return hold;
       }
@@ -96,7 +98,7 @@ class Pool final : public Machine {
     return {};
   }
 
-  bool may_advance(const Hold& /*hold*/, const Pieces& /*freed*/, Time /*now*/) const override {
+  bool may_advance(const Hold& /*hold*/, const Allocation& /*freed*/, Time /*now*/) const override {
     return true;
   }
 
@@ -106,9 +108,9 @@ class Pool final : public Machine {
     lacking_ = lacking(request, now);
   }
 
-  bool count(const Pieces& victim) override {
-    for (const Piece& piece : victim) {
-      if (zones_.longest(piece.node, counted_, counted_at_) >= counted_.duration) lacking_ -= piece.devices;
+  bool count(const Allocation& victim) override {
+    for (const NodeAllocation& part : victim) {
+      if (zones_.longest(part.node, counted_, counted_at_) >= counted_.duration) lacking_ -= part.devices;
     }
     return lacking_ <= 0;
   }
@@ -117,7 +119,7 @@ class Pool final : public Machine {
 
  private:
   // The free devices of a zone, by how long they stay so.
-  struct Stairs {
+  struct FreeSteps {
     Time time = kNever;  // when this was true
     std::vector<Offer> steps;
   };
@@ -125,27 +127,27 @@ class Pool final : public Machine {
   int32_t lacking(const Request& request, Time now) const {
     int32_t needed = request.shape.devices;
     for (const int32_t zone : request.access->zones) {
-      if (zones_.longest(zone, request, now) >= request.duration) needed -= lines_[zone].free();
+      if (zones_.longest(zone, request, now) >= request.duration) needed -= profiles_[zone].free();
     }
     return needed;
   }
 
-  const std::vector<Offer>& stairs(int32_t zone, Time now) {
-    Stairs& stairs = stairs_[zone];
-    if (stairs.time == now) return stairs.steps;
-    stairs.time = now;
-    stairs.steps.clear();
-    Timeline::Cursor cursor(lines_[zone], now, !gathers_);
+  const std::vector<Offer>& free_steps(int32_t zone, Time now) {
+    FreeSteps& known = free_steps_[zone];
+    if (known.time == now) return known.steps;
+    known.time = now;
+    known.steps.clear();
+    AvailabilityProfile::Cursor cursor(profiles_[zone], now, !reserves_slots_);
     for (int32_t left = cursor.free(); left > 0;) {
       const Time time = cursor.advance_to_shortage(left);
       const int32_t after = time == kNever ? 0 : std::max(0, cursor.free());
-      stairs.steps.push_back({time == kNever ? kNever : time - now, left - after});
+      known.steps.push_back({time == kNever ? kNever : time - now, left - after});
       left = after;
     }
-    return stairs.steps;
+    return known.steps;
   }
 
-  std::vector<Stairs> stairs_;
+  std::vector<FreeSteps> free_steps_;
   Request counted_;
   Time counted_at_ = 0;
   int32_t lacking_ = 0;

@@ -25,11 +25,11 @@ void keep_fewest_racks(std::vector<int32_t>& nodes, size_t count, int32_t nodes_
   nodes.resize(kept);
 }
 
-bool spans_needless_racks(const Pieces& pieces, int32_t nodes_per_rack) {
-  if (nodes_per_rack == 0 || pieces.size() < 2) return false;
+bool spans_needless_racks(const Allocation& allocation, int32_t nodes_per_rack) {
+  if (nodes_per_rack == 0 || allocation.size() < 2) return false;
   std::set<int32_t> racks;
-  for (const Piece& piece : pieces) racks.insert(piece.node / nodes_per_rack);
-  return std::ssize(racks) > ceil_div(std::ssize(pieces), nodes_per_rack);
+  for (const NodeAllocation& part : allocation) racks.insert(part.node / nodes_per_rack);
+  return std::ssize(racks) > ceil_div(std::ssize(allocation), nodes_per_rack);
 }
 
 }  // namespace keel::sim

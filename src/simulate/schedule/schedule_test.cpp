@@ -20,7 +20,7 @@ struct Case {
     const int gap = 20 + roll(400);
     Time submit = 0;
     for (int i = 0; i < 150; ++i) {
-      Job job = {.submit = submit += roll(3) == 0 ? 0 : roll(gap), .run = 1 + roll(2000)};
+      TraceJob job = {.submit = submit += roll(3) == 0 ? 0 : roll(gap), .run = 1 + roll(2000)};
       job.limit = std::array{0, job.run, job.run + roll(3000), 1 + roll(2000)}.at(roll(4));
       job.slots = job.devices = 1 + roll(std::array{4, 4, 16, 66}.at(roll(4)));
       job.nodes = roll(4) == 0 ? std::min(job.devices, roll(5)) : 0;
@@ -107,11 +107,11 @@ void expect_within_bounds(const Case& test, const Outcome& outcome) {
   Peaks all, nodes, users, queue, group, strangers;
   for (size_t i = 0; i < outcome.attempts.size(); ++i) {
     const Attempt& attempt = outcome.attempts[i];
-    const Job& job = test.workload.jobs[attempt.job];
+    const TraceJob& job = test.workload.jobs[attempt.job];
     int placed = 0;
-    for (const Piece& piece : outcome.placements[i]) {
-      placed += piece.devices;
-      nodes.add(piece.node, attempt, piece.devices);
+    for (const NodeAllocation& part : outcome.placements[i]) {
+      placed += part.devices;
+      nodes.add(part.node, attempt, part.devices);
     }
     ASSERT_EQ(placed, job.devices);
     ASSERT_GE(attempt.start, job.submit);
@@ -132,7 +132,7 @@ void expect_reservation_kept(const Case& test, const Outcome& outcome) {
   for (Time from = 3000; test.has_reservation && from < 60000; from += 7000) {
     Peaks others;
     for (const Attempt& attempt : outcome.attempts) {
-      const Job& job = test.workload.jobs[attempt.job];
+      const TraceJob& job = test.workload.jobs[attempt.job];
       const Time first = test.workload.jobs[0].submit;
       const Attempt inside = {0, std::max(attempt.start, first + from),
                               std::min(attempt.end, first + from + 1000)};
@@ -147,7 +147,7 @@ void expect_accounted_for(const Case& test, const Outcome& outcome) {
   std::vector<Time> ran(outcome.jobs.size());
   for (const Attempt& attempt : outcome.attempts) ran[attempt.job] += attempt.end - attempt.start;
   for (size_t i = 0; i < ran.size(); ++i) {
-    const Job& job = test.workload.jobs[i];
+    const TraceJob& job = test.workload.jobs[i];
     const JobResult& result = outcome.jobs[i];
     ASSERT_TRUE(result.fate != Fate::kWaiting && result.fate != Fate::kNeverStarted) << "job " << i;
     ASSERT_EQ(ran[i], result.kept + result.lost.total()) << "job " << i;
@@ -228,7 +228,7 @@ TEST(ShareTree, LsfUseDecaysToATenthInHistHours) {
   const int32_t ann = tree.leaf({"ann"});
   EXPECT_DOUBLE_EQ(tree.dynamic_priority(ann), 100.0 / 3);
   // 3,600 slots for a second are an hour of processor time.
-  const Job job = {.devices = 1, .slots = 3600};
+  const TraceJob job = {.devices = 1, .slots = 3600};
   tree.charge(ann, job, 0, 0, 1);
   EXPECT_DOUBLE_EQ(tree.dynamic_priority(ann), 100.0 / (3 * 3601));
   tree.charge(ann, job, 0, 1, -1);

@@ -91,7 +91,7 @@ void ShareTree::set_priority(int32_t number) {
   priorities_[number] = node.shares / std::max(use, 0.01);
 }
 
-void ShareTree::charge(int32_t leaf, const Job& job, Time start, Time now, int sign) {
+void ShareTree::charge(int32_t leaf, const TraceJob& job, Time start, Time now, int sign) {
   const Use use = {1, static_cast<double>(job.slots), static_cast<double>(job.devices)};
   for (int32_t number = leaf; number != 0; number = nodes_[number].parent) {
     advance(number, now);

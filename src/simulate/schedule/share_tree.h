@@ -22,7 +22,7 @@ class ShareTree {
   double normalized_shares(int32_t leaf) const;
 
   // A job that runs from `start`, or with a sign of -1 stops.
-  void charge(int32_t leaf, const Job& job, Time start, Time now, int sign);
+  void charge(int32_t leaf, const TraceJob& job, Time start, Time now, int sign);
   // LSF counts the slots that a pending job has reserved.
   void reserve(int32_t leaf, int32_t slots, Time now);
   // Brings all use up to date, and with it the ranks of Fair Tree.

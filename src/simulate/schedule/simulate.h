@@ -32,12 +32,12 @@ struct Site {
   uint64_t seed = 1;
 };
 
-// Devices of one node. In a pool, a "node" is a stretch of devices that one set of rules covers.
-struct Piece {
+// Devices of one node. In a pool, a "node" is a range of devices that one set of rules covers.
+struct NodeAllocation {
   int32_t node = 0;
   int32_t devices = 0;
 };
-using Pieces = std::vector<Piece>;
+using Allocation = std::vector<NodeAllocation>;
 
 enum class Fate : uint8_t {
   kWaiting,
@@ -98,14 +98,14 @@ struct JobResult {
   Reason first_reason = Reason::kNone;  // why it did not start when it arrived
 };
 
-// One stretch in which a job held devices.
+// One period in which a job held devices.
 struct Attempt {
   int32_t job = 0;
   Time start = 0;
   Time end = 0;
 };
 
-// A stretch in the life of a job that was asked about.
+// A period in the life of a job that was asked about.
 struct Episode {
   Time from = 0;
   Time to = 0;
@@ -124,7 +124,7 @@ struct GuaranteeResult {
 struct Outcome {
   std::vector<JobResult> jobs;  // as the workload's
   std::vector<Attempt> attempts;
-  std::vector<Pieces> placements;  // of each attempt, on request
+  std::vector<Allocation> placements;  // of each attempt, on request
   std::map<int32_t, std::vector<Episode>> stories;
   std::vector<GuaranteeResult> guarantees;
   double fragmented_device_seconds = 0;

@@ -63,7 +63,7 @@ void WorkloadBuilder::add(const Record& record, int64_t line) {
     refuse("{}:{}: more than {} jobs; replay a shorter period", file_, line, format_count(kMostJobs));
   }
 
-  Job job = {.submit = record.submit};
+  TraceJob job = {.submit = record.submit};
   if (record.eligible > record.submit && options_.arrival == "eligible") {
     job.submit = record.start >= 0 ? std::min(record.eligible, record.start) : record.eligible;
   } else if (record.eligible > record.submit + 60) {
@@ -95,10 +95,10 @@ void WorkloadBuilder::add(const Record& record, int64_t line) {
 
 // Records of one id are either copies, from exports that overlap, or the runs of a job that was requeued.
 void WorkloadBuilder::resolve_repeated_ids() {
-  std::vector<Job>& jobs = workload_.jobs;
-  const auto id_order = [&](const Job& job) { return std::pair(job.id_bytes, workload_.id(job)); };
+  std::vector<TraceJob>& jobs = workload_.jobs;
+  const auto id_order = [&](const TraceJob& job) { return std::pair(job.id_bytes, workload_.id(job)); };
   if (std::ranges::adjacent_find(jobs, std::greater_equal(), id_order) == jobs.end()) return;
-  const auto start = [](const Job& job) { return job.submit + job.recorded_wait; };
+  const auto start = [](const TraceJob& job) { return job.submit + job.recorded_wait; };
   std::vector<std::pair<uint64_t, uint32_t>> order(jobs.size());
   for (uint32_t i = 0; i < jobs.size(); ++i)
     order[i] = {random_bits(hash64(workload_.id(jobs[i])), jobs[i].user), i};
@@ -108,8 +108,8 @@ void WorkloadBuilder::resolve_repeated_ids() {
   });
   int64_t requeued = 0;
   for (size_t i = 1, kept = 0; i < order.size(); ++i) {
-    const Job& earlier = jobs[order[kept].second];
-    Job& job = jobs[order[i].second];
+    const TraceJob& earlier = jobs[order[kept].second];
+    TraceJob& job = jobs[order[i].second];
     const bool same_id = order[i].first == order[kept].first && workload_.id(job) == workload_.id(earlier);
     if (same_id && start(job) == start(earlier) && job.run == earlier.run && job.devices == earlier.devices &&
         job.nodes == earlier.nodes) {
@@ -126,7 +126,7 @@ void WorkloadBuilder::resolve_repeated_ids() {
     }
     kept = i;
   }
-  std::erase_if(jobs, [](const Job& job) { return job.devices == 0; });
+  std::erase_if(jobs, [](const TraceJob& job) { return job.devices == 0; });
   if (requeued > 0)
     remark(fmt::format("later runs of requeued jobs are jobs of their own: {}", format_count(requeued)));
 }
@@ -145,8 +145,8 @@ Workload WorkloadBuilder::finish() {
            reasons);
   }
   if (has_ids_) resolve_repeated_ids();
-  if (!std::ranges::is_sorted(workload_.jobs, {}, &Job::submit))
-    std::ranges::stable_sort(workload_.jobs, {}, &Job::submit);
+  if (!std::ranges::is_sorted(workload_.jobs, {}, &TraceJob::submit))
+    std::ranges::stable_sort(workload_.jobs, {}, &TraceJob::submit);
   // The years 1982 to 2064, as a spreadsheet numbers their days.
   if (workload_.jobs.front().submit > 30000 && workload_.jobs.back().submit < 60000) {
     remark(
@@ -154,7 +154,7 @@ Workload WorkloadBuilder::finish() {
         "submit=HEADER:d");
   }
   const auto far_past = std::ranges::count_if(
-      workload_.jobs, [](const Job& job) { return job.limit > 0 && job.run / 2 > job.limit; });
+      workload_.jobs, [](const TraceJob& job) { return job.limit > 0 && job.run / 2 > job.limit; });
   if (4 * far_past > std::ssize(workload_.jobs)) {
     remark(
         fmt::format("{} jobs ran for over twice their limit, which is read as seconds; for minutes, use "
@@ -169,7 +169,7 @@ Workload WorkloadBuilder::finish() {
 
 void scale_load(Workload& workload, double factor) {
   const Time first = workload.jobs.front().submit;
-  for (Job& job : workload.jobs)
+  for (TraceJob& job : workload.jobs)
     job.submit = first + std::llround(static_cast<double>(job.submit - first) / factor);
 }
 

@@ -69,7 +69,7 @@ Workload generate_workload(int64_t jobs, int64_t devices, double pretraining, ui
   std::vector<double> arrivals;
   arrivals.reserve(jobs);
   double device_seconds = 0;
-  for (Job& job : workload.jobs) {
+  for (TraceJob& job : workload.jobs) {
     const Kind* kind = kinds.data();
     for (double rest = dice.uniform(); kind != &kinds.back() && (rest -= kind->share) >= 0;) ++kind;
     job.devices = static_cast<int32_t>(std::min(kind->smallest << dice.skewed(kind->doublings + 1), whole));
@@ -91,7 +91,7 @@ Workload generate_workload(int64_t jobs, int64_t devices, double pretraining, ui
   const double span_seconds = device_seconds / (kGeneratedLoad * static_cast<double>(devices));
   for (int64_t i = 1; i < jobs; ++i)
     workload.jobs[i].submit = std::llround(arrivals[i] / arrivals.back() * span_seconds);
-  for (Job& job : workload.jobs) job.submit += kFirstSubmission;
+  for (TraceJob& job : workload.jobs) job.submit += kFirstSubmission;
   return workload;
 }
 

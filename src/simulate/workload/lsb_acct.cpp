@@ -186,7 +186,7 @@ class JobRecord {
     return std::llround(std::ceil(std::min<double>(request.count * times, kMostDevices + 1)));
   }
 
-  // A compound requirement, "1*{...} + 8*{...}", has a part for each stretch of tasks.
+  // A compound requirement, "1*{...} + 8*{...}", has a part for each range of tasks.
   int64_t gpus_in(std::string_view request) const {
     if (request.find("*{") == kNone) return total(find_in_usage(request), 0, tasks_);
     int64_t sum = 0;

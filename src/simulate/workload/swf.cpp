@@ -25,7 +25,7 @@ enum Field : uint8_t {
   kQueueId = 14,
   kFields = 18
 };
-using Words = std::array<std::string_view, kFields>;
+using SwfFields = std::array<std::string_view, kFields>;
 
 // A bit for each of the first 64 bytes that is above a space.
 uint64_t word_bytes(std::string_view text) {
@@ -43,7 +43,7 @@ uint64_t word_bytes(std::string_view text) {
 }
 
 // By masks, since a loop over the bytes mispredicts a branch at both ends of every word.
-size_t split_fields(std::string_view line, Words& words) {
+size_t split_fields(std::string_view line, SwfFields& words) {
   size_t count = 0;
   size_t from = 0;
   bool in_word = false;
@@ -70,7 +70,7 @@ std::optional<int64_t> whole(std::string_view word) {
 }
 
 void read_swf_job(std::string_view line, int64_t number, Time origin, WorkloadBuilder& builder) {
-  Words words;
+  SwfFields words;
   if (const size_t count = split_fields(line, words); count < kFields) {
     return builder.skip(kUnreadable, number, fmt::format("{} fields, not 18", count));
   }

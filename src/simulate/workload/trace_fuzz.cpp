@@ -11,11 +11,11 @@ extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
   for (const char* count : {"gpus", "slots"}) {
     try {
       const keel::sim::Workload workload = keel::sim::read_traces({file}, {.count = count});
-      const auto is_sane = [](const keel::sim::Job& job) {
+      const auto is_sane = [](const keel::sim::TraceJob& job) {
         return job.submit >= 0 && job.run > 0 && job.devices > 0;
       };
       if (!std::ranges::all_of(workload.jobs, is_sane) ||
-          !std::ranges::is_sorted(workload.jobs, {}, &keel::sim::Job::submit)) {
+          !std::ranges::is_sorted(workload.jobs, {}, &keel::sim::TraceJob::submit)) {
         keel::fail("a job is out of order or of range");
       }
     } catch (const keel::InputError&) {

@@ -40,7 +40,7 @@ class Names {
   std::unordered_map<std::string, int32_t, Hash, std::equal_to<>> numbers_;
 };
 
-struct Job {
+struct TraceJob {
   Time submit = 0;
   Time recorded_wait = -1;  // -1: not known
   int32_t run = 0;
@@ -64,7 +64,7 @@ struct Omission {
 using Omissions = std::map<std::string, Omission, std::less<>>;
 
 struct Workload {
-  std::vector<Job> jobs;  // in order of submission
+  std::vector<TraceJob> jobs;  // in order of submission
   Names users;
   Names groups;
   Names queues;
@@ -74,7 +74,7 @@ struct Workload {
   std::vector<std::string> remarks;
   int64_t stated_devices = 0;  // the machine's size, where the trace tells it
 
-  std::string_view id(const Job& job) const {
+  std::string_view id(const TraceJob& job) const {
     return {ids.data() + job.id_offset, ids.data() + job.id_offset + job.id_bytes};
   }
 };

@@ -8,23 +8,23 @@
 
 namespace keel::sim {
 
-class Timeline {
+class AvailabilityProfile {
   struct Change {
     Time time;
     int32_t devices;
   };
 
  public:
-  // Walks forward in time. Any change to the timeline voids it.
+  // Walks forward in time. Any change to the profile voids it.
   class Cursor {
    public:
     // Without `releases`, running jobs are taken never to end.
-    Cursor(const Timeline& line, Time time, bool releases = true)
-        : release_(line.releases_.data()),
-          releases_end_(release_ + (releases ? line.releases_.size() : 0)),
-          hold_(line.holds_.data()),
-          holds_end_(hold_ + line.holds_.size()),
-          free_(line.free_) {
+    Cursor(const AvailabilityProfile& profile, Time time, bool releases = true)
+        : release_(profile.releases_.data()),
+          releases_end_(release_ + (releases ? profile.releases_.size() : 0)),
+          hold_(profile.holds_.data()),
+          holds_end_(hold_ + profile.holds_.size()),
+          free_(profile.free_) {
       advance_to(time);
     }
 
@@ -65,7 +65,7 @@ class Timeline {
     int32_t free_;
   };
 
-  explicit Timeline(int32_t devices) : free_(devices) {}
+  explicit AvailabilityProfile(int32_t devices) : free_(devices) {}
 
   // Whatever is held.
   int32_t free() const { return free_; }

@@ -1,4 +1,4 @@
-#include "simulate/schedule/roster.h"
+#include "simulate/schedule/job_table.h"
 
 #include <algorithm>
 #include <cmath>
@@ -19,7 +19,7 @@ struct KeyHash {
     return random_bits(random_bits(half(0), 0), half(2));
   }
 };
-using Numbers = std::unordered_map<Key, int32_t, KeyHash>;
+using IndexOfKey = std::unordered_map<Key, int32_t, KeyHash>;
 
 template <class Rule>
 double share_of_largest(const std::vector<Rule>& rules, const std::string& name, double Rule::* value) {
@@ -28,9 +28,8 @@ double share_of_largest(const std::vector<Rule>& rules, const std::string& name,
   return (*found).*value / (*std::ranges::max_element(rules, {}, value)).*value;
 }
 
-}  // namespace
-
-Shape shape_of(const Job& job, const Site& site) {
+// The fewest nodes that hold the job, or as many as the trace says.
+Shape shape_of(const TraceJob& job, const Site& site) {
   const int32_t full = site.devices_per_node;
   if (full == 0) return {.devices = job.devices};
   int32_t width = std::min(job.devices, full);
@@ -39,24 +38,26 @@ Shape shape_of(const Job& job, const Site& site) {
   return {job.devices, job.devices / width, width, job.devices % width};
 }
 
-class RosterBuilder {
+}  // namespace
+
+class JobTableBuilder {
  public:
-  RosterBuilder(Roster& roster, const Workload& workload, const Site& site, const Policy& policy,
-                const Zones& zones, const Directory& directory, ShareTree& shares)
-      : roster_(roster),
+  JobTableBuilder(JobTable& table, const Workload& workload, const Site& site, const Policy& policy,
+                  const Zones& zones, const Directory& directory, ShareTree& shares)
+      : table_(table),
         workload_(workload),
         site_(site),
         policy_(policy),
         zones_(zones),
         directory_(directory),
         shares_(shares) {
-    roster.queues = policy.queues;
+    table.queues = policy.queues;
     for (int32_t number = 0; number < std::ssize(workload.queues); ++number) {
       const std::string& name = workload.queues[number];
       const auto found = std::ranges::find(policy.queues, name, &QueueRule::name);
       queue_numbers_.push_back(static_cast<int32_t>(
-          found == policy.queues.end() ? std::ssize(roster.queues) : found - policy.queues.begin()));
-      if (found == policy.queues.end()) roster.queues.push_back({.name = name});
+          found == policy.queues.end() ? std::ssize(table.queues) : found - policy.queues.begin()));
+      if (found == policy.queues.end()) table.queues.push_back({.name = name});
     }
     for (int32_t number = 0; number < std::ssize(policy.queues); ++number) {
       if (policy.queues[number].from_devices > 0) routes_[policy.queues[number].from_devices] = number;
@@ -66,9 +67,9 @@ class RosterBuilder {
   }
 
   void build(Outcome& outcome) {
-    roster_.entries.resize(workload_.jobs.size());
+    table_.entries.resize(workload_.jobs.size());
     for (int32_t job = 0; job < std::ssize(workload_.jobs); ++job) outcome.jobs[job].fate = enter(job);
-    roster_.kinds = static_cast<int32_t>(kinds_.size());
+    table_.kinds = static_cast<int32_t>(kinds_.size());
     if (policy_.exact_estimates) outcome.remarks.emplace_back("the scheduler knows each run time exactly");
     if (unlimited_ > 0 && !policy_.exact_estimates) {
       const std::string estimate =
@@ -91,15 +92,15 @@ class RosterBuilder {
 
  private:
   Fate enter(int32_t number) {
-    const Job& job = workload_.jobs[number];
+    const TraceJob& job = workload_.jobs[number];
     if (job.devices > site_.devices) return Fate::kTooLarge;
     const auto route = routes_.upper_bound(job.devices);
     const int32_t queue = route == routes_.begin() ? queue_numbers_[job.queue] : std::prev(route)->second;
-    const QueueRule& rule = roster_.queues[queue];
+    const QueueRule& rule = table_.queues[queue];
     if (rule.max_limit > 0 && job.limit > rule.max_limit) return Fate::kOverQueueLimit;
-    const int32_t lane_number = lane(job, owner(job, queue));
-    Lane& lane = roster_.lanes[lane_number];
-    if (roster_.full_counter(lane) != nullptr) return Fate::kOverLimit;
+    const int32_t bucket_number = bucket(job, association(job, queue));
+    Bucket& bucket = table_.buckets[bucket_number];
+    if (!table_.is_within_limits(bucket)) return Fate::kOverLimit;
 
     Time limit = job.limit > 0 ? job.limit : rule.default_limit > 0 ? rule.default_limit : rule.max_limit;
     const bool is_unlimited = limit == 0;
@@ -109,50 +110,52 @@ class RosterBuilder {
       limit = estimate == 0 ? kNoLimit : std::min(estimate, kLongestRun);
     }
     if (policy_.exact_estimates) limit = run;
-    const Time with_saves = lane.checkpoints.seconds_for(run);
+    const Time with_saves = bucket.checkpoints.seconds_for(run);
     if (with_saves > kLongestRun) {
       refuse(
           "policy {}: with a checkpoint of {}s after every {}s, job {} would run for over ten years; "
           "lengthen checkpoint.every or shorten checkpoint.save",
-          policy_.name, lane.checkpoints.save, lane.checkpoints.interval, workload_.id(job));
+          policy_.name, bucket.checkpoints.save, bucket.checkpoints.interval, workload_.id(job));
     }
-    const Request request = {lane.shape, std::max(limit, with_saves), roster_.owners[lane.owner].access,
-                             Reach::kAllLoans};
+    const Request request = {bucket.shape, std::max(limit, with_saves),
+                             table_.associations[bucket.association].access, Reach::kAllLoans};
     if (!zones_.ever_admits(request, job.submit)) return Fate::kNoRoomAllowed;
     unlimited_ += is_unlimited ? 1 : 0;
     defaulted_ += job.limit == 0 && !is_unlimited ? 1 : 0;
     cut_ += run < job.run ? 1 : 0;
     extended_ += with_saves > limit && !is_unlimited ? 1 : 0;
-    roster_.entries[number] = {lane_number, static_cast<int32_t>(lane.jobs.size()), static_cast<int32_t>(run),
-                               static_cast<int32_t>(limit)};
-    lane.jobs.push_back(number);
+    table_.entries[number] = {bucket_number, static_cast<int32_t>(bucket.jobs.size()),
+                              static_cast<int32_t>(run), static_cast<int32_t>(limit)};
+    bucket.jobs.push_back(number);
     return Fate::kWaiting;
   }
 
-  int32_t owner(const Job& job, int32_t queue) {
-    const auto [known, is_new] = owners_of_names_.try_emplace({job.user, job.group, queue, job.qos});
+  int32_t association(const TraceJob& job, int32_t queue) {
+    const auto [known, is_new] = associations_of_names_.try_emplace({job.user, job.group, queue, job.qos});
     if (!is_new) return known->second;
     const Identity identity = directory_.identify(workload_.users[job.user], workload_.groups[job.group]);
-    const QueueRule& rule = roster_.queues[queue];
+    const QueueRule& rule = table_.queues[queue];
     const std::string& qos = workload_.qos[job.qos];
     // The queues that the policy does not list are all alike.
-    Owner owner = {.queue = std::min(queue, static_cast<int32_t>(policy_.queues.size())),
-                   .access = access(identity, rule, qos)};
+    Association association = {.queue = std::min(queue, static_cast<int32_t>(policy_.queues.size())),
+                               .access = access(identity, rule, qos)};
     if (policy_.fair_share.kind != FairShareKind::kNone && rule.fair_share)
-      owner.leaf = shares_.leaf(identity, policy_.fair_share.per_queue ? rule.name : "");
-    owner.fixed_score =
+      association.leaf = shares_.leaf(identity, policy_.fair_share.per_queue ? rule.name : "");
+    association.fixed_score =
         policy_.weights.queue * share_of_largest(policy_.queues, rule.name, &QueueRule::factor) +
         policy_.weights.qos * share_of_largest(policy_.qos, qos, &QosRule::priority);
     for (const LimitRule& limit : policy_.limits) {
-      if (selects(limit.jobs_of, identity, rule.name, qos)) add_counters(limit, identity, rule.name, owner);
+      if (selects(limit.jobs_of, identity, rule.name, qos))
+        add_counters(limit, identity, rule.name, association);
     }
-    const auto [same, is_first] = owners_.try_emplace(owner, static_cast<int32_t>(roster_.owners.size()));
-    if (is_first) roster_.owners.push_back(owner);
+    const auto [same, is_first] =
+        associations_.try_emplace(association, static_cast<int32_t>(table_.associations.size()));
+    if (is_first) table_.associations.push_back(association);
     return known->second = same->second;
   }
 
   void add_counters(const LimitRule& limit, const Identity& identity, const std::string& queue,
-                    Owner& owner) {
+                    Association& association) {
     for (const std::string& group : limit.per_group ? identity.groups : std::vector<std::string>(1)) {
       if (limit.per_group && !admits(limit.jobs_of.groups, group)) continue;
       std::string name = limit.name;
@@ -160,11 +163,11 @@ class RosterBuilder {
       if (limit.per_group) name += ", group " + group;
       if (limit.per_queue) name += ", queue " + queue;
       const auto [found, is_new] =
-          counters_.try_emplace({&limit, name}, static_cast<int32_t>(roster_.counters.size()));
+          counters_.try_emplace({&limit, name}, static_cast<int32_t>(table_.counters.size()));
       if (is_new)
-        roster_.counters.push_back(
+        table_.counters.push_back(
             {name, limit.devices ? limit.devices->of(site_.devices) : kNever, limit.slots, limit.jobs});
-      owner.counters.push_back(found->second);
+      association.counters.push_back(found->second);
     }
   }
 
@@ -184,53 +187,56 @@ class RosterBuilder {
         access.reservations |= uint64_t{1} << i;
     }
     zones_.rank(access);
-    const auto found = std::ranges::find(roster_.accesses_, access);
-    return found != roster_.accesses_.end() ? &*found : &roster_.accesses_.emplace_back(std::move(access));
+    const auto found = std::ranges::find(table_.accesses_, access);
+    return found != table_.accesses_.end() ? &*found : &table_.accesses_.emplace_back(std::move(access));
   }
 
-  bool can_be_interrupted(const Owner& owner) const {
+  bool can_be_interrupted(const Association& association) const {
     for (size_t i = 0; i < policy_.reservations.size(); ++i) {
-      if (policy_.reservations[i].kills && has_bit(owner.access->reservations, i)) return true;
+      if (policy_.reservations[i].kills && has_bit(association.access->reservations, i)) return true;
     }
-    return site_.fails || roster_.queues[owner.queue].preemptible;
+    return site_.fails || table_.queues[association.queue].preemptible;
   }
 
-  Checkpoints checkpoints(const Owner& owner, int32_t devices) const {
-    const Time every = roster_.queues[owner.queue].checkpoint.value_or(policy_.checkpoint);
+  Checkpoints checkpoints(const Association& association, int32_t devices) const {
+    const Time every = table_.queues[association.queue].checkpoint.value_or(policy_.checkpoint);
     if (every != kAutoCheckpoint) return {every, policy_.save_seconds};
-    if (!can_be_interrupted(owner)) return {};
+    if (!can_be_interrupted(association)) return {};
     const double best = checkpoint_interval_seconds(site_.model.mtbf_seconds(devices),
                                                     static_cast<double>(policy_.save_seconds));
     return {std::llround(std::clamp<double>(best, 1, kLongestRun)), policy_.save_seconds};
   }
 
-  int32_t lane(const Job& job, int32_t owner_number) {
+  int32_t bucket(const TraceJob& job, int32_t association_number) {
     const Shape shape = shape_of(job, site_);
     const int32_t slots = counts_slots_ ? job.slots : 0;
-    const auto [found, is_new] = lanes_.try_emplace({owner_number, shape.devices, shape.width, slots},
-                                                    static_cast<int32_t>(roster_.lanes.size()));
+    const auto [found, is_new] = buckets_.try_emplace({association_number, shape.devices, shape.width, slots},
+                                                      static_cast<int32_t>(table_.buckets.size()));
     if (!is_new) return found->second;
-    const Owner& owner = roster_.owners[owner_number];
-    Lane lane = {.owner = owner_number,
-                 .shape = shape,
-                 .slots = slots,
-                 .checkpoints = checkpoints(owner, shape.devices)};
-    lane.kind = kinds_.try_emplace({shape, owner.access, owner.queue}, static_cast<int32_t>(kinds_.size()))
-                    .first->second;
-    lane.fits_without_loans = zones_.ever_admits({shape, 1, owner.access, Reach::kWithoutLoans}, job.submit);
+    const Association& association = table_.associations[association_number];
+    Bucket bucket = {.association = association_number,
+                     .shape = shape,
+                     .slots = slots,
+                     .checkpoints = checkpoints(association, shape.devices)};
+    bucket.kind =
+        kinds_
+            .try_emplace({shape, association.access, association.queue}, static_cast<int32_t>(kinds_.size()))
+            .first->second;
+    bucket.fits_without_loans =
+        zones_.ever_admits({shape, 1, association.access, Reach::kWithoutLoans}, job.submit);
     // Slurm's size factor is the mean of a job's share of the nodes and of the processors.
     const double of_devices = static_cast<double>(shape.devices) / site_.devices;
     const double of_nodes =
         shape.nodes == 0 ? of_devices
                          : static_cast<double>(shape.all_nodes()) * site_.devices_per_node / site_.devices;
     const double size = (of_devices + of_nodes) / 2;
-    lane.size_score = policy_.weights.size * (policy_.weights.favor_small ? 1 - size : size) +
-                      policy_.weights.devices * of_devices;
-    roster_.lanes.push_back(std::move(lane));
+    bucket.size_score = policy_.weights.size * (policy_.weights.favor_small ? 1 - size : size) +
+                        policy_.weights.devices * of_devices;
+    table_.buckets.push_back(std::move(bucket));
     return found->second;
   }
 
-  Roster& roster_;
+  JobTable& table_;
   const Workload& workload_;
   const Site& site_;
   const Policy& policy_;
@@ -239,9 +245,9 @@ class RosterBuilder {
   ShareTree& shares_;
   std::vector<int32_t> queue_numbers_;
   std::map<int64_t, int32_t> routes_;
-  Numbers owners_of_names_;
-  Numbers lanes_;
-  std::map<Owner, int32_t> owners_;
+  IndexOfKey associations_of_names_;
+  IndexOfKey buckets_;
+  std::map<Association, int32_t> associations_;
   std::map<std::tuple<Shape, const Access*, int32_t>, int32_t> kinds_;
   std::map<std::pair<const LimitRule*, std::string>, int32_t> counters_;
   bool counts_slots_ = false;
@@ -251,15 +257,15 @@ class RosterBuilder {
   int64_t extended_ = 0;
 };
 
-Roster::Roster(const Workload& workload, const Site& site, const Policy& policy, const Zones& zones,
-               const Directory& directory, ShareTree& shares, Outcome& outcome) {
-  RosterBuilder(*this, workload, site, policy, zones, directory, shares).build(outcome);
+JobTable::JobTable(const Workload& workload, const Site& site, const Policy& policy, const Zones& zones,
+                   const Directory& directory, ShareTree& shares, Outcome& outcome) {
+  JobTableBuilder(*this, workload, site, policy, zones, directory, shares).build(outcome);
 }
 
-void Roster::count_against_limits(const Lane& lane, int sign) {
-  for (const int32_t number : owners[lane.owner].counters) {
-    counters[number].devices -= sign * lane.shape.devices;
-    counters[number].slots -= sign * lane.slots;
+void JobTable::count_against_limits(const Bucket& bucket, int sign) {
+  for (const int32_t number : associations[bucket.association].counters) {
+    counters[number].devices -= sign * bucket.shape.devices;
+    counters[number].slots -= sign * bucket.slots;
     counters[number].jobs -= sign;
   }
 }

@@ -1,0 +1,23 @@
+// Why a job is not running, asked after the scheduler has done all it will at one moment.
+#pragma once
+
+#include "simulate/schedule/backfill_plans.h"
+
+namespace keel::sim {
+
+class Explainer {
+ public:
+  Explainer(ReplayState& state, const RunningJobs& runs, const BackfillPlans& plans)
+      : state_(state), runs_(runs), plans_(plans) {}
+
+  // The first obstacle of those in Reason that would stop the job by itself. `blocked` is next in line.
+  Episode why_waiting(int32_t job, int32_t blocked, bool with_detail);
+
+ private:
+  ReplayState& state_;
+  const RunningJobs& runs_;
+  const BackfillPlans& plans_;
+  Allocation allocation_;
+};
+
+}  // namespace keel::sim

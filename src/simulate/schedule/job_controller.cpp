@@ -1,0 +1,166 @@
+#include "simulate/schedule/job_controller.h"
+
+#include <utility>
+
+#include "simulate/schedule/racks.h"
+
+namespace keel::sim {
+namespace {
+
+// A job is given up after so many failures in a row that left no checkpoint.
+constexpr int32_t kMostFruitlessFailures = 100;
+
+}  // namespace
+
+void JobController::enqueue(int32_t job) {
+  pending_[job].since = state_.now;
+  ++waiting_;
+  guarantees_.change(job, 0, 1);
+  state_.queue.add(job, state_.duration(job));
+}
+
+void JobController::close_wait(int32_t job) {
+  const Time waited = state_.now - std::exchange(pending_[job].since, -1);
+  state_.outcome.jobs[job].waited += waited;
+  --waiting_;
+  guarantees_.end_wait(job, waited);
+}
+
+// Counts a job that runs from `start` against its guarantees, limits and shares. A sign of -1 ends that.
+void JobController::charge(int32_t job, Time start, int sign) {
+  const Bucket& bucket = state_.table.bucket_of(job);
+  guarantees_.change(job, sign, 0);
+  state_.table.count_against_limits(bucket, sign);
+  state_.shares.charge(state_.table.association_of(job).leaf, state_.workload.jobs[job], start, state_.now,
+                       sign);
+  state_.queue.reconsider(bucket.association);
+}
+
+void JobController::start(int32_t job, const Allocation& allocation) {
+  JobResult& result = state_.outcome.jobs[job];
+  const Association& association = state_.table.association_of(job);
+  state_.queue.remove(job);
+  close_wait(job);
+  charge(job, state_.now, 1);
+  if (result.start < 0) result.start = state_.now;
+  last_start_ = state_.now;
+
+  JobRun run = {.job = job,
+                .is_preemptible = state_.table.queues[association.queue].preemptible,
+                .expected_end = state_.now + state_.duration(job)};
+  run.end = run.done_at = state_.now + state_.seconds_to_finish(job);
+  for (size_t i = 0;
+       i < allocation.size() && (!state_.policy.guarantees.empty() || state_.zones.has_reservations()); ++i) {
+    const int32_t zone = state_.machine->zone_of(allocation[i].node);
+    run.end = std::min(run.end, state_.zones.kill_time(zone, state_.now));
+    const int32_t guarantee = state_.zones.all()[zone].guarantee;
+    if (guarantee >= 0 && has_bit(association.access->guarantees, guarantee)) {
+      run.is_preemptible = false;
+    } else if (guarantee >= 0) {
+      run.borrowed |= uint64_t{1} << guarantee;
+    }
+  }
+  if (spans_needless_racks(allocation, state_.site.nodes_per_rack)) ++state_.outcome.split_across_racks;
+  runs_.open(std::move(run), allocation);
+}
+
+void JobController::close_run(int32_t number) {
+  runs_.close(number);
+  const JobRun& run = runs_[number];
+  if (run.job < 0) return;
+  plans_.note_end(run);
+  charge(run.job, run.start, -1);
+  state_.outcome.attempts.push_back({run.job, run.start, state_.now});
+  if (state_.questions.placements) state_.outcome.placements.push_back(run.allocation);
+}
+
+void JobController::settle(int32_t job, Fate fate) {
+  state_.outcome.jobs[job].fate = fate;
+  state_.outcome.jobs[job].end = state_.now;
+  --unsettled_;
+}
+
+void JobController::finish(int32_t number) {
+  close_run(number);
+  const JobRun& run = runs_[number];
+  if (run.job < 0) return;
+  const bool is_done = run.done_at == state_.now;
+  if (is_done) {
+    JobResult& result = state_.outcome.jobs[run.job];
+    const Time work = state_.table.entries[run.job].run - result.kept;
+    result.lost[Loss::kRestarts] += state_.restart_seconds(run.job);
+    result.lost[Loss::kCheckpoints] += state_.table.bucket_of(run.job).checkpoints.seconds_for(work) - work;
+    result.kept += static_cast<int32_t>(work);
+  } else {
+    keep_saved_work(run, Loss::kPreemption);
+  }
+  add_episode(run.job, {.from = run.start, .detail = is_done ? "to its end" : "until its reservation ended"});
+  settle(run.job, is_done ? Fate::kDone : Fate::kKilledWithReservation);
+}
+
+// For a run that was cut short: keeps the work up to its last complete checkpoint, and returns it.
+Time JobController::keep_saved_work(const JobRun& run, Loss cause) {
+  const Checkpoints& checkpoints = state_.table.bucket_of(run.job).checkpoints;
+  const Time restart = std::min(state_.now - run.start, state_.restart_seconds(run.job));
+  const Time working = state_.now - run.start - restart;
+  const Time saves = checkpoints.completed_in(working);
+  const Time saved = saves * checkpoints.interval;
+  JobResult& result = state_.outcome.jobs[run.job];
+  result.kept += static_cast<int32_t>(saved);
+  result.lost[Loss::kRestarts] += restart;
+  result.lost[Loss::kCheckpoints] += saves * checkpoints.save;
+  result.lost[cause] += working - saved - saves * checkpoints.save;
+  return saved;
+}
+
+void JobController::requeue(int32_t number, bool by_failure) {
+  close_run(number);
+  const JobRun& run = runs_[number];
+  int32_t& fruitless = pending_[run.job].fruitless_failures;
+  fruitless = keep_saved_work(run, by_failure ? Loss::kFailures : Loss::kPreemption) > 0
+                  ? 0
+                  : fruitless + (by_failure ? 1 : 0);
+  JobResult& result = state_.outcome.jobs[run.job];
+  ++(by_failure ? result.failures : result.preemptions);
+  add_episode(run.job,
+              {.from = run.start, .detail = by_failure ? "until a node failed" : "until it was preempted"});
+  // With the time to restart, its limit may no longer pass between reservations, or for a loan.
+  if (fruitless == kMostFruitlessFailures ||
+      !state_.zones.ever_admits(plans_.request_of(run.job, Reach::kAllLoans), state_.now)) {
+    settle(run.job, Fate::kGaveUp);
+  } else {
+    enqueue(run.job);
+  }
+}
+
+void JobController::fail_node(int32_t device, Time repaired) {
+  const NodeAllocation failed = runs_.find_failed(device, failed_runs_);
+  const bool is_down_already = !failed_runs_.empty() && runs_[failed_runs_[0]].job < 0;
+  if (is_down_already) return;
+  ++state_.outcome.node_failures;
+  // No promise survives the loss of a node.
+  plans_.drop_all();
+  for (const int32_t number : failed_runs_) requeue(number, /*by_failure=*/true);
+  runs_.open({.expected_end = repaired, .end = repaired}, {failed});
+}
+
+void JobController::abandon_waiting() {
+  for (int32_t job = 0; unsettled_ > 0; ++job) {
+    if (state_.outcome.jobs[job].fate != Fate::kWaiting) continue;
+    close_wait(job);
+    settle(job, state_.outcome.jobs[job].start < 0 ? Fate::kNeverStarted : Fate::kGaveUp);
+  }
+}
+
+void JobController::add_episode(int32_t job, Episode episode) {
+  if (std::ranges::count(state_.questions.stories, job) == 0) return;
+  std::vector<Episode>& story = state_.outcome.stories[job];
+  episode.to = state_.now;
+  if (!story.empty() && story.back().reason != Reason::kNone) {
+    story.back().to = episode.from;
+    if (story.back().reason == episode.reason && story.back().detail == episode.detail) return;
+  }
+  story.push_back(std::move(episode));
+}
+
+}  // namespace keel::sim

@@ -1,0 +1,58 @@
+// What occupies the devices: when each run ends, and in which order runs may be preempted.
+#pragma once
+
+#include <queue>
+#include <set>
+
+#include "simulate/schedule/replay_state.h"
+
+namespace keel::sim {
+
+// A job on its devices, or with a job of -1 a node under repair.
+struct JobRun {
+  int32_t job = -1;
+  bool is_live = false;
+  bool is_preemptible = false;
+  uint64_t borrowed = 0;  // from these guarantees
+  Time start = 0;
+  Time expected_end = 0;
+  Time end = 0;
+  Time done_at = 0;  // later than `end` if a reservation will kill it
+  Allocation allocation;
+};
+
+class RunningJobs {
+ public:
+  // The queue's priority, minus the start, and the run: the next to be preempted sorts first.
+  using Victim = std::tuple<int64_t, Time, int32_t>;
+
+  explicit RunningJobs(ReplayState& state) : state_(state) {}
+
+  // A closed run can be read until the next is opened.
+  const JobRun& operator[](int32_t number) const { return runs_[number]; }
+  int64_t jobs() const { return jobs_; }
+  const std::set<Victim>& victims() const { return victims_; }
+  int32_t preemptible_devices() const { return preemptible_devices_; }
+  int32_t down_devices() const { return down_devices_; }
+
+  void open(JobRun run, const Allocation& allocation);
+  void close(int32_t number);
+  // The first time at which a run ends, and that run; kNever if there is none.
+  std::pair<Time, int32_t> next_end();
+  // What a failure of `device` takes out. Fills `numbers` with the runs that are on it.
+  NodeAllocation find_failed(int32_t device, std::vector<int32_t>& numbers) const;
+
+ private:
+  void count(int32_t number, int sign);
+
+  ReplayState& state_;
+  std::vector<JobRun> runs_;
+  std::vector<int32_t> spare_runs_;
+  std::priority_queue<std::pair<Time, int32_t>, std::vector<std::pair<Time, int32_t>>, std::greater<>> ends_;
+  std::set<Victim> victims_;
+  int64_t jobs_ = 0;
+  int32_t preemptible_devices_ = 0;
+  int32_t down_devices_ = 0;
+};
+
+}  // namespace keel::sim
