@@ -30,9 +30,8 @@ void rest() { std::this_thread::sleep_for(std::chrono::milliseconds(25)); }
 
 void require_program(const char* flag, const char* program) {
   const std::string path = environment("PATH").value_or("/bin:/usr/bin");
-  for (size_t start = 0, end = 0; end != std::string::npos; start = end + 1) {
-    end = path.find(':', start);
-    if (access((Path(path.substr(start, end - start)) / program).c_str(), X_OK) == 0) return;
+  for (const std::string_view folder : split_at(path, ":")) {
+    if (access((Path(folder) / program).c_str(), X_OK) == 0) return;
   }
   refuse("{}: {} is not on PATH; run the exporter where the scheduler's commands work", flag, program);
 }

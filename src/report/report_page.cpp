@@ -161,19 +161,21 @@ void add_compared_validation(HtmlPage& page, Runs runs) {
   page.table(side_by_side(runs, "last bits per byte", bits));
 }
 
-void add_course(HtmlPage& page, const Chart& chart) {
+void add_metric_chart(HtmlPage& page, const Chart& chart) {
   if (!chart.series.empty()) page.lines(chart);
 }
 
 void add_learning(HtmlPage& page, Runs runs) {
   constexpr size_t kMostCharts = 25;
   page.heading("Learning");
-  add_course(page, course_chart(runs, &StepTable::loss, "Training loss", {.title = "loss (nats a token)"}));
+  add_metric_chart(page,
+                   metric_chart(runs, &StepTable::loss, "Training loss", {.title = "loss (nats a token)"}));
   const std::vector<Chart> charts = validation_charts(runs);
   for (size_t i = 0; i < std::min(charts.size(), kMostCharts); ++i) page.lines(charts[i]);
-  add_course(page,
-             course_chart(runs, &StepTable::grad_norm, "Gradient norm", {.title = "norm before clipping"}));
-  add_course(page, course_chart(runs, &StepTable::lr, "Learning rate", {.title = "rate", .from_zero = true}));
+  add_metric_chart(
+      page, metric_chart(runs, &StepTable::grad_norm, "Gradient norm", {.title = "norm before clipping"}));
+  add_metric_chart(page,
+                   metric_chart(runs, &StepTable::lr, "Learning rate", {.title = "rate", .from_zero = true}));
   if (charts.size() > kMostCharts) page.paragraph("The other sources have no chart, but are in this table.");
   if (charts.empty()) return page.paragraph("Nothing was validated; data.validation holds documents out.");
   if (runs.size() > 1) return add_compared_validation(page, runs);
@@ -236,10 +238,10 @@ std::string report_page(Runs runs) {
   add_learning(page, runs);
 
   page.heading("Throughput");
-  add_course(page, course_chart(runs, &StepTable::tokens_per_second, "Tokens a second",
-                                {.title = "tokens/s", .from_zero = true}));
-  add_course(page, course_chart(runs, &StepTable::mfu, "Model FLOP utilization",
-                                {.title = "% of the devices' peak", .from_zero = true}, 100));
+  add_metric_chart(page, metric_chart(runs, &StepTable::tokens_per_second, "Tokens a second",
+                                      {.title = "tokens/s", .from_zero = true}));
+  add_metric_chart(page, metric_chart(runs, &StepTable::mfu, "Model FLOP utilization",
+                                      {.title = "% of the devices' peak", .from_zero = true}, 100));
   page.heading("Incidents");
   add_incidents(page, runs);
 

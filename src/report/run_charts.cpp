@@ -71,36 +71,36 @@ std::pair<const char*, double> time_unit(double seconds) {
   return seconds < 4 * 86400 ? std::pair("hours", 3600.0) : std::pair("days", 86400.0);
 }
 
-enum Lane : uint8_t { kQueued, kRunning, kRestarting, kCheckpoint, kWarning, kFailure };
+enum EventSeries : uint8_t { kQueued, kRunning, kRestarting, kCheckpoint, kWarning, kFailure };
 
 // In seconds from the run's first event.
 void add_to_timeline(const RunHistory& run, size_t row, TimelineChart& timeline) {
   if (run.events.empty()) return;
   const double origin = std::ranges::min(run.events, {}, &RunEvent::time).time;
   const RunEvent* opener = nullptr;
-  Lane open_lane = kQueued;
+  EventSeries open_series = kQueued;
   const auto close = [&](double time, int64_t step) {
     if (opener == nullptr) return;
     const std::string steps =
-        open_lane == kRunning
+        open_series == kRunning
             ? fmt::format("from step {} to {}, ", format_count(opener->step), format_count(step))
             : "";
     const double end = std::max(time, opener->time);
-    timeline.series[open_lane].items.push_back(
+    timeline.series[open_series].items.push_back(
         {row, opener->time - origin, end - origin, steps + "for " + format_seconds(end - opener->time)});
     opener = nullptr;
   };
   for (const RunEvent& event : run.events) {
-    const auto mark = [&](Lane lane, const std::string& what) {
-      timeline.series[lane].items.push_back(
+    const auto mark = [&](EventSeries series, const std::string& what) {
+      timeline.series[series].items.push_back(
           {row, event.time - origin, event.time - origin,
            fmt::format("{}{} at step {}, {}", what, event.host.empty() ? "" : " on " + event.host,
                        format_count(event.step), format_time(event.time))});
     };
-    const auto open = [&](Lane lane) {
+    const auto open = [&](EventSeries series) {
       close(event.time, event.step);
       opener = &event;
-      open_lane = lane;
+      open_series = series;
     };
     const std::string& kind = event.kind;
     if (kind == "start") open(kRunning);
@@ -117,7 +117,7 @@ void add_to_timeline(const RunHistory& run, size_t row, TimelineChart& timeline)
 
 }  // namespace
 
-Chart course_chart(Runs runs, StepTable::Column StepTable::* column, const std::string& title, ChartAxis y,
+Chart metric_chart(Runs runs, StepTable::Column StepTable::* column, const std::string& title, ChartAxis y,
                    double factor) {
   Chart chart{title, progress_axis(runs), std::move(y)};
   std::vector<ChartSeries> on_top;
@@ -147,7 +147,7 @@ Chart course_chart(Runs runs, StepTable::Column StepTable::* column, const std::
     for (ChartPoint& point : series.points) point.y *= factor;
   }
   if (!on_top.empty()) chart.note = "Pale: single steps. ";
-  if (is_thinned) chart.note += "The lowest and the highest of each stretch are kept; metrics.jsonl has all.";
+  if (is_thinned) chart.note += "The lowest and the highest of each bin are kept; metrics.jsonl has all.";
   chart.y.log = needs_log_axis(chart);
   return chart;
 }

@@ -10,7 +10,7 @@ using Runs = std::span<const RunHistory>;
 
 // A column against the steps; or against the tokens, where the runs' batches differ in size. It has no series
 // if no run has that figure.
-Chart course_chart(Runs runs, StepTable::Column StepTable::* column, const std::string& title, ChartAxis y,
+Chart metric_chart(Runs runs, StepTable::Column StepTable::* column, const std::string& title, ChartAxis y,
                    double factor = 1);
 // For one run, its sources together; for several, a chart a source. Empty if nothing was validated.
 std::vector<Chart> validation_charts(Runs runs);

@@ -1,11 +1,13 @@
 #include "report/run_history.h"
 
+#include <fmt/chrono.h>
 #include <fmt/ranges.h>
 
 #include <cmath>
 #include <ctime>
 
 #include "base/error.h"
+#include "base/units.h"
 #include "run/json_log.h"
 #include "run/published_status.h"
 #include "run/run_record.h"
@@ -169,11 +171,9 @@ std::vector<RunHistory> read_histories(const std::vector<std::string>& folders) 
 }
 
 std::string format_time(double unix_time) {
-  const auto whole = static_cast<std::time_t>(unix_time);
-  std::tm parts{};
-  std::array<char, 64> letters{};
-  if (gmtime_r(&whole, &parts) == nullptr) return "?";
-  return {letters.data(), std::strftime(letters.data(), letters.size(), "%F %T UTC", &parts)};
+  return std::abs(unix_time) < 1e15
+             ? fmt::format("{:%F %T} UTC", fmt::gmtime(static_cast<std::time_t>(unix_time)))
+             : "?";
 }
 
 std::string format_energy(const std::map<std::string, double>& joules) {

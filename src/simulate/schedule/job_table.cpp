@@ -224,7 +224,7 @@ class JobTableBuilder {
             .first->second;
     bucket.fits_without_loans =
         zones_.ever_admits({shape, 1, association.access, Reach::kWithoutLoans}, job.submit);
-    // Slurm's size factor is the mean of a job's share of the nodes and of the processors.
+    // Slurm's size factor is the mean of a job's share of the nodes and of the CPUs.
     const double of_devices = static_cast<double>(shape.devices) / site_.devices;
     const double of_nodes =
         shape.nodes == 0 ? of_devices

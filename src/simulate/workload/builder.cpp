@@ -139,7 +139,7 @@ Workload WorkloadBuilder::finish() {
           fmt::format("\n  {}: {} (first at {})", reason, format_count(omission.count), omission.first);
     }
     if (workload_.skipped.contains(kNoGpu)) {
-      reasons += "\nTo schedule processors or nodes rather than GPUs, add --count slots or --count nodes";
+      reasons += "\nTo schedule CPUs or nodes rather than GPUs, add --count slots or --count nodes";
     }
     refuse("{}: holds no job to simulate; {}{}", file_, reasons.empty() ? "export it again" : "left out were",
            reasons);

@@ -158,7 +158,7 @@ std::string Columns::lacking() const {
   if (count_ == "nodes" && !has(kNodes)) return lack("the nodes", "nodes");
   if (count_ != "gpus" || has(kGpus) || has(kGres)) return "";
   if (has(kGpusPerNode)) return has(kNodes) ? "" : lack("the nodes", "nodes");
-  return lack("the GPUs", "gpus") + (has(kSlots) ? ", or schedule processors with --count slots" : "");
+  return lack("the GPUs", "gpus") + (has(kSlots) ? ", or schedule CPUs with --count slots" : "");
 }
 
 std::string Columns::describe() const {

@@ -47,7 +47,7 @@ struct TraceJob {
   int32_t limit = 0;  // 0: none
   int32_t devices = 0;
   int32_t nodes = 0;  // 0: as few as hold it
-  int32_t slots = 0;  // processors; the devices where the trace gives none
+  int32_t slots = 0;  // CPUs; the devices where the trace gives none
   int32_t user = 0;
   int32_t group = 0;
   int32_t queue = 0;

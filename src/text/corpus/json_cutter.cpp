@@ -1,34 +1,11 @@
 #include "text/corpus/json_cutter.h"
 
 #include <algorithm>
-#include <utility>
 
-#include "base/search.h"
 #include "base/strings.h"
 #include "text/corpus/text_stream.h"
 
 namespace keel {
-
-size_t json_string_end(std::string_view text, size_t at) {
-  while ((at = text.find('"', at + 1)) != kNone) {
-    size_t backslashes = 0;
-    while (text[at - 1 - backslashes] == '\\') ++backslashes;
-    if (backslashes % 2 == 0) return at + 1;
-  }
-  return kNone;
-}
-
-size_t JsonValueScanner::length(std::string_view text) {
-  for (size_t at = std::exchange(scanned_, text.size()); at < text.size();) {
-    const char c = is_in_string_ ? '"' : text[at++];
-    if (c == '"') at = json_string_end(text, at - 1);
-    is_in_string_ = at == kNone;
-    if (c == '{' || c == '[') ++depth_;
-    if (c == '}' || c == ']') --depth_;
-    if (depth_ == 0) return at;
-  }
-  return kNone;
-}
 
 void JsonListReader::add(std::string_view block) {
   std::string_view rest = held_.append(block);

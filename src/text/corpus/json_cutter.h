@@ -6,18 +6,38 @@
 #include <functional>
 #include <string>
 #include <string_view>
+#include <utility>
+
+#include "base/search.h"
 
 namespace keel {
 
 // The offset after the first unescaped quote past `at`, which lies in a string or opens it; npos if none.
-size_t json_string_end(std::string_view text, size_t at);
+inline size_t json_string_end(std::string_view text, size_t at) {
+  while ((at = text.find('"', at + 1)) != kNone) {
+    size_t backslashes = 0;
+    while (text[at - 1 - backslashes] == '\\') ++backslashes;
+    if (backslashes % 2 == 0) return at + 1;
+  }
+  return kNone;
+}
 
 // Measures one string, object or array.
 class JsonValueScanner {
  public:
   // The length of the value that starts `text`, or npos if `text` ends first. It can then be called again
   // with more of the text, and goes on where it stopped.
-  size_t length(std::string_view text);
+  size_t length(std::string_view text) {
+    for (size_t at = std::exchange(scanned_, text.size()); at < text.size();) {
+      const char c = is_in_string_ ? '"' : text[at++];
+      if (c == '"') at = json_string_end(text, at - 1);
+      is_in_string_ = at == kNone;
+      if (c == '{' || c == '[') ++depth_;
+      if (c == '}' || c == ']') --depth_;
+      if (depth_ == 0) return at;
+    }
+    return kNone;
+  }
 
  private:
   size_t scanned_ = 0;

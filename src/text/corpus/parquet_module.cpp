@@ -4,11 +4,10 @@
 #include <arrow/type.h>
 #include <fmt/format.h>
 #include <parquet/arrow/schema.h>
-#include <parquet/column_reader.h>
+#include <parquet/column_scanner.h>
 #include <parquet/file_reader.h>
 #include <parquet/metadata.h>
 
-#include <array>
 #include <chrono>
 #include <stdexcept>
 
@@ -60,43 +59,32 @@ template <class Physical>
 class TypedCursor final : public Cursor {
  public:
   explicit TypedCursor(std::shared_ptr<parquet::ColumnReader> reader)
-      : reader_(std::static_pointer_cast<parquet::TypedColumnReader<Physical>>(std::move(reader))),
-        present_level_(reader_->descr()->max_definition_level()) {}
+      : scanner_(std::move(reader), /*batch_size=*/64, arrow::system_memory_pool()) {}
 
   void append_next(ParquetRows& rows) override {
-    // A batch never leaves its page, into which its strings point.
-    while (next_level_ == level_count_) {
-      int64_t value_count = 0;
-      level_count_ = reader_->ReadBatch(kBatchRows, levels_.data(), nullptr, values_.data(), &value_count);
-      next_level_ = next_value_ = 0;
-      const int64_t expected =
-          present_level_ == 0 ? level_count_
-                              : std::count(levels_.begin(), levels_.begin() + level_count_, present_level_);
-      if (level_count_ == 0 || value_count != expected)
-        throw std::runtime_error("a column has too few values");
-    }
-    if (const int16_t level = levels_[next_level_++]; present_level_ > 0 && level != present_level_) {
-      rows.lengths.emplace_back();
-      return;
-    }
+    Stored value{};
+    int16_t definition = -1;
+    int16_t repetition = 0;
+    bool is_null = false;
+    if (!scanner_.Next(&value, &definition, &repetition, &is_null) || definition < 0)
+      throw std::runtime_error("a column has too few values");
     const size_t start = rows.bytes.size();
-    write(values_[next_value_++], rows.bytes);
-    rows.lengths.emplace_back(rows.bytes.size() - start);
+    if (!is_null) write(value, rows.bytes);
+    rows.lengths.push_back(is_null ? std::nullopt : std::optional(rows.bytes.size() - start));
   }
 
  private:
   using Stored = typename Physical::c_type;
-  static constexpr int64_t kBatchRows = 64;
 
   void write(const Stored& value, std::string& out) const {
     if constexpr (std::is_same_v<Stored, parquet::ByteArray>) {
       if (value.len > 0) out.append(reinterpret_cast<const char*>(value.ptr), value.len);
     } else if constexpr (std::is_same_v<Stored, int32_t> || std::is_same_v<Stored, int64_t>) {
-      if (reader_->descr()->logical_type()->is_date()) {
+      if (scanner_.descr()->logical_type()->is_date()) {
         const std::chrono::year_month_day date{std::chrono::sys_days(std::chrono::days(value))};
         out += fmt::format("{:04}-{:02}-{:02}", static_cast<int>(date.year()),
                            static_cast<unsigned>(date.month()), static_cast<unsigned>(date.day()));
-      } else if (reader_->descr()->sort_order() == parquet::SortOrder::UNSIGNED) {
+      } else if (scanner_.descr()->sort_order() == parquet::SortOrder::UNSIGNED) {
         out += std::to_string(static_cast<std::make_unsigned_t<Stored>>(value));
       } else {
         out += std::to_string(value);
@@ -106,13 +94,7 @@ class TypedCursor final : public Cursor {
     }
   }
 
-  std::shared_ptr<parquet::TypedColumnReader<Physical>> reader_;
-  int16_t present_level_;
-  std::array<int16_t, kBatchRows> levels_{};
-  std::array<Stored, kBatchRows> values_{};
-  int64_t level_count_ = 0;
-  int64_t next_level_ = 0;
-  int64_t next_value_ = 0;
+  parquet::TypedScanner<Physical> scanner_;
 };
 
 std::unique_ptr<Cursor> make_cursor(std::shared_ptr<parquet::ColumnReader> reader) {

@@ -8,9 +8,9 @@
 #include <parquet/file_reader.h>
 #include <parquet/metadata.h>
 
-#include <algorithm>
 #include <stdexcept>
 
+#include "text/corpus/json_cutter.h"
 #include "text/corpus/json_string.h"
 #include "text/corpus/parquet_table.h"
 
@@ -71,32 +71,15 @@ std::string_view string_at(const arrow::Array& array, int64_t row) {
   return static_cast<const arrow::StringViewArray&>(array).GetView(row);
 }
 
-// Whether `cell` cannot reach into the JSON around it. The reader of the record checks the rest.
-bool is_one_value(std::string_view cell) {
-  int64_t depth = 0;
-  bool in_string = false;
-  for (size_t at = 0; at < cell.size(); ++at) {
-    const char c = cell[at];
-    if (c == '"') in_string = !in_string;
-    if (in_string) {
-      if (c == '\\') ++at;
-      if (c == '\n') return false;
-    } else if (c == '[' || c == '{') {
-      ++depth;
-    } else if (c == ']' || c == '}' ? --depth < 0 : c == ',' && depth == 0) {
-      return false;
-    }
-  }
-  return depth == 0 && !in_string && cell.find_first_not_of(" \t\r\n") != std::string_view::npos;
-}
-
-// A broken cell makes its record invalid JSON, and so a bad record.
+// A cell that could reach into the JSON around it makes its record invalid, and so a bad record. The reader
+// of the record checks the rest.
 void append_json_cell(std::string_view cell, std::string& json) {
-  if (!is_one_value(cell)) {
-    append_json_string(json += '?', cell);
-    return;
-  }
-  std::ranges::replace_copy(cell, std::back_inserter(json), '\n', ' ');
+  const size_t first = cell.find_first_not_of(" \t\r\n");
+  const bool is_word = cell.find_first_of("\"{}[],") == kNone;
+  const bool is_one_value = first != kNone && (is_word || JsonValueScanner().length(cell.substr(first)) ==
+                                                              cell.find_last_not_of(" \t\r\n") + 1 - first);
+  if (is_one_value) json += cell;
+  if (!is_one_value) append_json_string(json += '?', cell);
 }
 
 void append_value(const arrow::Array& array, int64_t row, std::string& json) {
