@@ -63,7 +63,7 @@ void check(const ListingReader& reader, std::string_view text) {
 }  // namespace keel::monitor
 
 extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
-  for (const auto* reader : {&keel::monitor::kSlurmListings, &keel::monitor::kLsfListings})
+  for (const auto* reader : {&keel::kSlurmListings, &keel::kLsfListings})
     keel::monitor::check(*reader, {reinterpret_cast<const char*>(data), size});
   return 0;
 }
