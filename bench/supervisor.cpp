@@ -1,103 +1,192 @@
-// bench_supervisor RANKS STEP_SECONDS STEPS follows simulated ranks over loopback with the supervisor's own
-// code, and prints as JSON what that costs. In the last step one of them freezes.
+// bench_supervisor FOLDER RANKS STEP_SECONDS STEPS SAVE_EVERY trains a run in FOLDER with the supervisor's
+// own loop, on simulated ranks that go through the workers' own StepLoop. After STEPS one of them freezes.
+// Each side prints a line of JSON with what it measured.
 #include <sys/epoll.h>
 #include <sys/resource.h>
 #include <unistd.h>
 
-#include "base/console.h"
+#include <deque>
+
 #include "base/error.h"
-#include "base/json.h"
-#include "supervise/launch/worker_client.h"
-#include "supervise/watch/straggler_watch.h"
+#include "supervise/training_loop.h"
 
 namespace keel {
 namespace {
 
-double processor_seconds() { return static_cast<double>(clock()) / CLOCKS_PER_SEC; }
+struct Settings {
+  Path folder;
+  int64_t ranks;
+  double step_seconds;
+  int64_t steps, save_every;
 
-// One process plays all ranks and their parents.
-void play_ranks(const Rendezvous& rendezvous, int64_t ranks, double step_seconds, int64_t last_step,
-                int64_t victim) {
-  std::vector<Channel> channels;
-  const Descriptor poller(epoll_create1(0));
-  for (int64_t rank = 0; rank < ranks; ++rank) {
-    Channel& channel =
-        channels.emplace_back(join_supervisor(rendezvous.whereabouts(), rendezvous.secret(), rank));
-    epoll_event interest{.events = EPOLLIN, .data = {.u64 = static_cast<uint64_t>(rank)}};
-    epoll_ctl(poller.get(), EPOLL_CTL_ADD, channel.descriptor(), &interest);
-    channel.send({{"host", fmt::format("node{}", rank / 8)},
-                  {"pid", 0},
-                  {"local_rank", rank % 8},
-                  {"threads", 1},
-                  {"is_bound", true},
-                  {"memory_bytes", 0},
-                  {"host_memory_bytes", 0},
-                  {"reads_kernel_log", false}});
+  int64_t victim() const { return ranks * 2 / 3; }
+};
+
+// What the simulated ranks share.
+struct SimulatedJob {
+  Settings settings;
+  int64_t step = 1;
+  StepVotes votes;
+  double blocked_seconds = 0;  // a rank that waits holds up all the others
+  Stopwatch age;
+};
+
+// A worker that computes and writes nothing, and its parent.
+class SimulatedRank : public StepLoop::Rank {
+ public:
+  SimulatedRank(SimulatedJob& job, int64_t rank, Descriptor socket)
+      : job_(job), rank_(rank), channel_(std::move(socket)) {
+    channel_.send(Packet::of(RankFacts{.host = fmt::format("node{}", rank / 8), .local_rank = rank % 8}));
   }
 
-  const std::string answer = Channel::encode(
-      to_json(StepResult{2.5, 0.5, 1e-4, 1 << 24, true, {{{step_seconds}, 1 << 30, 0.1, {60, 600, 0, 0}}}}));
-  const Stopwatch age;
-  Stopwatch stepping;
-  int64_t step = 0;
-  int64_t asked = 0;
-  for (std::array<epoll_event, 1024> events{};;) {
-    const int count = epoll_wait(poller.get(), events.data(), events.size(), 1);
-    for (const epoll_event& event : std::span(events).first(std::max(count, 0))) {
-      Channel& channel = channels[event.data.u64];
-      if (!channel.take_in()) return;
-      while (const std::optional<Json> message = channel.next()) {
-        const bool is_frozen = step == last_step && std::cmp_equal(event.data.u64, victim);
-        if (message->contains("step")) {
-          step = message->at("step");
-          stepping = {};
-          ++asked;
-        } else if (message->at("for_parent") == "vitals") {
-          channel.send(
-              {{"vitals", {is_frozen ? 1 : std::llround(10 * age.seconds()), step, true, is_frozen}}});
-        } else {
-          channel.send({{"kernel_log", Json::array()}});
-        }
+  StepLoop& loop() { return loop_; }
+  int descriptor() const { return channel_.descriptor(); }
+
+  // The parent's part.
+  void read(bool wait) {
+    if (!channel_.read_some(wait)) _exit(0);
+    const bool is_frozen = job_.step > job_.settings.steps && rank_ == job_.settings.victim();
+    while (std::optional<Packet> message = channel_.next()) {
+      if (message->is<GetHeartbeat>()) {
+        const auto beats = static_cast<uint64_t>(is_frozen ? 1 : 10 * job_.age.seconds());
+        send(Packet::of(HeartbeatSample{beats, static_cast<uint64_t>(job_.step), true, is_frozen}));
+      } else if (message->is<GetKernelLog>()) {
+        send(Packet::of(KernelLogLines()));
+      } else {
+        unread_.push_back(std::move(*message));
       }
     }
-    if (asked < ranks || stepping.seconds() < step_seconds || step == last_step) continue;
-    asked = 0;
-    for (Channel& channel : channels) channel.send_encoded(answer);
   }
+
+  void send(const Packet& message) override { channel_.send(message); }
+
+  std::optional<Packet> receive(bool wait) override {
+    read(false);
+    const Stopwatch blocked;
+    while (wait && unread_.empty()) read(true);
+    if (wait) job_.blocked_seconds += blocked.seconds();
+    if (unread_.empty()) return {};
+    Packet first = std::move(unread_.front());
+    unread_.pop_front();
+    return first;
+  }
+
+  // Its vote was taken before, with all the others.
+  StepResult take_step(const StepRequest& /*request*/, const std::function<StepVotes()>& /*vote*/) override {
+    if (std::exchange(is_saving_, false)) send(Packet::of(SavedFiles{"[]"}));
+    return {2.5,
+            0.5,
+            1e-4,
+            1 << 24,
+            true,
+            job_.votes,
+            {{{job_.settings.step_seconds}, 1 << 30, 0.1, {60, 600, 0, 0}}}};
+  }
+
+  CheckResult check(int64_t /*step*/) override {
+    return {{"known answer", true, "a product of whole numbers is exact"}};
+  }
+  void start_saving(const Path& /*folder*/, bool /*in_background*/) override { is_saving_ = true; }
+
+ private:
+  SimulatedJob& job_;
+  int64_t rank_;
+  Channel channel_;
+  std::deque<Packet> unread_;
+  bool is_saving_ = false;
+  StepLoop loop_{*this};
+};
+
+// One process plays all ranks in turn. Real ones would do this at the same time, so a step is lengthened by
+// the mean of their times in StepLoop, and by all of any rank's wait for a message.
+[[noreturn]] void play_ranks(const Rendezvous& rendezvous, const Settings& settings) {
+  SimulatedJob job{settings};
+  std::deque<SimulatedRank> ranks;
+  const Descriptor poller(epoll_create1(0));
+  for (int64_t index = 0; index < settings.ranks; ++index) {
+    SimulatedRank& rank =
+        ranks.emplace_back(job, index, join_supervisor(rendezvous.endpoint(), rendezvous.secret(), index));
+    epoll_event interest{.events = EPOLLIN, .data = {.ptr = &rank}};
+    epoll_ctl(poller.get(), EPOLL_CTL_ADD, rank.descriptor(), &interest);
+  }
+  const auto compute_until = [&](double seconds) {
+    for (std::array<epoll_event, 1024> events{}; job.age.seconds() < seconds;) {
+      const int count = epoll_wait(poller.get(), events.data(), events.size(), 1);
+      for (const epoll_event& event : std::span(events).first(std::max(count, 0)))
+        static_cast<SimulatedRank*>(event.data.ptr)->read(false);
+    }
+  };
+
+  for (SimulatedRank& rank : ranks) rank.loop().start(rank.receive(true)->as<Train>());
+  const double start = job.age.seconds();
+  job.blocked_seconds = 0;
+  double own_seconds = 0;
+  for (; job.step <= settings.steps; ++job.step) {
+    compute_until(start + static_cast<double>(job.step) * settings.step_seconds + job.blocked_seconds);
+    const Stopwatch playing;
+    StepVotes& sum = job.votes = {};
+    for (SimulatedRank& rank : ranks) {
+      const StepVotes one = rank.loop().vote();
+      sum = {sum.ranks + one.ranks, sum.pause + one.pause, sum.save + one.save, sum.check + one.check};
+    }
+    for (SimulatedRank& rank : ranks) {
+      if (rank.loop().is_done()) fail("the supervisor's request ended at step {}", job.step);
+      rank.loop().advance();
+    }
+    own_seconds += playing.seconds() / static_cast<double>(settings.ranks);
+  }
+  print_json(
+      {{"wait_seconds_a_step", (job.blocked_seconds + own_seconds) / static_cast<double>(settings.steps)}});
+  std::fflush(stdout);
+  while (true) compute_until(INFINITY);
 }
 
-void follow(int64_t ranks, double step_seconds, int64_t steps) {
+double cpu_seconds() { return static_cast<double>(clock()) / CLOCKS_PER_SEC; }
+
+void follow(const Settings& settings) {
   rlimit files{};
   getrlimit(RLIMIT_NOFILE, &files);
   files.rlim_cur = files.rlim_max;
   setrlimit(RLIMIT_NOFILE, &files);
-  const int64_t victim = ranks * 2 / 3;
   Rendezvous rendezvous(false);
-  if (fork() == 0) {
-    play_ranks(rendezvous, ranks, step_seconds, steps + 1, victim);
-    _exit(0);
-  }
+  if (fork() == 0) play_ranks(rendezvous, settings);
   const Stopwatch meeting;
-  WorkerClient workers(rendezvous.gather(ranks, [&] {
+  WorkerClient workers(rendezvous.gather(settings.ranks, [&] {
     if (meeting.seconds() > 300) fail("the simulated ranks did not all connect");
   }));
-  workers.expect(step_seconds, HangLimits::for_steps_of(step_seconds));
-  StragglerWatch stragglers(Mesh({.data = ranks}), ranks, 1.25);
 
+  TrainingPlan plan;
+  plan.recipe.out = settings.folder;
+  plan.recipe.parallel.data = plan.recipe.train.global_batch = settings.ranks;
+  plan.recipe.checkpoint.every_steps = settings.save_every;
+  plan.record.steps = 2 * settings.steps + 2;
+  plan.device.is_cpu = false;
+  std::vector<RankStatus> ranks;
+  for (const RankFacts& rank : workers.facts()) ranks.push_back({std::ssize(ranks), rank.host, rank.pid});
+  Journal journal(RunFolder(settings.folder), plan.record.steps, "bench", meeting);
+  journal.begin(0, 0, true, std::move(ranks), 1, 0);
+
+  Json report;
   Stopwatch wall;
-  double used = processor_seconds();
-  const auto cores = [&] { return (processor_seconds() - used) / wall.seconds(); };
-  for (int64_t step = 1; step <= steps; ++step) stragglers.add(workers.take_step({step}).ranks);
-  Json report = {{"cores", cores()},
-                 {"processor_seconds_a_step", (processor_seconds() - used) / static_cast<double>(steps)}};
-  wall = {};
-  used = processor_seconds();
+  double used = cpu_seconds();
+  const auto cores = [&] { return (cpu_seconds() - used) / wall.seconds(); };
+  RunContext context{.trace = {{}, 0}, .before_save = [] {}};
+  // The loop calls this often, so it sees the last step being recorded.
+  context.pause_hook.is_due = [&] {
+    if (journal.status().step < settings.steps || !report.is_null()) return false;
+    report = {{"cores", cores()},
+              {"cpu_seconds_a_step", (cpu_seconds() - used) / static_cast<double>(settings.steps)}};
+    wall = {};
+    used = cpu_seconds();
+    return false;
+  };
   try {
-    workers.take_step({steps + 1});
+    TrainingLoop(plan, workers, journal, context).run(plan.record.steps);
   } catch (const RankFailure& error) {
+    if (report.is_null()) throw;
     report.update({{"cores_in_a_hang", cores()},
                    {"seconds_to_name_it", wall.seconds()},
-                   {"is_named", error.failure.rank == victim}});
+                   {"is_named", error.failure.rank == settings.victim()}});
   }
   print_json(report);
 }
@@ -106,8 +195,9 @@ void follow(int64_t ranks, double step_seconds, int64_t steps) {
 }  // namespace keel
 
 int main(int argc, char** argv) try {
-  const std::vector<std::string> arguments(argv + 1, argv + argc);
-  keel::follow(std::stoll(arguments.at(0)), std::stod(arguments.at(1)), std::stoll(arguments.at(2)));
+  const std::vector<std::string> given(argv + 1, argv + argc);
+  keel::follow({given.at(0), std::stoll(given.at(1)), std::stod(given.at(2)), std::stoll(given.at(3)),
+                std::stoll(given.at(4))});
   return 0;
 } catch (const std::exception& error) {
   keel::print_note(error.what());

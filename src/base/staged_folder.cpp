@@ -14,12 +14,18 @@ Path hidden_beside(const Path& folder, std::string_view suffix) {
   return folder.parent_path() / fmt::format(".{}{}", folder.filename(), suffix);
 }
 
+Path resolved_folder(const Path& folder) {
+  const Path resolved = fs::weakly_canonical(fs::absolute(folder));
+  return resolved.has_filename() ? resolved : resolved.parent_path();
+}
+
 }  // namespace
 
-StagedFolder::StagedFolder(const Path& target) : target_(fs::weakly_canonical(fs::absolute(target))) {
-  if (!target_.has_filename()) target_ = target_.parent_path();
-  staging_ = hidden_beside(target_, kStaged);
-  fs::remove_all(staging_);
+Path StagedFolder::path_for(const Path& target) { return hidden_beside(resolved_folder(target), kStaged); }
+
+StagedFolder::StagedFolder(const Path& target, bool keeps_files)
+    : target_(resolved_folder(target)), staging_(path_for(target)) {
+  if (!keeps_files) fs::remove_all(staging_);
   fs::create_directories(staging_);
 }
 

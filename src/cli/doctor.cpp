@@ -62,7 +62,7 @@ void add_doctor(CommandLine& line) {
       .range(1, 4096)
       .json(*json)
       .run([=] {
-        const Json report = examine(*given);
+        const Json report = run_doctor(*given);
         (*json ? print_json : print_report)(report);
         if (!report.at("ok")) fail("not all checks passed");
       });

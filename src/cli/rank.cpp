@@ -4,15 +4,15 @@
 namespace keel {
 
 void add_rank(CommandLine& line) {
-  const auto whereabouts = std::make_shared<std::string>();
+  const auto endpoint = std::make_shared<std::string>();
   const auto threads = std::make_shared<int64_t>();
   const auto hosts = std::make_shared<std::string>();
   line.add("rank", "A rank of a run; keel train starts it", "none")
       .hidden()
-      .argument("SUPERVISOR", *whereabouts, "Its port and addresses")
+      .argument("SUPERVISOR", *endpoint, "Its port and addresses")
       .argument("THREADS", *threads, "0 for this rank's share of the host")
       .argument("--hosts", *hosts, "All hosts with their ranks, where mpirun does not tell")
-      .run([=] { run_rank(*whereabouts, *threads, *hosts); });
+      .run([=] { run_rank(*endpoint, *threads, *hosts); });
 }
 
 }  // namespace keel

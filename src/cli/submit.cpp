@@ -6,7 +6,7 @@
 #include "cli/commands.h"
 #include "plan/recipe_layout.h"
 #include "recipe/recipe.h"
-#include "supervise/recover/held_step.h"
+#include "supervise/recover/parent_checkpoint.h"
 
 namespace keel {
 namespace {
@@ -28,7 +28,7 @@ void submit(const SubmitArguments& given) {
     const std::string script = job_script(recipe, scheduler, /*is_dry_run=*/true);
     return given.json ? print_json({{"job_id", nullptr}, {"script", script}}) : fmt::print("{}", script);
   }
-  const std::string job = holding_step(recipe, [&] { return submit_run(recipe, scheduler); });
+  const std::string job = with_parent_checkpoint(recipe, [&] { return submit_run(recipe, scheduler); });
   if (given.json) return print_json({{"job_id", job}});
   fmt::print("Queued job {}. Watch it with: keel status {}\n", printable(job),
              printable(shell_word(recipe.out.native())));

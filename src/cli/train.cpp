@@ -14,10 +14,10 @@ namespace keel {
 
 namespace {
 
-void print_rehearsal(const Rehearsal& rehearsal, bool json) {
-  if (!json) return fmt::print("{}\n", printable(rehearsal.text));
-  print_note(rehearsal.text);
-  print_json({{"ok", true}, {"plan", parse_json(rehearsal.json, "the plan")}});
+void print_dry_run(const DryRunReport& report, bool json) {
+  if (!json) return fmt::print("{}\n", printable(report.text));
+  print_note(report.text);
+  print_json({{"ok", true}, {"plan", parse_json(report.json, "the plan")}});
 }
 
 }  // namespace
@@ -50,7 +50,7 @@ void add_train(CommandLine& line) {
         const auto load = given->from_snapshot ? load_snapshot : load_recipe;
         const Recipe recipe = laid_out(load(given->recipe, given->overrides), given->options.hosts);
         if (given->options.dry_run && recipe.parallel.cluster != kLocalCluster)
-          return print_rehearsal(rehearse_on_cluster(recipe, given->options.hosts), given->json);
+          return print_dry_run(dry_run_on_cluster(recipe, given->options.hosts), given->json);
         const std::string outcome = train(recipe, given->options);
         if (!given->json) {
           fmt::print("{}\n", printable(outcome));

@@ -17,22 +17,6 @@ Json to_json(const DocumentSet& set) { return set; }
 
 DocumentSet document_set_from_json(const Json& value) { return value.get<DocumentSet>(); }
 
-Json to_json(const PreparedData& data) {
-  return {{"training", data.training},
-          {"validation", data.validation},
-          {"eos", data.eos},
-          {"vocabulary", data.vocabulary},
-          {"counts", to_json(data.counts)}};
-}
-
-PreparedData prepared_data_from_json(const Json& value) {
-  return {.training = value.at("training"),
-          .validation = value.at("validation"),
-          .eos = value.at("eos"),
-          .vocabulary = value.at("vocabulary"),
-          .counts = text_counts_from_json(value.at("counts"))};
-}
-
 Json data_identity(const PreparedData& data) {
   Json identity = Json::object();
   for (const DocumentSet& set : data.training) {

@@ -47,11 +47,9 @@ struct PreparedData {
   TextCounts counts;       // of all the sets
 };
 
-// For handing to a worker.
+// As the cache stores it.
 Json to_json(const DocumentSet& set);
-Json to_json(const PreparedData& data);
 DocumentSet document_set_from_json(const Json& value);
-PreparedData prepared_data_from_json(const Json& value);
 
 // Of the rules by which files become tokens. A run keeps the one that it began under; see version1_tokens.h.
 inline constexpr int kDataVersion = 2;

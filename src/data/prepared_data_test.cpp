@@ -83,7 +83,7 @@ TEST_F(DataTest, PackingKeepsEveryTrainingTokenInItsPlace) {
     std::vector<std::string> keys = {fmt::format("data.seq_len={}", length), fmt::format("seed={}", trial),
                                      fmt::format("data.deduplicate={}", deduplicate),
                                      "data.source.a.validation_documents=4"};
-    const PreparedData data = prepared_data_from_json(to_json(prepare(keys)));
+    const PreparedData data = prepare(keys);
 
     std::set<Ids> left_out;
     const Shard held = Shard::open(data.validation.at(0).shards.at(0));

@@ -24,9 +24,9 @@ WorkerClient& ModelRunner::load(const CheckedModel& model) {
   // Only a process that ends gives all of a device's memory back.
   if (std::exchange(is_used_, true)) start_worker();
   check_inference_memory(model.spec, device_.precision, worker_->open_devices(device_).front());
-  worker_->insist_on("quick");
+  worker_->require_checks(CheckSuite::kQuick);
   verify_weights(model.source, model.spec);
-  worker_->load_model(model.source);
+  worker_->ask(LoadModel{model.source});
   return *worker_;
 }
 

@@ -112,16 +112,15 @@ std::vector<ScoredText> prepare_texts(const std::vector<Path>& files, const Chec
 
 void score_documents(WorkerClient& worker, int64_t seq_len, ScoredText& text) {
   constexpr int64_t kBatchTokens = 2048;
-  worker.ask("start_scoring",
-             {{"set", to_json(text.set)}, {"seq_len", seq_len}, {"batch_tokens", kBatchTokens}});
+  worker.ask(StartScoring{text.set, seq_len, kBatchTokens});
   Progress progress("scoring " + text.set.name);
   Totals all;
   while (!stop_requested()) {
-    const Json windows = worker.ask("score_next", {{"by_window", true}}).front().at("windows");
+    const std::vector<WindowScore> windows = worker.ask(ScoreWindows()).front();
     if (windows.empty()) return;
-    for (const Json& window : windows) {
-      const Totals totals{.loss_sum = window.at(2), .labels = window.at(1)};
-      text.documents.at(window.at(0)).totals += totals;
+    for (const WindowScore& window : windows) {
+      const Totals totals{.loss_sum = window.loss_sum, .labels = window.labels};
+      text.documents.at(window.document).totals += totals;
       all += totals;
     }
     progress.update(static_cast<double>(all.labels) / static_cast<double>(text.set.scored_labels()),

@@ -82,7 +82,7 @@ Json TextGenerator::generate(WorkerClient& worker, const std::vector<TokenId>& p
                              const Show& show) const {
   const int64_t most = *config_.max_tokens;
   const int64_t room = model_.spec.rope ? most : model_.spec.context + 1 - std::ssize(prompt);
-  worker.start_generating(prompt, config_.sampling, seed, model_.tokenizer.size());
+  worker.ask(StartGenerating{prompt, config_.sampling, seed, model_.tokenizer.size()});
   // An answer is a text of its own, so the space that SentencePiece puts before a first word is not part of
   // it.
   StreamDecoder decoder(model_.tokenizer, chat_ ? std::span<const TokenId>() : prompt);
@@ -95,7 +95,7 @@ Json TextGenerator::generate(WorkerClient& worker, const std::vector<TokenId>& p
   std::string ending = most > room ? "context" : "max_tokens";
   while (std::ssize(ids) < std::min(most, room) && ending != "eos") {
     if (stop_requested()) throw Stopped("stopped");
-    ids.push_back(worker.generate_next());
+    ids.push_back(worker.ask(GenerateToken()).front());
     if (std::ranges::count(stops_, ids.back()) > 0) ending = "eos";
     // The template writes the end of a turn itself, even one that is no special token.
     if (ending != "eos" || !chat_) add(decoder.add(ids.back()));

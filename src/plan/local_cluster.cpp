@@ -8,7 +8,7 @@
 #include "base/error.h"
 #include "base/signals.h"
 #include "base/system.h"
-#include "supervise/launch/measure.h"
+#include "supervise/launch/worker_client.h"
 
 namespace keel {
 namespace {
@@ -44,7 +44,7 @@ std::vector<double> usual_seconds(const std::vector<Timing>& timings, double amp
 
 // Times the model's own products, whole and split, for a short and a long micro-batch. Then it finds the two
 // rates that explain them best: one of arithmetic, and one at which their matrices are moved.
-void measure_products(Measurer& measurer, const PlanRequest& request, bool is_cpu, ClusterDevice& device) {
+void measure_products(WorkerClient& workers, const PlanRequest& request, bool is_cpu, ClusterDevice& device) {
   const Job job = request.job(find_framework("keel"));
   const Shape& shape = job.shape;
   // Larger ones are no more efficient, and take long.
@@ -59,7 +59,7 @@ void measure_products(Measurer& measurer, const PlanRequest& request, bool is_cp
       const int64_t in = std::min(shape.hidden, side);
       const int64_t out = std::min(outputs, 2 * side);
       timings.emplace_back(
-          [=, &measurer] { return std::ranges::max(measurer.time_linear(tokens, in, out)); });
+          [=, &workers] { return std::ranges::max(workers.ask(TimeLinear{tokens, in, out})); });
       operations.push_back(6.0 * tokens * in * out);
       bytes.push_back(3 * job.number_bytes() * (tokens * (in + out) + in * out));
     }
@@ -90,11 +90,14 @@ void measure_products(Measurer& measurer, const PlanRequest& request, bool is_cp
 }
 
 // A ring's pass takes n - 1 steps, and carries (n - 1) / n of the tensor. A sum is two passes.
-void measure_links(Measurer& measurer, int64_t ranks, bool is_cpu, ClusterNetwork& network) {
+void measure_links(WorkerClient& workers, int64_t ranks, bool is_cpu, ClusterNetwork& network) {
+  workers.join({.data = ranks});
   const auto pass_seconds = [&](int64_t bytes) {
-    return sum(usual_seconds({[&] { return measurer.time_collective("all-reduce", bytes); },
-                              [&] { return measurer.time_collective("all-gather", bytes); }},
-                             0.3)) /
+    const auto timing = [&](TimeCollective::Kind kind) -> Timing {
+      return [&, kind] { return std::ranges::max(workers.ask(TimeCollective{kind, bytes})); };
+    };
+    return sum(usual_seconds(
+               {timing(TimeCollective::Kind::kAllReduce), timing(TimeCollective::Kind::kAllGather)}, 0.3)) /
            3;
   };
   const int64_t large = round_up(is_cpu ? 8 << 20 : 256 << 20, 64 * ranks);
@@ -115,12 +118,10 @@ Cluster measure_local_cluster(const PlanRequest& request, const std::string& dev
     refuse("local measures only fp32 and bf16; use one of them");
   note("measuring this machine with {} rank{}", request.devices, request.devices > 1 ? "s" : "");
   const DeviceRequest wanted{
-      .device = device,
-      .precision = request.numbers == Numbers::kFp32 ? Precision::kFp32 : Precision::kBf16,
-      .threads = threads};
-  std::optional<Measurer> measurer(std::in_place, request.devices, std::vector<Host>(), wanted);
-  const DeviceFacts facts = measurer->workers().devices().front();
-  const RankFacts rank = measurer->workers().facts().front();
+      .device = device, .precision = request.numbers == Numbers::kFp32 ? Precision::kFp32 : Precision::kBf16};
+  std::optional<WorkerClient> workers(std::in_place, request.devices, std::vector<Host>(), threads);
+  const DeviceFacts facts = workers->open_devices(wanted).front();
+  const RankFacts rank = workers->facts().front();
 
   Cluster cluster{
       .name = "this machine", .file = kLocalCluster, .nodes = 1, .devices_per_node = request.devices};
@@ -132,20 +133,18 @@ Cluster measure_local_cluster(const PlanRequest& request, const std::string& dev
       kGib;
   cluster.sources = {"Measured by keel plan --cluster local"};
   cluster.assumed = {"failures.device_mtbf_hours", "failures.restart_seconds"};
-  if (request.devices > 1) measure_links(*measurer, request.devices, facts.is_cpu, cluster.network);
+  if (request.devices > 1) measure_links(*workers, request.devices, facts.is_cpu, cluster.network);
 
   // Ranks that take turns would each time a short product alone, so only as many as have room are asked.
   const int64_t room =
       facts.is_cpu ? std::max<int64_t>(available_processors() / rank.threads, 1) : facts.devices;
   if (room > 0 && request.devices > room) {
     cluster.device.shared_by = static_cast<double>(request.devices) / room;
-    DeviceRequest fewer = wanted;
-    fewer.threads = rank.threads;
-    measurer.emplace(room, std::vector<Host>(), fewer);
+    workers.emplace(room, std::vector<Host>(), rank.threads).open_devices(wanted);
   }
-  measure_products(*measurer, request, facts.is_cpu, cluster.device);
+  measure_products(*workers, request, facts.is_cpu, cluster.device);
   const int64_t copied = facts.is_cpu ? 64 << 20 : 1 << 30;
-  const Timing copy = [&] { return std::ranges::max(measurer->time_copy(copied)); };
+  const Timing copy = [&] { return std::ranges::max(workers->ask(TimeCopy{copied})); };
   cluster.device.memory_gb_per_s = 2.0 * copied / usual_seconds({copy}, 0.3).front() / 1e9;
   return cluster;
 }

@@ -1,16 +1,17 @@
 #include "run/checkpoint.h"
 
-#include <algorithm>
-#include <mutex>
-
 #include <fcntl.h>
 #include <sys/resource.h>
+
+#include <algorithm>
 #include <deque>
+#include <mutex>
+
 #include "base/error.h"
 #include "base/hash.h"
 #include "base/json.h"
 #include "base/signals.h"
-#include "run/vitals.h"
+#include "run/heartbeat.h"
 
 namespace keel {
 
@@ -49,6 +50,13 @@ const StoredTensor& find_piece(const SafetensorsFile& file, const Stored& piece)
   return found->second;
 }
 
+Box overlap(const Box& a, const Box& b) {
+  const int64_t row = std::max(a.first_row, b.first_row);
+  const int64_t column = std::max(a.first_column, b.first_column);
+  return {row, std::max<int64_t>(std::min(a.first_row + a.rows, b.first_row + b.rows) - row, 0), column,
+          std::max<int64_t>(std::min(a.first_column + a.columns, b.first_column + b.columns) - column, 0)};
+}
+
 // Half of what the system allows.
 size_t most_open_files() {
   rlimit files{};
@@ -63,6 +71,19 @@ struct Checkpoint::Contents {
     if (found == pieces.end())
       refuse("{} lacks the {} of {}; use another checkpoint", folder, state, part.name);
     return found->second;
+  }
+
+  void check_covers(const std::string& state, const Part& part) const {
+    int64_t covered = 0;
+    int64_t stored = 0;
+    for (const Stored* piece : find(state, part)) {
+      covered += overlap(piece->box, whole(part)).size();
+      stored += piece->box.size();
+    }
+    if (covered != whole(part).size() || stored != covered) {
+      refuse("{}: {} does not have the shape that the run's config.json calls for; restore that file", folder,
+             part.name);
+    }
   }
 
   std::shared_ptr<const SafetensorsFile> open(const Path& path) const {
@@ -81,13 +102,6 @@ struct Checkpoint::Contents {
 };
 
 namespace {
-
-Box overlap(const Box& a, const Box& b) {
-  const int64_t row = std::max(a.first_row, b.first_row);
-  const int64_t column = std::max(a.first_column, b.first_column);
-  return {row, std::max<int64_t>(std::min(a.first_row + a.rows, b.first_row + b.rows) - row, 0), column,
-          std::max<int64_t>(std::min(a.first_column + a.columns, b.first_column + b.columns) - column, 0)};
-}
 
 class StateSource : public WeightSource {
  public:
@@ -198,7 +212,7 @@ Checkpoint::Checkpoint(const Path& folder) {
 
   step_ = manifest.at("step");
   tokens_ = manifest.at("tokens");
-  skipped_steps_ = manifest.value("skipped_steps", skipped_steps_);
+  skipped_steps_ = manifest.at("skipped_steps").get<std::vector<int64_t>>();
   const auto contents = std::make_shared<Contents>();
   contents->folder = folder;
   for (const Json& entry : manifest.at("files")) {
@@ -209,26 +223,26 @@ Checkpoint::Checkpoint(const Path& folder) {
   contents_ = contents;
 }
 
-void Checkpoint::check_complete(const std::string& state, const ModelSpec& spec) const {
-  for (const Part& part : trained_parts(spec)) {
-    int64_t covered = 0;
-    int64_t stored = 0;
-    for (const Stored* piece : contents_->find(state, part)) {
-      covered += overlap(piece->box, whole(part)).size();
-      stored += piece->box.size();
-    }
-    if (covered != whole(part).size() || stored != covered) {
-      refuse("{}: {} does not have the shape that the run's config.json calls for; restore that file",
-             contents_->folder, part.name);
+void Checkpoint::check_complete(const ModelSpec& spec, const StateNames& optimizer) const {
+  for (const Parameter& parameter : parameter_table(spec)) {
+    if (parameter.frozen) continue;
+    for (const Part& part : parameter.parts) {
+      contents_->check_covers(kWeightState, part);
+      if (!optimizer) continue;
+      for (const std::string& state : optimizer(parameter.name, parameter.is_matrix))
+        contents_->check_covers(state, part);
     }
   }
 }
 
-void Checkpoint::verify(const std::string& state, int64_t share, int64_t shares) const {
-  const auto found = contents_->files.find(state);
-  if (found == contents_->files.end())
-    refuse("{} lacks the {}; use another checkpoint", contents_->folder, state);
-  for (int64_t i = share; i < std::ssize(found->second); i += shares) verify_file(found->second[i], false);
+void Checkpoint::verify(int64_t share, int64_t shares) const {
+  for (const auto& [state, files] : contents_->files) {
+    for (int64_t i = share; i < std::ssize(files); i += shares) verify_file(files[i], false);
+  }
+}
+
+void Checkpoint::verify_weights() const {
+  for (const std::vector<Stored>& file : contents_->files.at(kWeightState)) verify_file(file, false);
 }
 
 std::unique_ptr<WeightSource> Checkpoint::open(const std::string& state) const {

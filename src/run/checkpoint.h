@@ -1,22 +1,21 @@
 // Checkpoints know no layout: they are boxes of whole tensors, each with a checksum, and a manifest.
 #pragma once
 
-#include <array>
 #include <cstdint>
 #include <functional>
 #include <memory>
+#include <span>
 #include <string>
 #include <vector>
 
-#include <span>
 #include "base/json_fwd.h"
 #include "model/weights/weight_source.h"
+#include "run/optimizer_states.h"
 
 namespace keel {
 
-// What is stored of each part: its numbers, and the optimizer's named state.
+// Of each part, a checkpoint stores this state, and those that the optimizer names.
 inline constexpr const char* kWeightState = "weight";
-inline constexpr std::array<const char*, 3> kCheckpointStates = {kWeightState, "moment1", "moment2"};
 
 struct Piece {
   std::string part;
@@ -44,10 +43,11 @@ class Checkpoint {
   const std::vector<int64_t>& skipped_steps() const { return skipped_steps_; }
   // That of the manifest, and so of everything.
   const std::string& checksum() const { return checksum_; }
-  // Checks that a state has all of the model's parts.
-  void check_complete(const std::string& state, const ModelSpec& spec) const;
-  // Reads one of `shares` equal shares of a state's files, and checks it against the checksums.
-  void verify(const std::string& state, int64_t share = 0, int64_t shares = 1) const;
+  // Checks that it has the weights of all trained parts, and the states that `optimizer` names, if given.
+  void check_complete(const ModelSpec& spec, const StateNames& optimizer = {}) const;
+  // Reads one of `shares` equal shares of the files, and checks it against the checksums.
+  void verify(int64_t share, int64_t shares) const;
+  void verify_weights() const;
   std::unique_ptr<WeightSource> open(const std::string& state) const;
 
   struct Contents;

@@ -4,7 +4,6 @@
 #include <cstdint>
 #include <string>
 
-#include "base/json_fwd.h"
 #include "model/precision.h"
 
 namespace keel {
@@ -29,10 +28,5 @@ struct DeviceFacts {
   int64_t devices = 0;       // accelerators on its host
   int64_t memory_bytes = 0;  // free on an accelerator; 0 if that is not known
 };
-
-Json to_json(const DeviceRequest& request);
-DeviceRequest device_request_from_json(const Json& value);
-Json to_json(const DeviceFacts& facts);
-DeviceFacts device_facts_from_json(const Json& value);
 
 }  // namespace keel

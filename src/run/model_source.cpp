@@ -122,8 +122,8 @@ void verify_weights(const ModelSource& source, const ModelSpec& spec) {
   if (source.base) verify_weights(*source.base, load_model_spec(source.base->folder));
   if (!source.checkpoint) return;
   const Checkpoint checkpoint(*source.checkpoint);
-  checkpoint.check_complete(kWeightState, source.adapter ? training_spec(source) : spec);
-  checkpoint.verify(kWeightState);
+  checkpoint.check_complete(source.adapter ? training_spec(source) : spec);
+  checkpoint.verify_weights();
 }
 
 DType source_dtype(const ModelSource& source, const ModelSpec& spec) {
@@ -140,28 +140,6 @@ DType source_dtype(const ModelSource& source, const ModelSpec& spec) {
     return hub_weights_dtype(source.folder, spec);
   }
   return find_dtype(name.is_string() ? name.get<std::string>() : "").value_or(DType::kFloat32);
-}
-
-Json to_json(const ModelSource& source) {
-  Json value = {{"folder", source.folder.native()}};
-  if (source.checkpoint) value["checkpoint"] = source.checkpoint->native();
-  if (source.random_seed) value["random_seed"] = *source.random_seed;
-  if (source.base) value["base"] = to_json(*source.base);
-  if (source.adapter) value["adapter"] = to_json(*source.adapter);
-  if (source.peft_folder) value["peft_folder"] = source.peft_folder->native();
-  return value;
-}
-
-ModelSource model_source_from_json(const Json& value) {
-  ModelSource source;
-  source.folder = value.at("folder").get<std::string>();
-  if (value.contains("checkpoint")) source.checkpoint = value["checkpoint"].get<std::string>();
-  if (value.contains("random_seed")) source.random_seed = value["random_seed"].get<uint64_t>();
-  if (value.contains("base"))
-    source.base = std::make_shared<ModelSource>(model_source_from_json(value["base"]));
-  if (value.contains("adapter")) source.adapter = adapter_from_json(value["adapter"]);
-  if (value.contains("peft_folder")) source.peft_folder = value["peft_folder"].get<std::string>();
-  return source;
 }
 
 }  // namespace keel

@@ -6,7 +6,6 @@
 #include <optional>
 #include <string>
 
-#include "base/json_fwd.h"
 #include "model/hub/model_folder.h"
 #include "model/weights/weight_source.h"
 #include "run/run_record.h"
@@ -68,9 +67,5 @@ std::unique_ptr<WeightSource> open_weights(const ModelSource& source, const Mode
 void verify_weights(const ModelSource& source, const ModelSpec& spec);
 // The type that the model was published in.
 DType source_dtype(const ModelSource& source, const ModelSpec& spec);
-
-// For handing to a worker.
-Json to_json(const ModelSource& source);
-ModelSource model_source_from_json(const Json& value);
 
 }  // namespace keel

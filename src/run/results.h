@@ -1,14 +1,22 @@
-// What a worker measures, and how it is asked to sample.
+// What a worker measures, and how it is asked to take a step or to sample.
 #pragma once
 
+#include <cmath>
 #include <cstdint>
 #include <string>
 #include <vector>
 
-#include <cmath>
 #include "base/json_fwd.h"
 
 namespace keel {
+
+// The answer to a request that has no result.
+struct Done {};
+
+struct WorkerError {
+  std::string message;
+  bool is_bad_input = false;
+};
 
 struct TraceSpan {
   std::string name;
@@ -36,19 +44,25 @@ struct DeviceHealth {
 struct RankResult {
   RankTimes times;
   int64_t peak_tensor_bytes = 0;  // since the worker started
-  // The squared norm of this rank's gradients before they met other replicas'. Of a step that was done twice,
-  // it tells whose arithmetic differed.
-  double witness = 0;
+  // Of this rank's gradients before they were summed with its replicas'. Of a step that was done twice, it
+  // tells whose arithmetic differed.
+  double local_squared_norm = 0;
   DeviceHealth health;
+  double step_seconds = 0;  // since its last step, check or save ended
 };
 
-// A step is applied only if its loss and gradient norm are finite and within the limits.
-struct StepRequest {
-  int64_t step = 0;
-  double highest_loss = INFINITY;
-  double highest_norm = INFINITY;
-  bool is_trial = false;  // computed deterministically, and never applied
-  bool traced = false;
+// A step is applied only if its loss and gradient norm are finite and within these.
+struct StepLimits {
+  double max_loss = INFINITY;
+  double max_grad_norm = INFINITY;
+};
+
+// How many ranks voted, and how many are for each thing that may follow a step.
+struct StepVotes {
+  int64_t ranks = 0;
+  int64_t pause = 0;
+  int64_t save = 0;
+  int64_t check = 0;
 };
 
 struct StepResult {
@@ -57,7 +71,23 @@ struct StepResult {
   double lr = 0;
   int64_t tokens = 0;
   bool is_within_limits = false;
+  StepVotes votes;
   std::vector<RankResult> ranks;  // a worker gives only its own
+};
+
+struct StepRequest {
+  int64_t step = 0;
+  StepLimits limits;
+  bool is_replay = false;  // computed deterministically, and never applied
+  bool traced = false;
+  using Answer = StepResult;
+};
+
+// One rank's part of a checkpoint, once it is on the disk.
+struct SavedFiles {
+  std::string manifest_entries;  // as a JSON array
+  double copy_seconds = 0;       // for which a step stood still, to copy what was not yet written
+  double cpu_seconds = 0;
 };
 
 // The outcome of one of a rank's tests of itself.
@@ -67,12 +97,16 @@ struct Check {
   std::string detail;
 };
 
-Json to_json(const std::vector<Check>& checks);
-std::vector<Check> checks_from_json(const Json& value);
-Json to_json(const StepRequest& request);
-StepRequest step_request_from_json(const Json& value);
-Json to_json(const StepResult& result);
-StepResult step_result_from_json(const Json& value);
+struct Score {
+  double loss_sum = 0;
+  int64_t labels = 0;
+};
+
+struct WindowScore {
+  int64_t document = 0;  // its place in the set
+  int64_t labels = 0;
+  double loss_sum = 0;
+};
 
 struct SetScore {
   std::string name;

@@ -12,8 +12,8 @@
 
 namespace keel {
 
-Rehearsal rehearse_on_cluster(const Recipe& recipe, const std::optional<std::string>& hosts) {
-  TrainingPlan plan = plan_training(recipe, Purpose::kDryRunElsewhere);
+DryRunReport dry_run_on_cluster(const Recipe& recipe, const std::optional<std::string>& hosts) {
+  TrainingPlan plan = plan_training(recipe, PlanMode::kDryRunElsewhere);
   const ParallelRecipe& parallel = recipe.parallel;
   const int64_t devices = Mesh(parallel).ranks();
   if (hosts) place_ranks(read_hosts(*hosts), Mesh(parallel));

@@ -8,13 +8,13 @@ namespace keel {
 
 struct Recipe;
 
-struct Rehearsal {
+struct DryRunReport {
   std::string text;  // for people
   std::string json;  // the layout's line of `keel plan --tokens`
 };
 
 // Checks the recipe's model, data and layout, and costs them on parallel.cluster. Refuses, with advice, a
 // layout that does not fit there, or on `hosts`.
-Rehearsal rehearse_on_cluster(const Recipe& recipe, const std::optional<std::string>& hosts);
+DryRunReport dry_run_on_cluster(const Recipe& recipe, const std::optional<std::string>& hosts);
 
 }  // namespace keel

@@ -2,13 +2,14 @@
 
 #include "base/error.h"
 #include "base/signals.h"
+#include "base/system.h"
 #include "layout/rank_share.h"
 #include "run/checkpoint.h"
 #include "supervise/machine_fit.h"
+#include "supervise/record/peak_rate.h"
 #include "supervise/record/run_contents.h"
 #include "supervise/record/run_summary.h"
 #include "supervise/submit/submit.h"
-#include "supervise/watch/peak_rate.h"
 
 namespace keel {
 namespace {
@@ -16,6 +17,17 @@ namespace {
 int64_t newest_step(const RunFolder& run) {
   const std::vector<int64_t> steps = run.checkpoint_steps();
   return steps.empty() ? 0 : steps.back();
+}
+
+EnergyUse energy_use(const TrainingPlan& plan, const WorkerClient& workers) {
+  if (!plan.device.is_cpu) return {.gpus = std::ssize(workers.facts()), .gpu_name = plan.device.name};
+  EnergyUse use;
+  const std::string here = own_host();
+  for (const RankFacts& rank : workers.facts()) {
+    use.threads += rank.threads;
+    if (is_same_host(rank.host, here)) use.local_threads += rank.threads;
+  }
+  return use;
 }
 
 }  // namespace
@@ -45,7 +57,7 @@ Supervisor::Supervisor(TrainingPlan plan, HostPool& hosts, const TrainOptions& o
                .ends_at = end_of_job(recipe_, since_start),
                .on_straggler = [this](const Failure& failure) { return recovery_.handle_straggler(failure); },
                .before_save = [this] { check_data_again(plan_); },
-               .before_step = options.before_step} {}
+               .pause_hook = options.pause_hook} {}
 
 std::string Supervisor::run() {
   try {
@@ -78,6 +90,8 @@ void Supervisor::close_journal(const std::string& state, const std::string& reas
   try {
     if (!journal_) open_journal(false);
     journal_->end(state, reason);
+    // The ranks may have begun a checkpoint that was never heard of.
+    run_.remove_leftovers();
   } catch (const std::exception& error) {
     warn("the {} could not be recorded: {}", state == "stopped" ? "stop" : "failure", error.what());
   }
@@ -148,7 +162,7 @@ void Supervisor::start_ranks() {
   }
   if (const auto crowded = std::ranges::find(ranks, false, &RankFacts::is_bound);
       crowded != ranks.end() && !journal_) {
-    warn("{} has fewer processors than its ranks have threads, so they will take turns", crowded->host);
+    warn("{} has fewer CPUs than its ranks have threads, so they will take turns", crowded->host);
   }
   const DeviceRequest device = device_request(plan_.recipe, is_gpu_job(recipe_));
   plan_.use_device(workers.open_devices(device, journal_ != nullptr).front());
@@ -156,9 +170,9 @@ void Supervisor::start_ranks() {
   if (!journal_ || plan_.record.micro_batch == 0) fit_memory(plan_, ranks, workers.devices());
   if (!journal_) fit_disk(plan_);
 
-  workers.insist_on("quick");
+  workers.require_checks(CheckSuite::kQuick);
   workers.join(mesh.parallel(), RankShare(plan_.spec, mesh).key_value_copies);
-  if (mesh.ranks() > 1) workers.insist_on("collectives");
+  if (mesh.ranks() > 1) workers.require_checks(CheckSuite::kCollectives);
 }
 
 ModelSource Supervisor::checked_start(int64_t saved_step, bool is_restart) {
@@ -182,8 +196,15 @@ void Supervisor::attempt() {
     if (const std::string damage = workers.find_damage(start.checkpoint.value_or("")); !damage.empty())
       refuse("{}", damage);
   }
-  workers.start_training(plan_.recipe, start, found.step > 0 || plan_.record.parent, plan_.data,
-                         plan_.record);
+  workers.ask(StartTraining{.recipe_text = plan_.recipe.text,
+                            .recipe_file = plan_.recipe.file,
+                            .overrides = plan_.recipe.overrides,
+                            .recompute = plan_.recipe.train.recompute,
+                            .model = start,
+                            .resumes = found.step > 0 || plan_.record.parent,
+                            .data = plan_.data,
+                            .start = plan_.record.start.value(),
+                            .micro_batch = plan_.record.micro_batch});
   throw_if_stop_requested();
   begin(found, start);
   TrainingLoop(plan_, workers, *journal_, context_)
@@ -252,6 +273,7 @@ void Supervisor::begin(const SoundCheckpoint& found, const ModelSource& start) {
                   training_flops_per_token(plan_.spec, recipe_.data.seq_len), peak);
   details["wall_seconds"] = journal_->status().wall_seconds;
   journal_->add_event("start", details);
+  journal_->show(plan_, energy_use(plan_, *workers_));
 }
 
 std::string Supervisor::conclude() {

@@ -3,7 +3,7 @@
 
 #include "run/run_lock.h"
 #include "supervise/recover/recovery.h"
-#include "supervise/train.h"
+#include "supervise/recover/resume_point.h"
 #include "supervise/training_loop.h"
 
 namespace keel {

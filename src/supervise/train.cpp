@@ -8,7 +8,7 @@
 #include "supervise/machine_fit.h"
 #include "supervise/record/run_contents.h"
 #include "supervise/record/run_summary.h"
-#include "supervise/recover/held_step.h"
+#include "supervise/recover/parent_checkpoint.h"
 #include "supervise/submit/submit.h"
 #include "supervise/supervisor.h"
 
@@ -16,7 +16,7 @@ namespace keel {
 namespace {
 
 // One worker here stands in for all. Other hosts' memory is not known.
-std::string rehearse(TrainingPlan& plan, const Placement& placement) {
+std::string dry_run_here(TrainingPlan& plan, const Placement& placement) {
   const int64_t count = Mesh(placement.parallel).ranks();
   const bool is_local =
       placement.hosts.empty() && plan.recipe.job.gpus_per_node == 0 && !plan.recipe.job.nodes;
@@ -42,7 +42,7 @@ std::string train_run(const Recipe& recipe, const TrainOptions& options) {
   run.check_free();
   std::unique_ptr<RunLock> lock;
   if (run.holds_run() && !options.dry_run) {
-    // A job may start before whoever queued it has let go.
+    // A job may start before whoever queued it has released the lock.
     lock = std::make_unique<RunLock>(run, is_submitted_job() ? 30 : 0);
     // A run that `keel stop` has ended stays ended, should the scheduler start its job again.
     if (!is_submitted_job()) fs::remove(run.stop_request());
@@ -56,8 +56,8 @@ std::string train_run(const Recipe& recipe, const TrainOptions& options) {
   // Its end waits for hooks, so it comes after the next job is queued.
   std::unique_ptr<Supervisor> supervisor;
   try {
-    TrainingPlan plan = plan_training(recipe, options.dry_run ? Purpose::kDryRun : Purpose::kTraining);
-    if (options.dry_run) return rehearse(plan, hosts.place());
+    TrainingPlan plan = plan_training(recipe, options.dry_run ? PlanMode::kDryRun : PlanMode::kTraining);
+    if (options.dry_run) return dry_run_here(plan, hosts.place());
     if (is_finished(plan)) {
       return fmt::format("{}The run has finished already. The model is in {}",
                          run_summary(run, plan.record.steps, plan.export_dtype), run.final_model());
@@ -79,7 +79,7 @@ std::string train_run(const Recipe& recipe, const TrainOptions& options) {
 
 std::string train(const Recipe& recipe, const TrainOptions& options) {
   const auto begin = [&] { return train_run(recipe, options); };
-  return options.dry_run ? begin() : holding_step(recipe, begin);
+  return options.dry_run ? begin() : with_parent_checkpoint(recipe, begin);
 }
 
 }  // namespace keel

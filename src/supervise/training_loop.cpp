@@ -4,26 +4,21 @@
 
 #include "base/error.h"
 #include "base/signals.h"
-#include "base/system.h"
 
 namespace keel {
 namespace {
 
-// Accelerators are alike to a few percent; processors are not, least of all where ranks take turns on them.
+// Accelerators are alike to a few percent; CPUs are not, least of all where ranks take turns on them.
 double straggling_ratio(const TrainingPlan& plan, const WorkerClient& workers) {
   if (!plan.device.is_cpu) return 1.25;
   return std::ranges::all_of(workers.facts(), &RankFacts::is_bound) ? 1.6 : 2.5;
 }
 
-EnergyUse energy_use(const TrainingPlan& plan, const WorkerClient& workers) {
-  if (!plan.device.is_cpu) return {.gpus = std::ssize(workers.facts()), .gpu_name = plan.device.name};
-  EnergyUse use;
-  const std::string here = own_host();
-  for (const RankFacts& rank : workers.facts()) {
-    use.threads += rank.threads;
-    if (is_same_host(rank.host, here)) use.local_threads += rank.threads;
-  }
-  return use;
+template <class Item>
+double mean_of(const std::vector<Item>& items, double Item::* seconds) {
+  double total = 0;
+  for (const Item& item : items) total += item.*seconds;
+  return total / static_cast<double>(items.size());
 }
 
 }  // namespace
@@ -35,15 +30,13 @@ TrainingLoop::TrainingLoop(const TrainingPlan& plan, WorkerClient& workers, Jour
       journal_(journal),
       context_(context),
       first_step_(step()),
-      guard_(plan, workers, journal, context.doubted_step),
+      guard_(plan, workers, journal, context.rollback_step),
       stragglers_(Mesh(plan.recipe.parallel), plan.recipe.train.global_batch,
                   straggling_ratio(plan, workers)),
-      checkpoints_(plan, workers, journal, context.save_times) {
-  journal.show(plan, energy_use(plan, workers));
-}
+      checkpoints_(plan, workers, journal, context.save_times) {}
 
 bool TrainingLoop::should_stop() const {
-  // A save that is under way must end before the last can start.
+  // A save that is under way must end before the last can start, and the ranks may take a step to agree.
   constexpr double kLeavingSeconds = 10;
   const double needed = 2.5 * context_.save_times.seconds + 2 * context_.step_seconds + kLeavingSeconds;
   if (context_.ends_at && unix_seconds() + needed > *context_.ends_at) request_stop(StopCause::kTimeLimit);
@@ -62,34 +55,84 @@ void TrainingLoop::set_pace() {
 }
 
 void TrainingLoop::run(int64_t last_step) {
+  last_step_ = last_step;
   set_pace();
   try {
     progress_.emplace("training");
     validate_if_due();
-    while (step() < last_step && (!context_.before_step || context_.before_step(workers_, step() + 1))) {
+    while (step() < last_step && context_.pause_hook.act(workers_, step() + 1, context_.step_seconds)) {
       if (should_stop()) throw Stopped("stopped");
-      take_step(last_step);
-      checkpoints_.poll();
-      if (step() == last_step || checkpoints_.is_due(step())) save(step() < last_step);
-      if (guard_.is_check_due()) guard_.check_ranks();
+      const int64_t every = plan_.data.validation.empty() ? 0 : plan_.recipe.eval.every;
+      const int64_t until = every > 0 ? std::min(round_up(step() + 1, every), last_step) : last_step;
+      train(until, until == last_step);
+      if (straggler_) {
+        save();
+        throw RankFailure(*straggler_);
+      }
       validate_if_due();
     }
     progress_.reset();
-    save(false);
+    save();
     validate_export();
   } catch (const Stopped&) {
+    // It has interrupted the checks before a save, or the save itself.
+    if (sent_) throw;
     progress_.reset();
-    save(false);
+    save();
     throw Stopped(fmt::format("stopped after step {} of {}; run the same command to continue", step(),
                               plan_.record.steps));
   }
 }
 
-void TrainingLoop::take_step(int64_t last_step) {
-  const Stopwatch stepping;
-  const StepResult result = guard_.take_step(context_.trace.wants_step());
-  const double seconds = stepping.seconds();
-  if (context_.trace.wants_step()) context_.trace.add(step(), result);
+void TrainingLoop::train(int64_t last_step, bool saves_last_step) {
+  journal_.resume_steps();
+  sent_ = control();
+  Train request{.step = step(),
+                .last_step = last_step,
+                .last_traced_step = step() + context_.trace.steps_left(),
+                .run = fs::absolute(plan_.recipe.out),
+                .saved_step = checkpoints_.begun_step(),
+                .save_every = checkpoints_.step_intervals(),
+                .saves_last_step = saves_last_step,
+                .saves_in_background = plan_.saves_in_background,
+                .control = *sent_};
+  if (plan_.recipe.recovery.skip_spikes) request.spike_window = journal_.spike_window();
+  workers_.broadcast(Packet::of(request));
+
+  std::optional<StepResult> held;
+  while (true) {
+    update_ranks();
+    const std::vector<Packet> messages = workers_.gather([this] { update_ranks(); });
+    if (messages.front().is<Done>()) break;
+    if (messages.front().is<CheckResult>()) {
+      follow_check(all_as<CheckResult>(messages));
+    } else if (StepResult result = guard_.merge(all_as<StepResult>(messages)); result.is_within_limits) {
+      record_step(result);
+    } else {
+      held = std::move(result);
+    }
+  }
+  sent_.reset();
+  if (held) record_step(guard_.resolve_spike(std::move(*held), context_.trace.steps_left() > 0));
+}
+
+Control TrainingLoop::control() const {
+  // Ranks hear of recorded steps seldom, but long before they would have to wait.
+  return {.recorded_step = step() - step() % (kMaxUnrecordedSteps / 4),
+          .committed_step = checkpoints_.committed_step(),
+          .wants_save = checkpoints_.is_due_by_time(),
+          .wants_pause = should_stop() || straggler_ || context_.pause_hook.is_due()};
+}
+
+void TrainingLoop::update_ranks() {
+  checkpoints_.poll();
+  if (const Control now = control(); now != std::exchange(sent_, now)) workers_.broadcast(Packet::of(now));
+}
+
+void TrainingLoop::record_step(const StepResult& result) {
+  const double seconds = mean_of(result.ranks, &RankResult::step_seconds);
+  journal_.add_step(result, seconds);
+  if (context_.trace.steps_left() > 0) context_.trace.add(step(), result);
   // One step that was suspended must not blunt the watch for long.
   double& usual = context_.step_seconds;
   usual = usual == 0 ? seconds : std::lerp(usual, std::min(seconds, 3 * usual), 0.2);
@@ -101,29 +144,49 @@ void TrainingLoop::take_step(int64_t last_step) {
     progress_->update(static_cast<double>(step()) / static_cast<double>(steps),
                       fmt::format("step {}/{}  loss {:.4f}  {} tokens/s  {} left", step(), steps, result.loss,
                                   format_count(std::llround(static_cast<double>(result.tokens) / seconds)),
-                                  format_seconds(usual * static_cast<double>(last_step - step()))),
-                      step() == first_step_ + 1 || step() == last_step);
+                                  format_seconds(usual * static_cast<double>(last_step_ - step()))),
+                      step() == first_step_ + 1 || step() == last_step_);
   }
+  watch_stragglers(result);
+}
 
+void TrainingLoop::watch_stragglers(const StepResult& result) {
   std::optional<Failure> slow = stragglers_.add(result.ranks);
-  if (!slow || !slow->rank) return;
+  if (!slow || !slow->rank || straggler_) return;
   slow->host = workers_.facts()[*slow->rank].host;
   slow->device = workers_.devices()[*slow->rank].address;
   slow->message.insert(0, workers_.name(*slow->rank) + " ");
   if (!context_.on_straggler(*slow)) return;
-  save(false);
   slow->remedy = Remedy::kExclude;
-  throw RankFailure(*slow);
+  straggler_ = slow;
 }
 
-void TrainingLoop::save(bool may_overlap) {
-  if (!checkpoints_.has_saved(step())) {
-    const Stopwatch checking;
-    context_.before_save();
-    guard_.check_ranks();
-    checkpoints_.save(may_overlap, checking.seconds());
+// The ranks may be writing already, but only a checkpoint that passes here is committed.
+void TrainingLoop::follow_check(const std::vector<CheckResult>& results) {
+  const CheckResult::Then then = results.front().then;
+  const double checking_seconds = mean_of(results, &CheckResult::seconds);
+  if (then != CheckResult::Then::kTrain) context_.before_save();
+  guard_.require_sound(results);
+  journal_.add_overhead(&Overheads::checking, checking_seconds);
+  if (then == CheckResult::Then::kTrain) return;
+
+  // The ranks wait for the same commits that this does.
+  checkpoints_.finish();
+  checkpoints_.begin(checking_seconds);
+  update_ranks();
+  if (then == CheckResult::Then::kSaveAndWait) {
+    checkpoints_.finish();
+    update_ranks();
   }
-  if (!may_overlap) checkpoints_.finish();
+  const double stalled_seconds = mean_of(all_as<SaveStall>(workers_.gather()), &SaveStall::seconds);
+  journal_.add_overhead(&Overheads::saving, stalled_seconds);
+  checkpoints_.add_stall(stalled_seconds);
+}
+
+void TrainingLoop::save() {
+  if (checkpoints_.begun_step() != step()) train(step(), /*saves_last_step=*/true);
+  const Journal::Overhead saving(journal_, &Overheads::saving);
+  checkpoints_.finish();
 }
 
 std::vector<SetScore> TrainingLoop::score(const std::string& what) {
@@ -155,8 +218,8 @@ void TrainingLoop::validate_export() {
   if (step() < plan_.record.steps || plan_.data.validation.empty() || plan_.export_dtype == DType::kFloat32)
     return;
   const Journal::Overhead validating(journal_, &Overheads::validating);
-  workers_.load_as_exported(open_step(RunFolder(plan_.recipe.out), step(), ModelFiles::kWeights),
-                            plan_.export_dtype);
+  workers_.ask(
+      LoadModel{open_step(RunFolder(plan_.recipe.out), step(), ModelFiles::kWeights), plan_.export_dtype});
   const std::string dtype(dtype_name(plan_.export_dtype));
   journal_.add_export_validation(dtype, score("as exported in " + dtype));
 }

@@ -1,9 +1,10 @@
-// Drives one set of ranks through a run's steps, validations and checkpoints.
+// Follows one set of ranks through a run's steps, validations and checkpoints. run/step_loop.h is their side.
 #pragma once
 
 #include "base/console.h"
 #include "supervise/record/trace_file.h"
 #include "supervise/recover/checkpoint_keeper.h"
+#include "supervise/train.h"
 #include "supervise/watch/step_guard.h"
 #include "supervise/watch/straggler_watch.h"
 
@@ -13,15 +14,14 @@ namespace keel {
 struct RunContext {
   TraceFile trace;
   SaveTimes save_times;
-  std::optional<int64_t> doubted_step;
-  double step_seconds = 0;        // smoothed
-  std::optional<double> ends_at;  // the allocation, in seconds since 1970
+  std::optional<int64_t> rollback_step;  // whose spike last sent the run back to its checkpoint
+  double step_seconds = 0;               // smoothed
+  std::optional<double> ends_at;         // the allocation, in seconds since 1970
   // Is told of a straggler, and says whether to give its host up.
   std::function<bool(const Failure&)> on_straggler;
   // Throws if the steps since the last checkpoint are not to be kept.
   std::function<void()> before_save;
-  // May be empty. Returns false to end the run there, as --stop-after does.
-  std::function<bool(WorkerClient&, int64_t)> before_step;
+  PauseHook pause_hook;
 };
 
 class TrainingLoop {
@@ -37,8 +37,16 @@ class TrainingLoop {
   int64_t step() const { return journal_.status().step; }
   bool should_stop() const;
   void set_pace();
-  void take_step(int64_t last_step);
-  void save(bool may_overlap);
+  // One Train request. The ranks may end it sooner.
+  void train(int64_t last_step, bool saves_last_step);
+  Control control() const;
+  // Takes a save further, and tells the ranks of any change.
+  void update_ranks();
+  void record_step(const StepResult& result);
+  void follow_check(const std::vector<CheckResult>& results);
+  void watch_stragglers(const StepResult& result);
+  // Returns when the checkpoint of the last step is committed.
+  void save();
   std::vector<SetScore> score(const std::string& what);
   void validate_if_due();
   void validate_export();
@@ -48,9 +56,12 @@ class TrainingLoop {
   Journal& journal_;
   RunContext& context_;
   int64_t first_step_;
+  int64_t last_step_ = 0;
   StepGuard guard_;
   StragglerWatch stragglers_;
+  std::optional<Failure> straggler_;  // whose host is to be given up
   CheckpointKeeper checkpoints_;
+  std::optional<Control> sent_;  // set while the ranks are within a Train request
   std::optional<Progress> progress_;
 };
 

@@ -52,11 +52,11 @@ ModelRecord record_model(const TrainingPlan& plan, const std::optional<RunRecord
   return record;
 }
 
-bool checks_weights(const TrainingPlan& plan, Purpose purpose) {
-  if (purpose == Purpose::kTraining) return true;
+bool checks_weights(const TrainingPlan& plan, PlanMode mode) {
+  if (mode == PlanMode::kTraining) return true;
   if (plan.source.uses_hub()) return false;
   const ModelSource& named = plan.source.base ? *plan.source.base : plan.source;
-  if (purpose == Purpose::kDryRun || named.checkpoint || named.random_seed || named.base ||
+  if (mode == PlanMode::kDryRun || named.checkpoint || named.random_seed || named.base ||
       has_weights(named.folder))
     return true;
   warn("{} has no weights, so they are not checked; training will need them", named.folder);
@@ -89,7 +89,12 @@ void check_continues(TrainingPlan& plan, const RunRecord& stored) {
 }  // namespace
 
 int64_t TrainingPlan::checkpoint_bytes() const {
-  return count_trained(spec) * std::ssize(kCheckpointStates) * dtype_bytes(DType::kFloat32);
+  int64_t numbers = 0;
+  for (const Parameter& parameter : parameter_table(spec)) {
+    if (!parameter.frozen)
+      numbers += parameter.size() * (1 + std::ssize(adamw_states(parameter.name, parameter.is_matrix)));
+  }
+  return numbers * dtype_bytes(DType::kFloat32);
 }
 
 void TrainingPlan::use_device(const DeviceFacts& facts) {
@@ -99,7 +104,7 @@ void TrainingPlan::use_device(const DeviceFacts& facts) {
   record.settings["train.precision"] = precision_name(facts.precision);
 }
 
-TrainingPlan plan_training(const Recipe& recipe, Purpose purpose) {
+TrainingPlan plan_training(const Recipe& recipe, PlanMode mode) {
   TrainingPlan plan{.recipe = recipe};
   const std::optional<RunRecord> stored = read_run_record(RunFolder(recipe.out));
   plan.recipe.train.precision = kept_precision(recipe);
@@ -114,7 +119,7 @@ TrainingPlan plan_training(const Recipe& recipe, Purpose purpose) {
   check_custom_code(plan.source, plan.spec);
   check_length(plan.spec, recipe.data.seq_len, recipe.place("data.seq_len") + ": data.seq_len");
   check_layout(recipe.parallel, plan.spec, recipe.places);
-  const bool has_weights = checks_weights(plan, purpose);
+  const bool has_weights = checks_weights(plan, mode);
   if (has_weights && (plan.source.uses_hub() || plan.source.base))
     plan.source = open_recipe_model(recipe, ModelFiles::kWeights, plan.source.commit);
   plan.record.model = record_model(plan, stored, has_weights);
@@ -133,7 +138,7 @@ TrainingPlan plan_training(const Recipe& recipe, Purpose purpose) {
            plan.source.folder / "config.json", plan.data.eos, plan.spec.vocab_size);
   }
   // A run's own checkpoint stands in for all of its model but a frozen base, which lora.json knows too.
-  if (purpose == Purpose::kTraining && plan.source.folder != run.model_files() &&
+  if (mode == PlanMode::kTraining && plan.source.folder != run.model_files() &&
       (!resumes || plan.spec.adapter))
     plan.record.model.weights_checksum = weights_checksum(plan.source);
   plan.record.parent = data.parent;

@@ -36,10 +36,10 @@ struct TrainingPlan {
 };
 
 // A dry run leaves weights on the hub, and one for another cluster can do without those of a folder.
-enum class Purpose : uint8_t { kTraining, kDryRun, kDryRunElsewhere };
+enum class PlanMode : uint8_t { kTraining, kDryRun, kDryRunElsewhere };
 
 // Fetches the model and prepares the data. Refuses a recipe that would not continue the run in its folder.
-TrainingPlan plan_training(const Recipe& recipe, Purpose purpose);
+TrainingPlan plan_training(const Recipe& recipe, PlanMode mode);
 // These two refuse an input that is no longer what was planned for.
 void check_model_again(TrainingPlan& plan);
 void check_data_again(TrainingPlan& plan);

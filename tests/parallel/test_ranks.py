@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 
+from support.data_rules import snapshot
 from support.hosts import two_hosts
 from support.layouts import layout
 from support.runs import Run, edit_json, is_alive, wait_until
@@ -71,6 +72,33 @@ def test_sigterm_to_every_process_still_saves(endless):
     process.terminate()
     assert process.wait() == 75
     assert run.status()["checkpoints"][-1] == len(run.metrics())
+
+
+def test_ranks_train_and_save_while_their_supervisor_is_suspended(tmp_path, model):
+    settings = {"train.steps": 10**7, "train.global_batch": 64, "checkpoint.every": 90} | layout("p2 d2")
+    run, twin = (Run(tmp_path / name, model, settings) for name in ("run", "twin"))
+    process = run.start()
+    try:
+        wait_until(run.metrics)
+        process.send_signal(signal.SIGSTOP)
+        staged = run.out / "checkpoints" / ".step-00000090.staged"
+        wait_until(lambda: len(list(staged.glob("*.safetensors"))) == 3 * 4)
+        # A checkpoint gets its name only after the metrics of its steps.
+        assert len(run.metrics()) < 90
+        assert not run.checkpoint(90).exists()
+        process.terminate()
+        process.send_signal(signal.SIGCONT)
+        assert process.wait() == 75
+    finally:
+        process.kill()
+        process.communicate()
+    last = len(run.metrics())
+    assert run.metrics("step") == list(range(1, last + 1))
+    assert run.events("failure") == []
+    # Each rank wrote its part of the same step.
+    twin.train("--stop-after", last)
+    for step in (90, last):
+        assert snapshot(run.checkpoint(step)) == snapshot(twin.checkpoint(step))
 
 
 def test_ranks_end_with_their_supervisor(endless):

@@ -2,7 +2,7 @@
 
 #include <ATen/ops/empty.h>
 
-#include "run/vitals.h"
+#include "run/heartbeat.h"
 
 namespace keel {
 namespace {

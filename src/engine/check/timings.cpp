@@ -3,7 +3,7 @@
 #include <ATen/ops/randn.h>
 #include <ATen/ops/zeros.h>
 
-#include "run/vitals.h"
+#include "run/heartbeat.h"
 
 namespace keel {
 namespace {

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "run/vitals.h"
+#include "run/heartbeat.h"
 
 namespace keel {
 

@@ -8,7 +8,7 @@
 #include "base/units.h"
 #include "engine/comm/transport.h"
 #include "layout/mesh.h"
-#include "run/vitals.h"
+#include "run/heartbeat.h"
 
 namespace keel {
 namespace {

@@ -14,7 +14,7 @@
 
 #include "base/error.h"
 #include "engine/cuda/cuda.h"
-#include "run/vitals.h"
+#include "run/heartbeat.h"
 
 namespace keel {
 namespace {
@@ -76,7 +76,7 @@ class Watchdog {
       }
     }
   } catch (const std::exception& error) {
-    die_saying(error.what());
+    exit_with_error(error.what());
   }
 
   // Whether the device has reached a call that has not ended.

@@ -7,19 +7,9 @@
 #include "data/prepared_data.h"
 #include "data/shard.h"
 #include "engine/model/pipeline.h"
+#include "run/results.h"
 
 namespace keel {
-
-struct WindowScore {
-  int64_t document = 0;  // its place in the set
-  int64_t labels = 0;
-  double loss_sum = 0;
-};
-
-struct Score {
-  double loss_sum = 0;
-  int64_t labels = 0;
-};
 
 class Scorer {
  public:

@@ -1,5 +1,5 @@
 #include "engine/model/model.h"
-#include "run/vitals.h"
+#include "run/heartbeat.h"
 
 namespace keel {
 

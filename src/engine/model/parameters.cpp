@@ -5,7 +5,7 @@
 
 #include "base/units.h"
 #include "engine/kernels/cpu/tasks.h"
-#include "run/vitals.h"
+#include "run/heartbeat.h"
 
 namespace keel {
 namespace {

@@ -2,17 +2,13 @@
 
 #include <cmath>
 
-#include "run/checkpoint.h"
-
 namespace keel {
 
 Optimizer::Optimizer(const OptimizerRecipe& recipe, const Parameters& parameters, const Device& device)
-    : recipe_(recipe), parameters_(parameters), kernels_(device.kernels()) {
-  for (const Parameters::Slot& slot : parameters.slots()) states_[kWeightState].push_back(slot.master);
-  for (const std::string name : kCheckpointStates) {
-    if (name != kWeightState) states_[name] = parameters.allocate(kShardsOptimizer, device.fp32());
-  }
-}
+    : recipe_(recipe),
+      parameters_(parameters),
+      kernels_(device.kernels()),
+      state_(parameters, device, adamw_states) {}
 
 Tensor Optimizer::sum_squares() const {
   Tensor sum = parameters_.slots().front().gradients.new_zeros({1}, at::kDouble);
@@ -39,9 +35,9 @@ void Optimizer::update(int64_t step, double lr, double scale, double norm) const
     if (slot.parameter.frozen) continue;
     settings.decay_factor = slot.parameter.is_matrix ? 1 - lr * recipe_.weight_decay : 1;
     const Tensor rounded = slot.values.scalar_type() == at::kFloat ? Tensor() : slot.updated(slot.values);
-    kernels_.adamw(
-        {slot.master, slot.updated(slot.gradients), state("moment1")[i], state("moment2")[i], rounded},
-        gradient_scale, settings);
+    kernels_.adamw({slot.master, slot.updated(slot.gradients), state_.get(kFirstMoment, i),
+                    state_.get(kSecondMoment, i), rounded},
+                   gradient_scale, settings);
   }
 }
 

@@ -1,9 +1,7 @@
 // AdamW on the share of each parameter that this rank updates.
 #pragma once
 
-#include <string>
-
-#include "engine/model/parameters.h"
+#include "engine/train/optimizer_state.h"
 #include "recipe/tables/optimizer.h"
 
 namespace keel {
@@ -17,14 +15,13 @@ class Optimizer {
   // Updates with the gradients times `scale`, clipped by `norm`, which is theirs after that scaling. Then
   // zeroes them.
   void update(int64_t step, double lr, double scale, double norm) const;
-  // One of kCheckpointStates, a piece a slot.
-  const std::vector<Tensor>& state(const std::string& name) const { return states_.at(name); }
+  const OptimizerState& state() const { return state_; }
 
  private:
   OptimizerRecipe recipe_;
   const Parameters& parameters_;
   const Kernels& kernels_;
-  std::map<std::string, std::vector<Tensor>> states_;
+  OptimizerState state_;
 };
 
 }  // namespace keel

@@ -9,42 +9,43 @@
 
 #include <future>
 #include <mutex>
+#include <thread>
 
 #include "engine/kernels/kernels.h"
 #include "run/checkpoint.h"
+#include "run/results.h"
 
 namespace keel {
 
 class Saver {
  public:
-  struct Outcome {
-    std::string files;           // their entries for the manifest, as a JSON array
-    double stalled_seconds = 0;  // that let_go took
-    double processor_seconds = 0;
+  struct File {
+    std::string state;
+    std::vector<Piece> pieces;
+    std::vector<Tensor> tensors;  // one a piece
   };
+  // Is called from that thread. The future is ready, and throws what went wrong.
+  using OnWritten = std::function<void(std::future<SavedFiles>)>;
 
-  // `numbers` has those of each piece for one of kCheckpointStates after the other. Unless it is
-  // `in_background`, they must not change until the outcome is there, and nothing is copied.
-  Saver(Path folder, int64_t rank, std::vector<Piece> pieces, std::vector<Tensor> numbers, at::Device place,
-        bool in_background);
+  // Unless it is `in_background`, the tensors must not change until they are written, and nothing is copied.
+  Saver(Path folder, int64_t rank, std::vector<File> files, at::Device place, bool in_background,
+        OnWritten on_written);
 
-  // After this the numbers may change.
-  void let_go();
-  // Empty while it is still writing. Throws what went wrong.
-  std::optional<Outcome> outcome() const;
+  // After this the tensors may change.
+  void finish_snapshot();
 
  private:
   void start_copying();
-  Outcome write(const Path& folder, int64_t rank, const std::vector<Piece>& pieces);
-  void read(size_t index, int64_t first, std::span<float> out);
+  SavedFiles write(const Path& folder, int64_t rank);
+  void read(Tensor& tensor, int64_t first, std::span<float> out);
 
   at::Device place_;
   std::mutex mutex_;
-  std::vector<Tensor> numbers_;  // undefined once written
+  std::vector<File> files_;  // a tensor is undefined once it is written
   std::optional<c10::Event> copied_;
-  bool is_holding_;
-  double stalled_seconds_ = 0;
-  std::shared_future<Outcome> written_;
+  bool needs_snapshot_;
+  double copy_seconds_ = 0;
+  std::jthread writer_;
 };
 
 }  // namespace keel

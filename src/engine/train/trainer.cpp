@@ -2,8 +2,10 @@
 
 #include <ATen/ops/cat.h>
 
+#include <cstring>
+
 #include "base/hash.h"
-#include "run/vitals.h"
+#include "run/heartbeat.h"
 
 namespace keel {
 namespace {
@@ -25,6 +27,16 @@ uint64_t checksum(const std::vector<Tensor>& tensors, const Device& device) {
 }
 
 }  // namespace
+
+// What a step reads back from the device, in the order of the tensor that holds it.
+struct Trainer::Sums {
+  // Over all ranks.
+  double loss, squared_norm;
+  double voters, pause_votes, save_votes, check_votes;
+  double labels, tokens;
+  // This rank's own.
+  double local_squared_norm;
+};
 
 Trainer::Trainer(Model& model, const TrainerSettings& settings, Feeder feeder, int64_t steps,
                  int64_t micro_batch)
@@ -59,7 +71,7 @@ std::vector<Sequence> Trainer::take_sequences(int64_t step) {
   return sequences;
 }
 
-Tensor Trainer::compute_gradients(int64_t step) {
+Trainer::Sums Trainer::compute_gradients(int64_t step, const std::function<StepVotes()>& vote) {
   const Groups& groups = model_.groups();
   const Range own = own_sequences(step);
   const std::vector<Sequence> sequences = take_sequences(step);
@@ -84,82 +96,74 @@ Tensor Trainer::compute_gradients(int64_t step) {
   groups.pipeline.all_reduce({loss_sum}).wait();
   parameters.await_gradients();
   parameters.sum_over_copies();
-  const Timeline::Span span(groups.timeline, "gradient norm");
-  const Tensor squares = optimizer_.sum_squares();
-  const Tensor witness = groups.data.size() > 1 ? parameters.take_witness() : squares.clone();
-  groups.tensor.all_reduce({squares}).wait();
-  groups.pipeline.all_reduce({squares}).wait();
-  const Tensor sums = at::cat({loss_sum, squares, model_.device().upload(labels_and_tokens).to(at::kDouble)});
-  groups.data.all_reduce({sums}).wait();
-  return at::cat({sums, witness});
+  const Device& device = model_.device();
+  Tensor all;
+  {
+    const Timeline::Span span(groups.timeline, "gradient norm");
+    const Tensor squares = optimizer_.sum_squares();
+    const Tensor local_squares = groups.data.size() > 1 ? parameters.take_witness() : squares;
+    const StepVotes votes = vote ? vote() : StepVotes();
+    const std::array<int64_t, 4> ballot = {votes.ranks, votes.pause, votes.save, votes.check};
+    const Tensor replica_sums = at::cat({squares, device.upload(ballot).to(at::kDouble)});
+    groups.tensor.all_reduce({replica_sums}).wait();
+    groups.pipeline.all_reduce({replica_sums}).wait();
+    const Tensor sums = at::cat({loss_sum, replica_sums, device.upload(labels_and_tokens).to(at::kDouble)});
+    groups.data.all_reduce({sums}).wait();
+    all = at::cat({sums, local_squares});
+  }
+  groups.timeline.mark();
+  Sums sums{};
+  TORCH_CHECK(all.nbytes() == sizeof sums);
+  std::memcpy(&sums, device.read(all).const_data_ptr(), sizeof sums);
+  return sums;
 }
 
-StepResult Trainer::take_step(const StepRequest& request) {
+StepResult Trainer::take_step(const StepRequest& request, const std::function<StepVotes()>& vote) {
   const Device& device = model_.device();
   Timeline& timeline = model_.groups().timeline;
   timeline.start_step(request.traced);
-  device.insist_on_determinism(request.is_trial);
-  const Tensor sums = compute_gradients(request.step);
-  timeline.mark();
-  const Tensor on_host = device.read(sums);
-  const double* figures = on_host.data_ptr<double>();
+  device.insist_on_determinism(request.is_replay);
+  const Sums sums = compute_gradients(request.step, vote);
 
-  const double labels = std::max(figures[2], 1.0);
+  const double labels = std::max(sums.labels, 1.0);
   const double scale = static_cast<double>(settings_.global_batch * settings_.seq_len) / labels;
-  StepResult result{.loss = figures[0] / labels,
-                    .grad_norm = std::sqrt(figures[1]) * scale,
+  StepResult result{.loss = sums.loss / labels,
+                    .grad_norm = std::sqrt(sums.squared_norm) * scale,
                     .lr = learning_rate(settings_.optimizer, request.step, steps_),
-                    .tokens = std::llround(figures[3])};
+                    .tokens = std::llround(sums.tokens),
+                    .votes = {std::llround(sums.voters), std::llround(sums.pause_votes),
+                              std::llround(sums.save_votes), std::llround(sums.check_votes)}};
   result.is_within_limits = std::isfinite(result.loss + result.grad_norm) &&
-                            result.loss <= request.highest_loss && result.grad_norm <= request.highest_norm;
-  if (result.is_within_limits && !request.is_trial) {
+                            result.loss <= request.limits.max_loss &&
+                            result.grad_norm <= request.limits.max_grad_norm;
+  if (result.is_within_limits && !request.is_replay) {
     const Timeline::Span span(timeline, "optimizer");
-    if (saver_) saver_->let_go();
+    if (saver_) saver_->finish_snapshot();
     optimizer_.update(request.step, result.lr, scale, result.grad_norm);
     model_.parameters().publish();
   } else {
     model_.parameters().discard_gradients();
   }
-  result.ranks = {{timeline.finish_step(), device.peak_tensor_bytes(), figures[4], device.health()}};
+  result.ranks = {
+      {timeline.finish_step(), device.peak_tensor_bytes(), sums.local_squared_norm, device.health()}};
   return result;
 }
 
-void Trainer::restore(const Checkpoint& checkpoint) const {
-  for (const std::string state : kCheckpointStates) {
-    if (state != kWeightState) model_.parameters().fill(optimizer_.state(state), *checkpoint.open(state));
-  }
-}
-
-Saver& Trainer::start_saving(const Path& folder, bool in_background) {
-  std::vector<Piece> pieces;
-  std::vector<Tensor> numbers;
-  for (const std::string state : kCheckpointStates) {
-    for (size_t i = 0; const Parameters::Slot& slot : model_.parameters().slots()) {
-      for (const LocalPart& part : slot.parameter.owned_parts()) {
-        if (!part.is_first_copy || slot.parameter.frozen) continue;
-        if (state == kWeightState) pieces.push_back({part.part.name, part.box});
-        numbers.push_back(slot.numbers(optimizer_.state(state)[i], part));
-      }
-      ++i;
-    }
-  }
-  return saver_.emplace(folder, model_.groups().mesh.rank(), std::move(pieces), std::move(numbers),
-                        model_.device().place(), in_background);
+void Trainer::start_saving(const Path& folder, bool in_background, Saver::OnWritten on_written) {
+  saver_.emplace(folder, model_.groups().mesh.rank(), optimizer_.state().files(), model_.device().place(),
+                 in_background, std::move(on_written));
 }
 
 uint64_t Trainer::replica_checksum() {
   std::vector<Tensor> tensors = model_.parameters().replicated_values();
-  for (const std::string state : kCheckpointStates) {
-    const bool is_new = state != kWeightState || model_.device().compute().dtype() != at::kFloat;
-    if (model_.groups().mesh.parallel().zero == 0 && is_new)
-      std::ranges::copy(optimizer_.state(state), std::back_inserter(tensors));
-  }
+  if (model_.groups().mesh.parallel().zero == 0)
+    std::ranges::copy(optimizer_.state().tensors(), std::back_inserter(tensors));
   return checksum(tensors, model_.device());
 }
 
 void Trainer::flip_weight(uint64_t place, int bit) {
   model_.parameters().replicated_values();
-  if (saver_) saver_->let_go();
+  if (saver_) saver_->finish_snapshot();
   const std::vector<Parameters::Slot>& slots = model_.parameters().slots();
   flip_bit(slots[place % slots.size()].values, place / slots.size(), bit);
 }

@@ -5,7 +5,6 @@
 
 #include "engine/model/pipeline.h"
 #include "engine/train/optimizer.h"
-#include "engine/train/saver.h"
 #include "run/results.h"
 
 namespace keel {
@@ -26,14 +25,14 @@ class Trainer {
   // `micro_batch` counts sequences. `model` must outlive the trainer.
   Trainer(Model& model, const TrainerSettings& settings, Feeder feeder, int64_t steps, int64_t micro_batch);
 
-  // All ranks get the same loss, norm and tokens. It waits for the device once, to read them; an accelerator
-  // is still updating the weights when it returns.
-  StepResult take_step(const StepRequest& request);
+  // All ranks get the same loss, norm and tokens, and the sum of their votes. It waits for the device once,
+  // to read them; an accelerator is still updating the weights when it returns.
+  StepResult take_step(const StepRequest& request, const std::function<StepVotes()>& vote = {});
 
   // Reads the optimizer's state; the model was made with the checkpoint's weights.
-  void restore(const Checkpoint& checkpoint) const;
+  void restore(const Checkpoint& checkpoint) const { optimizer_.state().restore(checkpoint); }
   // Steps may go on meanwhile only if it is `in_background`.
-  Saver& start_saving(const Path& folder, bool in_background);
+  void start_saving(const Path& folder, bool in_background, Saver::OnWritten on_written);
 
   // Of all that the ranks of the data group must hold alike.
   uint64_t replica_checksum();
@@ -41,11 +40,11 @@ class Trainer {
   void flip_weight(uint64_t place, int bit);
 
  private:
+  struct Sums;
+
   Range own_sequences(int64_t step) const;
   std::vector<Sequence> take_sequences(int64_t step);
-  // The loss's sum, the gradient's squared norm, the labels and the tokens of all ranks, and this one's
-  // witness.
-  Tensor compute_gradients(int64_t step);
+  Sums compute_gradients(int64_t step, const std::function<StepVotes()>& vote);
 
   Model& model_;
   TrainerSettings settings_;

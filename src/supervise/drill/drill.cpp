@@ -7,7 +7,7 @@
 #include "run/checkpoint.h"
 #include "run/json_log.h"
 #include "run/run_status.h"
-#include "supervise/drill/saboteur.h"
+#include "supervise/drill/fault_injector.h"
 #include "supervise/train.h"
 
 namespace keel {
@@ -74,24 +74,28 @@ Json run_drill(const Recipe& recipe, const DrillOptions& options) {
   // A damaged checkpoint needs one before it.
   drilled.checkpoint.keep = std::max<int64_t>(recipe.checkpoint.keep, 2);
   const RunFolder run(drilled.out);
-  Saboteur saboteur(run, parse_fault_mix(options.faults), options.every_seconds, options.seed);
+  FaultInjector injector(run, parse_fault_mix(options.faults), options.every_seconds, options.seed);
   Json report = {{"ok", true}, {"error", nullptr}, {"identical", nullptr}, {"faults", Json::array()}};
   try {
-    train(drilled, {.hosts = options.hosts, .before_step = [&](WorkerClient& workers, int64_t step) {
-                      if (saboteur.seconds() >= options.seconds) return false;
-                      saboteur.before_step(workers, step);
-                      return true;
-                    }});
+    const auto is_over = [&] { return injector.seconds() >= options.seconds; };
+    const PauseHook hook{.is_due = [&] { return is_over() || injector.is_due(); },
+                         .act =
+                             [&](WorkerClient& workers, int64_t step, double step_seconds) {
+                               if (is_over()) return false;
+                               injector.inject_if_due(workers, step, step_seconds);
+                               return true;
+                             }};
+    train(drilled, {.hosts = options.hosts, .pause_hook = hook});
   } catch (const std::exception& error) {
-    if (exit_status(error) != kExitFailure || saboteur.injections().empty()) throw;
+    if (exit_status(error) != kExitFailure || injector.injections().empty()) throw;
     report.update({{"ok", false}, {"error", error.what()}});
   }
 
-  if (saboteur.injections().empty())
+  if (injector.injections().empty())
     fail("the run ended before the first fault; lengthen it or --duration, or shorten --every");
   const Json status = current_status(run);
   const int64_t step = status.at("step");
-  std::vector<Injection> faults = saboteur.injections();
+  std::vector<Injection> faults = injector.injections();
   faults.push_back({.step = step + 1, .time = unix_seconds()});
   const std::vector<Json> events = read_lines(run.events());
   const double step_seconds = median_step_seconds(run);

@@ -20,14 +20,14 @@ constexpr const char* kMaintenance = "Host Maintenance";
 constexpr const char* kCorruption = "Silent Data Corruption";
 
 // Words that give a failure away. The first that are found decide.
-struct Sign {
+struct Signature {
   const char* words;
   const char* component;
   Remedy remedy = Remedy::kRetry;
   const char* cause = nullptr;
 };
 
-constexpr auto kKernelSigns = std::to_array<Sign>({
+constexpr auto kKernelSignatures = std::to_array<Signature>({
     {"fallen off the bus", kGpu, Remedy::kExclude},
     {"Uncorrected hardware memory error", "System Memory", Remedy::kExclude},
     {"hardware memory corruption", "System Memory", Remedy::kExclude},
@@ -38,7 +38,7 @@ constexpr auto kKernelSigns = std::to_array<Sign>({
     {"nvidia-peermem", "Dependency"},
 });
 
-constexpr auto kMessageSigns = std::to_array<Sign>({
+constexpr auto kMessageSignatures = std::to_array<Signature>({
     {"No space left on device", "", Remedy::kStop, "disk_full"},
     {"Disk quota exceeded", "", Remedy::kStop, "disk_full"},
     {"File too large", "", Remedy::kStop, "disk_full"},
@@ -68,54 +68,56 @@ constexpr auto kMessageSigns = std::to_array<Sign>({
 bool has(std::string_view text, std::string_view words) { return text.find(words) != std::string_view::npos; }
 
 template <size_t Count>
-const Sign* find_sign(const std::array<Sign, Count>& signs, std::string_view text) {
-  const auto found = std::ranges::find_if(signs, [&](const Sign& sign) { return has(text, sign.words); });
-  return found == signs.end() ? nullptr : &*found;
+const Signature* find_signature(const std::array<Signature, Count>& signatures, std::string_view text) {
+  const auto found = std::ranges::find_if(
+      signatures, [&](const Signature& signature) { return has(text, signature.words); });
+  return found == signatures.end() ? nullptr : &*found;
 }
 
 // By NVIDIA's catalogue: a host is left where the immediate action is to reset the GPU, reboot or repair.
 // Null for one that only follows another, or may be ignored.
-std::optional<Sign> xid_sign(int xid, std::string_view line) {
+std::optional<Signature> xid_signature(int xid, std::string_view line) {
   const auto among = [&](std::initializer_list<int> numbers) { return std::ranges::count(numbers, xid) > 0; };
   if (among({48, 64, 95, 140, 171, 172}))
-    return Sign{"", xid == 172 || has(line, "SRAM") ? kGpuSram : kGpuMemory, Remedy::kExclude};
-  if (among({62, 119, 120, 169})) return Sign{"", kGpuProcessor, Remedy::kExclude};
-  if (xid == 54) return Sign{"", "Power Supply", Remedy::kExclude};
-  if (among({46, 74, 79, 109, 110, 136, 143, 155, 156, 158, 167})) return Sign{"", kGpu, Remedy::kExclude};
+    return Signature{"", xid == 172 || has(line, "SRAM") ? kGpuSram : kGpuMemory, Remedy::kExclude};
+  if (among({62, 119, 120, 169})) return Signature{"", kGpuProcessor, Remedy::kExclude};
+  if (xid == 54) return Signature{"", "Power Supply", Remedy::kExclude};
+  if (among({46, 74, 79, 109, 110, 136, 143, 155, 156, 158, 167}))
+    return Signature{"", kGpu, Remedy::kExclude};
   // The newer NVLink reports say themselves how grave they are.
   if (xid >= 144 && xid <= 150)
-    return has(line, "Nonfatal") ? std::nullopt : std::optional(Sign{"", kGpu, Remedy::kExclude});
-  if (xid == 94) return Sign{"", has(line, "SRAM") ? kGpuSram : kGpuMemory};
-  if (among({13, 31})) return Sign{"", kSoftware};
+    return has(line, "Nonfatal") ? std::nullopt : std::optional(Signature{"", kGpu, Remedy::kExclude});
+  if (xid == 94) return Signature{"", has(line, "SRAM") ? kGpuSram : kGpuMemory};
+  if (among({13, 31})) return Signature{"", kSoftware};
   if (among({37, 38, 43, 44, 45, 63, 66, 67, 92, 93, 106, 107, 121, 137, 141, 152, 153, 154, 157, 160, 161}))
     return {};
-  return Sign{"", kGpu};
+  return Signature{"", kGpu};
 }
 
-void adopt(Failure& failure, const Sign& sign) {
-  failure.component = sign.component;
-  failure.remedy = sign.remedy;
-  if (sign.cause != nullptr) failure.cause = sign.cause;
+void adopt(Failure& failure, const Signature& signature) {
+  failure.component = signature.component;
+  failure.remedy = signature.remedy;
+  if (signature.cause != nullptr) failure.cause = signature.cause;
 }
 
-// The gravest sign in them, of equally grave ones the first.
-std::optional<Sign> read_kernel_lines(Failure& failure, const std::vector<std::string>& lines) {
+// The gravest signature in them, of equally grave ones the first.
+std::optional<Signature> read_kernel_lines(Failure& failure, const std::vector<std::string>& lines) {
   constexpr std::string_view kXid = "NVRM: Xid (PCI:";
-  std::optional<Sign> gravest;
+  std::optional<Signature> gravest;
   for (const std::string& line : lines) {
-    std::optional<Sign> sign;
+    std::optional<Signature> signature;
     std::string device;
     const size_t start = line.find(kXid);
     if (const size_t end = line.find("): ", start); end != std::string::npos) {
       const auto xid = static_cast<int>(std::strtol(&line[end + 3], nullptr, 10));
       if (std::ranges::count(failure.xids, xid) == 0) failure.xids.push_back(xid);
       device = line.substr(start + kXid.size(), end - start - kXid.size());
-      sign = xid_sign(xid, line);
-    } else if (const Sign* found = find_sign(kKernelSigns, line)) {
-      sign = *found;
+      signature = xid_signature(xid, line);
+    } else if (const Signature* found = find_signature(kKernelSignatures, line)) {
+      signature = *found;
     }
-    if (!sign || (gravest && sign->remedy <= gravest->remedy)) continue;
-    gravest = sign;
+    if (!signature || (gravest && signature->remedy <= gravest->remedy)) continue;
+    gravest = signature;
     if (!device.empty()) failure.device = device;
   }
   return gravest;
@@ -123,16 +125,16 @@ std::optional<Sign> read_kernel_lines(Failure& failure, const std::vector<std::s
 
 }  // namespace
 
-bool is_telling(std::string_view kernel_line) {
-  return has(kernel_line, "NVRM: Xid") || find_sign(kKernelSigns, kernel_line) != nullptr;
+bool has_failure_signature(std::string_view kernel_line) {
+  return has(kernel_line, "NVRM: Xid") || find_signature(kKernelSignatures, kernel_line) != nullptr;
 }
 
 bool classify(Failure& failure, const std::string& output, const std::vector<std::string>& kernel_lines) {
-  const std::optional<Sign> logged = read_kernel_lines(failure, kernel_lines);
+  const std::optional<Signature> logged = read_kernel_lines(failure, kernel_lines);
   const bool is_broken = logged && logged->remedy == Remedy::kExclude;
-  const Sign* told = find_sign(kMessageSigns, failure.message);
+  const Signature* told = find_signature(kMessageSignatures, failure.message);
   // Other ranks' output, and older lines, may name a component, but do not end the run.
-  const Sign* printed = find_sign(kMessageSigns, output);
+  const Signature* printed = find_signature(kMessageSignatures, output);
   if (logged && (is_broken || told == nullptr || told->remedy == Remedy::kRetry)) {
     adopt(failure, *logged);
   } else if (told != nullptr) {

@@ -31,7 +31,7 @@ std::string category_of(const Failure& failure);
 Json to_json(const Failure& failure);
 
 // Whether classify could learn from this line of the kernel's log.
-bool is_telling(std::string_view kernel_line);
+bool has_failure_signature(std::string_view kernel_line);
 // Fills in the component and the remedy, and may sharpen the cause, from the failure's message, what the
 // ranks printed last, and the lines of its host's kernel log. Returns whether the kernel reported broken
 // hardware.

@@ -46,7 +46,7 @@ class RealLogs : public testing::Test {
     std::vector<std::string> lines = lines_of(name);
     lines = {lines.begin() + static_cast<int64_t>(first) - 1,
              lines.begin() + static_cast<int64_t>(std::min(last, lines.size()))};
-    std::erase_if(lines, std::not_fn(is_telling));
+    std::erase_if(lines, std::not_fn(has_failure_signature));
     return classified("", lines);
   }
 };

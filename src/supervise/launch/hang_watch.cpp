@@ -3,8 +3,8 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-
 #include <utility>
+
 #include "base/units.h"
 
 namespace keel {
@@ -14,15 +14,15 @@ HangLimits HangLimits::for_steps_of(double seconds) {
           std::max(10 * seconds, 30.0)};
 }
 
-void HangWatch::hear(int64_t rank, const Pulse& pulse, double now) {
+void HangWatch::hear(int64_t rank, const HeartbeatSample& sample, double now) {
   Rank& known = ranks_[rank];
-  // A worker that is still loading its libraries has no pulse yet.
-  const bool is_loading = pulse.beats == 0 && !pulse.is_stopped;
+  // A worker that is still loading its libraries has no heartbeat yet.
+  const bool is_loading = sample.beats == 0 && !sample.is_stopped;
   const bool is_first = known.heard_at == 0;
-  if ((pulse.beats != known.pulse.beats && !(is_first && pulse.is_stopped)) || is_loading)
+  if ((sample.beats != known.sample.beats && !(is_first && sample.is_stopped)) || is_loading)
     known.beat_at = now;
-  if (pulse.progress != known.pulse.progress) progress_at_ = now;
-  known.pulse = pulse;
+  if (sample.progress != known.sample.progress) progress_at_ = now;
+  known.sample = sample;
   known.heard_at = now;
 }
 
@@ -31,7 +31,7 @@ bool HangWatch::are_all_still(double now) const {
   const double recently = now - limits_.stopped_seconds;
   if (ranks_.size() == 1) return ranks_[0].heard_at < recently;
   return std::ranges::all_of(
-      ranks_, [&](const Rank& rank) { return rank.beat_at < recently || rank.pulse.is_stopped; });
+      ranks_, [&](const Rank& rank) { return rank.beat_at < recently || rank.sample.is_stopped; });
 }
 
 // It may be a suspension that has passed this process by, as under salloc. Only the scheduler can tell.
@@ -64,15 +64,15 @@ std::optional<Failure> HangWatch::judge(double now) {
     const Rank& rank = ranks_[index];
     if (now - rank.heard_at > limits_.silent_seconds)
       return Failure{"lost", index, "has not answered for " + format_seconds(now - rank.heard_at)};
-    if (now - rank.beat_at > (rank.pulse.is_stopped ? limits_.stopped_seconds : limits_.silent_seconds))
+    if (now - rank.beat_at > (rank.sample.is_stopped ? limits_.stopped_seconds : limits_.silent_seconds))
       return Failure{"hang", index, "has been frozen for " + format_seconds(now - rank.beat_at)};
-    if (!rank.pulse.is_waiting) busy.push_back(index);
+    if (!rank.sample.is_waiting) busy.push_back(index);
   }
   if (now - progress_at_ <= limits_.stuck_seconds) return {};
   const std::string time = format_seconds(now - progress_at_);
   if (busy.size() == 1)
     return Failure{"hang", busy.front(),
-                   fmt::format("has made no progress for {}, and waits for nobody", time)};
+                   fmt::format("has made no progress for {}, and is not waiting in a collective", time)};
   if (busy.empty())
     return Failure{
         "hang",

@@ -1,4 +1,4 @@
-// Tells, from the vitals of ranks whose answer is overdue, whether one has stopped and which.
+// Tells, from the heartbeats of ranks whose answer is overdue, whether one has stopped and which.
 #pragma once
 
 #include <functional>
@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "supervise/launch/failure.h"
+#include "supervise/launch/parent_protocol.h"
 
 namespace keel {
 
@@ -17,13 +18,6 @@ struct HangLimits {
   static HangLimits for_steps_of(double seconds);
 };
 
-struct Pulse {
-  uint64_t beats = 0;
-  uint64_t progress = 0;
-  bool is_waiting = false;
-  bool is_stopped = false;
-};
-
 // Times are in seconds from when the watch began.
 class HangWatch {
  public:
@@ -31,14 +25,14 @@ class HangWatch {
   HangWatch(int64_t ranks, const HangLimits& limits, std::function<bool()> is_job_suspended)
       : limits_(limits), ranks_(ranks), is_job_suspended_(std::move(is_job_suspended)) {}
 
-  void hear(int64_t rank, const Pulse& pulse, double now);
+  void hear(int64_t rank, const HeartbeatSample& sample, double now);
   // The message lacks its subject if a rank is named. Call it often: a gap means that this process was
   // suspended.
   std::optional<Failure> judge(double now);
 
  private:
   struct Rank {
-    Pulse pulse;
+    HeartbeatSample sample;
     double heard_at = 0;
     double beat_at = 0;
   };

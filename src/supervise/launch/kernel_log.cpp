@@ -31,7 +31,7 @@ const std::vector<std::string>& KernelLog::lines() {
       if (c != '\n' && unfinished_.size() < buffer.size()) unfinished_ += c;
       if (c != '\n') continue;
       const std::string line = std::exchange(unfinished_, {});
-      if (!is_telling(line) && line.find(kKilled) == std::string::npos) continue;
+      if (!has_failure_signature(line) && line.find(kKilled) == std::string::npos) continue;
       // The first lines tend to have the cause, and the last ones the end.
       if (lines_.size() == kMostLines) lines_.erase(lines_.begin() + kMostLines / 2);
       lines_.push_back(line);

@@ -101,7 +101,7 @@ std::string mpirun_program() {
 Launcher::Launcher(int64_t ranks, const std::vector<Host>& hosts, int64_t threads,
                    const Rendezvous& rendezvous)
     : name_(choose_way()), secret_(rendezvous.secret()), is_local_(hosts.empty()) {
-  std::vector<std::string> command = {program_folder() / "keel", "rank", rendezvous.whereabouts(),
+  std::vector<std::string> command = {program_folder() / "keel", "rank", rendezvous.endpoint(),
                                       std::to_string(threads)};
   if (name_ == "mpirun") {
     start_mpirun(ranks, hosts, std::move(command));

@@ -2,7 +2,6 @@
 
 #include <fcntl.h>
 #include <poll.h>
-#include <sched.h>
 #include <sys/prctl.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -11,30 +10,33 @@
 #include <csignal>
 #include <fstream>
 #include <iostream>
+#include <map>
 
 #include "base/error.h"
-#include "base/json.h"
 #include "base/signals.h"
 #include "base/subprocess.h"
 #include "base/system.h"
 #include "base/units.h"
 #include "layout/hosts.h"
 #include "run/channel.h"
-#include "run/vitals.h"
+#include "run/heartbeat.h"
+#include "run/results.h"
+#include "supervise/launch/cpu_binding.h"
 #include "supervise/launch/kernel_log.h"
+#include "supervise/launch/parent_protocol.h"
 #include "supervise/launch/rank_variables.h"
 #include "supervise/launch/rendezvous.h"
 
 namespace keel {
 namespace {
 
-struct Seat {
+struct RankIds {
   int64_t rank = 0;
   int64_t local_rank = 0;
   int64_t local_ranks = 1;
 };
 
-Seat seat_from_mpirun() {
+RankIds ids_from_mpirun() {
   const auto number = [](const char* variable) {
     const std::optional<std::string> value = environment(variable);
     if (!value)
@@ -46,7 +48,7 @@ Seat seat_from_mpirun() {
 }
 
 // Returns in a process for each of this host's ranks.
-Seat fork_ranks(const std::vector<Host>& hosts) {
+RankIds fork_ranks(const std::vector<Host>& hosts) {
   const std::string own = environment(kHostVariable).value_or(own_host());
   int64_t first = 0;
   for (const Host& host : hosts) {
@@ -64,28 +66,6 @@ Seat fork_ranks(const std::vector<Host>& hosts) {
   fail("{} is not among the run's hosts; name them as they name themselves", own);
 }
 
-std::vector<Processor> allowed_processors() {
-  cpu_set_t allowed;
-  std::vector<Processor> processors;
-  if (sched_getaffinity(0, sizeof allowed, &allowed) != 0) return processors;
-  for (int id = 0; id < CPU_SETSIZE; ++id) {
-    if (!CPU_ISSET(id, &allowed)) continue;
-    Processor& processor = processors.emplace_back(Processor{.id = id});
-    const std::string topology = fmt::format("/sys/devices/system/cpu/cpu{}/topology/", id);
-    std::ifstream(topology + "physical_package_id") >> processor.package;
-    std::ifstream(topology + "core_id") >> processor.core;
-  }
-  return processors;
-}
-
-void bind_to(const std::vector<int>& ids) {
-  if (ids.empty()) return;
-  cpu_set_t set;
-  CPU_ZERO(&set);
-  for (const int id : ids) CPU_SET(id, &set);
-  if (sched_setaffinity(0, sizeof set, &set) != 0) fail_system("cannot bind to processors");
-}
-
 std::vector<std::string> worker_command() {
   const Path program = program_folder() / "keel-worker";
   if (access(program.c_str(), X_OK) != 0)
@@ -97,16 +77,16 @@ class Parent {
  public:
   explicit Parent(Channel& supervisor) : supervisor_(supervisor) {
     auto [own_end, workers_end] = Channel::pair();
-    const auto [memory, view] = create_vitals();
-    vitals_ = view;
+    const auto [memory, view] = create_heartbeat();
+    heartbeat_ = view;
     worker_.emplace(worker_command(), [&, parent = getpid()] {
       // Signals are for the supervisor, which has the worker save before it ends.
       for (const int number : {SIGINT, SIGTERM, SIGHUP, SIGUSR1, SIGUSR2}) std::signal(number, SIG_IGN);
       prctl(PR_SET_PDEATHSIG, SIGKILL);
       if (getppid() != parent) _exit(kExitFailure);
-      const int moved = fcntl(memory.get(), F_DUPFD_CLOEXEC, kVitalsDescriptor);
+      const int moved = fcntl(memory.get(), F_DUPFD_CLOEXEC, kHeartbeatDescriptor);
       hand_down(workers_end.descriptor(), kChannelDescriptor);
-      hand_down(moved, kVitalsDescriptor);
+      hand_down(moved, kHeartbeatDescriptor);
       hand_down(STDERR_FILENO, STDOUT_FILENO);
     });
     to_worker_.emplace(std::move(own_end));
@@ -124,26 +104,23 @@ class Parent {
       poll(watched.data(), watched.size(), signals_.empty() ? 1000 : 2);
       // Slurm warns of a preemption by signalling the job's steps, which the supervisor is not in.
       if (stop_requested() && !std::exchange(has_told_of_signal_, true))
-        supervisor_.send({{"signalled", stop_cause()}});
+        supervisor_.send(Packet::of(ParentSignalled{stop_cause()}));
       send_due_signals();
       if (watched[1].revents != 0) hear_worker();
-      if (watched[0].revents != 0 && !supervisor_.take_in()) return;
-      while (const std::optional<Json> message = supervisor_.next()) {
-        if (message->contains("for_parent")) {
-          answer(*message);
-        } else if (to_worker_) {
-          to_worker_->send(*message);
-        }
-      }
+      if (watched[0].revents != 0 && !supervisor_.read_some()) return;
+      while (const std::optional<Packet> message = supervisor_.next()) hear_supervisor(*message);
     }
   }
 
  private:
   void hear_worker() {
-    if (to_worker_ && to_worker_->take_in()) {
-      while (std::optional<Json> message = to_worker_->next()) {
-        // This host's limit may not be the supervisor's.
-        if (message->contains("error")) (*message)["error"] = with_size_limit(message->at("error"));
+    if (to_worker_ && to_worker_->read_some()) {
+      while (std::optional<Packet> message = to_worker_->next()) {
+        if (message->is<WorkerError>()) {
+          // This host's limit may not be the supervisor's.
+          const auto error = message->as<WorkerError>();
+          message = Packet::of(WorkerError{with_size_limit(error.message), error.is_bad_input});
+        }
         supervisor_.send(*message);
       }
       return;
@@ -152,19 +129,22 @@ class Parent {
     std::string end = worker_->await_end(10).value_or("closed its connection");
     if (end == "was killed" && log_.ran_out_of_memory(worker_pid()))
       end += " by the system, which ran out of memory";
-    if (vitals_->last_words.front() != 0) end = fmt::format("failed: {}", vitals_->last_words.data());
-    supervisor_.send({{"ended", end}});
+    if (heartbeat_->fatal_error.front() != 0) end = fmt::format("failed: {}", heartbeat_->fatal_error.data());
+    supervisor_.send(Packet::of(WorkerEnded{end, !end.starts_with("failed")}));
   }
 
-  void answer(const Json& message) {
-    const Json& question = message.at("for_parent");
-    if (question == "vitals")
-      supervisor_.send(
-          {{"vitals", {vitals_->pulse.load(), vitals_->progress.load(), vitals_->waits > 0, is_stopped()}}});
-    if (question == "kernel_log") supervisor_.send({{"kernel_log", log_.lines()}});
-    if (question != "signals") return;
-    for (const Json& signal : message.at("signals"))
-      signals_.emplace(age_.seconds() + signal.at(0).get<double>(), signal.at(1));
+  void hear_supervisor(const Packet& message) {
+    if (message.is<GetHeartbeat>()) {
+      supervisor_.send(Packet::of(
+          HeartbeatSample{heartbeat_->beats, heartbeat_->progress, heartbeat_->waits > 0, is_stopped()}));
+    } else if (message.is<GetKernelLog>()) {
+      supervisor_.send(Packet::of(KernelLogLines{log_.lines()}));
+    } else if (message.is<SendSignals>()) {
+      for (const auto& [seconds, number] : message.as<SendSignals>().signals)
+        signals_.emplace(age_.seconds() + seconds, number);
+    } else if (to_worker_) {
+      to_worker_->send(message);
+    }
   }
 
   // By a signal or by a debugger.
@@ -183,7 +163,7 @@ class Parent {
 
   Channel& supervisor_;
   KernelLog log_;
-  const Vitals* vitals_ = nullptr;
+  const Heartbeat* heartbeat_ = nullptr;
   std::optional<ChildProcess> worker_;
   std::optional<Channel> to_worker_;  // empty once it has ended
   bool has_told_of_signal_ = false;
@@ -193,54 +173,44 @@ class Parent {
 
 }  // namespace
 
-std::vector<int> share_of_processors(std::vector<Processor> processors, int64_t ranks, int64_t index,
-                                     int64_t threads) {
-  const int64_t each = std::ssize(processors) / ranks;
-  std::ranges::sort(processors);
-  std::vector<int> ids;
-  for (int64_t i = 0; i < each && each >= threads; ++i) ids.push_back(processors[index * each + i].id);
-  return ids;
-}
-
-void run_rank(const std::string& whereabouts, int64_t threads, const std::string& hosts) {
+void run_rank(const std::string& endpoint, int64_t threads, const std::string& hosts) {
   outlast_interrupts();
   sigset_t none{};
   sigemptyset(&none);
   sigprocmask(SIG_SETMASK, &none, nullptr);
-  const bool is_alone = whereabouts == "-";
+  const bool is_alone = endpoint == "-";
   // ssh passes no variables on.
   std::string secret = environment(kSecretVariable).value_or("");
   if (!is_alone && secret.empty()) std::cin >> secret;
-  Seat seat;
-  if (!is_alone) seat = hosts.empty() ? seat_from_mpirun() : fork_ranks(read_hosts(hosts));
-  if (threads == 0) threads = std::max<int64_t>(available_processors() / seat.local_ranks, 1);
-  const std::vector<int> processors =
-      share_of_processors(allowed_processors(), seat.local_ranks, seat.local_rank, threads);
-  bind_to(processors);
-  // OpenMP's threads spin between tasks, which would starve those that they share a processor with.
-  if (processors.empty()) setenv("OMP_WAIT_POLICY", "passive", 0);
+  RankIds own;
+  if (!is_alone) own = hosts.empty() ? ids_from_mpirun() : fork_ranks(read_hosts(hosts));
+  if (threads == 0) threads = std::max<int64_t>(available_processors() / own.local_ranks, 1);
+  const std::vector<int> cpus = share_of_cpus(allowed_cpus(), own.local_ranks, own.local_rank, threads);
+  bind_to_cpus(cpus);
+  // OpenMP's threads spin between tasks, which would starve those that they share a CPU with.
+  if (cpus.empty()) setenv("OMP_WAIT_POLICY", "passive", 0);
 
-  Channel supervisor(is_alone ? Descriptor(kChannelDescriptor)
-                              : join_supervisor(whereabouts, secret, seat.rank));
+  Channel supervisor(is_alone ? Descriptor(kChannelDescriptor) : join_supervisor(endpoint, secret, own.rank));
   fcntl(supervisor.descriptor(), F_SETFD, FD_CLOEXEC);
   if (!is_alone) {
-    const std::optional<Json> variables = supervisor.receive();
-    if (!variables) return;
-    adopt_variables(*variables);
+    const std::optional<Packet> given = supervisor.receive();
+    if (!given) return;
+    adopt_environment(given->as<RankEnvironment>());
   }
-  Json facts = {{"host", own_host()},
-                {"local_rank", seat.local_rank},
-                {"threads", threads},
-                {"is_bound", is_alone || !processors.empty()},
-                {"host_memory_bytes", shared_memory_room_bytes()},
-                {"memory_bytes", available_memory_bytes()}};
+  RankFacts facts{.host = own_host(),
+                  .local_rank = own.local_rank,
+                  .threads = threads,
+                  .is_bound = is_alone || !cpus.empty(),
+                  .memory_bytes = available_memory_bytes(),
+                  .host_memory_bytes = shared_memory_room_bytes()};
   try {
     Parent parent(supervisor);
-    facts.update({{"pid", parent.worker_pid()}, {"reads_kernel_log", parent.reads_kernel_log()}});
-    supervisor.send(facts);
+    facts.pid = parent.worker_pid();
+    facts.reads_kernel_log = parent.reads_kernel_log();
+    supervisor.send(Packet::of(facts));
     parent.serve();
   } catch (const std::exception& error) {
-    supervisor.send({{"error", error.what()}, {"status", kExitBadInput}});
+    supervisor.send(Packet::of(WorkerError{error.what(), /*is_bad_input=*/true}));
   }
   // A scheduler ends the host's other ranks with this process.
   while (wait(nullptr) > 0) {

@@ -6,7 +6,6 @@
 #include <algorithm>
 #include <fstream>
 
-#include "base/json.h"
 #include "scheduler/scheduler.h"
 
 namespace keel {
@@ -39,13 +38,13 @@ bool is_for_all_hosts(std::string_view name, std::string_view value) {
 
 }  // namespace
 
-Json variables_for_ranks() {
-  Json variables = Json::object();
+RankEnvironment environment_for_ranks() {
+  std::vector<RankEnvironment::Variable> variables;
   for (char** entry = environ; *entry != nullptr; ++entry) {
     const std::string assignment = *entry;
     const std::string name = assignment.substr(0, assignment.find('='));
     const std::string value = assignment.substr(assignment.find('=') + 1);
-    if (is_for_all_hosts(name, value)) variables[name] = value;
+    if (is_for_all_hosts(name, value)) variables.push_back({name, value});
   }
   // Unlike umask(), this changes nothing under other threads.
   std::ifstream status("/proc/self/status");
@@ -53,14 +52,14 @@ Json variables_for_ranks() {
   for (std::string word; status >> word;) {
     if (word == "Umask:") status >> std::oct >> mask;
   }
-  return {{"variables", variables}, {"umask", mask}};
+  return {variables, mask};
 }
 
-void adopt_variables(const Json& message) {
-  umask(message.at("umask"));
+void adopt_environment(const RankEnvironment& given) {
+  umask(given.umask);
   // A host that has a list of devices of its own keeps it.
-  for (const auto& [name, value] : message.at("variables").items())
-    setenv(name.c_str(), value.get<std::string>().c_str(), is_device_list(name) ? 0 : 1);
+  for (const auto& [name, value] : given.variables)
+    setenv(name.c_str(), value.c_str(), is_device_list(name) ? 0 : 1);
 }
 
 }  // namespace keel

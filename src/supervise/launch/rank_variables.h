@@ -2,13 +2,24 @@
 // to other hosts. They travel over each rank's connection, and so appear on no command line.
 #pragma once
 
-#include "base/json_fwd.h"
+#include <sys/types.h>
+
+#include <string>
+#include <vector>
 
 namespace keel {
 
-// In the supervisor: a message with them, and with its umask.
-Json variables_for_ranks();
+struct RankEnvironment {
+  struct Variable {
+    std::string name, value;
+  };
+  std::vector<Variable> variables;
+  mode_t umask = 0;
+};
+
+// In the supervisor.
+RankEnvironment environment_for_ranks();
 // In a rank, before its worker starts.
-void adopt_variables(const Json& message);
+void adopt_environment(const RankEnvironment& given);
 
 }  // namespace keel

@@ -5,10 +5,11 @@
 #include <sys/resource.h>
 #include <sys/socket.h>
 
+#include <algorithm>
 #include <array>
+#include <utility>
 
 #include "base/error.h"
-#include "base/json.h"
 #include "base/signals.h"
 #include "base/system.h"
 #include "base/units.h"
@@ -17,21 +18,18 @@
 
 namespace keel {
 
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(RankFacts, host, pid, local_rank, threads, is_bound, memory_bytes,
-                                   host_memory_bytes, reads_kernel_log)
-
 Ranks::Ranks(int64_t count, const std::vector<Host>& hosts, int64_t threads, double start_seconds) {
   if (count == 1 && hosts.empty()) {
     start_alone(threads);
   } else {
     launch(count, hosts, threads, start_seconds);
   }
-  meet();
+  start_polling();
 }
 
 Ranks::Ranks(std::vector<Descriptor> connections) {
   for (Descriptor& socket : connections) channels_.emplace_back(std::move(socket));
-  meet();
+  start_polling();
 }
 
 void Ranks::start_alone(int64_t threads) {
@@ -66,11 +64,10 @@ void Ranks::launch(int64_t count, const std::vector<Host>& hosts, int64_t thread
     if (end) throw LaunchFailure(fmt::format("{} before all ranks had started\n{}", *end, launcher.output()));
   };
   for (Descriptor& socket : rendezvous.gather(count, check)) channels_.emplace_back(std::move(socket));
-  const std::string variables = Channel::encode(variables_for_ranks());
-  for (Channel& channel : channels_) channel.send_encoded(variables);
+  broadcast(Packet::of(environment_for_ranks()));
 }
 
-void Ranks::meet() {
+void Ranks::start_polling() {
   poller_ = Descriptor(epoll_create1(EPOLL_CLOEXEC));
   for (size_t rank = 0; rank < channels_.size(); ++rank) {
     const int socket = channels_[rank].descriptor();
@@ -82,8 +79,9 @@ void Ranks::meet() {
       fail_system("cannot watch the ranks");
   }
   is_connected_.assign(channels_.size(), true);
-  owes_vitals_.assign(channels_.size(), false);
-  for (const Json& facts : await_answers()) facts_.push_back(facts.get<RankFacts>());
+  owes_heartbeat_.assign(channels_.size(), false);
+  in_turn_ = saved_files_ = {std::vector<std::list<Packet>>(channels_.size()), channels_.size()};
+  facts_ = all_as<RankFacts>(gather());
 }
 
 // A parent hangs up once its worker is dead, so that none is left to hold a device or write a file.
@@ -93,7 +91,7 @@ Ranks::~Ranks() {
   try {
     for (const Stopwatch waiting;
          waiting.seconds() < kEndSeconds && std::ranges::count(is_connected_, true) > 0;)
-      listen(0.05, [](int64_t /*rank*/, Json& /*message*/) {});
+      listen(0.05, [](int64_t /*rank*/, Packet& /*message*/) {});
   } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): they are ended either way
   }
   channels_.clear();
@@ -108,30 +106,33 @@ void Ranks::expect(double usual_seconds, const HangLimits& limits) {
   limits_ = limits;
 }
 
-void Ranks::log_to(const Path& file) {
-  ask("log_to", {{"file", file.native()}});
-  log_ = file;
+void Ranks::broadcast(const Packet& message) {
+  for (Channel& channel : channels_) channel.send(message);
 }
 
-void Ranks::order_signals(int64_t rank, const std::vector<std::pair<double, int>>& signals) {
-  channels_.at(rank).send({{"for_parent", "signals"}, {"signals", signals}});
+void Ranks::Inbox::push(int64_t rank, Packet message) {
+  if (by_rank[rank].empty()) --missing;
+  by_rank[rank].push_back(std::move(message));
 }
 
-std::vector<Json> Ranks::ask(const char* request, Json arguments) {
-  arguments["request"] = request;
-  const std::string bytes = Channel::encode(arguments);
-  // A rank that is gone shows among the answers, with the cause.
-  for (Channel& channel : channels_) channel.send_encoded(bytes);
-  return await_answers();
-}
-
-std::vector<Json> Ranks::ask_each(const char* request, const std::function<Json(int64_t)>& arguments) {
-  for (int64_t rank = 0; rank < std::ssize(channels_); ++rank) {
-    Json message = arguments(rank);
-    message["request"] = request;
-    channels_[rank].send(message);
+std::vector<Packet> Ranks::Inbox::pop() {
+  std::vector<Packet> firsts;
+  firsts.reserve(by_rank.size());
+  for (std::list<Packet>& messages : by_rank) {
+    firsts.push_back(std::move(messages.front()));
+    messages.pop_front();
+    if (messages.empty()) ++missing;
   }
-  return await_answers();
+  return firsts;
+}
+
+std::vector<Packet> Ranks::gather(const std::function<void()>& while_waiting) {
+  return await(in_turn_, limits_, while_waiting);
+}
+
+std::vector<SavedFiles> Ranks::gather_saved_files() {
+  return all_as<SavedFiles>(
+      await(saved_files_, {limits_.stopped_seconds, limits_.silent_seconds, INFINITY}, {}));
 }
 
 void Ranks::listen(double seconds, const Listener& listener) {
@@ -140,93 +141,99 @@ void Ranks::listen(double seconds, const Listener& listener) {
   for (int i = 0; i < count; ++i) {
     const auto rank = static_cast<int64_t>(events.at(i).data.u64);
     Channel& channel = channels_[rank];
-    const bool is_open = channel.take_in();
-    while (std::optional<Json> message = channel.next()) listener(rank, *message);
+    const bool is_open = channel.read_some();
+    while (std::optional<Packet> message = channel.next()) listener(rank, *message);
     if (is_open) continue;
     epoll_ctl(poller_.get(), EPOLL_CTL_DEL, channel.descriptor(), nullptr);
     is_connected_[rank] = false;
-    Json lost = {{"lost", true}};
+    Packet lost = Packet::of(ConnectionLost());
     listener(rank, lost);
   }
 }
 
-std::optional<Failure> Ranks::failure_in(int64_t rank, const Json& message) const {
-  if (message.contains("lost")) return Failure{"lost", rank, name(rank) + " lost its connection"};
-  if (message.contains("error"))
-    return Failure{"error", rank, name(rank) + ": " + message["error"].get<std::string>()};
-  if (!message.contains("ended")) return {};
-  const std::string end = message["ended"];
-  return Failure{end.starts_with("failed") ? "error" : "crash", rank, name(rank) + " " + end};
+bool Ranks::note_failure(int64_t rank, const Packet& message) {
+  Failure reported{"error", rank};
+  if (message.is<ConnectionLost>()) {
+    reported = {"lost", rank, name(rank) + " lost its connection"};
+  } else if (message.is<WorkerError>()) {
+    reported.message = name(rank) + ": " + message.as<WorkerError>().message;
+  } else if (message.is<WorkerEnded>()) {
+    const auto end = message.as<WorkerEnded>();
+    reported = {end.is_crash ? "crash" : "error", rank, name(rank) + " " + end.how};
+  } else {
+    return false;
+  }
+  // The first to complain may only have lost a peer.
+  if (!failure_ || (failure_->cause == "error" && reported.cause != "error" && failure_->rank != rank))
+    failure_ = reported;
+  return true;
 }
 
-std::vector<Json> Ranks::await_answers() {
+void Ranks::receive(int64_t rank, Packet& message) {
+  if (message.is<ParentSignalled>()) {
+    // A SIGTERM may only be a launcher's, that is clearing up after a failure.
+    if (message.as<ParentSignalled>().cause == StopCause::kTimeLimit) request_stop(StopCause::kTimeLimit);
+    if (!std::exchange(was_signalled_, true)) stop_if_evicted();
+  } else if (message.is<WorkerError>() && message.as<WorkerError>().is_bad_input && !usual_seconds_) {
+    throw InputError((channels_.size() > 1 ? name(rank) + ": " : "") + message.as<WorkerError>().message);
+  } else if (!note_failure(rank, message)) {
+    (message.is<SavedFiles>() ? saved_files_ : in_turn_).push(rank, std::move(message));
+  }
+}
+
+// What all ranks sent before a failure is still handed out. Those that have sent theirs are still watched, as
+// others may be waiting for one that dies.
+std::vector<Packet> Ranks::await(Inbox& inbox, const HangLimits& limits,
+                                 const std::function<void()>& while_waiting) {
   // Asking 16,384 ranks takes a fifth of a second.
   const double probe_seconds =
-      std::min(0.2 + 1e-4 * static_cast<double>(channels_.size()), limits_.stopped_seconds / 3);
+      std::min(0.2 + 1e-4 * static_cast<double>(channels_.size()), limits.stopped_seconds / 3);
   const double overdue_seconds = std::min(1.2 * usual_seconds_.value_or(1), 10.0);
-  std::vector<Json> answers(channels_.size());
-  size_t missing = answers.size();
-  std::optional<Failure> failure;
   std::optional<HangWatch> watch;
   Stopwatch watched;
-  const auto hear = [&](int64_t rank, Json& message) {
-    if (const auto vitals = message.find("vitals"); vitals != message.end()) {
-      owes_vitals_[rank] = false;
-      if (watch)
-        watch->hear(rank, {vitals->at(0), vitals->at(1), vitals->at(2), vitals->at(3)}, watched.seconds());
-    } else if (message.contains("signalled")) {
-      // A SIGTERM may only be a launcher's, that is clearing up after a failure.
-      if (message["signalled"] == StopCause::kTimeLimit) request_stop(StopCause::kTimeLimit);
-      if (!std::exchange(was_signalled_, true)) stop_if_evicted();
-    } else if (message.contains("error") && message.at("status") == kExitBadInput && !usual_seconds_) {
-      throw InputError((channels_.size() > 1 ? name(rank) + ": " : "") + message["error"].get<std::string>());
-    } else if (std::optional<Failure> reported = failure_in(rank, message)) {
-      // Ranks that have answered are still watched: others may be waiting for one that dies.
-      if (!failure) failure = std::move(reported);
-    } else {
-      answers[rank] = std::move(message);
-      --missing;
-    }
+  const Listener hear = [&](int64_t rank, Packet& message) {
+    if (!message.is<HeartbeatSample>()) return receive(rank, message);
+    owes_heartbeat_[rank] = false;
+    if (watch) watch->hear(rank, message.as<HeartbeatSample>(), watched.seconds());
   };
-  for (Stopwatch since_probe; missing > 0 && !failure;) {
+  for (Stopwatch since_probe; inbox.missing > 0;) {
+    if (failure_) blame(*failure_);
+    if (while_waiting) while_waiting();
     listen(0.05, hear);
     if (!usual_seconds_) throw_if_stop_requested();
-    if (missing == 0 || failure || since_probe.seconds() < (watch ? probe_seconds : overdue_seconds))
+    if (inbox.missing == 0 || failure_ || since_probe.seconds() < (watch ? probe_seconds : overdue_seconds))
       continue;
     since_probe = {};
     if (!watch) {
-      watch.emplace(std::ssize(channels_), limits_, is_job_suspended);
+      watch.emplace(std::ssize(channels_), limits, is_job_suspended);
       watched = {};
     }
-    failure = watch->judge(watched.seconds());
-    if (failure && failure->rank) failure->message.insert(0, name(*failure->rank) + " ");
-    const std::string probe = Channel::encode({{"for_parent", "vitals"}});
-    for (size_t rank = 0; rank < channels_.size() && !failure; ++rank) {
-      if (!owes_vitals_[rank]) owes_vitals_[rank] = channels_[rank].send_encoded(probe);
+    failure_ = watch->judge(watched.seconds());
+    if (failure_ && failure_->rank) failure_->message.insert(0, name(*failure_->rank) + " ");
+    for (size_t rank = 0; rank < channels_.size() && !failure_; ++rank) {
+      if (!owes_heartbeat_[rank]) owes_heartbeat_[rank] = channels_[rank].send(Packet::of(GetHeartbeat()));
     }
   }
-  if (failure) blame(std::move(*failure));
-  return answers;
+  return inbox.pop();
 }
 
 void Ranks::blame(Failure failure) {
   constexpr double kEvidenceSeconds = 2;
   if (failure.cause == "lost" && failure.rank) is_connected_[*failure.rank] = false;
   std::vector<bool> is_awaited = is_connected_;
-  const std::string question = Channel::encode({{"for_parent", "kernel_log"}});
-  for (Channel& channel : channels_) channel.send_encoded(question);
+  broadcast(Packet::of(GetKernelLog()));
   std::map<int64_t, std::vector<std::string>> kernel_logs;
+  failure_ = failure;
   for (const Stopwatch waiting;
        waiting.seconds() < kEvidenceSeconds && std::ranges::count(is_awaited, true) > 0;) {
-    listen(0.05, [&](int64_t rank, Json& message) {
-      if (message.contains("kernel_log") || message.contains("lost")) is_awaited[rank] = false;
-      if (!message.value("kernel_log", Json()).empty()) kernel_logs[rank] = message["kernel_log"];
-      // The first to complain may only have lost a peer.
-      const std::optional<Failure> other = failure_in(rank, message);
-      if (other && other->cause != "error" && failure.cause == "error" && other->rank != failure.rank)
-        failure = *other;
+    listen(0.05, [&](int64_t rank, Packet& message) {
+      if (message.is<KernelLogLines>() || message.is<ConnectionLost>()) is_awaited[rank] = false;
+      if (message.is<KernelLogLines>()) kernel_logs[rank] = message.as<KernelLogLines>().lines;
+      note_failure(rank, message);
     });
   }
+  failure = *failure_;
+  std::erase_if(kernel_logs, [](const auto& log) { return log.second.empty(); });
 
   if (const auto silent = std::ranges::find(is_awaited, true);
       silent != is_awaited.end() && failure.cause == "error" && !facts_.empty()) {

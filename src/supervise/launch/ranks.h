@@ -3,26 +3,17 @@
 #pragma once
 
 #include <functional>
-#include <optional>
-
+#include <list>
 #include <map>
+#include <optional>
 #include <set>
+
 #include "run/channel.h"
+#include "run/results.h"
 #include "supervise/launch/hang_watch.h"
 #include "supervise/launch/launcher.h"
 
 namespace keel {
-
-struct RankFacts {
-  std::string host;
-  int64_t pid = 0;
-  int64_t local_rank = 0;  // among its host's
-  int64_t threads = 1;
-  bool is_bound = true;           // false if its threads share processors with other ranks'
-  int64_t memory_bytes = 0;       // that it may take
-  int64_t host_memory_bytes = 0;  // that all on its host may take together
-  bool reads_kernel_log = false;
-};
 
 // The ranks did not all come up.
 class LaunchFailure : public std::runtime_error {
@@ -45,44 +36,74 @@ class Ranks {
   // "rank 3 on node2".
   std::string name(int64_t rank) const;
 
-  // Sends all ranks the request, and waits for all answers. An error, a death or a hang is thrown as a
-  // RankFailure, after which the ranks are of no more use; a rank's refusal of its input, as an InputError.
-  std::vector<Json> ask(const char* request, Json arguments);
-  std::vector<Json> ask_each(const char* request, const std::function<Json(int64_t)>& arguments);
+  // A rank that is gone shows in the next gather, with the cause.
+  void send(int64_t rank, const Packet& message) { channels_.at(rank).send(message); }
+  void broadcast(const Packet& message);
+  // The next message of each rank. An error, a death or a hang is thrown as a RankFailure, after which the
+  // ranks are of no more use; a rank's refusal of its input, as an InputError. `while_waiting` is called
+  // often.
+  std::vector<Packet> gather(const std::function<void()>& while_waiting = {});
 
-  // From now on a request is overdue after `usual_seconds`, and a stop no longer interrupts one.
+  template <class Request>
+  std::vector<typename Request::Answer> ask(const Request& request) {
+    broadcast(Packet::of(request));
+    return all_as<typename Request::Answer>(gather());
+  }
+  // `request_for` is given each rank.
+  template <class Make>
+  auto ask_each(const Make& request_for) {
+    for (int64_t rank = 0; rank < std::ssize(channels_); ++rank) send(rank, Packet::of(request_for(rank)));
+    return all_as<typename decltype(request_for(0))::Answer>(gather());
+  }
+
+  // SavedFiles come out of turn, and so are gathered apart. Ranks may write for any length of time.
+  bool has_saved_files() const { return saved_files_.missing == 0; }
+  std::vector<SavedFiles> gather_saved_files();
+
+  // From now on a message is overdue after `usual_seconds`, and a stop no longer interrupts the wait for one.
   void expect(double usual_seconds, const HangLimits& limits);
-  // The workers' output goes to this file, where failures are looked up.
-  void log_to(const Path& file);
   // Completes a failure from what the ranks' hosts know, and throws it. It may turn out to be another rank's.
   [[noreturn]] void blame(Failure failure);
-  // For drills: has a rank's parent send its worker each signal after so many seconds.
-  void order_signals(int64_t rank, const std::vector<std::pair<double, int>>& signals);
 
  protected:
   // Once a host has some, what its kernel reports of other devices is passed over.
   void note_own_device(int64_t rank, const std::string& address) {
     own_devices_[facts_.at(rank).host].insert(address);
   }
+  // The workers' output, where failures are looked up.
+  void note_log(Path file) { log_ = std::move(file); }
 
  private:
-  using Listener = std::function<void(int64_t, Json&)>;
+  // What has been read and not yet gathered.
+  struct Inbox {
+    std::vector<std::list<Packet>> by_rank;
+    size_t missing = 0;  // ranks that have none
+
+    void push(int64_t rank, Packet message);
+    std::vector<Packet> pop();
+  };
+  struct ConnectionLost {};
+  using Listener = std::function<void(int64_t, Packet&)>;
 
   void start_alone(int64_t threads);
   void launch(int64_t count, const std::vector<Host>& hosts, int64_t threads, double start_seconds);
-  void meet();
-  // Passes on the messages that come within `seconds`. A connection's end is the message {"lost": true}.
+  void start_polling();
+  // Passes on the messages that come within `seconds`, and ConnectionLost at a connection's end.
   void listen(double seconds, const Listener& listener);
-  std::vector<Json> await_answers();
-  // Empty if the message reports none.
-  std::optional<Failure> failure_in(int64_t rank, const Json& message) const;
+  void receive(int64_t rank, Packet& message);
+  std::vector<Packet> await(Inbox& inbox, const HangLimits& limits,
+                            const std::function<void()>& while_waiting);
+  // Whether the message reports a failure. If it does, `failure_` is then the likelier cause of the two.
+  bool note_failure(int64_t rank, const Packet& message);
 
   std::optional<ChildProcess> only_parent_;
   std::optional<Launcher> launcher_;
   std::vector<Channel> channels_;
   std::vector<bool> is_connected_;
-  std::vector<bool> owes_vitals_;
+  std::vector<bool> owes_heartbeat_;
   Descriptor poller_;
+  Inbox in_turn_, saved_files_;
+  std::optional<Failure> failure_;
   std::vector<RankFacts> facts_;
   std::optional<double> usual_seconds_;
   HangLimits limits_;

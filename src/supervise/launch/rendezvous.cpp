@@ -20,12 +20,12 @@
 namespace keel {
 namespace {
 
-// A greeting is the secret and the rank, of fixed lengths, so nothing is parsed before the secret has
+// A handshake is the secret and the rank, of fixed lengths, so nothing is parsed before the secret has
 // matched.
 constexpr size_t kSecretBytes = 32;
-constexpr size_t kGreetingBytes = kSecretBytes + 8;
+constexpr size_t kHandshakeBytes = kSecretBytes + 8;
 constexpr char kWelcome = 'k';
-constexpr double kGreetingSeconds = 30;
+constexpr double kHandshakeSeconds = 30;
 
 template <class Value>
 void set_option(const Descriptor& socket, int level, int name, const Value& value) {
@@ -55,26 +55,26 @@ std::string own_addresses(bool across_hosts) {
   return addresses + ",127.0.0.1";
 }
 
-struct Caller {
+struct PendingConnection {
   Descriptor socket;
-  std::string greeting;
-  Stopwatch since_called;
+  std::string handshake;
+  Stopwatch since_accepted;
 
   // Reads what has come. True once there is nothing more to wait for.
   bool listen() {
-    std::array<char, kGreetingBytes> bytes{};
-    const ssize_t count = recv(socket.get(), bytes.data(), kGreetingBytes - greeting.size(), MSG_DONTWAIT);
-    if (count > 0) greeting.append(bytes.data(), count);
-    return greeting.size() == kGreetingBytes || count == 0 || (count < 0 && errno != EAGAIN) ||
-           since_called.seconds() > kGreetingSeconds;
+    std::array<char, kHandshakeBytes> bytes{};
+    const ssize_t count = recv(socket.get(), bytes.data(), kHandshakeBytes - handshake.size(), MSG_DONTWAIT);
+    if (count > 0) handshake.append(bytes.data(), count);
+    return handshake.size() == kHandshakeBytes || count == 0 || (count < 0 && errno != EAGAIN) ||
+           since_accepted.seconds() > kHandshakeSeconds;
   }
 
   // -1 for a stranger. Hashes are compared, so that the time taken tells nothing of the secret.
   int64_t rank(const std::string& secret) const {
     int64_t number = -1;
-    if (greeting.size() == kGreetingBytes &&
-        content_hash(greeting.substr(0, kSecretBytes)) == content_hash(secret)) {
-      std::from_chars(greeting.data() + kSecretBytes, greeting.data() + kGreetingBytes, number);
+    if (handshake.size() == kHandshakeBytes &&
+        content_hash(handshake.substr(0, kSecretBytes)) == content_hash(secret)) {
+      std::from_chars(handshake.data() + kSecretBytes, handshake.data() + kHandshakeBytes, number);
     }
     return number;
   }
@@ -93,45 +93,45 @@ Rendezvous::Rendezvous(bool across_hosts)
       getsockname(listener_.get(), any, &length) != 0 || getentropy(random.data(), sizeof random) != 0) {
     fail_system("cannot listen for the ranks");
   }
-  whereabouts_ = std::to_string(ntohs(address.sin_port)) + own_addresses(across_hosts);
+  endpoint_ = std::to_string(ntohs(address.sin_port)) + own_addresses(across_hosts);
   secret_ = fmt::format("{:016x}{:016x}", random[0], random[1]);
 }
 
 std::vector<Descriptor> Rendezvous::gather(int64_t ranks, const std::function<void()>& check) {
   std::vector<Descriptor> sockets(ranks);
-  std::list<Caller> callers;
+  std::list<PendingConnection> pending;
   for (int64_t missing = ranks; missing > 0;) {
     check();
     std::vector<pollfd> watched = {{listener_.get(), POLLIN}};
-    for (const Caller& caller : callers) watched.push_back({caller.socket.get(), POLLIN});
+    for (const PendingConnection& connection : pending) watched.push_back({connection.socket.get(), POLLIN});
     poll(watched.data(), watched.size(), 50);
     while (Descriptor socket{accept4(listener_.get(), nullptr, nullptr, SOCK_CLOEXEC)})
-      callers.push_back({std::move(socket)});
+      pending.push_back({std::move(socket)});
     if (errno == EMFILE)
       fail("cannot hold a connection to each of {} ranks; raise the limit on open files (ulimit -n)", ranks);
 
-    for (auto caller = callers.begin(); caller != callers.end();) {
-      if (!caller->listen()) {
-        ++caller;
+    for (auto connection = pending.begin(); connection != pending.end();) {
+      if (!connection->listen()) {
+        ++connection;
         continue;
       }
-      const int64_t rank = caller->rank(secret_);
+      const int64_t rank = connection->rank(secret_);
       if (rank >= 0 && rank < ranks && !sockets[rank] &&
-          send(caller->socket.get(), &kWelcome, 1, MSG_NOSIGNAL) == 1) {
-        tune(caller->socket);
-        sockets[rank] = std::move(caller->socket);
+          send(connection->socket.get(), &kWelcome, 1, MSG_NOSIGNAL) == 1) {
+        tune(connection->socket);
+        sockets[rank] = std::move(connection->socket);
         --missing;
       }
-      caller = callers.erase(caller);
+      connection = pending.erase(connection);
     }
   }
   listener_ = Descriptor();
   return sockets;
 }
 
-Descriptor join_supervisor(const std::string& whereabouts, const std::string& secret, int64_t rank) {
-  const std::string greeting = fmt::format("{:{}}{:08}", secret, kSecretBytes, rank);
-  std::istringstream list(whereabouts);
+Descriptor join_supervisor(const std::string& endpoint, const std::string& secret, int64_t rank) {
+  const std::string handshake = fmt::format("{:{}}{:08}", secret, kSecretBytes, rank);
+  std::istringstream list(endpoint);
   uint16_t port = 0;
   list >> port;
   for (std::string name; std::getline(list, name, ',');) {
@@ -145,7 +145,7 @@ Descriptor join_supervisor(const std::string& whereabouts, const std::string& se
     limit_waits(5, 30);
     char answer = 0;
     if (connect(connection.get(), reinterpret_cast<const sockaddr*>(&address), sizeof address) == 0 &&
-        send(connection.get(), greeting.data(), greeting.size(), MSG_NOSIGNAL) == std::ssize(greeting) &&
+        send(connection.get(), handshake.data(), handshake.size(), MSG_NOSIGNAL) == std::ssize(handshake) &&
         recv(connection.get(), &answer, 1, 0) == 1 && answer == kWelcome) {
       limit_waits(0, 0);
       tune(connection);
@@ -155,7 +155,7 @@ Descriptor join_supervisor(const std::string& whereabouts, const std::string& se
   fail(
       "rank {} cannot reach its supervisor (port and addresses: {}); check the routes and firewalls between "
       "the hosts",
-      rank, whereabouts);
+      rank, endpoint);
 }
 
 }  // namespace keel

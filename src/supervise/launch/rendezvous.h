@@ -18,7 +18,7 @@ class Rendezvous {
   explicit Rendezvous(bool across_hosts);
 
   // "PORT,ADDRESS,...": where it might be reached.
-  const std::string& whereabouts() const { return whereabouts_; }
+  const std::string& endpoint() const { return endpoint_; }
   const std::string& secret() const { return secret_; }
   // A connection for each rank, in order. Others are dropped unanswered. `check` is called often, and may
   // throw to give up.
@@ -26,11 +26,11 @@ class Rendezvous {
 
  private:
   Descriptor listener_;
-  std::string whereabouts_;
+  std::string endpoint_;
   std::string secret_;
 };
 
 // Tries each address in turn, and fails if none admits this rank.
-Descriptor join_supervisor(const std::string& whereabouts, const std::string& secret, int64_t rank);
+Descriptor join_supervisor(const std::string& endpoint, const std::string& secret, int64_t rank);
 
 }  // namespace keel

@@ -105,7 +105,7 @@ void Journal::begin(int64_t step, int64_t tokens, bool starts_over, std::vector<
   status_.ranks = std::move(ranks);
   tokens_ = tokens;
   peak_tokens_per_second_ = peak_flops / flops_per_token;
-  recent_steps_.clear();
+  spike_window_ = {};
   skipped_steps_.clear();
   metrics_.emplace(run_.metrics()).take_back([&](const Json& line) {
     return line.value("step", int64_t{0}) > step;
@@ -140,12 +140,10 @@ void Journal::expect(double step_seconds, double checkpoint_interval_seconds) {
 }
 
 void Journal::remember(const Json& metrics) {
-  constexpr size_t kRecentSteps = 32;
   if (metrics.contains("skipped")) return skipped_steps_.push_back(metrics.at("step"));
   status_.kept_seconds += metrics.value("step_seconds", 0.0);
-  recent_steps_.push_back(
+  spike_window_.add(
       {metrics.value("step", int64_t{0}), metrics.value("loss", 0.0), metrics.value("grad_norm", 0.0)});
-  if (recent_steps_.size() > kRecentSteps) recent_steps_.pop_front();
 }
 
 void Journal::add_step(const StepResult& result, double seconds) {

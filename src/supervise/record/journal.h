@@ -2,7 +2,6 @@
 // exporter and to TensorBoard.
 #pragma once
 
-#include <deque>
 #include <map>
 #include <optional>
 #include <string>
@@ -10,8 +9,8 @@
 #include "base/json.h"
 #include "base/units.h"
 #include "run/json_log.h"
-#include "run/results.h"
 #include "run/run_status.h"
+#include "run/step_loop.h"
 #include "supervise/record/publisher.h"
 #include "supervise/record/tensorboard.h"
 
@@ -27,11 +26,6 @@ Validations read_validations(const RunFolder& run, int64_t step);
 
 class Journal {
  public:
-  struct Step {
-    int64_t step;
-    double loss, grad_norm;
-  };
-
   // Puts the time for which it lasts down to one of the overheads, unless a failure ends it.
   class Overhead {
    public:
@@ -55,8 +49,7 @@ class Journal {
   double wall_seconds() const { return earlier_seconds_ + since_start_.seconds(); }
   int64_t tokens() const { return tokens_; }
   const Validations& validations() const { return validations_; }
-  // The last few that were applied.
-  const std::deque<Step>& recent_steps() const { return recent_steps_; }
+  const SpikeWindow& spike_window() const { return spike_window_; }
   const std::vector<int64_t>& skipped_steps() const { return skipped_steps_; }
 
   // New ranks go on after `step`, having trained on `tokens`. Metrics of later steps are dropped, as those
@@ -67,6 +60,8 @@ class Journal {
   void show(const TrainingPlan& plan, const EnergyUse& use);
   // How long a step usually takes, and the time that is meant to pass between checkpoints.
   void expect(double step_seconds, double checkpoint_interval_seconds);
+  // The ranks are about to train. From here they time themselves, as their steps may be recorded late.
+  void resume_steps() { publisher_.count_other(); }
   // Records the next step, as skipped if it was not within its limits.
   void add_step(const StepResult& result, double seconds);
   void add_validation(const std::vector<SetScore>& scores);
@@ -94,7 +89,7 @@ class Journal {
   Stopwatch since_status_;
   Stopwatch since_accounted_;
   Validations validations_;
-  std::deque<Step> recent_steps_;
+  SpikeWindow spike_window_;
   std::vector<int64_t> skipped_steps_;
   std::map<std::string, double> earlier_joules_;
   int64_t first_redone_ = 0;

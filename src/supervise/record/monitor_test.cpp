@@ -1,8 +1,8 @@
 #include <atomic>
 #include <future>
 
+#include "supervise/record/energy_meter.h"
 #include "supervise/record/status_outlet.h"
-#include "supervise/watch/energy_meter.h"
 #include "support/helpers.h"
 
 namespace keel {

@@ -122,7 +122,6 @@ void Publisher::add_step(const Json& metrics) {
   status_.last_step_at = unix_seconds();
   energy_.set_gpu_watts(number_in(metrics, "device_watts"));
   accounted_seconds_ += seconds;
-  count_the_rest("other");
   if (metrics.contains("skipped")) {
     status_.lost_seconds["redoing"] += seconds;
     return;
@@ -159,6 +158,11 @@ void Publisher::add_overhead(const char* cause, double seconds) {
   const std::scoped_lock lock(mutex_);
   status_.lost_seconds[cause] += seconds;
   accounted_seconds_ += seconds;
+}
+
+void Publisher::count_other() {
+  const std::scoped_lock lock(mutex_);
+  count_the_rest("other");
 }
 
 void Publisher::expect(double seconds_left, double checkpoint_interval_seconds) {

@@ -9,8 +9,8 @@
 
 #include "base/units.h"
 #include "run/run_status.h"
+#include "supervise/record/energy_meter.h"
 #include "supervise/record/status_outlet.h"
-#include "supervise/watch/energy_meter.h"
 
 namespace keel {
 
@@ -35,6 +35,8 @@ class Publisher {
   void add_step(const Json& metrics);
   void add_event(const Json& event);
   void add_overhead(const char* cause, double seconds);
+  // Puts the time that nothing accounts for down to "other".
+  void count_other();
   void expect(double seconds_left, double checkpoint_interval_seconds);
   void lose_ranks();
   void end(const std::string& state);

@@ -11,7 +11,7 @@ class TraceFile {
   // Takes the next `steps` steps.
   TraceFile(Path path, int64_t steps) : path_(std::move(path)), steps_left_(steps) {}
 
-  bool wants_step() const { return steps_left_ > 0; }
+  int64_t steps_left() const { return steps_left_; }
   // Writes the file anew, whole.
   void add(int64_t step, const StepResult& result);
 

@@ -1,8 +1,5 @@
 #include "supervise/recover/checkpoint_keeper.h"
 
-#include <ranges>
-#include <thread>
-
 #include "base/console.h"
 #include "base/error.h"
 #include "hardware/failures.h"
@@ -11,19 +8,6 @@
 
 namespace keel {
 namespace {
-
-std::string find_damage(const RunFolder& run, int64_t step, const ModelSpec& spec, WorkerClient& workers) {
-  try {
-    const Checkpoint checkpoint(run.checkpoint(step));
-    if (checkpoint.step() != step)
-      refuse("{} holds step {}; give it its name back", run.checkpoint(step), checkpoint.step());
-    for (const char* state : kCheckpointStates) checkpoint.check_complete(state, spec);
-  } catch (const InputError& error) {
-    if (is_from_newer_release(run.checkpoint(step))) throw;
-    return error.what();
-  }
-  return workers.find_damage(run.checkpoint(step));
-}
 
 // The files are shared with the checkpoint for as long as that is kept.
 void keep_snapshot(const RunFolder& run, int64_t step, int64_t tokens, const Path& checkpoint,
@@ -40,30 +24,6 @@ void keep_snapshot(const RunFolder& run, int64_t step, int64_t tokens, const Pat
 }
 
 }  // namespace
-
-SoundCheckpoint newest_sound_checkpoint(const RunFolder& run, const ModelSpec& spec, WorkerClient& workers) {
-  SoundCheckpoint found;
-  const std::vector<int64_t> steps = run.checkpoint_steps();
-  for (const int64_t step : steps | std::views::reverse) {
-    const std::string damage = find_damage(run, step, spec, workers);
-    if (damage.empty()) return {step, found.damaged};
-    warn("the checkpoint of step {} is damaged: {}", step, damage);
-    found.damaged[step] = damage;
-  }
-  if (!steps.empty())
-    refuse("no checkpoint in {} is sound; restore one, or remove them to start over", run.checkpoints());
-  return found;
-}
-
-void set_damaged_aside(const RunFolder& run, const SoundCheckpoint& found, Journal& journal) {
-  for (const auto& [step, damage] : found.damaged) {
-    const Path aside = run.checkpoints() / ("damaged-" + run.checkpoint(step).filename().native());
-    remove_folder_atomic(aside);
-    fs::rename(run.checkpoint(step), aside);
-    note("moved the damaged checkpoint to {}, which you may remove", aside);
-    journal.add_event("damage", {{"step", step}, {"message", damage}});
-  }
-}
 
 SaveTimes SaveTimes::guess(const TrainingPlan& plan) {
   constexpr double kBytesPerSecond = 300e6;
@@ -87,15 +47,15 @@ CheckpointKeeper::CheckpointKeeper(const TrainingPlan& plan, WorkerClient& worke
       journal_(journal),
       times_(times),
       run_(plan.recipe.out),
-      begun_step_(journal.status().step) {
+      begun_step_(journal.status().step),
+      committed_step_(begun_step_) {
   run_.remove_leftovers();
 }
 
 CheckpointKeeper::~CheckpointKeeper() {
   if (!committed_.valid()) return;
   try {
-    committed_.wait();
-    poll();
+    end_commit();
   } catch (const std::exception& error) {
     warn("the checkpoint of step {} could not be finished: {}", begun_step_, error.what());
   }
@@ -115,10 +75,15 @@ double CheckpointKeeper::interval_seconds() const {
   return plan_.recipe.checkpoint.every_seconds.value_or(automatic_interval_seconds(times_, expected));
 }
 
-bool CheckpointKeeper::is_due(int64_t step) const {
-  if (is_snapshot(step)) return true;
-  if (const auto steps = plan_.recipe.checkpoint.every_steps) return step % *steps == 0;
-  return !folder_ && since_begun_.seconds() >= interval_seconds();
+std::vector<int64_t> CheckpointKeeper::step_intervals() const {
+  const CheckpointRecipe& recipe = plan_.recipe.checkpoint;
+  std::vector<int64_t> intervals = {recipe.every_steps.value_or(0), recipe.snapshot_every};
+  std::erase(intervals, 0);
+  return intervals;
+}
+
+bool CheckpointKeeper::is_due_by_time() const {
+  return !plan_.recipe.checkpoint.every_steps && !folder_ && since_begun_.seconds() >= interval_seconds();
 }
 
 double CheckpointKeeper::expected_interval_seconds(double step_seconds) const {
@@ -126,34 +91,43 @@ double CheckpointKeeper::expected_interval_seconds(double step_seconds) const {
   return steps ? static_cast<double>(*steps) * step_seconds : std::max(interval_seconds(), step_seconds);
 }
 
-void CheckpointKeeper::save(bool may_overlap, double checking_seconds) {
-  finish();
-  const bool in_background = may_overlap && plan_.saves_in_background;
+void CheckpointKeeper::begin(double checking_seconds) {
   since_begun_ = {};
   begun_step_ = journal_.status().step;
   tokens_ = journal_.tokens();
   skipped_steps_ = journal_.skipped_steps();
-  folder_ = std::make_unique<StagedFolder>(run_.checkpoint(begun_step_));
-  workers_.start_saving(folder_->path(), in_background);
-  stalled_seconds_ = since_begun_.seconds();
+  folder_ = std::make_unique<StagedFolder>(run_.checkpoint(begun_step_), /*keeps_files=*/true);
+  stalled_seconds_ = 0;
   cost_seconds_ = checking_seconds;
-  journal_.add_overhead(&Overheads::saving, stalled_seconds_);
-  if (!in_background) finish();
 }
 
 void CheckpointKeeper::poll() {
+  if (folder_ && !committed_.valid() && workers_.has_saved_files()) start_commit();
+  if (committed_.valid() && committed_.wait_for(std::chrono::seconds(0)) == std::future_status::ready)
+    end_commit();
+}
+
+void CheckpointKeeper::finish() {
   if (!folder_) return;
-  if (!committed_.valid()) {
-    if (!workers_.has_saved()) return;
-    SaveCost cost;
-    committed_ =
-        std::async(std::launch::async, [this, texts = workers_.collect_save(cost)] { return commit(texts); });
-    stalled_seconds_ += cost.stalled_seconds;
-    // On the CPU, writing takes its time from computation.
-    if (plan_.device.is_cpu) cost_seconds_ += cost.processor_seconds;
-  }
-  if (committed_.wait_for(std::chrono::seconds(0)) != std::future_status::ready) return;
+  const Stopwatch waiting;
+  if (!committed_.valid()) start_commit();
+  committed_.wait();
+  add_stall(waiting.seconds());
+  end_commit();
+}
+
+void CheckpointKeeper::start_commit() {
+  std::vector<SavedFiles> saved = workers_.gather_saved_files();
+  add_stall(std::ranges::max_element(saved, {}, &SavedFiles::copy_seconds)->copy_seconds);
+  // On the CPU, writing takes its time from computation.
+  if (plan_.device.is_cpu)
+    cost_seconds_ += std::ranges::max_element(saved, {}, &SavedFiles::cpu_seconds)->cpu_seconds;
+  committed_ = std::async(std::launch::async, [this, saved = std::move(saved)] { return commit(saved); });
+}
+
+void CheckpointKeeper::end_commit() {
   times_.seconds = committed_.get();
+  committed_step_ = begun_step_;
   folder_.reset();
   const double cost = cost_seconds_ + stalled_seconds_;
   times_.cost_seconds = times_.are_measured ? std::lerp(times_.cost_seconds, cost, 0.3) : cost;
@@ -164,21 +138,11 @@ void CheckpointKeeper::poll() {
   note("step {}: saved a checkpoint in {}", begun_step_, format_seconds(times_.seconds));
 }
 
-void CheckpointKeeper::finish() {
-  for (poll(); folder_; poll()) {
-    const Stopwatch waiting;
-    std::this_thread::sleep_for(
-        std::chrono::duration<double>(std::clamp(since_begun_.seconds() / 20, 1e-3, 1.0)));
-    stalled_seconds_ += waiting.seconds();
-    journal_.add_overhead(&Overheads::saving, waiting.seconds());
-  }
-}
-
 // The ranks have read their files back, so older checkpoints may go.
-double CheckpointKeeper::commit(const Json& texts) {
+double CheckpointKeeper::commit(const std::vector<SavedFiles>& saved) {
   Json files = Json::array();
-  for (const Json& text : texts)
-    std::ranges::move(Json::parse(text.get<std::string>()), std::back_inserter(files));
+  for (const SavedFiles& rank : saved)
+    std::ranges::move(Json::parse(rank.manifest_entries), std::back_inserter(files));
   journal_.sync();
   write_checkpoint_manifest(folder_->path(), begun_step_, tokens_, files, skipped_steps_);
   // First, as a run that goes on from the checkpoint never comes by this step again.

@@ -1,4 +1,4 @@
-// When a run saves, which checkpoints stay, and which one it goes on from.
+// When a run saves, and which checkpoints stay. It commits what the ranks have written.
 #pragma once
 
 #include <future>
@@ -8,16 +8,6 @@
 #include "supervise/training_plan.h"
 
 namespace keel {
-
-struct SoundCheckpoint {
-  int64_t step = 0;                        // 0 if there is none at all
-  std::map<int64_t, std::string> damaged;  // the newer ones, with what is wrong
-};
-
-// The newest checkpoint that verifies. Refuses a run whose checkpoints are all damaged, rather than start it
-// over.
-SoundCheckpoint newest_sound_checkpoint(const RunFolder& run, const ModelSpec& spec, WorkerClient& workers);
-void set_damaged_aside(const RunFolder& run, const SoundCheckpoint& found, Journal& journal);
 
 // What saving has cost so far. It outlives an attempt.
 struct SaveTimes {
@@ -41,22 +31,31 @@ class CheckpointKeeper {
   CheckpointKeeper(const CheckpointKeeper&) = delete;
   CheckpointKeeper& operator=(const CheckpointKeeper&) = delete;
 
-  bool has_saved(int64_t step) const { return step == begun_step_; }
-  bool is_due(int64_t step) const;
+  int64_t begun_step() const { return begun_step_; }
+  int64_t committed_step() const { return committed_step_; }
+  // The ranks save at the multiples of each by themselves.
+  std::vector<int64_t> step_intervals() const;
+  bool is_due_by_time() const;
   double expected_interval_seconds(double step_seconds) const;
-  // Starts saving the journal's step, once any earlier save has ended. `checking_seconds` went into making
-  // sure of it. Unless `may_overlap` and memory allows, it returns only when the checkpoint is whole.
-  void save(bool may_overlap, double checking_seconds);
-  // Takes a save that is under way further, without waiting.
+
+  // The ranks save the journal's step, and any earlier save has ended. `checking_seconds` went into making
+  // sure of the weights.
+  void begin(double checking_seconds);
+  // For so long the save that is under way has kept the ranks from training.
+  void add_stall(double seconds) { stalled_seconds_ += seconds; }
+  // Takes that save further, without waiting.
   void poll();
+  // Waits until it is committed, which counts as a stall.
   void finish();
 
  private:
   bool is_snapshot(int64_t step) const;
   // Where the recipe gives no count of steps.
   double interval_seconds() const;
+  void start_commit();
+  void end_commit();
   // In a thread of its own. Returns how long the save has taken.
-  double commit(const Json& texts);
+  double commit(const std::vector<SavedFiles>& saved);
 
   const TrainingPlan& plan_;
   WorkerClient& workers_;
@@ -64,6 +63,7 @@ class CheckpointKeeper {
   SaveTimes& times_;
   RunFolder run_;
   int64_t begun_step_;
+  int64_t committed_step_;
   Stopwatch since_begun_;
   // Of the save that is under way.
   std::unique_ptr<StagedFolder> folder_;

@@ -73,7 +73,7 @@ std::string submit_run(const Recipe& recipe, const Scheduler& scheduler) {
   if ((status.state == "queued" || status.state == "running") && has_live_job(status)) {
     refuse("the run in {} is already job {}; end that with `keel stop`", run.path(), status.job_id);
   }
-  TrainingPlan plan = plan_training(recipe, Purpose::kTraining);
+  TrainingPlan plan = plan_training(recipe, PlanMode::kTraining);
   if (is_finished(plan)) refuse("the run in {} has finished; set `out` to a new folder", run.path());
   fit_disk(plan);
 

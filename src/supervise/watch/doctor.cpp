@@ -7,14 +7,14 @@
 #include "base/error.h"
 #include "base/system.h"
 #include "scheduler/scheduler.h"
-#include "supervise/launch/measure.h"
+#include "supervise/launch/worker_client.h"
 
 namespace keel {
 namespace {
 
-class Examination {
+class Doctor {
  public:
-  explicit Examination(const DoctorOptions& options) : options_(options) {}
+  explicit Doctor(const DoctorOptions& options) : options_(options) {}
 
   Json report() {
     std::string stage = "install";
@@ -24,23 +24,27 @@ class Examination {
         stage = "devices";
         DeviceRequest request = options_.device;
         request.precision = precision;
-        Measurer ranks(count_, hosts_, request);
+        WorkerClient workers(count_, hosts_, request.threads);
+        workers.open_devices(request);
         const std::string label = precision == Precision::kFp32 ? ", fp32" : ", bf16";
-        add_from_ranks(ranks.workers(), "thorough", label);
+        add_from_ranks(workers, CheckSuite::kThorough, label);
         // Each is measured in what it is likely to train in.
-        if (ranks.workers().devices().front().is_cpu != (precision == Precision::kFp32)) continue;
-        describe(ranks.workers());
-        time_devices(ranks);
+        if (workers.devices().front().is_cpu != (precision == Precision::kFp32)) continue;
+        describe(workers);
+        time_devices(workers);
         stage = "collectives";
-        if (count_ > 1) time_connections(ranks);
+        if (count_ > 1) time_connections(workers);
       }
     } catch (const RankFailure& error) {
       checks_.push_back({stage, false, error.what()});
     } catch (const LaunchFailure& error) {
       checks_.push_back({"launch", false, error.what()});
     }
+    Json checks = Json::array();
+    for (const auto& [name, ok, detail] : checks_)
+      checks.push_back({{"name", name}, {"ok", ok}, {"detail", detail}});
     return {{"ok", std::ranges::all_of(checks_, &Check::ok)},
-            {"checks", to_json(checks_)},
+            {"checks", checks},
             {"devices", devices_},
             {"links", links_}};
   }
@@ -78,8 +82,8 @@ class Examination {
   }
 
   // A check that all ranks pass is listed once.
-  void add_from_ranks(WorkerClient& workers, const char* what, const std::string& label) {
-    const std::vector<std::vector<Check>> all = workers.check(what);
+  void add_from_ranks(WorkerClient& workers, CheckSuite suite, const std::string& label) {
+    const std::vector<std::vector<Check>> all = workers.ask(RunChecks{suite});
     for (size_t i = 0; i < all.front().size(); ++i) {
       const size_t before = checks_.size();
       for (int64_t rank = 0; rank < std::ssize(all); ++rank) {
@@ -111,19 +115,19 @@ class Examination {
              slow == 0 ? "" : fmt::format("; {} below {:.0f}% of the median", slow, 100 * least_share))});
   }
 
-  // Processors that other programs share differ far more than accelerators.
-  static double least_share(Measurer& ranks) { return ranks.workers().devices().front().is_cpu ? 0.3 : 0.8; }
+  // CPUs that other programs share differ far more than accelerators.
+  static double least_share(WorkerClient& workers) { return workers.devices().front().is_cpu ? 0.3 : 0.8; }
 
-  void time_devices(Measurer& ranks) {
-    const int64_t side = ranks.workers().devices().front().is_cpu ? 768 : 8192;
-    const std::vector<double> seconds = ranks.time_linear(side, side, side);
+  void time_devices(WorkerClient& workers) {
+    const int64_t side = workers.devices().front().is_cpu ? 768 : 8192;
+    const std::vector<double> seconds = workers.ask(TimeLinear{side, side, side});
     for (int64_t rank = 0; rank < count_; ++rank) {
       devices_.push_back({{"rank", rank},
-                          {"host", ranks.workers().facts()[rank].host},
-                          {"device", ranks.workers().devices()[rank].address},
+                          {"host", workers.facts()[rank].host},
+                          {"device", workers.devices()[rank].address},
                           {"gflops", 6e-9 * static_cast<double>(side * side * side) / seconds[rank]}});
     }
-    rank_by(devices_, "gflops", "speed of devices", "GFLOP/s", least_share(ranks));
+    rank_by(devices_, "gflops", "speed of devices", "GFLOP/s", least_share(workers));
   }
 
   // Each rank with its neighbour on the host, and with the ranks in its place on the next host and the one
@@ -142,17 +146,18 @@ class Examination {
     return links;
   }
 
-  void time_connections(Measurer& ranks) {
-    ranks.join();
-    add_from_ranks(ranks.workers(), "collectives", "");
-    const int64_t bytes = int64_t{ranks.workers().devices().front().is_cpu ? 16 : 256} << 20;
+  void time_connections(WorkerClient& workers) {
+    workers.join({.data = count_});
+    add_from_ranks(workers, CheckSuite::kCollectives, "");
+    const int64_t bytes = int64_t{workers.devices().front().is_cpu ? 16 : 256} << 20;
     const double gigabytes = 1e-9 * static_cast<double>(bytes);
     // As nccl-tests count it: what each rank must send.
     const double sent = 2 * gigabytes * static_cast<double>(count_ - 1) / static_cast<double>(count_);
-    checks_.back().detail += fmt::format("; all-reduce has a bus bandwidth of {:.1f} GB/s",
-                                         sent / ranks.time_collective("all-reduce", bytes));
+    checks_.back().detail +=
+        fmt::format("; all-reduce has a bus bandwidth of {:.1f} GB/s",
+                    sent / std::ranges::max(workers.ask(TimeCollective{.bytes = bytes})));
 
-    const std::vector<RankFacts>& facts = ranks.workers().facts();
+    const std::vector<RankFacts>& facts = workers.facts();
     const auto is_within = [&](const auto& link) {
       return facts[link.first].host == facts[link.second].host;
     };
@@ -169,7 +174,9 @@ class Examination {
         timed.push_back(link);
         return true;
       });
-      const std::vector<double> seconds = ranks.time_exchange(partners, bytes);
+      const std::vector<double> seconds = workers.ask_each([&](int64_t rank) {
+        return TimeCollective{TimeCollective::Kind::kExchange, bytes, partners[rank]};
+      });
       for (const auto& [a, b] : timed) {
         links_.push_back({{"ranks", {a, b}},
                           {"hosts", Json::array({facts[a].host, facts[b].host})},
@@ -177,7 +184,7 @@ class Examination {
                           {"gb_per_second", gigabytes / std::max(seconds[a], seconds[b])}});
       }
     }
-    rank_by(links_, "gb_per_second", "speed of links", "GB/s each way", 0.8 * least_share(ranks));
+    rank_by(links_, "gb_per_second", "speed of links", "GB/s each way", 0.8 * least_share(workers));
   }
 
   const DoctorOptions& options_;
@@ -190,6 +197,6 @@ class Examination {
 
 }  // namespace
 
-Json examine(const DoctorOptions& options) { return Examination(options).report(); }
+Json run_doctor(const DoctorOptions& options) { return Doctor(options).report(); }
 
 }  // namespace keel

@@ -13,6 +13,6 @@ struct DoctorOptions {
 };
 
 // "ok"; "checks", each with "name", "ok" and "detail"; and "devices" and "links", the slowest first.
-Json examine(const DoctorOptions& options);
+Json run_doctor(const DoctorOptions& options);
 
 }  // namespace keel

@@ -20,15 +20,6 @@ bool agree(double a, double b, double tolerance) {
 
 }  // namespace
 
-StepRequest limits_after(const std::deque<Journal::Step>& recent) {
-  // Wide enough for a rare source in a small batch, and for the noise of a run that has nearly converged.
-  constexpr size_t kLeastSteps = 8;
-  if (recent.size() < kLeastSteps) return {};
-  const double loss = std::ranges::max(recent, {}, &Journal::Step::loss).loss;
-  const double norm = std::ranges::max(recent, {}, &Journal::Step::grad_norm).grad_norm;
-  return {.highest_loss = std::max(3 * loss, loss + 3), .highest_norm = 10 * std::max(norm, 1.0)};
-}
-
 std::vector<int64_t> outvoted_ranks(const ParallelRecipe& parallel, const std::vector<uint64_t>& checksums) {
   std::vector<int64_t> outvoted;
   for (int64_t first = 0; first < std::ssize(checksums); ++first) {
@@ -43,51 +34,60 @@ std::vector<int64_t> outvoted_ranks(const ParallelRecipe& parallel, const std::v
   return outvoted;
 }
 
-StepResult StepGuard::take_step(bool traced) {
-  StepRequest request =
-      plan_.recipe.recovery.skip_spikes ? limits_after(journal_.recent_steps()) : StepRequest();
-  request.step = journal_.status().step + 1;
-  request.traced = traced;
-  Stopwatch stepping;
-  StepResult result = workers_.take_step(request);
-  double seconds = stepping.seconds();
-  if (!result.is_within_limits) {
-    if (examine(request, result)) {
-      warn("step {} is skipped: its batch gives {}, twice over; `keel batches --from {}` shows it",
-           request.step, describe(result), request.step);
-    } else {
-      stepping = {};
-      result = workers_.take_step({.step = request.step, .traced = traced});
-      seconds = stepping.seconds();
-    }
+StepResult StepGuard::merge(std::vector<StepResult> results) {
+  StepResult merged = std::move(results.front());
+  merged.ranks.reserve(results.size());
+  for (int64_t rank = 1; rank < std::ssize(results); ++rank) {
+    merged.ranks.push_back(std::move(results[rank].ranks.at(0)));
+    if (results[rank].is_within_limits == merged.is_within_limits) continue;
+    workers_.blame({.cause = "corruption",
+                    .message = fmt::format("step {} gave {} on {}, but {} on {}", journal_.status().step + 1,
+                                           describe(merged), workers_.name(0), describe(results[rank]),
+                                           workers_.name(rank)),
+                    .suspects = {0, rank}});
   }
-  journal_.add_step(result, seconds);
+  return merged;
+}
+
+StepResult StepGuard::resolve_spike(StepResult held, bool traced) {
+  const int64_t step = journal_.status().step + 1;
+  if (should_skip(step, held)) {
+    warn("step {} is skipped: its batch gives {}, twice over; `keel batches --from {}` shows it", step,
+         describe(held), step);
+    return held;
+  }
+  const Stopwatch stepping;
+  StepResult result = merge(workers_.ask(StepRequest{.step = step, .traced = traced}));
+  const double seconds = stepping.seconds();
+  for (RankResult& rank : result.ranks) rank.step_seconds = seconds;
   return result;
 }
 
-bool StepGuard::examine(StepRequest request, const StepResult& first) {
+bool StepGuard::should_skip(int64_t step, const StepResult& first) {
   const Journal::Overhead checking(journal_, &Overheads::checking);
-  const int64_t step = request.step;
-  request.is_trial = true;
-  compare_answers(step, first, workers_.take_step(request));
-  run_checks();
+  const StepLimits limits =
+      plan_.recipe.recovery.skip_spikes ? journal_.spike_window().limits() : StepLimits();
+  const auto replay = [&](int64_t which) {
+    return merge(workers_.ask(StepRequest{which, limits, /*is_replay=*/true}));
+  };
+  compare_answers(step, first, replay(step));
+  require_sound(workers_.ask(CheckRank{step - 1}));
 
   // Weights that are damaged or have diverged fail on any batch, also on one that was fine before.
-  const std::deque<Journal::Step>& recent = journal_.recent_steps();
-  request.step = recent.empty() ? std::min(step + 1, plan_.record.steps) : recent.back().step;
+  const std::vector<SpikeWindow::Step>& recent = journal_.spike_window().steps;
+  const int64_t other_step = recent.empty() ? std::min(step + 1, plan_.record.steps) : recent.back().step;
   // Nor are many batches in a row likely to be bad.
   constexpr int64_t kMostSkips = 8;
   const int64_t skips = step - 1 - (recent.empty() ? plan_.first_step() : recent.back().step);
-  const bool is_the_batch =
-      (is_finite(first) || skips < kMostSkips) && workers_.take_step(request).is_within_limits;
+  const bool is_the_batch = (is_finite(first) || skips < kMostSkips) && replay(other_step).is_within_limits;
   // A batch that is merely unlike the others has the most to teach, and clipping bounds its effect.
   if (is_the_batch && is_finite(first)) return false;
   if (is_the_batch && plan_.recipe.recovery.skip_spikes) return true;
 
   constexpr int64_t kNearbySteps = 32;
-  const bool has_recurred = doubted_step_ && step <= *doubted_step_ + kNearbySteps;
+  const bool has_recurred = rollback_step_ && step <= *rollback_step_ + kNearbySteps;
   if (!has_recurred && !is_the_batch) {
-    doubted_step_ = step;
+    rollback_step_ = step;
     throw RankFailure(
         {"spike",
          {},
@@ -117,7 +117,7 @@ void StepGuard::compare_answers(int64_t step, const StepResult& first, const Ste
                   .message = fmt::format("step {} gave {}, and when it was done again {}", step,
                                          describe(first), describe(second))};
   for (int64_t rank = 0; rank < std::ssize(first.ranks); ++rank) {
-    if (!agree(first.ranks[rank].witness, second.ranks[rank].witness, tolerance))
+    if (!agree(first.ranks[rank].local_squared_norm, second.ranks[rank].local_squared_norm, tolerance))
       failure.suspects.push_back(rank);
   }
   if (failure.suspects.size() == 1) {
@@ -127,21 +127,15 @@ void StepGuard::compare_answers(int64_t step, const StepResult& first, const Ste
   workers_.blame(failure);
 }
 
-bool StepGuard::is_check_due() const {
-  constexpr double kLongestGapSeconds = 600;
-  return since_checked_.seconds() > kLongestGapSeconds;
-}
-
-void StepGuard::check_ranks() {
-  const Journal::Overhead checking(journal_, &Overheads::checking);
-  run_checks();
-}
-
-void StepGuard::run_checks() {
-  since_checked_ = {};
-  workers_.insist_on("known answer", journal_.status().step);
-  if (plan_.recipe.parallel.data == 1) return;
-  const std::vector<int64_t> outvoted = outvoted_ranks(plan_.recipe.parallel, workers_.replica_checksums());
+void StepGuard::require_sound(const std::vector<CheckResult>& results) {
+  std::vector<std::vector<Check>> checks;
+  std::vector<uint64_t> checksums;
+  for (const CheckResult& result : results) {
+    checks.push_back({result.known_answer});
+    checksums.push_back(result.replica_checksum);
+  }
+  workers_.require_passed(checks);
+  const std::vector<int64_t> outvoted = outvoted_ranks(plan_.recipe.parallel, checksums);
   if (outvoted.size() == 1)
     workers_.blame({"corruption", outvoted.front(),
                     fmt::format("the weights of {} differ from those of its replicas",

@@ -35,8 +35,9 @@ std::optional<Failure> StragglerWatch::add(const std::vector<RankResult>& ranks)
   for (int64_t first = 0; first < std::ssize(costs); first += group) {
     std::vector<double> sorted(costs.begin() + first, costs.begin() + first + group);
     std::erase(sorted, INFINITY);
-    std::ranges::sort(sorted);
-    const double usual = sorted[(sorted.size() - 1) / 2];
+    const auto median = sorted.begin() + (std::ssize(sorted) - 1) / 2;
+    std::ranges::nth_element(sorted, median);
+    const double usual = *median;
     for (int64_t index = first; index < first + group; ++index) {
       Rank& rank = ranks_[index];
       if (rank.sequences == 0 || !(costs[index] > ratio_ * usual)) {

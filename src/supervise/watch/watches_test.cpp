@@ -2,8 +2,8 @@
 #include <gmock/gmock.h>
 
 #include "supervise/launch/hang_watch.h"
+#include "supervise/record/peak_rate.h"
 #include "supervise/recover/checkpoint_keeper.h"
-#include "supervise/watch/peak_rate.h"
 #include "supervise/watch/step_guard.h"
 #include "supervise/watch/straggler_watch.h"
 
@@ -14,14 +14,18 @@ using testing::ElementsAre;
 using testing::IsEmpty;
 
 // What a rank's parent answers at a time; empty if it does not.
-using Behaviour = std::function<std::optional<Pulse>(double)>;
+using Behaviour = std::function<std::optional<HeartbeatSample>(double)>;
 
 uint64_t beats(double now) { return 1 + static_cast<uint64_t>(10 * now); }
-std::optional<Pulse> waits(double now) { return Pulse{beats(now), 5, true, false}; }
-std::optional<Pulse> spins(double now) { return Pulse{beats(now), 5, false, false}; }
-std::optional<Pulse> works(double now) { return Pulse{beats(now), beats(now), false, false}; }
-std::optional<Pulse> stopped_while_waiting(double /*now*/) { return Pulse{7, 5, true, true}; }
-std::optional<Pulse> silent(double /*now*/) { return {}; }
+std::optional<HeartbeatSample> waits(double now) { return HeartbeatSample{beats(now), 5, true, false}; }
+std::optional<HeartbeatSample> spins(double now) { return HeartbeatSample{beats(now), 5, false, false}; }
+std::optional<HeartbeatSample> works(double now) {
+  return HeartbeatSample{beats(now), beats(now), false, false};
+}
+std::optional<HeartbeatSample> stopped_while_waiting(double /*now*/) {
+  return HeartbeatSample{7, 5, true, true};
+}
+std::optional<HeartbeatSample> silent(double /*now*/) { return {}; }
 
 // The verdict and its time, within ten minutes, for steps of a second. The supervisor sleeps while
 // `is_asleep`. The scheduler calls the job suspended until `suspended_until`.
@@ -35,7 +39,8 @@ std::pair<Failure, double> watch(const std::vector<Behaviour>& ranks,
     if (is_asleep && is_asleep(now)) continue;
     if (const std::optional<Failure> failure = hangs.judge(now)) return {*failure, now};
     for (int64_t rank = 0; rank < std::ssize(ranks); ++rank) {
-      if (const std::optional<Pulse> pulse = ranks[rank](now)) hangs.hear(rank, *pulse, now + 0.01);
+      if (const std::optional<HeartbeatSample> sample = ranks[rank](now))
+        hangs.hear(rank, *sample, now + 0.01);
     }
   }
   return {};

@@ -12,20 +12,20 @@
 namespace keel {
 
 // Where a worker finds that memory.
-inline constexpr int kVitalsDescriptor = 4;
+inline constexpr int kHeartbeatDescriptor = 4;
 
-struct Vitals {
-  std::atomic<uint64_t> pulse;     // counts while the process runs at all
+struct Heartbeat {
+  std::atomic<uint64_t> beats;     // counts while the process runs at all
   std::atomic<uint64_t> progress;  // counts as its work advances
   std::atomic<int64_t> waits;      // for other ranks or for the supervisor, that are going on
-  std::array<char, 2048> last_words;
+  std::array<char, 2048> fatal_error;
 };
 
 // For a parent: new memory, and its view of it, which lasts as long as the process.
-std::pair<Descriptor, const Vitals*> create_vitals();
+std::pair<Descriptor, const Heartbeat*> create_heartbeat();
 
-// For a worker: takes the memory up, and starts the pulse. Without this, the rest goes unseen.
-void share_vitals();
+// For a worker: takes the memory up, and starts the beats. Without this, the rest goes unseen.
+void start_heartbeat();
 void note_progress();
 // Counts as a wait while it lasts, and as progress at its end.
 class Waiting {
@@ -36,6 +36,6 @@ class Waiting {
   ~Waiting();
 };
 // Ends the worker from any thread, and has its parent report why.
-[[noreturn]] void die_saying(const std::string& words);
+[[noreturn]] void exit_with_error(const std::string& message);
 
 }  // namespace keel

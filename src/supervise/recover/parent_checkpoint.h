@@ -11,6 +11,6 @@ struct Recipe;
 
 // Keeps that step under start/, and calls `begin`, which makes the run. If the step is pruned meanwhile, it
 // calls `begin` again, which then finds the copy. If `begin` fails otherwise, the copy is removed.
-std::string holding_step(const Recipe& recipe, const std::function<std::string()>& begin);
+std::string with_parent_checkpoint(const Recipe& recipe, const std::function<std::string()>& begin);
 
 }  // namespace keel

@@ -1,10 +1,10 @@
-#include "supervise/drill/saboteur.h"
+#include "supervise/drill/fault_injector.h"
 
+#include <algorithm>
 #include <csignal>
 #include <fstream>
 #include <sstream>
 
-#include <algorithm>
 #include "base/console.h"
 #include "base/error.h"
 #include "base/hash.h"
@@ -38,14 +38,14 @@ FaultMix parse_fault_mix(const std::string& text) {
   return mix;
 }
 
-Saboteur::Saboteur(RunFolder run, FaultMix mix, double every_seconds, uint64_t seed)
+FaultInjector::FaultInjector(RunFolder run, FaultMix mix, double every_seconds, uint64_t seed)
     : run_(std::move(run)),
       mix_(std::move(mix)),
       every_seconds_(every_seconds),
       random_(seed),
       next_kind_(draw_kind()) {}
 
-std::string Saboteur::draw_kind() {
+std::string FaultInjector::draw_kind() {
   double total = 0;
   for (const auto& entry : mix_) total += entry.second;
   double left = total * unit_interval(random_());
@@ -56,10 +56,9 @@ std::string Saboteur::draw_kind() {
   return mix_.rbegin()->first;
 }
 
-void Saboteur::before_step(WorkerClient& workers, int64_t step) {
+void FaultInjector::inject_if_due(WorkerClient& workers, int64_t step, double step_seconds) {
   if (!since_start_) since_start_.emplace();
-  const double step_seconds = std::exchange(since_step_, {}).seconds();
-  if (seconds() < every_seconds_ * (static_cast<double>(injections_.size()) + 0.5)) return;
+  if (!is_due()) return;
   const auto rank = static_cast<int64_t>(random_() % workers.facts().size());
   const double now = unix_seconds();
   if (!inject(workers, next_kind_, rank,
@@ -69,30 +68,40 @@ void Saboteur::before_step(WorkerClient& workers, int64_t step) {
   injections_.push_back({std::exchange(next_kind_, draw_kind()), rank, step, now});
 }
 
-bool Saboteur::inject(WorkerClient& workers, const std::string& kind, int64_t rank, double delay_seconds) {
+bool FaultInjector::inject(WorkerClient& workers, const std::string& kind, int64_t rank,
+                           double delay_seconds) {
   if (kind == "damage" && !damage_checkpoint()) return false;
+  const auto signal = [&](std::vector<SendSignals::Signal> signals) {
+    workers.send(rank, Packet::of(SendSignals{std::move(signals)}));
+  };
+  const auto flip = [&](InjectFault::Target target) {
+    const uint64_t seed = random_();
+    // A lasting fault is one that matters: the highest bit of the exponent.
+    const bool lasts = target == InjectFault::Target::kEveryProduct;
+    workers.ask(InjectFault{rank, target, random_bits(seed, 0), lasts ? 30 : static_cast<int>(seed % 32),
+                            lasts ? 0 : static_cast<int64_t>(random_bits(seed, 1) % 16)});
+  };
   // Only a restart reads a checkpoint.
-  if (kind == "damage") workers.order_signals(rank, {{0, SIGKILL}});
-  if (kind == "kill" || kind == "freeze")
-    workers.order_signals(rank, {{delay_seconds, kind == "kill" ? SIGKILL : SIGSTOP}});
-  if (kind == "flip") workers.spoil(rank, "weight", random_());
-  if (kind == "glitch") workers.spoil(rank, "product", random_());
-  if (kind == "break") workers.spoil(rank, "device", random_());
+  if (kind == "damage") signal({{0, SIGKILL}});
+  if (kind == "kill" || kind == "freeze") signal({{delay_seconds, kind == "kill" ? SIGKILL : SIGSTOP}});
+  if (kind == "flip") flip(InjectFault::Target::kWeight);
+  if (kind == "glitch") flip(InjectFault::Target::kOneProduct);
+  if (kind == "break") flip(InjectFault::Target::kEveryProduct);
   if (kind == "slow") {
     // It runs for a fifth of the time, through most of the interval.
     constexpr double kPeriodSeconds = 0.025;
-    std::vector<std::pair<double, int>> signals;
+    std::vector<SendSignals::Signal> signals;
     for (int64_t i = 0; i < std::llround(std::min(0.8 * every_seconds_, 600.0) / kPeriodSeconds); ++i) {
       const double start = static_cast<double>(i) * kPeriodSeconds;
       signals.insert(signals.end(), {{start, SIGSTOP}, {start + 0.8 * kPeriodSeconds, SIGCONT}});
     }
-    workers.order_signals(rank, signals);
+    signal(signals);
   }
   return true;
 }
 
 // The newest, once there is another to fall back on, and no newer one is being written.
-bool Saboteur::damage_checkpoint() {
+bool FaultInjector::damage_checkpoint() {
   const std::vector<int64_t> steps = run_.checkpoint_steps();
   const auto is_unfinished = [](const fs::directory_entry& entry) {
     return entry.path().filename().native().starts_with('.');

@@ -1,4 +1,4 @@
-#include "supervise/watch/energy_meter.h"
+#include "supervise/record/energy_meter.h"
 
 #include <algorithm>
 #include <fstream>

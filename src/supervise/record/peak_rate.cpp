@@ -1,4 +1,4 @@
-#include "supervise/watch/peak_rate.h"
+#include "supervise/record/peak_rate.h"
 
 #include <array>
 

@@ -22,13 +22,16 @@ struct Injection {
   double time = 0;   // since 1970
 };
 
-class Saboteur {
+class FaultInjector {
  public:
   // The first fault comes after half of `every_seconds`.
-  Saboteur(RunFolder run, FaultMix mix, double every_seconds, uint64_t seed);
+  FaultInjector(RunFolder run, FaultMix mix, double every_seconds, uint64_t seed);
 
-  // Injects a fault if one is due. It strikes at some moment within the next step.
-  void before_step(WorkerClient& workers, int64_t step);
+  bool is_due() const {
+    return seconds() >= every_seconds_ * (static_cast<double>(injections_.size()) + 0.5);
+  }
+  // The ranks have paused before `step`, and the fault strikes at some moment within it.
+  void inject_if_due(WorkerClient& workers, int64_t step, double step_seconds);
   const std::vector<Injection>& injections() const { return injections_; }
   // Since the first step.
   double seconds() const { return since_start_ ? since_start_->seconds() : 0; }
@@ -45,7 +48,6 @@ class Saboteur {
   std::mt19937_64 random_;
   std::string next_kind_;
   std::optional<Stopwatch> since_start_;
-  Stopwatch since_step_;
   std::vector<Injection> injections_;
 };
 

@@ -1,4 +1,4 @@
-#include "supervise/recover/held_step.h"
+#include "supervise/recover/parent_checkpoint.h"
 
 #include "base/console.h"
 #include "base/error.h"
@@ -9,7 +9,7 @@
 
 namespace keel {
 
-std::string holding_step(const Recipe& recipe, const std::function<std::string()>& begin) {
+std::string with_parent_checkpoint(const Recipe& recipe, const std::function<std::string()>& begin) {
   const RunFolder run(recipe.out);
   run.check_free();
   const std::optional<Path> checkpoint = named_checkpoint(recipe);
