@@ -21,9 +21,9 @@ double best_seconds(const Kernels& kernels, const Parameter& parameter, int64_t 
   double best = INFINITY;
   for (int attempt = 0; attempt < 3; ++attempt) {
     const Stopwatch watch;
-    kernels.multiply(y, x, weight.t(), false);
-    kernels.multiply(x_gradient, y, weight, false);
-    kernels.multiply(weight_gradient, y.t(), x, true);
+    kernels.matmul(y, x, weight.t(), false);
+    kernels.matmul(x_gradient, y, weight, false);
+    kernels.matmul(weight_gradient, y.t(), x, true);
     best = std::min(best, watch.seconds());
   }
   return best;

@@ -27,6 +27,12 @@ function(keel_compile_together target)
   endforeach()
 endfunction()
 
+# keel_compile_alone(globs...) is for the files that people edit most, so that an edit compiles nothing else.
+function(keel_compile_alone)
+  file(GLOB sources ${ARGN})
+  set_source_files_properties(${sources} PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
+endfunction()
+
 # keel_library(NAME [PUBLIC libraries...] [PRIVATE libraries...] [EXCLUDE regex] [TEST_LINKS libraries...])
 # Builds keel_NAME from the .cpp files in and under this folder, and NAME_test from its *_test.cpp files.
 # Files named main.cpp or *_fuzz.cpp are programs of their own and are left out, as is a folder with a

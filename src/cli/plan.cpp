@@ -48,15 +48,16 @@ PlanRequest read_request(const PlanArguments& given) {
                       .seq_len = *given.seq_len,
                       .global_batch = *given.global_batch,
                       .fixed = given.fixed};
-  if (given.precision) request.numbers = numbers_named(*given.precision);
+  if (given.precision) request.format = number_format_named(*given.precision);
   if (given.schedule) request.fixed.schedule = schedule_named(*given.schedule);
   if (given.recompute) request.fixed.recompute = recompute_named(*given.recompute);
   if (given.sequence) request.fixed.sequence = *given.sequence == "true";
-  if (given.framework == "keel" && (request.numbers == Numbers::kFp16 || request.numbers == Numbers::kFp8)) {
+  if (given.framework == "keel" &&
+      (request.format == NumberFormat::kFp16 || request.format == NumberFormat::kFp8)) {
     refuse("Keel does not train in {}; use --precision bf16 or fp32, or plan for another --framework",
            *given.precision);
   }
-  if (!request.spec.rope && request.seq_len > request.spec.context) {
+  if (request.spec.learned_positions && request.seq_len > request.spec.context) {
     warn("the model has only {} positions; the plan is for one with {}", request.spec.context,
          request.seq_len);
     request.spec.context = request.seq_len;
@@ -73,7 +74,7 @@ void print_scaled(const Cluster& cluster, const PlanRequest& request, const Plan
         "--compare it",
         cluster.name);
   const Framework& framework = find_framework(given.framework);
-  const Job job = request.job(framework);
+  const TrainingJob job = request.job(framework);
   const double rate = scaled_tokens_per_second(cluster, job);
   const std::string sentence = compare_with(cluster, framework, request);
   if (!given.json) {
@@ -102,18 +103,18 @@ void print_plan(const PlanArguments& given) {
   if (given.save_cluster && !is_local)
     refuse("--save-cluster saves a measurement; use it with --cluster local");
   if (is_local && !given.precision && local_precision(given.device) == Precision::kFp32)
-    request.numbers = Numbers::kFp32;
+    request.format = NumberFormat::kFp32;
   const Cluster cluster =
       is_local ? measure_local_cluster(request, given.device, given.threads) : load_cluster(*given.cluster);
   if (cluster.device.measured_tokens_per_second > 0) return print_scaled(cluster, request, given, tokens);
   if (!given.precision && cluster.device.tflops + cluster.device.matmul_tflops <= 0 &&
       cluster.device.fp32_tflops > 0)
-    request.numbers = Numbers::kFp32;
+    request.format = NumberFormat::kFp32;
   if (!given.devices && !is_local) {
     if (cluster.nodes == 0) refuse("{} has no fixed size; give --devices", cluster.name);
     request.devices = cluster.devices();
   }
-  if (request.numbers == Numbers::kFp8 && cluster.device.fp8_tflops <= 0)
+  if (request.format == NumberFormat::kFp8 && cluster.device.fp8_tflops <= 0)
     refuse("{} has no device.fp8_tflops; use --precision bf16", cluster.name);
 
   const Platform platform(cluster, find_framework(given.framework), bundled_calibration());

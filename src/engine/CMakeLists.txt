@@ -35,6 +35,7 @@ else()
 endif()
 keel_library(engine PUBLIC keel_aten keel_simd keel_run keel_layout keel_data PRIVATE OpenMP::OpenMP_CXX ${CMAKE_DL_LIBS}
              EXCLUDE "(cpu/simd|cpu/tasks|transport_${other_transport}|engine/cuda/(${other_cuda}))\\.cpp$")
+keel_compile_alone(layers/*.cpp)
 if(KEEL_CUDA)
   include(cuda/cuda.cmake)
 endif()

@@ -81,7 +81,7 @@ std::vector<TokenId> TextGenerator::encode(const Prompt& prompt, bool is_checked
 Json TextGenerator::generate(WorkerClient& worker, const std::vector<TokenId>& prompt, uint64_t seed,
                              const Show& show) const {
   const int64_t most = *config_.max_tokens;
-  const int64_t room = model_.spec.rope ? most : model_.spec.context + 1 - std::ssize(prompt);
+  const int64_t room = model_.spec.learned_positions ? model_.spec.context + 1 - std::ssize(prompt) : most;
   worker.ask(StartGenerating{prompt, config_.sampling, seed, model_.tokenizer.size()});
   // An answer is a text of its own, so the space that SentencePiece puts before a first word is not part of
   // it.

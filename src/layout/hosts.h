@@ -5,6 +5,7 @@
 #include <string_view>
 #include <vector>
 
+#include "base/path.h"
 #include "layout/mesh.h"
 
 namespace keel {

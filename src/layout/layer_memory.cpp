@@ -1,6 +1,7 @@
 #include "layout/layer_memory.h"
 
 #include "base/units.h"
+#include "layout/rank_share.h"
 
 namespace keel {
 namespace {
@@ -9,123 +10,154 @@ constexpr int64_t kFloat = 4;
 
 // The bytes of a micro-batch's tensors on one rank.
 struct Sizes {
+  const Workload& workload;
   int64_t tokens;
   int64_t width;     // of a number
   int64_t full;      // [tokens, hidden]
   int64_t residual;  // this rank's rows of that
   int64_t gathered;  // `full` under sequence parallelism, else 0
-  int64_t scaled;    // `residual` if a branch's gradient is a scaled copy, else 0
-
-  bool on_accelerator;
   bool is_frozen;
 
-  int64_t columns(int64_t count) const { return tokens * count * width; }
+  int64_t of(Footprint footprint) const { return tokens * footprint.bytes(width); }
   // The CPU makes a bf16 product whole before it adds it to fp32 gradients.
-  int64_t product(int64_t weights) const {
-    return width == kFloat || on_accelerator || is_frozen ? 0 : weights * width;
+  int64_t weight_gradient(int64_t weights) const {
+    return width == kFloat || workload.on_accelerator || is_frozen ? 0 : weights * width;
   }
-
-  // The norm of the residual stream, for all tokens. Leaves `full`.
-  void normalize(MemoryChange& change) const {
-    change.touch(residual + gathered);
-    change.add(full);
+  // All tokens of the residual stream, or with `is_copy` of something made from it. Returns what it leaves.
+  int64_t gather(MemoryChange& change, bool is_copy) const {
+    const int64_t copy = is_copy ? residual : 0;
+    change.touch(copy + gathered);
+    change.add(std::max(copy, gathered));
+    return std::max(copy, gathered);
   }
   // A product back to the hidden size, summed over the tensor group. Leaves `residual`.
   void reduce(MemoryChange& change) const {
     change.touch(residual + gathered);
     change.add(residual);
   }
-  // The gradient of a branch, for all tokens. Returns what it leaves beside the gradient that came in.
-  int64_t branch_gradient(MemoryChange& change) const {
-    change.touch(scaled + gathered);
-    change.add(std::max(scaled, gathered));
-    return std::max(scaled, gathered);
-  }
 };
 
-LayerMemory block_memory(const ModelSpec& spec, const RankShare& share, const Sizes& size,
-                         Recompute recompute) {
-  const int64_t query = size.columns(share.heads.count * spec.head_dim);
-  const int64_t key = size.columns(share.kv_heads.count * spec.head_dim);
-  const int64_t qkv = query + 2 * key;
-  const int64_t projected = qkv + (spec.qk_norm ? query + key : 0);
-  const int64_t attended = query + size.tokens * share.heads.count * kFloat;
-  const int64_t active = size.columns(share.mlp.count);
-  const int64_t wide = (spec.gated ? 2 : 1) * active;
+class BranchMemory {
+ public:
+  BranchMemory(const BranchSpec& branch, SublayerCost cost, const Sizes& size)
+      : branch_(branch), cost_(std::move(cost)), size_(size) {}
 
-  const auto widen = [&](MemoryChange& change, int64_t bytes) {
-    size.normalize(change);
-    change.add(bytes);
-    change.add(-size.full);
-  };
-  const auto attend = [&](MemoryChange& change) {
-    widen(change, projected);
-    change.add(attended);
-    size.reduce(change);
-  };
+  bool needs_whole_forward() const { return branch_.needs_whole_forward(cost_); }
+  // What a forward pass leaves beside its result.
+  int64_t projected() const { return size_.of(cost_.projected); }
+  int64_t kept() const { return size_.of(cost_.kept) + output(); }
+  // Whether the backward pass keeps a gradient of its own in place of the one that it was given.
+  bool replaces_gradient() const { return scales_gradient() || size_.gathered > 0; }
+
+  void project(MemoryChange& change) const {
+    const int64_t input = size_.gather(change, branch_.pre_norm.has_value());
+    change.add(projected());
+    change.touch(size_.of(cost_.project_scratch));
+    change.add(-input);
+  }
+
+  void forward(MemoryChange& change) const {
+    project(change);
+    change.add(size_.of(cost_.kept));
+    change.touch(size_.of(cost_.forward_scratch) + size_.full);
+    size_.reduce(change);
+    change.add(output());
+  }
+
+  // Leaves the input's gradient. Returns what stays for backward_weight, of the forward pass's too.
+  int64_t backward(MemoryChange& change, bool with_weights) const {
+    const int64_t gradient = size_.gather(change, scales_gradient());
+    change.add(-output());
+    const int64_t input = with_weights ? size_.gather(change, branch_.pre_norm.has_value()) : 0;
+    change.add(size_.of(cost_.backward_kept));
+    change.touch(size_.of(cost_.backward_scratch));
+    change.add(-size_.of(cost_.backward_freed));
+    change.touch(size_.full + (with_weights ? weight_gradient() : 0));
+    change.add(-input);
+    size_.reduce(change);
+    return gradient + projected() + size_.of(cost_.kept) + size_.of(cost_.backward_kept) -
+           size_.of(cost_.backward_freed);
+  }
+
+  void backward_weight(MemoryChange& change) const {
+    const int64_t input = size_.gather(change, branch_.pre_norm.has_value());
+    change.touch(weight_gradient());
+    change.add(-input);
+  }
+
+ private:
+  // What the norm after the sublayer took.
+  int64_t output() const { return branch_.post_norm ? size_.residual : 0; }
+  bool scales_gradient() const {
+    return size_.workload.has_dropout || branch_.scale != 1 || branch_.post_norm;
+  }
+  int64_t weight_gradient() const {
+    int64_t largest = cost_.output_projection.size();
+    for (const Matmul& matmul : cost_.input_projections) largest = std::max(largest, matmul.size());
+    return size_.weight_gradient(largest);
+  }
+
+  const BranchSpec& branch_;
+  SublayerCost cost_;
+  const Sizes& size_;
+};
+
+LayerMemory block_memory(const BlockSpec& block, int64_t hidden_size, const TensorRank& rank,
+                         const Sizes& size) {
+  const BranchMemory mixer(block.mixer, block.mixer.cost(hidden_size, rank), size);
+  const BranchMemory feed_forward(block.feed_forward, block.feed_forward.cost(hidden_size, rank), size);
+  const Recompute recompute = size.workload.recompute;
+  const bool is_parallel = block.residual == Residual::kParallel;
+  // The mixer's result, as far as the feed-forward branch keeps it as its input.
+  const int64_t hidden = is_parallel ? 0 : size.residual;
 
   LayerMemory layer;
   MemoryChange& forward = layer.forward;
-  attend(forward);
-  widen(forward, wide);
-  forward.add(active);
-  size.reduce(forward);
-  forward.add(-active);
-  if (recompute != Recompute::kNone) forward.add(-projected - wide);
-  if (recompute == Recompute::kFull) forward.add(-attended - size.residual);
+  mixer.forward(forward);
+  feed_forward.forward(forward);
+  forward.add(hidden - size.residual);
+  if (recompute != Recompute::kNone) forward.add(-mixer.projected() - feed_forward.projected());
+  if (recompute == Recompute::kFull) forward.add(-mixer.kept() - feed_forward.kept() - hidden);
 
-  const auto weight_product = [&](int64_t columns) {
-    return size.product(columns / size.columns(1) * spec.hidden_size);
+  const auto backward = [&](MemoryChange& change, bool with_weights) {
+    if (recompute == Recompute::kFull) {
+      mixer.forward(change);
+      change.add(hidden - size.residual);
+    }
+    if (recompute == Recompute::kFull && feed_forward.needs_whole_forward()) {
+      feed_forward.forward(change);
+      change.add(-size.residual);
+    } else if (recompute != Recompute::kNone) {
+      feed_forward.project(change);
+    }
+    const int64_t waiting = feed_forward.backward(change, with_weights);
+    if (with_weights) change.add(-waiting - hidden);
+    if (recompute == Recompute::kSelective) mixer.project(change);
+    mixer.backward(change, with_weights);
+    // Of the gradient that came in and the one between the branches, each is freed unless a branch keeps it.
+    const bool keeps_first = !feed_forward.replaces_gradient() || (is_parallel && !mixer.replaces_gradient());
+    const bool keeps_second = !is_parallel && !mixer.replaces_gradient();
+    change.add(-((keeps_first ? 0 : 1) + (keeps_second ? 0 : 1)) * size.residual);
   };
-  const auto go_back = [&](MemoryChange& change, bool with_weights) {
-    const auto start_branch = [&] {
-      const int64_t copied = size.branch_gradient(change);
-      if (with_weights) size.normalize(change);
-      return copied;
-    };
-    const auto end_branch = [&](int64_t columns) {
-      if (with_weights) {
-        change.touch(size.full + weight_product(columns));
-        change.add(-size.full);
-      }
-      size.reduce(change);
-    };
-    if (recompute == Recompute::kFull) attend(change);
-    if (recompute != Recompute::kNone) widen(change, wide);
-    const int64_t copied = start_branch();
-    change.add(active);
-    end_branch(wide);
-    if (with_weights) change.add(-copied - active - wide - size.residual);
-    if (recompute == Recompute::kSelective) widen(change, projected);
-    start_branch();
-    change.add(qkv);
-    // Attention sums the gradients of keys and values for each query head, in fp32.
-    change.touch(query + 2 * size.tokens * share.heads.count * round_up(spec.head_dim, 16) * kFloat);
-    change.add(-projected);
-    end_branch(qkv);
-    if (copied > 0) change.add(-2 * size.residual);
-  };
-  go_back(layer.backward_input, false);
-  go_back(layer.backward, true);
+  backward(layer.backward_input, false);
+  backward(layer.backward, true);
   layer.backward.net = -forward.net;
 
-  MemoryChange& weights = layer.backward_weight;
-  size.normalize(weights);
-  weights.touch(weight_product(std::max(wide, qkv)));
-  weights.net = -forward.net - layer.backward_input.net;
+  mixer.backward_weight(layer.backward_weight);
+  feed_forward.backward_weight(layer.backward_weight);
+  layer.backward_weight.net = -forward.net - layer.backward_input.net;
   return layer;
 }
 
-LayerMemory head_memory(const ModelSpec& spec, const Mesh& mesh, const RankShare& share, const Sizes& size,
-                        bool picks_rows) {
-  const int64_t chunk = std::min(size.tokens, head_chunk_tokens(spec, mesh, size.on_accelerator));
+LayerMemory head_memory(const ModelSpec& spec, const Mesh& mesh, const Sizes& size) {
+  const int64_t chunk = std::min(size.tokens, head_chunk_tokens(spec, mesh, size.workload.on_accelerator));
+  const int64_t logits = tensor_rank(mesh).share(spec.vocabulary()).count;
   LayerMemory layer;
   MemoryChange& forward = layer.forward;
-  size.normalize(forward);
-  if (picks_rows) forward.touch(size.full);
-  forward.touch(chunk * share.vocabulary.count * size.width +
-                std::max(chunk * spec.hidden_size * size.width,
-                         size.product(share.vocabulary.count * spec.hidden_size)));
+  size.gather(forward, true);
+  if (size.workload.has_unlabelled_tokens) forward.touch(size.full);
+  forward.touch(chunk * logits * size.width + std::max(chunk * spec.hidden_size * size.width,
+                                                       size.weight_gradient(logits * spec.hidden_size)));
   forward.add(-size.full);
   size.reduce(forward);
   forward.add(-size.residual);
@@ -135,28 +167,45 @@ LayerMemory head_memory(const ModelSpec& spec, const Mesh& mesh, const RankShare
 LayerMemory embedding_memory(const ModelSpec& spec, const Sizes& size) {
   LayerMemory layer;
   size.reduce(layer.forward);
-  layer.backward_weight.touch(std::max(size.scaled, size.gathered) + size.tokens * spec.hidden_size * kFloat);
-  layer.backward_weight.add(-size.residual);
+  const int64_t copy =
+      size.gather(layer.backward_weight, size.workload.has_dropout || spec.embedding_scale != 1);
+  layer.backward_weight.touch(size.tokens * spec.hidden_size * kFloat);
+  layer.backward_weight.add(-copy - size.residual);
   layer.backward = layer.backward_weight;
   return layer;
 }
 
 }  // namespace
 
-ModelMemory model_memory(const ModelSpec& spec, const Mesh& mesh, const RankShare& share,
-                         const Workload& workload) {
-  const int64_t cuts = mesh.parallel().sequence ? mesh.size(Axis::kTensor) : 1;
-  Sizes size{.tokens = round_up(workload.tokens, cuts), .width = precision_bytes(workload.precision)};
-  size.on_accelerator = workload.on_accelerator;
-  size.is_frozen = spec.adapter.has_value();
-  size.full = size.columns(spec.hidden_size);
-  size.residual = size.full / cuts;
-  size.gathered = cuts > 1 ? size.full : 0;
-  size.scaled = workload.has_dropout || spec.residual_scale != 1 ? size.residual : 0;
+int64_t head_chunk_tokens(const ModelSpec& spec, const Mesh& mesh, bool on_accelerator) {
+  // Each chunk passes over the head's weights and gradients, so it must not be too short. An accelerator does
+  // far more arithmetic in the time of that pass.
+  constexpr int64_t kLogits = int64_t{1} << 25;
+  constexpr int64_t kLongest = 4096;
+  if (on_accelerator) return kLongest;
+  return std::clamp<int64_t>(kLogits / ceil_div(spec.vocab_size, mesh.size(Axis::kTensor)) / 256 * 256, 512,
+                             kLongest);
+}
+
+ActivationMemory activation_memory(const ModelSpec& spec, const LayerKinds& kinds, const Mesh& mesh,
+                                   const Workload& workload) {
+  const int64_t cuts = mesh.layout().sequence ? mesh.size(Axis::kTensor) : 1;
+  const int64_t tokens = round_up(workload.tokens, cuts);
+  const int64_t width = precision_bytes(workload.precision);
+  const int64_t full = tokens * spec.hidden_size * width;
+  const Sizes size{workload, tokens, width, full, full / cuts, cuts > 1 ? full : 0, spec.adapter.has_value()};
+
+  ActivationMemory memory{.layers = {embedding_memory(spec, size)}, .message_bytes = size.residual};
+  for (int kind = 1; kind < kinds.head(); ++kind) {
+    memory.layers.push_back(
+        block_memory(spec.blocks[kinds.first_layers[kind] - 1], spec.hidden_size, tensor_rank(mesh), size));
+  }
+  memory.layers.push_back(head_memory(spec, mesh, size));
   const int64_t lists = 3 + (workload.has_dropout ? 1 : 0) + (workload.has_unlabelled_tokens ? 1 : 0);
-  return {embedding_memory(spec, size), block_memory(spec, share, size, workload.recompute),
-          head_memory(spec, mesh, share, size, workload.has_unlabelled_tokens), size.residual,
-          size.tokens * (lists * 8 + (spec.rope ? spec.head_dim * kFloat : 0))};
+  memory.micro_batch_bytes = tokens * lists * 8;
+  for (const RopeSpec& rope : spec.ropes)
+    memory.micro_batch_bytes += tokens * 2 * std::ssize(rope.frequencies) * kFloat;
+  return memory;
 }
 
 }  // namespace keel

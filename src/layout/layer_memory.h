@@ -1,10 +1,22 @@
-// What each pass of each kind of layer does to a rank's memory. It follows the layers in engine/model.
+// What each pass through a layer does to the memory that tensors take. It follows engine/layers.
 #pragma once
 
-#include "layout/memory_ledger.h"
-#include "layout/rank_share.h"
+#include "layout/mesh.h"
+#include "model/parameter_table.h"
+#include "model/precision.h"
+#include "model/recompute.h"
 
 namespace keel {
+
+struct Workload {
+  Precision precision;
+  Recompute recompute;
+  int64_t tokens;  // of a micro-batch
+  int64_t micro_batches;
+  bool has_dropout = false;
+  bool has_unlabelled_tokens = false;
+  bool on_accelerator = false;
+};
 
 // Both are in bytes, from where the pass started.
 struct MemoryChange {
@@ -12,13 +24,12 @@ struct MemoryChange {
   int64_t net = 0;
 
   // Negative bytes are freed.
-  void add(int64_t bytes) { add({bytes, bytes}); }
-  // Taken and freed again.
-  void touch(int64_t bytes) { add({bytes, 0}); }
-  void add(const MemoryChange& next) {
-    peak = std::max(peak, net + next.peak);
-    net += next.net;
+  void add(int64_t bytes) {
+    net += bytes;
+    peak = std::max(peak, net);
   }
+  // Taken and freed again.
+  void touch(int64_t bytes) { peak = std::max(peak, net + bytes); }
 };
 
 // A pass's input is there when it starts. It leaves its output, and frees what no later pass needs.
@@ -27,13 +38,18 @@ struct LayerMemory {
   MemoryChange backward;  // both halves at once
 };
 
-struct ModelMemory {
-  LayerMemory embedding, block, head;
-  int64_t message_bytes;      // of what passes between layers
-  int64_t micro_batch_bytes;  // of ids, labels and the rotation
+struct ActivationMemory {
+  std::vector<LayerMemory> layers;  // by kind
+  int64_t message_bytes = 0;        // of what passes between layers
+  int64_t micro_batch_bytes = 0;    // of ids, labels and RoPE's tables
 };
 
-ModelMemory model_memory(const ModelSpec& spec, const Mesh& mesh, const RankShare& share,
-                         const Workload& workload);
+ActivationMemory activation_memory(const ModelSpec& spec, const LayerKinds& kinds, const Mesh& mesh,
+                                   const Workload& workload);
+
+// How many tokens the head holds logits for at a time.
+int64_t head_chunk_tokens(const ModelSpec& spec, const Mesh& mesh, bool on_accelerator = false);
+
+constexpr int64_t precision_bytes(Precision precision) { return precision == Precision::kFp32 ? 4 : 2; }
 
 }  // namespace keel

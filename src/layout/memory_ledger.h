@@ -1,38 +1,45 @@
-// How much tensor memory a rank takes to train, found by playing its schedule through on the shapes alone.
-// Tests hold it to the allocator's peak.
+// The memory that a rank's tensors take while it trains. Training checks a run against this account, and the
+// planner searches with it. Tests hold it to the allocator's peak.
 #pragma once
 
-#include <cstdint>
-
-#include "layout/mesh.h"
-#include "model/precision.h"
-#include "model/recompute.h"
+#include "layout/layer_memory.h"
+#include "layout/memory_moments.h"
 
 namespace keel {
 
-struct MemoryLedger {
-  int64_t state_bytes = 0;    // weights, gradients and the optimizer's moments
-  int64_t working_bytes = 0;  // the most on top: activations, messages, and the layers that ZeRO has gathered
+// In bytes.
+struct TensorMemory {
+  double weights = 0;
+  double gradients = 0;
+  double optimizer = 0;
+  double activations = 0;  // kept for the backward pass
+  double working = 0;  // one layer's passing tensors, logits, messages, and the layers that ZeRO has gathered
+  int64_t pipeline_rank = 0;
 
-  int64_t total_bytes() const { return state_bytes + working_bytes; }
+  double state() const { return weights + gradients + optimizer; }
+  double total() const { return state() + activations + working; }
 };
 
-struct Workload {
-  Precision precision;
-  Recompute recompute;
-  int64_t tokens;  // of a micro-batch
-  int64_t micro_batches;
-  bool has_dropout = false;
-  bool has_unlabelled_tokens = false;
-  bool on_accelerator = false;
+class MemoryLedger {
+ public:
+  // For the mesh's place along every axis but the pipeline.
+  MemoryLedger(const ModelSpec& spec, const LayerKinds& kinds, const Mesh& mesh, Precision precision);
+
+  // At the fullest of the moments.
+  TensorMemory peak(const ActivationMemory& activations, const std::vector<Moment>& moments) const;
+
+ private:
+  struct LayerState {
+    double weights = 0, gradients = 0, optimizer = 0;
+    double whole_weights = 0, whole_gradients = 0;  // while ZeRO has them gathered
+  };
+
+  double working_bytes(const LayerPass& work, const LayerMemory& layer) const;
+
+  std::vector<LayerState> kinds_;
 };
 
-// For the mesh's own rank.
-MemoryLedger training_memory(const ModelSpec& spec, const Mesh& mesh, const Workload& workload);
-
-// How many tokens the head holds logits for at a time.
-int64_t head_chunk_tokens(const ModelSpec& spec, const Mesh& mesh, bool on_accelerator = false);
-
-constexpr int64_t precision_bytes(Precision precision) { return precision == Precision::kFp32 ? 4 : 2; }
+// The peak of the mesh's own rank.
+TensorMemory training_memory(const ModelSpec& spec, const Mesh& mesh, const Workload& workload);
 
 }  // namespace keel

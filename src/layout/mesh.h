@@ -1,61 +1,54 @@
-// How ranks are arranged: a grid with named axes, seen from one rank.
+// The ranks of a run, arranged along named axes.
 #pragma once
 
-#include <array>
-#include <cstdint>
 #include <string>
 #include <vector>
 
-#include "layout/parallel.h"
-#include "model/model_spec.h"
+#include "base/range.h"
+#include "layout/layout.h"
 
 namespace keel {
 
-struct KeyPlaces;
-
 // From the innermost, whose ranks are neighbours and so share a node.
-enum class Axis : uint8_t { kTensor, kData, kPipeline };
+enum class Axis : uint8_t { kTensor, kContext, kData, kPipeline };
+
+// Divides the ranks along an axis into groups of `size`, whose members lie `step` apart. The default is a
+// group of one.
+struct MeshGroup {
+  Axis axis = Axis::kTensor;
+  int64_t size = 1;
+  int64_t step = 1;
+
+  auto operator<=>(const MeshGroup&) const = default;
+};
 
 class Mesh {
  public:
-  explicit Mesh(const ParallelRecipe& parallel = {}, int64_t rank = 0);
+  explicit Mesh(const Layout& layout = {}, int64_t rank = 0);
 
   // With what means nothing on an axis of one rank turned off: chunks, sequence parallelism, ZeRO.
-  const ParallelRecipe& parallel() const { return parallel_; }
+  const Layout& layout() const { return layout_; }
   int64_t rank() const { return rank_; }
-  int64_t ranks() const { return stride(Axis::kPipeline) * size(Axis::kPipeline); }
-  int64_t size(Axis axis) const { return sizes_.at(static_cast<size_t>(axis)); }
+  int64_t ranks() const { return layout_.ranks(); }
+  int64_t size(Axis axis) const;
   int64_t index(Axis axis) const { return rank_ / stride(axis) % size(axis); }
-  // The ranks that differ from this one only along `axis`, in order.
-  std::vector<int64_t> members(Axis axis) const;
   // How far apart neighbours along `axis` are.
   int64_t stride(Axis axis) const;
 
+  MeshGroup whole(Axis axis) const { return {axis, size(axis)}; }
+  // The ranks of this rank's group, in order. Empty for a rank that is left over at the end of the axis.
+  std::vector<int64_t> members(const MeshGroup& group) const;
+  // This rank's place among them.
+  int64_t index(const MeshGroup& group) const { return index(group.axis) / group.step % group.size; }
+
   // The pieces that the pipeline cuts the model into. Stage s belongs to pipeline rank s mod the degree.
-  int64_t stages() const { return parallel_.pipeline * parallel_.chunks; }
+  int64_t stages() const { return layout_.pipeline * layout_.chunks; }
   // "8 ranks: tensor 2, pipeline 2 (1f1b), data 2 (ZeRO 1)".
   std::string describe() const;
 
  private:
-  ParallelRecipe parallel_;
-  std::array<int64_t, 3> sizes_;
+  Layout layout_;
   int64_t rank_;
 };
-
-struct Range {
-  int64_t first = 0;
-  int64_t count = 0;
-
-  int64_t end() const { return first + count; }
-  bool contains(int64_t index) const { return index >= first && index < end(); }
-};
-
-// Piece `index` of `pieces` that differ by at most one, the larger ones first.
-Range even_share(int64_t total, int64_t pieces, int64_t index);
-
-// The tensor degrees that the model allows.
-std::vector<int64_t> tensor_degrees(const ModelSpec& spec);
-// Refuses a layout that cannot work for the model, listing what would.
-void check_layout(const ParallelRecipe& given, const ModelSpec& spec, const KeyPlaces& places);
 
 }  // namespace keel

@@ -7,71 +7,47 @@
 namespace keel {
 namespace {
 
-// Shares may differ in size, so nothing is padded. Large ones are cut at multiples of 64, where products are
-// fastest.
-Range aligned_share(int64_t total, const Mesh& mesh) {
-  const int64_t ranks = mesh.size(Axis::kTensor);
-  const int64_t unit = total >= 1024 * ranks ? 64 : 1;
-  const Range units = even_share(ceil_div(total, unit), ranks, mesh.index(Axis::kTensor));
-  return {units.first * unit, std::min(units.end() * unit, total) - units.first * unit};
-}
-
-Range tokens_within(const ModelSpec& spec, Range vocabulary) {
+Range local_tokens(const ModelSpec& spec, const Mesh& mesh) {
   if (!spec.adapter) return {0, 0};
+  const Range vocabulary = tensor_rank(mesh).share(spec.vocabulary());
   const std::vector<int64_t>& ids = spec.adapter->tokens;
   const auto first = std::ranges::lower_bound(ids, vocabulary.first);
   return {first - ids.begin(), std::ranges::lower_bound(ids, vocabulary.end()) - first};
 }
 
-// Every tensor rank holds all of such a side.
-bool is_replicated(Extent extent) {
-  return extent == Extent::kWhole || extent == Extent::kOneHead || extent == Extent::kLoraRank;
+// The first and the last pipeline rank, which both hold a tied embedding.
+MeshGroup pipeline_ends(const Mesh& mesh) { return {Axis::kPipeline, 2, mesh.size(Axis::kPipeline) - 1}; }
+
+LocalPart localize(const Part& part, const ModelSpec& spec, const Mesh& mesh) {
+  const TensorRank rank = tensor_rank(mesh);
+  const Range rows =
+      part.row_sharding == Sharding::kTokens ? local_tokens(spec, mesh) : rank.share(part.row_dim());
+  const Range columns = rank.share(part.column_dim());
+  const MeshGroup copies{Axis::kTensor,
+                         std::min(rank.copies(part.row_dim()), rank.copies(part.column_dim()))};
+  return {.part = part,
+          .box = {rows.first, rows.count, columns.first, columns.count},
+          .copies = copies,
+          .averages = part.row_sharding == Sharding::kWhole && part.column_sharding == Sharding::kWhole &&
+                      !mesh.layout().sequence,
+          .is_first_copy = mesh.index(copies) == 0};
 }
 
-Range held_range(const RankShare& share, const ModelSpec& spec, Extent extent, int64_t size) {
-  const auto of_heads = [&](Range heads) {
-    return Range{heads.first * spec.head_dim, heads.count * spec.head_dim};
-  };
-  if (extent == Extent::kQueryHeads) return of_heads(share.heads);
-  if (extent == Extent::kKeyValueHeads) return of_heads(share.kv_heads);
-  if (extent == Extent::kMlp) return share.mlp;
-  if (extent == Extent::kVocabulary) return share.vocabulary;
-  if (extent == Extent::kTokens) return share.tokens;
-  return {0, size};
-}
-
-LocalPart localize(const Part& part, const RankShare& share, const ModelSpec& spec, const Mesh& mesh) {
-  const Range rows = held_range(share, spec, part.row_extent, part.rows);
-  const Range columns = held_range(share, spec, part.column_extent, part.columns);
-  LocalPart local{part, {rows.first, rows.count, columns.first, columns.count}};
-  const int64_t index = mesh.index(Axis::kTensor);
-  if (part.row_extent == Extent::kKeyValueHeads) {
-    if (share.key_value_copies > 1) local.copies = Copies::kKeyValueHead;
-    local.is_first_copy = index % share.key_value_copies == 0;
-  } else if (is_replicated(part.row_extent) && is_replicated(part.column_extent)) {
-    const bool sees_all = part.row_extent == Extent::kWhole && part.column_extent == Extent::kWhole &&
-                          !mesh.parallel().sequence;
-    local.copies = sees_all ? Copies::kTensorMean : Copies::kTensorSum;
-    local.is_first_copy = index == 0;
-  }
-  return local;
-}
-
-LocalParameter localize(const Parameter& parameter, const RankShare& share, const ModelSpec& spec,
-                        const Mesh& mesh) {
+LocalParameter localize(const Parameter& parameter, const ModelSpec& spec, const Mesh& mesh) {
   LocalParameter local{.name = parameter.name, .layer = parameter.layer, .is_matrix = parameter.is_matrix};
   for (const Part& part : parameter.parts) {
-    LocalPart& added = local.parts.emplace_back(localize(part, share, spec, mesh));
+    LocalPart& added = local.parts.emplace_back(localize(part, spec, mesh));
     added.first_row = std::exchange(local.rows, local.rows + added.box.rows);
     local.columns = added.box.columns;
   }
   local.frozen = parameter.frozen;
-  local.zero = mesh.parallel().zero;
+  local.zero = mesh.layout().zero;
   if (!parameter.is_matrix || parameter.is_adapter) local.zero = std::min(local.zero, kShardsOptimizer);
   if (parameter.frozen && local.zero < kShardsValues) local.zero = 0;
-  local.owned_rows = ceil_div(local.rows, mesh.size(Axis::kData));
-  local.first_owned_row = local.owned_rows * mesh.index(Axis::kData);
-  local.padded_rows = local.owned_rows * mesh.size(Axis::kData);
+  local.replicas = mesh.whole(Axis::kData);
+  local.owned_rows = ceil_div(local.rows, local.replicas.size);
+  local.first_owned_row = local.owned_rows * mesh.index(local.replicas);
+  local.padded_rows = local.owned_rows * local.replicas.size;
   return local;
 }
 
@@ -93,48 +69,62 @@ int64_t LocalParameter::held_size(int64_t stage) const {
   return (zero >= stage ? owned_rows : padded_rows) * columns;
 }
 
-RankShare::RankShare(const ModelSpec& spec, const Mesh& mesh)
-    : heads(even_share(spec.heads, mesh.size(Axis::kTensor), mesh.index(Axis::kTensor))),
-      kv_heads{heads.first * spec.kv_heads / spec.heads,
-               std::max<int64_t>(spec.kv_heads / mesh.size(Axis::kTensor), 1)},
-      mlp(aligned_share(spec.mlp_size, mesh)),
-      vocabulary(aligned_share(spec.vocab_size, mesh)),
-      tokens(tokens_within(spec, vocabulary)),
-      key_value_copies(std::max<int64_t>(mesh.size(Axis::kTensor) / spec.kv_heads, 1)),
-      stages(balance_stages(spec, mesh)),
-      used_by(head_layer(spec) + 1) {
-  std::vector<bool> is_held(used_by.size());
-  for (int64_t stage = mesh.index(Axis::kPipeline); stage < mesh.stages();
-       stage += mesh.size(Axis::kPipeline)) {
-    std::fill_n(is_held.begin() + stages[stage].first, stages[stage].count, true);
-  }
-  std::vector<Parameter> table = parameter_table(spec);
-  const bool has_two_embeddings = spec.tied && mesh.size(Axis::kPipeline) > 1;
+std::vector<LocalParameter> local_parameters(const ModelSpec& spec, const Mesh& mesh, int64_t layer) {
+  std::vector<Parameter> table = layer_parameters(spec, layer);
   const auto is_tied = [&](const Parameter& parameter) {
     return spec.tied && parameter.name.starts_with("embedding.");
   };
-  for (size_t i = 0, count = table.size(); has_two_embeddings && i < count; ++i) {
-    if (is_tied(table[i])) table.emplace_back(Parameter(table[i])).layer = head_layer(spec);
-  }
+  if (layer == head_layer(spec))
+    std::ranges::copy_if(layer_parameters(spec, 0), std::back_inserter(table), is_tied);
+  std::vector<LocalParameter> parameters;
   for (const Parameter& parameter : table) {
-    if (!is_held[parameter.layer]) continue;
-    if (parameter.parts.front().row_extent == Extent::kTokens && tokens.count == 0) continue;
-    used_by[parameter.layer].push_back(parameters.size());
-    if (is_tied(parameter) && !has_two_embeddings) used_by.back().push_back(parameters.size());
-    LocalPart& first_part = parameters.emplace_back(localize(parameter, *this, spec, mesh)).parts.front();
-    if (is_tied(parameter) && has_two_embeddings) {
-      first_part.copies = Copies::kTied;
-      first_part.is_first_copy = parameter.layer == 0;
+    LocalParameter local = localize(parameter, spec, mesh);
+    if (local.rows == 0) continue;
+    if (is_tied(parameter) && mesh.size(Axis::kPipeline) > 1) {
+      local.layer = layer;
+      local.parts.front().copies = pipeline_ends(mesh);
+      local.parts.front().is_first_copy = layer == 0;
+    }
+    parameters.push_back(std::move(local));
+  }
+  return parameters;
+}
+
+std::set<MeshGroup> parameter_groups(const ModelSpec& spec, const Mesh& mesh) {
+  std::set<MeshGroup> groups;
+  const LayerKinds kinds(spec);
+  for (const int64_t layer : kinds.first_layers) {
+    for (const LocalParameter& parameter : local_parameters(spec, mesh, layer)) {
+      groups.insert(parameter.replicas);
+      for (const LocalPart& part : parameter.parts) groups.insert(part.copies);
+    }
+  }
+  return groups;
+}
+
+RankShare::RankShare(const ModelSpec& spec, const Mesh& mesh)
+    : vocabulary(tensor_rank(mesh).share(spec.vocabulary())),
+      tokens(local_tokens(spec, mesh)),
+      stages(balance_stages(spec, mesh)),
+      used_by(head_layer(spec) + 1) {
+  for (int64_t stage = mesh.index(Axis::kPipeline); stage < mesh.stages();
+       stage += mesh.size(Axis::kPipeline)) {
+    for (int64_t layer = stages[stage].first; layer < stages[stage].end(); ++layer) {
+      for (LocalParameter& parameter : local_parameters(spec, mesh, layer)) {
+        const auto place = parameter.layer == layer
+                               ? parameters.insert(parameters.end(), std::move(parameter))
+                               : std::ranges::find(parameters, parameter.name, &LocalParameter::name);
+        used_by[layer].push_back(place - parameters.begin());
+      }
     }
   }
 }
 
 std::vector<Range> balance_stages(const ModelSpec& spec, const Mesh& mesh) {
-  // Costs are in blocks. They leave out attention's scores, so that the cut does not depend on the sequence
-  // length.
-  const int64_t block_width =
-      2 * (spec.heads + spec.kv_heads) * spec.head_dim + (spec.gated ? 3 : 2) * spec.mlp_size;
-  const double head_cost = static_cast<double>(spec.vocab_size) / static_cast<double>(block_width);
+  // Costs are in mean blocks. They leave out attention's scores, so that the cut does not depend on the
+  // sequence length.
+  const double head_cost = static_cast<double>(spec.vocab_size * spec.hidden_size) /
+                           (block_matmul_size(spec) / static_cast<double>(spec.blocks.size()));
   const int64_t count = mesh.stages();
   const int64_t ranks = mesh.size(Axis::kPipeline);
   if (count == 1) return {{0, head_layer(spec) + 1}};

@@ -1,6 +1,7 @@
-// Which layers, and which rows and columns of their parameters, one rank holds.
+// What one rank holds of a model, and which other ranks hold the same.
 #pragma once
 
+#include <string>
 #include <vector>
 
 #include "layout/mesh.h"
@@ -9,21 +10,15 @@
 
 namespace keel {
 
-// The ranks that hold copies of some numbers, apart from the data axis, and so must agree on their gradient.
-enum class Copies : uint8_t {
-  kNone,
-  kTensorSum,     // the tensor group, each rank with a part of the gradient
-  kTensorMean,    // the tensor group, each with all of it; averaging keeps them from ever drifting apart
-  kKeyValueHead,  // the tensor ranks that share a key-value head
-  kTied,          // the first and the last stage, for tied embeddings
-};
-
 // A box of a part, and where it lies among a local parameter's rows.
 struct LocalPart {
   Part part;
   Box box;
   int64_t first_row = 0;
-  Copies copies = Copies::kNone;
+  // The ranks that hold the same box within one replica of the model, and so must agree on its gradient.
+  MeshGroup copies;
+  // Each of them has all of the gradient, and not a term. Averaging keeps them from ever drifting apart.
+  bool averages = false;
   bool is_first_copy = true;  // the one that is saved, and counted in the gradient's norm
 };
 
@@ -35,10 +30,13 @@ struct LocalParameter {
   int64_t columns = 0;
   std::vector<LocalPart> parts;
   bool frozen = false;
+
+  // The ranks that train the same numbers on other data. They sum its gradient, and ZeRO shards it over them.
+  MeshGroup replicas;
   // Its ZeRO stage. Vectors and adapters stay at 1 or below: they are too small to be worth gathering. A
   // frozen one has only values to shard, so it is at 3 or 0.
   int64_t zero = 0;
-  // Each data rank owns this many rows; the last ranks' may be padding.
+  // Each replica owns this many rows; the last ones' may be padding.
   int64_t owned_rows = 0;
   int64_t first_owned_row = 0;
   int64_t padded_rows = 0;
@@ -54,12 +52,21 @@ inline constexpr int64_t kShardsOptimizer = 1;
 inline constexpr int64_t kShardsGradients = 2;
 inline constexpr int64_t kShardsValues = 3;
 
+inline TensorRank tensor_rank(const Mesh& mesh) {
+  return {mesh.size(Axis::kTensor), mesh.index(Axis::kTensor)};
+}
+
+// What a layer computes with on the mesh's rank, if that holds it. Without a pipeline a tied head borrows the
+// embedding's, which keep their own layer.
+std::vector<LocalParameter> local_parameters(const ModelSpec& spec, const Mesh& mesh, int64_t layer);
+// The groups of replicas and of copies that any rank's parameters name. All ranks get the same.
+std::set<MeshGroup> parameter_groups(const ModelSpec& spec, const Mesh& mesh);
+
 struct RankShare {
   RankShare(const ModelSpec& spec, const Mesh& mesh);
 
-  Range heads, kv_heads, mlp, vocabulary;
+  Range vocabulary;
   Range tokens;               // of an adapter's
-  int64_t key_value_copies;   // how many tensor ranks hold each key-value head
   std::vector<Range> stages;  // the layers of every stage, this rank's or not
   std::vector<LocalParameter> parameters;
   // For each layer, the indices of the parameters that it computes with; none for another rank's.

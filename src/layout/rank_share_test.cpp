@@ -4,6 +4,7 @@
 #include <random>
 
 #include "base/json.h"
+#include "layout/check_layout.h"
 #include "layout/hosts.h"
 #include "layout/memory_ledger.h"
 #include "support/helpers.h"
@@ -27,7 +28,7 @@ ModelSpec qwen3(int64_t layers, int64_t vocabulary, int64_t heads, int64_t kv_he
                           "config.json");
 }
 
-TEST(RankShare, EveryNumberHasExactlyOneOwner) {
+TEST(RankShare, EveryNumberHasOneOwnerAndNamesAllRanksThatHoldIt) {
   std::mt19937 random(1);
   const auto up_to = [&](int64_t most) { return 1 + static_cast<int64_t>(random() % most); };
   for (int trial = 0; trial < 60; ++trial) {
@@ -35,16 +36,29 @@ TEST(RankShare, EveryNumberHasExactlyOneOwner) {
     const ModelSpec spec = qwen3(1 + up_to(4), 12 + up_to(trial % 6 == 0 ? 5000 : 30), kv_heads * up_to(4),
                                  kv_heads, trial % 2 == 0);
     const std::vector<int64_t> degrees = tensor_degrees(spec);
-    ParallelRecipe parallel{.tensor = degrees[random() % degrees.size()],
-                            .pipeline = up_to(4),
-                            .data = up_to(7),
-                            .zero = up_to(4) - 1};
+    Layout parallel{.tensor = degrees[random() % degrees.size()],
+                    .pipeline = up_to(4),
+                    .data = up_to(7),
+                    .zero = up_to(4) - 1};
     parallel.chunks = up_to((head_layer(spec) + 1) / parallel.pipeline);
 
     std::map<std::string, std::vector<int>> owners;
     for (const Part& part : all_parts(spec)) owners[part.name].resize(part.rows * part.columns);
+    // The ranks that hold each box, and those that its parameter says do.
+    std::map<std::tuple<std::string, int64_t, int64_t>, std::set<int64_t>> holders;
+    std::vector<std::pair<const std::set<int64_t>*, std::set<int64_t>>> claims;
     for (int64_t rank = 0; rank < Mesh(parallel).ranks(); ++rank) {
-      for (const LocalParameter& parameter : RankShare(spec, Mesh(parallel, rank)).parameters) {
+      const Mesh mesh(parallel, rank);
+      ASSERT_EQ(parameter_groups(spec, mesh), parameter_groups(spec, Mesh(parallel)));
+      for (const LocalParameter& parameter : RankShare(spec, mesh).parameters) {
+        for (const LocalPart& held : parameter.parts) {
+          std::set<int64_t>& ranks = holders[{held.part.name, held.box.first_row, held.box.first_column}];
+          ranks.insert(rank);
+          std::set<int64_t>& named = claims.emplace_back(&ranks, std::set<int64_t>()).second;
+          for (const int64_t replica : mesh.members(parameter.replicas))
+            std::ranges::copy(Mesh(parallel, replica).members(held.copies),
+                              std::inserter(named, named.end()));
+        }
         for (const LocalPart& owned : parameter.owned_parts()) {
           const Box& box = owned.box;
           for (int64_t i = 0; i < box.size() && owned.is_first_copy; ++i) {
@@ -54,6 +68,7 @@ TEST(RankShare, EveryNumberHasExactlyOneOwner) {
         }
       }
     }
+    for (const auto& [ranks, named] : claims) ASSERT_EQ(named, *ranks) << Mesh(parallel).describe();
     for (const auto& [name, counts] : owners) {
       ASSERT_EQ(std::ranges::count(counts, 1), counts.size()) << name << ", " << Mesh(parallel).describe();
     }
@@ -61,7 +76,7 @@ TEST(RankShare, EveryNumberHasExactlyOneOwner) {
 }
 
 TEST(RankShare, TheHeadsStageGetsFewerBlocks) {
-  const auto counts = [](int64_t head_cost, const ParallelRecipe& parallel) {
+  const auto counts = [](int64_t head_cost, const Layout& parallel) {
     std::vector<int64_t> layers;
     for (const Range stage : balance_stages(qwen3(10, 47 * head_cost, 1, 1, false), Mesh(parallel)))
       layers.push_back(stage.count);
@@ -80,11 +95,27 @@ TEST(MemoryLedger, StateFollowsTheZeroPaper) {
       {{"model_type", "gpt2"}, {"n_embd", 4096}, {"n_head", 32}, {"n_layer", 36}}, "config.json");
   const std::vector<double> bytes_a_parameter = {18, 6 + 12 / 64.0, 2 + 16 / 64.0, 18 / 64.0};
   for (int64_t zero = 0; zero <= 3; ++zero) {
-    const MemoryLedger ledger = training_memory(spec, Mesh({.data = 64, .zero = zero}),
+    const TensorMemory memory = training_memory(spec, Mesh({.data = 64, .zero = zero}),
                                                 {Precision::kBf16, Recompute::kFull, 1024, 1});
-    EXPECT_NEAR(static_cast<double>(ledger.state_bytes) / static_cast<double>(count_parameters(spec)),
-                bytes_a_parameter[zero], 0.01);
+    EXPECT_NEAR(memory.state() / static_cast<double>(count_parameters(spec)), bytes_a_parameter[zero], 0.01);
   }
+}
+
+// A model's blocks may differ, and each stage then holds what its own blocks take.
+TEST(MemoryLedger, CountsEachKindOfBlockWhereItIs) {
+  ModelSpec narrow = qwen3(4, 12, 2, 1, false);
+  ModelSpec wide = narrow;
+  for (BlockSpec& block : wide.blocks) block.mlp().size = 130;
+  ModelSpec mixed = narrow;
+  mixed.blocks[2] = mixed.blocks[3] = wide.blocks[0];
+  const auto memory = [](const ModelSpec& spec, int64_t rank) {
+    const Mesh mesh({.pipeline = 2}, rank);
+    EXPECT_EQ(balance_stages(spec, mesh).front().count, 3);
+    return training_memory(spec, mesh, {Precision::kFp32, Recompute::kNone, 64, 4}).total();
+  };
+  EXPECT_EQ(memory(mixed, 0), memory(narrow, 0));
+  EXPECT_EQ(memory(mixed, 1), memory(wide, 1));
+  EXPECT_GT(memory(wide, 1), 2 * memory(narrow, 1));
 }
 
 TEST(Hosts, AreReadAsPeopleAndSchedulersWriteThem) {

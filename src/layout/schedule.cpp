@@ -1,12 +1,13 @@
 #include "layout/schedule.h"
 
 #include <algorithm>
+#include <cmath>
 #include <deque>
 #include <map>
 #include <optional>
 
-#include "base/error.h"
 #include "base/units.h"
+#include "layout/pipeline_clock.h"
 
 namespace keel {
 namespace {
@@ -18,7 +19,7 @@ using Kind = Action::Kind;
 // ordered as if it were.
 std::vector<Pass> alternate_passes(const Mesh& mesh, int64_t rank, int64_t micro_batches, bool training) {
   const int64_t ranks = mesh.size(Axis::kPipeline);
-  const int64_t chunks = mesh.parallel().chunks;
+  const int64_t chunks = mesh.layout().chunks;
   const int64_t passes = round_up(micro_batches, ranks) * chunks;
   const int64_t later_ranks = ranks - 1 - rank;
   const int64_t warm_up = chunks == 1 ? later_ranks : 2 * later_ranks + (chunks - 1) * ranks;
@@ -47,7 +48,7 @@ std::vector<Pass> alternate_passes(const Mesh& mesh, int64_t rank, int64_t micro
 
 // ZB-H1 (Qi et al., arXiv 2401.10241): rank r puts off r weight gradients, which then fill its wait at the
 // end. No rank holds more micro-batches than the first does under 1F1B.
-std::vector<Pass> put_off_weights(const std::vector<Pass>& order, int64_t rank) {
+std::vector<Pass> defer_weights(const std::vector<Pass>& order, int64_t rank) {
   std::vector<Pass> result;
   result.reserve(order.size() * 3 / 2);
   std::deque<Pass> waiting;
@@ -66,44 +67,12 @@ std::vector<Pass> put_off_weights(const std::vector<Pass>& order, int64_t rank) 
   return result;
 }
 
-// The message that a pass takes (`offset` 0) or makes (1).
-std::optional<Message> message_of(const Pass& pass, int64_t offset, int64_t stages) {
+// The message that a pass makes for another stage.
+std::optional<Message> output_of(const Pass& pass, int64_t stages) {
   const bool is_gradient = pass.kind != Kind::kForward;
-  const Message message{pass.micro_batch, pass.stage + (is_gradient ? -offset : offset), is_gradient};
-  const Range all{0, stages};
-  if (pass.kind == Kind::kBackwardWeight || !all.contains(message.stage) ||
-      !all.contains(message.sending_stage()))
-    return {};
+  const Message message{pass.micro_batch, pass.stage + (is_gradient ? -1 : 1), is_gradient};
+  if (pass.kind == Kind::kBackwardWeight || !Range{0, stages}.contains(message.stage)) return {};
   return message;
-}
-
-struct Timing {
-  std::vector<std::vector<int64_t>> ends;  // of each rank's actions
-  std::map<Message, int64_t> ready;
-};
-
-// Plays the orders through, with a whole backward pass taking twice as long as anything else.
-Timing play(const std::vector<std::vector<Pass>>& orders, int64_t stages) {
-  Timing timing{std::vector<std::vector<int64_t>>(orders.size())};
-  for (bool finished = false; !finished;) {
-    bool moved = false;
-    finished = true;
-    for (size_t rank = 0; rank < orders.size(); ++rank) {
-      std::vector<int64_t>& ends = timing.ends[rank];
-      for (; ends.size() < orders[rank].size(); moved = true) {
-        const Pass& action = orders[rank][ends.size()];
-        const std::optional<Message> input = message_of(action, 0, stages);
-        if (input && !timing.ready.contains(*input)) break;
-        const int64_t start = std::max(ends.empty() ? 0 : ends.back(), input ? timing.ready[*input] : 0);
-        ends.push_back(start + (action.kind == Kind::kBackward ? 2 : 1));
-        if (const std::optional<Message> output = message_of(action, 1, stages))
-          timing.ready[*output] = ends.back();
-      }
-      finished = finished && ends.size() == orders[rank].size();
-    }
-    if (!moved && !finished) fail("the pipeline's order of passes cannot be played through");
-  }
-  return timing;
 }
 
 }  // namespace
@@ -112,7 +81,7 @@ std::vector<std::vector<Pass>> order_passes(const Mesh& mesh, int64_t micro_batc
   std::vector<std::vector<Pass>> orders;
   for (int64_t rank = 0; rank < mesh.size(Axis::kPipeline); ++rank) {
     orders.push_back(alternate_passes(mesh, rank, micro_batches, training));
-    if (mesh.parallel().schedule == "zero-bubble") orders.back() = put_off_weights(orders.back(), rank);
+    if (mesh.layout().schedule == Schedule::kZeroBubble) orders.back() = defer_weights(orders.back(), rank);
   }
   return orders;
 }
@@ -123,9 +92,16 @@ std::vector<std::vector<Action>> make_schedule(const Mesh& mesh, int64_t micro_b
 
   // Both sides exchange a message at the moment that it is ready in the play-through. Every rank's exchanges
   // are thus in the order of one clock, and the earliest one that is outstanding can always complete.
-  const Timing timing = play(orders, mesh.stages());
-  std::vector<std::map<int64_t, Action>> exchanges(ranks);
-  for (const auto& [message, time] : timing.ready) {
+  const PipelineClock clock(orders, std::vector<PassTimes>(mesh.stages()), micro_batches);
+  std::map<Message, double> ready;
+  for (const std::vector<Pass>& order : orders) {
+    for (const Pass& pass : order) {
+      if (const std::optional<Message> output = output_of(pass, mesh.stages()))
+        ready[*output] = clock.end_of(pass);
+    }
+  }
+  std::vector<std::map<double, Action>> exchanges(ranks);
+  for (const auto& [message, time] : ready) {
     const auto exchange = [&, time = time](int64_t stage) -> Action& {
       return exchanges[stage % ranks].try_emplace(time, Action{Kind::kExchange}).first->second;
     };
@@ -136,16 +112,17 @@ std::vector<std::vector<Action>> make_schedule(const Mesh& mesh, int64_t micro_b
   std::vector<std::vector<Action>> schedule(ranks);
   for (int64_t rank = 0; rank < ranks; ++rank) {
     auto next = exchanges[rank].begin();
-    const auto add_exchanges_before = [&](int64_t time) {
+    const auto add_exchanges_before = [&](double time) {
       for (; next != exchanges[rank].end() && next->first < time; ++next)
         schedule[rank].push_back(next->second);
     };
-    for (size_t i = 0; i < orders[rank].size(); ++i) {
-      add_exchanges_before(timing.ends[rank][i]);
-      const Pass& pass = orders[rank][i];
+    double end = 0;
+    for (const Pass& pass : orders[rank]) {
+      end = pass.kind == Kind::kBackwardWeight ? end + PassTimes().weight : clock.end_of(pass);
+      add_exchanges_before(end);
       schedule[rank].push_back({pass.kind, pass.micro_batch, pass.stage});
     }
-    add_exchanges_before(INT64_MAX);
+    add_exchanges_before(INFINITY);
   }
   return schedule;
 }

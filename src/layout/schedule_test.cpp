@@ -11,13 +11,13 @@ namespace keel {
 namespace {
 
 using Kind = Action::Kind;
-using Schedule = std::vector<std::vector<Action>>;
+using Actions = std::vector<std::vector<Action>>;
 
 // Runs a schedule under NCCL's rules at their strictest: messages have no tags and are matched in order,
 // nothing is buffered, and a rank gets past an exchange only once every peer in it is at the matching one.
 class StrictRun {
  public:
-  StrictRun(const Schedule& schedule, int64_t stages)
+  StrictRun(const Actions& schedule, int64_t stages)
       : schedule_(schedule), stages_(stages), ranks_(std::ssize(schedule)), next_(ranks_), moved_(ranks_) {}
 
   bool finishes() {
@@ -85,7 +85,7 @@ class StrictRun {
     made_.insert({action.micro_batch, action.stage + (is_gradient ? -1 : 1), is_gradient});
   }
 
-  const Schedule& schedule_;
+  const Actions& schedule_;
   int64_t stages_, ranks_;
   std::vector<size_t> next_;
   std::vector<std::set<Message>> moved_;  // of each rank's current exchange
@@ -97,12 +97,13 @@ TEST(Schedule, NoneDeadlocksUpTo64Stages) {
   std::mt19937 random(1);
   for (int64_t ranks = 1; ranks <= 64; ++ranks) {
     for (int64_t chunks = 1; ranks * chunks <= 64; chunks += 1 + chunks / 4) {
-      for (const char* name : {chunks == 1 ? "1f1b" : "interleaved", "zero-bubble", "forward"}) {
-        const Mesh mesh({.pipeline = ranks, .schedule = name, .chunks = chunks});
+      const Schedule plain = chunks == 1 ? Schedule::kOneFOneB : Schedule::kInterleaved;
+      for (const auto& [kind, training] :
+           {std::pair(plain, true), {Schedule::kZeroBubble, true}, {plain, false}}) {
+        const Mesh mesh({.pipeline = ranks, .schedule = kind, .chunks = chunks});
         const auto micro_batches =
             static_cast<int64_t>(1 + random() % (random() % 4 == 0 ? 2 * ranks + 3 : 7));
-        const bool training = std::string(name) != "forward";
-        const Schedule schedule = make_schedule(mesh, micro_batches, training);
+        const Actions schedule = make_schedule(mesh, micro_batches, training);
         StrictRun run(schedule, mesh.stages());
         ASSERT_TRUE(run.finishes()) << mesh.describe() << ", " << micro_batches;
         const int64_t passes = mesh.stages() * micro_batches;
@@ -114,7 +115,7 @@ TEST(Schedule, NoneDeadlocksUpTo64Stages) {
 }
 
 TEST(Schedule, TheStrictRunFindsADeadlock) {
-  Schedule schedule = make_schedule(Mesh({.pipeline = 2}), 4);
+  Actions schedule = make_schedule(Mesh({.pipeline = 2}), 4);
   // The first rank now wants its first gradient before it sends its first activation.
   std::vector<Action>& first = schedule[0];
   const auto receives =
@@ -125,7 +126,7 @@ TEST(Schedule, TheStrictRunFindsADeadlock) {
 
 // How long a step takes if a forward pass and each half of a backward pass take one unit, and messages none.
 int64_t duration(const Mesh& mesh, int64_t micro_batches) {
-  const Schedule schedule = make_schedule(mesh, micro_batches);
+  const Actions schedule = make_schedule(mesh, micro_batches);
   std::map<Message, int64_t> ready;
   int64_t longest = 0;
   for (int64_t before = -1; before != longest || ready.empty();) {
@@ -154,9 +155,9 @@ int64_t duration(const Mesh& mesh, int64_t micro_batches) {
 TEST(Schedule, BubblesAreThosePublished) {
   constexpr int64_t kBatches = 8;
   EXPECT_EQ(duration(Mesh({.pipeline = 4}), kBatches), 3 * kBatches + 3 * 3);
-  EXPECT_EQ(duration(Mesh({.pipeline = 4, .schedule = "interleaved", .chunks = 3}), kBatches),
+  EXPECT_EQ(duration(Mesh({.pipeline = 4, .schedule = Schedule::kInterleaved, .chunks = 3}), kBatches),
             3 * 3 * kBatches + 3 * 3);
-  EXPECT_EQ(duration(Mesh({.pipeline = 4, .schedule = "zero-bubble"}), kBatches), 3 * kBatches + 3);
+  EXPECT_EQ(duration(Mesh({.pipeline = 4, .schedule = Schedule::kZeroBubble}), kBatches), 3 * kBatches + 3);
 }
 
 }  // namespace

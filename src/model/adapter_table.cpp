@@ -26,27 +26,27 @@ void add_low_rank(const AdapterSpec& adapter, const Parameter& adapted, std::vec
       // The spread of PEFT's uniform numbers.
       const double spread = 1 / std::sqrt(3.0 * static_cast<double>(part.columns));
       a.parts.push_back({stem + ".lora_a", target->rank, part.columns, 0, spread,
-                         peft_place(part, kPeftA, target->rank, part.columns), Extent::kLoraRank,
-                         part.column_extent});
+                         peft_place(part, kPeftA, target->rank, part.columns), Sharding::kLoraRank,
+                         part.column_sharding, part.head_dim});
       table.push_back(adapter_parameter(adapted, stem + ".lora_b"));
     }
     HubPlace place = peft_place(part, kPeftB, part.hub.shape[part.hub.transposed ? 1 : 0], target->rank);
     place.first_row = part.hub.first_row;
-    table.back().parts.push_back(
-        {stem + ".lora_b", part.rows, target->rank, 0, 0, place, part.row_extent, Extent::kLoraRank});
+    table.back().parts.push_back({stem + ".lora_b", part.rows, target->rank, 0, 0, place, part.row_sharding,
+                                  Sharding::kLoraRank, part.head_dim});
   }
   if (!a.parts.empty()) table.push_back(std::move(a));
 }
 
 void add_tokens(const AdapterSpec& adapter, const Parameter& adapted, std::vector<Parameter>& table) {
   const Part& part = adapted.parts.front();
-  if (adapter.tokens.empty() || part.row_extent != Extent::kVocabulary ||
+  if (adapter.tokens.empty() || part.row_sharding != Sharding::kVocabulary ||
       adapter.find(part.module()) != nullptr)
     return;
   const int64_t count = std::ssize(adapter.tokens);
   Parameter& tokens = table.emplace_back(adapter_parameter(adapted, stem_of(adapted.name) + ".tokens"));
   tokens.parts.push_back({tokens.name, count, part.columns, 0, 0,
-                          peft_place(part, kPeftTokens, count, part.columns), Extent::kTokens});
+                          peft_place(part, kPeftTokens, count, part.columns), Sharding::kTokens});
 }
 
 template <class Test>
@@ -72,7 +72,7 @@ const LoraTarget* AdapterSpec::find(const std::string& module) const {
 
 bool AdapterSpec::has_whole(const std::string& module) const { return std::ranges::count(whole, module) > 0; }
 
-std::vector<Parameter> with_adapter(const ModelSpec& spec, const std::vector<Parameter>& plain) {
+std::vector<Parameter> with_adapter(const ModelSpec& spec, std::vector<Parameter> plain) {
   if (!spec.adapter) return plain;
   std::vector<Parameter> table;
   for (const Parameter& parameter : plain) {

@@ -17,8 +17,8 @@ inline constexpr std::string_view kPeftTokens = ".token_adapter.trainable_tokens
 // "blocks.3.qkv" for "blocks.3.qkv.weight".
 inline std::string stem_of(const std::string& name) { return name.substr(0, name.rfind('.')); }
 
-// Freezes `plain`, the table of the model alone, and adds the parameters of spec.adapter.
-std::vector<Parameter> with_adapter(const ModelSpec& spec, const std::vector<Parameter>& plain);
+// Freezes `plain`, rows of the model alone, and adds the parameters of spec.adapter.
+std::vector<Parameter> with_adapter(const ModelSpec& spec, std::vector<Parameter> plain);
 
 // Hugging Face's names of the modules that can be targeted, a tied head's included, and of those that can
 // train in full.

@@ -75,6 +75,14 @@ std::vector<std::string> ConfigReader::texts(const std::string& key) const {
   return value->get<std::vector<std::string>>();
 }
 
+std::vector<double> ConfigReader::numbers(const std::string& key) const {
+  const Json* value = find(key, false);
+  if (value == nullptr) return {};
+  if (!value->is_array() || !std::ranges::all_of(*value, &Json::is_number))
+    refuse_value(key, "must be a list of numbers");
+  return value->get<std::vector<double>>();
+}
+
 std::optional<ConfigReader> ConfigReader::object(const std::string& key) const {
   const Json* value = find(key, false);
   if (value == nullptr) return {};

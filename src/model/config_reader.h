@@ -2,12 +2,14 @@
 #pragma once
 
 #include <cstdint>
+#include <map>
 #include <optional>
 #include <string>
 #include <vector>
 
 #include "base/json_fwd.h"
 #include "base/path.h"
+#include "base/suggest.h"
 
 namespace keel {
 
@@ -30,7 +32,19 @@ class ConfigReader {
   double number(const std::string& key, std::optional<double> fallback = {}) const;
   bool flag(const std::string& key, bool fallback) const;
   std::string text(const std::string& key, std::optional<std::string> fallback = {}) const;
+  // Both are empty if the key is not set.
   std::vector<std::string> texts(const std::string& key) const;
+  std::vector<double> numbers(const std::string& key) const;
+  // The value that the key's text stands for. Refuses another text, listing those that are supported.
+  template <class Value>
+  Value choice(const std::string& key, std::optional<std::string> fallback,
+               const std::map<std::string, Value>& choices) const {
+    if (const auto found = choices.find(text(key, std::move(fallback))); found != choices.end())
+      return found->second;
+    std::vector<std::string> names;
+    for (const auto& choice : choices) names.push_back(choice.first);
+    refuse_value(key, "is not supported; use a model with " + list_choices(names));
+  }
   // Empty if the key is not set or its object has no keys.
   std::optional<ConfigReader> object(const std::string& key) const;
 

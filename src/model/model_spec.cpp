@@ -1,24 +1,18 @@
 #include "model/model_spec.h"
 
-#include <map>
-
 #include "base/error.h"
 #include "base/json.h"
-#include "base/suggest.h"
-#include "model/families/families.h"
+#include "model/config_reader.h"
+#include "model/parameter_table.h"
 
 namespace keel {
-namespace {
 
-template <class Value>
-Value choose(const ConfigReader& config, const std::string& key, const std::string& name,
-             const std::map<std::string, Value>& choices) {
-  if (const auto found = choices.find(name); found != choices.end()) return found->second;
-  std::vector<std::string> names;
-  names.reserve(choices.size());
-  for (const auto& choice : choices) names.push_back(choice.first);
-  config.refuse_value(key, "is not supported; use a model with " + list_choices(names));
-}
+// The build writes a KEEL_FAMILY line for each file in families/.
+#define KEEL_FAMILY(name) ModelSpec read_##name(const ConfigReader& config);
+#include "families.inc"
+#undef KEEL_FAMILY
+
+namespace {
 
 // Settings that change the mathematics in any family.
 void check_general_settings(const ConfigReader& config) {
@@ -37,37 +31,21 @@ void check_general_settings(const ConfigReader& config) {
 
 }  // namespace
 
-Activation read_activation(const ConfigReader& config, const std::string& key, const std::string& fallback) {
-  return choose<Activation>(config, key, config.text(key, fallback),
-                            {{"silu", Activation::kSilu},
-                             {"swish", Activation::kSilu},
-                             {"gelu", Activation::kGelu},
-                             {"gelu_new", Activation::kGeluTanh},
-                             {"gelu_fast", Activation::kGeluTanh},
-                             {"gelu_pytorch_tanh", Activation::kGeluTanh},
-                             {"relu", Activation::kRelu}});
-}
-
 ModelSpec parse_model_spec(const Json& config, const Path& file) {
   const ConfigReader reader(config, file);
-  const std::string family = reader.text("model_type");
-  const auto read = choose<ModelSpec (*)(const ConfigReader&)>(reader, "model_type", family,
-                                                               {{"llama", read_llama},
-                                                                {"mistral", read_mistral},
-                                                                {"qwen2", read_qwen2},
-                                                                {"qwen3", read_qwen3},
-                                                                {"granite", read_granite},
-                                                                {"gpt2", read_gpt2}});
+  const auto read = reader.choice<ModelSpec (*)(const ConfigReader&)>("model_type", {},
+                                                                      {
+#define KEEL_FAMILY(name) {#name, read_##name},
+#include "families.inc"  // NOLINT(readability-duplicate-include)
+#undef KEEL_FAMILY
+                                                                      });
   check_general_settings(reader);
   ModelSpec spec = read(reader);
-  spec.family = family;
+  spec.family = reader.text("model_type");
 
   // Keeps every count of bytes within 64 bits.
   constexpr double kMaxParameters = 1e14;
-  const auto block_width = static_cast<double>(3 * spec.mlp_size + 4 * spec.heads * spec.head_dim);
-  const double rows =
-      block_width * static_cast<double>(spec.blocks.size()) + static_cast<double>(2 * spec.vocab_size);
-  if (rows * static_cast<double>(spec.hidden_size) > kMaxParameters) {
+  if (block_matmul_size(spec) + 2.0 * spec.vocab_size * spec.hidden_size > kMaxParameters) {
     refuse("{}: these sizes give over {:g} parameters, the most that Keel handles; check them", file,
            kMaxParameters);
   }

@@ -2,117 +2,71 @@
 
 #include <fmt/format.h>
 
+#include <map>
+
 #include "model/adapter_table.h"
+#include "model/block_work.h"
 
 namespace keel {
 namespace {
 
-struct Side {
-  int64_t size = 0;
-  Extent extent = Extent::kWhole;
-};
-
-// One module of a family, to be fused with others.
-struct Module {
-  std::string name;
-  std::string hub_name;
-  Side rows;
-};
-
-// Adds parameters of one layer that share a prefix.
-struct Scope {
-  const ModelSpec& spec;
-  std::vector<Parameter>& table;
-  int64_t layer;
-  std::string prefix;
-  std::string hub_prefix;
-  bool transposed = false;
-
-  void linear(const std::string& name, const std::vector<Module>& modules, Side columns, double init_std,
-              bool bias = false) const {
-    add(name, ".weight", modules, columns, 0, init_std);
-    if (bias) add(name, ".bias", modules, {}, 0, 0);
+// Calls `visit` with the first layer and the length of each run of equal blocks.
+template <class Visit>
+void for_each_run(const ModelSpec& spec, Visit visit) {
+  for (size_t first = 0, end = 0; first < spec.blocks.size(); first = end) {
+    while (end < spec.blocks.size() && spec.blocks[end] == spec.blocks[first]) ++end;
+    visit(static_cast<int64_t>(first) + 1, static_cast<int64_t>(end - first));
   }
+}
 
-  void linear(const Module& module, Side columns, double init_std, bool bias = false) const {
-    linear(module.name, {module}, columns, init_std, bias);
+// All that tells two blocks apart in time or memory.
+std::vector<int64_t> signature(const ModelSpec& spec, int64_t layer) {
+  const BlockSpec& block = spec.blocks[layer - 1];
+  std::vector<int64_t> numbers = {static_cast<int64_t>(block.residual)};
+  for (const BranchSpec* branch : block.branches()) {
+    const AttentionShape attention = branch->cost(spec.hidden_size).attention.value_or(AttentionShape());
+    numbers.insert(numbers.end(), {static_cast<int64_t>(branch->sublayer.index()), branch->pre_norm ? 1 : 0,
+                                   branch->scale == 1 ? 1 : 0, attention.head_dim, attention.window});
   }
-
-  void norm(const Module& module) const {
-    add(module.name, ".weight", {module}, {}, 1, 0);
-    if (spec.norm == NormKind::kLayer) add(module.name, ".bias", {module}, {}, 0, 0);
-  }
-
-  // A vector has 0 columns here.
-  void add(const std::string& name, const char* suffix, const std::vector<Module>& modules, Side columns,
-           double init_mean, double init_std) const {
-    Parameter parameter{.name = prefix + name + suffix, .layer = layer, .is_matrix = columns.size > 0};
-    for (const Module& module : modules) {
-      HubPlace hub{.name = hub_prefix + module.hub_name + suffix,
-                   .transposed = transposed && parameter.is_matrix};
-      int64_t stored_rows = 0;
-      for (const Module& other : modules) {
-        if (&other == &module) hub.first_row = stored_rows;
-        if (other.hub_name == module.hub_name) stored_rows += other.rows.size;
-      }
-      hub.shape = {stored_rows};
-      if (parameter.is_matrix)
-        hub.shape.insert(hub.transposed ? hub.shape.begin() : hub.shape.end(), columns.size);
-      parameter.parts.push_back({prefix + module.name + suffix, module.rows.size,
-                                 std::max<int64_t>(columns.size, 1), init_mean, init_std, hub,
-                                 module.rows.extent, columns.extent});
-    }
-    table.push_back(std::move(parameter));
-  }
-};
-
-void add_block(const ModelSpec& spec, const Scope& block) {
-  const HubNames& names = spec.names;
-  const Side hidden{spec.hidden_size};
-  const Side queries{spec.heads * spec.head_dim, Extent::kQueryHeads};
-  const Side keys{spec.kv_heads * spec.head_dim, Extent::kKeyValueHeads};
-  const Side mlp{spec.mlp_size, Extent::kMlp};
-  block.norm({"attention_norm", names.attention_norm, hidden});
-  block.linear("qkv",
-               {{"query", names.query, queries}, {"key", names.key, keys}, {"value", names.value, keys}},
-               hidden, spec.init_std, spec.qkv_bias);
-  if (spec.qk_norm) {
-    block.norm({"query_norm", names.query_norm, {spec.head_dim, Extent::kOneHead}});
-    block.norm({"key_norm", names.key_norm, {spec.head_dim, Extent::kOneHead}});
-  }
-  block.linear({"out", names.out, hidden}, queries, spec.branch_init_std, spec.out_bias);
-
-  block.norm({"mlp_norm", names.mlp_norm, hidden});
-  std::vector<Module> widening = {{"up", names.up, mlp}};
-  if (spec.gated) widening.insert(widening.begin(), {"gate", names.gate, mlp});
-  block.linear("widen", widening, hidden, spec.init_std, spec.mlp_bias);
-  block.linear({"down", names.down, hidden}, mlp, spec.branch_init_std, spec.mlp_bias);
+  for (const Parameter& parameter : layer_parameters(spec, layer))
+    numbers.insert(numbers.end(), {parameter.rows(), parameter.columns(), parameter.frozen ? 1 : 0});
+  return numbers;
 }
 
 }  // namespace
 
-int64_t Parameter::rows() const {
-  int64_t total = 0;
-  for (const Part& part : parts) total += part.rows;
-  return total;
+std::string block_prefix(int64_t block) { return fmt::format("blocks.{}.", block); }
+
+std::vector<Parameter> layer_parameters(const ModelSpec& spec, int64_t layer) {
+  const HubNames& names = spec.names;
+  const Dim hidden{spec.hidden_size};
+  ParameterList list{.layer = layer,
+                     .hub_prefix = names.prefix,
+                     .init_std = spec.init_std,
+                     .output_init_std = spec.output_init_std};
+  if (layer == 0) {
+    list.add_linear("embedding", {{"embedding", names.embedding, spec.vocabulary()}}, hidden);
+    if (spec.learned_positions)
+      list.add_linear("positions", {{"positions", names.positions, {spec.context}}}, hidden);
+  } else if (layer == head_layer(spec)) {
+    list.add_norm("final_norm", spec.final_norm, hidden);
+    list.hub_prefix.clear();
+    if (!spec.tied) list.add_linear("head", {{"head", names.head, spec.vocabulary()}}, hidden);
+  } else {
+    list.prefix = block_prefix(layer - 1);
+    list.hub_prefix += fmt::format("{}.{}.", names.blocks, layer - 1);
+    list.transposed = names.transposed;
+    for (const BranchSpec* branch : spec.blocks[layer - 1].branches())
+      branch->add_parameters(spec.hidden_size, list);
+  }
+  return with_adapter(spec, std::move(list.parameters));
 }
 
 std::vector<Parameter> parameter_table(const ModelSpec& spec) {
-  const HubNames& names = spec.names;
   std::vector<Parameter> table;
-  const Side hidden{spec.hidden_size};
-  const Side vocabulary{spec.vocab_size, Extent::kVocabulary};
-  const Scope first{spec, table, 0, "", names.prefix};
-  first.linear({"embedding", names.embedding, vocabulary}, hidden, spec.init_std);
-  if (!spec.rope) first.linear({"positions", names.positions, {spec.context}}, hidden, spec.init_std);
-  for (int64_t i = 0; i < std::ssize(spec.blocks); ++i) {
-    add_block(spec, {spec, table, i + 1, fmt::format("blocks.{}.", i),
-                     fmt::format("{}{}.{}.", names.prefix, names.blocks, i), names.transposed});
-  }
-  Scope{spec, table, head_layer(spec), "", names.prefix}.norm({"final_norm", names.final_norm, hidden});
-  if (!spec.tied)
-    Scope{spec, table, head_layer(spec)}.linear({"head", names.head, vocabulary}, hidden, spec.init_std);
-  return with_adapter(spec, table);
+  for (int64_t layer = 0; layer <= head_layer(spec); ++layer)
+    std::ranges::move(layer_parameters(spec, layer), std::back_inserter(table));
+  return table;
 }
 
 std::vector<Part> all_parts(const ModelSpec& spec) {
@@ -143,15 +97,56 @@ int64_t count_trained(const ModelSpec& spec) {
   return total;
 }
 
+ShardedSizes sharded_sizes(const ModelSpec& spec) {
+  ShardedSizes sizes;
+  for_each_run(spec, [&](int64_t layer, int64_t /*count*/) {
+    for (const Parameter& parameter : layer_parameters(spec, layer)) {
+      for (const Part& part : parameter.parts) {
+        if (part.row_sharding == Sharding::kQueryHeads) sizes.heads.insert(part.row_dim().heads());
+        if (part.row_sharding == Sharding::kKeyValueHeads) sizes.kv_heads.insert(part.row_dim().heads());
+        if (part.row_sharding == Sharding::kFeatures) sizes.features.insert(part.rows);
+      }
+    }
+  });
+  return sizes;
+}
+
+LayerKinds::LayerKinds(const ModelSpec& spec) {
+  const auto add_layer = [&](int kind) {
+    if (kind == size()) {
+      first_layers.push_back(std::ssize(of_layer));
+      counts.push_back(0);
+    }
+    of_layer.push_back(kind);
+    ++counts[kind];
+  };
+  add_layer(0);
+  std::map<std::vector<int64_t>, int> kinds;
+  for (int64_t layer = 1; layer < head_layer(spec); ++layer) {
+    // An adapter may pick among equal blocks.
+    const bool repeats = layer > 1 && !spec.adapter && spec.blocks[layer - 1] == spec.blocks[layer - 2];
+    add_layer(repeats ? of_layer.back() : kinds.try_emplace(signature(spec, layer), size()).first->second);
+  }
+  add_layer(size());
+}
+
+double block_matmul_size(const ModelSpec& spec) {
+  double size = 0;
+  for_each_run(spec, [&](int64_t layer, int64_t count) {
+    size += static_cast<double>(count) *
+            block_work(spec.blocks[layer - 1], spec.hidden_size).forward.matmul_size();
+  });
+  return size;
+}
+
 double training_flops_per_token(const ModelSpec& spec, int64_t seq_len) {
   // Each multiplication comes with an addition, once forward and twice backward.
   constexpr double kFlopsPerProduct = 6;
-  const int64_t attention_width = 2 * (spec.heads + spec.kv_heads) * spec.head_dim;
-  const int64_t mlp_width = (spec.gated ? 3 : 2) * spec.mlp_size;
-  const auto block = static_cast<double>((attention_width + mlp_width) * spec.hidden_size) +
-                     2.0 * static_cast<double>(seq_len * spec.heads * spec.head_dim);
-  const double products = block * static_cast<double>(spec.blocks.size()) +
-                          static_cast<double>(spec.vocab_size * spec.hidden_size);
+  double products = block_matmul_size(spec) + static_cast<double>(spec.vocab_size * spec.hidden_size);
+  for_each_run(spec, [&](int64_t layer, int64_t count) {
+    for (const AttentionShape& shape : block_work(spec.blocks[layer - 1], spec.hidden_size).forward.attention)
+      products += 2.0 * count * seq_len * shape.heads * shape.head_dim;
+  });
   if (!spec.adapter) return kFlopsPerProduct * products;
 
   // A frozen matrix has no gradient of its own, which saves one of its three products.

@@ -60,11 +60,11 @@ void scale_yarn(const ConfigReader& scaling, double theta, double original_conte
 
 }  // namespace
 
-RopeSpec read_rope(const ConfigReader& config, int64_t head_dim, int64_t context) {
+RopeSpec read_rope(const ConfigReader& config, int64_t head_dim, int64_t context, double default_theta) {
   // With both spellings, transformers 5 takes rope_scaling too.
   std::optional<ConfigReader> scaling = config.object("rope_scaling");
   if (!scaling) scaling = config.object("rope_parameters");
-  double theta = config.number("rope_theta", 10000);
+  double theta = config.number("rope_theta", default_theta);
   if (scaling) theta = scaling->number("rope_theta", theta);
   if (const auto newer = config.object("rope_parameters");
       newer && newer->number("rope_theta", theta) != theta) {

@@ -6,7 +6,8 @@
 
 namespace keel {
 
-RopeSpec read_rope(const ConfigReader& config, int64_t head_dim, int64_t context);
+RopeSpec read_rope(const ConfigReader& config, int64_t head_dim, int64_t context,
+                   double default_theta = 10000);
 
 // Rewrites the rotary settings of a supported `config` so that transformers 4 and 5 read the same from it.
 // Version 4 ignores rope_parameters without a word.

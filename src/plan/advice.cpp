@@ -66,11 +66,12 @@ std::vector<std::string> cures(const Platform& platform, const PlanRequest& requ
     refuse("--tensor {}: {} {}; use one of {}", tensor, platform.framework.name, rule,
            fmt::join(tensors, ", "));
   }
+  const ShardedSizes sizes = sharded_sizes(spec);
   refuse(
-      "a tensor degree of {} cannot share out {} attention heads and {} key-value heads within {} devices "
+      "a tensor degree of {} cannot split {} attention heads and {} key-value heads within {} devices "
       "of a node; use one of {}",
-      tensor, spec.heads, spec.kv_heads, std::min(request.devices, platform.cluster.devices_per_node),
-      fmt::join(tensors, ", "));
+      tensor, fmt::join(sizes.heads, " or "), fmt::join(sizes.kv_heads, " or "),
+      std::min(request.devices, platform.cluster.devices_per_node), fmt::join(tensors, ", "));
 }
 
 // The changes to one part of the request after which some degrees are valid.
@@ -93,7 +94,7 @@ std::vector<std::string> degree_cures(const Platform& platform, const PlanReques
   PlanRequest changed = request;
   changed.global_batch = request.devices;
   std::optional<int64_t> least;
-  for (const Layout& layout : valid_degrees(platform, changed)) {
+  for (const Strategy& layout : valid_degrees(platform, changed)) {
     int64_t batch = round_up(request.global_batch, layout.data);
     while (broken_degree_rule(platform.framework, request.spec, batch, layout) != nullptr)
       batch += layout.data;

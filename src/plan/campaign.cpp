@@ -19,8 +19,9 @@ constexpr double kIdlePower = 0.3;
 
 }  // namespace
 
-Campaign plan_campaign(const Cluster& cluster, const Job& job, const Candidate& candidate, double tokens) {
-  const int64_t devices = candidate.layout.devices();
+Campaign plan_campaign(const Cluster& cluster, const TrainingJob& job, const Candidate& candidate,
+                       double tokens) {
+  const int64_t devices = candidate.layout.ranks();
   const double nodes = ceil_div(devices, cluster.devices_per_node);
   Campaign run{.steps = std::ceil(tokens / job.tokens()),
                .mtbf_seconds = cluster.failures.mtbf_seconds(devices)};
@@ -68,12 +69,12 @@ std::optional<double> parse_tokens(std::string_view text) {
   return count >= 1 && count <= 1e18 ? std::optional(count) : std::nullopt;
 }
 
-double scaled_tokens_per_second(const Cluster& cluster, const Job& job) {
+double scaled_tokens_per_second(const Cluster& cluster, const TrainingJob& job) {
   const ClusterDevice& device = cluster.device;
   const std::optional<ModelSpec> spec = bundled_model(device.measured_model);
   if (!spec)
     refuse("{}: device.measured_model must name a bundled model, such as \"llama2-7b\"", cluster.file);
-  const Job measured = make_job(*spec, spec->context, 1, job.numbers);
+  const TrainingJob measured = make_job(*spec, spec->context, 1, job.format);
   const double ratio = job.shape.parameters.all / measured.shape.parameters.all;
   if (ratio < 0.5 || ratio > 2) {
     refuse(

@@ -20,13 +20,14 @@ struct Campaign {
   std::optional<double> energy_mwh;  // unless the device's power is unknown
 };
 
-Campaign plan_campaign(const Cluster& cluster, const Job& job, const Candidate& candidate, double tokens);
+Campaign plan_campaign(const Cluster& cluster, const TrainingJob& job, const Candidate& candidate,
+                       double tokens);
 
 // Reads "15T", "300B", "1.4e12" or "2,000,000".
 std::optional<double> parse_tokens(std::string_view text);
 
 // For a device that is known by one measurement: its tokens a second, scaled by the operations that a token
 // takes. Refuses a model of under half or over twice the measured one's size.
-double scaled_tokens_per_second(const Cluster& cluster, const Job& job);
+double scaled_tokens_per_second(const Cluster& cluster, const TrainingJob& job);
 
 }  // namespace keel

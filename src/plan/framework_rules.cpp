@@ -30,12 +30,16 @@ const char* broken_count_rule(Pipeliner pipeliner, int64_t ranks, int64_t chunks
 const char* broken_tensor_rule(const Framework& framework, const ModelSpec& spec, int64_t tensor) {
   if (framework.is_keel() || tensor == 1) return nullptr;
   if (framework.pipeliner == Pipeliner::kNone) return "has no tensor parallelism";
-  if (spec.kv_heads % tensor != 0) return "needs a tensor degree that divides the key-value heads";
-  return spec.mlp_size % tensor != 0 ? "needs a tensor degree that divides the MLP's width" : nullptr;
+  const ShardedSizes sizes = sharded_sizes(spec);
+  const auto is_uneven = [&](int64_t size) { return size % tensor != 0; };
+  if (std::ranges::any_of(sizes.kv_heads, is_uneven))
+    return "needs a tensor degree that divides the key-value heads";
+  return std::ranges::any_of(sizes.features, is_uneven) ? "needs a tensor degree that divides the MLP's width"
+                                                        : nullptr;
 }
 
 const char* broken_degree_rule(const Framework& framework, const ModelSpec& spec, int64_t global_batch,
-                               const Layout& layout) {
+                               const Strategy& layout) {
   if (framework.is_keel()) return nullptr;
   const int64_t blocks = std::ssize(spec.blocks);
   if (layout.pipeline > 1) {
@@ -54,8 +58,8 @@ const char* broken_degree_rule(const Framework& framework, const ModelSpec& spec
   return broken_count_rule(framework.pipeliner, layout.pipeline, 1, global_batch / layout.data);
 }
 
-const char* broken_chunk_rule(const Framework& framework, int64_t blocks, const Layout& layout) {
-  if (framework.is_keel() || layout.schedule == Schedule::kOneByOne) return nullptr;
+const char* broken_chunk_rule(const Framework& framework, int64_t blocks, const Strategy& layout) {
+  if (framework.is_keel() || layout.schedule == Schedule::kOneFOneB) return nullptr;
   if (layout.schedule == Schedule::kZeroBubble) return "is planned without the zero-bubble schedule";
   if (!framework.interleaves()) return "has no interleaved schedule";
   if (framework.pipeliner == Pipeliner::kEarlyMegatron && layout.pipeline == 2)
@@ -65,7 +69,7 @@ const char* broken_chunk_rule(const Framework& framework, int64_t blocks, const 
              : nullptr;
 }
 
-const char* broken_choice_rule(const Framework& framework, const Job& job, const Layout& layout) {
+const char* broken_choice_rule(const Framework& framework, const TrainingJob& job, const Strategy& layout) {
   if (framework.is_keel()) return nullptr;
   if (job.global_batch % (layout.data * layout.micro_batch) != 0)
     return "needs a micro-batch that divides a data rank's sequences";

@@ -10,10 +10,10 @@ namespace keel {
 const char* broken_tensor_rule(const Framework& framework, const ModelSpec& spec, int64_t tensor);
 // Of the layout's degrees alone. If they break none, some layout with these degrees breaks none.
 const char* broken_degree_rule(const Framework& framework, const ModelSpec& spec, int64_t global_batch,
-                               const Layout& layout);
+                               const Strategy& layout);
 // Of a pipeline's schedule and chunks.
-const char* broken_chunk_rule(const Framework& framework, int64_t blocks, const Layout& layout);
+const char* broken_chunk_rule(const Framework& framework, int64_t blocks, const Strategy& layout);
 // Of all choices but the degrees.
-const char* broken_choice_rule(const Framework& framework, const Job& job, const Layout& layout);
+const char* broken_choice_rule(const Framework& framework, const TrainingJob& job, const Strategy& layout);
 
 }  // namespace keel

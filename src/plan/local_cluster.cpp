@@ -45,7 +45,7 @@ std::vector<double> usual_seconds(const std::vector<Timing>& timings, double amp
 // Times the model's own products, whole and split, for a short and a long micro-batch. Then it finds the two
 // rates that explain them best: one of arithmetic, and one at which their matrices are moved.
 void measure_products(WorkerClient& workers, const PlanRequest& request, bool is_cpu, ClusterDevice& device) {
-  const Job job = request.job(find_framework("keel"));
+  const TrainingJob job = request.job(find_framework("keel"));
   const Shape& shape = job.shape;
   // Larger ones are no more efficient, and take long.
   const int64_t side = is_cpu ? 1024 : 8192;
@@ -54,8 +54,7 @@ void measure_products(WorkerClient& workers, const PlanRequest& request, bool is
   std::vector<Timing> timings;
   std::vector<double> operations, bytes;
   for (const int64_t tokens : {few, many}) {
-    for (const int64_t outputs :
-         {ceil_div(shape.hidden, 2), shape.hidden, (shape.gated ? 2 : 1) * shape.mlp, shape.vocabulary}) {
+    for (const int64_t outputs : {ceil_div(shape.hidden, 2), shape.hidden, shape.widest, shape.vocabulary}) {
       const int64_t in = std::min(shape.hidden, side);
       const int64_t out = std::min(outputs, 2 * side);
       timings.emplace_back(
@@ -84,7 +83,7 @@ void measure_products(WorkerClient& workers, const PlanRequest& request, bool is
   const double operation_seconds = (a1 - ab * byte_seconds) / aa;
   // The long products are the better sample of the machine's pace, so the whole time must come out right.
   const double pace = (operation_seconds * sum(operations) + byte_seconds * sum(bytes)) / sum(seconds);
-  (request.numbers == Numbers::kFp32 ? device.fp32_tflops : device.matmul_tflops) =
+  (request.format == NumberFormat::kFp32 ? device.fp32_tflops : device.matmul_tflops) =
       pace / operation_seconds / 1e12;
   device.operand_gb_per_s = pace / byte_seconds / 1e9;
 }
@@ -114,11 +113,11 @@ Cluster measure_local_cluster(const PlanRequest& request, const std::string& dev
     refuse("local would start {} ranks on this machine, and takes at most {}; name a cluster instead",
            request.devices, kMostLocalRanks);
   }
-  if (request.numbers != Numbers::kFp32 && request.numbers != Numbers::kBf16)
+  if (request.format != NumberFormat::kFp32 && request.format != NumberFormat::kBf16)
     refuse("local measures only fp32 and bf16; use one of them");
   note("measuring this machine with {} rank{}", request.devices, request.devices > 1 ? "s" : "");
   const DeviceRequest wanted{
-      .device = device, .precision = request.numbers == Numbers::kFp32 ? Precision::kFp32 : Precision::kBf16};
+      .device = device, .precision = request.format == NumberFormat::kFp32 ? Precision::kFp32 : Precision::kBf16};
   std::optional<WorkerClient> workers(std::in_place, request.devices, std::vector<Host>(), threads);
   const DeviceFacts facts = workers->open_devices(wanted).front();
   const RankFacts rank = workers->facts().front();

@@ -1,6 +1,7 @@
 #include <random>
 #include <set>
 
+#include "layout/check_layout.h"
 #include "model/parameter_table.h"
 #include "plan/advice.h"
 #include "plan/campaign.h"
@@ -54,9 +55,9 @@ TEST(Search, ListsOnlyWhatTheEngineTakesOnceEachAndInOrder) {
     const std::vector<Candidate> ranked = rank_or_advise(platform, request);
     std::set<std::string> seen;
     for (const Candidate& one : ranked) {
-      recipe.parallel = one.layout.parallel();
+      static_cast<Layout&>(recipe.parallel) = one.layout;
       check_layout(recipe.parallel, request.spec, recipe.places);
-      ASSERT_EQ(one.layout.devices(), request.devices);
+      ASSERT_EQ(one.layout.ranks(), request.devices);
       ASSERT_TRUE(seen.insert(one.layout.describe()).second) << one.layout.describe();
       ASSERT_EQ(one.fits, one.memory.total() <= 0.98 * 80 * kGib);
     }
@@ -77,7 +78,7 @@ TEST(Search, CountsEveryLayoutOfASmallCase) {
 TEST(ChooseLayout, KeepsWhatTheRecipeSetsAndReachesTheWorkers) {
   const Recipe recipe =
       parse_recipe(kRecipe, "/nowhere/recipe.toml", {"parallel.pipeline=2", "train.recompute=full"});
-  const Layout layout = choose_layout(recipe, *bundled_model("llama2-13b"), load_cluster("a100-40gb"), 24);
+  const Strategy layout = choose_layout(recipe, *bundled_model("llama2-13b"), load_cluster("a100-40gb"), 24);
   const Recipe chosen = with_layout(recipe, layout);
   const Recipe again = parse_recipe(chosen.text, chosen.file, chosen.overrides);
   EXPECT_EQ(again.parallel.pipeline, 2);

@@ -40,31 +40,30 @@ PlanRequest recipe_request(const Recipe& recipe, const ModelSpec& spec, Precisio
           devices,
           recipe.data.seq_len,
           recipe.train.global_batch,
-          precision == Precision::kFp32 ? Numbers::kFp32 : Numbers::kBf16,
+          precision == Precision::kFp32 ? NumberFormat::kFp32 : NumberFormat::kBf16,
           recipe.train.dropout > 0,
           {given("parallel.tensor", parallel.tensor), given("parallel.pipeline", parallel.pipeline),
            given("parallel.data", parallel.data), given("parallel.chunks", parallel.chunks),
            given("parallel.zero", parallel.zero),
            given("train.micro_batch", recipe.train.micro_batch.value_or(1)),
-           given("parallel.schedule", schedule_named(parallel.schedule)),
-           given("train.recompute", recipe.train.recompute), given("parallel.sequence", parallel.sequence)}};
+           given("parallel.schedule", parallel.schedule), given("train.recompute", recipe.train.recompute),
+           given("parallel.sequence", parallel.sequence)}};
 }
 
-Layout choose_layout(const Recipe& recipe, const ModelSpec& spec, const Cluster& cluster, int64_t devices) {
+Strategy choose_layout(const Recipe& recipe, const ModelSpec& spec, const Cluster& cluster, int64_t devices) {
   const Platform platform(cluster, find_framework("keel"), bundled_calibration());
   const std::vector<Candidate> ranked = rank_or_advise(
       platform, recipe_request(recipe, spec, recipe_precision(recipe, cluster), devices, false));
   if (const std::optional<RunRecord> stored = read_run_record(RunFolder(recipe.out))) {
     for (const Candidate& one : fitting(ranked)) {
-      if (one.layout.micro_batch == stored->micro_batch &&
-          Mesh(one.layout.parallel()).describe() == stored->layout)
+      if (one.layout.micro_batch == stored->micro_batch && Mesh(one.layout).describe() == stored->layout)
         return one.layout;
     }
   }
   return ranked.front().layout;
 }
 
-Recipe with_layout(const Recipe& recipe, const Layout& layout) {
+Recipe with_layout(const Recipe& recipe, const Strategy& layout) {
   std::vector<std::string> overrides = recipe.overrides;
   std::ranges::move(layout_overrides(layout), std::back_inserter(overrides));
   if (recipe.places.contains("parallel.auto")) overrides.emplace_back("parallel.auto=false");
@@ -133,7 +132,7 @@ Recipe laid_out(const Recipe& recipe, const std::optional<std::string>& hosts) {
   const ModelSpec spec = training_spec(open_recipe_model(recipe, ModelFiles::kConfig));
   const Cluster cluster =
       recipe_cluster(recipe, spec, recipe.parallel.cluster, recipe.file.parent_path(), devices);
-  const Layout layout = choose_layout(recipe, spec, cluster, devices);
+  const Strategy layout = choose_layout(recipe, spec, cluster, devices);
   note("the planner chose {}", layout.describe());
   return with_layout(recipe, layout);
 }

@@ -19,10 +19,10 @@ PlanRequest recipe_request(const Recipe& recipe, const ModelSpec& spec, Precisio
 
 // The best layout with the keys that the recipe sets. If the recipe's run has begun, it keeps its degrees and
 // micro-batch while those still fit, so that it goes on bit for bit. Refuses with advice if none fits.
-Layout choose_layout(const Recipe& recipe, const ModelSpec& spec, const Cluster& cluster, int64_t devices);
+Strategy choose_layout(const Recipe& recipe, const ModelSpec& spec, const Cluster& cluster, int64_t devices);
 
 // The recipe with that layout as overrides, so that a worker that parses it again gets the same.
-Recipe with_layout(const Recipe& recipe, const Layout& layout);
+Recipe with_layout(const Recipe& recipe, const Strategy& layout);
 
 // `name` is "local", a bundled cluster, or a file relative to `base`. This machine is measured as the recipe
 // would use it.

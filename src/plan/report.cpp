@@ -73,7 +73,7 @@ TableRows PlanReport::layout_table() const {
                      "micro", "step s", "tokens/s", "GiB", "MFU"}};
   if (tokens) rows[0].emplace_back("days");
   for (const Candidate& one : shown) {
-    const Layout& layout = one.layout;
+    const Strategy& layout = one.layout;
     const std::optional<double> mfu = utilization(platform, job, one);
     rows.push_back(
         {std::to_string(layout.tensor), std::to_string(layout.pipeline), std::to_string(layout.data),
@@ -128,8 +128,8 @@ std::vector<std::string> PlanReport::caveats() const {
   if (tokens && cluster.storage_gb_per_s <= 0) assumed.emplace_back("storage.gb_per_s");
   std::erase_if(assumed, [&](const std::string& key) {
     if (key == "nodes_per_rack" || key == "failures.repair_hours") return true;
-    if (key == "device.fp32_tflops") return job.numbers != Numbers::kFp32;
-    if (key == "device.fp8_tflops") return job.numbers != Numbers::kFp8;
+    if (key == "device.fp32_tflops") return job.format != NumberFormat::kFp32;
+    if (key == "device.fp8_tflops") return job.format != NumberFormat::kFp8;
     return !tokens && (key.starts_with("power.") || key.starts_with("storage.") ||
                        key.starts_with("failures.") || key == "device.watts");
   });
@@ -172,7 +172,7 @@ std::string PlanReport::json(const Candidate& candidate) const {
 }
 
 std::string compare_with(const Cluster& other, const Framework& framework, const PlanRequest& request) {
-  const Job job = request.job(framework);
+  const TrainingJob job = request.job(framework);
   if (other.device.measured_tokens_per_second > 0) {
     return fmt::format(
         "One {}, unpartitioned: about {} tokens/s. That is not modelled, but scaled from its one "
@@ -187,7 +187,7 @@ std::string compare_with(const Cluster& other, const Framework& framework, const
                      whole(job.tokens() / ranked.front().step_seconds), ranked.front().layout.describe());
 }
 
-std::vector<std::string> layout_overrides(const Layout& layout) {
+std::vector<std::string> layout_overrides(const Strategy& layout) {
   return {fmt::format("parallel.tensor={}", layout.tensor),
           fmt::format("parallel.pipeline={}", layout.pipeline),
           fmt::format("parallel.data={}", layout.data),
@@ -199,7 +199,7 @@ std::vector<std::string> layout_overrides(const Layout& layout) {
           fmt::format("train.recompute={}", recompute_name(layout.recompute))};
 }
 
-std::string layout_json_members(const Layout& layout) {
+std::string layout_json_members(const Strategy& layout) {
   return fmt::format(
       R"("tensor":{},"pipeline":{},"data":{},"zero":{},"chunks":{},"schedule":"{}","sequence":{},"recompute":"{}","micro_batch":{})",
       layout.tensor, layout.pipeline, layout.data, layout.zero, layout.chunks, schedule_name(layout.schedule),

@@ -19,7 +19,7 @@ struct PlanReport {
   std::optional<double> tokens;
   std::vector<Candidate> shown;          // in the table
   std::vector<std::string> comparisons;  // from compare_with
-  Job job = request.job(platform.framework);
+  TrainingJob job = request.job(platform.framework);
 
   std::string title() const;
   // On the job, the count of layouts, and the fastest that does not fit.
@@ -43,8 +43,8 @@ struct PlanReport {
 // A sentence on the same request's best speed on another cluster.
 std::string compare_with(const Cluster& other, const Framework& framework, const PlanRequest& request);
 // The recipe's keys that set a layout, as --set takes them.
-std::vector<std::string> layout_overrides(const Layout& layout);
+std::vector<std::string> layout_overrides(const Strategy& layout);
 // The fields of Layout, as the members of a JSON object.
-std::string layout_json_members(const Layout& layout);
+std::string layout_json_members(const Strategy& layout);
 
 }  // namespace keel

@@ -51,13 +51,13 @@ void add_scaling(HtmlPage& page, const PlanReport& report, bool is_weak) {
                    {{.name = "efficiency"}}};
   TableRows rows = {{"layout", "devices", "global batch", "step s", "tokens/s", "efficiency"}};
   for (const ScalingPoint& point : points) {
-    const Layout& layout = point.best.layout;
-    const double devices = layout.devices();
+    const Strategy& layout = point.best.layout;
+    const double devices = layout.ranks();
     chart.x.ticks.push_back(devices);
     chart.series[0].points.push_back({devices, point.tokens_per_second, layout.describe()});
     chart.series[1].points.push_back({devices, point.tokens_per_second / point.efficiency});
     efficiency.series[0].points.push_back({devices, 100 * point.efficiency, layout.describe()});
-    rows.push_back({layout.describe(), format_count(layout.devices()), format_count(point.global_batch),
+    rows.push_back({layout.describe(), format_count(layout.ranks()), format_count(point.global_batch),
                     fmt::format("{:.4g}", point.best.step_seconds),
                     format_count(std::llround(point.tokens_per_second)),
                     fmt::format("{:.0f}%", 100 * point.efficiency)});

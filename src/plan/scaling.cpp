@@ -22,7 +22,7 @@ std::vector<ScalingPoint> scaling_curve(const Platform& platform, const PlanRequ
         static_cast<double>(scaled.global_batch * request.seq_len) / ranked.front().step_seconds;
     ScalingPoint& point = points.emplace_back(ScalingPoint{scaled.global_batch, ranked.front(), rate});
     point.efficiency =
-        rate / devices / (points.front().tokens_per_second / points.front().best.layout.devices());
+        rate / devices / (points.front().tokens_per_second / points.front().best.layout.ranks());
   }
   return points;
 }

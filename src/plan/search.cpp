@@ -8,6 +8,7 @@
 #include "base/error.h"
 #include "base/signals.h"
 #include "base/units.h"
+#include "layout/check_layout.h"
 #include "plan/framework_rules.h"
 
 namespace keel {
@@ -35,10 +36,10 @@ std::vector<int64_t> micro_batch_sizes(int64_t sequences) {
 }
 
 // Whatever the framework makes of their pipelines and batches.
-std::vector<Layout> multiplying_degrees(const Platform& platform, const PlanRequest& request) {
+std::vector<Strategy> multiplying_degrees(const Platform& platform, const PlanRequest& request) {
   const FixedChoices& fixed = request.fixed;
   const int64_t longest = std::ssize(request.spec.blocks) + 2;
-  std::vector<Layout> layouts;
+  std::vector<Strategy> layouts;
   for (const int64_t tensor : allowed_tensor_degrees(platform, request)) {
     for (int64_t pipeline = 1; pipeline <= longest; ++pipeline) {
       const int64_t data = request.devices / (tensor * pipeline);
@@ -46,7 +47,7 @@ std::vector<Layout> multiplying_degrees(const Platform& platform, const PlanRequ
       if (fixed.tensor.value_or(tensor) != tensor || fixed.pipeline.value_or(pipeline) != pipeline ||
           fixed.data.value_or(data) != data)
         continue;
-      layouts.push_back({.tensor = tensor, .pipeline = pipeline, .data = data});
+      layouts.push_back({{.tensor = tensor, .pipeline = pipeline, .data = data, .zero = 0}});
     }
   }
   return layouts;
@@ -62,14 +63,14 @@ class Search {
         job_(request.job(framework_)) {}
 
   // Refuses a search that would take minutes or many gigabytes, before any of it is done.
-  void check_size(const std::vector<Layout>& all_degrees) const {
+  void check_size(const std::vector<Strategy>& all_degrees) const {
     constexpr int64_t kMostLayouts = 3'000'000;
     constexpr int64_t kMostPasses = 200'000'000;
     int64_t layouts = 0;
     int64_t passes = 0;
     std::set<std::pair<int64_t, int64_t>> played;
-    for (Layout layout : all_degrees) {
-      const std::vector<Layout> choices = schedules(layout);
+    for (Strategy layout : all_degrees) {
+      const std::vector<Strategy> choices = schedules(layout);
       const size_t others =
           sequence_choices(layout).size() * zero_stages(layout).size() * recomputes().size();
       for (const int64_t size : sizes(layout)) {
@@ -77,7 +78,7 @@ class Search {
         layout.micro_batch = size;
         const int64_t micro_batches = distinct_micro_batches(layout, layout.micro_batches(job_));
         if (!framework_.is_keel() || !played.emplace(layout.pipeline, micro_batches).second) continue;
-        for (const Layout& choice : choices) passes += choice.pipeline * choice.chunks * micro_batches;
+        for (const Strategy& choice : choices) passes += choice.pipeline * choice.chunks * micro_batches;
       }
     }
     if (layouts <= kMostLayouts && passes <= kMostPasses) return;
@@ -87,17 +88,17 @@ class Search {
         format_count(layouts), format_count(passes), format_count(kMostLayouts), format_count(kMostPasses));
   }
 
-  void add_degrees(Layout layout) {
+  void add_degrees(Strategy layout) {
     const std::vector<int64_t> micro_batches = sizes(layout);
     for (const bool sequence : sequence_choices(layout)) {
       for (const int64_t zero : zero_stages(layout)) {
         layout.sequence = sequence;
         layout.zero = zero;
-        std::optional<EngineMemory> engine;
-        if (framework_.is_keel()) engine.emplace(request_.spec, job_, layout);
+        std::optional<MemoryLedger> ledger;
+        if (framework_.is_keel()) ledger = engine_ledger(request_.spec, job_, layout);
         for (const int64_t size : micro_batches) {
           layout.micro_batch = size;
-          add_schedules(layout, engine);
+          add_schedules(layout, ledger);
         }
       }
     }
@@ -125,18 +126,18 @@ class Search {
     PipelineProfile profile;
   };
 
-  std::vector<int64_t> sizes(const Layout& layout) const {
+  std::vector<int64_t> sizes(const Strategy& layout) const {
     const int64_t sequences = ceil_div(job_.global_batch, layout.data);
     return fixed_.micro_batch ? std::vector{std::min(*fixed_.micro_batch, sequences)}
                               : micro_batch_sizes(sequences);
   }
 
-  std::vector<bool> sequence_choices(const Layout& layout) const {
+  std::vector<bool> sequence_choices(const Strategy& layout) const {
     const bool cuts_tokens = layout.tensor > 1 && (framework_.is_modern || fixed_.sequence);
     return narrowed(cuts_tokens ? std::vector{true, false} : std::vector{false}, fixed_.sequence);
   }
 
-  std::vector<int64_t> zero_stages(const Layout& layout) const {
+  std::vector<int64_t> zero_stages(const Strategy& layout) const {
     if (layout.data == 1) return {0};
     if (framework_.is_keel()) return narrowed({0, 1, 2, 3}, fixed_.zero);
     return framework_.shards_everything ? narrowed({2, 3}, fixed_.zero) : narrowed({0, 1}, fixed_.zero);
@@ -146,25 +147,25 @@ class Search {
     return narrowed({Recompute::kNone, Recompute::kSelective, Recompute::kFull}, fixed_.recompute);
   }
 
-  bool allows(const Layout& layout) const {
+  bool allows(const Strategy& layout) const {
     if (layout.pipeline == 1) return true;
     if (fixed_.chunks.value_or(layout.chunks) != layout.chunks) return false;
     // One chunk interleaved is 1F1B, so it is listed only if that is what was asked for.
     if (fixed_.schedule ? *fixed_.schedule != layout.schedule
                         : layout.schedule == Schedule::kInterleaved && layout.chunks == 1)
       return false;
-    if (layout.schedule == Schedule::kOneByOne) return layout.chunks == 1;
+    if (layout.schedule == Schedule::kOneFOneB) return layout.chunks == 1;
     // What the user asked for stays in, to be refused by its rule.
     return fixed_.schedule || fixed_.chunks ||
            broken_chunk_rule(framework_, job_.shape.blocks, layout) == nullptr;
   }
 
   // The layout with each schedule and count of chunks that it may have.
-  std::vector<Layout> schedules(Layout layout) const {
-    std::vector<Layout> found;
+  std::vector<Strategy> schedules(Strategy layout) const {
+    std::vector<Strategy> found;
     const int64_t most_chunks = layout.pipeline == 1 ? 1 : (job_.shape.blocks + 2) / layout.pipeline;
     for (layout.chunks = 1; layout.chunks <= most_chunks; ++layout.chunks) {
-      for (const Schedule schedule : {Schedule::kOneByOne, Schedule::kInterleaved, Schedule::kZeroBubble}) {
+      for (const Schedule schedule : {Schedule::kOneFOneB, Schedule::kInterleaved, Schedule::kZeroBubble}) {
         layout.schedule = schedule;
         if (allows(layout)) found.push_back(layout);
         if (layout.pipeline == 1) break;
@@ -173,11 +174,11 @@ class Search {
     return found;
   }
 
-  const std::vector<Pipelining>& pipelinings(const Layout& layout) {
+  const std::vector<Pipelining>& pipelinings(const Strategy& layout) {
     const int64_t micro_batches = distinct_micro_batches(layout, layout.micro_batches(job_));
     const auto [entry, is_new] = pipelinings_.try_emplace({layout.pipeline, micro_batches});
     if (!is_new) return entry->second;
-    for (const Layout& choice : schedules(layout)) {
+    for (const Strategy& choice : schedules(layout)) {
       throw_if_stop_requested();
       entry->second.push_back({choice.schedule, choice.chunks,
                                framework_.is_keel()
@@ -187,12 +188,13 @@ class Search {
     return entry->second;
   }
 
-  void add_schedules(Layout layout, const std::optional<EngineMemory>& engine) {
+  void add_schedules(Strategy layout, const std::optional<MemoryLedger>& ledger) {
     const std::vector<Pipelining>& choices = pipelinings(layout);
     for (const Recompute recompute : recomputes()) {
       layout.recompute = recompute;
       const LayerTimes times = layer_times(platform_, job_, layout);
-      const ModelMemory sizes = engine ? engine->layers(platform_, layout) : ModelMemory();
+      const ActivationMemory activations =
+          ledger ? engine_activations(platform_, request_.spec, job_, layout) : ActivationMemory();
       for (const Pipelining& choice : choices) {
         layout.schedule = choice.schedule;
         layout.chunks = choice.chunks;
@@ -201,8 +203,9 @@ class Search {
           continue;
         }
         Candidate candidate{layout, step_time(platform_, job_, layout, times, choice.profile),
-                            engine ? engine->peak(platform_, sizes, choice.profile)
-                                   : foreign_memory(platform_, job_, layout, choice.profile)};
+                            ledger
+                                ? with_runtime(platform_, ledger->peak(activations, choice.profile.moments))
+                                : foreign_memory(platform_, job_, layout, choice.profile)};
         candidate.step_seconds = candidate.time.total();
         candidate.fits = candidate.memory.total() <= usable_bytes(platform_);
         found_.push_back(candidate);
@@ -214,7 +217,7 @@ class Search {
   const Framework& framework_;
   const PlanRequest& request_;
   const FixedChoices& fixed_;
-  Job job_;
+  TrainingJob job_;
   std::map<std::pair<int64_t, int64_t>, std::vector<Pipelining>> pipelinings_;  // by degree and micro-batches
   std::deque<Candidate> found_;
   std::set<std::string_view> broken_rules_;
@@ -222,10 +225,10 @@ class Search {
 
 }  // namespace
 
-Job PlanRequest::job(const Framework& framework) const {
-  Job job = make_job(spec, seq_len, global_batch, numbers);
+TrainingJob PlanRequest::job(const Framework& framework) const {
+  TrainingJob job = make_job(spec, seq_len, global_batch, format);
   job.flash = framework.is_modern;
-  job.dropout = dropout || (!framework.is_modern && !spec.rope);
+  job.dropout = dropout || (!framework.is_modern && spec.learned_positions);
   return job;
 }
 
@@ -242,32 +245,32 @@ std::vector<int64_t> allowed_tensor_degrees(const Platform& platform, const Plan
   return degrees;
 }
 
-std::vector<Layout> valid_degrees(const Platform& platform, const PlanRequest& request) {
-  std::vector<Layout> layouts = multiplying_degrees(platform, request);
-  std::erase_if(layouts, [&](const Layout& layout) {
+std::vector<Strategy> valid_degrees(const Platform& platform, const PlanRequest& request) {
+  std::vector<Strategy> layouts = multiplying_degrees(platform, request);
+  std::erase_if(layouts, [&](const Strategy& layout) {
     return broken_degree_rule(platform.framework, request.spec, request.global_batch, layout) != nullptr;
   });
   return layouts;
 }
 
 std::set<std::string_view> broken_rules(const Platform& platform, const PlanRequest& request) {
-  const std::vector<Layout> valid = valid_degrees(platform, request);
+  const std::vector<Strategy> valid = valid_degrees(platform, request);
   Search search(platform, request);
-  for (const Layout& degrees : valid) search.add_degrees(degrees);
+  for (const Strategy& degrees : valid) search.add_degrees(degrees);
   if (!valid.empty()) return search.broken_rules();
   std::set<std::string_view> rules;
-  for (const Layout& degrees : multiplying_degrees(platform, request))
+  for (const Strategy& degrees : multiplying_degrees(platform, request))
     rules.insert(broken_degree_rule(platform.framework, request.spec, request.global_batch, degrees));
   return rules;
 }
 
 std::vector<Candidate> rank_layouts(const Platform& platform, const PlanRequest& request) {
-  check_plannable(platform.cluster, request.devices, request.numbers);
+  check_plannable(platform.cluster, request.devices, request.format);
   check_plannable(request.spec, request.seq_len, request.global_batch);
   Search search(platform, request);
-  const std::vector<Layout> all_degrees = valid_degrees(platform, request);
+  const std::vector<Strategy> all_degrees = valid_degrees(platform, request);
   search.check_size(all_degrees);
-  for (const Layout& degrees : all_degrees) {
+  for (const Strategy& degrees : all_degrees) {
     throw_if_stop_requested();
     search.add_degrees(degrees);
   }
@@ -294,10 +297,11 @@ std::vector<Candidate> varied_best(std::span<const Candidate> ranked, size_t cou
   return best;
 }
 
-std::optional<double> utilization(const Platform& platform, const Job& job, const Candidate& candidate) {
-  const double peak = platform.peak_flops(job.numbers);
+std::optional<double> utilization(const Platform& platform, const TrainingJob& job,
+                                  const Candidate& candidate) {
+  const double peak = platform.peak_flops(job.format);
   if (peak <= 0) return std::nullopt;
-  return job.flops_per_token * job.tokens() / (candidate.step_seconds * candidate.layout.devices() * peak);
+  return job.flops_per_token * job.tokens() / (candidate.step_seconds * candidate.layout.ranks() * peak);
 }
 
 }  // namespace keel

@@ -26,15 +26,15 @@ struct PlanRequest {
   int64_t devices = 0;
   int64_t seq_len = 0;
   int64_t global_batch = 0;
-  Numbers numbers = Numbers::kBf16;
+  NumberFormat format = NumberFormat::kBf16;
   bool dropout = false;
   FixedChoices fixed;
 
-  Job job(const Framework& framework) const;
+  TrainingJob job(const Framework& framework) const;
 };
 
 struct Candidate {
-  Layout layout;
+  Strategy layout;
   StepTime time;
   PeakMemory memory;
   double step_seconds = 0;
@@ -54,12 +54,13 @@ std::vector<Candidate> varied_best(std::span<const Candidate> ranked, size_t cou
 std::set<std::string_view> broken_rules(const Platform& platform, const PlanRequest& request);
 // The tensor, pipeline and data degrees that use exactly the request's devices, and that the framework can
 // run.
-std::vector<Layout> valid_degrees(const Platform& platform, const PlanRequest& request);
+std::vector<Strategy> valid_degrees(const Platform& platform, const PlanRequest& request);
 // The tensor degrees that the model, the framework and the cluster's nodes allow. Another framework's group
 // may span nodes if the request fixes its degree.
 std::vector<int64_t> allowed_tensor_degrees(const Platform& platform, const PlanRequest& request);
 
 // Of the data sheet's peak, with attention counted in full. Empty if the peak is unknown.
-std::optional<double> utilization(const Platform& platform, const Job& job, const Candidate& candidate);
+std::optional<double> utilization(const Platform& platform, const TrainingJob& job,
+                                  const Candidate& candidate);
 
 }  // namespace keel

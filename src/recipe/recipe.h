@@ -10,11 +10,11 @@
 #include "base/key_places.h"
 #include "base/path.h"
 #include "data/data_recipe.h"
-#include "layout/parallel.h"
 #include "recipe/tables/job.h"
 #include "recipe/tables/model.h"
 #include "recipe/tables/optimizer.h"
 #include "recipe/tables/outputs.h"
+#include "recipe/tables/parallel.h"
 #include "recipe/tables/recovery.h"
 #include "recipe/tables/train.h"
 

@@ -92,7 +92,7 @@ dtype = "bfloat16"
   EXPECT_EQ(recipe.train.threads, 5);
   EXPECT_EQ(recipe.parallel.zero, 3);
   EXPECT_TRUE(recipe.parallel.sequence);
-  EXPECT_EQ(recipe.parallel.schedule, "zero-bubble");
+  EXPECT_EQ(recipe.parallel.schedule, Schedule::kZeroBubble);
   EXPECT_EQ(recipe.eval.every, 50);
   EXPECT_EQ(recipe.checkpoint.every_seconds, 600);
   EXPECT_EQ(recipe.checkpoint.keep, 4);

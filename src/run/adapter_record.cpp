@@ -60,10 +60,9 @@ bool needs_own_base(const ModelSource& source) {
     return true;
   const ModelSpec now = load_model_spec(source.folder);
   const ModelSpec before = load_model_spec(plain->folder);
-  const RopeSpec none;
   // PEFT gives new tokens random rows, which matters where the adapter does not replace them.
   return now.context != before.context ||
-         now.rope.value_or(none).frequencies != before.rope.value_or(none).frequencies ||
+         !std::ranges::equal(now.ropes, before.ropes, {}, &RopeSpec::frequencies, &RopeSpec::frequencies) ||
          (!source.adapter->tokens.empty() &&
           (needs_own_head(*source.adapter, now) || now.tied != before.tied));
 }

@@ -147,7 +147,7 @@ Json peft_settings(const ModelSpec& spec) {
   if (!adapter.whole.empty()) settings["modules_to_save"] = adapter.whole;
   if (spec.tied && adapter.has_whole(embedding_module(spec))) settings["ensure_weight_tying"] = true;
   for (const Part& part : trained_parts(spec)) {
-    if (part.row_extent != Extent::kTokens) continue;
+    if (part.row_sharding != Sharding::kTokens) continue;
     settings["trainable_token_indices"]
             [part.name.starts_with("head.") ? spec.names.head : spec.names.embedding] = adapter.tokens;
   }

@@ -95,7 +95,7 @@ bool check_tensors(const PeftFile& file, const Json& config, const Path& config_
   for (const Parameter& parameter : parameter_table(spec)) {
     for (const Part& part : parameter.parts) {
       std::vector<int64_t> shape = part.hub.shape;
-      if (part.row_extent == Extent::kTokens)
+      if (part.row_sharding == Sharding::kTokens)
         shape[0] = std::ssize(peft_token_ids(config, config_file, spec, part.name == "head.tokens"));
       const StoredTensor* tensor = file.find(part.hub.name);
       if (tensor == nullptr && (parameter.frozen || shape[0] == 0)) continue;

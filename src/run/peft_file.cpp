@@ -26,14 +26,14 @@ class PeftWeights : public WeightSource {
       : file_(folder), base_(std::move(base)), spec_(spec) {
     const Json config = read_json_object(folder / kAdapterConfig);
     for (const Part& part : all_parts(without_adapter(spec))) {
-      if (part.row_extent != Extent::kVocabulary || part.columns == 1) continue;
+      if (part.row_sharding != Sharding::kVocabulary || part.columns == 1) continue;
       tables_[stem_of(part.name) + ".tokens"] = {
           part, peft_token_ids(config, folder / kAdapterConfig, spec, part.name == "head.weight")};
     }
   }
 
   void read(const Part& part, const Box& box, float* out) const override {
-    if (part.row_extent == Extent::kTokens) {
+    if (part.row_sharding == Sharding::kTokens) {
       read_tokens(part, box, out);
     } else if (file_.find(part.hub.name) != nullptr) {
       file_.read(part.hub, box, out);

@@ -4,7 +4,7 @@
 
 #include "data/data_position.h"
 #include "data/prepared_data.h"
-#include "layout/parallel.h"
+#include "layout/layout.h"
 #include "model/recompute.h"
 #include "run/device_request.h"
 #include "run/model_source.h"
@@ -30,8 +30,7 @@ struct NewNcclId {
 };
 
 struct JoinGroups {
-  ParallelRecipe parallel;
-  int64_t key_value_copies = 1;
+  Layout parallel;
   bool has_strict_collectives = false;
   std::vector<uint8_t> nccl_id;
   using Answer = Done;

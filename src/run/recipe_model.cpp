@@ -69,7 +69,7 @@ HeadRows head_rows(const Recipe& recipe, const ModelSource& source, const ModelS
 Path change_files(const Recipe& recipe, const ModelSource& source, const ModelSpec& spec,
                   std::vector<int64_t>& tokens) {
   const std::optional<RopeRecipe>& rope = recipe.model.rope_scaling;
-  if (rope && !spec.rope)
+  if (rope && spec.learned_positions)
     refuse("{}: a {} has a table of positions and no RoPE to scale; remove model.rope_scaling",
            recipe.place("model.rope_scaling"), spec.family);
   const bool unties =

@@ -1,6 +1,7 @@
 // The script that runs `keel train` as a job.
 #pragma once
 
+#include "base/key_places.h"
 #include "scheduler/scheduler.h"
 
 namespace keel {

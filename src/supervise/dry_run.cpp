@@ -35,7 +35,7 @@ DryRunReport dry_run_on_cluster(const Recipe& recipe, const std::optional<std::s
   if (parallel.tensor > 1) fixed.sequence = parallel.sequence;
   if (parallel.data > 1) fixed.zero = parallel.zero;
   if (is_piped) fixed.chunks = parallel.chunks;
-  if (is_piped) fixed.schedule = schedule_named(parallel.schedule);
+  if (is_piped) fixed.schedule = parallel.schedule;
   // The planner's account of memory decides, as no rank is there to ask.
   settle_micro_batch(plan, [&](int64_t micro_batch) {
     fixed.micro_batch = micro_batch;

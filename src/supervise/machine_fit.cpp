@@ -13,13 +13,18 @@ namespace keel {
 namespace {
 
 // Along the data axis, ranks differ only in that the later ones may have a sequence fewer.
-std::vector<MemoryLedger> ledgers(const TrainingPlan& plan, int64_t micro_batch, Recompute recompute) {
+std::vector<TensorMemory> ledgers(const TrainingPlan& plan, int64_t micro_batch, Recompute recompute) {
   const Recipe& recipe = plan.recipe;
   const Mesh mesh(recipe.parallel);
   const auto sequences = [&](int64_t index) {
     return even_share(recipe.train.global_batch, mesh.size(Axis::kData), index).count;
   };
-  std::vector<MemoryLedger> result;
+  AttentionShape attention;
+  for (const BlockSpec& block : plan.spec.blocks) {
+    const AttentionShape own = block.mixer.cost(plan.spec.hidden_size).attention.value_or(attention);
+    if (own.head_dim > attention.head_dim) attention = own;
+  }
+  std::vector<TensorMemory> result;
   for (int64_t rank = 0; rank < mesh.ranks(); ++rank) {
     const Mesh own(recipe.parallel, rank);
     const int64_t index = own.index(Axis::kData);
@@ -41,8 +46,8 @@ std::vector<MemoryLedger> ledgers(const TrainingPlan& plan, int64_t micro_batch,
     // When a step is replayed deterministically, flash attention keeps a gradient for each multiprocessor.
     constexpr int64_t kMultiprocessors = 148;
     if (!plan.device.is_cpu)
-      result.back().working_bytes +=
-          (kMultiprocessors + plan.spec.heads) * held * recipe.data.seq_len * plan.spec.head_dim * 4;
+      result.back().working +=
+          (kMultiprocessors + attention.heads) * held * recipe.data.seq_len * attention.head_dim * 4;
   }
   return result;
 }
@@ -59,15 +64,16 @@ struct Need {
 };
 
 // `snapshot_bytes` is what each rank needs more of its host's memory.
-Need tightest_need(const std::vector<MemoryLedger>& memory, const std::vector<RankFacts>& ranks,
+Need tightest_need(const std::vector<TensorMemory>& memory, const std::vector<RankFacts>& ranks,
                    const std::vector<DeviceFacts>& devices, int64_t snapshot_bytes) {
   std::vector<Need> needs;
   std::map<std::string, Need> hosts;
   for (size_t rank = 0; rank < ranks.size(); ++rank) {
     const RankFacts& facts = ranks[rank];
     const DeviceFacts& device = devices[rank];
-    const int64_t overhead = overhead_bytes(device, memory[rank].total_bytes());
-    Need own{facts.host, memory[rank].state_bytes + overhead, memory[rank].total_bytes() + overhead,
+    const int64_t tensor_bytes = std::llround(memory[rank].total());
+    const int64_t overhead = overhead_bytes(device, tensor_bytes);
+    Need own{facts.host, std::llround(memory[rank].state()) + overhead, tensor_bytes + overhead,
              facts.memory_bytes};
     if (!device.is_cpu) {
       if (device.memory_bytes > 0)
@@ -120,8 +126,7 @@ void fit_memory(TrainingPlan& plan, const std::vector<RankFacts>& ranks,
   const auto fits = [&](int64_t micro_batch) { return need(micro_batch, train.recompute).fits(); };
   settle_micro_batch(plan, fits);
   plan.memory = ledgers(plan, plan.record.micro_batch, train.recompute);
-  const int64_t tensor_bytes =
-      std::ranges::max_element(plan.memory, {}, &MemoryLedger::total_bytes)->total_bytes();
+  const int64_t tensor_bytes = std::ranges::max_element(plan.memory, {}, &TensorMemory::total)->total();
   plan.memory_bytes = tensor_bytes + overhead_bytes(plan.device, tensor_bytes);
   // With ZeRO 0 the ranks still share the writing. Pinned memory comes in powers of two.
   const int64_t snapshot_bytes =

@@ -3,7 +3,6 @@
 #include "base/error.h"
 #include "base/signals.h"
 #include "base/system.h"
-#include "layout/rank_share.h"
 #include "run/checkpoint.h"
 #include "supervise/machine_fit.h"
 #include "supervise/record/peak_rate.h"
@@ -171,7 +170,7 @@ void Supervisor::start_ranks() {
   if (!journal_) fit_disk(plan_);
 
   workers.require_checks(CheckSuite::kQuick);
-  workers.join(mesh.parallel(), RankShare(plan_.spec, mesh).key_value_copies);
+  workers.join(mesh.layout());
   if (mesh.ranks() > 1) workers.require_checks(CheckSuite::kCollectives);
 }
 
@@ -263,7 +262,7 @@ void Supervisor::begin(const SoundCheckpoint& found, const ModelSource& start) {
                   {"device", record.device},
                   {"micro_batch", record.micro_batch}};
   for (const RankFacts& rank : workers_->facts()) {
-    details["planned_tensor_bytes"].push_back(plan_.memory[ranks.size()].total_bytes());
+    details["planned_tensor_bytes"].push_back(std::llround(plan_.memory[ranks.size()].total()));
     if (rank.local_rank == 0) details["hosts"].push_back(rank.host);
     ranks.push_back({std::ssize(ranks), rank.host, rank.pid});
   }

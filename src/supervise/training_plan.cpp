@@ -9,6 +9,7 @@
 #include "base/file.h"
 #include "base/system.h"
 #include "base/units.h"
+#include "layout/check_layout.h"
 #include "scheduler/batch_script.h"
 
 #include "data/batches.h"

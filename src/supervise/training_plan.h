@@ -22,7 +22,7 @@ struct TrainingPlan {
   DType export_dtype = DType::kFloat32;
   // These depend on the machines.
   DeviceFacts device;
-  std::vector<MemoryLedger> memory;  // by rank
+  std::vector<TensorMemory> memory;  // by rank
   int64_t memory_bytes = 0;          // of the fullest rank, with its runtime
   int64_t disk_bytes = 0;            // at the most
 

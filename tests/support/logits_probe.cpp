@@ -9,7 +9,7 @@ namespace {
 bool write_logits(const std::vector<std::string>& arguments) {
   const ModelSpec spec = load_model_spec(arguments.at(0));
   const Device device({.device = "cpu", .kernels = arguments.at(1), .threads = 2});
-  const Groups groups;
+  Groups groups;
   const Model model(spec, device, groups, *open_hub_weights(arguments.at(0), spec));
   std::vector<TokenId> ids;
   for (size_t i = 2; i < arguments.size(); ++i) ids.push_back(std::stoi(arguments[i]));

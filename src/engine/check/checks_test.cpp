@@ -5,6 +5,7 @@
 #include <ATen/ops/zeros.h>
 #include <torch/library.h>
 #include "engine/check/device_checks.h"
+#include "engine/check/fault_injection.h"
 #include "engine/check/kernel_checks.h"
 
 namespace keel {
@@ -36,8 +37,8 @@ TEST(Checks, PassOnAGpu) {
 
 TEST(Checks, NameAWrongKernel) {
   struct TurnsOneWay : Kernels {
-    void rotate(const Tensor& x, const Tensor& rotation, bool /*backward*/) const override {
-      Kernels::rotate(x, rotation, false);
+    void rope(const Tensor& x, const Tensor& rotation, bool /*backward*/) const override {
+      Kernels::rope(x, rotation, false);
     }
   };
   EXPECT_THAT(failures(check_kernels(TurnsOneWay(), at::kBFloat16, false)),
@@ -45,18 +46,18 @@ TEST(Checks, NameAWrongKernel) {
 }
 
 TEST(Checks, TheKnownAnswerShowsAnyFlippedBit) {
-  const Device device({.device = "cpu"});
+  Device device({.device = "cpu"});
   for (int bit = 0; bit < 32; ++bit) {
     // Flipping the sign or a low bit of a zero changes nothing that matters, so three places are tried.
     bool is_seen = false;
     for (const uint64_t place : {5, 1234, 8000}) {
-      device.kernels().plant({.place = place, .bit = bit});
+      inject_fault(device, {.place = place, .bit = bit});
       if (!check_known_answer(device, bit).ok) is_seen = true;
     }
     EXPECT_TRUE(is_seen) << bit;
   }
   EXPECT_TRUE(check_known_answer(device, 0).ok);
-  device.kernels().plant({.bit = 30, .lasts = true});
+  inject_fault(device, {.bit = 30, .lasts = true});
   EXPECT_FALSE(check_training(device, 1).ok);
 }
 

@@ -1,6 +1,8 @@
 #include "engine/check/device_checks.h"
 
 #include <ATen/ops/arange.h>
+#include <ATen/ops/cat.h>
+#include <ATen/ops/full.h>
 
 #include "base/hash.h"
 #include "base/json.h"
@@ -32,7 +34,7 @@ std::vector<double> train_small_model(const Device& device) {
   constexpr int64_t kSteps = 4;
   const TrainerSettings settings{
       .global_batch = 4, .seq_len = 96, .dropout = 0.1, .optimizer = {.lr = 3e-3, .eps = 1e-4}};
-  const Groups groups(Mesh(), 1, nullptr, device.place().is_meta() ? at::kCPU : device.place());
+  Groups groups(Mesh(), nullptr, device.place().is_meta() ? at::kCPU : device.place());
   Model model(parse_model_spec(Json::parse(kSmallModel), "config.json"), device, groups, *random_weights(1),
               Recompute::kSelective);
   Trainer trainer(model, settings, made_up_sequence, kSteps, 2);
@@ -47,6 +49,22 @@ std::vector<double> train_small_model(const Device& device) {
     figures.insert(figures.end(), {result.loss, result.grad_norm});
   }
   return figures;
+}
+
+// Rank i sends rank j (2i + j) mod 3 rows, so the counts differ both ways and some are 0.
+bool is_all_to_all_right(const Group& group, const at::TensorOptions& options) {
+  const auto rows = [](int64_t from, int64_t to) {
+    return at::full({(2 * from + to) % 3, 5}, from % 16 * 16 + to % 16, at::kFloat);
+  };
+  std::vector<Tensor> sent, expected;
+  std::vector<int64_t> input_rows, output_rows;
+  for (int64_t peer = 0; peer < group.size(); ++peer) {
+    input_rows.push_back(sent.emplace_back(rows(group.index(), peer)).size(0));
+    output_rows.push_back(expected.emplace_back(rows(peer, group.index())).size(0));
+  }
+  const Tensor output = (at::cat(expected) + 1).to(options);
+  group.all_to_all(output, at::cat(sent).to(options), output_rows, input_rows).wait();
+  return output.cpu().to(at::kFloat).equal(at::cat(expected));
 }
 
 // The name of a collective that gives a wrong result; empty if none does. Each call has two tensors.
@@ -75,6 +93,7 @@ std::string try_group(const Group& group, const at::TensorOptions& options) {
   const int64_t before = (group.index() + group.size() - 1) % group.size();
   group.exchange({own(), passed}, {{(group.index() + 1) % group.size(), true}, {before, false}}).wait();
 
+  if (!is_all_to_all_right(group, options)) return "all-to-all";
   if (!equals(summed, sums)) return "all-reduce";
   if (!equals(group.share(scattered), group.share(sums))) return "reduce-scatter";
   if (!equals(gathered, base + marks.repeat_interleave(kEach))) return "all-gather";
@@ -92,7 +111,7 @@ Check check_known_answer(const Device& device, uint64_t seed) {
   for (size_t i = 0; i < numbers.size(); ++i) numbers[i] = static_cast<float>(random_bits(seed, i) % 3) - 1;
   const Tensor factors = device.upload(numbers).to(device.compute()).view({2, side, kDepth});
   const Tensor product = factors.new_empty({side, side}, at::kFloat);
-  device.kernels().multiply(product, factors[0], factors[1].t(), false);
+  device.matmul(product, factors[0], factors[1].t(), false);
   const Tensor found = device.read(product);
 
   // Freivalds' test: (A B') r = A (B' r), for a random r.
@@ -135,7 +154,8 @@ Check check_training(const Device& device, int64_t threads) {
 }
 
 Check check_collectives(const Groups& groups, const Device& device) {
-  Check check{"collectives", true, "all-reduce, reduce-scatter, all-gather and exchange are exact"};
+  Check check{"collectives", true,
+              "all-reduce, reduce-scatter, all-gather, all-to-all and exchange are exact"};
   for (const auto& [axis, group] : {std::pair("tensor", &groups.tensor), std::pair("data", &groups.data),
                                     std::pair("pipeline", &groups.pipeline)}) {
     for (const at::ScalarType type : {at::kFloat, at::kBFloat16, at::kDouble}) {

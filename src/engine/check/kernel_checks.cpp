@@ -18,26 +18,28 @@ KernelCase products(int64_t tokens, int64_t inputs, int64_t outputs) {
             const Tensor upstream = in.matrix(tokens, outputs);
             Results results = {in.matrix(tokens, outputs), in.matrix(tokens, inputs).fill_(NAN),
                                in.fp32({outputs, inputs})};
-            kernels.multiply(results[0], x, weight.t(), true);
-            kernels.multiply(results[1], upstream, weight, false);
-            kernels.multiply(results[2], upstream.t(), x, true);
+            kernels.matmul(results[0], x, weight.t(), true);
+            kernels.matmul(results[1], upstream, weight, false);
+            kernels.matmul(results[2], upstream.t(), x, true);
             return results;
           }};
 }
 
 KernelCase attention(const AttentionShape& shape, const std::vector<int64_t>& offsets) {
-  return {
-      "attention",
-      fmt::format("{} heads of {} on {}, window {}, {} tokens", shape.heads, shape.head_dim, shape.kv_heads,
-                  shape.window, offsets.back()),
-      [=](const Kernels& kernels, CaseInputs& in) {
-        const auto heads = [&](int64_t count) { return in.matrix(offsets.back(), count * shape.head_dim); };
-        const QueryKeyValue given{heads(shape.heads), heads(shape.kv_heads), heads(shape.kv_heads)};
-        const QueryKeyValue gradients{heads(shape.heads), heads(shape.kv_heads), heads(shape.kv_heads)};
-        const Attended attended = kernels.attend(given, offsets, shape);
-        kernels.attend_backward(heads(shape.heads), given, attended, offsets, shape, gradients);
-        return Results{attended.out, attended.log_sum_exp, gradients.query, gradients.key, gradients.value};
-      }};
+  return {"attention",
+          fmt::format("{} heads of {} on {}, window {}, {} tokens", shape.heads, shape.head_dim,
+                      shape.kv_heads, shape.window, offsets.back()),
+          [=](const Kernels& kernels, CaseInputs& in) {
+            const auto heads = [&](int64_t count) {
+              return in.matrix(offsets.back(), count * shape.head_dim);
+            };
+            const QueryKeyValue given{heads(shape.heads), heads(shape.kv_heads), heads(shape.kv_heads)};
+            const QueryKeyValue gradients{heads(shape.heads), heads(shape.kv_heads), heads(shape.kv_heads)};
+            const AttentionOutput output = kernels.scaled_dot_product_attention(given, offsets, shape);
+            kernels.scaled_dot_product_attention_backward(heads(shape.heads), given, output, offsets, shape,
+                                                          gradients);
+            return Results{output.out, output.log_sum_exp, gradients.query, gradients.key, gradients.value};
+          }};
 }
 
 KernelCase norm(NormKind kind, int64_t rows, int64_t size) {
@@ -50,19 +52,19 @@ KernelCase norm(NormKind kind, int64_t rows, int64_t size) {
             const Weight bias = kind == NormKind::kLayer ? Weight{values[1], sums[1]} : Weight{};
             const Norm settings{kind, 1e-2, weight, bias};
             const Tensor gradient = in.matrix(rows, size);
-            kernels.normalize_backward(gradient, x, settings, size == 64 ? Tensor() : in.matrix(rows, size));
+            kernels.norm_backward(gradient, x, settings, size == 64 ? Tensor() : in.matrix(rows, size));
             const Tensor branch = in.matrix(rows, size);
-            const Tensor after = kernels.add_branch_and_normalize(
+            const Tensor after = kernels.dropout_add_norm(
                 branch, x, 0.7, {0.25, in.integers(rows, 0, int64_t{1} << 32), 5}, settings);
-            return Results{kernels.normalize(x, settings), gradient, sums, branch, after};
+            return Results{kernels.norm_forward(x, settings), gradient, sums, branch, after};
           }};
 }
 
 KernelCase residual(int64_t size) {
   return {"residual and dropout", std::to_string(size), [=](const Kernels& kernels, CaseInputs& in) {
             Results results = {in.matrix(9, size), in.matrix(9, size)};
-            kernels.add_branch(results[0], {}, 2, {0.25, in.integers(9, 0, int64_t{1} << 32), 1});
-            kernels.add_branch(results[1], results[0], 0.5, {});
+            kernels.dropout_add(results[0], {}, 2, {0.25, in.integers(9, 0, int64_t{1} << 32), 1});
+            kernels.dropout_add(results[1], results[0], 0.5, {});
             return results;
           }};
 }
@@ -71,8 +73,8 @@ KernelCase rotation(int64_t head_dim) {
   return {"rotation", fmt::format("heads of {}", head_dim), [=](const Kernels& kernels, CaseInputs& in) {
             const Tensor table = in.fp32({11, head_dim});
             Results results = {in.matrix(11, 3 * head_dim), in.matrix(11, 3 * head_dim)};
-            kernels.rotate(results[0], table, false);
-            kernels.rotate(results[1], table, true);
+            kernels.rope(results[0], table, false);
+            kernels.rope(results[1], table, true);
             return results;
           }};
 }
@@ -82,8 +84,8 @@ KernelCase activation(Activation curve, bool gated, int64_t rows, int64_t column
           fmt::format("kind {}, {} x {} around {}", static_cast<int>(curve), rows, columns, size),
           [=](const Kernels& kernels, CaseInputs& in) {
             const Tensor x = in.matrix(rows, gated ? 2 * columns : columns, size);
-            Results results = {kernels.activate(x, curve, gated), in.matrix(rows, columns), x};
-            kernels.activate_backward(results[1], x, curve, gated);
+            Results results = {kernels.activation_forward(x, curve, gated), in.matrix(rows, columns), x};
+            kernels.activation_backward(results[1], x, curve, gated);
             return results;
           }};
 }

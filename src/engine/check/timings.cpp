@@ -35,9 +35,9 @@ double time_linear(const Device& device, int64_t tokens, int64_t inputs, int64_t
   const Tensor x_gradient = x.clone();
   const Tensor y = x.new_zeros({tokens, outputs});
   return median_seconds(device, [&] {
-    device.kernels().multiply(y, x, weight.t(), false);
-    device.kernels().multiply(x_gradient, y, weight, false);
-    device.kernels().multiply(weight_gradient, y.t(), x, true);
+    device.kernels().matmul(y, x, weight.t(), false);
+    device.kernels().matmul(x_gradient, y, weight, false);
+    device.kernels().matmul(weight_gradient, y.t(), x, true);
   });
 }
 

@@ -7,7 +7,7 @@
 #include <memory>
 #include <vector>
 
-#include "engine/comm/timeline.h"
+#include "engine/comm/step_timer.h"
 #include "engine/kernels/kernels.h"
 
 namespace keel {
@@ -59,7 +59,7 @@ class [[nodiscard]] Handle {
   struct Flight {
     Call call;
     std::function<void()> finish;
-    Timeline& timeline;
+    StepTimer& timer;
     Wait reason;
   };
   std::unique_ptr<Flight> flight_;
@@ -70,7 +70,7 @@ class Group {
   // A group of one, which does nothing.
   Group() = default;
   // Time spent waiting is put down to `reason`.
-  Group(int64_t size, int64_t index, std::unique_ptr<Backend> backend, Timeline& timeline, Wait reason);
+  Group(int64_t size, int64_t index, std::unique_ptr<Backend> backend, StepTimer& timer, Wait reason);
 
   int64_t size() const { return size_; }
   int64_t index() const { return index_; }
@@ -83,6 +83,10 @@ class Group {
   Handle reduce_scatter(std::vector<Tensor> tensors) const;
   // Fills each from every rank's share of it.
   Handle all_gather(std::vector<Tensor> tensors) const;
+  // Sends `input`'s rows in order, input_rows[i] of them to member i, and fills `output` in order, with
+  // output_rows[i] from member i. Any count may be 0.
+  Handle all_to_all(const Tensor& output, const Tensor& input, const std::vector<int64_t>& output_rows,
+                    const std::vector<int64_t>& input_rows) const;
   // Sends and receives all at once, since neighbours send to each other.
   Handle exchange(std::vector<Tensor> tensors, std::vector<Call::Route> routes) const;
 
@@ -92,7 +96,7 @@ class Group {
   int64_t size_ = 1;
   int64_t index_ = 0;
   std::unique_ptr<Backend> backend_;
-  Timeline* timeline_ = nullptr;
+  StepTimer* timer_ = nullptr;
   Wait reason_ = Wait::kData;
 };
 

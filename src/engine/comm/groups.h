@@ -1,26 +1,37 @@
 // The groups that one rank belongs to.
 #pragma once
 
+#include <map>
+#include <set>
+
 #include "engine/comm/group.h"
 #include "layout/mesh.h"
 
 namespace keel {
 
-struct Groups {
+class Groups {
+ public:
   // Those of a single rank.
   Groups() = default;
-  // Joins the other ranks. `connector` may be null if there are none.
-  Groups(const Mesh& own_mesh, int64_t key_value_copies, std::unique_ptr<Connector> own_connector,
-         at::Device place);
+  // Joins the other ranks along each axis. `own_connector` may be null if there are none.
+  Groups(const Mesh& own_mesh, std::unique_ptr<Connector> own_connector, at::Device place);
   Groups(const Groups&) = delete;
   Groups& operator=(const Groups&) = delete;
 
+  // Forms those that are not there yet. All ranks must ask for the same.
+  const Groups& add(const std::set<MeshGroup>& groups);
+  // One that was added.
+  const Group& operator[](const MeshGroup& group) const;
+
   Mesh mesh;
+  mutable StepTimer timer;
   std::unique_ptr<Connector> connector;
-  mutable Timeline timeline;
   Group tensor, data, pipeline;
-  Group key_value_head;  // the tensor ranks that hold the same one
-  Group ends;            // the first and the last pipeline rank; a group of one for those between
+
+ private:
+  Group join(const MeshGroup& group, Wait reason);
+
+  std::map<MeshGroup, Group> added_;
 };
 
 }  // namespace keel

@@ -13,18 +13,18 @@
 namespace keel {
 namespace {
 
-struct Numbers {
+struct Buffer {
   std::byte* data;
   int64_t count;
   at::ScalarType type;
 
   std::span<std::byte> bytes() const { return {data, count * c10::elementSize(type)}; }
-  Numbers part(Range range) const { return {data + range.first * c10::elementSize(type), range.count, type}; }
+  Buffer part(Range range) const { return {data + range.first * c10::elementSize(type), range.count, type}; }
 };
 
 // Adds in the order of the ranks, and bf16 in fp32, so the sum does not depend on who takes it.
 template <class Stored, class Sum = Stored>
-void add_up(const std::vector<const std::byte*>& terms, const Numbers& out) {
+void add_up(const std::vector<const std::byte*>& terms, const Buffer& out) {
   constexpr int64_t kBlock = 1024;
   std::array<Sum, kBlock> sums{};
   for (int64_t first = 0; first < out.count; first += kBlock) {
@@ -41,19 +41,19 @@ void add_up(const std::vector<const std::byte*>& terms, const Numbers& out) {
 
 class Collectives {
  public:
-  Collectives(std::vector<int64_t> members, int64_t index, int lane, bool unbuffered)
+  Collectives(std::vector<int64_t> members, int64_t index, int tag, bool unbuffered)
       : members_(std::move(members)),
         size_(std::ssize(members_)),
         index_(index),
-        lane_(lane),
+        tag_(tag),
         unbuffered_(unbuffered) {}
 
-  void run(Call::Kind kind, const std::vector<Numbers>& tensors, const std::vector<Call::Route>& routes) {
+  void run(Call::Kind kind, const std::vector<Buffer>& tensors, const std::vector<Call::Route>& routes) {
     if (kind == Call::Kind::kExchange) {
-      std::vector<Parcel> parcels;
+      std::vector<Transfer> messages;
       for (size_t i = 0; i < tensors.size(); ++i)
-        parcels.push_back({tensors[i].bytes(), members_[routes[i].peer], routes[i].is_send});
-      transfer(parcels, lane_, unbuffered_);
+        messages.push_back({tensors[i].bytes(), members_[routes[i].peer], routes[i].is_send});
+      transfer(messages, tag_, unbuffered_);
       return;
     }
     if (kind != Call::Kind::kAllGather) reduce_scatter(tensors);
@@ -61,26 +61,26 @@ class Collectives {
   }
 
  private:
-  // The same stretch of every rank's share of a tensor.
+  // The same segment of every rank's share of a tensor.
   struct Slice {
-    Numbers tensor;
+    Buffer tensor;
     Range range;
     int64_t inbox_bytes;  // where the terms for it start, within each rank's part of the inbox
   };
 
-  Numbers share(const Numbers& tensor, int64_t member, Range within = {0, INT64_MAX}) const {
+  Buffer share(const Buffer& tensor, int64_t member, Range within = {0, INT64_MAX}) const {
     const Range whole = even_share(tensor.count, size_, member);
     return tensor.part(
         {whole.first + within.first, std::clamp<int64_t>(whole.count - within.first, 0, within.count)});
   }
 
   // In rounds, so that what arrives is added while it is still in cache, and takes little memory.
-  void reduce_scatter(const std::vector<Numbers>& tensors) {
+  void reduce_scatter(const std::vector<Buffer>& tensors) {
     const int64_t round_bytes = round_up(std::max<int64_t>((4 << 20) / size_, 64 << 10), 8);
     inbox_.resize(round_bytes * size_);
     std::vector<Slice> round;
     int64_t filled_bytes = 0;
-    for (const Numbers& tensor : tensors) {
+    for (const Buffer& tensor : tensors) {
       const auto width = static_cast<int64_t>(c10::elementSize(tensor.type));
       const int64_t longest = ceil_div(tensor.count, size_);
       for (int64_t first = 0; first < longest; first = round.back().range.end()) {
@@ -100,21 +100,21 @@ class Collectives {
     const auto arrival = [&](const Slice& slice, int64_t member) {
       return &inbox_[member * round_bytes + slice.inbox_bytes];
     };
-    std::vector<Parcel> parcels;
+    std::vector<Transfer> messages;
     for (const Slice& slice : round) {
       const size_t own_bytes = share(slice.tensor, index_, slice.range).bytes().size();
       for (int64_t ahead = 1; ahead < size_; ++ahead) {
         const int64_t member = (index_ + ahead) % size_;
-        parcels.push_back({{arrival(slice, member), own_bytes}, members_[member], false});
-        parcels.push_back({share(slice.tensor, member, slice.range).bytes(), members_[member], true});
+        messages.push_back({{arrival(slice, member), own_bytes}, members_[member], false});
+        messages.push_back({share(slice.tensor, member, slice.range).bytes(), members_[member], true});
       }
     }
-    transfer(parcels, lane_, unbuffered_);
+    transfer(messages, tag_, unbuffered_);
     note_progress();
 
     std::vector<const std::byte*> terms(size_);
     for (const Slice& slice : round) {
-      const Numbers own = share(slice.tensor, index_, slice.range);
+      const Buffer own = share(slice.tensor, index_, slice.range);
       for (int64_t member = 0; member < size_; ++member)
         terms[member] = member == index_ ? own.data : arrival(slice, member);
       if (own.type == at::kFloat) {
@@ -128,21 +128,21 @@ class Collectives {
     }
   }
 
-  void all_gather(const std::vector<Numbers>& tensors) const {
-    std::vector<Parcel> parcels;
-    for (const Numbers& tensor : tensors) {
+  void all_gather(const std::vector<Buffer>& tensors) const {
+    std::vector<Transfer> messages;
+    for (const Buffer& tensor : tensors) {
       for (int64_t ahead = 1; ahead < size_; ++ahead) {
         const int64_t member = (index_ + ahead) % size_;
-        parcels.push_back({share(tensor, member).bytes(), members_[member], false});
-        parcels.push_back({share(tensor, index_).bytes(), members_[member], true});
+        messages.push_back({share(tensor, member).bytes(), members_[member], false});
+        messages.push_back({share(tensor, index_).bytes(), members_[member], true});
       }
     }
-    transfer(parcels, lane_, unbuffered_);
+    transfer(messages, tag_, unbuffered_);
   }
 
   std::vector<int64_t> members_;
   int64_t size_, index_;
-  int lane_;
+  int tag_;
   bool unbuffered_;
   std::vector<std::byte> inbox_;
 };
@@ -153,7 +153,7 @@ class HostBackend : public Backend {
       : collectives_(std::move(collectives)), thread_([this](const std::stop_token& stop) { serve(stop); }) {}
 
   std::function<void()> start(const Call& call) override {
-    std::vector<Numbers> tensors;
+    std::vector<Buffer> tensors;
     for (const Tensor& tensor : call.tensors)
       tensors.push_back({static_cast<std::byte*>(tensor.data_ptr()), tensor.numel(), tensor.scalar_type()});
     std::packaged_task<void()> task(
@@ -189,9 +189,8 @@ class HostBackend : public Backend {
 
 }  // namespace
 
-std::unique_ptr<Backend> host_backend(std::vector<int64_t> members, int64_t index, int lane,
-                                      bool unbuffered) {
-  return std::make_unique<HostBackend>(Collectives(std::move(members), index, lane, unbuffered));
+std::unique_ptr<Backend> host_backend(std::vector<int64_t> members, int64_t index, int tag, bool unbuffered) {
+  return std::make_unique<HostBackend>(Collectives(std::move(members), index, tag, unbuffered));
 }
 
 }  // namespace keel

@@ -63,17 +63,17 @@ class MpiConnector : public Connector {
   explicit MpiConnector(Staging staging) : staging_(staging) {}
 
   std::unique_ptr<Backend> connect(const std::vector<int64_t>& members, int64_t index) override {
-    ++lane_;
+    ++tag_;
     if (members.empty()) return nullptr;
     const bool strict = staging_ == Staging::kStrict;
-    std::unique_ptr<Backend> host = host_backend(members, index, lane_, strict);
+    std::unique_ptr<Backend> host = host_backend(members, index, tag_, strict);
     if (staging_ == Staging::kNone) return host;
     return std::make_unique<StagedBackend>(std::move(host), std::ssize(members), index, strict);
   }
 
  private:
   Staging staging_;
-  int lane_ = 0;
+  int tag_ = 0;
 };
 
 }  // namespace

@@ -8,7 +8,7 @@
 
 namespace keel {
 
-struct Parcel {
+struct Transfer {
   std::span<std::byte> bytes;
   int64_t rank;
   bool is_send;
@@ -18,9 +18,9 @@ struct Parcel {
 std::string transport_version();
 // Joins the ranks that were launched together. Fails unless this is number `rank` of `ranks`.
 void open_transport(int64_t rank, int64_t ranks);
-// Returns when all have been sent or received. Between two ranks, parcels of one `lane` are matched in order.
-// With `unbuffered`, a send lasts until its receiver has turned up. Safe from several threads, with a lane
+// Returns when all have been sent or received. Between two ranks, messages of one `tag` are matched in order.
+// With `unbuffered`, a send lasts until its receiver has turned up. Safe from several threads, with a tag
 // each.
-void transfer(std::span<const Parcel> parcels, int lane, bool unbuffered);
+void transfer(std::span<const Transfer> messages, int tag, bool unbuffered);
 
 }  // namespace keel

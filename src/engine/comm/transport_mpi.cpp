@@ -77,23 +77,23 @@ void open_transport(int64_t rank, int64_t ranks) {
   }
 }
 
-void transfer(std::span<const Parcel> parcels, int lane, bool unbuffered) {
+void transfer(std::span<const Transfer> messages, int tag, bool unbuffered) {
   // MPI counts in 32 bits.
   constexpr size_t kLongestBytes = size_t{1} << 30;
   std::vector<MPI_Request> requests;
   {
     const std::scoped_lock lock(mpi_mutex);
-    for (const Parcel& parcel : parcels) {
-      for (size_t first = 0; first < parcel.bytes.size(); first += kLongestBytes) {
-        void* data = &parcel.bytes[first];
-        const auto count = static_cast<int>(std::min(kLongestBytes, parcel.bytes.size() - first));
-        const auto peer = static_cast<int>(parcel.rank);
+    for (const Transfer& message : messages) {
+      for (size_t first = 0; first < message.bytes.size(); first += kLongestBytes) {
+        void* data = &message.bytes[first];
+        const auto count = static_cast<int>(std::min(kLongestBytes, message.bytes.size() - first));
+        const auto peer = static_cast<int>(message.rank);
         MPI_Request* request = &requests.emplace_back();
-        if (parcel.is_send) {
-          check((unbuffered ? MPI_Issend : MPI_Isend)(data, count, MPI_BYTE, peer, lane, MPI_COMM_WORLD,
+        if (message.is_send) {
+          check((unbuffered ? MPI_Issend : MPI_Isend)(data, count, MPI_BYTE, peer, tag, MPI_COMM_WORLD,
                                                       request));
         } else {
-          check(MPI_Irecv(data, count, MPI_BYTE, peer, lane, MPI_COMM_WORLD, request));
+          check(MPI_Irecv(data, count, MPI_BYTE, peer, tag, MPI_COMM_WORLD, request));
         }
       }
     }

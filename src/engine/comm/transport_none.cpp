@@ -10,7 +10,7 @@ void open_transport(int64_t /*rank*/, int64_t /*ranks*/) {
   refuse("this Keel was built without MPI, so it trains in one process; build it with -DKEEL_MPI=ON");
 }
 
-void transfer(std::span<const Parcel> /*parcels*/, int /*lane*/, bool /*unbuffered*/) {
+void transfer(std::span<const Transfer> /*messages*/, int /*tag*/, bool /*unbuffered*/) {
   open_transport(0, 0);
 }
 

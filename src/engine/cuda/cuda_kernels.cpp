@@ -42,31 +42,32 @@ class CudaKernels : public TeamKernels {
  public:
   std::string name() const override { return "fused CUDA"; }
 
-  Attended attend(const QueryKeyValue& in, std::span<const int64_t> offsets,
-                  const AttentionShape& shape) const override {
-    if (!suits_flash(in, shape)) return Kernels::attend(in, offsets, shape);
-    const Stretches& stretches = upload(offsets, in.query.device());
+  AttentionOutput scaled_dot_product_attention(const QueryKeyValue& in, std::span<const int64_t> offsets,
+                                               const AttentionShape& shape) const override {
+    if (!suits_flash(in, shape)) return Kernels::scaled_dot_product_attention(in, offsets, shape);
+    const Stretches& segments = upload(offsets, in.query.device());
     const auto results = at::_flash_attention_forward(
-        by_heads(in.query, shape), by_heads(in.key, shape), by_heads(in.value, shape), stretches.on_device,
-        stretches.on_device, stretches.longest, stretches.longest, /*dropout_p=*/0, /*is_causal=*/true,
+        by_heads(in.query, shape), by_heads(in.key, shape), by_heads(in.value, shape), segments.on_device,
+        segments.on_device, segments.longest, segments.longest, /*dropout_p=*/0, /*is_causal=*/true,
         /*return_debug_mask=*/false, shape.scale, window_left(shape), /*window_size_right=*/0);
     return {std::get<0>(results).narrow(2, 0, shape.head_dim).contiguous().flatten(1), std::get<1>(results)};
   }
 
-  void attend_backward(const Tensor& out_gradient, const QueryKeyValue& in, const Attended& attended,
-                       std::span<const int64_t> offsets, const AttentionShape& shape,
-                       const QueryKeyValue& gradients) const override {
+  void scaled_dot_product_attention_backward(const Tensor& out_gradient, const QueryKeyValue& in,
+                                             const AttentionOutput& output, std::span<const int64_t> offsets,
+                                             const AttentionShape& shape,
+                                             const QueryKeyValue& gradients) const override {
     if (!suits_flash(in, shape)) {
-      Kernels::attend_backward(out_gradient, in, attended, offsets, shape, gradients);
+      Kernels::scaled_dot_product_attention_backward(out_gradient, in, output, offsets, shape, gradients);
       return;
     }
-    const Stretches& stretches = upload(offsets, in.query.device());
+    const Stretches& segments = upload(offsets, in.query.device());
     // Read only with dropout.
     const Tensor generator_state = in.query.new_empty({2}, at::kUInt64);
     const auto [query, key, value] = at::_flash_attention_backward(
         by_heads(out_gradient, shape), by_heads(in.query, shape), by_heads(in.key, shape),
-        by_heads(in.value, shape), by_heads(attended.out, shape), attended.log_sum_exp, stretches.on_device,
-        stretches.on_device, stretches.longest, stretches.longest, /*dropout_p=*/0, /*is_causal=*/true,
+        by_heads(in.value, shape), by_heads(output.out, shape), output.log_sum_exp, segments.on_device,
+        segments.on_device, segments.longest, segments.longest, /*dropout_p=*/0, /*is_causal=*/true,
         generator_state, generator_state, shape.scale, window_left(shape),
         /*window_size_right=*/0);
     for (const auto& [to, from] : {std::pair(gradients.query, query), std::pair(gradients.key, key),

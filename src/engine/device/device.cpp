@@ -114,7 +114,7 @@ Device::Device(const DeviceRequest& request)
   // LLVM's OpenMP has made this to detect a second copy of itself, and would leave it behind when the worker
   // is killed.
   shm_unlink(fmt::format("/__KMP_REGISTERED_LIB_{}_{}", getpid(), getuid()).c_str());
-  insist_on_determinism(false);
+  force_determinism(false);
   describe(request);
   if (!facts_.address.empty()) monitor_ = NvmlMonitor::open(facts_.address);
 }
@@ -143,10 +143,10 @@ void Device::describe(const DeviceRequest& request) {
     text += ", collectives staged through the host";
 }
 
-void Device::insist_on_determinism(bool insists) const {
+void Device::force_determinism(bool forced) const {
   // What Keel uses on the CPU is deterministic anyway.
   if (!is_accelerator(place_)) return;
-  at::globalContext().setDeterministicAlgorithms(is_deterministic_ || insists, /*warn_only=*/false);
+  at::globalContext().setDeterministicAlgorithms(is_deterministic_ || forced, /*warn_only=*/false);
   at::globalContext().setDeterministicFillUninitializedMemory(false);
 }
 

@@ -1,6 +1,7 @@
 // The device that this process computes on, chosen at run time.
 #pragma once
 
+#include <functional>
 #include <memory>
 #include <span>
 #include <string>
@@ -13,12 +14,24 @@ namespace keel {
 
 class Device {
  public:
+  using MatmulFunction = std::function<void(const Tensor&, const Tensor&, const Tensor&, bool)>;
+  // It is given the function that it wraps, and then that function's arguments.
+  using MatmulWrapper =
+      std::function<void(const MatmulFunction&, const Tensor&, const Tensor&, const Tensor&, bool)>;
+
   // Sets the process up for it. Refuses a device or kernels that this machine or build lacks. Tests may ask
   // for "meta", whose tensors have no numbers, so that it fails on any that is read or is left on the host.
   explicit Device(const DeviceRequest& request);
 
   const DeviceFacts& facts() const { return facts_; }
   const Kernels& kernels() const { return *kernels_; }
+  // Kernels::matmul within any wrappers. Layers multiply by their weights through this.
+  void matmul(const Tensor& out, const Tensor& a, const Tensor& b, bool accumulate) const {
+    matmul_(out, a, b, accumulate);
+  }
+  void wrap_matmul(MatmulWrapper wrapper) {
+    matmul_ = std::bind_front(std::move(wrapper), std::move(matmul_));
+  }
   at::Device place() const { return place_; }
   bool is_cpu() const { return place_.is_cpu(); }
   // For activations and for the weights that layers see.
@@ -31,7 +44,7 @@ class Device {
   Tensor read(const Tensor& tensor) const;
 
   // For a while, even if the request did not ask for it.
-  void insist_on_determinism(bool insists) const;
+  void force_determinism(bool forced) const;
   int64_t peak_tensor_bytes() const;
   // At most a few seconds old.
   DeviceHealth health() const { return monitor_ ? monitor_->health() : DeviceHealth(); }
@@ -43,6 +56,7 @@ class Device {
   at::ScalarType compute_type_;
   bool is_deterministic_;
   std::unique_ptr<Kernels> kernels_;
+  MatmulFunction matmul_ = std::bind_front(&Kernels::matmul, kernels_.get());
   DeviceFacts facts_;
   std::unique_ptr<NvmlMonitor> monitor_;
 };

@@ -58,10 +58,10 @@ std::vector<Sequence> Scorer::next_batch(int64_t most_inputs, std::vector<Window
 
 double Scorer::sum_losses(const std::vector<std::vector<Sequence>>& batches) {
   const Groups& groups = model_.groups();
-  std::vector<Feed> feeds;
-  for (const std::vector<Sequence>& batch : batches) feeds.push_back({batch});
+  std::vector<MicroBatchInput> inputs;
+  for (const std::vector<Sequence>& batch : batches) inputs.push_back({batch});
   const Tensor loss_sum = run_pipeline(
-      model_, make_schedule(groups.mesh, std::ssize(feeds), false)[groups.pipeline.index()], feeds, false);
+      model_, make_schedule(groups.mesh, std::ssize(inputs), false)[groups.pipeline.index()], inputs, false);
   groups.pipeline.all_reduce({loss_sum}).wait();
   groups.data.all_reduce({loss_sum}).wait();
   return loss_sum.item<double>();

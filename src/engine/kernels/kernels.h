@@ -12,9 +12,8 @@
 #include <span>
 #include <string>
 
-#include <optional>
 #include "engine/kernels/settings.h"
-#include "model/model_spec.h"
+#include "model/sublayers/mlp.h"
 
 namespace keel {
 
@@ -41,7 +40,7 @@ struct QueryKeyValue {
   Tensor value;
 };
 
-struct Attended {
+struct AttentionOutput {
   Tensor out;          // [tokens, heads * head_dim]
   Tensor log_sum_exp;  // [heads, tokens], fp32
 };
@@ -64,48 +63,44 @@ class Kernels {
   virtual std::string name() const;
 
   // out = a b, or out += a b. Either factor may be transposed, and `out` may be fp32 when they are not.
-  void multiply(const Tensor& out, const Tensor& a, const Tensor& b, bool accumulate) const;
-  // For drills: a product, or with `lasts` every one from then on, comes out with a bit flipped.
-  struct Fault {
-    int64_t products_before = 0;
-    uint64_t place = 0;
-    int bit = 0;  // of an fp32 number; bf16 has the upper sixteen
-    bool lasts = false;
-  };
-  void plant(const Fault& fault) const { fault_ = fault; }
+  virtual void matmul(const Tensor& out, const Tensor& a, const Tensor& b, bool accumulate) const;
 
-  virtual Tensor normalize(const Tensor& x, const Norm& norm) const;
+  virtual Tensor norm_forward(const Tensor& x, const Norm& norm) const;
   // Overwrites `gradient` with that of x, plus `skip` if it is defined, and adds to the norm's own gradients,
   // if any.
-  virtual void normalize_backward(const Tensor& gradient, const Tensor& x, const Norm& norm,
-                                  const Tensor& skip) const;
+  virtual void norm_backward(const Tensor& gradient, const Tensor& x, const Norm& norm,
+                             const Tensor& skip) const;
 
   // Rotates each head of x in place. A token's row of `rotation`, in fp32, has its cosines and then its
   // sines.
-  virtual void rotate(const Tensor& x, const Tensor& rotation, bool backward) const;
+  virtual void rope(const Tensor& x, const Tensor& rotation, bool backward) const;
 
-  // Causal attention within each stretch of tokens between neighbouring `offsets`. With a single stretch
+  // Causal attention within each segment of tokens between neighbouring `offsets`. With a single segment
   // there may be more keys than queries, and the queries are the last tokens.
-  virtual Attended attend(const QueryKeyValue& in, std::span<const int64_t> offsets,
-                          const AttentionShape& shape) const;
+  virtual AttentionOutput scaled_dot_product_attention(const QueryKeyValue& in,
+                                                       std::span<const int64_t> offsets,
+                                                       const AttentionShape& shape) const;
   // Overwrites `gradients`.
-  virtual void attend_backward(const Tensor& out_gradient, const QueryKeyValue& in, const Attended& attended,
-                               std::span<const int64_t> offsets, const AttentionShape& shape,
-                               const QueryKeyValue& gradients) const;
+  virtual void scaled_dot_product_attention_backward(const Tensor& out_gradient, const QueryKeyValue& in,
+                                                     const AttentionOutput& output,
+                                                     std::span<const int64_t> offsets,
+                                                     const AttentionShape& shape,
+                                                     const QueryKeyValue& gradients) const;
 
-  // f(wide), or with `gated`, f(left half of wide) * right half.
-  virtual Tensor activate(const Tensor& wide, Activation activation, bool gated) const;
-  // Overwrites `wide` with its gradient, and `gradient` with what activate() gave, which is thus never kept.
-  virtual void activate_backward(const Tensor& gradient, const Tensor& wide, Activation activation,
-                                 bool gated) const;
+  // f(gate_up), or with `gated`, f(left half of gate_up) * right half.
+  virtual Tensor activation_forward(const Tensor& gate_up, Activation activation, bool gated) const;
+  // Overwrites `gate_up` with its gradient, and `gradient` with what activation_forward() gave, which is thus
+  // never kept.
+  virtual void activation_backward(const Tensor& gradient, const Tensor& gate_up, Activation activation,
+                                   bool gated) const;
 
   // branch = residual + scale * dropout(branch). `residual` may be undefined.
-  virtual void add_branch(const Tensor& branch, const Tensor& residual, double scale,
-                          const Dropout& dropout) const;
+  virtual void dropout_add(const Tensor& branch, const Tensor& residual, double scale,
+                           const Dropout& dropout) const;
 
   // The same, and then the norm of that.
-  virtual Tensor add_branch_and_normalize(const Tensor& branch, const Tensor& residual, double scale,
-                                          const Dropout& dropout, const Norm& norm) const;
+  virtual Tensor dropout_add_norm(const Tensor& branch, const Tensor& residual, double scale,
+                                  const Dropout& dropout, const Norm& norm) const;
 
   // Of each row of scale * logits, in fp32.
   virtual Tensor log_sum_exp(const Tensor& logits, double scale) const;
@@ -120,15 +115,8 @@ class Kernels {
   virtual void adamw(const AdamTensors& tensors, const Tensor& gradient_scale, const AdamStep& step) const;
 
  protected:
-  virtual void product(const Tensor& out, const Tensor& a, const Tensor& b, bool accumulate) const;
-  static Attended empty_attended(const QueryKeyValue& in, const AttentionShape& shape);
-
- private:
-  mutable std::optional<Fault> fault_;
+  static AttentionOutput empty_output(const QueryKeyValue& in, const AttentionShape& shape);
 };
-
-// For drills: flips a bit, counted as in an fp32 number, of the one at `place` modulo the tensor's size.
-void flip_bit(const Tensor& numbers, uint64_t place, int bit);
 
 // The fused form for the CPU, in the best vector instructions that it has.
 std::unique_ptr<Kernels> fused_cpu_kernels();

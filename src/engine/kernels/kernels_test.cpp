@@ -83,7 +83,7 @@ TEST_P(Fused, Products) {
     const Tensor start = accumulate ? at::randn({rows, columns}) : at::empty({rows, columns}).fill_(NAN);
     const Tensor expected = a.to(at::kDouble).mm(b.to(at::kDouble)) + start.nan_to_num();
     const Tensor out = start.clone();
-    fused_cpu_kernels()->multiply(out, a, b, accumulate);
+    fused_cpu_kernels()->matmul(out, a, b, accumulate);
     EXPECT_LT(distance(out, expected), type() == at::kFloat ? 1e-6 : 1e-2)
         << rows << " " << columns << " " << depth;
     if (type() != at::kFloat) continue;
@@ -149,7 +149,7 @@ TEST_P(Fused, DropoutIsUnbiasedAndUncorrelated) {
   const Tensor keys = at::randint(int64_t{1} << 32, {2000}, at::kLong);
   const auto dropped = [&](const Kernels& kernels, uint32_t site) {
     Tensor branch = at::ones({2000, 203}, type());
-    kernels.add_branch(branch, at::ones({2000, 203}, type()), 2, {0.25, keys, site});
+    kernels.dropout_add(branch, at::ones({2000, 203}, type()), 2, {0.25, keys, site});
     return branch;
   };
   expect_agreement([&](const Kernels& kernels) { return Results{dropped(kernels, 1)}; });

@@ -3,15 +3,9 @@
 
 #include <cstdint>
 
-namespace keel {
+#include "model/sublayers/cost.h"
 
-struct AttentionShape {
-  int64_t heads = 0;
-  int64_t kv_heads = 0;
-  int64_t head_dim = 0;
-  int64_t window = 0;  // how many positions a query sees, itself included; 0 for all
-  double scale = 1;
-};
+namespace keel {
 
 // One AdamW update, as PyTorch defines it.
 struct AdamStep {

@@ -3,11 +3,11 @@
 
 namespace keel {
 
-Model::Model(ModelSpec spec, const Device& device, const Groups& groups, const WeightSource& weights,
-             std::optional<Recompute> recompute)
+Model::Model(ModelSpec spec, const Device& device, Groups& groups, const WeightSource& weights,
+             std::optional<Recompute> recompute, const Objective& objective)
     : spec_(std::move(spec)),
       device_(device),
-      groups_(groups),
+      groups_(groups.add(parameter_groups(spec_, groups.mesh))),
       share_(spec_, groups.mesh),
       parameters_(share_, device, groups, weights, recompute.has_value()),
       layers_(share_.used_by.size()) {
@@ -16,7 +16,7 @@ Model::Model(ModelSpec spec, const Device& device, const Groups& groups, const W
   for (int64_t layer = 0; layer <= head_layer(spec_); ++layer) {
     if (share_.used_by[layer].empty()) continue;
     if (layer == head_layer(spec_)) {
-      layers_[layer] = std::make_unique<Head>(context);
+      layers_[layer] = std::make_unique<Head>(context, objective);
     } else {
       layers_[layer] = layer == 0 ? make_embedding(context) : make_block(context, layer - 1);
     }

@@ -5,23 +5,26 @@
 #include <optional>
 #include <vector>
 
-#include "engine/model/head.h"
+#include "engine/layers/head.h"
 
 namespace keel {
 
 class Model {
  public:
-  // A model that is to be trained has a `recompute` policy. `device` and `groups` must outlive it.
-  Model(ModelSpec spec, const Device& device, const Groups& groups, const WeightSource& weights,
-        std::optional<Recompute> recompute = {});
+  // A model that is to be trained has a `recompute` policy. `device` and `groups` must outlive it. All
+  // ranks make theirs together, as it adds its parameters' groups to `groups`.
+  Model(ModelSpec spec, const Device& device, Groups& groups, const WeightSource& weights,
+        std::optional<Recompute> recompute = {}, const Objective& objective = next_token_loss);
 
   const ModelSpec& spec() const { return spec_; }
   const Device& device() const { return device_; }
   const Groups& groups() const { return groups_; }
   Parameters& parameters() { return parameters_; }
-  MicroBatch pack(const Feed& feed) const { return {feed, spec_, device_, TensorSplit(groups_)}; }
+  MicroBatch pack(const MicroBatchInput& input) const {
+    return {input, spec_, device_, TensorParallel(groups_)};
+  }
 
-  // The first stage takes no input, and the last gives the sum of the labels' losses. `saved` is null when no
+  // The first stage takes no input, and the last gives the objective's loss. `saved` is null when no
   // backward pass follows.
   Tensor forward(int64_t stage, Tensor x, const MicroBatch& batch, std::vector<Saved>* saved);
 

@@ -18,6 +18,11 @@ Tensor shaped(const Tensor& whole, const LocalParameter& parameter) {
   return parameter.is_matrix ? numbers.view({parameter.rows, parameter.columns}) : numbers;
 }
 
+void wait_all(std::vector<Handle>& handles) {
+  for (Handle& handle : handles) handle.wait();
+  handles.clear();
+}
+
 }  // namespace
 
 Tensor Parameters::Slot::updated(const Tensor& held) const {
@@ -36,8 +41,8 @@ Parameters::Parameters(const RankShare& share, const Device& device, const Group
     : share_(share),
       groups_(groups),
       kernels_(device.kernels()),
-      witness_(at::zeros({1}, device.fp32().dtype(at::kDouble))),
-      publishing_(share.used_by.size()),
+      unreduced_squares_(at::zeros({1}, device.fp32().dtype(at::kDouble))),
+      gathering_updated_(share.used_by.size()),
       fetching_(share.used_by.size()) {
   const std::vector<Tensor> values = allocate(kShardsValues, device.compute());
   const bool has_own_master = trainable && values.front().scalar_type() != at::kFloat;
@@ -59,7 +64,7 @@ Parameters::Parameters(const RankShare& share, const Device& device, const Group
   for (const Slot& slot : slots_) {
     if (has_own_master && !slot.parameter.frozen) slot.updated(slot.values).copy_(slot.master);
   }
-  publish();
+  finish_update();
 }
 
 const Weight& Parameters::weight(const std::string& name) const {
@@ -114,21 +119,29 @@ void Parameters::fill(const std::vector<Tensor>& pieces, const WeightSource& sou
   });
 }
 
+Parameters::Handles Parameters::start(Handle (Group::*collective)(std::vector<Tensor>) const,
+                                      ByGroup tensors) const {
+  Handles handles;
+  for (auto& [group, some] : tensors) handles.push_back((groups_[group].*collective)(std::move(some)));
+  return handles;
+}
+
 void Parameters::fetch_values(int64_t layer) {
-  std::vector<Tensor> wholes;
+  ByGroup wholes;
   for (const size_t index : share_.used_by[layer]) {
     Slot& slot = slots_[index];
     if (slot.parameter.zero < kShardsValues) continue;
-    wholes.push_back(slot.values.new_empty({whole_size(slot.parameter)}));
-    groups_.data.share(wholes.back()).copy_(slot.values);
-    slot.weight.value = shaped(wholes.back(), slot.parameter);
+    const Tensor whole = slot.values.new_empty({whole_size(slot.parameter)});
+    groups_[slot.parameter.replicas].share(whole).copy_(slot.values);
+    slot.weight.value = shaped(whole, slot.parameter);
+    wholes[slot.parameter.replicas].push_back(whole);
   }
-  fetching_[layer] = groups_.data.all_gather(std::move(wholes));
+  fetching_[layer] = start(&Group::all_gather, std::move(wholes));
 }
 
 void Parameters::await_values(int64_t layer) {
-  publishing_[layer].wait();
-  fetching_[layer].wait();
+  wait_all(gathering_updated_[layer]);
+  wait_all(fetching_[layer]);
 }
 
 void Parameters::release_values(int64_t layer) {
@@ -148,38 +161,35 @@ void Parameters::open_gradients(int64_t layer) {
 
 void Parameters::close_gradients() {
   await_sharded_gradients();
-  std::vector<Tensor> wholes;
+  ByGroup wholes;
   for (const auto& [slot, whole] : open_) {
     slot->weight.gradient.reset();
-    wholes.push_back(whole);
+    add_unreduced(*slot, whole, wholes);
   }
   being_reduced_ = std::exchange(open_, {});
-  add_to_witness(wholes);
-  reducing_ = groups_.data.reduce_scatter(std::move(wholes));
+  reducing_ = start(&Group::reduce_scatter, std::move(wholes));
 }
 
 void Parameters::await_sharded_gradients() {
-  reducing_.wait();
+  wait_all(reducing_);
   for (const auto& [slot, whole] : std::exchange(being_reduced_, {}))
-    slot->gradients.add_(groups_.data.share(whole));
+    slot->gradients.add_(groups_[slot->parameter.replicas].share(whole));
 }
 
 void Parameters::finish_gradients(int64_t layer) {
-  std::vector<Tensor> wholes;
+  ByGroup wholes;
   for (const size_t index : share_.used_by[layer]) {
     const Slot& slot = slots_[index];
     if (slot.parameter.layer == layer && slot.parameter.zero < kShardsGradients && !slot.parameter.frozen)
-      wholes.push_back(slot.gradients);
+      add_unreduced(slot, slot.gradients, wholes);
   }
-  add_to_witness(wholes);
-  const Group& data = groups_.data;
-  finishing_.push_back(groups_.mesh.parallel().zero == 0 ? data.all_reduce(wholes)
-                                                         : data.reduce_scatter(wholes));
+  const auto sum = groups_.mesh.layout().zero == 0 ? &Group::all_reduce : &Group::reduce_scatter;
+  std::ranges::move(start(sum, std::move(wholes)), std::back_inserter(finishing_));
 }
 
-void Parameters::add_to_witness(const std::vector<Tensor>& gradients) {
-  if (groups_.data.size() == 1) return;
-  for (const Tensor& gradient : gradients) witness_ += kernels_.sum_squares(gradient);
+void Parameters::add_unreduced(const Slot& slot, const Tensor& gradient, ByGroup& tensors) {
+  if (groups_.data.size() > 1) unreduced_squares_ += kernels_.sum_squares(gradient);
+  tensors[slot.parameter.replicas].push_back(gradient);
 }
 
 void Parameters::discard_gradients() {
@@ -187,45 +197,46 @@ void Parameters::discard_gradients() {
 }
 
 std::vector<Tensor> Parameters::replicated_values() {
-  for (Handle& handle : publishing_) handle.wait();
+  for (Handles& handles : gathering_updated_) wait_all(handles);
   std::vector<Tensor> values;
   for (const Slot& slot : slots_) {
-    if (slot.parameter.zero < kShardsValues) values.push_back(slot.values);
+    if (slot.parameter.zero < kShardsValues && slot.parameter.replicas == groups_.mesh.whole(Axis::kData))
+      values.push_back(slot.values);
   }
   return values;
 }
 
 void Parameters::await_gradients() {
   await_sharded_gradients();
-  for (; !finishing_.empty(); finishing_.pop_front()) finishing_.front().wait();
+  wait_all(finishing_);
 }
 
 void Parameters::sum_over_copies() {
-  std::map<Copies, std::vector<Tensor>> shared;
+  ByGroup shared;
   for (const Slot& slot : slots_) {
     if (slot.parameter.frozen) continue;
-    for (const LocalPart& part : slot.updated_parts())
-      shared[part.copies].push_back(slot.numbers(slot.gradients, part));
+    for (const LocalPart& part : slot.updated_parts()) {
+      if (part.copies.size == 1) continue;
+      const Tensor& gradient = shared[part.copies].emplace_back(slot.numbers(slot.gradients, part));
+      if (part.averages) gradient.div_(part.copies.size);
+    }
   }
-  for (const Tensor& gradient : shared[Copies::kTensorMean]) gradient.div_(groups_.tensor.size());
-  groups_.tensor.all_reduce(shared[Copies::kTensorMean]).wait();
-  groups_.tensor.all_reduce(shared[Copies::kTensorSum]).wait();
-  groups_.key_value_head.all_reduce(shared[Copies::kKeyValueHead]).wait();
-  groups_.ends.all_reduce(shared[Copies::kTied]).wait();
+  for (auto& [group, gradients] : shared) groups_[group].all_reduce(std::move(gradients)).wait();
 }
 
-void Parameters::publish() {
-  std::map<int64_t, std::vector<Tensor>> wholes;
+void Parameters::finish_update() {
+  std::map<int64_t, ByGroup> wholes;
   for (const Slot& slot : slots_) {
     const LocalParameter& parameter = slot.parameter;
     if (parameter.zero >= kShardsOptimizer && parameter.zero < kShardsValues)
-      wholes[parameter.layer].push_back(slot.values);
+      wholes[parameter.layer][parameter.replicas].push_back(slot.values);
     if (parameter.zero == kShardsOptimizer && slot.gradients.defined()) {
       slot.gradients.slice(0, 0, parameter.first_owned_row * parameter.columns).zero_();
       slot.gradients.slice(0, (parameter.first_owned_row + parameter.owned_rows) * parameter.columns).zero_();
     }
   }
-  for (auto& [layer, tensors] : wholes) publishing_[layer] = groups_.data.all_gather(std::move(tensors));
+  for (auto& [layer, tensors] : wholes)
+    gathering_updated_[layer] = start(&Group::all_gather, std::move(tensors));
 }
 
 }  // namespace keel

@@ -2,7 +2,6 @@
 // gathering and reducing, a layer at a time, and the sums over copies.
 #pragma once
 
-#include <deque>
 #include <map>
 #include <string>
 #include <vector>
@@ -63,29 +62,34 @@ class Parameters {
   void await_gradients();
   void sum_over_copies();
   // After the optimizer has changed its share and zeroed that share's gradients.
-  void publish();
+  void finish_update();
   // Instead of all that, for a step that is not applied.
   void discard_gradients();
   // The squared norm of the gradients as they were handed to the data group since the last call.
-  Tensor take_witness() { return std::exchange(witness_, witness_.new_zeros({1})); }
+  Tensor take_unreduced_squares() { return std::exchange(unreduced_squares_, unreduced_squares_.new_zeros({1})); }
   // The values that every rank of the data group holds, once they have arrived.
   std::vector<Tensor> replicated_values();
 
  private:
+  // Tensors by the group that they travel in, and the calls that are under way for them.
+  using ByGroup = std::map<MeshGroup, std::vector<Tensor>>;
+  using Handles = std::vector<Handle>;
+
+  Handles start(Handle (Group::*collective)(std::vector<Tensor>) const, ByGroup tensors) const;
   void await_sharded_gradients();
-  void add_to_witness(const std::vector<Tensor>& gradients);
+  // Notes a gradient that is about to be summed over its replicas.
+  void add_unreduced(const Slot& slot, const Tensor& gradient, ByGroup& tensors);
 
   const RankShare& share_;
   const Groups& groups_;
   const Kernels& kernels_;
-  Tensor witness_;
+  Tensor unreduced_squares_;
   std::vector<Slot> slots_;
   std::map<std::string, const Slot*> named_;
   Weight missing_;
 
-  std::vector<Handle> publishing_, fetching_;  // by layer
-  std::deque<Handle> finishing_;
-  Handle reducing_;
+  std::vector<Handles> gathering_updated_, fetching_;  // by layer
+  Handles finishing_, reducing_;
   std::vector<std::pair<Slot*, Tensor>> open_, being_reduced_;  // whole gradients, under ZeRO 2 and 3
 };
 

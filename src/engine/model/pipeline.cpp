@@ -12,15 +12,16 @@ namespace {
 using Kind = Action::Kind;
 
 // The messages between stages, from when they are made or asked for until they are used.
-class Mail {
+class StageBuffers {
  public:
-  Mail(const Model& model, std::span<const Feed> feeds) : model_(model), feeds_(feeds) {}
+  StageBuffers(const Model& model, std::span<const MicroBatchInput> inputs)
+      : model_(model), inputs_(inputs) {}
 
-  void post(const Message& message, Tensor tensor) { outgoing_[message] = std::move(tensor); }
+  void send(const Message& message, Tensor tensor) { outgoing_[message] = std::move(tensor); }
 
   void exchange(const Action& action) {
     const Group& group = model_.groups().pipeline;
-    const TensorSplit split(model_.groups());
+    const TensorParallel split(model_.groups());
     std::vector<Tensor> tensors;
     std::vector<Call::Route> routes;
     for (const Message& message : action.sends) {
@@ -28,7 +29,7 @@ class Mail {
       routes.push_back({message.stage % group.size(), true});
     }
     for (const Message& message : action.receives) {
-      const int64_t rows = feeds_[message.micro_batch].rows(split) / split.cuts();
+      const int64_t rows = inputs_[message.micro_batch].rows(split) / split.cuts();
       tensors.push_back(at::empty({rows, model_.spec().hidden_size}, model_.device().compute()));
       routes.push_back({message.sending_stage() % group.size(), false});
       incoming_[message] = {tensors.back(), finished_ + exchanges_.size() + 1};
@@ -37,7 +38,7 @@ class Mail {
   }
 
   // Undefined for a message that no stage sends: the input of the first, and the gradient of the last.
-  Tensor take(const Message& message) {
+  Tensor receive(const Message& message) {
     const auto found = incoming_.extract(message);
     if (found.empty()) return {};
     finish(found.mapped().exchanges);
@@ -57,7 +58,7 @@ class Mail {
   }
 
   const Model& model_;
-  std::span<const Feed> feeds_;
+  std::span<const MicroBatchInput> inputs_;
   std::map<Message, Tensor> outgoing_;
   std::map<Message, Incoming> incoming_;
   std::deque<Handle> exchanges_;
@@ -65,7 +66,7 @@ class Mail {
 };
 
 // A micro-batch between its forward and its backward pass through a stage.
-struct Flight {
+struct InFlight {
   MicroBatch batch;
   std::vector<Saved> saved;
 };
@@ -78,39 +79,40 @@ std::string label(const Action& action) {
 
 }  // namespace
 
-Tensor run_pipeline(Model& model, std::span<const Action> actions, std::span<const Feed> feeds,
+Tensor run_pipeline(Model& model, std::span<const Action> actions, std::span<const MicroBatchInput> inputs,
                     bool training) {
   Tensor loss = at::zeros({1}, model.device().fp32().dtype(at::kDouble));
-  Mail mail(model, feeds);
-  std::map<std::pair<int64_t, int64_t>, Flight> flights;
+  StageBuffers buffers(model, inputs);
+  std::map<std::pair<int64_t, int64_t>, InFlight> flights;
   for (const Action& action : actions) {
     if (action.kind == Kind::kExchange) {
-      mail.exchange(action);
+      buffers.exchange(action);
       continue;
     }
     const auto [micro_batch, stage] = std::pair(action.micro_batch, action.stage);
     const Model::Halves halves{action.kind != Kind::kBackwardWeight, action.kind != Kind::kBackwardInput,
-                               micro_batch + 1 == std::ssize(feeds)};
-    Tensor input = halves.input ? mail.take({micro_batch, stage, action.kind != Kind::kForward}) : Tensor();
-    const Timeline::Span span(model.groups().timeline, label(action));
+                               micro_batch + 1 == std::ssize(inputs)};
+    Tensor input =
+        halves.input ? buffers.receive({micro_batch, stage, action.kind != Kind::kForward}) : Tensor();
+    const StepTimer::Span span(model.groups().timer, label(action));
     if (action.kind == Kind::kForward) {
-      Flight flight{model.pack(feeds[micro_batch])};
+      InFlight flight{model.pack(inputs[micro_batch])};
       const Tensor output =
           model.forward(stage, std::move(input), flight.batch, training ? &flight.saved : nullptr);
       if (training) flights.emplace(std::pair(micro_batch, stage), std::move(flight));
       if (stage + 1 == model.groups().mesh.stages()) {
         loss += output;
       } else {
-        mail.post({micro_batch, stage + 1, false}, output);
+        buffers.send({micro_batch, stage + 1, false}, output);
       }
     } else {
-      Flight& flight = flights.at({micro_batch, stage});
+      InFlight& flight = flights.at({micro_batch, stage});
       const Tensor output = model.backward(stage, std::move(input), flight.batch, flight.saved, halves);
-      if (output.defined()) mail.post({micro_batch, stage - 1, true}, output);
+      if (output.defined()) buffers.send({micro_batch, stage - 1, true}, output);
       if (halves.weights) flights.erase({micro_batch, stage});
     }
   }
-  mail.finish_all();
+  buffers.finish_all();
   return loss;
 }
 

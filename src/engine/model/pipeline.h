@@ -8,10 +8,10 @@
 
 namespace keel {
 
-// Every rank of a pipeline and of a tensor group passes the same feeds, one a micro-batch. With `training`,
+// Every rank of a pipeline and of a tensor group passes the same inputs, one a micro-batch. With `training`,
 // gradients are added to the model's. Returns the sum of the labels' losses as an fp64 tensor of one number,
 // which is 0 but on the last rank.
-Tensor run_pipeline(Model& model, std::span<const Action> actions, std::span<const Feed> feeds,
+Tensor run_pipeline(Model& model, std::span<const Action> actions, std::span<const MicroBatchInput> inputs,
                     bool training);
 
 }  // namespace keel

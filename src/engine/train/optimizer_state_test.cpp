@@ -19,7 +19,7 @@ TEST(OptimizerState, ACheckpointHoldsWhateverIsNamedForEachParameter) {
       "intermediate_size": 24, "num_hidden_layers": 1, "num_attention_heads": 2})"),
                        "config.json");
   const Device device({.device = "cpu"});
-  const Groups groups;
+  Groups groups;
   Model model(spec, device, groups, *random_weights(1), Recompute::kFull);
   const OptimizerState state(model.parameters(), device, mixed_states);
   for (size_t i = 0; const Parameters::Slot& slot : model.parameters().slots()) {

@@ -5,6 +5,7 @@
 #include <cstring>
 
 #include "base/hash.h"
+#include "engine/check/fault_injection.h"
 #include "run/heartbeat.h"
 
 namespace keel {
@@ -84,13 +85,13 @@ Trainer::Sums Trainer::compute_gradients(int64_t step, const std::function<StepV
   // Every label has the same weight, however many its micro-batch or its rank has. No rank knows their number
   // yet, so the weight is that of a full batch, and the optimizer makes up the difference.
   const double weight = 1 / static_cast<double>(settings_.global_batch * settings_.seq_len);
-  std::vector<Feed> feeds;
+  std::vector<MicroBatchInput> inputs;
   for (int64_t i = 0; i < micro_batches_; ++i) {
     const int64_t first = std::min(i * micro_batch_, own.count);
-    feeds.push_back({std::span(sequences).subspan(first, std::min(micro_batch_, own.count - first)), weight,
-                     settings_.dropout, settings_.seed, own.first + first});
+    inputs.push_back({std::span(sequences).subspan(first, std::min(micro_batch_, own.count - first)), weight,
+                      settings_.dropout, settings_.seed, own.first + first});
   }
-  const Tensor loss_sum = run_pipeline(model_, actions_, feeds, true);
+  const Tensor loss_sum = run_pipeline(model_, actions_, inputs, true);
 
   Parameters& parameters = model_.parameters();
   groups.pipeline.all_reduce({loss_sum}).wait();
@@ -99,9 +100,9 @@ Trainer::Sums Trainer::compute_gradients(int64_t step, const std::function<StepV
   const Device& device = model_.device();
   Tensor all;
   {
-    const Timeline::Span span(groups.timeline, "gradient norm");
+    const StepTimer::Span span(groups.timer, "gradient norm");
     const Tensor squares = optimizer_.sum_squares();
-    const Tensor local_squares = groups.data.size() > 1 ? parameters.take_witness() : squares;
+    const Tensor local_squares = groups.data.size() > 1 ? parameters.take_unreduced_squares() : squares;
     const StepVotes votes = vote ? vote() : StepVotes();
     const std::array<int64_t, 4> ballot = {votes.ranks, votes.pause, votes.save, votes.check};
     const Tensor replica_sums = at::cat({squares, device.upload(ballot).to(at::kDouble)});
@@ -111,7 +112,7 @@ Trainer::Sums Trainer::compute_gradients(int64_t step, const std::function<StepV
     groups.data.all_reduce({sums}).wait();
     all = at::cat({sums, local_squares});
   }
-  groups.timeline.mark();
+  groups.timer.mark();
   Sums sums{};
   TORCH_CHECK(all.nbytes() == sizeof sums);
   std::memcpy(&sums, device.read(all).const_data_ptr(), sizeof sums);
@@ -120,9 +121,9 @@ Trainer::Sums Trainer::compute_gradients(int64_t step, const std::function<StepV
 
 StepResult Trainer::take_step(const StepRequest& request, const std::function<StepVotes()>& vote) {
   const Device& device = model_.device();
-  Timeline& timeline = model_.groups().timeline;
-  timeline.start_step(request.traced);
-  device.insist_on_determinism(request.is_replay);
+  StepTimer& timer = model_.groups().timer;
+  timer.start_step(request.traced);
+  device.force_determinism(request.is_replay);
   const Sums sums = compute_gradients(request.step, vote);
 
   const double labels = std::max(sums.labels, 1.0);
@@ -137,15 +138,15 @@ StepResult Trainer::take_step(const StepRequest& request, const std::function<St
                             result.loss <= request.limits.max_loss &&
                             result.grad_norm <= request.limits.max_grad_norm;
   if (result.is_within_limits && !request.is_replay) {
-    const Timeline::Span span(timeline, "optimizer");
+    const StepTimer::Span span(timer, "optimizer");
     if (saver_) saver_->finish_snapshot();
     optimizer_.update(request.step, result.lr, scale, result.grad_norm);
-    model_.parameters().publish();
+    model_.parameters().finish_update();
   } else {
     model_.parameters().discard_gradients();
   }
   result.ranks = {
-      {timeline.finish_step(), device.peak_tensor_bytes(), sums.local_squared_norm, device.health()}};
+      {timer.finish_step(), device.peak_tensor_bytes(), sums.local_squared_norm, device.health()}};
   return result;
 }
 
@@ -156,7 +157,7 @@ void Trainer::start_saving(const Path& folder, bool in_background, Saver::OnWrit
 
 uint64_t Trainer::replica_checksum() {
   std::vector<Tensor> tensors = model_.parameters().replicated_values();
-  if (model_.groups().mesh.parallel().zero == 0)
+  if (model_.groups().mesh.layout().zero == 0)
     std::ranges::copy(optimizer_.state().tensors(), std::back_inserter(tensors));
   return checksum(tensors, model_.device());
 }

@@ -7,6 +7,7 @@
 #include "base/error.h"
 #include "data/batches.h"
 #include "engine/check/device_checks.h"
+#include "engine/check/fault_injection.h"
 #include "engine/check/kernel_checks.h"
 #include "engine/check/timings.h"
 #include "engine/comm/staged_backend.h"
@@ -98,7 +99,7 @@ Done Worker::handle(const JoinGroups& request) {
     connector = device.facts().uses_nccl ? nccl_connector(request.nccl_id, opened_.rank, opened_.ranks)
                                          : mpi_connector(opened_.rank, opened_.ranks, staging);
   }
-  groups_.emplace(Mesh(request.parallel, opened_.rank), request.key_value_copies, std::move(connector),
+  groups_.emplace(Mesh(request.parallel, opened_.rank), std::move(connector),
                   device.place());
   return {};
 }
@@ -191,7 +192,7 @@ Done Worker::handle(const InjectFault& request) {
   if (request.target == InjectFault::Target::kWeight) {
     started(trainer_).flip_weight(request.place, request.bit);
   } else {
-    started(device_).kernels().plant({request.products_before, request.place, request.bit,
+    inject_fault(started(device_), {request.products_before, request.place, request.bit,
                                       request.target == InjectFault::Target::kEveryProduct});
   }
   return {};

@@ -71,7 +71,7 @@ class NewAdapter : public WeightSource {
         tokens_(spec.adapter.value_or(AdapterSpec()).tokens) {}
 
   void read(const Part& part, const Box& box, float* out) const override {
-    if (part.row_extent != Extent::kTokens) {
+    if (part.row_sharding != Sharding::kTokens) {
       (plain_.contains(part.name) ? *base_ : *random_).read(part, box, out);
       return;
     }
@@ -125,7 +125,7 @@ class Merged : public WeightSource {
         adapter_(spec.adapter.value_or(AdapterSpec())),
         trained_(by_name(trained_parts(spec))) {
     for (const auto& [name, part] : trained_) {
-      if (part.row_extent == Extent::kLoraRank) a_by_hub_name_.emplace(part.hub.name, part);
+      if (part.row_sharding == Sharding::kLoraRank) a_by_hub_name_.emplace(part.hub.name, part);
     }
   }
 

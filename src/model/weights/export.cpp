@@ -147,7 +147,7 @@ void export_model(const Path& model_folder, const WeightSource& weights, const E
                   const Path& out) {
   const ModelSpec spec = load_model_spec(model_folder);
   Json config = read_json_object(model_folder / "config.json");
-  if (spec.rope) spell_rope_for_both_versions(config);
+  if (!spec.ropes.empty()) spell_rope_for_both_versions(config);
   config["dtype"] = config["torch_dtype"] = dtype_name(options.dtype);
   // transformers 4 saves the folder that it loaded a model from.
   if (const Json origin = config.value("_name_or_path", Json());

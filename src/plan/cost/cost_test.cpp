@@ -45,7 +45,7 @@ TEST(Products, SmallAndRaggedOnesAreLessEfficient) {
   const Cluster a100 = load_cluster("a100");
   const Platform platform(a100, find_framework("keel"), bundled_calibration());
   const auto rate = [&](double rows, double columns, double depth) {
-    return 2 * rows * columns * depth / product_seconds(platform, Numbers::kBf16, rows, columns, depth);
+    return 2 * rows * columns * depth / product_seconds(platform, NumberFormat::kBf16, rows, columns, depth);
   };
   EXPECT_LT(rate(8192, 8192, 8192), 312e12);
   EXPECT_LT(rate(512, 512, 512), rate(8192, 8192, 8192) / 2);
@@ -58,8 +58,8 @@ TEST(TiedHead, ItsGradientTravelsInTheWidthOfTheOthers) {
   Calibration calibration = ideal();
   calibration.frameworks["default"].exchange_seconds = calibration.frameworks["default"].pipeline_exposed = 0;
   const Platform platform(a100, find_framework("megatron-deepspeed"), calibration);
-  for (const auto& [numbers, bytes] : {std::pair(Numbers::kFp16, 2), std::pair(Numbers::kFp32, 4)}) {
-    const PlanRequest request{*bundled_model("gpt2-124m"), 2, 1024, 2, numbers, false, {.pipeline = 2}};
+  for (const auto& [format, bytes] : {std::pair(NumberFormat::kFp16, 2), std::pair(NumberFormat::kFp32, 4)}) {
+    const PlanRequest request{*bundled_model("gpt2-124m"), 2, 1024, 2, format, false, {.pipeline = 2}};
     // A sum over two ranks carries the tensor once over each link.
     EXPECT_NEAR(rank_layouts(platform, request).at(0).time.pipeline, 50257 * 768 * bytes / 300e9, 1e-7);
   }
@@ -75,12 +75,13 @@ ModelSpec even_model() {
 TEST(EngineProfile, HasThePublishedBubbles) {
   const ModelSpec spec = even_model();
   const auto idle = [&](Schedule schedule, int64_t chunks, int64_t micro_batches) {
-    const Layout layout{.pipeline = 4, .chunks = chunks, .schedule = schedule};
-    return engine_profile(spec, make_job(spec, 1, 1, Numbers::kBf16).shape, layout, micro_batches).idle[0];
+    const Strategy layout{{.pipeline = 4, .schedule = schedule, .chunks = chunks}};
+    return engine_profile(spec, make_job(spec, 1, 1, NumberFormat::kBf16).shape, layout, micro_batches)
+        .idle[0];
   };
   // Narayanan et al. give (p - 1) / v, and Qi et al. a third of p - 1 for ZB-H1.
   for (const int64_t micro_batches : {4, 8, 1024}) {
-    EXPECT_NEAR(idle(Schedule::kOneByOne, 1, micro_batches), 3, 0.01);
+    EXPECT_NEAR(idle(Schedule::kOneFOneB, 1, micro_batches), 3, 0.01);
     EXPECT_NEAR(idle(Schedule::kInterleaved, 4, micro_batches), 0.75, 0.01);
     EXPECT_NEAR(idle(Schedule::kZeroBubble, 1, micro_batches), 1, 0.01);
   }
@@ -102,7 +103,7 @@ TEST(Lora, FrozenWeightsHaveNoGradientsToComputeSendOrApply) {
   const ModelSpec spec = *bundled_model("llama2-7b");
   const auto plan = [&](const ModelSpec& model, int64_t zero) {
     const FixedChoices fixed{.data = 16, .zero = zero, .micro_batch = 1, .recompute = Recompute::kNone};
-    return rank_layouts(platform, {model, 16, 4096, 16, Numbers::kBf16, false, fixed}).at(0);
+    return rank_layouts(platform, {model, 16, 4096, 16, NumberFormat::kBf16, false, fixed}).at(0);
   };
   const Candidate full = plan(spec, 0);
   const Candidate lora = plan(with_lora(spec), 0);
@@ -116,23 +117,24 @@ TEST(Lora, FrozenWeightsHaveNoGradientsToComputeSendOrApply) {
   EXPECT_GT(plan(with_lora(spec), 3).time.data, 10 * plan(with_lora(spec), 2).time.data);
 }
 
-TEST(EngineMemory, AgreesWithTheLedgersReplay) {
+// The search leaves out the moments that others exceed, across all ranks. Training asks for each rank alone.
+TEST(EngineMemory, IsThatOfTheFullestRank) {
   std::mt19937 random(1);
   const Cluster h100 = load_cluster("h100");
   const Platform platform(h100, find_framework("keel"), bundled_calibration());
   for (const char* name : {"gpt2-124m", "llama3.2-1b", "llama3-8b", "mistral-7b"}) {
     const ModelSpec spec = name[0] == 'm' ? with_lora(*bundled_model(name)) : *bundled_model(name);
-    const PlanRequest request{spec, 12, 1024, 48, name[0] == 'g' ? Numbers::kFp32 : Numbers::kBf16};
+    const PlanRequest request{spec, 12, 1024, 48, name[0] == 'g' ? NumberFormat::kFp32 : NumberFormat::kBf16};
     std::vector<Candidate> ranked = rank_layouts(platform, request);
     // The sample must not change with the fitted terms.
     std::ranges::sort(ranked, {}, [](const Candidate& one) {
-      const Layout& l = one.layout;
+      const Strategy& l = one.layout;
       return std::tuple(l.tensor, l.pipeline, l.chunks, l.zero, l.micro_batch, l.schedule, l.recompute,
                         l.sequence);
     });
     for (int i = 0; i < 150; ++i) {
       const Candidate& one = ranked[random() % ranked.size()];
-      const Layout& layout = one.layout;
+      const Strategy& layout = one.layout;
       const Workload workload{name[0] == 'g' ? Precision::kFp32 : Precision::kBf16,
                               layout.recompute,
                               layout.micro_batch * 1024,
@@ -140,28 +142,14 @@ TEST(EngineMemory, AgreesWithTheLedgersReplay) {
                               false,
                               true,
                               true};
-      int64_t most = 0;
-      for (int64_t rank = 0; rank < layout.devices(); rank += layout.tensor * layout.data) {
-        most = std::max(most,
-                        training_memory(request.spec, Mesh(layout.parallel(), rank), workload).total_bytes());
+      double most = 0;
+      for (int64_t rank = 0; rank < layout.ranks(); rank += layout.tensor * layout.data) {
+        most = std::max(most, training_memory(request.spec, Mesh(layout, rank), workload).total());
       }
-      EXPECT_NEAR((one.memory.total() - one.memory.runtime) / most, 1, 0.04)
+      EXPECT_NEAR((one.memory.total() - one.memory.runtime) / most, 1, 1e-3)
           << name << ": " << layout.describe();
     }
   }
-}
-
-TEST(EngineMemory, CountsTheLayerThatIsFetchedBesideAStagesOnlyBlock) {
-  const Cluster h100 = load_cluster("h100");
-  const Platform platform(h100, find_framework("keel"), bundled_calibration());
-  const ModelSpec spec = with_lora(*bundled_model("mistral-7b"));
-  const FixedChoices fixed{2, 2, 3, 16, 3, 1, Schedule::kZeroBubble, Recompute::kFull, false};
-  const Candidate one = rank_layouts(platform, {spec, 12, 1024, 48, Numbers::kBf16, false, fixed}).at(0);
-  const auto ledger = [&](int64_t rank) {
-    const Workload workload{Precision::kBf16, Recompute::kFull, 1024, 16, false, true, true};
-    return training_memory(spec, Mesh(one.layout.parallel(), rank), workload).total_bytes();
-  };
-  EXPECT_NEAR((one.memory.total() - one.memory.runtime) / std::max(ledger(0), ledger(6)), 1, 0.04);
 }
 
 TEST(Calibration, SurvivesBeingWritten) {

@@ -8,7 +8,7 @@ namespace keel {
 const std::vector<Framework>& frameworks() {
   static const std::vector<Framework> all = {
       {.name = "default"},
-      {.name = "keel", .selective = Selective::kWidening, .cuts_by_cost = true},
+      {.name = "keel", .cuts_by_cost = true},
       {.name = "megatron-lm",
        .is_modern = false,
        .gradient_bytes = 2,

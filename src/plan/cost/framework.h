@@ -8,11 +8,10 @@
 
 namespace keel {
 
-// What "selective" recomputes.
+// What "selective" recomputes in other frameworks.
 enum class Selective : uint8_t {
-  kScores,    // attention's scores, which flash attention never keeps anyway
-  kHalf,      // about half of the products, or every other block
-  kWidening,  // the products that widen: queries, keys, values and the MLP's first
+  kScores,  // attention's scores, which flash attention never keeps anyway
+  kHalf,    // about half of the products, or every other block
 };
 
 // Whose pipelines a framework has, and so which rules of framework_rules.h it keeps.

@@ -8,56 +8,59 @@
 
 #include "base/error.h"
 #include "base/units.h"
-#include "model/parameter_table.h"
+#include "model/block_work.h"
 
 namespace keel {
 namespace {
 
-constexpr std::array kSchedules = {"1f1b", "interleaved", "zero-bubble"};
-constexpr std::array kRecomputes = {"none", "selective", "full"};
-constexpr std::array kNumbers = {"fp32", "fp16", "bf16", "fp8"};
+constexpr std::array kNumberFormatNames = {"fp32", "fp16", "bf16", "fp8"};
 
 template <class Enum>
 Enum named(std::span<const char* const> names, std::string_view name) {
   return static_cast<Enum>(std::ranges::find(names, name) - names.begin());
 }
 
-// Adds a parameter of a table with `blocks` blocks, which stand for all of the model's.
-void count(const Parameter& parameter, const ModelSpec& spec, int64_t blocks, ParameterCounts& counts) {
-  const double size = parameter.size();
-  if (parameter.layer > 0 && parameter.layer <= blocks) {
-    counts.block += size / blocks;
-    counts.all += size * std::ssize(spec.blocks) / blocks;
+// Adds a parameter of a layer that stands for `layers` of the model's.
+void count(const Parameter& parameter, const ModelSpec& spec, double layers, ParameterCounts& counts) {
+  const double size = layers * parameter.size();
+  counts.all += size;
+  if (parameter.layer > 0 && parameter.layer < head_layer(spec)) {
+    counts.block += size / std::ssize(spec.blocks);
     return;
   }
   if (parameter.layer == 0) counts.embedding += size;
   if (parameter.layer > 0 || (spec.tied && parameter.name.starts_with("embedding."))) counts.head += size;
-  counts.all += size;
-}
-
-Shape shape_of(const ModelSpec& spec) {
-  Shape shape{std::ssize(spec.blocks), spec.hidden_size, spec.heads, spec.kv_heads, spec.head_dim,
-              spec.mlp_size,           spec.vocab_size,  spec.gated, spec.tied,     spec.rope.has_value()};
-  // All blocks have the same parameters, unless an adapter picks among them.
-  ModelSpec counted = spec;
-  if (!spec.adapter) counted.blocks.resize(1);
-  const int64_t blocks = std::ssize(counted.blocks);
-  for (const Parameter& parameter : parameter_table(counted)) {
-    count(parameter, spec, blocks, shape.parameters);
-    if (!parameter.frozen) count(parameter, spec, blocks, shape.trained);
-    for (const Part& part : parameter.parts) {
-      const bool is_a = part.row_extent == Extent::kLoraRank;
-      if (!is_a && part.column_extent != Extent::kLoraRank) continue;
-      const bool is_whole = (is_a ? part.column_extent : part.row_extent) == Extent::kWhole;
-      (is_whole ? shape.lora_whole_sides : shape.lora_split_sides) +=
-          static_cast<double>(is_a ? part.columns : part.rows) / blocks;
-      shape.lora_rank = std::max<double>(shape.lora_rank, is_a ? part.rows : part.columns);
-    }
-  }
-  return shape;
 }
 
 }  // namespace
+
+Shape::Shape(const ModelSpec& spec)
+    : kinds(spec),
+      blocks(std::ssize(spec.blocks)),
+      hidden(spec.hidden_size),
+      vocabulary(spec.vocab_size),
+      tied(spec.tied) {
+  for (int kind = 0; kind < kinds.size(); ++kind) {
+    const double layers = kinds.counts[kind];
+    for (const Parameter& parameter : layer_parameters(spec, kinds.first_layers[kind])) {
+      count(parameter, spec, layers, parameters);
+      if (!parameter.frozen) count(parameter, spec, layers, trained);
+      for (const Part& part : parameter.parts) {
+        const bool is_a = part.row_sharding == Sharding::kLoraRank;
+        if (!is_a && part.column_sharding != Sharding::kLoraRank) continue;
+        const Dim side = is_a ? part.column_dim() : part.row_dim();
+        (side.sharding == Sharding::kWhole ? lora_whole_sides : lora_split_sides) +=
+            side.size * layers / blocks;
+        lora_rank = std::max<double>(lora_rank, is_a ? part.rows : part.columns);
+      }
+    }
+    if (!kinds.is_block(kind)) continue;
+    block_mix.emplace_back(spec.blocks[kinds.first_layers[kind] - 1], layers / blocks);
+    const PassWork work = block_work(block_mix.back().first, hidden).forward;
+    for (const AttentionShape& attention : work.attention) heads = std::max(heads, attention.heads);
+    for (const Matmul& matmul : work.matmuls) widest = std::max(widest, matmul.outputs);
+  }
+}
 
 void check_plannable(const ModelSpec& spec, int64_t seq_len, int64_t global_batch) {
   if (std::ssize(spec.blocks) > kMostPlannedBlocks) {
@@ -65,7 +68,7 @@ void check_plannable(const ModelSpec& spec, int64_t seq_len, int64_t global_batc
            kMostPlannedBlocks);
   }
   constexpr double kMostNumbers = 1e16;
-  const double width = spec.hidden_size + spec.mlp_size + spec.heads * spec.head_dim;
+  const double width = spec.hidden_size + Shape(spec).widest;
   if (width * seq_len * global_batch > kMostNumbers) {
     refuse(
         "a step of {} sequences of {} tokens is more than the planner takes for this model; lower one of "
@@ -74,35 +77,23 @@ void check_plannable(const ModelSpec& spec, int64_t seq_len, int64_t global_batc
   }
 }
 
-Job make_job(const ModelSpec& spec, int64_t seq_len, int64_t global_batch, Numbers numbers) {
-  Job job{shape_of(spec), seq_len, global_batch, numbers};
-  job.flops_per_token = training_flops_per_token(spec, seq_len);
-  for (const BlockSpec& block : spec.blocks) {
-    const double window = block.window > 0 ? std::min(block.window, seq_len) : seq_len;
-    job.keys_seen += window * (1 - window / (2.0 * seq_len)) / job.shape.blocks;
-  }
-  return job;
+TrainingJob make_job(const ModelSpec& spec, int64_t seq_len, int64_t global_batch, NumberFormat format) {
+  return {.shape = Shape(spec),
+          .seq_len = seq_len,
+          .global_batch = global_batch,
+          .format = format,
+          .flops_per_token = training_flops_per_token(spec, seq_len)};
 }
 
-int64_t Layout::micro_batches(const Job& job) const {
+int64_t Strategy::micro_batches(const TrainingJob& job) const {
   return ceil_div(ceil_div(job.global_batch, data), micro_batch);
 }
 
-double Layout::tokens(const Job& job) const {
+double Strategy::tokens(const TrainingJob& job) const {
   return static_cast<double>(micro_batch) * job.seq_len / context;
 }
 
-ParallelRecipe Layout::parallel() const {
-  return {.tensor = tensor,
-          .pipeline = pipeline,
-          .data = data,
-          .zero = zero,
-          .sequence = sequence,
-          .schedule = schedule_name(schedule),
-          .chunks = chunks};
-}
-
-std::string Layout::describe() const {
+std::string Strategy::describe() const {
   std::string text =
       fmt::format("tensor {}{}, pipeline {}", tensor, sequence ? " (and sequence)" : "", pipeline);
   if (pipeline > 1) {
@@ -114,12 +105,12 @@ std::string Layout::describe() const {
   return text + fmt::format(", micro-batch {}, recompute {}", micro_batch, recompute_name(recompute));
 }
 
-const char* schedule_name(Schedule schedule) { return kSchedules.at(static_cast<size_t>(schedule)); }
+const char* recompute_name(Recompute recompute) { return kRecomputeNames.at(static_cast<size_t>(recompute)); }
 
-const char* recompute_name(Recompute recompute) { return kRecomputes.at(static_cast<size_t>(recompute)); }
-
-Schedule schedule_named(std::string_view name) { return named<Schedule>(kSchedules, name); }
-Recompute recompute_named(std::string_view name) { return named<Recompute>(kRecomputes, name); }
-Numbers numbers_named(std::string_view name) { return named<Numbers>(kNumbers, name); }
+Schedule schedule_named(std::string_view name) { return named<Schedule>(kScheduleNames, name); }
+Recompute recompute_named(std::string_view name) { return named<Recompute>(kRecomputeNames, name); }
+NumberFormat number_format_named(std::string_view name) {
+  return named<NumberFormat>(kNumberFormatNames, name);
+}
 
 }  // namespace keel

@@ -4,8 +4,8 @@
 #include <cstdint>
 #include <string>
 
-#include "layout/parallel.h"
-#include "model/model_spec.h"
+#include "layout/layout.h"
+#include "model/parameter_table.h"
 #include "model/recompute.h"
 
 namespace keel {
@@ -18,18 +18,20 @@ struct ParameterCounts {
   double all = 0;
 };
 
-// A model's sizes, without what costs neither time nor memory.
+// What the planner knows of a model.
 struct Shape {
+  Shape() = default;
+  explicit Shape(const ModelSpec& spec);
+
+  LayerKinds kinds;
+  // One block of each kind, with the share of all blocks that it stands for.
+  std::vector<std::pair<BlockSpec, double>> block_mix;
   int64_t blocks = 0;
   int64_t hidden = 0;
-  int64_t heads = 0;
-  int64_t kv_heads = 0;
-  int64_t head_dim = 0;
-  int64_t mlp = 0;
+  int64_t heads = 0;   // the most in a block
+  int64_t widest = 0;  // the most outputs of a block's matrix
   int64_t vocabulary = 0;
-  bool gated = false;
   bool tied = false;
-  bool rope = false;
   ParameterCounts parameters;
   ParameterCounts trained;  // all of them, unless there is an adapter
   // Of the mean block's LoRA matrices: their rank, and the sum of their other sides, which tensor ranks hold
@@ -42,21 +44,20 @@ struct Shape {
   bool trains_head() const { return 2 * trained.head > parameters.head; }
 };
 
-enum class Numbers : uint8_t { kFp32, kFp16, kBf16, kFp8 };
+enum class NumberFormat : uint8_t { kFp32, kFp16, kBf16, kFp8 };
 
-struct Job {
+struct TrainingJob {
   Shape shape;
   int64_t seq_len = 0;
   int64_t global_batch = 0;
-  Numbers numbers = Numbers::kBf16;
+  NumberFormat format = NumberFormat::kBf16;
   bool flash = true;  // attention never holds its scores
   bool dropout = false;
-  double keys_seen = 0;        // by a query, on average: half the sequence, or less under a window
   double flops_per_token = 0;  // with attention counted in full
 
   double tokens() const { return static_cast<double>(seq_len) * static_cast<double>(global_batch); }
   // Of an activation or a weight. Under fp8 only the products' inputs are narrower.
-  double number_bytes() const { return numbers == Numbers::kFp32 ? 4 : 2; }
+  double number_bytes() const { return format == NumberFormat::kFp32 ? 4 : 2; }
 };
 
 inline constexpr int64_t kMostPlannedBlocks = 512;
@@ -64,39 +65,27 @@ inline constexpr int64_t kMostPlannedSize = 1 << 24;  // of a sequence or a batc
 
 // Refuses more blocks than that, or a step so large that its counts of bytes would overflow.
 void check_plannable(const ModelSpec& spec, int64_t seq_len, int64_t global_batch);
-Job make_job(const ModelSpec& spec, int64_t seq_len, int64_t global_batch, Numbers numbers);
+TrainingJob make_job(const ModelSpec& spec, int64_t seq_len, int64_t global_batch, NumberFormat format);
 
-enum class Schedule : uint8_t { kOneByOne, kInterleaved, kZeroBubble };
-
-struct Layout {
-  int64_t tensor = 1;
-  int64_t pipeline = 1;
-  int64_t data = 1;
-  int64_t context = 1;
-  int64_t chunks = 1;
-  int64_t zero = 0;
+// A layout, with the two choices that decide how much of it fits in memory.
+struct Strategy : Layout {
   int64_t micro_batch = 1;
-  Schedule schedule = Schedule::kOneByOne;
   Recompute recompute = Recompute::kNone;
-  bool sequence = false;
 
-  int64_t devices() const { return tensor * pipeline * data * context; }
   // The ranks that hold the same weights.
   int64_t replicas() const { return data * context; }
-  int64_t micro_batches(const Job& job) const;
+  int64_t micro_batches(const TrainingJob& job) const;
   // Of a micro-batch, on one rank.
-  double tokens(const Job& job) const;
-  ParallelRecipe parallel() const;
+  double tokens(const TrainingJob& job) const;
   // "tensor 8 (and sequence), pipeline 16 (1f1b), data 4 (ZeRO 1), micro-batch 2, recompute full".
   std::string describe() const;
 };
 
-// As a recipe writes them.
-const char* schedule_name(Schedule schedule);
+// As a recipe writes it.
 const char* recompute_name(Recompute recompute);
 // The name must be one of those.
 Schedule schedule_named(std::string_view name);
 Recompute recompute_named(std::string_view name);
-Numbers numbers_named(std::string_view name);
+NumberFormat number_format_named(std::string_view name);
 
 }  // namespace keel

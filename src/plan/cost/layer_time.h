@@ -14,20 +14,22 @@ struct LayerTime {
   double context = 0;  // and for other ranks' keys and values
 
   double total() const { return products + attention + pointwise + recompute + tensor + context; }
+  void add(const LayerTime& layer, double times);
 };
 
 struct LayerTimes {
-  LayerTime embedding, block, head;
+  LayerTime embedding, block, head;  // the block is the mean one
 };
 
 // They depend on the tensor and context degrees, the micro-batch, recomputation and sequence parallelism.
-LayerTimes layer_times(const Platform& platform, const Job& job, const Layout& layout);
+LayerTimes layer_times(const Platform& platform, const TrainingJob& job, const Strategy& layout);
 
 // Of [rows, depth] times [depth, columns].
-double product_seconds(const Platform& platform, Numbers numbers, double rows, double columns, double depth);
+double product_seconds(const Platform& platform, NumberFormat format, double rows, double columns,
+                       double depth);
 
 // Whether attention's scaling, mask and softmax are one kernel.
-bool fuses_softmax(const Job& job, const Layout& layout);
+bool fuses_softmax(const TrainingJob& job, const Strategy& layout);
 
 // The part of `seconds` of communication that shows, when at best `window` of computation runs beside it and
 // the share `exposed` is never hidden.

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
-#include "base/units.h"
+#include "layout/rank_share.h"
 #include "supervise/launch/model_checks.h"
 
 namespace keel {
@@ -13,36 +13,38 @@ constexpr double kFloat = 4;
 // A data sheet's memory is a little more than a program finds free.
 constexpr double kFreeShare = 0.98;
 
-ModelSpec with_one_block(ModelSpec spec) {
-  spec.blocks.resize(1);
-  return spec;
+Precision precision_of(const TrainingJob& job) {
+  return job.format == NumberFormat::kFp32 ? Precision::kFp32 : Precision::kBf16;
 }
 
-ParallelRecipe without_pipeline(Layout layout) {
-  layout.pipeline = 1;
-  return layout.parallel();
-}
-
-// What a block keeps for its backward pass, in bytes a token (after Korthikanti et al., arXiv 2205.05198).
+// What the mean block keeps for autograd, in bytes a token (after Korthikanti et al., arXiv 2205.05198).
 struct Kept {
-  double input;
-  double all;
-  double scores;
+  double input = 0;
+  double all = 0;
+  double scores = 0;
 };
 
-Kept kept_by_block(const Job& job, const Layout& layout) {
+Kept kept_by_block(const TrainingJob& job, const Strategy& layout) {
   const Shape& shape = job.shape;
   const double width = job.number_bytes();
   const double stream = static_cast<double>(shape.hidden) / (layout.sequence ? layout.tensor : 1);
-  const double heads = ceil_div(shape.heads, layout.tensor);
-  const double attention = 2 * (heads + ceil_div(shape.kv_heads, layout.tensor)) * shape.head_dim;
-  const double mlp = (shape.gated ? 3.0 : 2.0) * shape.mlp / layout.tensor;
-  const double scores = job.flash ? 0 : heads * job.seq_len * (job.dropout ? 2 * width + 1 : width);
-  return {stream * width, (4 * stream + attention + mlp) * width + (job.dropout ? 2 * stream : 0) + scores,
-          scores};
+  Kept kept{.input = stream * width};
+  for (const auto& [block, share] : shape.block_mix) {
+    for (const BranchSpec* branch : block.branches()) {
+      // The stream before and after the norm, and all that lies between the matrices.
+      const SublayerCost cost = branch->cost(shape.hidden, {layout.tensor, 0, false});
+      double numbers = 2 * stream + cost.output_projection.inputs;
+      for (const Matmul& matmul : cost.input_projections) numbers += matmul.outputs;
+      kept.all += share * (numbers * width + (job.dropout ? stream : 0));
+      if (cost.attention && !job.flash)
+        kept.scores += share * cost.attention->heads * job.seq_len * (job.dropout ? 2 * width + 1 : width);
+    }
+  }
+  kept.all += kept.scores;
+  return kept;
 }
 
-PeakMemory foreign_rank(const Platform& platform, const Job& job, const Layout& layout,
+PeakMemory foreign_rank(const Platform& platform, const TrainingJob& job, const Strategy& layout,
                         const RankLoad& load) {
   const FrameworkTerms& software = platform.software;
   const Shape& shape = job.shape;
@@ -51,7 +53,7 @@ PeakMemory foreign_rank(const Platform& platform, const Job& job, const Layout& 
   const auto held = [&](int64_t stage) {
     return layout.zero >= stage ? parameters / layout.replicas() : parameters;
   };
-  PeakMemory memory{.runtime = software.base_gib * kGib, .pipeline_rank = load.rank};
+  PeakMemory memory{{.pipeline_rank = load.rank}, software.base_gib * kGib};
   if (platform.framework.shards_everything) {
     // The fp32 shard is the master copy too.
     memory.weights = held(kShardsOptimizer) * kFloat * software.state_factor +
@@ -61,7 +63,7 @@ PeakMemory foreign_rank(const Platform& platform, const Job& job, const Layout& 
     memory.optimizer = held(kShardsOptimizer) * 2 * kFloat * software.state_factor;
   } else {
     memory.weights = held(kShardsValues) * width;
-    memory.gradients = held(kShardsGradients) * ((job.numbers == Numbers::kFp16 ? 0 : kFloat) +
+    memory.gradients = held(kShardsGradients) * ((job.format == NumberFormat::kFp16 ? 0 : kFloat) +
                                                  width * software.narrow_gradients + software.replica_bytes);
     memory.optimizer = held(kShardsOptimizer) * 3 * kFloat * software.state_factor;
   }
@@ -91,81 +93,27 @@ std::vector<std::pair<const char*, double>> PeakMemory::parts() const {
           {"activations", activations}, {"working", working},     {"runtime", runtime}};
 }
 
-EngineMemory::EngineMemory(const ModelSpec& spec, const Job& job, const Layout& layout)
-    : job_(job),
-      one_block_(with_one_block(spec)),
-      mesh_(without_pipeline(layout)),
-      share_(one_block_, mesh_),
-      is_pipelined_(layout.pipeline > 1) {
-  const double width = job.number_bytes();
-  const auto held_by = [&](int64_t layer) {
-    Held held;
-    for (const size_t index : share_.used_by[layer]) {
-      const LocalParameter& parameter = share_.parameters[index];
-      const double whole = parameter.padded_rows * parameter.columns;
-      if (parameter.zero >= kShardsValues) held.whole_weights += whole * width;
-      if (parameter.zero >= kShardsGradients && !parameter.frozen) held.whole_gradients += whole * kFloat;
-      // A tied head has a copy of its own only on another rank.
-      if (parameter.layer != layer && !is_pipelined_) continue;
-      held.weights += parameter.held_size(kShardsValues) * width;
-      held.gradients += parameter.held_size(kShardsGradients) * kFloat;
-      held.optimizer += parameter.held_size(kShardsOptimizer) * (width == kFloat ? 2 : 3) * kFloat;
-    }
-    return held;
-  };
-  embedding_ = held_by(0);
-  block_ = held_by(1);
-  head_ = held_by(2);
+MemoryLedger engine_ledger(const ModelSpec& spec, const TrainingJob& job, const Strategy& layout) {
+  return {spec, job.shape.kinds, Mesh(layout), precision_of(job)};
 }
 
-ModelMemory EngineMemory::layers(const Platform& platform, const Layout& layout) const {
-  const Precision precision = job_.numbers == Numbers::kFp32 ? Precision::kFp32 : Precision::kBf16;
-  return model_memory(one_block_, mesh_, share_,
-                      {precision, layout.recompute, layout.micro_batch * job_.seq_len, 1, job_.dropout, true,
-                       !platform.is_cpu()});
+ActivationMemory engine_activations(const Platform& platform, const ModelSpec& spec, const TrainingJob& job,
+                                    const Strategy& layout) {
+  return activation_memory(spec, job.shape.kinds, Mesh(layout),
+                           {.precision = precision_of(job),
+                            .recompute = layout.recompute,
+                            .tokens = layout.micro_batch * job.seq_len,
+                            .has_dropout = job.dropout,
+                            .has_unlabelled_tokens = true,
+                            .on_accelerator = !platform.is_cpu()});
 }
 
-PeakMemory EngineMemory::peak(const Platform& platform, const ModelMemory& layers,
-                              const PipelineProfile& profile) const {
-  const LayerMemory& block = layers.block;
-  // By Moment::Work and Moment::Layer.
-  const std::array<double, Moment::kWorks> passing = {
-      static_cast<double>(block.forward.peak),
-      static_cast<double>(block.backward_input.peak),
-      block.backward_weight.peak + block_.whole_gradients,
-      block.backward.peak + block_.whole_gradients,
-      layers.head.forward.peak + head_.whole_weights + head_.whole_gradients,
-      layers.embedding.backward_weight.peak + embedding_.whole_gradients,
-      layers.embedding.forward.peak + embedding_.whole_weights,
-      block.forward.peak + head_.whole_weights};
-  const std::array<double, Moment::kLayers> sending = {0, embedding_.whole_gradients, block_.whole_gradients,
-                                                       head_.whole_gradients};
-
-  PeakMemory fullest;
-  for (const Moment& moment : profile.moments) {
-    const RankLoad& load = moment.load;
-    const auto held = [&](double Held::* what) {
-      return load.blocks * block_.*what + (load.has_embedding ? embedding_.*what : 0) +
-             (load.has_head ? head_.*what : 0);
-    };
-    const PeakMemory memory{
-        .weights = held(&Held::weights),
-        .gradients = held(&Held::gradients),
-        .optimizer = held(&Held::optimizer),
-        .activations = static_cast<double>(load.kept_blocks + load.deferred_blocks) * block.forward.net +
-                       static_cast<double>(load.deferred_blocks) * block.backward_input.net +
-                       static_cast<double>(load.passes) * layers.micro_batch_bytes,
-        .working = passing[moment.work] + sending[moment.sending] +
-                   moment.gathered_blocks * block_.whole_weights +
-                   static_cast<double>(load.messages * layers.message_bytes),
-        .pipeline_rank = load.rank};
-    if (memory.total() > fullest.total()) fullest = memory;
-  }
-  fullest.runtime = overhead_bytes({.is_cpu = platform.is_cpu()}, std::min(fullest.total(), 1e18));
-  return fullest;
+PeakMemory with_runtime(const Platform& platform, const TensorMemory& tensors) {
+  return {tensors, static_cast<double>(
+                       overhead_bytes({.is_cpu = platform.is_cpu()}, std::min(tensors.total(), 1e18)))};
 }
 
-PeakMemory foreign_memory(const Platform& platform, const Job& job, const Layout& layout,
+PeakMemory foreign_memory(const Platform& platform, const TrainingJob& job, const Strategy& layout,
                           const PipelineProfile& profile) {
   PeakMemory fullest;
   for (const RankLoad& load : profile.loads) {
@@ -175,7 +123,7 @@ PeakMemory foreign_memory(const Platform& platform, const Job& job, const Layout
   return fullest;
 }
 
-double logged_bytes(const Platform& platform, const Job& job, const Layout& layout,
+double logged_bytes(const Platform& platform, const TrainingJob& job, const Strategy& layout,
                     const PipelineProfile& profile) {
   const PeakMemory memory = platform.framework.logs_first_rank
                                 ? foreign_rank(platform, job, layout, profile.loads.front())

@@ -1,17 +1,14 @@
 #include "plan/cost/pipeline_profile.h"
 
 #include <algorithm>
-#include <ranges>
 
 #include "base/units.h"
+#include "layout/pipeline_clock.h"
 #include "layout/rank_share.h"
 #include "layout/schedule.h"
-#include "plan/cost/pipeline_clock.h"
 
 namespace keel {
 namespace {
-
-using Kind = Action::Kind;
 
 // In blocks, by their products alone.
 double head_cost(const Shape& shape) { return shape.parameters.head / shape.parameters.block; }
@@ -21,100 +18,6 @@ void keep_if_notable(std::vector<RankLoad>& loads, const RankLoad& load) {
   std::erase_if(loads, [&](const RankLoad& other) { return other.rank > 0 && load.covers(other); });
   loads.push_back(load);
 }
-
-// Follows ranks through their passes layer by layer, as the ledger does, but counts blocks instead of bytes.
-class MomentFinder {
- public:
-  explicit MomentFinder(const std::vector<int64_t>& stage_blocks) : stage_blocks_(stage_blocks) {}
-
-  void follow(const RankLoad& rank, const std::vector<Pass>& order,
-              const std::vector<int64_t>& message_balances) {
-    now_ = rank;
-    sending_ = Moment::kNoLayer;
-    for (size_t i = 0; i < order.size(); ++i) {
-      const Pass& pass = order[i];
-      now_.messages += message_balances[i] - (i == 0 ? 0 : message_balances[i - 1]);
-      if (pass.kind == Kind::kForward) {
-        forward(pass.stage);
-      } else {
-        backward(pass.stage, pass.kind != Kind::kBackwardWeight, pass.kind != Kind::kBackwardInput);
-      }
-    }
-  }
-
-  std::vector<Moment> moments() const {
-    std::vector<Moment> all;
-    for (const std::vector<Moment>& alike : found_) all.insert(all.end(), alike.begin(), alike.end());
-    return all;
-  }
-
- private:
-  static constexpr int64_t kGatherings = 3;
-
-  void note(Moment::Work work, int64_t gathered_blocks) {
-    std::vector<Moment>& alike =
-        found_[(work * int64_t{Moment::kLayers} + sending_) * kGatherings + gathered_blocks];
-    for (const Moment& other : std::views::reverse(alike)) {
-      if (other.load.covers(now_)) return;
-    }
-    std::erase_if(alike, [&](const Moment& other) { return now_.covers(other.load); });
-    alike.push_back({now_, work, sending_, gathered_blocks});
-  }
-
-  void forward(int64_t stage) {
-    const int64_t count = stage_blocks_[stage];
-    const bool is_last = stage + 1 == std::ssize(stage_blocks_);
-    ++now_.passes;
-    if (stage == 0) {
-      note(Moment::kLookUp, std::min<int64_t>(count, 1));
-      ++now_.messages;
-    }
-    if (count > 1) {
-      // The last block but one is the last to have another fetched beside it.
-      now_.kept_blocks += count - 2;
-      note(Moment::kForward, 2);
-      ++now_.kept_blocks;
-    }
-    if (count > 0) {
-      note(is_last ? Moment::kBeforeHead : Moment::kForward, 1);
-      ++now_.kept_blocks;
-    }
-    if (!is_last) return;
-    note(Moment::kHead, 0);
-    sending_ = Moment::kHeadLayer;
-  }
-
-  void backward(int64_t stage, bool inputs, bool weights) {
-    const int64_t count = stage_blocks_[stage];
-    for (int64_t left = count; left > 0; --left) {
-      // Memory changes evenly in between.
-      if (left <= 2 || left > count - 2) {
-        const Moment::Work half = inputs ? Moment::kInput : Moment::kWeight;
-        note(inputs && weights ? Moment::kBackward : half, inputs ? std::min<int64_t>(left, 2) : 0);
-      }
-      if (inputs) {
-        --now_.kept_blocks;
-        ++now_.deferred_blocks;
-      }
-      if (weights) {
-        --now_.deferred_blocks;
-        sending_ = Moment::kBlockLayer;
-      }
-    }
-    if (!weights) return;
-    if (stage == 0) {
-      note(Moment::kEmbedding, 0);
-      sending_ = Moment::kEmbeddingLayer;
-      --now_.messages;
-    }
-    --now_.passes;
-  }
-
-  const std::vector<int64_t>& stage_blocks_;
-  RankLoad now_;
-  Moment::Layer sending_ = Moment::kNoLayer;
-  std::array<std::vector<Moment>, kGatherings * Moment::kWorks * Moment::kLayers> found_;
-};
 
 // The blocks of each rank.
 std::vector<int64_t> foreign_cut(const Framework& framework, const Shape& shape, int64_t ranks) {
@@ -145,25 +48,18 @@ double RankLoad::parameters(const ParameterCounts& counts) const {
 }
 
 bool RankLoad::covers(const RankLoad& other) const {
-  // A block keeps at least its input, which is as large as a message.
-  const int64_t more_blocks = kept_blocks + deferred_blocks - other.kept_blocks - other.deferred_blocks;
-  return more_blocks >= std::max<int64_t>(other.messages - messages, 0) &&
-         deferred_blocks >= other.deferred_blocks && blocks >= other.blocks &&
-         has_embedding >= other.has_embedding && has_head >= other.has_head;
+  return kept_blocks >= other.kept_blocks && blocks >= other.blocks && has_embedding >= other.has_embedding &&
+         has_head >= other.has_head;
 }
 
-int64_t distinct_micro_batches(const Layout& layout, int64_t micro_batches) {
-  if (layout.pipeline == 1) return std::min<int64_t>(micro_batches, 2);
-  return std::min(micro_batches, 3 * layout.pipeline + micro_batches % layout.pipeline);
-}
-
-PipelineProfile engine_profile(const ModelSpec& spec, const Shape& shape, const Layout& layout,
+PipelineProfile engine_profile(const ModelSpec& spec, const Shape& shape, const Strategy& layout,
                                int64_t micro_batches) {
   micro_batches = distinct_micro_batches(layout, micro_batches);
-  const Mesh mesh(layout.parallel());
+  const Mesh mesh(layout);
   const int64_t ranks = layout.pipeline;
+  const std::vector<Range> stages = balance_stages(spec, mesh);
   std::vector<int64_t> blocks;
-  for (const Range& stage : balance_stages(spec, mesh)) blocks.push_back(stage.count);
+  for (const Range& stage : stages) blocks.push_back(stage.count);
   --blocks.front();
   --blocks.back();
   const std::vector<std::vector<Pass>> orders = order_passes(mesh, micro_batches);
@@ -171,14 +67,9 @@ PipelineProfile engine_profile(const ModelSpec& spec, const Shape& shape, const 
   PipelineProfile profile;
   std::vector<int64_t> rank_blocks(ranks);
   for (size_t stage = 0; stage < blocks.size(); ++stage) rank_blocks[stage % ranks] += blocks[stage];
-  MomentFinder finder(blocks);
-  const PipelineClock exchanges(orders, std::vector<PassTimes>(blocks.size()), micro_batches);
-  for (int64_t rank = 0; rank < ranks; ++rank) {
-    const RankLoad load{rank, rank == 0, rank == ranks - 1, rank_blocks[rank]};
-    keep_if_notable(profile.loads, load);
-    finder.follow(load, orders[rank], exchanges.message_balances(orders[rank]));
-  }
-  profile.moments = finder.moments();
+  for (int64_t rank = 0; rank < ranks; ++rank)
+    keep_if_notable(profile.loads, {rank, rank == 0, rank == ranks - 1, rank_blocks[rank]});
+  profile.moments = fullest_moments(shape.kinds, stages, orders, micro_batches);
   if (ranks == 1) return profile;
 
   const double head = (shape.trains_head() ? 3 : 2) * head_cost(shape);
@@ -202,7 +93,7 @@ PipelineProfile engine_profile(const ModelSpec& spec, const Shape& shape, const 
   return profile;
 }
 
-PipelineProfile foreign_profile(const Framework& framework, const Shape& shape, const Layout& layout,
+PipelineProfile foreign_profile(const Framework& framework, const Shape& shape, const Strategy& layout,
                                 int64_t micro_batches) {
   const int64_t ranks = layout.pipeline;
   const int64_t chunks = ranks > 1 ? layout.chunks : 1;
@@ -212,8 +103,8 @@ PipelineProfile foreign_profile(const Framework& framework, const Shape& shape, 
     const int64_t later = ranks - 1 - rank;
     const int64_t passes =
         std::min(1 + (chunks == 1 ? later : 2 * later + (chunks - 1) * ranks), micro_batches * chunks);
-    keep_if_notable(profile.loads, {rank, rank == 0, later == 0, blocks[rank], passes,
-                                    ceil_div(passes * blocks[rank], chunks)});
+    keep_if_notable(profile.loads,
+                    {rank, rank == 0, later == 0, blocks[rank], ceil_div(passes * blocks[rank], chunks)});
   }
   // With fewer micro-batches than ranks, each waits for its way round before its next chunk.
   const double waits = (ranks - 1) + (chunks - 1) * std::max<int64_t>(ranks - micro_batches, 0);

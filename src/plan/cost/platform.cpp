@@ -43,16 +43,16 @@ Platform::Platform(const Cluster& cluster, const Framework& framework, const Cal
       network(terms_of(calibration.networks, cluster.network.fabric)),
       software(terms_of(calibration.frameworks, software_kind(cluster, framework, calibration))) {}
 
-double Platform::peak_flops(Numbers numbers) const {
+double Platform::peak_flops(NumberFormat format) const {
   if (is_measured()) return 0;
-  return 1e12 * (numbers == Numbers::kFp32 ? cluster.device.fp32_tflops : cluster.device.tflops);
+  return 1e12 * (format == NumberFormat::kFp32 ? cluster.device.fp32_tflops : cluster.device.tflops);
 }
 
-double Platform::matmul_flops(Numbers numbers) const {
+double Platform::matmul_flops(NumberFormat format) const {
   const ClusterDevice& sheet = cluster.device;
   double tflops = sheet.matmul_tflops > 0 ? sheet.matmul_tflops : kUsualBestProduct * sheet.tflops;
-  if (numbers == Numbers::kFp32) tflops = sheet.fp32_tflops * (is_measured() ? 1 : kUsualBestProduct);
-  if (numbers == Numbers::kFp8 && sheet.fp8_tflops > 0 && sheet.tflops > 0)
+  if (format == NumberFormat::kFp32) tflops = sheet.fp32_tflops * (is_measured() ? 1 : kUsualBestProduct);
+  if (format == NumberFormat::kFp8 && sheet.fp8_tflops > 0 && sheet.tflops > 0)
     tflops *= sheet.fp8_tflops / sheet.tflops * device.fp8_gain;
   if (!is_measured()) tflops *= device.matmul * (sheet.fp8_tflops > 0 ? software.recent_matmul : 1);
   return 1e12 * tflops * software.matmul / sheet.shared_by;
@@ -64,7 +64,7 @@ bool can_plan_for(const Cluster& cluster, int64_t devices) {
   return missing_links(cluster, devices).empty();
 }
 
-void check_plannable(const Cluster& cluster, int64_t devices, Numbers numbers) {
+void check_plannable(const Cluster& cluster, int64_t devices, NumberFormat format) {
   if (devices > kMostPlannedDevices) {
     refuse("the planner takes at most {} devices; ask for fewer", format_count(kMostPlannedDevices));
   }
@@ -79,7 +79,7 @@ void check_plannable(const Cluster& cluster, int64_t devices, Numbers numbers) {
   const auto need = [&](double figure, std::string_view key) {
     if (figure <= 0) missing.push_back(key);
   };
-  if (numbers == Numbers::kFp32) {
+  if (format == NumberFormat::kFp32) {
     need(cluster.device.fp32_tflops, "device.fp32_tflops");
   } else {
     need(std::max(cluster.device.tflops, cluster.device.matmul_tflops), "device.tflops");

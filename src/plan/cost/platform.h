@@ -34,9 +34,9 @@ struct Platform {
   }
   // What utilization is counted against: the data sheet's fp32 rate for fp32, and else its bf16 rate. 0 if
   // unknown.
-  double peak_flops(Numbers numbers) const;
+  double peak_flops(NumberFormat format) const;
   // Sustained by a large product.
-  double matmul_flops(Numbers numbers) const;
+  double matmul_flops(NumberFormat format) const;
 };
 
 inline constexpr int64_t kMostPlannedDevices = 1 << 20;
@@ -44,6 +44,6 @@ inline constexpr int64_t kMostPlannedDevices = 1 << 20;
 // Whether the cluster has that many devices, and figures for the links between them.
 bool can_plan_for(const Cluster& cluster, int64_t devices);
 // Refuses a cluster whose file lacks figures that a plan for `devices` needs, naming them all.
-void check_plannable(const Cluster& cluster, int64_t devices, Numbers numbers);
+void check_plannable(const Cluster& cluster, int64_t devices, NumberFormat format);
 
 }  // namespace keel

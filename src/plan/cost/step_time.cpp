@@ -9,24 +9,16 @@
 namespace keel {
 namespace {
 
-void add(LayerTime& sum, const LayerTime& layer, double times) {
-  sum.products += times * layer.products;
-  sum.attention += times * layer.attention;
-  sum.pointwise += times * layer.pointwise;
-  sum.recompute += times * layer.recompute;
-  sum.tensor += times * layer.tensor;
-  sum.context += times * layer.context;
-}
-
 // The host launches kernels ahead of the device, so a block takes about as long as the slower of the two. A
 // processor is its own host.
-double block_stall(const Platform& platform, const Job& job, const Layout& layout, double device_seconds) {
+double block_stall(const Platform& platform, const TrainingJob& job, const Strategy& layout,
+                   double device_seconds) {
   const FrameworkTerms& software = platform.software;
   double host = software.block_seconds;
   if (layout.tensor > 1) {
     host += software.tensor_seconds + software.rank_seconds * layout.tensor;
     if (layout.pipeline > 1) host += software.pipelined_rank_seconds * layout.tensor;
-    if (layout.devices() > platform.cluster.devices_per_node) host += software.spanning_seconds;
+    if (layout.ranks() > platform.cluster.devices_per_node) host += software.spanning_seconds;
   }
   if (!fuses_softmax(job, layout)) host += software.unfused_seconds;
   if (layout.recompute == Recompute::kFull) host *= 4.0 / 3;
@@ -41,7 +33,7 @@ double block_stall(const Platform& platform, const Job& job, const Layout& layou
 }
 
 // Of one micro-batch on one rank: an activation and a gradient for each chunk.
-double message_seconds(const Platform& platform, const Job& job, const Layout& layout) {
+double message_seconds(const Platform& platform, const TrainingJob& job, const Strategy& layout) {
   if (layout.pipeline == 1) return 0;
   double bytes = layout.tokens(job) * job.shape.hidden * job.number_bytes();
   double regather = 0;
@@ -55,8 +47,9 @@ double message_seconds(const Platform& platform, const Job& job, const Layout& l
          (platform.software.exchange_seconds + regather + wire * platform.software.pipeline_exposed);
 }
 
-double sent_gradient_bytes(const Platform& platform, const Job& job) {
-  return job.numbers == Numbers::kFp16 ? 2 : std::max(platform.framework.gradient_bytes, job.number_bytes());
+double sent_gradient_bytes(const Platform& platform, const TrainingJob& job) {
+  return job.format == NumberFormat::kFp16 ? 2
+                                           : std::max(platform.framework.gradient_bytes, job.number_bytes());
 }
 
 struct DataWaits {
@@ -65,8 +58,8 @@ struct DataWaits {
 };
 
 // `busy` is the time of one micro-batch on the rank, a third of it forward.
-DataWaits data_waits(const Platform& platform, const Job& job, const Layout& layout, const RankLoad& load,
-                     double busy) {
+DataWaits data_waits(const Platform& platform, const TrainingJob& job, const Strategy& layout,
+                     const RankLoad& load, double busy) {
   if (layout.replicas() == 1) return {};
   const FrameworkTerms& software = platform.software;
   const RankGroup group{layout.replicas(), layout.tensor};
@@ -77,15 +70,16 @@ DataWaits data_waits(const Platform& platform, const Job& job, const Layout& lay
     const double sum = calls * all_reduce_seconds(platform, group, trained * gradient_bytes);
     // Others start it only once their pipeline has drained.
     if (layout.pipeline > 1 && !platform.framework.is_keel()) return {0, sum * software.pipelined_sum};
-    // A tensor group that spans nodes keeps their adapters busy through the backward pass.
+    // A tensor group that spans nodes keeps their NICs busy through the backward pass.
     if (layout.tensor > platform.cluster.devices_per_node * platform.cluster.network.nodes_per_domain)
       return {0, sum};
     return {0, exposed_seconds(sum, busy * 2 / 3, software.sum_exposed)};
   }
   const double scatter = calls * all_gather_seconds(platform, group, trained * gradient_bytes);
   const double gather = calls * all_gather_seconds(platform, group, trained * job.number_bytes());
-  const double publish = exposed_seconds(gather * software.gather_factor, busy / 3, software.data_exposed);
-  const double once = publish + exposed_seconds(scatter, busy * 2 / 3, software.data_exposed);
+  const double gather_wait =
+      exposed_seconds(gather * software.gather_factor, busy / 3, software.data_exposed);
+  const double once = gather_wait + exposed_seconds(scatter, busy * 2 / 3, software.data_exposed);
   // Other frameworks keep a pipeline stage's weights and gradients whole for the step.
   if (layout.zero == 1 || (layout.pipeline > 1 && !platform.framework.is_keel())) return {0, once};
   // An adapter stays at ZeRO 1, so only the frozen weights travel with each micro-batch.
@@ -99,7 +93,7 @@ DataWaits data_waits(const Platform& platform, const Job& job, const Layout& lay
                             ? calls * trained * (4 + 12.0 / layout.data) / platform.bytes_per_second()
                             : 0;
   if (layout.zero == 2)
-    return {adding + exposed_seconds(scatter, busy * 2 / 3, software.sharded_exposed), publish};
+    return {adding + exposed_seconds(scatter, busy * 2 / 3, software.sharded_exposed), gather_wait};
   // Nothing hides the first layer's gather or the last one's scatter.
   return {adding + exposed_seconds(gather, busy / 3, software.sharded_exposed) +
               exposed_seconds(gather + scatter, busy * 2 / 3, software.sharded_exposed) +
@@ -123,8 +117,8 @@ std::vector<std::pair<const char*, double>> StepTime::parts() const {
           {"stragglers", stragglers}};
 }
 
-StepTime step_time(const Platform& platform, const Job& job, const Layout& layout, const LayerTimes& layers,
-                   const PipelineProfile& profile) {
+StepTime step_time(const Platform& platform, const TrainingJob& job, const Strategy& layout,
+                   const LayerTimes& layers, const PipelineProfile& profile) {
   const FrameworkTerms& software = platform.software;
   const Shape& shape = job.shape;
   const double stall = block_stall(platform, job, layout, layers.block.total());
@@ -141,9 +135,9 @@ StepTime step_time(const Platform& platform, const Job& job, const Layout& layou
   const DataWaits waits = data_waits(platform, job, layout, largest, busy(busiest));
 
   StepTime time;
-  add(time.layers, layers.block, micro_batches * busiest.blocks);
-  if (busiest.has_embedding) add(time.layers, layers.embedding, micro_batches);
-  if (busiest.has_head) add(time.layers, layers.head, micro_batches);
+  time.layers.add(layers.block, micro_batches * busiest.blocks);
+  if (busiest.has_embedding) time.layers.add(layers.embedding, micro_batches);
+  if (busiest.has_head) time.layers.add(layers.head, micro_batches);
   time.host = micro_batches * (busiest.blocks * stall + software.micro_batch_seconds) + software.step_seconds;
   time.pipeline = micro_batches * messages;
   time.data = micro_batches * waits.each_micro_batch + waits.once;
@@ -168,7 +162,7 @@ StepTime step_time(const Platform& platform, const Job& job, const Layout& layou
   // While a rank is idle, those that take turns with it run faster.
   const double total = time.total();
   time.bubble = std::max(time.bubble - total + total / platform.cluster.device.shared_by, 0.0);
-  const double nodes = ceil_div(layout.devices(), platform.cluster.devices_per_node);
+  const double nodes = ceil_div(layout.ranks(), platform.cluster.devices_per_node);
   time.stragglers = time.total() * software.stragglers * std::log2(nodes);
   return time;
 }

@@ -23,7 +23,7 @@ struct StepTime {
   std::vector<std::pair<const char*, double>> parts() const;
 };
 
-StepTime step_time(const Platform& platform, const Job& job, const Layout& layout, const LayerTimes& layers,
-                   const PipelineProfile& profile);
+StepTime step_time(const Platform& platform, const TrainingJob& job, const Strategy& layout,
+                   const LayerTimes& layers, const PipelineProfile& profile);
 
 }  // namespace keel

@@ -10,6 +10,7 @@
 #include "base/encoding.h"
 #include "base/error.h"
 #include "base/units.h"
+#include "layout/check_layout.h"
 
 namespace keel {
 namespace {
@@ -104,7 +105,7 @@ RunModel::RunModel(const RunSetup& setup, const std::string& place, const Calibr
   if (framework_->is_keel() && std::ranges::count(tensor_degrees(spec_), layout_.tensor) == 0) {
     refuse("{}: Keel cannot share this model's heads among tp = {} ranks; correct it", place, layout_.tensor);
   }
-  check_plannable(cluster_, layout_.devices(), job_.numbers);
+  check_plannable(cluster_, layout_.ranks(), job_.format);
   tune(setup, calibration);
 }
 
@@ -156,7 +157,7 @@ void RunModel::choose_degrees(const RunSetup& setup, const std::string& place) {
   layout_.tensor = degree(setup.tp, "tp");
   layout_.pipeline = degree(setup.pp, "pp");
   layout_.context = degree(setup.cp, "cp");
-  if (layout_.devices() != devices) {
+  if (layout_.ranks() != devices) {
     warnings_.emplace_back("tp, pp, cp and dp do not multiply to gpus; the degrees are believed");
   }
   if (framework_->is_keel() && setup.layers > kMostPlannedBlocks)
@@ -178,15 +179,14 @@ void RunModel::choose_job(const RunSetup& setup) {
   const std::string arch = plain_name(setup.arch);
   const bool is_gpt = arch.starts_with("gpt");
   spec_.hidden_size = setup.hidden;
-  spec_.heads = given_or(setup.heads, "heads", ceil_div(setup.hidden, 128));
-  spec_.kv_heads = given_or(setup.kv_heads, "kv_heads", spec_.heads);
-  spec_.head_dim = ceil_div(setup.hidden, spec_.heads);
-  spec_.mlp_size =
-      given_or(setup.ffn, "ffn", is_gpt ? 4 * setup.hidden : round_up(setup.hidden * 8 / 3, 256));
+  const int64_t heads = given_or(setup.heads, "heads", ceil_div(setup.hidden, 128));
+  const AttentionSpec attention{heads, given_or(setup.kv_heads, "kv_heads", heads),
+                                ceil_div(setup.hidden, heads)};
+  MlpSpec mlp{given_or(setup.ffn, "ffn", is_gpt ? 4 * setup.hidden : round_up(setup.hidden * 8 / 3, 256))};
+  mlp.gated = !is_gpt && (arch == "llama" || mlp.size != 4 * setup.hidden);
   spec_.vocab_size = given_or(setup.vocab, "vocab", is_gpt ? 51200 : 32000);
   spec_.context = setup.seq_len;
-  spec_.blocks.resize(setup.layers);
-  spec_.gated = !is_gpt && (arch == "llama" || spec_.mlp_size != 4 * setup.hidden);
+  spec_.blocks.assign(setup.layers, {{NormSpec(), attention}, {NormSpec(), mlp}});
   if (!is_gpt && arch != "llama") {
     warnings_.push_back(
         fmt::format("the architecture {} is neither gpt nor llama; it is taken to be dense, with a gated MLP "
@@ -195,8 +195,9 @@ void RunModel::choose_job(const RunSetup& setup) {
   }
   // GPT ties its head to its embedding, as do the small Llamas.
   spec_.tied = given_or(setup.tied, "tied", is_gpt || setup.hidden < 4096);
-  if (!is_gpt) spec_.rope.emplace();
-  const Numbers usual = framework_->is_modern ? Numbers::kBf16 : Numbers::kFp16;
+  spec_.learned_positions = is_gpt;
+  if (!is_gpt) spec_.ropes = {{std::vector<float>(attention.head_dim / 2)}};
+  const NumberFormat usual = framework_->is_modern ? NumberFormat::kBf16 : NumberFormat::kFp16;
   if (!setup.precision) assumed_.emplace_back(framework_->is_modern ? "precision=bf16" : "precision=fp16");
   const int64_t batch = given_or(setup.global_batch, "global_batch",
                                  layout_.data * layout_.pipeline * setup.micro_batch.value_or(1));
@@ -209,9 +210,9 @@ void RunModel::choose_job(const RunSetup& setup) {
   job_.dropout = is_gpt && !framework_->is_modern;
 }
 
-void RunModel::set_layout(const Layout& layout) {
+void RunModel::set_layout(const Strategy& layout) {
   layout_ = layout;
-  layout_.schedule = layout.chunks > 1 ? Schedule::kInterleaved : Schedule::kOneByOne;
+  layout_.schedule = layout.chunks > 1 ? Schedule::kInterleaved : Schedule::kOneFOneB;
   if (splits_backward_) layout_.schedule = Schedule::kZeroBubble;
   const int64_t micro_batches = layout_.micro_batches(job_);
   profile_ = framework_->is_keel() ? engine_profile(spec_, job_.shape, layout_, micro_batches)
@@ -235,8 +236,8 @@ void RunModel::tune(const RunSetup& setup, const Calibration& calibration) {
   if (setup.recompute) recomputes = {*setup.recompute};
 
   const Platform on = platform(calibration);
-  Layout tried = layout_;
-  std::optional<std::pair<std::pair<double, double>, Layout>> best;
+  Strategy tried = layout_;
+  std::optional<std::pair<std::pair<double, double>, Strategy>> best;
   for (const Recompute recompute : recomputes) {
     for (const int64_t micro_batch : micro_batches) {
       for (const int64_t chunks : chunk_counts) {
@@ -267,8 +268,9 @@ StepTime RunModel::time(const Platform& platform) const {
 
 PeakMemory RunModel::memory(const Platform& platform) const {
   if (!framework_->is_keel()) return foreign_memory(platform, job_, layout_, profile_);
-  const EngineMemory engine(spec_, job_, layout_);
-  return engine.peak(platform, engine.layers(platform, layout_), profile_);
+  return with_runtime(platform,
+                      engine_ledger(spec_, job_, layout_)
+                          .peak(engine_activations(platform, spec_, job_, layout_), profile_.moments));
 }
 
 double RunModel::logged_gib(const Platform& platform) const {

@@ -39,7 +39,7 @@ class RunModel {
   void choose_job(const RunSetup& setup);
   void choose_degrees(const RunSetup& setup, const std::string& place);
   void tune(const RunSetup& setup, const Calibration& calibration);
-  void set_layout(const Layout& layout);
+  void set_layout(const Strategy& layout);
   PeakMemory memory(const Platform& platform) const;
   template <class Value>
   Value given_or(const std::optional<Value>& cell, const char* column, std::type_identity_t<Value> usual);
@@ -49,8 +49,8 @@ class RunModel {
   bool states_network_ = true;
   bool splits_backward_ = false;
   ModelSpec spec_;
-  Job job_;
-  Layout layout_;
+  TrainingJob job_;
+  Strategy layout_;
   PipelineProfile profile_;
   std::vector<std::string> assumed_, warnings_;
 };

@@ -23,7 +23,7 @@ struct RunSetup {
   std::optional<int64_t> tp, pp, dp, cp, virtual_stages, zero_stage, micro_batch, global_batch;
   std::optional<double> inter_node_gbps_per_node;
   std::optional<Recompute> recompute;
-  std::optional<Numbers> precision;
+  std::optional<NumberFormat> precision;
   std::optional<Schedule> schedule;
   std::optional<bool> sequence_parallel, flash_attention, tied;
 };

@@ -1,4 +1,4 @@
-#include "layout/parallel.h"
+#include "recipe/tables/parallel.h"
 
 #include "base/error.h"
 #include "base/units.h"
@@ -19,8 +19,7 @@ ParallelRecipe read_parallel(const TableReader& table) {
   parallel.chunks = degree("chunks");
   parallel.zero = table.integer("zero", 0, 3).value_or(parallel.zero);
   parallel.sequence = table.boolean("sequence").value_or(parallel.sequence);
-  parallel.schedule =
-      table.choice("schedule", {"1f1b", "interleaved", "zero-bubble"}).value_or(parallel.schedule);
+  parallel.schedule = table.enumeration("schedule", kScheduleNames, parallel.schedule);
   parallel.automatic = table.boolean("auto").value_or(false);
   parallel.devices = table.integer("devices", 1, kMostRanks);
   parallel.cluster = table.path("cluster").value_or(parallel.cluster);

@@ -30,7 +30,7 @@ void check_custom_code(const ModelSource& source, const ModelSpec& spec) {
 
 void check_length(const ModelSpec& spec, int64_t tokens, const std::string& setting) {
   if (tokens <= spec.context) return;
-  if (!spec.rope)
+  if (spec.learned_positions)
     refuse("{} is {}, but the model has only {} positions; use at most that", setting, tokens, spec.context);
   warn("{} is {}, beyond the model's context of {}", setting, tokens, spec.context);
 }

@@ -43,8 +43,8 @@ const std::vector<DeviceFacts>& WorkerClient::open_devices(DeviceRequest request
   return devices_;
 }
 
-void WorkerClient::join(const ParallelRecipe& parallel, int64_t key_value_copies) {
-  JoinGroups request{parallel, key_value_copies, environment("KEEL_STRICT_COLLECTIVES") == "1"};
+void WorkerClient::join(const Layout& parallel) {
+  JoinGroups request{parallel, environment("KEEL_STRICT_COLLECTIVES") == "1"};
   if (devices_.size() > 1 && devices_.front().uses_nccl)
     request.nccl_id = ask_each([](int64_t rank) { return NewNcclId{rank == 0}; }).front();
   ask(request);

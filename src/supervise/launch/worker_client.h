@@ -16,7 +16,7 @@ class WorkerClient : public Ranks {
   const std::vector<DeviceFacts>& open_devices(DeviceRequest request, bool has_worked = false);
   const std::vector<DeviceFacts>& devices() const { return devices_; }
   // Forms the ranks' groups.
-  void join(const ParallelRecipe& parallel, int64_t key_value_copies = 1);
+  void join(const Layout& parallel);
   void log_to(const Path& file);
 
   // These blame the first rank that has failed a check, and its host.

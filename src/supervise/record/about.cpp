@@ -61,7 +61,7 @@ Json other_settings(const TrainingPlan& plan) {
                    {"parallel.data", parallel.data},
                    {"parallel.zero", parallel.zero},
                    {"parallel.sequence", parallel.sequence},
-                   {"parallel.schedule", parallel.schedule},
+                   {"parallel.schedule", schedule_name(parallel.schedule)},
                    {"parallel.chunks", parallel.chunks},
                    {"eval.every", recipe.eval.every},
                    {"checkpoint.every", "auto"},

@@ -20,12 +20,12 @@ bool agree(double a, double b, double tolerance) {
 
 }  // namespace
 
-std::vector<int64_t> outvoted_ranks(const ParallelRecipe& parallel, const std::vector<uint64_t>& checksums) {
+std::vector<int64_t> outvoted_ranks(const Layout& parallel, const std::vector<uint64_t>& checksums) {
   std::vector<int64_t> outvoted;
   for (int64_t first = 0; first < std::ssize(checksums); ++first) {
     const Mesh mesh(parallel, first);
     if (mesh.index(Axis::kData) > 0) continue;
-    const std::vector<int64_t> members = mesh.members(Axis::kData);
+    const std::vector<int64_t> members = mesh.members(mesh.whole(Axis::kData));
     std::map<uint64_t, int64_t> votes;
     for (const int64_t rank : members) ++votes[checksums[rank]];
     std::ranges::copy_if(members, std::back_inserter(outvoted),

@@ -11,7 +11,7 @@ StragglerWatch::StragglerWatch(const Mesh& mesh, int64_t global_batch, double ra
     : peers_(mesh.stride(Axis::kPipeline)), ratio_(ratio) {
   for (int64_t rank = 0; rank < mesh.ranks(); ++rank) {
     ranks_.push_back(
-        {even_share(global_batch, mesh.size(Axis::kData), Mesh(mesh.parallel(), rank).index(Axis::kData))
+        {even_share(global_batch, mesh.size(Axis::kData), Mesh(mesh.layout(), rank).index(Axis::kData))
              .count});
   }
 }

@@ -76,7 +76,7 @@ TEST(HangWatch, SlowWorkAndASuspendedJobBlameNobody) {
   EXPECT_EQ(watch({works, late}, [](double now) { return now > 10 && now < 100; }).first.cause, "");
 }
 
-std::vector<int64_t> stragglers(const ParallelRecipe& parallel, int64_t batch,
+std::vector<int64_t> stragglers(const Layout& parallel, int64_t batch,
                                 const std::function<std::vector<double>(int)>& seconds) {
   StragglerWatch slow(Mesh(parallel), batch, 1.25);
   std::vector<int64_t> named;

@@ -1,4 +1,4 @@
-// Part of simd.cpp: attention, a task for each head of each stretch of tokens. Scores are held transposed, a
+// Part of simd.cpp: attention, a task for each head of each segment of tokens. Scores are held transposed, a
 // key a row and a query a lane, so that the softmax needs no sums across lanes and keys and values need no
 // transposing.
 
@@ -11,11 +11,11 @@ inline constexpr float kHidden = -1e30F;
 
 class HeadTask {
  public:
-  HeadTask(const AttentionCall& call, int64_t stretch, int64_t head)
+  HeadTask(const AttentionCall& call, int64_t segment, int64_t head)
       : call_(call),
         head_(head),
-        first_token_(call.offsets[stretch]),
-        tokens_(call.offsets[stretch + 1] - first_token_),
+        first_token_(call.offsets[segment]),
+        tokens_(call.offsets[segment + 1] - first_token_),
         dim_(call.shape.head_dim),
         width_(padded_head_dim(dim_)),
         window_(call.shape.window > 0 ? call.shape.window : tokens_) {
@@ -276,22 +276,23 @@ class HeadTask {
   float* values_ = nullptr;
 };
 
-// The longest stretches go first, so that the threads end together.
+// The longest segments go first, so that the threads end together.
 template <class Visit>
 void for_each_head(const AttentionCall& call, Visit visit) {
-  std::vector<int64_t> stretches(call.offsets.size() - 1);
-  std::iota(stretches.begin(), stretches.end(), 0);
-  std::ranges::sort(stretches, {}, [&](int64_t i) { return call.offsets[i] - call.offsets[i + 1]; });
+  std::vector<int64_t> segments(call.offsets.size() - 1);
+  std::iota(segments.begin(), segments.end(), 0);
+  std::ranges::sort(segments, {}, [&](int64_t i) { return call.offsets[i] - call.offsets[i + 1]; });
   const int64_t heads = call.shape.heads;
-  run_tasks(std::ssize(stretches) * heads,
-            [&](int64_t task) HWY_ATTR { visit(HeadTask(call, stretches[task / heads], task % heads)); });
+  run_tasks(std::ssize(segments) * heads,
+            [&](int64_t task) HWY_ATTR { visit(HeadTask(call, segments[task / heads], task % heads)); });
 }
 
-inline void attend(const AttentionCall& call) {
+inline void scaled_dot_product_attention(const AttentionCall& call) {
   for_each_head(call, [](HeadTask task) HWY_ATTR { task.forward(); });
 }
 
-inline void attend_backward(const AttentionCall& call, const AttentionGradients& gradients) {
+inline void scaled_dot_product_attention_backward(const AttentionCall& call,
+                                                  const AttentionGradients& gradients) {
   for_each_head(call, [&](HeadTask task) HWY_ATTR { task.backward(gradients); });
 
   const AttentionShape& shape = call.shape;

@@ -34,9 +34,9 @@ simd::NormCall norm_call(const Tensor& x, const Norm& norm) {
           static_cast<float>(norm.eps)};
 }
 
-simd::AttentionCall attention_call(const QueryKeyValue& in, const Attended& attended,
+simd::AttentionCall attention_call(const QueryKeyValue& in, const AttentionOutput& output,
                                    std::span<const int64_t> offsets, const AttentionShape& shape) {
-  return {plain(in.query), plain(in.key), plain(in.value), plain(attended.out), numbers(attended.log_sum_exp),
+  return {plain(in.query), plain(in.key), plain(in.value), plain(output.out), numbers(output.log_sum_exp),
           offsets,         shape};
 }
 
@@ -53,55 +53,57 @@ class CpuKernels : public Kernels {
  public:
   std::string name() const override { return std::string("fused ") + table_.instructions; }
 
-  Tensor normalize(const Tensor& x, const Norm& norm) const override {
+  Tensor norm_forward(const Tensor& x, const Norm& norm) const override {
     Tensor y = at::empty(x.sizes(), x.options());
-    table_.normalize(norm_call(x, norm), plain(y));
+    table_.norm_forward(norm_call(x, norm), plain(y));
     return y;
   }
 
-  void normalize_backward(const Tensor& gradient, const Tensor& x, const Norm& norm,
-                          const Tensor& skip) const override {
-    table_.normalize_backward(norm_call(x, norm), plain(gradient), plain(skip), numbers(norm.weight.gradient),
-                              numbers(norm.bias.gradient));
+  void norm_backward(const Tensor& gradient, const Tensor& x, const Norm& norm,
+                     const Tensor& skip) const override {
+    table_.norm_backward(norm_call(x, norm), plain(gradient), plain(skip), numbers(norm.weight.gradient),
+                         numbers(norm.bias.gradient));
   }
 
-  void rotate(const Tensor& x, const Tensor& rotation, bool backward) const override {
-    table_.rotate(plain(x), plain(rotation), backward);
+  void rope(const Tensor& x, const Tensor& rotation, bool backward) const override {
+    table_.rope(plain(x), plain(rotation), backward);
   }
 
-  Attended attend(const QueryKeyValue& in, std::span<const int64_t> offsets,
-                  const AttentionShape& shape) const override {
+  AttentionOutput scaled_dot_product_attention(const QueryKeyValue& in, std::span<const int64_t> offsets,
+                                               const AttentionShape& shape) const override {
     // The fused form puts a query in each lane, and generation has only one.
-    if (in.key.size(0) != in.query.size(0)) return Kernels::attend(in, offsets, shape);
-    Attended attended = empty_attended(in, shape);
-    table_.attend(attention_call(in, attended, offsets, shape));
-    return attended;
+    if (in.key.size(0) != in.query.size(0)) return Kernels::scaled_dot_product_attention(in, offsets, shape);
+    AttentionOutput output = empty_output(in, shape);
+    table_.scaled_dot_product_attention(attention_call(in, output, offsets, shape));
+    return output;
   }
 
-  void attend_backward(const Tensor& out_gradient, const QueryKeyValue& in, const Attended& attended,
-                       std::span<const int64_t> offsets, const AttentionShape& shape,
-                       const QueryKeyValue& gradients) const override {
+  void scaled_dot_product_attention_backward(const Tensor& out_gradient, const QueryKeyValue& in,
+                                             const AttentionOutput& output, std::span<const int64_t> offsets,
+                                             const AttentionShape& shape,
+                                             const QueryKeyValue& gradients) const override {
     const Tensor workspace =
         at::empty({2, shape.heads, in.query.size(0), simd::padded_head_dim(shape.head_dim)}, at::kFloat);
-    table_.attend_backward(attention_call(in, attended, offsets, shape),
-                           {plain(out_gradient), plain(gradients.query), plain(gradients.key),
-                            plain(gradients.value), numbers(workspace)});
+    table_.scaled_dot_product_attention_backward(
+        attention_call(in, output, offsets, shape),
+        {plain(out_gradient), plain(gradients.query), plain(gradients.key), plain(gradients.value),
+         numbers(workspace)});
   }
 
-  Tensor activate(const Tensor& wide, Activation activation, bool gated) const override {
-    Tensor out = at::empty({wide.size(0), wide.size(1) / (gated ? 2 : 1)}, wide.options());
-    table_.activate(plain(wide), plain(out), activation);
+  Tensor activation_forward(const Tensor& gate_up, Activation activation, bool gated) const override {
+    Tensor out = at::empty({gate_up.size(0), gate_up.size(1) / (gated ? 2 : 1)}, gate_up.options());
+    table_.activation_forward(plain(gate_up), plain(out), activation);
     return out;
   }
 
-  void activate_backward(const Tensor& gradient, const Tensor& wide, Activation activation,
-                         bool /*gated*/) const override {
-    table_.activate_backward(plain(gradient), plain(wide), activation);
+  void activation_backward(const Tensor& gradient, const Tensor& gate_up, Activation activation,
+                           bool /*gated*/) const override {
+    table_.activation_backward(plain(gradient), plain(gate_up), activation);
   }
 
-  void add_branch(const Tensor& branch, const Tensor& residual, double scale,
-                  const Dropout& dropout) const override {
-    table_.add_branch(
+  void dropout_add(const Tensor& branch, const Tensor& residual, double scale,
+                   const Dropout& dropout) const override {
+    table_.dropout_add(
         plain(branch), plain(residual), static_cast<float>(scale / (1 - dropout.rate)),
         {numbers<int64_t>(dropout.token_keys), dropout.site_key, dropout_threshold(dropout.rate)});
   }
@@ -130,11 +132,11 @@ class CpuKernels : public Kernels {
   }
 
  protected:
-  void product(const Tensor& out, const Tensor& a, const Tensor& b, bool accumulate) const override {
+  void matmul(const Tensor& out, const Tensor& a, const Tensor& b, bool accumulate) const override {
     if (a.scalar_type() == at::kBFloat16 && !has_bf16_products_) {
       emulate_bf16(out, a, b, accumulate);
     } else if (a.scalar_type() == at::kBFloat16 || !own_products_) {
-      Kernels::product(out, a, b, accumulate);
+      Kernels::matmul(out, a, b, accumulate);
     } else {
       table_.multiply(plain(out), factor(a), factor(b), a.size(1), accumulate);
     }
@@ -151,8 +153,8 @@ class CpuKernels : public Kernels {
       for (int64_t column = 0; column < out.size(1); column += kSide) {
         const Tensor sums = block(out, row, column).to(at::kFloat);
         for (int64_t k = 0; k < a.size(1); k += kSide) {
-          product(sums, block(a, row, k).to(at::kFloat), block(b, k, column).to(at::kFloat),
-                  accumulate || k > 0);
+          matmul(sums, block(a, row, k).to(at::kFloat), block(b, k, column).to(at::kFloat),
+                 accumulate || k > 0);
         }
         if (out.scalar_type() != at::kFloat) block(out, row, column).copy_(sums);
       }

@@ -35,7 +35,7 @@ inline std::vector<float> widened(const Matrix& vector, int64_t size) {
   return numbers;
 }
 
-inline void normalize(const NormCall& call, const Matrix& y) {
+inline void norm_forward(const NormCall& call, const Matrix& y) {
   const std::vector<float> weight = widened(call.weight, y.columns);
   const std::vector<float> bias = widened(call.bias, y.columns);
   for_each_row(y, [&](int64_t row, auto spare) HWY_ATTR {
@@ -48,8 +48,8 @@ inline void normalize(const NormCall& call, const Matrix& y) {
   });
 }
 
-inline void normalize_backward(const NormCall& call, const Matrix& gradient, const Matrix& skip,
-                               float* weight_gradient, float* bias_gradient) {
+inline void norm_backward(const NormCall& call, const Matrix& gradient, const Matrix& skip,
+                          float* weight_gradient, float* bias_gradient) {
   const int64_t size = gradient.columns;
   const std::vector<float> weight = widened(call.weight, size);
   // Each task sums its own rows, and the tasks' sums are added in order.

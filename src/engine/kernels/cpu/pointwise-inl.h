@@ -2,7 +2,7 @@
 
 namespace keel::simd::HWY_NAMESPACE {
 
-inline void rotate(const Matrix& x, const Matrix& rotation, bool backward) {
+inline void rope(const Matrix& x, const Matrix& rotation, bool backward) {
   const int64_t half = rotation.columns / 2;
   for_each_row(x, [&](int64_t row, auto spare) HWY_ATTR {
     const auto* cosines = static_cast<const float*>(rotation.row(row));
@@ -58,10 +58,10 @@ HWY_INLINE Share share_of(Vector x, Activation activation) {
   return {share.value, share.slope * twice_root * hn::MulAdd(all(3), cubic, all(1))};
 }
 
-inline void activate(const Matrix& wide, const Matrix& out, Activation activation) {
-  const bool gated = wide.columns != out.columns;
-  for_each_row(wide, [&](int64_t row, auto spare) HWY_ATTR {
-    const float* in = read_row(wide, row, spare(0));
+inline void activation_forward(const Matrix& gate_up, const Matrix& out, Activation activation) {
+  const bool gated = gate_up.columns != out.columns;
+  for_each_row(gate_up, [&](int64_t row, auto spare) HWY_ATTR {
+    const float* in = read_row(gate_up, row, spare(0));
     float* result = row_to_fill(out, row, spare(1));
     const float* factors = in + out.columns;
     for_each_vector(out.columns, [=](auto at) HWY_ATTR {
@@ -72,10 +72,10 @@ inline void activate(const Matrix& wide, const Matrix& out, Activation activatio
   });
 }
 
-inline void activate_backward(const Matrix& gradient, const Matrix& wide, Activation activation) {
-  const bool gated = wide.columns != gradient.columns;
-  for_each_row(wide, [&](int64_t row, auto spare) HWY_ATTR {
-    float* in = read_row(wide, row, spare(0));
+inline void activation_backward(const Matrix& gradient, const Matrix& gate_up, Activation activation) {
+  const bool gated = gate_up.columns != gradient.columns;
+  for_each_row(gate_up, [&](int64_t row, auto spare) HWY_ATTR {
+    float* in = read_row(gate_up, row, spare(0));
     float* upstream = read_row(gradient, row, spare(1));
     float* factors = in + gradient.columns;
     for_each_vector(gradient.columns, [=](auto at) HWY_ATTR {
@@ -87,7 +87,7 @@ inline void activate_backward(const Matrix& gradient, const Matrix& wide, Activa
       if (gated) at.write(factors, slope * x * share.value);
       at.write(upstream, x * share.value * factor);
     });
-    write_row(wide, row, in);
+    write_row(gate_up, row, in);
     write_row(gradient, row, upstream);
   });
 }
@@ -100,8 +100,8 @@ HWY_INLINE Bits mix(Bits x) {
   return x ^ hn::ShiftRight<15>(x);
 }
 
-inline void add_branch(const Matrix& branch, const Matrix& residual, float scale,
-                       const DropoutCall& dropout) {
+inline void dropout_add(const Matrix& branch, const Matrix& residual, float scale,
+                        const DropoutCall& dropout) {
   const bool drops = dropout.token_keys != nullptr;
   for_each_row(branch, [&](int64_t row, auto spare) HWY_ATTR {
     float* numbers = read_row(branch, row, spare(0));

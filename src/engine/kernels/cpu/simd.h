@@ -73,15 +73,16 @@ struct Table {
   const char* instructions;
   int64_t lanes;
   void (*multiply)(const Matrix& out, Factor a, Factor b, int64_t depth, bool accumulate);
-  void (*normalize)(const NormCall& call, const Matrix& y);
-  void (*normalize_backward)(const NormCall& call, const Matrix& gradient, const Matrix& skip,
-                             float* weight_gradient, float* bias_gradient);
-  void (*rotate)(const Matrix& x, const Matrix& rotation, bool backward);
-  void (*attend)(const AttentionCall& call);
-  void (*attend_backward)(const AttentionCall& call, const AttentionGradients& gradients);
-  void (*activate)(const Matrix& wide, const Matrix& out, Activation activation);
-  void (*activate_backward)(const Matrix& gradient, const Matrix& wide, Activation activation);
-  void (*add_branch)(const Matrix& branch, const Matrix& residual, float scale, const DropoutCall& dropout);
+  void (*norm_forward)(const NormCall& call, const Matrix& y);
+  void (*norm_backward)(const NormCall& call, const Matrix& gradient, const Matrix& skip,
+                        float* weight_gradient, float* bias_gradient);
+  void (*rope)(const Matrix& x, const Matrix& rotation, bool backward);
+  void (*scaled_dot_product_attention)(const AttentionCall& call);
+  void (*scaled_dot_product_attention_backward)(const AttentionCall& call,
+                                                const AttentionGradients& gradients);
+  void (*activation_forward)(const Matrix& gate_up, const Matrix& out, Activation activation);
+  void (*activation_backward)(const Matrix& gradient, const Matrix& gate_up, Activation activation);
+  void (*dropout_add)(const Matrix& branch, const Matrix& residual, float scale, const DropoutCall& dropout);
   void (*log_sum_exp)(const Matrix& logits, float scale, float* out);
   void (*cross_entropy_backward)(const Matrix& logits, const float* log_sum_exp, const int64_t* labels,
                                  float scale, float weight);

@@ -12,7 +12,7 @@ inline constexpr int kWarp = 32;
 inline constexpr int kMostThreads = 512;
 
 struct Launch {
-  std::variant<AddBranch, Rotate, Activate, Normalize, NormalizeBackward, LogSumExp, CrossEntropyBackward,
+  std::variant<DropoutAdd, Rope, Activate, Normalize, NormalizeBackward, LogSumExp, CrossEntropyBackward,
                SumSquares, AdamW>
       kernel;
   int64_t teams;

@@ -35,7 +35,7 @@ struct NormInput {
 struct Normalize {
   NormInput in;
   Matrix bias, out;
-  AddBranch addition;
+  DropoutAdd addition;
 
   template <class T, int W, class Team>
   KEEL_DEVICE void run(const Team& team) const {

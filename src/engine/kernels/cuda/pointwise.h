@@ -12,7 +12,7 @@ KEEL_DEVICE uint32_t mix(uint32_t x) {
   return x ^ x >> 15;
 }
 
-struct AddBranch {
+struct DropoutAdd {
   Matrix branch, residual;
   int columns;
   float scale;
@@ -37,7 +37,7 @@ struct AddBranch {
   }
 };
 
-struct Rotate {
+struct Rope {
   Matrix x, rotation;
   int heads, pairs;  // pairs in a head
   float direction;   // 1, or -1 to turn back
@@ -85,9 +85,9 @@ KEEL_DEVICE CurvePoint curve_at(Curve curve, float x) {
   return {x * share, share + x * share * (1 - share) * (is_silu ? 1 : kLinear + 3 * kCubic * x * x)};
 }
 
-// Backward, `out` comes as its own gradient, and `wide` is left as its.
+// Backward, `out` comes as its own gradient, and `gate_up` is left as its.
 struct Activate {
-  Matrix wide, out;
+  Matrix gate_up, out;
   int columns;  // of `out`
   Curve curve;
   bool gated, backward;
@@ -96,8 +96,8 @@ struct Activate {
   KEEL_DEVICE void run(const Team& team) const {
     const int64_t row = team.index();
     for_packs<W>(team, columns, [&](int column) {
-      Pack<W> x = load<T, W>(wide, row, column);
-      Pack<W> factor = load<T, W>(gated ? wide : Matrix(), row, columns + column);
+      Pack<W> x = load<T, W>(gate_up, row, column);
+      Pack<W> factor = load<T, W>(gated ? gate_up : Matrix(), row, columns + column);
       const Pack<W> upstream = load<T, W>(backward ? out : Matrix(), row, column);
       Pack<W> result{};
       for (int i = 0; i < W; ++i) {
@@ -108,8 +108,8 @@ struct Activate {
         factor.at[i] = upstream.at[i] * point.value;
       }
       store<T, W>(out, row, column, result);
-      if (backward) store<T, W>(wide, row, column, x);
-      if (backward && gated) store<T, W>(wide, row, columns + column, factor);
+      if (backward) store<T, W>(gate_up, row, column, x);
+      if (backward && gated) store<T, W>(gate_up, row, columns + column, factor);
     });
   }
 };

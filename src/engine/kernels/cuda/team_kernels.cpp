@@ -39,12 +39,12 @@ class TeamKernels::Arguments {
 
   void need_whole_packs(int64_t count) { is_wide_ = is_wide_ && count % cuda::kWide == 0; }
 
-  // A vector is cut into stretches.
+  // A vector is cut into segments.
   cuda::Matrix matrix(const Tensor& x, std::optional<at::ScalarType> type = {}) {
     if (!x.defined()) return {};
     TORCH_CHECK(x.device() == device_ && x.scalar_type() == type.value_or(type_) && x.dim() <= 2 &&
                 (x.stride(-1) == 1 || x.size(-1) == 1));
-    const cuda::Matrix result{x.data_ptr(), x.dim() == 2 ? x.stride(0) : cuda::kStretch};
+    const cuda::Matrix result{x.data_ptr(), x.dim() == 2 ? x.stride(0) : cuda::kSegment};
     need_whole_packs(result.stride);
     is_wide_ = is_wide_ && reinterpret_cast<uintptr_t>(result.data) % 16 == 0;
     return result;
@@ -62,8 +62,8 @@ class TeamKernels::Arguments {
             single(norm.eps)};
   }
 
-  cuda::AddBranch addition(const Tensor& branch, const Tensor& residual, double scale,
-                           const Dropout& dropout) {
+  cuda::DropoutAdd addition(const Tensor& branch, const Tensor& residual, double scale,
+                            const Dropout& dropout) {
     return {matrix(branch),
             matrix(residual),
             small(branch.size(1)),
@@ -89,7 +89,7 @@ class TeamKernels::Arguments {
   bool is_wide_ = true;
 };
 
-void TeamKernels::product(const Tensor& out, const Tensor& a, const Tensor& b, bool accumulate) const {
+void TeamKernels::matmul(const Tensor& out, const Tensor& a, const Tensor& b, bool accumulate) const {
   TORCH_CHECK(a.device() == out.device() && b.device() == out.device() &&
               a.scalar_type() == b.scalar_type() && out.stride(1) == 1);
   TORCH_CHECK(a.size(0) == out.size(0) && b.size(1) == out.size(1) && a.size(1) == b.size(0) &&
@@ -100,7 +100,7 @@ void TeamKernels::product(const Tensor& out, const Tensor& a, const Tensor& b, b
         a.scalar_type() == at::kBFloat16, out.scalar_type() == at::kBFloat16});
 }
 
-Tensor TeamKernels::normalize(const Tensor& x, const Norm& norm) const {
+Tensor TeamKernels::norm_forward(const Tensor& x, const Norm& norm) const {
   Tensor y = x.new_empty(x.sizes());
   Arguments in(x, x.size(1));
   in.launch(*this, x.size(0),
@@ -108,8 +108,8 @@ Tensor TeamKernels::normalize(const Tensor& x, const Norm& norm) const {
   return y;
 }
 
-Tensor TeamKernels::add_branch_and_normalize(const Tensor& branch, const Tensor& residual, double scale,
-                                             const Dropout& dropout, const Norm& norm) const {
+Tensor TeamKernels::dropout_add_norm(const Tensor& branch, const Tensor& residual, double scale,
+                                     const Dropout& dropout, const Norm& norm) const {
   Tensor y = branch.new_empty(branch.sizes());
   Arguments in(branch, branch.size(1));
   in.launch(*this, branch.size(0),
@@ -118,8 +118,8 @@ Tensor TeamKernels::add_branch_and_normalize(const Tensor& branch, const Tensor&
   return y;
 }
 
-void TeamKernels::normalize_backward(const Tensor& gradient, const Tensor& x, const Norm& norm,
-                                     const Tensor& skip) const {
+void TeamKernels::norm_backward(const Tensor& gradient, const Tensor& x, const Norm& norm,
+                                const Tensor& skip) const {
   // Enough threads to fill a GPU, and sums that stay in its second-level cache.
   constexpr int64_t kSums = 1 << 20;
   const int64_t teams = std::min(x.size(0), std::max<int64_t>(kSums / x.size(1), 256));
@@ -137,34 +137,34 @@ void TeamKernels::normalize_backward(const Tensor& gradient, const Tensor& x, co
   if (norm.bias.gradient.defined()) norm.bias.gradient.add_(bias_sums.sum(0));
 }
 
-void TeamKernels::rotate(const Tensor& x, const Tensor& rotation, bool backward) const {
+void TeamKernels::rope(const Tensor& x, const Tensor& rotation, bool backward) const {
   const int pairs = small(rotation.size(1) / 2);
   Arguments in(x, x.size(1) / 2);
   in.need_whole_packs(pairs);
   in.launch(*this, x.size(0),
-            cuda::Rotate{in.matrix(x), in.matrix(rotation, at::kFloat), small(x.size(1) / rotation.size(1)),
-                         pairs, backward ? -1.0F : 1.0F});
+            cuda::Rope{in.matrix(x), in.matrix(rotation, at::kFloat), small(x.size(1) / rotation.size(1)),
+                       pairs, backward ? -1.0F : 1.0F});
 }
 
-Tensor TeamKernels::activate(const Tensor& wide, Activation activation, bool gated) const {
-  Tensor out = wide.new_empty({wide.size(0), wide.size(1) / (gated ? 2 : 1)});
-  Arguments in(wide, out.size(1));
+Tensor TeamKernels::activation_forward(const Tensor& gate_up, Activation activation, bool gated) const {
+  Tensor out = gate_up.new_empty({gate_up.size(0), gate_up.size(1) / (gated ? 2 : 1)});
+  Arguments in(gate_up, out.size(1));
   in.launch(*this, out.size(0),
-            cuda::Activate{in.matrix(wide), in.matrix(out), small(out.size(1)),
+            cuda::Activate{in.matrix(gate_up), in.matrix(out), small(out.size(1)),
                            static_cast<cuda::Curve>(activation), gated, false});
   return out;
 }
 
-void TeamKernels::activate_backward(const Tensor& gradient, const Tensor& wide, Activation activation,
-                                    bool gated) const {
-  Arguments in(wide, gradient.size(1));
-  in.launch(*this, wide.size(0),
-            cuda::Activate{in.matrix(wide), in.matrix(gradient), small(gradient.size(1)),
+void TeamKernels::activation_backward(const Tensor& gradient, const Tensor& gate_up, Activation activation,
+                                      bool gated) const {
+  Arguments in(gate_up, gradient.size(1));
+  in.launch(*this, gate_up.size(0),
+            cuda::Activate{in.matrix(gate_up), in.matrix(gradient), small(gradient.size(1)),
                            static_cast<cuda::Curve>(activation), gated, true});
 }
 
-void TeamKernels::add_branch(const Tensor& branch, const Tensor& residual, double scale,
-                             const Dropout& dropout) const {
+void TeamKernels::dropout_add(const Tensor& branch, const Tensor& residual, double scale,
+                              const Dropout& dropout) const {
   Arguments in(branch, branch.size(1));
   in.launch(*this, branch.size(0), in.addition(branch, residual, scale, dropout));
 }
@@ -187,8 +187,8 @@ void TeamKernels::cross_entropy_backward(const Tensor& logits, const Tensor& log
 }
 
 Tensor TeamKernels::sum_squares(const Tensor& x) const {
-  const Tensor sums = x.new_empty({ceil_div(x.numel(), cuda::kStretch)});
-  Arguments in(x, cuda::kStretch);
+  const Tensor sums = x.new_empty({ceil_div(x.numel(), cuda::kSegment)});
+  Arguments in(x, cuda::kSegment);
   in.need_whole_packs(x.numel());
   in.launch(*this, sums.numel(),
             cuda::SumSquares{in.matrix(x, at::kFloat), x.numel(), in.numbers<float>(sums)});
@@ -198,9 +198,9 @@ Tensor TeamKernels::sum_squares(const Tensor& x) const {
 void TeamKernels::adamw(const AdamTensors& tensors, const Tensor& gradient_scale,
                         const AdamStep& step) const {
   const int64_t size = tensors.weight.numel();
-  Arguments in(tensors.rounded.defined() ? tensors.rounded : tensors.weight, cuda::kStretch);
+  Arguments in(tensors.rounded.defined() ? tensors.rounded : tensors.weight, cuda::kSegment);
   in.need_whole_packs(size);
-  in.launch(*this, ceil_div(size, cuda::kStretch),
+  in.launch(*this, ceil_div(size, cuda::kSegment),
             cuda::AdamW{in.matrix(tensors.weight, at::kFloat), in.matrix(tensors.gradient, at::kFloat),
                         in.matrix(tensors.moment1, at::kFloat), in.matrix(tensors.moment2, at::kFloat),
                         in.matrix(tensors.rounded), size, in.numbers<float>(gradient_scale),

@@ -8,17 +8,17 @@ namespace keel {
 
 class TeamKernels : public Kernels {
  public:
-  Tensor normalize(const Tensor& x, const Norm& norm) const override;
-  void normalize_backward(const Tensor& gradient, const Tensor& x, const Norm& norm,
-                          const Tensor& skip) const override;
-  void rotate(const Tensor& x, const Tensor& rotation, bool backward) const override;
-  Tensor activate(const Tensor& wide, Activation activation, bool gated) const override;
-  void activate_backward(const Tensor& gradient, const Tensor& wide, Activation activation,
-                         bool gated) const override;
-  void add_branch(const Tensor& branch, const Tensor& residual, double scale,
-                  const Dropout& dropout) const override;
-  Tensor add_branch_and_normalize(const Tensor& branch, const Tensor& residual, double scale,
-                                  const Dropout& dropout, const Norm& norm) const override;
+  Tensor norm_forward(const Tensor& x, const Norm& norm) const override;
+  void norm_backward(const Tensor& gradient, const Tensor& x, const Norm& norm,
+                     const Tensor& skip) const override;
+  void rope(const Tensor& x, const Tensor& rotation, bool backward) const override;
+  Tensor activation_forward(const Tensor& gate_up, Activation activation, bool gated) const override;
+  void activation_backward(const Tensor& gradient, const Tensor& gate_up, Activation activation,
+                           bool gated) const override;
+  void dropout_add(const Tensor& branch, const Tensor& residual, double scale,
+                   const Dropout& dropout) const override;
+  Tensor dropout_add_norm(const Tensor& branch, const Tensor& residual, double scale, const Dropout& dropout,
+                          const Norm& norm) const override;
   Tensor log_sum_exp(const Tensor& logits, double scale) const override;
   void cross_entropy_backward(const Tensor& logits, const Tensor& log_sum_exp, const Tensor& labels,
                               double scale, double weight) const override;
@@ -26,7 +26,7 @@ class TeamKernels : public Kernels {
   void adamw(const AdamTensors& tensors, const Tensor& gradient_scale, const AdamStep& step) const override;
 
  protected:
-  void product(const Tensor& out, const Tensor& a, const Tensor& b, bool accumulate) const override;
+  void matmul(const Tensor& out, const Tensor& a, const Tensor& b, bool accumulate) const override;
   // In the order of the current stream.
   virtual void launch(const cuda::Launch& launch) const = 0;
   virtual void gemm(const cuda::Gemm& gemm) const = 0;

@@ -1,4 +1,4 @@
-// The cross-entropy, with a team for each token, and the optimizer, with one for each stretch of a flat
+// The cross-entropy, with a team for each token, and the optimizer, with one for each segment of a flat
 // tensor.
 #pragma once
 
@@ -54,10 +54,10 @@ struct CrossEntropyBackward {
 };
 
 // A flat tensor is seen as rows of this length, the last of which may be short.
-inline constexpr int kStretch = 1 << 14;
+inline constexpr int kSegment = 1 << 14;
 
 KEEL_DEVICE int stretch_length(int64_t size, int64_t row) {
-  return static_cast<int>(size - row * kStretch < kStretch ? size - row * kStretch : kStretch);
+  return static_cast<int>(size - row * kSegment < kSegment ? size - row * kSegment : kSegment);
 }
 
 struct SumSquares {

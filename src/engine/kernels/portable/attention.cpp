@@ -70,14 +70,15 @@ Tensor masked_scores(const Tensor& query, const Tensor& key, const Band& band, c
 
 }  // namespace
 
-Attended Kernels::empty_attended(const QueryKeyValue& in, const AttentionShape& shape) {
+AttentionOutput Kernels::empty_output(const QueryKeyValue& in, const AttentionShape& shape) {
   return {at::empty(in.query.sizes(), in.query.options()),
           at::empty({shape.heads, in.query.size(0)}, in.query.options().dtype(at::kFloat))};
 }
 
-Attended Kernels::attend(const QueryKeyValue& in, std::span<const int64_t> offsets,
-                         const AttentionShape& shape) const {
-  Attended result = empty_attended(in, shape);
+AttentionOutput Kernels::scaled_dot_product_attention(const QueryKeyValue& in,
+                                                      std::span<const int64_t> offsets,
+                                                      const AttentionShape& shape) const {
+  AttentionOutput result = empty_output(in, shape);
   for (const Band& band : split_into_bands(in, offsets, shape.window)) {
     const Tensor scores =
         masked_scores(read_queries(in.query, band, shape), key_rows(in.key, band, shape), band, shape);
@@ -89,19 +90,20 @@ Attended Kernels::attend(const QueryKeyValue& in, std::span<const int64_t> offse
   return result;
 }
 
-void Kernels::attend_backward(const Tensor& out_gradient, const QueryKeyValue& in, const Attended& attended,
-                              std::span<const int64_t> offsets, const AttentionShape& shape,
-                              const QueryKeyValue& gradients) const {
+void Kernels::scaled_dot_product_attention_backward(const Tensor& out_gradient, const QueryKeyValue& in,
+                                                    const AttentionOutput& output,
+                                                    std::span<const int64_t> offsets,
+                                                    const AttentionShape& shape,
+                                                    const QueryKeyValue& gradients) const {
   const Tensor key_sums = at::zeros(in.key.sizes(), in.key.options().dtype(at::kFloat));
   const Tensor value_sums = at::zeros(in.key.sizes(), key_sums.options());
   for (const Band& band : split_into_bands(in, offsets, shape.window)) {
     const Tensor query = read_queries(in.query, band, shape);
     const Tensor key = key_rows(in.key, band, shape);
     const Tensor upstream = read_queries(out_gradient, band, shape);
-    const Tensor shares = masked_scores(query, key, band, shape)
-                              .sub_(read_queries(attended.log_sum_exp.t(), band, shape))
-                              .exp_();
-    const Tensor mean = (upstream * read_queries(attended.out, band, shape)).sum(2, true);
+    const Tensor shares =
+        masked_scores(query, key, band, shape).sub_(read_queries(output.log_sum_exp.t(), band, shape)).exp_();
+    const Tensor mean = (upstream * read_queries(output.out, band, shape)).sum(2, true);
     const Tensor score_gradient =
         upstream.bmm(key_rows(in.value, band, shape).mT()).sub_(mean).mul_(shares).mul_(shape.scale);
     write_queries(gradients.query, band, shape, score_gradient.bmm(key));

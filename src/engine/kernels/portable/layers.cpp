@@ -51,26 +51,7 @@ Tensor mix(Tensor x) {
 
 std::string Kernels::name() const { return "portable"; }
 
-void flip_bit(const Tensor& numbers, uint64_t place, int bit) {
-  if (numbers.numel() == 0) return;
-  Tensor one = numbers;
-  for (const int64_t size : numbers.sizes()) {
-    one = one[static_cast<int64_t>(place % size)];
-    place /= size;
-  }
-  const int64_t width = one.element_size();
-  const Tensor bytes = one.unsqueeze(0).view(at::kByte);
-  bytes[std::max<int64_t>(bit / 8 - (4 - width), 0)].bitwise_xor_(1 << bit % 8);
-}
-
-void Kernels::multiply(const Tensor& out, const Tensor& a, const Tensor& b, bool accumulate) const {
-  product(out, a, b, accumulate);
-  if (!fault_ || fault_->products_before-- > 0) return;
-  flip_bit(out, fault_->place, fault_->bit);
-  if (!fault_->lasts) fault_.reset();
-}
-
-void Kernels::product(const Tensor& out, const Tensor& a, const Tensor& b, bool accumulate) const {
+void Kernels::matmul(const Tensor& out, const Tensor& a, const Tensor& b, bool accumulate) const {
   if (out.scalar_type() == a.scalar_type()) {
     out.addmm_(a, b, accumulate ? 1 : 0);
   } else if (accumulate) {
@@ -80,13 +61,13 @@ void Kernels::product(const Tensor& out, const Tensor& a, const Tensor& b, bool 
   }
 }
 
-Tensor Kernels::normalize(const Tensor& x, const Norm& norm) const {
+Tensor Kernels::norm_forward(const Tensor& x, const Norm& norm) const {
   const Tensor y = standardize(x, norm).first * norm.weight.value;
   return (norm.bias.value.defined() ? y + norm.bias.value : y).to(x.scalar_type());
 }
 
-void Kernels::normalize_backward(const Tensor& gradient, const Tensor& x, const Norm& norm,
-                                 const Tensor& skip) const {
+void Kernels::norm_backward(const Tensor& gradient, const Tensor& x, const Norm& norm,
+                            const Tensor& skip) const {
   const auto [unit, scale] = standardize(x, norm);
   if (norm.weight.gradient.defined()) norm.weight.gradient.add_((fp32(gradient) * unit).sum(0));
   if (norm.bias.gradient.defined()) norm.bias.gradient.add_(fp32(gradient).sum(0));
@@ -97,7 +78,7 @@ void Kernels::normalize_backward(const Tensor& gradient, const Tensor& x, const 
   gradient.copy_(skip.defined() ? result + skip : result);
 }
 
-void Kernels::rotate(const Tensor& x, const Tensor& rotation, bool backward) const {
+void Kernels::rope(const Tensor& x, const Tensor& rotation, bool backward) const {
   const Tensor heads = x.unflatten(1, {-1, rotation.size(1)});
   const std::vector<Tensor> halves = fp32(heads).chunk(2, 2);
   const std::vector<Tensor> table = rotation.unsqueeze(1).chunk(2, 2);
@@ -106,29 +87,29 @@ void Kernels::rotate(const Tensor& x, const Tensor& rotation, bool backward) con
   heads.copy_(at::cat({halves[0] * cosine - halves[1] * sine, halves[1] * cosine + halves[0] * sine}, 2));
 }
 
-Tensor Kernels::activate(const Tensor& wide, Activation activation, bool gated) const {
-  const std::vector<Tensor> halves = fp32(wide).chunk(gated ? 2 : 1, 1);
+Tensor Kernels::activation_forward(const Tensor& gate_up, Activation activation, bool gated) const {
+  const std::vector<Tensor> halves = fp32(gate_up).chunk(gated ? 2 : 1, 1);
   const Tensor active = curve(halves[0], activation);
-  return (gated ? active * halves[1] : active).to(wide.scalar_type());
+  return (gated ? active * halves[1] : active).to(gate_up.scalar_type());
 }
 
-void Kernels::activate_backward(const Tensor& gradient, const Tensor& wide, Activation activation,
-                                bool gated) const {
-  const Tensor result = Kernels::activate(wide, activation, gated);
-  const std::vector<Tensor> halves = fp32(wide).chunk(gated ? 2 : 1, 1);
+void Kernels::activation_backward(const Tensor& gradient, const Tensor& gate_up, Activation activation,
+                                  bool gated) const {
+  const Tensor result = Kernels::activation_forward(gate_up, activation, gated);
+  const std::vector<Tensor> halves = fp32(gate_up).chunk(gated ? 2 : 1, 1);
   const Tensor upstream = fp32(gradient);
   if (gated) {
-    wide.copy_(at::cat({curve_backward(upstream * halves[1], halves[0], activation),
-                        upstream * curve(halves[0], activation)},
-                       1));
+    gate_up.copy_(at::cat({curve_backward(upstream * halves[1], halves[0], activation),
+                           upstream * curve(halves[0], activation)},
+                          1));
   } else {
-    wide.copy_(curve_backward(upstream, halves[0], activation));
+    gate_up.copy_(curve_backward(upstream, halves[0], activation));
   }
   gradient.copy_(result);
 }
 
-void Kernels::add_branch(const Tensor& branch, const Tensor& residual, double scale,
-                         const Dropout& dropout) const {
+void Kernels::dropout_add(const Tensor& branch, const Tensor& residual, double scale,
+                          const Dropout& dropout) const {
   Tensor result = fp32(branch) * (scale / (1 - dropout.rate));
   if (dropout.rate > 0) {
     const Tensor rows = mix(dropout.token_keys.bitwise_xor(int64_t{dropout.site_key})).unsqueeze(1);
@@ -138,10 +119,10 @@ void Kernels::add_branch(const Tensor& branch, const Tensor& residual, double sc
   branch.copy_(residual.defined() ? result + residual : result);
 }
 
-Tensor Kernels::add_branch_and_normalize(const Tensor& branch, const Tensor& residual, double scale,
-                                         const Dropout& dropout, const Norm& norm) const {
-  add_branch(branch, residual, scale, dropout);
-  return normalize(branch, norm);
+Tensor Kernels::dropout_add_norm(const Tensor& branch, const Tensor& residual, double scale,
+                                 const Dropout& dropout, const Norm& norm) const {
+  dropout_add(branch, residual, scale, dropout);
+  return norm_forward(branch, norm);
 }
 
 Tensor Kernels::log_sum_exp(const Tensor& logits, double scale) const {

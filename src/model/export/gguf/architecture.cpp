@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include <map>
+#include <set>
 
 #include "base/console.h"
 #include "base/error.h"
@@ -11,6 +12,10 @@
 
 namespace keel::gguf {
 namespace {
+
+// In the families that have a GGUF form, all blocks have the same sizes.
+const AttentionSpec& attention_of(const ModelSpec& spec) { return spec.blocks.front().attention(); }
+const MlpSpec& mlp_of(const ModelSpec& spec) { return spec.blocks.front().mlp(); }
 
 // Rotary positions in llama.cpp's terms.
 struct Rotary {
@@ -28,14 +33,14 @@ Rotary describe_rotary(const ModelSpec& spec, const Path& config_file) {
   const auto number = [](const Json& object, const char* key, double otherwise) {
     return object.contains(key) && object[key].is_number() ? object[key].get<double>() : otherwise;
   };
-  Rotary rotary{.theta = number(config, "rope_theta", 10000), .amplitude = spec.rope->amplitude};
+  Rotary rotary{.theta = number(config, "rope_theta", 10000), .amplitude = spec.ropes.front().amplitude};
   const auto rope_with = [&](Json keys) {
     keys["rope_theta"] = rotary.theta;
     const Json plain = {{"rope_parameters", keys}};
-    return read_rope(ConfigReader(plain, config_file), spec.head_dim, spec.context);
+    return read_rope(ConfigReader(plain, config_file), attention_of(spec).head_dim, spec.context);
   };
   const auto is_the_models = [&](const RopeSpec& rope) {
-    return std::ranges::equal(rope.frequencies, spec.rope->frequencies,
+    return std::ranges::equal(rope.frequencies, spec.ropes.front().frequencies,
                               [](float a, float b) { return std::abs(a - b) <= 1e-6F * b; });
   };
   const RopeSpec unscaled = rope_with(Json::object());
@@ -57,7 +62,7 @@ Rotary describe_rotary(const ModelSpec& spec, const Path& config_file) {
     return rotary;
   }
   for (size_t pair = 0; pair < unscaled.frequencies.size(); ++pair)
-    rotary.divisors.push_back(unscaled.frequencies[pair] / spec.rope->frequencies[pair]);
+    rotary.divisors.push_back(unscaled.frequencies[pair] / spec.ropes.front().frequencies[pair]);
   return rotary;
 }
 
@@ -67,10 +72,10 @@ std::string choose_architecture(const ModelSpec& spec, const Rotary& rotary, con
            what);
   };
   if (spec.family == "gpt2") {
-    if (spec.activation != Activation::kGeluTanh) cannot("any activation_function but gelu_new");
+    if (mlp_of(spec).activation != Activation::kGeluTanh) cannot("any activation_function but gelu_new");
     return spec.family;
   }
-  if (spec.activation != Activation::kSilu) cannot("any hidden_act but silu");
+  if (mlp_of(spec).activation != Activation::kSilu) cannot("any hidden_act but silu");
   if (spec.family == "llama" || spec.family == "mistral") return "llama";
   if (spec.family == "granite") return spec.family;
   if (spec.family == "qwen2") {
@@ -80,9 +85,7 @@ std::string choose_architecture(const ModelSpec& spec, const Rotary& rotary, con
         "same");
     return "llama";
   }
-  if (spec.family != "qwen3")
-    refuse("{}: model_type = \"{}\" has no GGUF form yet; export with --format hf", config_file, spec.family);
-  if (spec.out_bias) cannot("attention_bias");
+  if (attention_of(spec).out_bias) cannot("attention_bias");
   if (!rotary.divisors.empty())
     cannot("a rope_scaling other than linear, or yarn with the default beta_fast, beta_slow and truncate");
   return spec.family;
@@ -92,7 +95,7 @@ std::string choose_architecture(const ModelSpec& spec, const Rotary& rotary, con
 int64_t exact_context(const ModelSpec& spec, const Path& config_file) {
   int64_t context = spec.context;
   for (const BlockSpec& block : spec.blocks) {
-    if (block.window > 0) context = std::min(context, block.window);
+    if (block.attention().window > 0) context = std::min(context, block.attention().window);
   }
   if (context < spec.context) {
     warn(
@@ -109,21 +112,22 @@ void add_settings(const ModelSpec& spec, const Rotary& rotary, int64_t context, 
   count(".block_count", std::ssize(spec.blocks));
   count(".context_length", context);
   count(".embedding_length", spec.hidden_size);
-  count(".feed_forward_length", spec.mlp_size);
-  count(".attention.head_count", spec.heads);
-  count(".attention.head_count_kv", spec.kv_heads);
-  count(".attention.key_length", spec.head_dim);
-  count(".attention.value_length", spec.head_dim);
-  real(spec.norm == NormKind::kRms ? ".attention.layer_norm_rms_epsilon" : ".attention.layer_norm_epsilon",
-       spec.norm_eps);
+  count(".feed_forward_length", mlp_of(spec).size);
+  count(".attention.head_count", attention_of(spec).heads);
+  count(".attention.head_count_kv", attention_of(spec).kv_heads);
+  count(".attention.key_length", attention_of(spec).head_dim);
+  count(".attention.value_length", attention_of(spec).head_dim);
+  real(spec.final_norm.kind == NormKind::kRms ? ".attention.layer_norm_rms_epsilon"
+                                              : ".attention.layer_norm_epsilon",
+       spec.final_norm.eps);
   if (out.name == "granite") {
-    real(".attention.scale", spec.blocks.front().attention_scale);
+    real(".attention.scale", attention_of(spec).scale);
     real(".embedding_scale", spec.embedding_scale);
-    real(".residual_scale", spec.residual_scale);
+    real(".residual_scale", spec.blocks.front().mixer.scale);
     real(".logit_scale", 1 / spec.logit_scale);
   }
-  if (!spec.rope) return;
-  count(".rope.dimension_count", spec.head_dim);
+  if (spec.ropes.empty()) return;
+  count(".rope.dimension_count", attention_of(spec).head_dim);
   real(".rope.freq_base", rotary.theta);
   if (!rotary.scaling.empty()) {
     out.settings.add_text(out.name + ".rope.scaling.type", rotary.scaling);
@@ -162,15 +166,15 @@ std::string tensor_name(const std::string& name, int64_t layer) {
 
 Rows rows_of(const ModelSpec& spec, const std::string& architecture, const Part& part, int64_t layer,
              int64_t tokens) {
-  Rows rows{part, part.row_extent == Extent::kVocabulary ? tokens : part.rows};
+  Rows rows{part, part.row_sharding == Sharding::kVocabulary ? tokens : part.rows};
   const std::string module = module_of(part.name);
   // These two rotate neighbouring rows, where transformers pairs a head's two halves.
   if ((architecture == "llama" || architecture == "granite") && (module == "query" || module == "key"))
-    rows.paired_head = spec.head_dim;
+    rows.paired_head = attention_of(spec).head_dim;
   // This one always divides the scores by the root of the head's size, so the queries carry any other factor.
   if (architecture == "gpt2" && module == "query") {
-    rows.scale = static_cast<float>(spec.blocks[layer - 1].attention_scale *
-                                    std::sqrt(static_cast<double>(spec.head_dim)));
+    rows.scale = static_cast<float>(spec.blocks[layer - 1].attention().scale *
+                                    std::sqrt(static_cast<double>(attention_of(spec).head_dim)));
   }
   return rows;
 }
@@ -207,12 +211,15 @@ void add_tensors(const ModelSpec& spec, int64_t tokens, TensorType matrices, Arc
 
 Architecture describe_architecture(const ModelSpec& spec, const Path& config_file, int64_t tokens,
                                    TensorType matrices) {
-  const Rotary rotary = spec.rope ? describe_rotary(spec, config_file) : Rotary();
+  if (!std::set<std::string>{"gpt2", "granite", "llama", "mistral", "qwen2", "qwen3"}.contains(spec.family))
+    refuse("{}: model_type = \"{}\" has no GGUF form yet; export with --format hf", config_file, spec.family);
+  const Rotary rotary = spec.ropes.empty() ? Rotary() : describe_rotary(spec, config_file);
   Architecture out;
   out.name = choose_architecture(spec, rotary, config_file);
   add_settings(spec, rotary, exact_context(spec, config_file), out);
   if (!rotary.divisors.empty())
-    out.tensors.push_back({"rope_freqs.weight", {spec.head_dim / 2}, TensorType::kF32, {}, rotary.divisors});
+    out.tensors.push_back(
+        {"rope_freqs.weight", {attention_of(spec).head_dim / 2}, TensorType::kF32, {}, rotary.divisors});
   add_tensors(spec, tokens, matrices, out);
   return out;
 }

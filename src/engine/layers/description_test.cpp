@@ -1,0 +1,210 @@
+// Holds each kind of block to its description in model/: its allocations, its operations and the bytes that
+// it sends. A new kind of sublayer needs a block in blocks().
+#include <ATen/ops/randn.h>
+#include <c10/core/CPUAllocator.h>
+#include <fmt/format.h>
+#include <gtest/gtest.h>
+
+#include "engine/device/cpu_allocator.h"
+#include "engine/infer/scorer.h"
+#include "layout/layer_memory.h"
+#include "model/block_work.h"
+
+namespace keel {
+namespace {
+
+constexpr int64_t kTokens = 256;
+constexpr int64_t kHidden = 96;
+
+std::map<std::string, BlockSpec> blocks() {
+  const NormSpec rms{NormKind::kRms, 1e-5};
+  const AttentionSpec grouped{.heads = 8, .kv_heads = 2, .head_dim = 24, .rope = 0};
+  const AttentionSpec biased{
+      .heads = 4, .kv_heads = 4, .head_dim = 24, .window = 40, .qkv_bias = true, .out_bias = true};
+  AttentionSpec normed = grouped;
+  normed.qk_norm = {rms, rms};
+  const MlpSpec gated{.size = 352};
+  const MlpSpec plain{.size = 201, .activation = Activation::kGelu, .gated = false, .bias = true};
+  return {{"pre-norm", {{rms, grouped}, {rms, gated}}},
+          {"scaled", {{rms, normed, {}, 0.5}, {rms, plain, {}, 0.5}}},
+          {"post-norm", {{{}, grouped, rms}, {{}, gated, rms}}},
+          {"both norms", {{rms, normed, rms}, {rms, gated, rms}}},
+          {"parallel", {{rms, biased}, {rms, plain}, Residual::kParallel}}};
+}
+
+// Counts the bytes of tensors while it is installed.
+class CountingAllocator : public c10::Allocator {
+ public:
+  static inline MemoryChange change;
+
+  c10::DataPtr allocate(size_t bytes) override {
+    auto* block = new std::pair(c10::GetDefaultCPUAllocator()->allocate(bytes), static_cast<int64_t>(bytes));
+    change.add(block->second);
+    const auto release = [](void* context) {
+      const std::unique_ptr<std::pair<c10::DataPtr, int64_t>> freed(static_cast<decltype(block)>(context));
+      change.add(-freed->second);
+    };
+    return {block->first.get(), block, release, c10::Device(c10::kCPU)};
+  }
+  void copy_data(void* to, const void* from, size_t bytes) const override {
+    default_copy_data(to, from, bytes);
+  }
+};
+
+// What a pass was seen or said to do, for all tokens.
+struct Counts {
+  int64_t multiply_adds = 0;
+  int64_t attention_numbers = 0;  // of the queries and keys of each forward call
+  std::array<int64_t, 3> collective_bytes{};
+
+  void add(const std::vector<Collective>& collectives) {
+    for (const auto& [kind, size] : collectives)
+      collective_bytes[static_cast<int>(kind)] += kTokens * size.bytes(4);
+  }
+  void add(const PassWork& work) {
+    multiply_adds += kTokens * work.matmul_size();
+    for (const AttentionShape& shape : work.attention)
+      attention_numbers += kTokens * (shape.heads + shape.kv_heads) * shape.head_dim;
+    add(work.collectives);
+  }
+  auto fields() const { return std::tuple(multiply_adds, attention_numbers, collective_bytes); }
+};
+
+// Stands in for the other tensor ranks. It moves no numbers, as none of the counts depends on them.
+class CountingBackend : public Backend, public Connector {
+ public:
+  explicit CountingBackend(Counts& counts) : counts_(counts) {}
+
+  std::unique_ptr<Backend> connect(const std::vector<int64_t>& /*members*/, int64_t /*index*/) override {
+    return std::make_unique<CountingBackend>(counts_);
+  }
+  std::function<void()> start(const Call& call) override {
+    const std::map<Call::Kind, Collective::Kind> kinds = {
+        {Call::Kind::kAllReduce, Collective::Kind::kAllReduce},
+        {Call::Kind::kAllGather, Collective::Kind::kAllGather},
+        {Call::Kind::kReduceScatter, Collective::Kind::kReduceScatter}};
+    for (const Tensor& tensor : call.tensors)
+      counts_.collective_bytes[static_cast<int>(kinds.at(call.kind))] += tensor.nbytes();
+    return [] {};
+  }
+
+ private:
+  Counts& counts_;
+};
+
+class CountingKernels : public Kernels {
+ public:
+  explicit CountingKernels(Counts& counts) : counts_(counts) {}
+
+  AttentionOutput scaled_dot_product_attention(const QueryKeyValue& in, std::span<const int64_t> offsets,
+                                               const AttentionShape& shape) const override {
+    counts_.attention_numbers += in.query.numel() + in.key.numel();
+    return Kernels::scaled_dot_product_attention(in, offsets, shape);
+  }
+
+ private:
+  Counts& counts_;
+};
+
+struct Observed {
+  Counts counts;
+  MemoryChange memory;
+};
+
+// Runs forward, backward_input and backward_weight, and then backward after another forward. Attention's
+// calls are counted on the portable kernels, and memory on the fused ones.
+std::array<Observed, 4> observe(const ModelSpec& spec, const Mesh& mesh, const Workload& workload,
+                                bool fused) {
+  Counts counts;
+  Device device({.device = "cpu"});
+  device.wrap_matmul([&](const Device::MatmulFunction& matmul, const Tensor& out, const Tensor& a,
+                         const Tensor& b, bool adds) {
+    counts.multiply_adds += out.numel() * a.size(1);
+    matmul(out, a, b, adds);
+  });
+  static CountingAllocator allocator;
+  c10::SetCPUAllocator(&allocator, 1);
+  Groups groups(mesh, std::make_unique<CountingBackend>(counts), at::kCPU);
+  const RankShare share(spec, mesh);
+  const Parameters parameters(share, device, groups, *random_weights(1), true);
+  const CountingKernels portable(counts);
+  const std::unique_ptr<Layer> block = make_block(
+      {spec, share, device, fused ? device.kernels() : portable, groups, parameters, workload.recompute}, 0);
+  const TensorParallel tensor(groups);
+  const Sequence sequence = unlabelled_sequence(std::vector<TokenId>(kTokens));
+  const MicroBatch batch({.sequences = {&sequence, 1}, .dropout_rate = workload.has_dropout ? 0.1 : 0}, spec,
+                         device, tensor);
+
+  // As in the model, each pass's result replaces its input.
+  Tensor stream;
+  Saved saved;
+  const auto measure = [&](const std::function<void()>& pass) {
+    counts = {};
+    CountingAllocator::change = {};
+    pass();
+    return Observed{counts, CountingAllocator::change};
+  };
+  const auto forward = [&] { stream = block->forward(stream, batch, &saved); };
+  stream = at::randn({kTokens / tensor.cuts(), kHidden});
+  std::array<Observed, 4> observed = {
+      measure(forward), measure([&] { stream = block->backward_input(stream, batch, saved); }), measure([&] {
+        block->backward_weight(batch, saved);
+        saved.reset();
+      })};
+  forward();
+  observed[3] = measure([&] {
+    stream = block->backward(stream, batch, saved);
+    saved.reset();
+  });
+  install_cpu_allocator();
+  return observed;
+}
+
+void expect_as_described(const ModelSpec& spec, const Mesh& mesh, const Workload& workload) {
+  const BlockWork work =
+      block_work(spec.blocks[0], kHidden,
+                 {tensor_rank(mesh), mesh.layout().sequence, workload.recompute, workload.has_dropout});
+  std::array<Counts, 4> counts;
+  counts[0].add(work.forward);
+  for (const int pass : {1, 3}) {
+    counts[pass].add(work.recompute);
+    counts[pass].add({.matmuls = work.forward.matmuls, .collectives = work.backward});
+    counts[pass].add(work.input_gradient_sums);
+    counts[pass == 1 ? 2 : 3].add({.matmuls = work.forward.matmuls, .collectives = work.input_gathers});
+  }
+  const LayerMemory layer = activation_memory(spec, LayerKinds(spec), mesh, workload).layers[1];
+  const std::array memory = {layer.forward, layer.backward_input, layer.backward_weight, layer.backward};
+
+  const std::array<Observed, 4> portable = observe(spec, mesh, workload, false);
+  const std::array<Observed, 4> fused = observe(spec, mesh, workload, true);
+  for (int pass = 0; pass < 4; ++pass) {
+    SCOPED_TRACE(std::array({"forward", "backward_input", "backward_weight", "backward"})[pass]);
+    EXPECT_EQ(portable[pass].counts.fields(), counts[pass].fields());
+    EXPECT_EQ(fused[pass].memory.net, memory[pass].net);
+    // The description leaves out what does not grow with the tokens, such as the sum for a bias's gradient.
+    EXPECT_NEAR(fused[pass].memory.peak, memory[pass].peak, 8192);
+  }
+}
+
+TEST(Description, MatchesTheAllocationsOperationsAndCollectivesOfEachKindOfBlock) {
+  std::set<size_t> kinds;
+  for (const auto& [name, block] : blocks()) {
+    for (const BranchSpec* branch : block.branches()) kinds.insert(branch->sublayer.index());
+    const ModelSpec spec{
+        .vocab_size = 8, .hidden_size = kHidden, .blocks = {block}, .ropes = {{std::vector<float>(12)}}};
+    for (const Layout& layout : {Layout{}, Layout{.tensor = 2}, Layout{.tensor = 4, .sequence = true}}) {
+      for (const Recompute recompute : {Recompute::kNone, Recompute::kSelective, Recompute::kFull}) {
+        for (const bool has_dropout : {false, true}) {
+          const Mesh mesh(layout, layout.tensor - 1);
+          SCOPED_TRACE(fmt::format("{}, {}, recompute {}, dropout {}", name, mesh.describe(),
+                                   kRecomputeNames[static_cast<int>(recompute)], has_dropout));
+          expect_as_described(spec, mesh, {Precision::kFp32, recompute, kTokens, 1, has_dropout});
+        }
+      }
+    }
+  }
+  EXPECT_EQ(kinds.size(), std::variant_size_v<SublayerSpec>);
+}
+
+}  // namespace
+}  // namespace keel

@@ -1,0 +1,78 @@
+#include "engine/layers/head.h"
+
+#include "layout/layer_memory.h"
+
+namespace keel {
+
+Head::Head(const LayerContext& context, Objective objective)
+    : kernels_(context.kernels),
+      tensor_(context.groups),
+      vocabulary_(context.share.vocabulary),
+      scale_(context.spec.logit_scale),
+      chunk_tokens_(head_chunk_tokens(context.spec, context.groups.mesh, !context.device.is_cpu())),
+      norm_(context.norm("final_norm", context.spec.final_norm)),
+      linear_(context, context.spec.tied ? "embedding" : "head"),
+      objective_(std::move(objective)) {}
+
+Tensor Head::score_chunk(const Tensor& chunk, const Tensor& labels, const Tensor& keys,
+                         std::optional<double> weight) const {
+  const Tensor logits = linear_.forward(chunk, keys);
+  const auto [columns, elsewhere] = find_in_share(labels, vocabulary_);
+  // Each tensor rank tells the others, for its share of the vocabulary, the log-sum-exp and the label's
+  // logit.
+  const Group& group = tensor_.group();
+  const Tensor gathered = logits.new_empty({group.size(), 2, labels.size(0)}, at::kFloat);
+  const Tensor own = gathered[group.index()];
+  own[0].copy_(kernels_.log_sum_exp(logits, scale_));
+  own[1].copy_(logits.gather(1, columns.unsqueeze(1)).squeeze(1)).mul_(scale_).masked_fill_(elsewhere, 0);
+  group.all_gather({gathered}).wait();
+
+  const Tensor log_sum_exp = gathered.select(1, 0).logsumexp(0);
+  if (weight) {
+    kernels_.cross_entropy_backward(logits, log_sum_exp, columns.masked_fill(elsewhere, -1), scale_, *weight);
+    linear_.backward_weight(logits, chunk, keys);
+    chunk.copy_(linear_.backward_input(logits, keys));
+  }
+  return (log_sum_exp - gathered.select(1, 1).sum(0)).sum(at::kDouble);
+}
+
+Tensor Head::forward(const Tensor& x, const MicroBatch& batch, Saved* saved) const {
+  // Also with no labels, or this replica would differ from the others.
+  linear_.refresh();
+  const Tensor& rows = batch.labelled_rows;
+  Tensor normed = tensor_.gather(kernels_.norm_forward(x, norm_));
+  if (rows.defined()) normed = normed.index_select(0, rows);
+  Tensor keys = batch.adapter_keys;
+  if (rows.defined() && keys.defined()) keys = keys.index_select(0, rows);
+  int64_t backpropagated = 0;
+  const auto cross_entropy = [&](Range labels, std::optional<double> weight) {
+    Tensor sum = x.new_zeros({}, at::kDouble);
+    for (int64_t first = labels.first; first < labels.end(); first += chunk_tokens_) {
+      const int64_t end = std::min(first + chunk_tokens_, labels.end());
+      sum += score_chunk(normed.slice(0, first, end), batch.labels.slice(0, first, end),
+                         keys.defined() ? keys.slice(0, first, end) : keys, weight);
+    }
+    if (weight) backpropagated += labels.count;
+    return sum;
+  };
+  Tensor loss = objective_(batch, cross_entropy, saved != nullptr);
+  TORCH_CHECK(backpropagated == (saved == nullptr ? 0 : normed.size(0)));
+  if (saved == nullptr) return loss;
+
+  if (rows.defined()) normed = x.new_zeros({batch.ids.size(0), x.size(1)}).index_copy_(0, rows, normed);
+  const Tensor gradient = tensor_.reduce(std::move(normed));
+  kernels_.norm_backward(gradient, x, norm_, {});
+  *saved = gradient;
+  return loss;
+}
+
+Tensor Head::backward_input(const Tensor& /*gradient*/, const MicroBatch& /*batch*/, Saved& saved) const {
+  return std::any_cast<Tensor>(std::exchange(saved, {}));
+}
+
+Tensor Head::logits(const Tensor& x) const {
+  linear_.refresh();
+  return linear_.forward(kernels_.norm_forward(x, norm_), {}).to(at::kFloat) * scale_;
+}
+
+}  // namespace keel

@@ -1,0 +1,39 @@
+// The last layer: the final norm, the logits and the cross-entropy. It holds the logits of one chunk of
+// tokens at a time, and so computes their gradients with the loss.
+#pragma once
+
+#include "engine/layers/linear.h"
+#include "engine/layers/objective.h"
+
+namespace keel {
+
+class Head : public Layer {
+ public:
+  Head(const LayerContext& context, Objective objective);
+
+  // The objective's loss, as an fp64 scalar.
+  Tensor forward(const Tensor& x, const MicroBatch& batch, Saved* saved) const override;
+  // Takes no gradient.
+  Tensor backward_input(const Tensor& gradient, const MicroBatch& batch, Saved& saved) const override;
+  void backward_weight(const MicroBatch& /*batch*/, Saved& /*saved*/) const override {}
+
+  // In fp32, for a few tokens.
+  Tensor logits(const Tensor& x) const;
+
+ private:
+  // Returns the chunk's loss. With a `weight`, overwrites the chunk with this rank's term of its
+  // gradient.
+  Tensor score_chunk(const Tensor& chunk, const Tensor& labels, const Tensor& keys,
+                     std::optional<double> weight) const;
+
+  const Kernels& kernels_;
+  TensorParallel tensor_;
+  Range vocabulary_;
+  double scale_;
+  int64_t chunk_tokens_;
+  Norm norm_;
+  Linear linear_;
+  Objective objective_;
+};
+
+}  // namespace keel

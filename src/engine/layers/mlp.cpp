@@ -1,0 +1,55 @@
+// down(activation(gate(x)) * up(x)), or without the gate. The activation is never kept for the backward pass:
+// it costs less to compute again than to hold.
+#include "engine/layers/sublayer.h"
+
+namespace keel {
+namespace {
+
+class Mlp : public Sublayer {
+ public:
+  Mlp(const MlpSpec& spec, const LayerContext& context, const std::string& prefix)
+      : spec_(spec),
+        kernels_(context.kernels),
+        gate_up_(context, prefix + "gate_up"),
+        down_(context, prefix + "down") {}
+
+  void project(const Tensor& input, const MicroBatch& batch, SublayerSaved& saved) const override {
+    saved.projected = gate_up_.forward(input, batch);
+  }
+
+  Tensor forward(const MicroBatch& batch, SublayerSaved& saved) const override {
+    const auto& gate_up = std::any_cast<Tensor&>(saved.projected);
+    return down_.forward(kernels_.activation_forward(gate_up, spec_.activation, spec_.gated), batch);
+  }
+
+  // Turns the projection into its gradient, and the activation's gradient into the activation.
+  Tensor backward_input(const Tensor& gradient, const MicroBatch& batch,
+                        SublayerSaved& saved) const override {
+    const auto& gate_up = std::any_cast<Tensor&>(saved.projected);
+    const Tensor& activated = saved.kept.emplace<Tensor>(down_.backward_input(gradient, batch));
+    kernels_.activation_backward(activated, gate_up, spec_.activation, spec_.gated);
+    return gate_up_.backward_input(gate_up, batch);
+  }
+
+  void backward_weight(const Tensor& gradient, AsyncTensor input, const MicroBatch& batch,
+                       const SublayerSaved& saved) const override {
+    down_.backward_weight(gradient, std::any_cast<const Tensor&>(saved.kept), batch);
+    gate_up_.backward_weight(std::any_cast<const Tensor&>(saved.projected), input.wait(), batch);
+  }
+
+  bool trains_input_projection() const override { return gate_up_.trains(); }
+
+ private:
+  const MlpSpec& spec_;
+  const Kernels& kernels_;
+  ColumnParallelLinear gate_up_;
+  RowParallelLinear down_;
+};
+
+}  // namespace
+
+std::unique_ptr<Sublayer> make_sublayer(const MlpSpec& spec, const LayerContext& context, int64_t block) {
+  return std::make_unique<Mlp>(spec, context, block_prefix(block));
+}
+
+}  // namespace keel

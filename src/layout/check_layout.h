@@ -1,0 +1,16 @@
+// Which layouts a model allows.
+#pragma once
+
+#include "layout/layout.h"
+#include "model/model_spec.h"
+
+namespace keel {
+
+struct KeyPlaces;
+
+std::vector<int64_t> tensor_degrees(const ModelSpec& spec);
+
+// Refuses a layout that cannot work for the model, listing what would.
+void check_layout(const Layout& given, const ModelSpec& spec, const KeyPlaces& places);
+
+}  // namespace keel

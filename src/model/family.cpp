@@ -1,0 +1,128 @@
+#include "model/family.h"
+
+#include <fmt/format.h>
+
+#include <cmath>
+
+namespace keel {
+namespace {
+
+AttentionSpec read_grouped_attention(const ConfigReader& config, const LlamaDefaults& defaults,
+                                     int64_t hidden_size) {
+  const int64_t heads = config.integer("num_attention_heads", 1, kMaxHeads);
+  const std::string kv_key = "num_key_value_heads";
+  const int64_t kv_heads =
+      config.size(kv_key, config.has(kv_key) ? heads : defaults.kv_heads.value_or(heads));
+  if (heads % kv_heads != 0)
+    config.refuse_value(kv_key, fmt::format("must divide the {} attention heads", heads));
+  const int64_t head_dim = config.size("head_dim", defaults.head_dim.value_or(hidden_size / heads));
+  if (head_dim % 2 != 0 || head_dim == 0 || head_dim > kMaxHeadDim)
+    config.refuse_value("head_dim",
+                        fmt::format("must be even and from 2 to {}, not {}", kMaxHeadDim, head_dim));
+  return {.heads = heads,
+          .kv_heads = kv_heads,
+          .head_dim = head_dim,
+          .scale = 1 / std::sqrt(static_cast<double>(head_dim)),
+          .rope = 0,
+          .query_module = "self_attn.q_proj",
+          .key_module = "self_attn.k_proj",
+          .value_module = "self_attn.v_proj",
+          .out_module = "self_attn.o_proj"};
+}
+
+}  // namespace
+
+ModelSpec read_llama_shape(const ConfigReader& config, const LlamaDefaults& defaults) {
+  ModelSpec spec;
+  spec.names = {.prefix = "model.", .embedding = "embed_tokens", .blocks = "layers", .head = "lm_head"};
+  spec.vocab_size = config.size("vocab_size");
+  spec.hidden_size = config.size("hidden_size");
+  spec.context = config.size("max_position_embeddings", defaults.context);
+
+  const MlpSpec mlp{.size = config.size("intermediate_size"),
+                    .activation = read_activation(config, "hidden_act", "silu"),
+                    .gate_module = "mlp.gate_proj",
+                    .up_module = "mlp.up_proj",
+                    .down_module = "mlp.down_proj"};
+  const AttentionSpec attention = read_grouped_attention(config, defaults, spec.hidden_size);
+  const double eps = config.number("rms_norm_eps", defaults.norm_eps);
+  spec.blocks.assign(config.integer("num_hidden_layers", 1, kMaxBlocks),
+                     {{NormSpec{NormKind::kRms, eps, "input_layernorm"}, attention},
+                      {NormSpec{NormKind::kRms, eps, "post_attention_layernorm"}, mlp}});
+  spec.final_norm = {NormKind::kRms, eps, "norm"};
+
+  spec.tied = config.flag("tie_word_embeddings", defaults.tied);
+  spec.ropes = {read_rope(config, attention.head_dim, spec.context, defaults.rope_theta)};
+  spec.init_std = spec.output_init_std = config.number("initializer_range", 0.02);
+  if (config.is_set("pad_token_id") || (defaults.padding_id && !config.has("pad_token_id"))) {
+    // A negative id counts from the end, as in PyTorch.
+    const int64_t id =
+        config.integer("pad_token_id", -spec.vocab_size, spec.vocab_size - 1, defaults.padding_id);
+    spec.padding_id = id < 0 ? id + spec.vocab_size : id;
+  }
+  return spec;
+}
+
+void read_biases(const ConfigReader& config, ModelSpec& spec) {
+  for (BlockSpec& block : spec.blocks) {
+    block.attention().qkv_bias = block.attention().out_bias = config.flag("attention_bias", false);
+    block.mlp().bias = config.flag("mlp_bias", false);
+  }
+}
+
+int64_t read_window(const ConfigReader& config) {
+  return config.size("sliding_window", config.has("sliding_window") ? 0 : 4096);
+}
+
+bool read_layer_types(const ConfigReader& config, int64_t window, ModelSpec& spec) {
+  const std::vector<std::string> types = config.texts("layer_types");
+  if (types.empty()) return false;
+  if (types.size() != spec.blocks.size()) {
+    config.refuse_value("layer_types", fmt::format("must list all {} layers", spec.blocks.size()));
+  }
+  for (size_t i = 0; i < types.size(); ++i) {
+    if (types[i] == "sliding_attention" && window > 0) {
+      spec.blocks[i].attention().window = window;
+    } else if (types[i] != "full_attention") {
+      config.refuse_value("layer_types",
+                          fmt::format("has \"{}\", but Keel supports only full_attention, and "
+                                      "sliding_attention where the family has a sliding_window in use",
+                                      types[i]));
+    }
+  }
+  return true;
+}
+
+void read_qwen_windows(const ConfigReader& config, ModelSpec& spec) {
+  const int64_t window = config.flag("use_sliding_window", false) ? read_window(config) : 0;
+  if (read_layer_types(config, window, spec)) return;
+  const auto first = static_cast<size_t>(config.integer("max_window_layers", 0, kMaxBlocks, 28));
+  for (size_t i = first; i < spec.blocks.size(); ++i) spec.blocks[i].attention().window = window;
+}
+
+AttentionSpec read_multi_head_attention(const ConfigReader& config, const std::string& heads_key,
+                                        int64_t default_heads, int64_t hidden_size) {
+  const int64_t heads = config.integer(heads_key, 1, kMaxHeads, default_heads);
+  const int64_t head_dim = hidden_size / heads;
+  if (hidden_size % heads != 0 || head_dim > kMaxHeadDim) {
+    config.refuse_value(heads_key, fmt::format("must divide the hidden size, {}, into heads of at most {}",
+                                               hidden_size, kMaxHeadDim));
+  }
+  return {.heads = heads,
+          .kv_heads = heads,
+          .head_dim = head_dim,
+          .scale = 1 / std::sqrt(static_cast<double>(head_dim))};
+}
+
+Activation read_activation(const ConfigReader& config, const std::string& key, const std::string& fallback) {
+  return config.choice<Activation>(key, fallback,
+                                   {{"silu", Activation::kSilu},
+                                    {"swish", Activation::kSilu},
+                                    {"gelu", Activation::kGelu},
+                                    {"gelu_new", Activation::kGeluTanh},
+                                    {"gelu_fast", Activation::kGeluTanh},
+                                    {"gelu_pytorch_tanh", Activation::kGeluTanh},
+                                    {"relu", Activation::kRelu}});
+}
+
+}  // namespace keel

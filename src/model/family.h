@@ -1,0 +1,44 @@
+// What the files in families/ share. families/NAME.cpp defines read_NAME, which turns a config.json whose
+// model_type is NAME into a spec, with the defaults that transformers gives it. The build finds the file by
+// itself.
+#pragma once
+
+#include "model/config_reader.h"
+#include "model/model_spec.h"
+#include "model/rope.h"
+
+namespace keel {
+
+inline constexpr int64_t kMaxBlocks = 4096;
+inline constexpr int64_t kMaxHeads = 4096;
+inline constexpr int64_t kMaxHeadDim = 4096;
+
+// What transformers assumes for a key that config.json leaves out.
+struct LlamaDefaults {
+  int64_t context = 2048;
+  std::optional<int64_t> kv_heads;  // or else as many as there are heads
+  std::optional<int64_t> head_dim;  // or else the hidden size over the heads
+  double norm_eps = 1e-6;
+  double rope_theta = 10000;
+  bool tied = false;
+  std::optional<int64_t> padding_id;
+};
+
+// A model with Llama's blocks and names, and no biases or windows.
+ModelSpec read_llama_shape(const ConfigReader& config, const LlamaDefaults& defaults);
+// Applies attention_bias and mlp_bias.
+void read_biases(const ConfigReader& config, ModelSpec& spec);
+
+// A window that is left out is 4,096; one that is null is 0, which is none.
+int64_t read_window(const ConfigReader& config);
+// Gives `window` to the layers that layer_types lists as sliding. Returns whether the config has that list.
+bool read_layer_types(const ConfigReader& config, int64_t window, ModelSpec& spec);
+// Applies use_sliding_window, and layer_types or else max_window_layers.
+void read_qwen_windows(const ConfigReader& config, ModelSpec& spec);
+
+// Attention with as many key-value heads as the `heads_key` gives, which share out the hidden size.
+AttentionSpec read_multi_head_attention(const ConfigReader& config, const std::string& heads_key,
+                                        int64_t default_heads, int64_t hidden_size);
+Activation read_activation(const ConfigReader& config, const std::string& key, const std::string& fallback);
+
+}  // namespace keel

@@ -1,0 +1,48 @@
+#include "model/parameter.h"
+
+namespace keel {
+
+int64_t Parameter::rows() const {
+  int64_t total = 0;
+  for (const Part& part : parts) total += part.rows;
+  return total;
+}
+
+void ParameterList::add_linear(const std::string& name, const std::vector<Output>& outputs, Dim columns,
+                               bool bias) {
+  add(name, ".weight", outputs, columns, 0, init_std);
+  if (bias) add(name, ".bias", outputs, {}, 0, 0);
+}
+
+void ParameterList::add_output_linear(const Output& output, Dim columns, bool bias) {
+  add(output.name, ".weight", {output}, columns, 0, output_init_std);
+  if (bias) add(output.name, ".bias", {output}, {}, 0, 0);
+}
+
+void ParameterList::add_norm(const std::string& name, const NormSpec& norm, Dim rows) {
+  add(name, ".weight", {{name, norm.module, rows}}, {}, 1, 0);
+  if (norm.kind == NormKind::kLayer) add(name, ".bias", {{name, norm.module, rows}}, {}, 0, 0);
+}
+
+void ParameterList::add(const std::string& name, const char* suffix, const std::vector<Output>& outputs,
+                        Dim columns, double mean, double spread) {
+  Parameter parameter{.name = prefix + name + suffix, .layer = layer, .is_matrix = columns.size > 0};
+  for (const Output& output : outputs) {
+    HubPlace hub{.name = hub_prefix + output.module + suffix,
+                 .transposed = transposed && parameter.is_matrix};
+    int64_t stored_rows = 0;
+    for (const Output& other : outputs) {
+      if (&other == &output) hub.first_row = stored_rows;
+      if (other.module == output.module) stored_rows += other.rows.size;
+    }
+    hub.shape = {stored_rows};
+    if (parameter.is_matrix)
+      hub.shape.insert(hub.transposed ? hub.shape.begin() : hub.shape.end(), columns.size);
+    parameter.parts.push_back({prefix + output.name + suffix, output.rows.size,
+                               std::max<int64_t>(columns.size, 1), mean, spread, hub, output.rows.sharding,
+                               columns.sharding, std::max(output.rows.head_dim, columns.head_dim)});
+  }
+  parameters.push_back(std::move(parameter));
+}
+
+}  // namespace keel

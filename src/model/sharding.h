@@ -1,0 +1,41 @@
+// How tensor parallelism splits the dimensions of parameters.
+#pragma once
+
+#include "base/range.h"
+
+namespace keel {
+
+// What a dimension runs over, which says how it is split.
+enum class Sharding : uint8_t {
+  kWhole,
+  kOneHead,  // whole too, but each rank applies it to its own heads
+  kQueryHeads,
+  kKeyValueHeads,  // replicated where there are more ranks than heads
+  kFeatures,       // split anywhere
+  kVocabulary,
+  kLoraRank,  // whole, but each rank applies it to its own share of the matrix that it adapts
+  kTokens,    // an adapter's tokens, each with its share of the vocabulary
+};
+
+struct Dim {
+  int64_t size = 0;
+  Sharding sharding = Sharding::kWhole;
+  int64_t head_dim = 1;  // for a dimension that runs over heads
+
+  int64_t heads() const { return size / head_dim; }
+};
+
+// One rank of a tensor group.
+struct TensorRank {
+  int64_t size = 1;
+  int64_t index = 0;
+  // Large dimensions are cut at multiples of 64, where matrix multiplications are fastest.
+  bool aligns = true;
+
+  // Shares may differ in size, so nothing is padded. kTokens counts as whole here.
+  Range share(const Dim& dim) const;
+  // How many neighbouring ranks have the same share.
+  int64_t copies(const Dim& dim) const;
+};
+
+}  // namespace keel

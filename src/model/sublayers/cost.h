@@ -1,0 +1,59 @@
+// What a sublayer computes, keeps and sends, for one token on one tensor rank. The memory ledger, the planner
+// and MFU know a sublayer only by this, and engine/layers/description_test.cpp holds the engine to it.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <vector>
+
+namespace keel {
+
+// A matrix multiplication with a weight. Training takes two more of that size, for the two gradients.
+struct Matmul {
+  int64_t inputs = 0;
+  int64_t outputs = 0;
+
+  int64_t size() const { return inputs * outputs; }
+  bool operator==(const Matmul&) const = default;
+};
+
+// A call of scaled_dot_product_attention.
+struct AttentionShape {
+  int64_t heads = 0;
+  int64_t kv_heads = 0;
+  int64_t head_dim = 0;
+  int64_t window = 0;  // how many positions a query sees, itself included; 0 for all
+  double scale = 1;
+};
+
+// The size of some tensors, as counts of their numbers.
+struct Footprint {
+  int64_t numbers = 0;  // in the run's precision
+  int64_t floats = 0;   // always in fp32
+
+  int64_t bytes(int64_t number_bytes) const { return numbers * number_bytes + floats * 4; }
+  bool empty() const { return numbers + floats == 0; }
+};
+
+// A sublayer runs in two halves. The first projects its input, and is what selective recomputation repeats.
+// The second ends in the output projection.
+struct SublayerCost {
+  std::vector<Matmul> input_projections;
+  std::optional<AttentionShape> attention;
+  Matmul output_projection;
+  // The numbers that its other kernels read and write.
+  int64_t pointwise_forward = 0;
+  int64_t pointwise_backward = 0;
+  // Summed over the tensor group in the first half, and again in the backward pass.
+  Footprint all_reduced;
+
+  Footprint projected;        // what the first half leaves
+  Footprint project_scratch;  // and what it takes on top meanwhile
+  Footprint kept;             // what the second half leaves for the backward pass
+  Footprint forward_scratch;  // and what it holds until the output is made
+  Footprint backward_kept;    // what backward_input makes and leaves for backward_weight
+  Footprint backward_scratch;
+  Footprint backward_freed;  // of what the forward pass left, once backward_input is done with it
+};
+
+}  // namespace keel
