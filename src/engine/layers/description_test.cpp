@@ -23,11 +23,13 @@ std::map<std::string, BlockSpec> blocks() {
       .heads = 4, .kv_heads = 4, .head_dim = 24, .window = 40, .qkv_bias = true, .out_bias = true};
   AttentionSpec normed = grouped;
   normed.qk_norm = {rms, rms};
+  AttentionSpec spanning = grouped;
+  spanning.qk_norm = {rms, rms, true};
   const MlpSpec gated{.size = 352};
   const MlpSpec plain{.size = 201, .activation = Activation::kGelu, .gated = false, .bias = true};
   return {{"pre-norm", {{rms, grouped}, {rms, gated}}},
           {"scaled", {{rms, normed, {}, 0.5}, {rms, plain, {}, 0.5}}},
-          {"post-norm", {{{}, grouped, rms}, {{}, gated, rms}}},
+          {"post-norm", {{{}, spanning, rms}, {{}, gated, rms}}},
           {"both norms", {{rms, normed, rms}, {rms, gated, rms}}},
           {"parallel", {{rms, biased}, {rms, plain}, Residual::kParallel}}};
 }

@@ -7,8 +7,10 @@ namespace keel {
 
 class QkNorm {
  public:
-  // The queries and the keys before their norms.
-  using Saved = std::array<Tensor, 2>;
+  struct Saved {
+    std::array<Tensor, 2> inputs;  // the queries and the keys before their norms
+    Tensor scales;                 // of split norms: [2, tokens, 1]
+  };
 
   QkNorm(const AttentionSpec& spec, const LayerContext& context, const std::string& prefix);
 
@@ -17,8 +19,16 @@ class QkNorm {
   void backward(const QueryKeyValue& gradients, Saved saved) const;
 
  private:
+  // The same, for norms whose vectors are split over the tensor group.
+  Saved split_forward(const QueryKeyValue& qkv) const;
+  void split_backward(const QueryKeyValue& gradients, Saved saved) const;
+  // Turns each rank's sums over its columns, a row for queries and one for keys, into means over all ranks'.
+  void average_over_heads(const Tensor& sums) const;
+
   const Kernels& kernels_;
+  const Group& group_;
   std::array<Norm, 2> norms_;
+  bool is_split_;
 };
 
 }  // namespace keel

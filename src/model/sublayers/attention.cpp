@@ -15,8 +15,9 @@ void AttentionSpec::add_parameters(int64_t hidden_size, ParameterList& list) con
       {{"query", query_module, queries()}, {"key", key_module, keys()}, {"value", value_module, keys()}},
       {hidden_size}, qkv_bias);
   if (qk_norm) {
-    list.add_norm("query_norm", qk_norm->query, {head_dim, Sharding::kOneHead});
-    list.add_norm("key_norm", qk_norm->key, {head_dim, Sharding::kOneHead});
+    const Dim one_head{head_dim, Sharding::kOneHead};
+    list.add_norm("query_norm", qk_norm->query, qk_norm->spans_heads ? queries() : one_head);
+    list.add_norm("key_norm", qk_norm->key, qk_norm->spans_heads ? keys() : one_head);
   }
   list.add_output_linear({"out", out_module, {hidden_size}}, queries(), out_bias);
 }
@@ -26,16 +27,19 @@ SublayerCost AttentionSpec::cost(int64_t hidden_size, const TensorRank& rank) co
   const int64_t query = own.heads * head_dim;
   const int64_t key = own.kv_heads * head_dim;
   const int64_t qkv = query + 2 * key;
+  // A norm over all heads needs a sum over the tensor group for the queries, and another for the keys.
+  const bool shares_norms = qk_norm && qk_norm->spans_heads && rank.size > 1;
   // The queries and keys are kept as they were before their norms too.
-  const Footprint projected{qkv + (qk_norm ? query + key : 0)};
+  const Footprint projected{qkv + (qk_norm ? query + key : 0), shares_norms ? 2 : 0};
   return {
       .input_projections = {{hidden_size, qkv}},
       .attention = own,
       .output_projection = {query, hidden_size},
       .pointwise_forward = 2 * (query + key),
       .pointwise_backward = 2 * (query + key),
+      .all_reduced = {.floats = shares_norms ? 2 : 0},
       .projected = projected,
-      .project_scratch = {qk_norm ? query : 0},
+      .project_scratch = shares_norms ? Footprint{.floats = query} : Footprint{qk_norm ? query : 0},
       .kept = {query, own.heads},  // the output, and each head's log-sum-exp
       .backward_kept = {qkv},
       // The output's gradient, and those of the keys and values for each query head before they are summed.

@@ -9,6 +9,7 @@ namespace keel {
 // Norms of the queries and the keys, before they are rotated.
 struct QkNormSpec {
   NormSpec query, key;
+  bool spans_heads = false;  // one RMS norm of all heads together, and not one of each
 
   bool operator==(const QkNormSpec&) const = default;
 };
