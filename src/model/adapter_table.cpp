@@ -32,6 +32,8 @@ void add_low_rank(const AdapterSpec& adapter, const Parameter& adapted, std::vec
     }
     HubPlace place = peft_place(part, kPeftB, part.hub.shape[part.hub.transposed ? 1 : 0], target->rank);
     place.first_row = part.hub.first_row;
+    place.turn_rows = part.hub.turn_rows;
+    place.period = part.hub.period;
     table.back().parts.push_back({stem + ".lora_b", part.rows, target->rank, 0, 0, place, part.row_sharding,
                                   Sharding::kLoraRank, part.head_dim});
   }

@@ -10,7 +10,7 @@ extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
     if (!config.is_object()) return -1;
     const keel::ModelSpec spec = keel::parse_model_spec(config, "config.json");
     if (keel::count_parameters(spec) <= 0) __builtin_trap();
-    if (!spec.ropes.empty()) keel::spell_rope_for_both_versions(config);
+    if (!spec.ropes.empty()) keel::spell_rope_for_both_versions(config, spec.rope_keys);
   } catch (const keel::InputError&) {
     return 0;
   }

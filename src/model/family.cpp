@@ -52,7 +52,7 @@ ModelSpec read_llama_shape(const ConfigReader& config, const LlamaDefaults& defa
   spec.final_norm = {NormKind::kRms, eps, "norm"};
 
   spec.tied = config.flag("tie_word_embeddings", defaults.tied);
-  spec.ropes = {read_rope(config, attention.head_dim, spec.context, defaults.rope_theta)};
+  spec.ropes = {read_rope(config, attention.head_dim, spec.context, {.default_theta = defaults.rope_theta})};
   spec.init_std = spec.output_init_std = config.number("initializer_range", 0.02);
   if (config.is_set("pad_token_id") || (defaults.padding_id && !config.has("pad_token_id"))) {
     // A negative id counts from the end, as in PyTorch.

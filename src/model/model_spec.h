@@ -9,8 +9,16 @@ namespace keel {
 
 // Rotary positions, with any scaling applied.
 struct RopeSpec {
-  std::vector<float> frequencies;  // radians a position, for each pair of a head's numbers
+  std::vector<float> frequencies;  // radians a position, for each pair that is rotated
   double amplitude = 1;            // multiplies the cosines and sines
+};
+
+// The keys of config.json that hold RoPE's settings outside rope_parameters, and their defaults.
+struct RopeKeys {
+  std::string theta = "rope_theta";
+  double default_theta = 10000;
+  std::string fraction;  // of each head that is rotated; empty for a family that rotates all of it
+  double default_fraction = 1;
 };
 
 // The names of a family's modules in Hugging Face files. Those within a block are in its spec.
@@ -50,7 +58,8 @@ struct ModelSpec {
   std::vector<BlockSpec> blocks;
   NormSpec final_norm;
   bool tied = false;
-  std::vector<RopeSpec> ropes;     // which its blocks refer to
+  std::vector<RopeSpec> ropes;  // which its blocks refer to
+  RopeKeys rope_keys;
   bool learned_positions = false;  // a table of `context` rows, added to the embedding
 
   double embedding_scale = 1;

@@ -9,9 +9,9 @@ int64_t Parameter::rows() const {
 }
 
 void ParameterList::add_linear(const std::string& name, const std::vector<Output>& outputs, Dim columns,
-                               bool bias) {
-  add(name, ".weight", outputs, columns, 0, init_std);
-  if (bias) add(name, ".bias", outputs, {}, 0, 0);
+                               bool bias, int64_t turn_rows) {
+  add(name, ".weight", outputs, columns, 0, init_std, turn_rows);
+  if (bias) add(name, ".bias", outputs, {}, 0, 0, turn_rows);
 }
 
 void ParameterList::add_output_linear(const Output& output, Dim columns, bool bias) {
@@ -25,7 +25,7 @@ void ParameterList::add_norm(const std::string& name, const NormSpec& norm, Dim 
 }
 
 void ParameterList::add(const std::string& name, const char* suffix, const std::vector<Output>& outputs,
-                        Dim columns, double mean, double spread) {
+                        Dim columns, double mean, double spread, int64_t turn_rows) {
   Parameter parameter{.name = prefix + name + suffix, .layer = layer, .is_matrix = columns.size > 0};
   for (const Output& output : outputs) {
     HubPlace hub{.name = hub_prefix + output.module + suffix,
@@ -34,6 +34,11 @@ void ParameterList::add(const std::string& name, const char* suffix, const std::
     for (const Output& other : outputs) {
       if (&other == &output) hub.first_row = stored_rows;
       if (other.module == output.module) stored_rows += other.rows.size;
+    }
+    if (turn_rows > 0) {
+      hub.first_row = turn_rows * (&output - outputs.data());
+      hub.turn_rows = turn_rows;
+      hub.period = turn_rows * std::ssize(outputs);
     }
     hub.shape = {stored_rows};
     if (parameter.is_matrix)

@@ -14,6 +14,9 @@ struct HubPlace {
   std::vector<int64_t> shape;  // of the whole stored tensor
   int64_t first_row = 0;       // of the part within it, once it is turned the right way
   bool transposed = false;
+  // Unless 0, the tensor's parts take turns of this many rows, and a part's turns lie `period` rows apart.
+  int64_t turn_rows = 0;
+  int64_t period = 0;
 };
 
 // A tensor as checkpoints know it, whatever it is fused with. A matrix is [out, in]; a vector is one column.
@@ -82,8 +85,9 @@ struct ParameterList {
   double output_init_std = 0;  // for the matrices that end a residual branch
   std::vector<Parameter> parameters;
 
-  void add_linear(const std::string& name, const std::vector<Output>& outputs, Dim columns,
-                  bool bias = false);
+  // `turn_rows` is that of the parts' HubPlace.
+  void add_linear(const std::string& name, const std::vector<Output>& outputs, Dim columns, bool bias = false,
+                  int64_t turn_rows = 0);
   // The matrix that ends a residual branch.
   void add_output_linear(const Output& output, Dim columns, bool bias);
   void add_norm(const std::string& name, const NormSpec& norm, Dim rows);
@@ -91,7 +95,7 @@ struct ParameterList {
  private:
   // A vector has 0 columns here.
   void add(const std::string& name, const char* suffix, const std::vector<Output>& outputs, Dim columns,
-           double mean, double spread);
+           double mean, double spread, int64_t turn_rows = 0);
 };
 
 }  // namespace keel

@@ -51,8 +51,9 @@ Path edit_model_files(const Path& folder, const Path& cache,
 
 void scale_rope(const RopeRecipe& rope, const Path& copy, Json& config) {
   constexpr const char* kOriginal = "original_max_position_embeddings";
-  const auto context = static_cast<double>(parse_model_spec(config, copy / "config.json").context);
-  spell_rope_for_both_versions(config);
+  const ModelSpec spec = parse_model_spec(config, copy / "config.json");
+  const auto context = static_cast<double>(spec.context);
+  spell_rope_for_both_versions(config, spec.rope_keys);
   Json earlier = config.value("rope_scaling", Json());
   if (!earlier.is_object()) earlier = Json::object();
   // The factor counts from the context of pre-training, also in a model that was scaled before.
@@ -72,7 +73,7 @@ void scale_rope(const RopeRecipe& rope, const Path& copy, Json& config) {
   config.erase("rope_parameters");
   config.erase(kOriginal);
   config["rope_scaling"] = scaling;
-  if (rope.theta) config["rope_theta"] = *rope.theta;
+  if (rope.theta) config[spec.rope_keys.theta] = *rope.theta;
   const int64_t longest =
       rope.context.value_or(std::llround(static_cast<double>(original) * rope.factor.value_or(1)));
   config["max_position_embeddings"] = longest;

@@ -37,8 +37,8 @@ TEST(Checks, PassOnAGpu) {
 
 TEST(Checks, NameAWrongKernel) {
   struct TurnsOneWay : Kernels {
-    void rope(const Tensor& x, const Tensor& rotation, bool /*backward*/) const override {
-      Kernels::rope(x, rotation, false);
+    void rope(const Tensor& x, const Tensor& rotation, int64_t head_dim, bool /*backward*/) const override {
+      Kernels::rope(x, rotation, head_dim, false);
     }
   };
   EXPECT_THAT(failures(check_kernels(TurnsOneWay(), at::kBFloat16, false)),

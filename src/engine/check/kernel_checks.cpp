@@ -69,12 +69,13 @@ KernelCase residual(int64_t size) {
           }};
 }
 
-KernelCase rotation(int64_t head_dim) {
-  return {"rotation", fmt::format("heads of {}", head_dim), [=](const Kernels& kernels, CaseInputs& in) {
-            const Tensor table = in.fp32({11, head_dim});
+KernelCase rotation(int64_t head_dim, int64_t rotated) {
+  return {"rotation", fmt::format("{} of heads of {}", rotated, head_dim),
+          [=](const Kernels& kernels, CaseInputs& in) {
+            const Tensor table = in.fp32({11, rotated});
             Results results = {in.matrix(11, 3 * head_dim), in.matrix(11, 3 * head_dim)};
-            kernels.rope(results[0], table, false);
-            kernels.rope(results[1], table, true);
+            kernels.rope(results[0], table, head_dim, false);
+            kernels.rope(results[1], table, head_dim, true);
             return results;
           }};
 }
@@ -122,9 +123,11 @@ void add_thorough_cases(std::vector<KernelCase>& cases) {
                              attention({2, 2, 90, 131, 0.2}, {0, 70, 360}),
                              attention({4, 2, 2, 64, 0.4}, {0, 129}),
                              residual(203),
-                             rotation(2),
-                             rotation(20),
-                             rotation(128),
+                             rotation(2, 2),
+                             rotation(20, 20),
+                             rotation(20, 16),
+                             rotation(64, 16),
+                             rotation(128, 128),
                              cross_entropy(5),
                              cross_entropy(331),
                              cross_entropy(50257),
@@ -169,7 +172,7 @@ std::vector<KernelCase> kernel_cases(bool thorough) {
                                    norm(NormKind::kRms, 9, 64),
                                    norm(NormKind::kLayer, 9, 64),
                                    residual(64),
-                                   rotation(64),
+                                   rotation(64, 64),
                                    activation(Activation::kSilu, true, 9, 64, 3),
                                    cross_entropy(328),
                                    adamw(1000)};

@@ -71,9 +71,9 @@ class Kernels {
   virtual void norm_backward(const Tensor& gradient, const Tensor& x, const Norm& norm,
                              const Tensor& skip) const;
 
-  // Rotates each head of x in place. A token's row of `rotation`, in fp32, has its cosines and then its
-  // sines.
-  virtual void rope(const Tensor& x, const Tensor& rotation, bool backward) const;
+  // Rotates each head of x in place, in as many of its first numbers as `rotation` has columns. A token's row
+  // of that, in fp32, has its cosines and then its sines.
+  virtual void rope(const Tensor& x, const Tensor& rotation, int64_t head_dim, bool backward) const;
 
   // Causal attention within each segment of tokens between neighbouring `offsets`. With a single segment
   // there may be more keys than queries, and the queries are the last tokens.

@@ -75,7 +75,7 @@ class Attention : public Sublayer {
   void rope(const Tensor& qkv, const MicroBatch& batch, bool backward) const {
     if (!spec_.rope) return;
     const Tensor queries_and_keys = qkv.narrow(1, 0, (shape_.heads + shape_.kv_heads) * shape_.head_dim);
-    kernels_.rope(queries_and_keys, batch.rope_tables[*spec_.rope], backward);
+    kernels_.rope(queries_and_keys, batch.rope_tables[*spec_.rope], shape_.head_dim, backward);
   }
 
   QueryKeyValue extend_cache(const Tensor& qkv, KeyValueCache& cache) const {

@@ -13,7 +13,7 @@ void AttentionSpec::add_parameters(int64_t hidden_size, ParameterList& list) con
   list.add_linear(
       "qkv",
       {{"query", query_module, queries()}, {"key", key_module, keys()}, {"value", value_module, keys()}},
-      {hidden_size}, qkv_bias);
+      {hidden_size}, qkv_bias, is_stored_by_head ? head_dim : 0);
   if (qk_norm) {
     const Dim one_head{head_dim, Sharding::kOneHead};
     list.add_norm("query_norm", qk_norm->query, qk_norm->spans_heads ? queries() : one_head);

@@ -27,6 +27,7 @@ struct AttentionSpec {
   bool qkv_bias = false;
   bool out_bias = false;
   std::string query_module, key_module, value_module, out_module;
+  bool is_stored_by_head = false;  // one tensor holds each head's query, key and value in turn
 
   Dim queries() const { return {heads * head_dim, Sharding::kQueryHeads, head_dim}; }
   Dim keys() const { return {kv_heads * head_dim, Sharding::kKeyValueHeads, head_dim}; }

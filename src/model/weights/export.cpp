@@ -69,10 +69,13 @@ class TensorWriter {
       append(hub.name, turned, file);
       return;
     }
-    for (const Part& part : tensor) {
-      const int64_t rows_at_once = ceil_div(1 << 20, part.columns);
-      for (int64_t row = 0; row < part.rows; row += rows_at_once) {
-        append(hub.name, read(part, {row, std::min(rows_at_once, part.rows - row), 0, part.columns}), file);
+    const int64_t turn_rows = hub.turn_rows > 0 ? hub.turn_rows : INT64_MAX / 2;
+    for (int64_t turn = 0; turn < tensor.front().rows; turn += turn_rows) {
+      for (const Part& part : tensor) {
+        const int64_t rows_at_once = ceil_div(1 << 20, part.columns);
+        const int64_t end = std::min(turn + turn_rows, part.rows);
+        for (int64_t row = turn; row < end; row += rows_at_once)
+          append(hub.name, read(part, {row, std::min(rows_at_once, end - row), 0, part.columns}), file);
       }
     }
   }
@@ -147,7 +150,7 @@ void export_model(const Path& model_folder, const WeightSource& weights, const E
                   const Path& out) {
   const ModelSpec spec = load_model_spec(model_folder);
   Json config = read_json_object(model_folder / "config.json");
-  if (!spec.ropes.empty()) spell_rope_for_both_versions(config);
+  if (!spec.ropes.empty()) spell_rope_for_both_versions(config, spec.rope_keys);
   config["dtype"] = config["torch_dtype"] = dtype_name(options.dtype);
   // transformers 4 saves the folder that it loaded a model from.
   if (const Json origin = config.value("_name_or_path", Json());

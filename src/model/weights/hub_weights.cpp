@@ -13,7 +13,8 @@ namespace {
 
 // Older versions of transformers saved these constants beside the weights.
 bool is_constant(std::string_view name) {
-  return name.ends_with(".inv_freq") || name.ends_with(".attn.bias") || name.ends_with(".attn.masked_bias");
+  return name.ends_with(".inv_freq") || name.ends_with(".attn.bias") || name.ends_with(".attention.bias") ||
+         name.ends_with(".masked_bias");
 }
 
 class HubWeights : public WeightSource {
@@ -134,7 +135,15 @@ class HubWeights : public WeightSource {
 bool read_hub_box(const SafetensorsFile& file, const StoredTensor& tensor, const HubPlace& place,
                   const Box& box, float* out) {
   const int64_t first_row = place.first_row + box.first_row;
-  if (place.transposed) {
+  if (place.turn_rows > 0) {
+    for (int64_t row = box.first_row, rows = 0; row < box.first_row + box.rows; row += rows) {
+      rows = std::min(place.turn_rows - row % place.turn_rows, box.first_row + box.rows - row);
+      const int64_t stored_row =
+          place.first_row + row / place.turn_rows * place.period + row % place.turn_rows;
+      file.read(tensor, {stored_row, rows, box.first_column, box.columns},
+                out + (row - box.first_row) * box.columns, box.columns);
+    }
+  } else if (place.transposed) {
     std::vector<float> stored(box.size());
     file.read(tensor, {box.first_column, box.columns, first_row, box.rows}, stored.data(), box.rows);
     transpose(stored.data(), box.columns, box.rows, out, box.columns);

@@ -65,8 +65,8 @@ class CpuKernels : public Kernels {
                          numbers(norm.bias.gradient));
   }
 
-  void rope(const Tensor& x, const Tensor& rotation, bool backward) const override {
-    table_.rope(plain(x), plain(rotation), backward);
+  void rope(const Tensor& x, const Tensor& rotation, int64_t head_dim, bool backward) const override {
+    table_.rope(plain(x), plain(rotation), head_dim, backward);
   }
 
   AttentionOutput scaled_dot_product_attention(const QueryKeyValue& in, std::span<const int64_t> offsets,

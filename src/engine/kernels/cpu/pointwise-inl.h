@@ -2,12 +2,12 @@
 
 namespace keel::simd::HWY_NAMESPACE {
 
-inline void rope(const Matrix& x, const Matrix& rotation, bool backward) {
+inline void rope(const Matrix& x, const Matrix& rotation, int64_t head_dim, bool backward) {
   const int64_t half = rotation.columns / 2;
   for_each_row(x, [&](int64_t row, auto spare) HWY_ATTR {
     const auto* cosines = static_cast<const float*>(rotation.row(row));
     float* heads = read_row(x, row, spare(0));
-    for (float* head = heads; head < heads + x.columns; head += 2 * half) {
+    for (float* head = heads; head < heads + x.columns; head += head_dim) {
       for_each_vector(half, [&](auto at) HWY_ATTR {
         const Vector cosine = at.read(cosines);
         const Vector sine = at.read(cosines + half) * all(backward ? -1 : 1);

@@ -76,7 +76,7 @@ struct Table {
   void (*norm_forward)(const NormCall& call, const Matrix& y);
   void (*norm_backward)(const NormCall& call, const Matrix& gradient, const Matrix& skip,
                         float* weight_gradient, float* bias_gradient);
-  void (*rope)(const Matrix& x, const Matrix& rotation, bool backward);
+  void (*rope)(const Matrix& x, const Matrix& rotation, int64_t head_dim, bool backward);
   void (*scaled_dot_product_attention)(const AttentionCall& call);
   void (*scaled_dot_product_attention_backward)(const AttentionCall& call,
                                                 const AttentionGradients& gradients);

@@ -39,15 +39,15 @@ struct DropoutAdd {
 
 struct Rope {
   Matrix x, rotation;
-  int heads, pairs;  // pairs in a head
-  float direction;   // 1, or -1 to turn back
+  int heads, head_dim, pairs;  // the pairs of a head that are rotated
+  float direction;             // 1, or -1 to turn back
 
   template <class T, int W, class Team>
   KEEL_DEVICE void run(const Team& team) const {
     const int64_t row = team.index();
     for_packs<W>(team, heads * pairs, [&](int index) {
       const int pair = index % pairs;
-      const int column = 2 * index - pair;
+      const int column = index / pairs * head_dim + pair;
       const Pack<W> cosine = load<float, W>(rotation, row, pair);
       const Pack<W> sine = load<float, W>(rotation, row, pairs + pair);
       Pack<W> first = load<T, W>(x, row, column);

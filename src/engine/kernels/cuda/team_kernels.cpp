@@ -137,13 +137,14 @@ void TeamKernels::norm_backward(const Tensor& gradient, const Tensor& x, const N
   if (norm.bias.gradient.defined()) norm.bias.gradient.add_(bias_sums.sum(0));
 }
 
-void TeamKernels::rope(const Tensor& x, const Tensor& rotation, bool backward) const {
+void TeamKernels::rope(const Tensor& x, const Tensor& rotation, int64_t head_dim, bool backward) const {
   const int pairs = small(rotation.size(1) / 2);
   Arguments in(x, x.size(1) / 2);
   in.need_whole_packs(pairs);
+  in.need_whole_packs(head_dim);
   in.launch(*this, x.size(0),
-            cuda::Rope{in.matrix(x), in.matrix(rotation, at::kFloat), small(x.size(1) / rotation.size(1)),
-                       pairs, backward ? -1.0F : 1.0F});
+            cuda::Rope{in.matrix(x), in.matrix(rotation, at::kFloat), small(x.size(1) / head_dim),
+                       small(head_dim), pairs, backward ? -1.0F : 1.0F});
 }
 
 Tensor TeamKernels::activation_forward(const Tensor& gate_up, Activation activation, bool gated) const {

@@ -11,7 +11,7 @@ class TeamKernels : public Kernels {
   Tensor norm_forward(const Tensor& x, const Norm& norm) const override;
   void norm_backward(const Tensor& gradient, const Tensor& x, const Norm& norm,
                      const Tensor& skip) const override;
-  void rope(const Tensor& x, const Tensor& rotation, bool backward) const override;
+  void rope(const Tensor& x, const Tensor& rotation, int64_t head_dim, bool backward) const override;
   Tensor activation_forward(const Tensor& gate_up, Activation activation, bool gated) const override;
   void activation_backward(const Tensor& gradient, const Tensor& gate_up, Activation activation,
                            bool gated) const override;

@@ -78,8 +78,8 @@ void Kernels::norm_backward(const Tensor& gradient, const Tensor& x, const Norm&
   gradient.copy_(skip.defined() ? result + skip : result);
 }
 
-void Kernels::rope(const Tensor& x, const Tensor& rotation, bool backward) const {
-  const Tensor heads = x.unflatten(1, {-1, rotation.size(1)});
+void Kernels::rope(const Tensor& x, const Tensor& rotation, int64_t head_dim, bool backward) const {
+  const Tensor heads = x.unflatten(1, {-1, head_dim}).narrow(2, 0, rotation.size(1));
   const std::vector<Tensor> halves = fp32(heads).chunk(2, 2);
   const std::vector<Tensor> table = rotation.unsqueeze(1).chunk(2, 2);
   const Tensor& cosine = table[0];

@@ -29,7 +29,7 @@ struct Rotary {
 
 Rotary describe_rotary(const ModelSpec& spec, const Path& config_file) {
   Json config = read_json_object(config_file);
-  spell_rope_for_both_versions(config);
+  spell_rope_for_both_versions(config, spec.rope_keys);
   const auto number = [](const Json& object, const char* key, double otherwise) {
     return object.contains(key) && object[key].is_number() ? object[key].get<double>() : otherwise;
   };
