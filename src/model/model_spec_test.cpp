@@ -24,6 +24,16 @@ TEST(ModelSpec, CountsPublishedModels) {
   EXPECT_EQ(count_parameters(parse_model_spec({{"model_type", "gpt2"}}, "config.json")), 124'439'808);
 }
 
+// The counts that transformers gives for the default configs of these families.
+TEST(ModelSpec, CountsOtherBlocks) {
+  EXPECT_EQ(
+      count_parameters(llama_with(R"({"model_type": "smollm3", "vocab_size": 128256, "hidden_size": 2048,
+      "num_hidden_layers": 36, "num_attention_heads": 16})")),
+      3'075'098'624);
+  EXPECT_EQ(count_parameters(llama_with(R"({"model_type": "olmo2", "vocab_size": 50304})")), 6'888'624'128);
+  EXPECT_EQ(count_parameters(parse_model_spec({{"model_type", "gpt_neox"}}, "config.json")), 20'554'567'680);
+}
+
 // GPT-3's paper gives 3.14e23 for 300 billion tokens, leaving out attention.
 TEST(ModelSpec, CountsPublishedFlops) {
   const ModelSpec gpt3 = parse_model_spec(
@@ -61,6 +71,11 @@ TEST(ModelSpec, RefusesOtherMathematicsByName) {
             "the most that Keel handles"},
            {R"({"num_hidden_layers": 1, "layer_types": ["linear_attention"]})", "linear_attention"},
            {R"({"model_type": "gpt2", "add_cross_attention": true})", "add_cross_attention"},
+           {R"({"model_type": "smollm3", "no_rope_layers": [1]})", "must list all 32 layers"},
+           {R"({"model_type": "gpt_neox", "rotary_pct": 0.001})", "rotary_pct = 0.001"},
+           {R"({"model_type": "gpt_neox", "rotary_pct": 1.5})", "rotary_pct = 1.5"},
+           {R"({"model_type": "gpt_neox", "partial_rotary_factor": 0.5})",
+            "contradicts the 0.25 of rotary_pct"},
            {R"({"model_type": null})", "model_type is missing"}}) {
     EXPECT_THAT(refusal([&, keys = keys] { llama_with(keys); }), HasSubstr(words));
   }

@@ -26,12 +26,19 @@ def matrix():
                 yield model, f"t{t} p{p} d{d} z{zero} {schedule} {next(sequence)} {next(extras)}"
 
 
+def other_families():
+    """Their blocks differ in the norms and the residual, so each takes every fifth layout that its heads allow."""
+    texts = [text for model, text in matrix() if model == "gpt2"]
+    yield from (("olmo2", text) for text in texts[::5] if "t3" not in text)
+    yield from (("neox", text) for text in texts[2::5] if "t4" not in text)
+
+
 @pytest.fixture(scope="module")
 def one(tmp_path_factory):
     return OneProcess(tmp_path_factory)
 
 
-@pytest.mark.parametrize(("model", "text"), [*matrix(), ("llama-16", "t8 sequence")])
+@pytest.mark.parametrize(("model", "text"), [*matrix(), *other_families(), ("llama-16", "t8 sequence")])
 def test_a_layout_matches_one_process(one, tmp_path, model, text):
     one.assert_matches(one.train(tmp_path, model, layout(text)), model)
 

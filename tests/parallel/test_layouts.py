@@ -26,6 +26,9 @@ def one(tmp_path_factory):
         ("granite", "p3 zero-bubble m1"),
         ("gpt2", "t2 p2 d2 z2 sequence zero-bubble m1"),
         ("qwen3", "t2 p2 d2 z3 c2 interleaved m2"),
+        ("olmo2", "t4 sequence selective"),
+        ("olmo2", "t2 p2 zero-bubble m2 full"),
+        ("neox", "t3 d2 z3 sequence m2 full"),
     ],
 )
 def test_a_layout_matches_one_process(one, tmp_path, model, text):

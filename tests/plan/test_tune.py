@@ -102,7 +102,7 @@ def test_auto_alone_measures_this_machine(tmp_path, model):
 def submitted(tmp_path, shape, settings):
     """What the batch script of a run with parallel.auto sets. That needs only the model's config."""
     (tmp_path / "large").mkdir(exist_ok=True)
-    config = ROOT / "src" / "cluster" / "plan" / "models" / f"{shape}.json"
+    config = ROOT / "src" / "plan" / "models" / f"{shape}.json"
     (tmp_path / "large" / "config.json").write_text(config.read_text())
     settings = {"parallel.auto": True, "parallel.cluster": "h100", "train.precision": "bf16"} | settings
     (line,) = keel_json("submit", Run(tmp_path, "large", settings).recipe, "--slurm", "--dry-run")

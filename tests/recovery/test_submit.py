@@ -198,7 +198,7 @@ def test_a_request_that_is_unclear_or_made_twice_is_refused(tmp_path, model):
 
 def test_the_memory_for_gpus_holds_the_pinned_copy_of_a_checkpoint(tmp_path):
     (tmp_path / "large").mkdir()
-    config = ROOT / "src" / "cluster" / "plan" / "models" / "llama3-8b.json"
+    config = ROOT / "src" / "plan" / "models" / "llama3-8b.json"
     (tmp_path / "large" / "config.json").write_bytes(config.read_bytes())
     run = Run(tmp_path, "large", {"job.gpus_per_node": 8, "train.global_batch": 16})
     state_gib = 8_030_261_248 * 12 / 2**30

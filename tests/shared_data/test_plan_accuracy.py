@@ -84,7 +84,7 @@ def test_no_prediction_depends_on_labels_or_measurements(runs, tmp_path):
 def test_the_bundled_terms_are_what_the_tool_fits(tmp_path):
     subprocess.run([BUILD / "keel-fit", RUNS, tmp_path / "fitted.toml"], check=True, capture_output=True)
     fitted = tomllib.loads((tmp_path / "fitted.toml").read_text())
-    bundled = tomllib.loads((ROOT / "src" / "cluster" / "plan" / "cost" / "fitted.toml").read_text())
+    bundled = tomllib.loads((ROOT / "src" / "plan" / "cost" / "fitted.toml").read_text())
     for section in ("device", "network", "framework"):
         assert fitted[section].keys() == bundled[section].keys()
         for kind in fitted[section]:
@@ -102,7 +102,7 @@ def test_bundled_devices_have_the_published_figures():
         "watts": "tdp_w",
     }
     for name in ("a100", "h100", "h200", "b200", "mi300x", "max1550"):
-        device = tomllib.loads((ROOT / "src" / "cluster" / "site" / "clusters" / f"{name}.toml").read_text())[
+        device = tomllib.loads((ROOT / "src" / "hardware" / "clusters" / f"{name}.toml").read_text())[
             "device"
         ]
         for key, column in columns.items():

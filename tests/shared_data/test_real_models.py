@@ -9,7 +9,9 @@ from support.real_models import require_model
 from support.reference import greedy, load_model, score
 
 
-@pytest.mark.parametrize("name", ["openai-community/gpt2", "HuggingFaceTB/SmolLM2-135M-Instruct"])
+@pytest.mark.parametrize(
+    "name", ["openai-community/gpt2", "HuggingFaceTB/SmolLM2-135M-Instruct", "EleutherAI/pythia-70m"]
+)
 def test_perplexity_and_greedy_text(tmp_path, name):
     folder = require_model(name)
     model, tokenizer = load_model(folder), Tokenizer.from_file(f"{folder}/tokenizer.json")

@@ -5,7 +5,7 @@ import warnings
 import torch
 from peft import AutoPeftModelForCausalLM, LoraConfig, PeftModel, get_peft_model
 
-from support.reference import PART_NAMES, load_model
+from support.reference import load_model, module_tensor
 
 
 def make_adapter(folder, base, rows=None, **keys):
@@ -47,11 +47,8 @@ def as_peft_names(parts, names):
     tensors = {}
     for name in names:
         ending = next(ending for ending in kinds if name.endswith(ending))
-        path = name.removesuffix(ending).removeprefix("base_model.model.")
-        path = path.removeprefix("model.").removeprefix("transformer.").split(".")
-        block, module = (f"blocks.{path[1]}.", path[2:]) if len(path) > 1 else ("", path)
-        own = PART_NAMES[".".join(module)][: 1 if kinds[ending] == "lora_a" else 3]
-        tensors[name] = torch.cat([parts[f"{block}{part}.{kinds[ending]}"] for part in own]).squeeze(1)
+        module = name.removesuffix(ending).removeprefix("base_model.model.")
+        tensors[name] = module_tensor(parts, module, kinds[ending])
     return tensors
 
 

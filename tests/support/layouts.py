@@ -17,6 +17,8 @@ MODELS = {
     "llama-16": ("llama-biases", {"num_hidden_layers": 2, "num_attention_heads": 16, "hidden_size": 64}),
     "qwen3": ("qwen3", {"num_hidden_layers": 5, "num_attention_heads": 6, "num_key_value_heads": 1}),
     "granite": ("granite", {"num_hidden_layers": 5, "num_key_value_heads": 3}),
+    "olmo2": ("olmo2", {"num_hidden_layers": 5, "num_attention_heads": 12}),
+    "neox": ("neox", {"num_hidden_layers": 5}),
     "gpt2": ("gpt2", {"n_layer": 5, "n_head": 12, "n_inner": 77}),
 }
 SETTINGS = {"train.global_batch": 7, "train.dropout": 0.1, "data.validation": 0.05, "data.seq_len": 45}

@@ -2,6 +2,7 @@
 
 import itertools
 import json
+import re
 import subprocess
 
 import numpy as np
@@ -70,6 +71,21 @@ VARIANTS = {
             "pad_token_id": 222,
         },
     ),
+    "smollm3": ("smollm3", {"no_rope_layer_interval": 2, "pad_token_id": 222}),
+    "smollm3-listed": (
+        "smollm3",
+        {"no_rope_layers": [0, 1], "use_sliding_window": True, "sliding_window": 9, "pad_token_id": None}
+        | {"tie_word_embeddings": False, "attention_bias": True},
+    ),
+    "olmo2": ("olmo2", {"attention_bias": True}),
+    "neox": ("gpt_neox", {"num_key_value_heads": None, "rotary_pct": 0.5, "rotary_emb_base": 300}),
+    # Five of a head's twelve numbers, which transformers rounds up to three pairs.
+    "neox-sequential": (
+        "gpt_neox",
+        {"num_key_value_heads": None, "use_parallel_residual": False, "tie_word_embeddings": True}
+        | {"attention_bias": False}
+        | scaled("yarn", partial_rotary_factor=0.45, **ORIGINAL),
+    ),
     "gpt2": ("gpt2", {}),
     "gpt2-untied": (
         "gpt2",
@@ -97,7 +113,8 @@ def make_model(folder, variant, dtype=torch.float32, shard_size="1GB", **changes
                 tensor.normal_(1 if name.endswith("weight") else 0, 0.2)
             else:
                 tensor.normal_(
-                    0, 0.2 if any(part in name for part in ("q_proj", "k_proj", "c_attn")) else 0.1
+                    0,
+                    0.2 if any(part in name for part in ("q_proj", "k_proj", "c_attn", "query_key")) else 0.1,
                 )
     Model(folder)
     model.to(dtype).save_pretrained(folder, max_shard_size=shard_size)
@@ -181,7 +198,9 @@ class ReferenceRun:
 
 
 def changes_of(run, initial):
-    return {name: torch.tensor(tensor) - initial[name] for name, tensor in run.final_tensors().items()}
+    # GPT-NeoX's files have an older name for the head than its module in transformers 5.
+    final = {name.replace("embed_out", "lm_head"): tensor for name, tensor in run.final_tensors().items()}
+    return {name: torch.tensor(tensor) - initial[name] for name, tensor in final.items()}
 
 
 def checkpoint_state(folder, state):
@@ -224,18 +243,37 @@ PART_NAMES = {
     "norm": ["final_norm"],
     "ln_f": ["final_norm"],
     "lm_head": ["head"],
+    "embed_in": ["embedding"],
+    "attention.query_key_value": ["query", "key", "value"],
+    "attention.dense": ["out"],
+    "mlp.dense_h_to_4h": ["up"],
+    "mlp.dense_4h_to_h": ["down"],
+    "final_layer_norm": ["final_norm"],
+    "post_feedforward_layernorm": ["mlp_post_norm"],
 }
+# Of the models that make_model gives.
+NEOX_HEAD_DIM = 12
+
+
+def module_tensor(parts, module, kind):
+    """What a checkpoint's parts hold of a module of transformers, such as "model.layers.0.mlp.up_proj"."""
+    path = re.sub(r"^(model|transformer|gpt_neox)\.", "", module).split(".")
+    block, name = (f"blocks.{path[1]}.", ".".join(path[2:])) if len(path) > 1 else ("", path[0])
+    own = PART_NAMES[name][: 1 if kind == "lora_a" else 3]
+    if name == "post_attention_layernorm" and f"{block}attention_post_norm.{kind}" in parts:
+        own = ["attention_post_norm"]
+    pieces = [parts[f"{block}{part}.{kind}"] for part in own]
+    if name == "attention.query_key_value" and len(own) > 1:
+        by_head = [piece.unflatten(0, (-1, NEOX_HEAD_DIM)) for piece in pieces]
+        return torch.cat(by_head, 1).flatten(0, 1).squeeze(1)
+    return torch.cat(pieces).squeeze(1)
 
 
 def as_transformers_names(parts, names):
     tensors = {}
     for name in names:
-        *path, kind = name.removeprefix("model.").removeprefix("transformer.").split(".")
-        block, module = (f"blocks.{path[1]}.", path[2:]) if len(path) > 1 else ("", path)
-        tensor = torch.cat([parts[f"{block}{part}.{kind}"] for part in PART_NAMES[".".join(module)]]).squeeze(
-            1
-        )
-        tensors[name] = tensor.t() if module[-1].startswith("c_") else tensor
+        tensor = module_tensor(parts, *name.rsplit(".", 1))
+        tensors[name] = tensor.t() if ".c_" in name else tensor
     return tensors
 
 

@@ -25,7 +25,9 @@ from support.reference import (
 )
 from support.runs import Run, edit_json
 
-BOTH_KERNELS = [(variant, "fused") for variant in VARIANTS] + [("qwen3", "portable"), ("gpt2", "portable")]
+BOTH_KERNELS = [(variant, "fused") for variant in VARIANTS] + [
+    (variant, "portable") for variant in ("qwen3", "gpt2", "neox")
+]
 
 
 @pytest.fixture(scope="module")
@@ -104,7 +106,7 @@ def test_uneven_label_counts_under_any_micro_batch(folder_of, tmp_path, micro_ba
     assert_tensors_agree(as_transformers_names(first_gradients(run), expected), expected, 1e-4)
 
 
-@pytest.mark.parametrize("variant", ["qwen3", "gpt2"])
+@pytest.mark.parametrize("variant", ["qwen3", "olmo2", "gpt2"])
 @pytest.mark.parametrize("kernels", ["fused", "portable"])
 def test_bf16_gradients_are_near(folder_of, reference_of, tmp_path, variant, kernels):
     expected = reference_of(variant).gradients[0]
@@ -129,7 +131,9 @@ def test_eval(folder_of, tmp_path, variant):
     assert line["bits_per_byte"] == pytest.approx(total / 0.69314718 / len("".join(texts).encode()), rel=1e-5)
 
 
-@pytest.mark.parametrize("variant", ["llama3", "mistral", "qwen2", "qwen3", "gpt2"])
+@pytest.mark.parametrize(
+    "variant", ["llama3", "mistral", "qwen2", "qwen3", "smollm3", "olmo2", "neox", "gpt2"]
+)
 def test_greedy_text(folder_of, variant):
     prompt = documents(1, seed=3)[0][:30]
     tokenizer = Tokenizer.from_file(str(folder_of(variant) / "tokenizer.json"))

@@ -31,6 +31,11 @@ LORA = {"lora.rank": 4, "lora.alpha": 6}
 ADAPTERS = {
     "every layer": ("llama-biases", {"target_modules": r".*(_proj|lm_head)"}),
     "one tensor for three": ("gpt2", {"target_modules": "all-linear", "modules_to_save": ["ln_f"]}),
+    "one tensor by head": ("neox", {"target_modules": ["query_key_value", "dense_4h_to_h", "lm_head"]}),
+    "norms after": (
+        "olmo2",
+        {"target_modules": ["k_proj"], "modules_to_save": ["q_norm", "post_feedforward_layernorm"]},
+    ),
     "patterns": (
         "qwen3",
         {

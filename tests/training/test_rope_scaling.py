@@ -18,6 +18,7 @@ LORA = {"lora.rank": 4, "lora.alpha": 6}
         ("llama2", {"rope_type": "yarn", "factor": 4.0}, 1024),
         ("llama2", {"rope_type": "llama3", "factor": 8.0, "original_max_position_embeddings": 32}, 256),
         ("llama3", {"type": "linear", "factor": 8.0}, 512),
+        ("neox", {"rope_type": "linear", "factor": 2.0, "rope_theta": 40.0}, 512),
         ("qwen2", {"rope_type": "default", "rope_theta": 1e6, "max_position_embeddings": 999}, 999),
     ],
 )

@@ -180,7 +180,7 @@ void expect_as_described(const ModelSpec& spec, const Mesh& mesh, const Workload
   const std::array<Observed, 4> portable = observe(spec, mesh, workload, false);
   const std::array<Observed, 4> fused = observe(spec, mesh, workload, true);
   for (int pass = 0; pass < 4; ++pass) {
-    SCOPED_TRACE(std::array({"forward", "backward_input", "backward_weight", "backward"})[pass]);
+    SCOPED_TRACE(std::to_array({"forward", "backward_input", "backward_weight", "backward"})[pass]);
     EXPECT_EQ(portable[pass].counts.fields(), counts[pass].fields());
     EXPECT_EQ(fused[pass].memory.net, memory[pass].net);
     // The description leaves out what does not grow with the tokens, such as the sum for a bias's gradient.
