@@ -117,7 +117,8 @@ Cluster measure_local_cluster(const PlanRequest& request, const std::string& dev
     refuse("local measures only fp32 and bf16; use one of them");
   note("measuring this machine with {} rank{}", request.devices, request.devices > 1 ? "s" : "");
   const DeviceRequest wanted{
-      .device = device, .precision = request.format == NumberFormat::kFp32 ? Precision::kFp32 : Precision::kBf16};
+      .device = device,
+      .precision = request.format == NumberFormat::kFp32 ? Precision::kFp32 : Precision::kBf16};
   std::optional<WorkerClient> workers(std::in_place, request.devices, std::vector<Host>(), threads);
   const DeviceFacts facts = workers->open_devices(wanted).front();
   const RankFacts rank = workers->facts().front();

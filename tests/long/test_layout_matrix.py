@@ -27,7 +27,7 @@ def matrix():
 
 
 def other_families():
-    """Their blocks differ in the norms and the residual, so each takes every fifth layout that its heads allow."""
+    """Blocks with other norms and residuals each take every fifth layout that their heads allow."""
     texts = [text for model, text in matrix() if model == "gpt2"]
     yield from (("olmo2", text) for text in texts[::5] if "t3" not in text)
     yield from (("neox", text) for text in texts[2::5] if "t4" not in text)

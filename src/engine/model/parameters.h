@@ -66,7 +66,9 @@ class Parameters {
   // Instead of all that, for a step that is not applied.
   void discard_gradients();
   // The squared norm of the gradients as they were handed to the data group since the last call.
-  Tensor take_unreduced_squares() { return std::exchange(unreduced_squares_, unreduced_squares_.new_zeros({1})); }
+  Tensor take_unreduced_squares() {
+    return std::exchange(unreduced_squares_, unreduced_squares_.new_zeros({1}));
+  }
   // The values that every rank of the data group holds, once they have arrived.
   std::vector<Tensor> replicated_values();
 

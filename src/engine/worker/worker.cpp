@@ -99,8 +99,7 @@ Done Worker::handle(const JoinGroups& request) {
     connector = device.facts().uses_nccl ? nccl_connector(request.nccl_id, opened_.rank, opened_.ranks)
                                          : mpi_connector(opened_.rank, opened_.ranks, staging);
   }
-  groups_.emplace(Mesh(request.parallel, opened_.rank), std::move(connector),
-                  device.place());
+  groups_.emplace(Mesh(request.parallel, opened_.rank), std::move(connector), device.place());
   return {};
 }
 
@@ -193,7 +192,7 @@ Done Worker::handle(const InjectFault& request) {
     started(trainer_).flip_weight(request.place, request.bit);
   } else {
     inject_fault(started(device_), {request.products_before, request.place, request.bit,
-                                      request.target == InjectFault::Target::kEveryProduct});
+                                    request.target == InjectFault::Target::kEveryProduct});
   }
   return {};
 }
