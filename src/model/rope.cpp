@@ -34,9 +34,9 @@ void scale_llama3(const ConfigReader& scaling, double original_context, RopeSpec
 
 // YaRN (arXiv 2309.00071) does the same with a ramp over the pairs' indices, and sharpens attention.
 void scale_yarn(const ConfigReader& scaling, double theta, double original_context, double context,
-                int64_t rotated, RopeSpec& rope) {
+                RopeSpec& rope) {
   const double factor = scaling.number("factor", context / original_context);
-  const double pairs = static_cast<double>(rotated) / 2;
+  const auto pairs = static_cast<double>(rope.frequencies.size());
   const auto pair_with = [&](double turns) {
     return pairs * std::log(original_context / (turns * kTurn)) / std::log(theta);
   };
@@ -126,7 +126,7 @@ RopeSpec read_rope(const ConfigReader& config, int64_t head_dim, int64_t context
   } else if (type == "llama3") {
     scale_llama3(*scaling, original_context, rope);
   } else if (type == "yarn") {
-    scale_yarn(*scaling, theta, original_context, static_cast<double>(context), rotated, rope);
+    scale_yarn(*scaling, theta, original_context, static_cast<double>(context), rope);
   } else if (type != "default") {
     scaling->refuse_value(type_key, "is not supported; Keel has default, linear, llama3 and yarn");
   }

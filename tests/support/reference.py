@@ -78,13 +78,13 @@ VARIANTS = {
         | {"tie_word_embeddings": False, "attention_bias": True},
     ),
     "olmo2": ("olmo2", {"attention_bias": True}),
-    "neox": ("gpt_neox", {"num_key_value_heads": None, "rotary_pct": 0.5, "rotary_emb_base": 300}),
-    # Five of a head's twelve numbers, which transformers rounds up to three pairs.
+    # Five of a head's twelve numbers are rotated, which transformers rounds up to three pairs.
+    "neox": ("gpt_neox", {"num_key_value_heads": None, "rotary_pct": 0.45, "rotary_emb_base": 300}),
     "neox-sequential": (
         "gpt_neox",
         {"num_key_value_heads": None, "use_parallel_residual": False, "tie_word_embeddings": True}
         | {"attention_bias": False}
-        | scaled("yarn", partial_rotary_factor=0.45, **ORIGINAL),
+        | scaled("yarn", partial_rotary_factor=0.7, **ORIGINAL),
     ),
     "gpt2": ("gpt2", {}),
     "gpt2-untied": (

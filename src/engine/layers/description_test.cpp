@@ -38,15 +38,18 @@ std::map<std::string, BlockSpec> blocks() {
 class CountingAllocator : public c10::Allocator {
  public:
   static inline MemoryChange change;
+  static inline std::map<void*, int64_t> sizes;
 
   c10::DataPtr allocate(size_t bytes) override {
-    auto* block = new std::pair(c10::GetDefaultCPUAllocator()->allocate(bytes), static_cast<int64_t>(bytes));
-    change.add(block->second);
-    const auto release = [](void* context) {
-      const std::unique_ptr<std::pair<c10::DataPtr, int64_t>> freed(static_cast<decltype(block)>(context));
-      change.add(-freed->second);
+    void* memory = c10::GetDefaultCPUAllocator()->raw_allocate(bytes);
+    change.add(sizes[memory] = static_cast<int64_t>(bytes));
+    return {memory, memory, raw_deleter(), c10::Device(c10::kCPU)};
+  }
+  c10::DeleterFnPtr raw_deleter() const override {
+    return [](void* memory) {
+      change.add(-sizes.at(memory));
+      c10::GetDefaultCPUAllocator()->raw_deallocate(memory);
     };
-    return {block->first.get(), block, release, c10::Device(c10::kCPU)};
   }
   void copy_data(void* to, const void* from, size_t bytes) const override {
     default_copy_data(to, from, bytes);
