@@ -75,7 +75,7 @@ VARIANTS = {
     "smollm3-listed": (
         "smollm3",
         {"no_rope_layers": [0, 1], "use_sliding_window": True, "sliding_window": 9, "pad_token_id": None}
-        | {"tie_word_embeddings": False, "attention_bias": True},
+        | {"tie_word_embeddings": False, "mlp_bias": True},
     ),
     "olmo2": ("olmo2", {"attention_bias": True}),
     # Five of a head's twelve numbers are rotated, which transformers rounds up to three pairs.
