@@ -83,10 +83,13 @@ void StepLoop::check(CheckResult::Then then) {
 void StepLoop::save(bool in_background) {
   check(in_background ? CheckResult::Then::kSaveInBackground : CheckResult::Then::kSaveAndWait);
   await_commit();
+  SaveStall stall{.wait_seconds = lap()};
   state_.saved_step = state_.step;
   rank_.start_saving(StagedFolder::path_for(RunFolder(state_.run).checkpoint(state_.step)), in_background);
+  stall.start_seconds = lap();
   if (!in_background) await_commit();
-  rank_.send(Packet::of(SaveStall{lap()}));
+  stall.wait_seconds += lap();
+  rank_.send(Packet::of(stall));
 }
 
 void StepLoop::await_commit() {

@@ -35,7 +35,7 @@ struct SpikeWindow {
   StepLimits limits() const;
 };
 
-// Ranks wait for a supervisor that is this far behind. So their results always fit the sockets' buffers, and
+// Ranks wait for a supervisor that is this far behind. So the steps' results fit the sockets' buffers, and
 // TCP does not give up on a supervisor that is suspended.
 inline constexpr int64_t kMaxUnrecordedSteps = 128;
 
@@ -78,9 +78,10 @@ struct CheckRank {
   using Answer = CheckResult;
 };
 
-// For how long starting a save kept the rank from training, with any wait for a commit.
+// For how long a save kept the rank from training.
 struct SaveStall {
-  double seconds = 0;
+  double start_seconds = 0;
+  double wait_seconds = 0;  // for its commit, or that of the one before
 };
 
 class StepLoop {

@@ -178,9 +178,10 @@ void TrainingLoop::follow_check(const std::vector<CheckResult>& results) {
     checkpoints_.finish();
     update_ranks();
   }
-  const double stalled_seconds = mean_of(all_as<SaveStall>(workers_.gather()), &SaveStall::seconds);
-  journal_.add_overhead(&Overheads::saving, stalled_seconds);
-  checkpoints_.add_stall(stalled_seconds);
+  const auto stalls = all_as<SaveStall>(workers_.gather());
+  const double start_seconds = mean_of(stalls, &SaveStall::start_seconds);
+  journal_.add_overhead(&Overheads::saving, start_seconds + mean_of(stalls, &SaveStall::wait_seconds));
+  checkpoints_.add_stall(start_seconds);
 }
 
 void TrainingLoop::save() {
