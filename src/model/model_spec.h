@@ -25,6 +25,7 @@ struct RopeKeys {
 struct HubNames {
   std::string prefix;  // of all but the head; a bare model is saved without it
   std::string embedding, positions, blocks, head;
+  std::string stored_head;  // its name in the files, where that is not its module's
   bool transposed = false;  // a block's matrices are stored as [in, out]
 };
 

@@ -6,7 +6,11 @@ namespace keel {
 
 ModelSpec read_gpt_neox(const ConfigReader& config) {
   ModelSpec spec;
-  spec.names = {.prefix = "gpt_neox.", .embedding = "embed_in", .blocks = "layers", .head = "embed_out"};
+  spec.names = {.prefix = "gpt_neox.",
+                .embedding = "embed_in",
+                .blocks = "layers",
+                .head = "lm_head",
+                .stored_head = "embed_out"};
   spec.vocab_size = config.size("vocab_size", 50432);
   spec.hidden_size = config.size("hidden_size", 6144);
   spec.context = config.size("max_position_embeddings", 2048);

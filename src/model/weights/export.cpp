@@ -110,7 +110,10 @@ class TensorWriter {
 
 void write_weights(const ModelSpec& spec, const WeightSource& weights, const ExportOptions& options,
                    const Path& folder) {
-  const auto shards = plan_shards(all_parts(spec), options);
+  std::vector<Part> parts = all_parts(spec);
+  if (!spec.tied && !spec.names.stored_head.empty())
+    parts.back().hub.name = spec.names.stored_head + ".weight";
+  const auto shards = plan_shards(parts, options);
   const int64_t parameters = count_parameters(spec);
   TensorWriter writer(weights, options.dtype, parameters);
   Json weight_map = Json::object();

@@ -23,9 +23,10 @@ class HubWeights : public WeightSource {
     const std::string head = spec.names.head + ".weight";
     for (const SafetensorsFile& file : files_) {
       for (const auto& [name, tensor] : file.tensors()) {
-        const bool is_bare = name != head && !name.starts_with(spec.names.prefix);
+        const bool is_head = name == head || name == spec.names.stored_head + ".weight";
+        const std::string prefix = name.starts_with(spec.names.prefix) ? "" : spec.names.prefix;
         const auto [other, added] =
-            found_.emplace(is_bare ? spec.names.prefix + name : name, Found{&file, &tensor, name});
+            found_.emplace(is_head ? head : prefix + name, Found{&file, &tensor, name});
         if (!added) {
           refuse("{}: {} is also in {}; keep only the files of one model in the folder", file.file().path(),
                  name, other->second.file->file().path());
