@@ -35,7 +35,7 @@ class Block(nn.Module):
         self.attention_norm, self.mlp_norm = Norm(hidden, 1e-6), Norm(hidden, 1e-6)
         self.qkv = nn.Linear(hidden, sum(self.heads) * self.head_dim)
         self.out = nn.Linear(hidden, hidden, bias=False)
-        self.widen = nn.Linear(hidden, 2 * inner, bias=False)
+        self.gate_up = nn.Linear(hidden, 2 * inner, bias=False)
         self.down = nn.Linear(inner, hidden, bias=False)
 
     def forward(self, x: Tensor, cosine: Tensor, sine: Tensor) -> Tensor:
@@ -45,7 +45,7 @@ class Block(nn.Module):
             rotate(query, cosine, sine), rotate(key, cosine, sine), value, is_causal=True, enable_gqa=True
         )
         x = x + self.out(attended.transpose(1, 2).flatten(2))
-        gate, up = self.widen(self.mlp_norm(x)).chunk(2, -1)
+        gate, up = self.gate_up(self.mlp_norm(x)).chunk(2, -1)
         x = x + self.down(functional.silu(gate) * up)
         return x
 

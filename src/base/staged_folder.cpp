@@ -21,11 +21,14 @@ Path resolved_folder(const Path& folder) {
 
 }  // namespace
 
-Path StagedFolder::path_for(const Path& target) { return hidden_beside(resolved_folder(target), kStaged); }
+Path StagedFolder::path_for(const Path& target, const std::string& writers) {
+  return hidden_beside(resolved_folder(target),
+                       (writers.empty() ? "" : "." + writers) + std::string(kStaged));
+}
 
-StagedFolder::StagedFolder(const Path& target, bool keeps_files)
-    : target_(resolved_folder(target)), staging_(path_for(target)) {
-  if (!keeps_files) fs::remove_all(staging_);
+StagedFolder::StagedFolder(const Path& target, const std::string& writers)
+    : target_(resolved_folder(target)), staging_(path_for(target, writers)) {
+  if (writers.empty()) fs::remove_all(staging_);
   fs::create_directories(staging_);
 }
 

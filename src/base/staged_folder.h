@@ -9,13 +9,13 @@ namespace keel {
 // process left is removed by the next one.
 class StagedFolder {
  public:
-  // With `keeps_files`, it takes over what other processes have begun to write under path_for(target).
-  explicit StagedFolder(const Path& target, bool keeps_files = false);
+  // With `writers`, it takes over what other processes have begun to write under path_for(target, writers).
+  explicit StagedFolder(const Path& target, const std::string& writers = {});
   StagedFolder(const StagedFolder&) = delete;
   StagedFolder& operator=(const StagedFolder&) = delete;
   ~StagedFolder();
 
-  static Path path_for(const Path& target);
+  static Path path_for(const Path& target, const std::string& writers);
   const Path& path() const { return staging_; }
   // Replaces whatever has the target's name.
   void commit();

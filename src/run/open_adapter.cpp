@@ -45,7 +45,9 @@ double alpha_for(const std::string& module, const ConfigReader& reader) {
     if (key.size() > 200 || key.find('{') != std::string::npos ||
         regcomp(&compiled, expression.c_str(), REG_EXTENDED | REG_NOSUB) != 0)
       patterns->refuse_value(key, "has a pattern that Keel cannot read; name the modules one by one");
-    const bool matches = regexec(&compiled, module.c_str(), 0, nullptr, 0) == 0;
+    const bool matches = std::ranges::any_of(peft_module_names(module), [&](const std::string& name) {
+      return regexec(&compiled, name.c_str(), 0, nullptr, 0) == 0;
+    });
     regfree(&compiled);
     if (matches) return patterns->number(key);
   }
@@ -70,8 +72,11 @@ AdapterSpec read_adapter(const PeftFile& file, const Json& config, const Path& c
   const std::vector<std::string> saved =
       reader.is_set("modules_to_save") ? reader.texts("modules_to_save") : std::vector<std::string>();
   for (const std::string& module : savable_modules(spec)) {
-    const bool is_listed =
-        std::ranges::any_of(saved, [&](const std::string& ending) { return module.ends_with(ending); });
+    const std::vector<std::string> names = peft_module_names(module);
+    const auto ends_with = [](const std::string& name, const std::string& ending) {
+      return name.ends_with(ending);
+    };
+    const bool is_listed = std::ranges::find_first_of(names, saved, ends_with) != names.end();
     if (is_listed && file.find(module + ".weight") != nullptr) adapter.whole.push_back(module);
   }
   std::set<int64_t> tokens;

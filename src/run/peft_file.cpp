@@ -83,6 +83,9 @@ PeftFile::PeftFile(const Path& folder) : file_(weights_file(folder)) {
       if (const size_t at = name.find(wrapper); at != std::string::npos)
         name.replace(at, wrapper.size(), ".");
     }
+    for (const std::string& head : peft_module_names("lm_head")) {
+      if (name.starts_with(head + ".")) name.replace(0, head.size(), "lm_head");
+    }
     tensors_[name] = &tensor;
   }
 }
@@ -107,7 +110,9 @@ std::vector<int64_t> peft_token_ids(const Json& config, const Path& file, const 
   if (indices.is_object()) {
     const std::string module = of_head ? spec.names.head : embedding_module(spec);
     for (const auto& [ending, listed] : indices.items()) {
-      if (module.ends_with(ending)) ids = listed;
+      for (const std::string& name : peft_module_names(module)) {
+        if (name.ends_with(ending)) ids = listed;
+      }
     }
   }
   if (ids.is_null()) return {};

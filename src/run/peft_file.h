@@ -9,6 +9,12 @@
 
 namespace keel {
 
+// The names that an adapter may have for a module. transformers 4 calls GPT-NeoX's head embed_out.
+inline std::vector<std::string> peft_module_names(const std::string& module) {
+  if (module == "lm_head") return {module, "embed_out"};
+  return {module};
+}
+
 class PeftFile {
  public:
   explicit PeftFile(const Path& folder);

@@ -31,8 +31,10 @@ void StepLoop::start(Train request) {
 }
 
 void StepLoop::advance() {
-  while (state_.step >= state_.control.recorded_step + kMaxUnrecordedSteps)
+  while (state_.step >= state_.control.recorded_step + kMaxUnrecordedSteps) {
     state_.control = rank_.receive(true)->as<Control>();
+    lap();  // waiting is no part of the step
+  }
   std::optional<SpikeWindow>& window = state_.spike_window;
   const int64_t step = state_.step + 1;
   StepResult result = rank_.take_step({.step = step,
@@ -64,12 +66,16 @@ void StepLoop::finish_step(const StepVotes& votes) {
   const bool is_final = step == state_.last_step && state_.saves_last_step;
   const bool is_scheduled =
       std::ranges::any_of(state_.save_every, [&](int64_t every) { return step % every == 0; });
+  bool pauses = is_agreed(votes.pause);
   if (step != state_.saved_step && (is_final || is_scheduled || is_agreed(votes.save))) {
-    save(state_.saves_in_background && !is_final);
+    const bool in_background = state_.saves_in_background && !is_final;
+    save(in_background);
+    // Ranks that waited for the commit all heard of it in the same message, so they need no vote.
+    if (!in_background && state_.control.wants_pause) pauses = true;
   } else if (is_agreed(votes.check)) {
     check(CheckResult::Then::kTrain);
   }
-  is_done_ = step == state_.last_step || is_agreed(votes.pause);
+  is_done_ = step == state_.last_step || pauses;
 }
 
 void StepLoop::check(CheckResult::Then then) {
@@ -85,7 +91,8 @@ void StepLoop::save(bool in_background) {
   await_commit();
   SaveStall stall{.wait_seconds = lap()};
   state_.saved_step = state_.step;
-  rank_.start_saving(StagedFolder::path_for(RunFolder(state_.run).checkpoint(state_.step)), in_background);
+  rank_.start_saving(StagedFolder::path_for(RunFolder(state_.run).checkpoint(state_.step), state_.attempt),
+                     in_background);
   stall.start_seconds = lap();
   if (!in_background) await_commit();
   stall.wait_seconds += lap();

@@ -57,6 +57,9 @@ struct Train {
   std::optional<SpikeWindow> spike_window;  // without one, a step need only be finite
 
   Path run;
+  // Is in the name of the folder that these ranks save into. Those of a supervisor that has lost the run to
+  // another may still be going.
+  std::string attempt;
   int64_t saved_step = 0;           // of the last save that was begun
   std::vector<int64_t> save_every;  // it saves at the multiples of each
   bool saves_last_step = false;     // and waits for that checkpoint

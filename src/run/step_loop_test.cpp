@@ -20,6 +20,7 @@ struct ScriptedRank : StepLoop::Rank {
   StepVotes sums;
   int64_t spike_step = 0;
   std::string done;
+  Path folder;
   StepLoop loop{*this};
 
   void send(const Packet& /*message*/) override {}
@@ -39,7 +40,10 @@ struct ScriptedRank : StepLoop::Rank {
     done += "check ";
     return {};
   }
-  void start_saving(const Path& /*folder*/, bool /*in_background*/) override { done += "save "; }
+  void start_saving(const Path& into, bool /*in_background*/) override {
+    done += "save ";
+    folder = into;
+  }
 };
 
 class ThreeRanks : public testing::Test {
@@ -99,6 +103,20 @@ TEST_F(ThreeRanks, SaveAScheduledStepThatTheSupervisorTookItself) {
   start({.step = 4, .last_step = 5, .run = "run", .save_every = {7, 4}});
   take_steps(9);
   EXPECT_THAT(done(), Each("check save 5 "));
+}
+
+TEST_F(ThreeRanks, TakeNoFurtherStepIfAskedToPauseWhileTheyWaitForASave) {
+  for (ScriptedRank& rank : ranks) rank.controls.push_back({.committed_step = 4, .wants_pause = true});
+  start({.step = 4, .last_step = 9, .run = "run", .save_every = {4}, .saves_in_background = false});
+  take_steps(9);
+  EXPECT_THAT(done(), Each("check save "));
+}
+
+TEST_F(ThreeRanks, OfDifferentAttemptsSaveTheSameStepIntoDifferentFolders) {
+  for (const int i : {0, 1})
+    ranks[i].loop.start(
+        {.step = 4, .last_step = 9, .run = "run", .attempt = std::to_string(i), .save_every = {4}});
+  EXPECT_NE(ranks[0].folder, ranks[1].folder);
 }
 
 TEST_F(ThreeRanks, CheckByTheirOwnClocks) {

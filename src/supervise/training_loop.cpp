@@ -91,6 +91,7 @@ void TrainingLoop::train(int64_t last_step, bool saves_last_step) {
                 .last_step = last_step,
                 .last_traced_step = step() + context_.trace.steps_left(),
                 .run = fs::absolute(plan_.recipe.out),
+                .attempt = checkpoints_.attempt(),
                 .saved_step = checkpoints_.begun_step(),
                 .save_every = checkpoints_.step_intervals(),
                 .saves_last_step = saves_last_step,

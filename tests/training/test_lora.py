@@ -104,6 +104,27 @@ def test_an_adapter_of_peft_computes_trains_and_goes_back(tmp_path, case):
     assert distance(keel_logits(run.out / "final", IDS), trained) < 1e-4
 
 
+@pytest.mark.parametrize(
+    "keys",
+    [
+        {"target_modules": ["dense", "lm_head"], "alpha_pattern": {"lm_head": 20}},
+        {"target_modules": ["dense"], "modules_to_save": ["lm_head"]},
+        {"target_modules": ["dense"], "trainable_token_indices": {"lm_head": [5, 40]}},
+    ],
+)
+def test_an_adapter_with_the_name_that_transformers_4_has_for_gpt_neox_s_head(tmp_path, keys):
+    folder = tmp_path / "adapter"
+    model = make_adapter(folder, make_model(tmp_path / "base", "neox"), **keys)
+    config, weights = folder / "adapter_config.json", folder / "adapter_model.safetensors"
+    config.write_text(config.read_text().replace("lm_head", "embed_out"))
+    save_file(
+        {name.replace("lm_head", "embed_out"): one for name, one in load_file(weights).items()}, weights
+    )
+    keel("export", folder, "--out", tmp_path / "merged")
+    assert distance(logits(load_model(tmp_path / "merged"), IDS), logits(model, IDS)) < 1e-4
+    assert "embed_out.weight" in load_file(tmp_path / "merged" / "model.safetensors")
+
+
 def test_an_adapter_is_scored_and_continues_text_as_in_peft(tmp_path, llama):
     model = make_adapter(tmp_path / "adapter", llama, target_modules="all-linear")
     corpus = Run(tmp_path, llama).corpus

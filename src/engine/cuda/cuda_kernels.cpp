@@ -45,7 +45,7 @@ class CudaKernels : public TeamKernels {
   AttentionOutput scaled_dot_product_attention(const QueryKeyValue& in, std::span<const int64_t> offsets,
                                                const AttentionShape& shape) const override {
     if (!suits_flash(in, shape)) return Kernels::scaled_dot_product_attention(in, offsets, shape);
-    const Stretches& segments = upload(offsets, in.query.device());
+    const Segments& segments = upload(offsets, in.query.device());
     const auto results = at::_flash_attention_forward(
         by_heads(in.query, shape), by_heads(in.key, shape), by_heads(in.value, shape), segments.on_device,
         segments.on_device, segments.longest, segments.longest, /*dropout_p=*/0, /*is_causal=*/true,
@@ -61,7 +61,7 @@ class CudaKernels : public TeamKernels {
       Kernels::scaled_dot_product_attention_backward(out_gradient, in, output, offsets, shape, gradients);
       return;
     }
-    const Stretches& segments = upload(offsets, in.query.device());
+    const Segments& segments = upload(offsets, in.query.device());
     // Read only with dropout.
     const Tensor generator_state = in.query.new_empty({2}, at::kUInt64);
     const auto [query, key, value] = at::_flash_attention_backward(
@@ -100,14 +100,14 @@ class CudaKernels : public TeamKernels {
   }
 
  private:
-  struct Stretches {
+  struct Segments {
     std::vector<int64_t> offsets;
     Tensor on_device;  // int32
     int64_t longest = 0;
   };
 
   // One block after another asks for the same.
-  const Stretches& upload(std::span<const int64_t> offsets, at::Device place) const {
+  const Segments& upload(std::span<const int64_t> offsets, at::Device place) const {
     if (std::ranges::equal(offsets, last_.offsets)) return last_;
     // With a longest of 1, flash attention takes a path for generation, which lays its results out otherwise.
     last_ = {{offsets.begin(), offsets.end()}, copy_to(place, offsets).to(at::kInt), 2};
@@ -116,7 +116,7 @@ class CudaKernels : public TeamKernels {
     return last_;
   }
 
-  mutable Stretches last_;
+  mutable Segments last_;
 };
 
 }  // namespace

@@ -1,4 +1,4 @@
-// A transformer block: a mixer and a input-forward branch, one after the other or side by side.
+// A transformer block: a mixer and a feed-forward branch, one after the other or side by side.
 #include "engine/layers/branch.h"
 
 namespace keel {

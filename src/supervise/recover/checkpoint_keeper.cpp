@@ -96,7 +96,7 @@ void CheckpointKeeper::begin(double checking_seconds) {
   begun_step_ = journal_.status().step;
   tokens_ = journal_.tokens();
   skipped_steps_ = journal_.skipped_steps();
-  folder_ = std::make_unique<StagedFolder>(run_.checkpoint(begun_step_), /*keeps_files=*/true);
+  folder_ = std::make_unique<StagedFolder>(run_.checkpoint(begun_step_), attempt_);
   stalled_seconds_ = 0;
   cost_seconds_ = checking_seconds;
 }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <future>
+#include <random>
 
 #include "base/staged_folder.h"
 #include "supervise/record/journal.h"
@@ -31,6 +32,8 @@ class CheckpointKeeper {
   CheckpointKeeper(const CheckpointKeeper&) = delete;
   CheckpointKeeper& operator=(const CheckpointKeeper&) = delete;
 
+  // As in Train.
+  const std::string& attempt() const { return attempt_; }
   int64_t begun_step() const { return begun_step_; }
   int64_t committed_step() const { return committed_step_; }
   // The ranks save at the multiples of each by themselves.
@@ -62,6 +65,7 @@ class CheckpointKeeper {
   Journal& journal_;
   SaveTimes& times_;
   RunFolder run_;
+  std::string attempt_ = std::to_string(std::random_device()());
   int64_t begun_step_;
   int64_t committed_step_;
   Stopwatch since_begun_;

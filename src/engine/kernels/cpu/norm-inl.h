@@ -29,15 +29,15 @@ class UnitRow {
 };
 
 // A weight or a bias in fp32; zeros for one that is missing.
-inline std::vector<float> widened(const Matrix& vector, int64_t size) {
+inline std::vector<float> as_floats(const Matrix& vector, int64_t size) {
   std::vector<float> numbers(size);
   if (vector.data != nullptr) copy_row(vector, 0, numbers.data());
   return numbers;
 }
 
 inline void norm_forward(const NormCall& call, const Matrix& y) {
-  const std::vector<float> weight = widened(call.weight, y.columns);
-  const std::vector<float> bias = widened(call.bias, y.columns);
+  const std::vector<float> weight = as_floats(call.weight, y.columns);
+  const std::vector<float> bias = as_floats(call.bias, y.columns);
   for_each_row(y, [&](int64_t row, auto spare) HWY_ATTR {
     const UnitRow unit(call, read_row(call.x, row, spare(0)));
     float* out = row_to_fill(y, row, spare(1));
@@ -51,7 +51,7 @@ inline void norm_forward(const NormCall& call, const Matrix& y) {
 inline void norm_backward(const NormCall& call, const Matrix& gradient, const Matrix& skip,
                           float* weight_gradient, float* bias_gradient) {
   const int64_t size = gradient.columns;
-  const std::vector<float> weight = widened(call.weight, size);
+  const std::vector<float> weight = as_floats(call.weight, size);
   // Each task sums its own rows, and the tasks' sums are added in order.
   const int64_t task_rows = rows_per_task(gradient);
   const int64_t tasks = ceil_div(gradient.rows, task_rows);

@@ -28,9 +28,9 @@ struct Bf16 {
   uint16_t bits;
 };
 
-KEEL_DEVICE float widen(float x) { return x; }
+KEEL_DEVICE float to_float(float x) { return x; }
 
-KEEL_DEVICE float widen(Bf16 x) {
+KEEL_DEVICE float to_float(Bf16 x) {
   const uint32_t bits = uint32_t{x.bits} << 16;
   float number = 0;
   memcpy(&number, &bits, sizeof number);
@@ -85,7 +85,7 @@ KEEL_DEVICE Pack<W> load(const Matrix& matrix, int64_t row, int64_t column) {
   Pack<W> pack{};
   if (matrix.data == nullptr) return pack;
   const StoredPack<T, W> stored = locate<T, W>(matrix, row, column);
-  for (int i = 0; i < W; ++i) pack.at[i] = widen(stored.at[i]);
+  for (int i = 0; i < W; ++i) pack.at[i] = to_float(stored.at[i]);
   return pack;
 }
 
