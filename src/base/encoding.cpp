@@ -6,6 +6,7 @@
 #include <cctype>
 #include <map>
 
+#include "base/bare_name.h"
 #include "base/file.h"
 
 // The C library's, which knows the names that `iconv -l` lists. In a conda environment <iconv.h> is that of
@@ -30,15 +31,6 @@ using IconvState = std::unique_ptr<void, int (*)(void*)>;
 IconvState open_iconv(const std::string& name) {
   void* state = iconv_open("UTF-8", name.c_str());
   return {reinterpret_cast<intptr_t>(state) == -1 ? nullptr : state, iconv_close};
-}
-
-// In lower case and without punctuation.
-std::string bare_name(std::string_view name) {
-  std::string bare;
-  for (const unsigned char c : name) {
-    if (std::isalnum(c) != 0) bare += static_cast<char>(std::tolower(c));
-  }
-  return bare;
 }
 
 // iconv's name, where people know the encoding by another.

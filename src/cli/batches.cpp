@@ -30,17 +30,15 @@ struct BatchesArguments {
   bool json = false;
 };
 
-std::vector<std::string> describe(int64_t step, const std::string& source, const Sequence& sequence) {
+std::vector<std::string> sequence_row(int64_t step, const std::string& source, const Sequence& sequence,
+                                      const Tokenizer& tokenizer) {
+  constexpr int64_t kShownTokens = 16;
   const auto labels = std::ranges::count_if(sequence.labels, [](TokenId label) { return label != kNoLabel; });
   const auto segments = std::ranges::count(std::span(sequence.position_ids).first(sequence.tokens), 0);
-  return {std::to_string(step), source, format_count(sequence.tokens), format_count(labels),
-          format_count(segments)};
-}
-
-std::string opening_text(const Sequence& sequence, const Tokenizer& tokenizer) {
-  constexpr int64_t kShownTokens = 16;
-  const std::span ids = std::span(sequence.input_ids).first(std::min(kShownTokens, sequence.tokens));
-  return json_line(tokenizer.decode(ids, /*skip_special=*/false));
+  const std::span opening = std::span(sequence.input_ids).first(std::min(kShownTokens, sequence.tokens));
+  return {std::to_string(step),          source,
+          format_count(sequence.tokens), format_count(labels),
+          format_count(segments),        json_line(tokenizer.decode(opening, /*skip_special=*/false))};
 }
 
 // What goes around the tokens that are trained.
@@ -109,8 +107,7 @@ void show_batches(BatchesArguments arguments) {
     const int64_t step = index / batch + 1;
     const Sequence sequence = batches.sequence(index);
     if (tokenizer) {
-      rows.push_back(describe(step, batches.source(index), sequence));
-      rows.back().push_back(opening_text(sequence, *tokenizer));
+      rows.push_back(sequence_row(step, batches.source(index), sequence, *tokenizer));
     } else {
       print_json({{"step", step},
                   {"source", batches.source(index)},

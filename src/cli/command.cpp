@@ -56,25 +56,25 @@ std::vector<std::string> candidates(const CLI::App& app, const std::vector<std::
 
 }  // namespace
 
+Command& Command::parsed(const std::string& name, const std::function<void(const std::string&)>& take,
+                         const std::string& help) {
+  const auto filled = [](const std::string& text) {
+    return text.empty() ? "is empty; give it a value, or leave it out" : "";
+  };
+  app_->add_option_function<std::string>(name, take, help)->check(filled, "", "filled");
+  return *this;
+}
+
 template <class T>
 Command& Command::argument(const std::string& name, T& value, const std::string& help) {
-  CLI::Option* option = nullptr;
   if constexpr (std::is_same_v<T, std::optional<std::string>>) {
     // The parser would take an empty text for none.
-    option = app_->add_option_function<std::string>(
-        name, [&value](const std::string& text) { value = text; }, help);
-    const auto filled = [](const std::string& text) {
-      return text.empty() ? "is empty; give it a value, or leave it out" : "";
-    };
-    option->check(filled, "", "filled");
+    parsed(name, [&value](const std::string& text) { value = text; }, help);
   } else {
-    option = app_->add_option(name, value, help);
+    app_->add_option(name, value, help);
   }
-  if (name.starts_with('-')) {
-    option->allow_extra_args(false);
-  } else {
-    option->required();
-  }
+  if (!name.starts_with('-')) return required();
+  last_option(*app_).allow_extra_args(false);
   return *this;
 }
 
@@ -108,6 +108,11 @@ Command& Command::range(double lowest, double highest) {
 
 Command& Command::may_be_empty() {
   last_option(*app_).get_validator("filled")->active(false);
+  return *this;
+}
+
+Command& Command::repeatable() {
+  last_option(*app_).trigger_on_parse();
   return *this;
 }
 

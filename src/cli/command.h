@@ -1,6 +1,8 @@
 // How a command declares its arguments. Only command.cpp includes the parser, which is slow to compile.
 #pragma once
 
+#include <algorithm>
+#include <array>
 #include <cstdint>
 #include <functional>
 #include <memory>
@@ -23,6 +25,18 @@ class Command {
   // repeated.
   template <class T>
   Command& argument(const std::string& name, T& value, const std::string& help);
+  // An option whose text `take` reads, and may refuse. It must not be empty.
+  Command& parsed(const std::string& name, const std::function<void(const std::string&)>& take,
+                  const std::string& help);
+  // An option that sets `value` to a Choice: an enumerator or a bool, by its place among the `names`.
+  template <class Choice, class Value, size_t kCount>
+  Command& choice(const std::string& name, Value& value, const std::array<const char*, kCount>& names,
+                  const std::string& help) {
+    const auto take = [&value, names](const std::string& text) {
+      value = static_cast<Choice>(std::find(names.begin(), names.end(), text) - names.begin());
+    };
+    return parsed(name, take, help).choices({names.begin(), names.end()});
+  }
   Command& flag(const std::string& name, bool& value, const std::string& help);
 
   // Rules for the argument declared last.
@@ -31,6 +45,8 @@ class Command {
   Command& choices(const std::vector<std::string>& allowed);
   // An optional text is otherwise refused if it is empty, as it is when a script's variable is unset.
   Command& may_be_empty();
+  // For a parsed option, each of whose texts is then taken in turn.
+  Command& repeatable();
 
   // The options that many commands share.
   Command& json(bool& value);

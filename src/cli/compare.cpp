@@ -3,7 +3,7 @@
 #include "base/shell.h"
 #include "base/table.h"
 #include "cli/commands.h"
-#include "cli/inference.h"
+#include "cli/flags.h"
 #include "judge/gather_answers.h"
 #include "judge/prompts.h"
 #include "judge/tally.h"
@@ -12,16 +12,16 @@ namespace keel {
 namespace {
 
 struct CompareArguments {
-  InferenceFlags inference;
   ComparisonRequest request;
   std::optional<std::string> out;
   std::optional<std::string> key;
   std::string question = "Which answer is better?";
   std::optional<std::string> score;
+  bool json = false;
 };
 
 void make_page(const CompareArguments& given) {
-  ComparisonRequest request = given.request;
+  const ComparisonRequest& request = given.request;
   if (request.systems.size() != 2) {
     refuse(
         "a comparison takes two systems, each a model or a file of answers, not {}; for judges' files, pass "
@@ -32,10 +32,9 @@ void make_page(const CompareArguments& given) {
   const Path page = given.out.value_or("comparison.html");
   const Path key = given.key.value_or(Path(page).replace_extension(".key.json"));
   check_destinations(page, key);
-  request.device = given.inference.device();
   const Comparison comparison = gather_answers(request);
   write_comparison(comparison, given.question, page, key);
-  if (given.inference.json) {
+  if (given.json) {
     print_json({{"page", page.native()}, {"key", key.native()}, {"prompts", comparison.pairs.size()}});
     return;
   }
@@ -93,7 +92,7 @@ void score(const CompareArguments& given) {
     judges.push_back(parse_judge(read_text(file, kMostVotesBytes, given.request.choice.reading.encoding),
                                  file, comparison));
   const Json result = tally(comparison, judges);
-  given.inference.json ? print_json(result) : print_tally(result);
+  given.json ? print_json(result) : print_tally(result);
 }
 
 }  // namespace
@@ -120,7 +119,7 @@ void add_compare(CommandLine& line) {
       .flag("--in-order", request.matching.in_order, "Or take the nth stored answer for the nth prompt")
       .flag("--no-chat", request.no_chat, "Continue the prompts even with a model that has a chat template");
   add_generation_flags(command, request.config, request.choice);
-  add_inference_flags(command, given->inference).run([given] {
+  add_device_flags(command, request.device).json(given->json).run([given] {
     given->score ? score(*given) : make_page(*given);
   });
 }

@@ -14,17 +14,15 @@ namespace {
 struct DrillArguments {
   std::string recipe;
   std::vector<std::string> overrides;
-  std::string duration = "15m";
-  std::string every = "1m";
-  int64_t seed = 1;
   DrillOptions options;
   bool json = false;
 };
 
-double flag_seconds(const char* flag, const std::string& text) {
-  const double seconds = parse_seconds(text).value_or(0);
-  if (seconds <= 0) refuse("{} {} is not a time; use one such as 90s or 15m", flag, text);
-  return seconds;
+auto read_duration(const char* flag, double& seconds) {
+  return [flag, &seconds](const std::string& text) {
+    seconds = parse_seconds(text).value_or(0);
+    if (seconds <= 0) refuse("{} {} is not a time; use one such as 90s or 15m", flag, text);
+  };
 }
 
 void print_drill(const Json& report) {
@@ -54,26 +52,25 @@ void print_drill(const Json& report) {
 
 void add_drill(CommandLine& line) {
   const auto given = std::make_shared<DrillArguments>();
+  DrillOptions& options = given->options;
   line.add("drill", "Train with faults injected, and report how the run fared",
            "keel drill swiss.toml --faults kill:3,freeze:1")
       .argument("RECIPE", given->recipe, "The recipe's file; its own run is not touched")
-      .argument("--faults", given->options.faults,
+      .argument("--faults", options.faults,
                 "Kinds with weights: kill, freeze, slow, flip, glitch, break, damage (default: meta, Llama "
                 "3's mix)")
-      .argument("--duration", given->duration, "How long to train, unless the run ends sooner (default: 15m)")
-      .argument("--every", given->every, "The time between faults (default: 1m)")
-      .argument("--seed", given->seed, "Of the faults' kinds and victims (default: 1)")
-      .argument("--hosts", given->options.hosts, "As for keel train")
-      .argument("--out", given->options.out,
-                "A new folder for the runs (default: the recipe's, with -drill added)")
-      .flag("--no-compare", given->options.skips_comparison,
+      .parsed("--duration", read_duration("--duration", options.seconds),
+              "How long to train, unless the run ends sooner (default: 15m)")
+      .parsed("--every", read_duration("--every", options.every_seconds),
+              "The time between faults (default: 1m)")
+      .argument("--seed", options.seed, "Of the faults' kinds and victims (default: 1)")
+      .argument("--hosts", options.hosts, "As for keel train")
+      .argument("--out", options.out, "A new folder for the runs (default: the recipe's, with -drill added)")
+      .flag("--no-compare", options.skips_comparison,
             "Leave out the undisturbed run, which takes as long again")
       .overrides(given->overrides)
       .json(given->json)
       .run([given] {
-        given->options.seconds = flag_seconds("--duration", given->duration);
-        given->options.every_seconds = flag_seconds("--every", given->every);
-        given->options.seed = given->seed;
         const Json report = run_drill(
             laid_out(load_recipe(given->recipe, given->overrides), given->options.hosts), given->options);
         (given->json ? print_json : print_drill)(report);

@@ -2,8 +2,7 @@
 #include "base/json.h"
 #include "base/table.h"
 #include "cli/commands.h"
-#include "cli/corpus_flags.h"
-#include "cli/inference.h"
+#include "cli/flags.h"
 #include "judge/evaluation.h"
 
 namespace keel {
@@ -15,10 +14,9 @@ constexpr int64_t kFewDocuments = 20;
 using Rows = std::vector<std::vector<std::string>>;
 
 struct EvalArguments {
-  InferenceFlags inference;
   std::string model;
   Evaluation request;
-  CorpusFlags corpus;
+  bool json = false;
 };
 
 std::string format_interval(const Json& interval, int decimals) {
@@ -89,15 +87,13 @@ void print_tables(const std::vector<Json>& lines) {
 void run(const EvalArguments& given) {
   Evaluation request = given.request;
   request.models.insert(request.models.begin(), given.model);
-  request.corpus = given.corpus.options();
-  request.device = given.inference.device();
   std::vector<Json> lines;
   evaluate(request, [&](const Json& line) {
     lines.push_back(line);
-    if (given.inference.json) print_json(line);
+    if (given.json) print_json(line);
     std::fflush(stdout);
   });
-  if (!given.inference.json && !lines.empty()) print_tables(lines);
+  if (!given.json && !lines.empty()) print_tables(lines);
 }
 
 }  // namespace
@@ -116,9 +112,9 @@ void add_eval(CommandLine& line) {
       .range(1, 1 << 24)
       .argument("--seed", request.seed, "Of the bootstrap (default: 0)")
       .argument("--eos", request.eos, "The token or id that ends a document (default: the model's EOS)");
-  add_inference_flags(command, given->inference);
-  add_corpus_flags(command, given->corpus, /*with_split_by=*/true);
-  command.special_tokens(given->corpus.plain.special_tokens).run([given] { run(*given); });
+  add_device_flags(command, request.device).json(given->json);
+  add_corpus_flags(command, request.corpus, /*with_split_by=*/true);
+  command.special_tokens(request.corpus.special_tokens).run([given] { run(*given); });
 }
 
 }  // namespace keel

@@ -9,7 +9,6 @@
 #include "base/staged_folder.h"
 #include "base/table.h"
 #include "cli/commands.h"
-#include "cli/inference.h"
 #include "judge/model_runner.h"
 #include "model/export/gguf/file.h"
 #include "run/adapter.h"

@@ -7,24 +7,19 @@
 namespace keel {
 namespace {
 
-struct ExporterArguments {
-  ExporterOptions options;
-  std::optional<std::string> interval;
-  std::optional<std::string> timeout;
-};
-
-void read_time(const char* flag, const std::optional<std::string>& text, double& seconds) {
-  if (!text) return;
-  seconds = parse_seconds(*text).value_or(parse_seconds(*text + "s").value_or(0));
-  if (seconds < 0.05 || seconds > 3600)
-    refuse(R"({} "{}" is not a time from 0.05s to 1h; write one such as 30s or 2m)", flag, *text);
+auto read_time(const char* flag, double& seconds) {
+  return [flag, &seconds](const std::string& text) {
+    seconds = parse_seconds(text).value_or(parse_seconds(text + "s").value_or(0));
+    if (seconds < 0.05 || seconds > 3600)
+      refuse(R"({} "{}" is not a time from 0.05s to 1h; write one such as 30s or 2m)", flag, text);
+  };
 }
 
 }  // namespace
 
 void add_exporter(CommandLine& line) {
-  const auto given = std::make_shared<ExporterArguments>();
-  ExporterOptions& options = given->options;
+  const auto given = std::make_shared<ExporterOptions>();
+  ExporterOptions& options = *given;
   line.add("exporter", "Serve the cluster's and the runs' metrics to Prometheus",
            "keel exporter --slurm --runs /shared/keel-status")
       .flag("--slurm", options.slurm, "Poll Slurm")
@@ -37,8 +32,10 @@ void add_exporter(CommandLine& line) {
       .argument("--token-file", options.server.token, "Require the bearer token that this file holds")
       .argument("--state", options.state_file,
                 "The file that keeps the hour counters (default: ~/.local/state/keel/exporter-PORT.json)")
-      .argument("--interval", given->interval, "The pause between polls (default: 15s)")
-      .argument("--timeout", given->timeout, "When a scheduler's command is killed (default: 30s)")
+      .parsed("--interval", read_time("--interval", options.interval_seconds),
+              "The pause between polls (default: 15s)")
+      .parsed("--timeout", read_time("--timeout", options.timeout_seconds),
+              "When a scheduler's command is killed (default: 30s)")
       .argument("--max-running", options.most_jobs.running,
                 "Most running jobs with series of their own (default: 50000)")
       .range(0, 1e6)
@@ -48,11 +45,7 @@ void add_exporter(CommandLine& line) {
       .flag("--hide-users", options.hide_users, "Replace users' names by pseudonyms")
       .flag("--hide-names", options.hide_names, "Replace jobs' and runs' names by pseudonyms")
       .flag("--show-names", options.show_names, "Show jobs' and runs' names to anyone, also without a token")
-      .run([given] {
-        read_time("--interval", given->interval, given->options.interval_seconds);
-        read_time("--timeout", given->timeout, given->options.timeout_seconds);
-        run_exporter(given->options);
-      });
+      .run([given] { run_exporter(*given); });
 }
 
 }  // namespace keel

@@ -9,7 +9,7 @@
 #include "base/signals.h"
 #include "base/strings.h"
 #include "cli/commands.h"
-#include "cli/inference.h"
+#include "cli/flags.h"
 #include "judge/answer_batch.h"
 #include "supervise/launch/model_checks.h"
 
@@ -17,7 +17,6 @@ namespace keel {
 namespace {
 
 struct GenerateArguments {
-  InferenceFlags inference;
   std::string model;
   std::optional<std::string> prompt;
   std::optional<std::string> prompts;
@@ -26,6 +25,8 @@ struct GenerateArguments {
   bool chat = false;
   GenerationConfig config;
   PromptChoice choice;
+  DeviceRequest device;
+  bool json = false;
 };
 
 void check_flags(const GenerateArguments& given) {
@@ -50,7 +51,7 @@ void show_line(const Json& line) {
 }
 
 void conclude(const GenerateArguments& given, const TextGenerator& generator, const Json& written) {
-  given.inference.json ? show_line(written) : show("\n");
+  given.json ? show_line(written) : show("\n");
   if (written.at("ended_by") == "context")
     warn("stopped at the last of the model's {} positions", generator.model().spec.context);
   if (written.at("ended_by") == "max_tokens" && given.chat)
@@ -102,8 +103,7 @@ void converse(const GenerateArguments& given, TextGenerator& generator, WorkerCl
   std::string unread;
   while (const std::optional<std::string> turn = read_turn(unread)) {
     if (trimmed(*turn).empty()) continue;
-    conclude(given, generator,
-             conversation.reply(worker, *turn, given.inference.json ? TextGenerator::Show() : show));
+    conclude(given, generator, conversation.reply(worker, *turn, given.json ? TextGenerator::Show() : show));
   }
 }
 
@@ -111,10 +111,9 @@ void write_one(const GenerateArguments& given, TextGenerator& generator, ModelRu
   const std::vector<TokenId> prompt = generator.encode({Record{Json(), "--prompt"}, *given.prompt, Json()});
   check_length(generator.model().spec, std::ssize(prompt), "the number of tokens in --prompt");
   WorkerClient& worker = runner.load(generator.model());
-  if (!given.inference.json && !given.chat) show(*given.prompt);
+  if (!given.json && !given.chat) show(*given.prompt);
   conclude(given, generator,
-           generator.generate(worker, prompt, given.config.seed,
-                              given.inference.json ? TextGenerator::Show() : show));
+           generator.generate(worker, prompt, given.config.seed, given.json ? TextGenerator::Show() : show));
 }
 
 void write_batch(const GenerateArguments& given, TextGenerator& generator, ModelRunner& runner) {
@@ -129,13 +128,13 @@ void write_batch(const GenerateArguments& given, TextGenerator& generator, Model
   batch.run(given.out, [&](const Json& line) {
     if (!given.out) show_line(line);
   });
-  if (given.out && given.inference.json) print_json({{"out", *given.out}, {"prompts", count}});
+  if (given.out && given.json) print_json({{"out", *given.out}, {"prompts", count}});
   if (given.out) note("{}: has all {} records", *given.out, count);
 }
 
 void generate(const GenerateArguments& given) {
   check_flags(given);
-  ModelRunner runner(given.inference.device());
+  ModelRunner runner(given.device);
   TextGenerator generator(check_model(given.model), given.config,
                           given.chat ? PromptMode::kAnswer : PromptMode::kContinue);
   if (given.prompts) {
@@ -162,7 +161,7 @@ void add_generate(CommandLine& line) {
                 "Where a batch goes, and continues after a stop (default: standard output)")
       .argument("--into", given->into, "The field that a batch adds to each record (default: generated)");
   add_generation_flags(command, given->config, given->choice);
-  add_inference_flags(command, given->inference).run([given] { generate(*given); });
+  add_device_flags(command, given->device).json(given->json).run([given] { generate(*given); });
 }
 
 }  // namespace keel

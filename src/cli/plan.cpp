@@ -1,16 +1,22 @@
 #include <fmt/ranges.h>
 
+#include <map>
+
 #include "base/console.h"
 #include "base/error.h"
 #include "base/file.h"
+#include "base/json.h"
+#include "base/output_file.h"
+#include "base/signals.h"
+#include "base/table.h"
 #include "cli/commands.h"
-#include "cli/plan_runs.h"
 #include "plan/advice.h"
 #include "plan/campaign.h"
 #include "plan/local_cluster.h"
 #include "plan/model_shapes.h"
 #include "plan/recipe_layout.h"
 #include "plan/report.h"
+#include "plan/runs/scores.h"
 
 namespace keel {
 namespace {
@@ -19,8 +25,8 @@ constexpr size_t kTableRows = 10;
 
 struct PlanArguments {
   std::string encoding = "auto";
-  std::optional<std::string> model, cluster, runs, tokens, precision, page, save_cluster, schedule, recompute,
-      sequence;
+  std::optional<std::string> model, cluster, runs, tokens, page, save_cluster;
+  std::optional<NumberFormat> precision;
   std::optional<int64_t> devices, seq_len, global_batch, top;
   std::string framework = "keel";
   std::string device = "auto";
@@ -29,12 +35,6 @@ struct PlanArguments {
   FixedChoices fixed;
   bool all = false, list = false, json = false;
 };
-
-void check_writable(const std::optional<std::string>& file, const char* option) {
-  if (file && (fs::is_directory(*file) || !fs::is_directory(fs::absolute(*file).parent_path()))) {
-    refuse("{} {} is not a file in a folder that exists; name one", option, *file);
-  }
-}
 
 // Its precision is bf16 unless one is given.
 PlanRequest read_request(const PlanArguments& given) {
@@ -47,15 +47,12 @@ PlanRequest read_request(const PlanArguments& given) {
                       .devices = given.devices.value_or(1),
                       .seq_len = *given.seq_len,
                       .global_batch = *given.global_batch,
+                      .format = given.precision.value_or(NumberFormat::kBf16),
                       .fixed = given.fixed};
-  if (given.precision) request.format = number_format_named(*given.precision);
-  if (given.schedule) request.fixed.schedule = schedule_named(*given.schedule);
-  if (given.recompute) request.fixed.recompute = recompute_named(*given.recompute);
-  if (given.sequence) request.fixed.sequence = *given.sequence == "true";
   if (given.framework == "keel" &&
       (request.format == NumberFormat::kFp16 || request.format == NumberFormat::kFp8)) {
     refuse("Keel does not train in {}; use --precision bf16 or fp32, or plan for another --framework",
-           *given.precision);
+           kNumberFormatNames.at(static_cast<size_t>(request.format)));
   }
   if (request.spec.learned_positions && request.seq_len > request.spec.context) {
     warn("the model has only {} positions; the plan is for one with {}", request.spec.context,
@@ -97,8 +94,8 @@ void print_plan(const PlanArguments& given) {
   const std::optional<double> tokens = given.tokens ? parse_tokens(*given.tokens) : std::nullopt;
   if (given.tokens && !tokens)
     refuse("--tokens {} is not a count from 1 to 1e18; write it like 15T, 300B or 1.4e12", *given.tokens);
-  check_writable(given.page, "--html");
-  check_writable(given.save_cluster, "--save-cluster");
+  if (given.page) check_output_file(*given.page);
+  if (given.save_cluster) check_output_file(*given.save_cluster);
   const bool is_local = given.cluster == kLocalCluster;
   if (given.save_cluster && !is_local)
     refuse("--save-cluster saves a measurement; use it with --cluster local");
@@ -117,7 +114,7 @@ void print_plan(const PlanArguments& given) {
   if (request.format == NumberFormat::kFp8 && cluster.device.fp8_tflops <= 0)
     refuse("{} has no device.fp8_tflops; use --precision bf16", cluster.name);
 
-  const Platform platform(cluster, find_framework(given.framework), bundled_calibration());
+  const Platform platform(cluster, find_framework(given.framework));
   const std::vector<Candidate> ranked = rank_or_advise(platform, request);
   std::span<const Candidate> listed = given.all ? ranked : fitting(ranked);
   listed = listed.first(std::min<size_t>(listed.size(), given.top.value_or(INT64_MAX)));
@@ -138,6 +135,54 @@ void print_plan(const PlanArguments& given) {
   for (const std::string& line : report.caveats()) print_note(line);
 }
 
+// --cluster, if given, replaces every row's hardware.
+void print_run_predictions(const PlanArguments& given) {
+  std::vector<PublishedRun> runs = read_run_table(*given.runs, given.encoding);
+  if (given.cluster) {
+    const auto cluster = std::make_shared<Cluster>(load_cluster(*given.cluster));
+    for (PublishedRun& run : runs) run.setup.cluster = cluster;
+  }
+  std::vector<RunPrediction> predictions;
+  std::vector<std::vector<std::string>> assumed;
+  std::map<std::string, std::pair<std::string, int64_t>> warnings;  // with the first place, and the count
+  for (const PublishedRun& run : runs) {
+    throw_if_stop_requested();
+    const RunModel model(run.setup, run.place, bundled_calibration());
+    predictions.push_back(model.predict(bundled_calibration()));
+    assumed.push_back(model.assumed());
+    for (const std::vector<std::string>* list : {&run.warnings, &model.warnings()}) {
+      for (const std::string& warning : *list)
+        ++warnings.try_emplace(warning, run.place, 0).first->second.second;
+    }
+  }
+  for (const auto& [warning, where] : warnings) {
+    warn("{}{}: {}", where.first, where.second > 1 ? fmt::format(" and {} more", where.second - 1) : "",
+         warning);
+  }
+
+  TableRows rows = {{"id", "step s", "measured", "GiB", "measured", "fits"}};
+  const auto cell = [](std::optional<double> value) { return value ? fmt::format("{:.4g}", *value) : ""; };
+  for (size_t i = 0; i < runs.size(); ++i) {
+    const PublishedRun& run = runs[i];
+    const RunPrediction& predicted = predictions[i];
+    rows.push_back({printable_line(run.id), cell(predicted.step_seconds),
+                    run.oom.value_or(false) ? "OOM" : cell(run.step_seconds), cell(predicted.peak_memory_gib),
+                    cell(run.peak_memory_gib), predicted.oom ? "no" : "yes"});
+    if (!given.json) continue;
+    Json line = {{"id", run.id},
+                 {"step_seconds", predicted.step_seconds},
+                 {"peak_memory_gib", predicted.peak_memory_gib},
+                 {"oom", predicted.oom},
+                 {"assumed", assumed[i]}};
+    if (run.step_seconds) line["step_error"] = predicted.step_seconds / *run.step_seconds - 1;
+    if (run.peak_memory_gib) line["memory_error"] = predicted.peak_memory_gib / *run.peak_memory_gib - 1;
+    print_json(line);
+  }
+  if (!given.json) fmt::print("{}\n", format_table(rows));
+  if (const TableRows scores = score_table(runs, predictions); scores.size() > 1)
+    given.json ? print_note(format_table(scores)) : fmt::print("\n{}\n", format_table(scores));
+}
+
 void run_plan(const PlanArguments& given) {
   if (given.list && given.json) {
     fmt::print("{{\"models\":[\"{}\"],\"clusters\":[\"{}\"]}}\n", fmt::join(bundled_models(), "\",\""),
@@ -148,9 +193,9 @@ void run_plan(const PlanArguments& given) {
   } else if (!given.runs) {
     print_plan(given);
   } else if (given.model || given.page || given.tokens || given.devices || given.seq_len ||
-             given.global_batch || given.fixed != FixedChoices() || given.precision || given.schedule ||
-             given.recompute || given.sequence || given.framework != "keel" || given.top || given.all ||
-             !given.compare.empty() || given.save_cluster) {
+             given.global_batch || given.fixed != FixedChoices() || given.precision ||
+             given.framework != "keel" || given.top || given.all || !given.compare.empty() ||
+             given.save_cluster) {
     refuse(
         "--runs takes each run's model and layout from its file; give it only with --cluster, --encoding and "
         "--json");
@@ -159,7 +204,7 @@ void run_plan(const PlanArguments& given) {
         "a measurement holds for one model and count of ranks; write one with --save-cluster FILE, and name "
         "that file here or in the column accelerator");
   } else {
-    print_run_predictions(*given.runs, given.encoding, given.cluster, given.json);
+    print_run_predictions(given);
   }
 }
 
@@ -182,8 +227,8 @@ void add_plan(CommandLine& line) {
       .argument("--global-batch", given->global_batch, "Sequences a step")
       .range(1, kMostPlannedSize)
       .argument("--tokens", given->tokens, "The run's budget, such as 15T: adds days, energy and failures")
-      .argument("--precision", given->precision, "Default: bf16, and fp32 for local")
-      .choices({"fp32", "bf16", "fp16", "fp8"})
+      .choice<NumberFormat>("--precision", given->precision, kNumberFormatNames,
+                            "Default: bf16, and fp32 for local")
       .argument("--framework", given->framework, "What trains (default: keel)")
       .choices(framework_names)
       .argument("--tensor", fixed.tensor, "Only layouts with this tensor degree")
@@ -194,16 +239,14 @@ void add_plan(CommandLine& line) {
       .range(1, kMostPlannedDevices)
       .argument("--zero", fixed.zero, "Only with this ZeRO stage")
       .range(0, 3)
-      .argument("--schedule", given->schedule, "Only with this schedule")
-      .choices({"1f1b", "interleaved", "zero-bubble"})
+      .choice<Schedule>("--schedule", fixed.schedule, kScheduleNames, "Only with this schedule")
       .argument("--chunks", fixed.chunks, "Only with this many chunks a pipeline rank")
       .range(1, kMostPlannedDevices)
       .argument("--micro-batch", fixed.micro_batch, "Only with this micro-batch")
       .range(1, kMostPlannedSize)
-      .argument("--recompute", given->recompute, "Only with this recomputation")
-      .choices({"none", "selective", "full"})
-      .argument("--sequence", given->sequence, "Only with, or without, sequence parallelism")
-      .choices({"true", "false"})
+      .choice<Recompute>("--recompute", fixed.recompute, kRecomputeNames, "Only with this recomputation")
+      .choice<bool>("--sequence", fixed.sequence, std::array{"false", "true"},
+                    "Only with, or without, sequence parallelism")
       .argument("--top", given->top, "List the first N layouts (default: ten that differ; with --json, all)")
       .range(1, 1e9)
       .flag("--all", given->all, "Also list the layouts that do not fit")

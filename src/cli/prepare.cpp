@@ -7,7 +7,7 @@
 #include "base/system.h"
 #include "base/table.h"
 #include "cli/commands.h"
-#include "cli/corpus_flags.h"
+#include "cli/flags.h"
 #include "data/batches.h"
 #include "data/shard_folder.h"
 #include "recipe/recipe.h"
@@ -21,7 +21,7 @@ struct PrepareArguments {
   std::vector<std::string> files;
   std::optional<std::string> out;
   std::optional<std::string> eos;
-  CorpusFlags corpus;
+  CorpusOptions corpus;
   bool deduplicate = false;
   bool overwrite = false;
   std::vector<std::string> overrides;
@@ -36,7 +36,7 @@ void prepare_files(const PrepareArguments& arguments) {
       {.model_folder = open_model(arguments.model_or_recipe, ModelFiles::kTokenizer).folder,
        .eos = arguments.eos,
        .patterns = arguments.files,
-       .options = arguments.corpus.options(),
+       .options = arguments.corpus,
        .deduplicate = arguments.deduplicate,
        .out = *arguments.out,
        .overwrite = arguments.overwrite,
@@ -71,8 +71,7 @@ void prepare_recipe(const PrepareArguments& arguments) {
   if (arguments.out || fs::is_directory(arguments.model_or_recipe)) {
     refuse("no corpus FILE is given; use keel prepare MODEL FILE... --out DIR, or keel prepare RECIPE");
   }
-  if (arguments.eos || arguments.deduplicate || arguments.overwrite ||
-      arguments.corpus.options() != CorpusOptions{}) {
+  if (arguments.eos || arguments.deduplicate || arguments.overwrite || arguments.corpus != CorpusOptions{}) {
     refuse(
         "the flags for reading files go with keel prepare MODEL FILE...; with a recipe, set its keys, as in "
         "--set data.deduplicate=true");
@@ -116,7 +115,7 @@ void add_prepare(CommandLine& line) {
       .argument("--eos", arguments->eos, "The token or id that ends a document (default: the model's EOS)")
       .flag("--deduplicate", arguments->deduplicate, "Keep only the first of identical documents");
   add_corpus_flags(command, arguments->corpus, /*with_split_by=*/true);
-  command.special_tokens(arguments->corpus.plain.special_tokens);
+  command.special_tokens(arguments->corpus.special_tokens);
   command.overrides(arguments->overrides).threads(arguments->threads).json(arguments->json).run([arguments] {
     arguments->files.empty() ? prepare_recipe(*arguments) : prepare_files(*arguments);
   });

@@ -1,9 +1,8 @@
-#include <unistd.h>
-
 #include "base/console.h"
 #include "base/error.h"
 #include "base/file.h"
 #include "base/json.h"
+#include "base/output_file.h"
 #include "cli/commands.h"
 #include "report/report_page.h"
 
@@ -21,13 +20,9 @@ Path choose_file(const ReportOptions& options) {
       options.runs.size() == 1 ? RunFolder::open(options.runs.front()).path() : fs::current_path();
   if (options.out == "") refuse("--out is empty; name a file, such as report.html");
   Path file = options.out ? fs::absolute(*options.out) : folder / "report.html";
-  if (fs::is_directory(file))
-    refuse("{} is a folder; name a file with --out, such as {}", file, file / "report.html");
+  check_output_file(file);
   if (fs::exists(file) && file.extension() != ".html" && file.extension() != ".htm")
     refuse("{} exists and is not a page, so it is left alone; give --out a name that ends in .html", file);
-  if (!fs::is_directory(file.parent_path()) || access(file.parent_path().c_str(), W_OK | X_OK) != 0)
-    refuse("cannot write in {}; name a file in a folder that exists and is yours with --out",
-           file.parent_path());
   return file;
 }
 

@@ -2,6 +2,7 @@
 
 #include "base/console.h"
 #include "base/error.h"
+#include "base/shell.h"
 #include "base/subprocess.h"
 #include "base/system.h"
 #include "cli/commands.h"

@@ -1,6 +1,7 @@
 #include "base/console.h"
 #include "base/error.h"
 #include "base/file.h"
+#include "base/output_file.h"
 #include "base/table.h"
 #include "cli/commands.h"
 #include "simulate/policy/import.h"
@@ -43,12 +44,9 @@ void check_outputs(const SimulateArguments& arguments) {
   for (const std::optional<std::string>& output :
        {arguments.jobs_file, arguments.page_file, arguments.trace_file}) {
     if (!output) continue;
+    check_output_file(*output);
     std::error_code ignored;
     const Path path = fs::weakly_canonical(fs::absolute(*output, ignored), ignored);
-    if (!fs::is_directory(path.parent_path(), ignored))
-      refuse("\"{}\": its folder does not exist; create it", *output);
-    if (fs::exists(path, ignored) && !fs::is_regular_file(path, ignored))
-      refuse("{}: is not a plain file; give a file's name", *output);
     for (const std::string& other : others) {
       if (fs::weakly_canonical(fs::absolute(other, ignored), ignored) == path)
         refuse("{}: would overwrite a file of this command; choose another name", *output);

@@ -7,7 +7,7 @@
 #include "base/console.h"
 #include "base/file.h"
 #include "cli/commands.h"
-#include "cli/corpus_flags.h"
+#include "cli/flags.h"
 #include "data/chunk_pipeline.h"
 #include "data/text_counts.h"
 #include "run/model_source.h"
@@ -20,7 +20,7 @@ namespace {
 struct TokenizeArguments {
   std::string model;
   std::string file;
-  CorpusFlags corpus;
+  CorpusOptions corpus;
   int64_t threads = 1;
   bool json = false;
 };
@@ -93,7 +93,7 @@ class PrintingSink : public GroupSink {
 };
 
 void tokenize(const TokenizeArguments& arguments) {
-  FileGroup group{.files = find_corpus_files({arguments.file}, ""), .options = arguments.corpus.options()};
+  FileGroup group{.files = find_corpus_files({arguments.file}, ""), .options = arguments.corpus};
   // So that line n of the output is document n of the file.
   group.options.keep_empty = true;
   if (group.options.special_tokens.empty()) group.options.special_tokens = "tokens";
@@ -115,7 +115,7 @@ void add_tokenize(CommandLine& line) {
   command.argument("MODEL", arguments->model, "A model's folder or hub name; only tokenizer.json is needed")
       .argument("FILE", arguments->file, "A corpus file, folder or glob");
   add_corpus_flags(command, arguments->corpus);
-  command.special_tokens(arguments->corpus.plain.special_tokens, "tokens");
+  command.special_tokens(arguments->corpus.special_tokens, "tokens");
   command.threads(arguments->threads).json(arguments->json).run([arguments] { tokenize(*arguments); });
 }
 

@@ -10,16 +10,12 @@
 #include "base/error.h"
 #include "base/file.h"
 #include "base/hash.h"
+#include "base/output_file.h"
 #include "base/strings.h"
 #include "supervise/launch/model_checks.h"
 
 namespace keel {
 namespace {
-
-void check_output(const Path& file) {
-  if ((fs::exists(file) && !fs::is_regular_file(file)) || !fs::is_directory(fs::absolute(file).parent_path()))
-    refuse("{}: cannot hold the answers; name a file in a folder that exists", file);
-}
 
 FileLock lock_output(const Path& file) {
   const Path real = fs::weakly_canonical(fs::absolute(file));
@@ -119,7 +115,7 @@ void AnswerBatch::run(const std::optional<Path>& file, const std::function<void(
   Descriptor output;
   WorkerClient* worker = nullptr;
   if (file) {
-    check_output(*file);
+    check_output_file(*file);
     // Loading may refuse the model, and then no new file is to be left.
     if (!fs::exists(*file)) worker = &runner_.load(generator_.model());
     lock = lock_output(*file);

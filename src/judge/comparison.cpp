@@ -10,8 +10,10 @@
 #include "base/error.h"
 #include "base/file.h"
 #include "base/json.h"
+#include "base/output_file.h"
+#include "base/strings.h"
 #include "base/units.h"
-#include "judge/judging_page.h"
+#include "charts/html_page.h"
 #include "judge/records.h"
 
 namespace keel {
@@ -30,6 +32,34 @@ void write_new_file(const Path& path, std::string_view content) {
     unlink(path.c_str());
     throw;
   }
+}
+
+// Inside a script element only "<" can start markup, and in JSON it occurs only within strings.
+std::string inert(const Json& data) {
+  std::string text;
+  for (const char c : json_line(data))
+    text += c == '<' ? std::string_view("\\u003c") : std::string_view(&c, 1);
+  return text;
+}
+
+// Its markup, style and script are the files in page/. It needs no other file and no network, and holds
+// nothing that tells the systems apart but their answers.
+std::string judging_page(const Comparison& comparison, const std::string& question) {
+  const std::map<std::string_view, std::string_view> parts = {
+#include "page_parts.inc"
+  };
+  Json items = Json::array();
+  for (const AnswerPair& pair : comparison.pairs) {
+    // A habit such as a leading space would give a system away.
+    items.push_back({{"language", pair.language},
+                     {"prompt", trimmed(pair.prompt)},
+                     {"first", trimmed(pair.answers[pair.first])},
+                     {"second", trimmed(pair.answers[1 - pair.first])}});
+  }
+  const Json data = {{"comparison", comparison.id}, {"question", question}, {"items", std::move(items)}};
+  return fmt::format(fmt::runtime(parts.at("markup")), fmt::arg("nonce", comparison.id),
+                     fmt::arg("common_style", page_style()), fmt::arg("style", parts.at("style")),
+                     fmt::arg("data", inert(data)), fmt::arg("script", parts.at("script")));
 }
 
 Json key_of(const Comparison& comparison) {
@@ -76,10 +106,8 @@ void check_destinations(const Path& page, const Path& key) {
         key);
   }
   if (fs::exists(fs::symlink_status(page))) refuse("{}: exists; choose another --out, or remove it", page);
-  for (const Path& file : {page, key}) {
-    if (access(fs::absolute(file).parent_path().c_str(), W_OK | X_OK) != 0)
-      refuse("{}: cannot be written: {}; create its folder, or choose another", file, std::strerror(errno));
-  }
+  check_output_file(page);
+  check_output_file(key);
 }
 
 void write_comparison(const Comparison& comparison, const std::string& question, const Path& page,

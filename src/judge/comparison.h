@@ -1,4 +1,5 @@
-// A blind comparison of two systems' answers, and its key: the only record of whose answer is shown first.
+// A blind comparison of two systems' answers: the judges' page, and its key, which is the only record of
+// whose answer is shown first.
 #pragma once
 
 #include <array>

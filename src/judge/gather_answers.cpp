@@ -10,7 +10,6 @@
 #include "data/buffered_file.h"
 #include "data/file_group.h"
 #include "judge/answer_batch.h"
-#include "judge/spelling.h"
 #include "judge/stored_answers.h"
 #include "text/corpus/corpus_reader.h"
 #include "text/corpus/file_kind.h"

@@ -1,27 +1,21 @@
 // A line with a file's name, one with a --pattern, and the file, as prompts and as stored answers. They must
 // be refused, or give prompts of valid text, no two of which get the same answer.
-#include <algorithm>
 #include <set>
 
 #include "base/encoding.h"
 #include "base/error.h"
+#include "base/strings.h"
 #include "judge/stored_answers.h"
 #include "support/scratch_folder.h"
 
 namespace keel {
 namespace {
 
-std::string take_line(std::string_view& input) {
-  const std::string line(input.substr(0, input.find('\n')));
-  input.remove_prefix(std::min(line.size() + 1, input.size()));
-  return line;
-}
-
 void check(std::string_view input) {
   static const ScratchFolder scratch;
-  const std::string name = take_line(input);
+  const std::string name(take_line(input));
   if (name != "a.jsonl" && name != "a.json" && name != "a.csv" && name != "a.txt") return;
-  const std::string pattern = take_line(input);
+  const std::string pattern(take_line(input));
   const Path file = scratch.write(name, input);
 
   const PromptFinder finder({.pattern = pattern.empty() ? std::nullopt : std::optional(pattern)});

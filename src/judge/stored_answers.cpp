@@ -1,13 +1,17 @@
 #include "judge/stored_answers.h"
 
+#include <fmt/ranges.h>
+#include <utf8proc.h>
+
 #include <algorithm>
+#include <cstdlib>
 #include <map>
+#include <memory>
 #include <utility>
 
 #include "base/console.h"
 #include "base/encoding.h"
 #include "base/error.h"
-#include "judge/spelling.h"
 #include "text/dialogue/dialogue.h"
 
 namespace keel {
@@ -18,6 +22,37 @@ const std::vector<std::string> kAnswerFields = {"answer", "response", "output", 
 
 using Matches = std::vector<const StoredAnswer*>;
 using KeyOf = std::function<std::string(const Prompt&)>;
+
+utf8proc_int32_t as_space(utf8proc_int32_t point, void* /*unused*/) {
+  return (point >= '\t' && point <= '\r') || utf8proc_category(point) == UTF8PROC_CATEGORY_ZS ? ' ' : point;
+}
+
+// A form in which texts are equal although an editor, a web page or a spreadsheet has respelt one of them: in
+// NFC and trimmed, with one space for each run of white space, no-break spaces included.
+std::string folded(std::string_view text, int options = 0) {
+  utf8proc_uint8_t* bytes = nullptr;
+  const utf8proc_ssize_t count =
+      utf8proc_map_custom(reinterpret_cast<const utf8proc_uint8_t*>(text.data()), std::ssize(text), &bytes,
+                          static_cast<utf8proc_option_t>(UTF8PROC_COMPOSE | options), as_space, nullptr);
+  const std::unique_ptr<utf8proc_uint8_t, void (*)(void*)> owner(bytes, std::free);
+  // A language that is a file's name may be in any encoding.
+  if (count == UTF8PROC_ERROR_INVALIDUTF8) return std::string(text);
+  if (count < 0) fail("cannot normalize a text: {}", utf8proc_errmsg(count));
+  std::string words;
+  for (const char c : std::string_view(reinterpret_cast<const char*>(bytes), static_cast<size_t>(count))) {
+    if (c != ' ' || (!words.empty() && words.back() != ' ')) words += c;
+  }
+  if (words.ends_with(' ')) words.pop_back();
+  return words;
+}
+
+// Also "7" for "7.0", which pandas writes in a column that has gaps.
+std::string folded_id(std::string_view id) {
+  std::string plain = folded(id);
+  if (plain.ends_with(".0") && plain.find_first_not_of("0123456789") == plain.size() - 2)
+    plain.resize(plain.size() - 2);
+  return plain;
+}
 
 std::optional<std::string> answer_in(const Record& record, const std::optional<std::string>& field) {
   std::vector<std::string> found;
@@ -37,7 +72,7 @@ std::optional<std::string> answer_in(const Record& record, const std::optional<s
   return record.text(found[0]);
 }
 
-std::string words_of(const Prompt& prompt) { return folded_words(prompt.text); }
+std::string words_of(const Prompt& prompt) { return folded(prompt.text); }
 
 std::string id_and_words(const Prompt& prompt) {
   return folded_id(id_of(prompt.record)) + '\n' + words_of(prompt);
@@ -89,12 +124,14 @@ KeyOf identity(const std::vector<Prompt>& prompts, const std::vector<StoredAnswe
 void warn_of(const Path& file, std::string_view what, const std::vector<std::string>& places) {
   constexpr size_t kShown = 5;
   if (places.empty()) return;
-  std::string list;
-  for (size_t i = 0; i < std::min(places.size(), kShown); ++i) list += (i == 0 ? "" : ", ") + places[i];
-  warn("{}: {}: {}, left out: {}{}", file, what, places.size(), list, places.size() > kShown ? ", ..." : "");
+  warn("{}: {}: {}, left out: {}{}", file, what, places.size(),
+       fmt::join(std::span(places).first(std::min(places.size(), kShown)), ", "),
+       places.size() > kShown ? ", ..." : "");
 }
 
 }  // namespace
+
+std::string folded_name(std::string_view name) { return folded(name, UTF8PROC_CASEFOLD | UTF8PROC_COMPAT); }
 
 std::string id_of(const Record& record) {
   return record.label({"id", "prompt_id", "question_id", "custom_id"});
@@ -142,11 +179,11 @@ Matches match_answers(const std::vector<Prompt>& prompts, const std::vector<Stor
   } else {
     match_on(identity(prompts, answers, match_by), prompts, free, matches);
   }
+  const std::string basis = by_prompt ? "its text" : match_by.value_or("id");
   if (free.size() == answers.size()) {
     refuse(
         "{}: no answer matches a prompt by {}; compare {} with {}. --match-by names a field that they share",
-        file, by_prompt ? "its text" : match_by.value_or("id"), answers[0].prompt.record.place,
-        prompts[0].record.place);
+        file, basis, answers[0].prompt.record.place, prompts[0].record.place);
   }
   std::vector<std::string> unanswered;
   for (size_t i = 0; i < prompts.size(); ++i) {
@@ -156,9 +193,7 @@ Matches match_answers(const std::vector<Prompt>& prompts, const std::vector<Stor
   std::vector<std::string> unasked;
   for (const StoredAnswer* answer : free) unasked.push_back(answer->prompt.record.place);
   warn_of(file, "prompts that it does not answer", unanswered);
-  warn_of(file,
-          fmt::format("answers that match no prompt by {}", by_prompt ? "its text" : match_by.value_or("id")),
-          unasked);
+  warn_of(file, "answers that match no prompt by " + basis, unasked);
   return matches;
 }
 

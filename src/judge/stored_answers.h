@@ -28,5 +28,7 @@ std::vector<const StoredAnswer*> match_answers(const std::vector<Prompt>& prompt
 // The values of the fields that usually hold these; empty if it has none.
 std::string id_of(const Record& record);
 std::string language_of(const Record& record);
+// Equal for a language's name in any letter case, width or Unicode form.
+std::string folded_name(std::string_view name);
 
 }  // namespace keel

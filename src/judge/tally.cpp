@@ -75,10 +75,7 @@ Judge parse_judge(std::string_view text, const Path& file, const Comparison& com
         "judge's page",
         file, quote(id), quote(comparison.id));
   }
-  Judge judge;
-  judge.file = file;
-  judge.id = stored.at("judge_id");
-  judge.name = stored.at("judge");
+  Judge judge{file, stored.at("judge_id"), stored.at("judge")};
   if (judge.name.empty()) judge.name = file.filename();
   judge.choices.assign(comparison.pairs.size(), Choice::kNone);
   constexpr std::array<std::string_view, 3> kChoices = {"first", "second", "tie"};

@@ -8,6 +8,7 @@
 #include "base/error.h"
 #include "base/signals.h"
 #include "base/system.h"
+#include "plan/runs/scores.h"
 #include "supervise/launch/worker_client.h"
 
 namespace keel {
@@ -35,10 +36,7 @@ std::vector<double> usual_seconds(const std::vector<Timing>& timings, double amp
     }
   } while (tries.front().size() < kMostRounds && watch.seconds() < ample_seconds);
   std::vector<double> medians;
-  for (std::vector<double>& seconds : tries) {
-    std::ranges::sort(seconds);
-    medians.push_back((seconds[seconds.size() / 2] + seconds[(seconds.size() - 1) / 2]) / 2);
-  }
+  std::ranges::transform(tries, std::back_inserter(medians), median);
   return medians;
 }
 

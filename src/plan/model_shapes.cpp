@@ -2,10 +2,10 @@
 
 #include <map>
 
+#include "base/bare_name.h"
 #include "base/error.h"
 #include "base/json.h"
 #include "base/suggest.h"
-#include "plan/cost/framework.h"
 #include "run/model_source.h"
 
 namespace keel {
@@ -27,11 +27,11 @@ std::vector<std::string> bundled_models() {
 }
 
 std::optional<ModelSpec> bundled_model(const std::string& name) {
-  std::string plain = plain_name(name);
+  std::string bare = bare_name(name);
   // Llama 3.1 has Llama 3's shapes.
-  if (plain.starts_with("llama31")) plain.erase(6, 1);
+  if (bare.starts_with("llama31")) bare.erase(6, 1);
   for (const auto& [known, text] : configs()) {
-    if (plain_name(known) == plain) return parse_model_spec(parse_json(text, known), known);
+    if (bare_name(known) == bare) return parse_model_spec(parse_json(text, known), known);
   }
   return std::nullopt;
 }

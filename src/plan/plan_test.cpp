@@ -47,7 +47,7 @@ TEST(ModelShapes, HaveThePublishedSizes) {
 TEST(Search, ListsOnlyWhatTheEngineTakesOnceEachAndInOrder) {
   std::mt19937 random(1);
   const Cluster cluster = load_cluster("a100");
-  const Platform platform(cluster, find_framework("keel"), bundled_calibration());
+  const Platform platform(cluster);
   Recipe recipe = parse_recipe(kRecipe, "/recipe.toml");
   for (const char* name : {"smollm2-135m", "gpt2-124m", "llama3.2-1b", "qwen2.5-7b"}) {
     const PlanRequest request{*bundled_model(name), 1 + static_cast<int64_t>(random() % 12), 1024,
@@ -71,8 +71,7 @@ TEST(Search, CountsEveryLayoutOfASmallCase) {
   request.spec.blocks.resize(2);
   // Tensor: 2 micro-batches x with and without sequence. Data: 4 ZeRO stages. Pipeline: 2 micro-batches x
   // (1F1B, interleaved with 2 chunks, zero-bubble with 1 or 2). Each with 3 kinds of recomputation.
-  EXPECT_EQ(rank_layouts(Platform(cluster, find_framework("keel"), bundled_calibration()), request).size(),
-            (4 + 4 + 8) * 3);
+  EXPECT_EQ(rank_layouts(Platform(cluster), request).size(), (4 + 4 + 8) * 3);
 }
 
 TEST(ChooseLayout, KeepsWhatTheRecipeSetsAndReachesTheWorkers) {
@@ -128,7 +127,7 @@ TEST(Scores, AreWhatOneWorksOutByHand) {
 }
 
 TEST(Fit, RecoversTheTermsThatMadeTheRunsDespiteAWildOne) {
-  Calibration truth = prior_calibration();
+  Calibration truth;
   truth.frameworks["default"].block_seconds = 4e-3;
   truth.devices["default"].matmul = 0.8;
   std::vector<PublishedRun> runs;
@@ -150,7 +149,7 @@ TEST(Fit, RecoversTheTermsThatMadeTheRunsDespiteAWildOne) {
   }
   runs.push_back(runs.front());
   *runs.back().step_seconds *= 10;
-  const Calibration fitted = fit_calibration(runs, prior_calibration());
+  const Calibration fitted = fit_calibration(runs);
   EXPECT_NEAR(fitted.frameworks.at("nemo").block_seconds, 4e-3, 4e-4);
   const std::vector<RunPrediction> unseen = leave_one_model_out(runs, fitted);
   for (size_t i = 0; i + 1 < runs.size(); ++i)

@@ -6,13 +6,13 @@
 #include <cmath>
 
 #include "base/error.h"
+#include "base/search.h"
 #include "recipe/overridden.h"
 
 namespace keel {
 namespace {
 
 using SettingKind = Setting::Kind;
-constexpr size_t kNone = std::string::npos;
 
 std::string toml_string(std::string_view text) {
   std::string quoted = "\"";

@@ -51,9 +51,8 @@ PlanRequest recipe_request(const Recipe& recipe, const ModelSpec& spec, Precisio
 }
 
 Strategy choose_layout(const Recipe& recipe, const ModelSpec& spec, const Cluster& cluster, int64_t devices) {
-  const Platform platform(cluster, find_framework("keel"), bundled_calibration());
   const std::vector<Candidate> ranked = rank_or_advise(
-      platform, recipe_request(recipe, spec, recipe_precision(recipe, cluster), devices, false));
+      Platform(cluster), recipe_request(recipe, spec, recipe_precision(recipe, cluster), devices, false));
   if (const std::optional<RunRecord> stored = read_run_record(RunFolder(recipe.out))) {
     for (const Candidate& one : fitting(ranked)) {
       if (one.layout.micro_batch == stored->micro_batch && Mesh(one.layout).describe() == stored->layout)
@@ -87,7 +86,7 @@ Cluster recipe_cluster(const Recipe& recipe, const ModelSpec& spec, const std::s
         "file",
         recipe.place("job.gpus_per_node"), taken, cluster.name, cluster.devices_per_node);
   }
-  // A job that takes part of each node has smaller groups within one, and its share of the adapters.
+  // A job that takes part of each node has smaller groups within one, and its share of the NICs.
   if (taken > 0) {
     cluster.network.node_gbit_per_s *= static_cast<double>(taken) / cluster.devices_per_node;
     cluster.devices_per_node = taken;

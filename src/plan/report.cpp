@@ -86,16 +86,6 @@ TableRows PlanReport::layout_table() const {
   return rows;
 }
 
-TableRows PlanReport::time_table() const {
-  return parts_table("time of a step", "seconds", ranked.front().time.parts(), 1,
-                     ranked.front().step_seconds);
-}
-
-TableRows PlanReport::memory_table() const {
-  return parts_table("memory of the fullest rank", "GiB", ranked.front().memory.parts(), kGib,
-                     ranked.front().memory.total());
-}
-
 TableRows PlanReport::campaign_table() const {
   if (!tokens) return {};
   const Campaign run = plan_campaign(platform.cluster, job, ranked.front(), *tokens);
@@ -140,12 +130,16 @@ std::vector<std::string> PlanReport::caveats() const {
 
 std::string PlanReport::text() const {
   std::string text = fmt::format("{}\n{}\n", title(), fmt::join(summary(), "\n"));
-  for (const TableRows& table : {layout_table(), time_table(), memory_table(), campaign_table()}) {
+  const Candidate& best = ranked.front();
+  for (const TableRows& table :
+       {layout_table(), parts_table("time of a step", "seconds", best.time.parts(), 1, best.step_seconds),
+        parts_table("memory of the fullest rank", "GiB", best.memory.parts(), kGib, best.memory.total()),
+        campaign_table()}) {
     if (!table.empty()) text += '\n' + format_table(table) + '\n';
   }
   if (platform.framework.is_keel())
-    text += fmt::format("\nTo train with it: --set {}\n",
-                        fmt::join(layout_overrides(ranked.front().layout), " --set "));
+    text +=
+        fmt::format("\nTo train with it: --set {}\n", fmt::join(layout_overrides(best.layout), " --set "));
   for (const std::string& line : caveats()) text += '\n' + line;
   return text.ends_with('\n') ? text : text + '\n';
 }
@@ -180,8 +174,7 @@ std::string compare_with(const Cluster& other, const Framework& framework, const
         other.name, whole(scaled_tokens_per_second(other, job)),
         whole(other.device.measured_tokens_per_second), other.device.measured_model);
   }
-  const std::vector<Candidate> ranked =
-      rank_layouts(Platform(other, framework, bundled_calibration()), request);
+  const std::vector<Candidate> ranked = rank_layouts(Platform(other, framework), request);
   if (fitting(ranked).empty()) return fmt::format("On {}, no layout fits.", other.name);
   return fmt::format("On {}: {} tokens/s, with {}.", other.name,
                      whole(job.tokens() / ranked.front().step_seconds), ranked.front().layout.describe());

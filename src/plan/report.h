@@ -25,10 +25,7 @@ struct PlanReport {
   // On the job, the count of layouts, and the fastest that does not fit.
   std::vector<std::string> summary() const;
   TableRows layout_table() const;
-  // Of the best layout.
-  TableRows time_table() const;
-  TableRows memory_table() const;
-  // Empty without `tokens`.
+  // Of the best layout. Empty without `tokens`.
   TableRows campaign_table() const;
   // What the figures rest on that was neither measured nor published.
   std::vector<std::string> caveats() const;

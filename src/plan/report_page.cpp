@@ -5,7 +5,6 @@
 #include "base/units.h"
 #include "charts/html_page.h"
 #include "plan/report.h"
-#include "plan/scaling.h"
 
 namespace keel {
 namespace {
@@ -36,8 +35,9 @@ BarChart stacked(const char* title, const char* unit_name, double unit, std::spa
   return chart;
 }
 
-void add_scaling(HtmlPage& page, const PlanReport& report, bool is_weak) {
-  const std::vector<ScalingPoint> points = scaling_curve(report.platform, report.request, is_weak);
+// From a sixteenth of the request's devices to eight times as many, by doubling, where the cluster has them
+// and a layout fits. Weak scaling keeps the batch of each device, and strong scaling the global batch.
+void add_scaling(HtmlPage& page, const Platform& platform, const PlanRequest& request, bool is_weak) {
   page.heading(is_weak ? "Weak scaling" : "Strong scaling");
   page.paragraph(is_weak ? "The global batch grows with the devices. Each count has its own best layout."
                          : "The global batch stays the same. Each count of devices has its own best layout.");
@@ -50,17 +50,32 @@ void add_scaling(HtmlPage& page, const PlanReport& report, bool is_weak) {
                    {.title = "%", .from_zero = true},
                    {{.name = "efficiency"}}};
   TableRows rows = {{"layout", "devices", "global batch", "step s", "tokens/s", "efficiency"}};
-  for (const ScalingPoint& point : points) {
-    const Strategy& layout = point.best.layout;
-    const double devices = layout.ranks();
+  PlanRequest scaled = request;
+  scaled.fixed.data.reset();
+  double first_device_rate = 0;
+  for (int doublings = -4; doublings <= 3; ++doublings) {
+    const double devices = std::ldexp(request.devices, doublings);
+    const double batch = std::ldexp(request.global_batch, is_weak ? doublings : 0);
+    if (devices != std::floor(devices) || !can_plan_for(platform.cluster, devices) || batch < 1 ||
+        batch > kMostPlannedSize)
+      continue;
+    scaled.devices = devices;
+    scaled.global_batch = std::llround(batch);
+    const std::vector<Candidate> ranked = rank_layouts(platform, scaled);
+    if (fitting(ranked).empty()) continue;
+
+    const Candidate& best = ranked.front();
+    const std::string layout = best.layout.describe();
+    const double rate = static_cast<double>(scaled.global_batch * request.seq_len) / best.step_seconds;
+    if (first_device_rate == 0) first_device_rate = rate / devices;
+    const double share = rate / devices / first_device_rate;
     chart.x.ticks.push_back(devices);
-    chart.series[0].points.push_back({devices, point.tokens_per_second, layout.describe()});
-    chart.series[1].points.push_back({devices, point.tokens_per_second / point.efficiency});
-    efficiency.series[0].points.push_back({devices, 100 * point.efficiency, layout.describe()});
-    rows.push_back({layout.describe(), format_count(layout.ranks()), format_count(point.global_batch),
-                    fmt::format("{:.4g}", point.best.step_seconds),
-                    format_count(std::llround(point.tokens_per_second)),
-                    fmt::format("{:.0f}%", 100 * point.efficiency)});
+    chart.series[0].points.push_back({devices, rate, layout});
+    chart.series[1].points.push_back({devices, rate / share});
+    efficiency.series[0].points.push_back({devices, 100 * share, layout});
+    rows.push_back({layout, format_count(scaled.devices), format_count(scaled.global_batch),
+                    fmt::format("{:.4g}", best.step_seconds), format_count(std::llround(rate)),
+                    fmt::format("{:.0f}%", 100 * share)});
   }
   efficiency.x.ticks = chart.x.ticks;
   page.lines(chart);
@@ -85,8 +100,8 @@ std::string PlanReport::page() const {
     rows.insert(rows.begin(), std::vector<std::string>{"with the first layout", "predicted"});
     page.table(rows);
   }
-  add_scaling(page, *this, true);
-  add_scaling(page, *this, false);
+  add_scaling(page, platform, request, true);
+  add_scaling(page, platform, request, false);
   page.heading("What this rests on");
   page.list(caveats());
   page.list(platform.cluster.sources);

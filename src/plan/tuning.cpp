@@ -17,6 +17,7 @@
 #include "plan/recipe_copy.h"
 #include "plan/recipe_layout.h"
 #include "plan/report.h"
+#include "plan/runs/scores.h"
 #include "recipe/recipe.h"
 #include "run/json_log.h"
 #include "run/model_source.h"
@@ -65,8 +66,7 @@ std::optional<double> median_step_seconds(const Path& metrics) {
   if (seconds.empty()) return std::nullopt;
   // The first step fills caches and allocates.
   if (seconds.size() > 1) seconds.erase(seconds.begin());
-  std::ranges::sort(seconds);
-  return (seconds[seconds.size() / 2] + seconds[(seconds.size() - 1) / 2]) / 2;
+  return median(seconds);
 }
 
 // Sets `is_bad_input` if keel train refused it.
@@ -117,9 +117,8 @@ Tuning tune(const Recipe& recipe, const TuneOptions& options) {
   check_measurable(recipe, name, options.hosts);
   const Cluster cluster =
       recipe_cluster(recipe, spec, name, options.cluster ? Path() : recipe.file.parent_path(), devices);
-  const Platform platform(cluster, find_framework("keel"), bundled_calibration());
   const std::vector<Candidate> best = varied_best(
-      rank_or_advise(platform,
+      rank_or_advise(Platform(cluster),
                      recipe_request(recipe, spec, recipe_precision(recipe, cluster), devices, true)),
       options.candidates);
   bool is_bad_input = false;
@@ -128,13 +127,12 @@ Tuning tune(const Recipe& recipe, const TuneOptions& options) {
     const Trial& trial = tuning.trials.emplace_back(try_layout(recipe, candidate, options, is_bad_input));
     if (!trial.step_seconds) warn("it failed: {}", trial.error);
   }
-  if (std::ranges::none_of(tuning.trials,
-                           [](const Trial& trial) { return trial.step_seconds.has_value(); })) {
+  std::ranges::stable_sort(tuning.trials, {},
+                           [](const Trial& trial) { return trial.step_seconds.value_or(HUGE_VAL); });
+  if (!tuning.trials.front().step_seconds) {
     if (is_bad_input) refuse("{}", tuning.trials.back().error);
     fail("no layout could be trained: {}", tuning.trials.back().error);
   }
-  std::ranges::stable_sort(tuning.trials, {},
-                           [](const Trial& trial) { return trial.step_seconds.value_or(HUGE_VAL); });
 
   const Recipe winner = with_layout(recipe, tuning.trials.front().predicted.layout);
   write_file_atomic(tuning.copy, rewrite_recipe(winner.text, winner.overrides), kOwnerOnly);

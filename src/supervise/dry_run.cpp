@@ -19,7 +19,7 @@ DryRunReport dry_run_on_cluster(const Recipe& recipe, const std::optional<std::s
   if (hosts) place_ranks(read_hosts(*hosts), Mesh(parallel));
   const Cluster cluster =
       recipe_cluster(recipe, plan.spec, parallel.cluster, recipe.file.parent_path(), devices);
-  const Platform platform(cluster, find_framework("keel"), bundled_calibration());
+  const Platform platform(cluster);
 
   plan.use_device(
       {.description = fmt::format("{} of {}, as its file describes it", format_count(devices), cluster.name),

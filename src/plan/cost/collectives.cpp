@@ -33,8 +33,8 @@ double card_rate(const Platform& platform) {
   return 1e9 * platform.cluster.network.card_gb_per_s * platform.device.link;
 }
 
-// One device's share of its node's adapters.
-double adapter_rate(const Platform& platform, RankGroup group) {
+// One device's share of its node's NICs.
+double nic_rate(const Platform& platform, RankGroup group) {
   const Cluster& cluster = platform.cluster;
   double rate = cluster.network.node_gbit_per_s * 1e9 / 8 / cluster.devices_per_node;
   if (!platform.states_network) rate *= platform.software.unstated_network;
@@ -65,7 +65,7 @@ double pass_seconds(const Platform& platform, RankGroup group, double bytes, boo
 
   const double nodes = ceil_div(group.size, on_node);
   const double doublings = std::log2(nodes);
-  const double between = bytes * others_share(group.size) / (on_node * adapter_rate(platform, group)) *
+  const double between = bytes * others_share(group.size) / (on_node * nic_rate(platform, group)) *
                          (1 + platform.network.congestion * doublings);
   const double hops = is_tree ? doublings : std::min(nodes - 1, 4 * doublings);
   const double steps = is_tree ? on_node - 1 + hops : on_node * (hops + 1) - 1;
@@ -90,7 +90,7 @@ double exchange_seconds(const Platform& platform, RankGroup group, double bytes)
     return platform.device.link_seconds + bytes / card_rate(platform);
   if (span <= domain_devices(platform.cluster))
     return platform.device.link_seconds + bytes / link_rate(platform, 1);
-  return platform.network.hop_seconds + bytes / adapter_rate(platform, group);
+  return platform.network.hop_seconds + bytes / nic_rate(platform, group);
 }
 
 }  // namespace keel

@@ -11,10 +11,12 @@ namespace {
 
 // Ideal links, with no latency.
 Calibration ideal() {
-  Calibration calibration = prior_calibration();
+  Calibration calibration;
   calibration.devices["default"].link = 1;
   calibration.devices["default"].link_seconds = 0;
-  calibration.networks["default"] = {.efficiency = 1};
+  NetworkTerms& network = calibration.networks["default"];
+  network.efficiency = 1;
+  network.step_seconds = network.hop_seconds = network.congestion = 0;
   return calibration;
 }
 
@@ -23,7 +25,7 @@ TEST(Collectives, ARingCarriesWhatTheTextbookSays) {
   const Cluster h100 = load_cluster("h100");
   const Platform platform(h100, find_framework("keel"), calibration);
   EXPECT_DOUBLE_EQ(all_reduce_seconds(platform, {8, 1}, 450e9), 2 * 7.0 / 8);
-  // One rank a node has one adapter of 50 GB/s, and eight have them all.
+  // One rank a node has one NIC of 50 GB/s, and eight have them all.
   EXPECT_DOUBLE_EQ(all_gather_seconds(platform, {4, 8}, 50e9), 3.0 / 4);
   EXPECT_DOUBLE_EQ(all_gather_seconds(platform, {32, 1}, 400e9), 31.0 / 32);
   EXPECT_EQ(all_reduce_seconds(platform, {1, 1}, 1e9), 0);
@@ -43,7 +45,7 @@ TEST(Collectives, FollowTheHierarchy) {
 
 TEST(Products, SmallAndRaggedOnesAreLessEfficient) {
   const Cluster a100 = load_cluster("a100");
-  const Platform platform(a100, find_framework("keel"), bundled_calibration());
+  const Platform platform(a100);
   const auto rate = [&](double rows, double columns, double depth) {
     return 2 * rows * columns * depth / product_seconds(platform, NumberFormat::kBf16, rows, columns, depth);
   };
@@ -99,7 +101,7 @@ ModelSpec with_lora(ModelSpec spec) {
 
 TEST(Lora, FrozenWeightsHaveNoGradientsToComputeSendOrApply) {
   const Cluster vela = load_cluster("vela");
-  const Platform platform(vela, find_framework("keel"), bundled_calibration());
+  const Platform platform(vela);
   const ModelSpec spec = *bundled_model("llama2-7b");
   const auto plan = [&](const ModelSpec& model, int64_t zero) {
     const FixedChoices fixed{.data = 16, .zero = zero, .micro_batch = 1, .recompute = Recompute::kNone};
@@ -121,7 +123,7 @@ TEST(Lora, FrozenWeightsHaveNoGradientsToComputeSendOrApply) {
 TEST(EngineMemory, IsThatOfTheFullestRank) {
   std::mt19937 random(1);
   const Cluster h100 = load_cluster("h100");
-  const Platform platform(h100, find_framework("keel"), bundled_calibration());
+  const Platform platform(h100);
   for (const char* name : {"gpt2-124m", "llama3.2-1b", "llama3-8b", "mistral-7b"}) {
     const ModelSpec spec = name[0] == 'm' ? with_lora(*bundled_model(name)) : *bundled_model(name);
     const PlanRequest request{spec, 12, 1024, 48, name[0] == 'g' ? NumberFormat::kFp32 : NumberFormat::kBf16};

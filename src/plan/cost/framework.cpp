@@ -1,9 +1,22 @@
 #include "plan/cost/framework.h"
 
-#include <algorithm>
 #include <array>
 
+#include "base/bare_name.h"
+
 namespace keel {
+
+static Framework fsdp(std::string_view name, std::string_view parent, std::vector<int64_t> zero_stages,
+                      bool accumulates) {
+  return {.name = name,
+          .parent = parent,
+          .selective = Selective::kHalf,
+          .shards_everything = true,
+          .gradient_bytes = 2,
+          .pipeliner = Pipeliner::kNone,
+          .zero_stages = std::move(zero_stages),
+          .accumulates = accumulates};
+}
 
 const std::vector<Framework>& frameworks() {
   static const std::vector<Framework> all = {
@@ -25,27 +38,9 @@ const std::vector<Framework>& frameworks() {
        .pipeliner = Pipeliner::kNanotron,
        .zero_stages = {0, 1},
        .recomputes_selectively = false},
-      {.name = "fsdp",
-       .selective = Selective::kHalf,
-       .shards_everything = true,
-       .gradient_bytes = 2,
-       .pipeliner = Pipeliner::kNone,
-       .zero_stages = {0, 2, 3}},
-      {.name = "composer-fsdp",
-       .parent = "fsdp",
-       .selective = Selective::kHalf,
-       .shards_everything = true,
-       .gradient_bytes = 2,
-       .pipeliner = Pipeliner::kNone,
-       .zero_stages = {0, 2, 3}},
-      {.name = "fms-fsdp",
-       .parent = "fsdp",
-       .selective = Selective::kHalf,
-       .shards_everything = true,
-       .gradient_bytes = 2,
-       .pipeliner = Pipeliner::kNone,
-       .zero_stages = {0, 3},
-       .accumulates = false},
+      fsdp("fsdp", "default", {0, 2, 3}, /*accumulates=*/true),
+      fsdp("composer-fsdp", "fsdp", {0, 2, 3}, /*accumulates=*/true),
+      fsdp("fms-fsdp", "fsdp", {0, 3}, /*accumulates=*/false),
       {.name = "torchtitan",
        .parent = "fsdp",
        .selective = Selective::kHalf,
@@ -54,15 +49,6 @@ const std::vector<Framework>& frameworks() {
        .zero_stages = {0, 2, 3}},
   };
   return all;
-}
-
-std::string plain_name(std::string_view name) {
-  std::string plain;
-  for (const char c : name) {
-    if (c >= 'A' && c <= 'Z') plain += static_cast<char>(c - 'A' + 'a');
-    if ((c >= 'a' && c <= 'z') || (c >= '0' && c <= '9')) plain += c;
-  }
-  return plain;
 }
 
 const Framework& find_framework(std::string_view name) {
@@ -81,12 +67,12 @@ const Framework& find_framework(std::string_view name) {
        {"foundry", "composer-fsdp"},
        {"fsdp", "fsdp"},
        {"deepspeed", "fsdp"}});
-  const std::string plain = plain_name(name);
+  const std::string bare = bare_name(name);
   for (const Framework& framework : frameworks()) {
-    if (plain_name(framework.name) == plain) return framework;
+    if (bare_name(framework.name) == bare) return framework;
   }
   for (const auto& [part, relative] : kRelatives) {
-    if (plain.find(part) != std::string::npos) return find_framework(relative);
+    if (contains(bare, part)) return find_framework(relative);
   }
   return frameworks().front();
 }

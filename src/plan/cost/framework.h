@@ -2,7 +2,6 @@
 #pragma once
 
 #include <cstdint>
-#include <string>
 #include <string_view>
 #include <vector>
 
@@ -49,7 +48,5 @@ struct Framework {
 const std::vector<Framework>& frameworks();
 // Whatever the letter case, punctuation or version; else the nearest relative, or "default".
 const Framework& find_framework(std::string_view name);
-// Lower-case letters and digits only.
-std::string plain_name(std::string_view name);
 
 }  // namespace keel

@@ -3,8 +3,6 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <array>
-#include <span>
 
 #include "base/error.h"
 #include "base/units.h"
@@ -12,13 +10,6 @@
 
 namespace keel {
 namespace {
-
-constexpr std::array kNumberFormatNames = {"fp32", "fp16", "bf16", "fp8"};
-
-template <class Enum>
-Enum named(std::span<const char* const> names, std::string_view name) {
-  return static_cast<Enum>(std::ranges::find(names, name) - names.begin());
-}
 
 // Adds a parameter of a layer that stands for `layers` of the model's.
 void count(const Parameter& parameter, const ModelSpec& spec, double layers, ParameterCounts& counts) {
@@ -106,11 +97,5 @@ std::string Strategy::describe() const {
 }
 
 const char* recompute_name(Recompute recompute) { return kRecomputeNames.at(static_cast<size_t>(recompute)); }
-
-Schedule schedule_named(std::string_view name) { return named<Schedule>(kScheduleNames, name); }
-Recompute recompute_named(std::string_view name) { return named<Recompute>(kRecomputeNames, name); }
-NumberFormat number_format_named(std::string_view name) {
-  return named<NumberFormat>(kNumberFormatNames, name);
-}
 
 }  // namespace keel

@@ -45,6 +45,7 @@ struct Shape {
 };
 
 enum class NumberFormat : uint8_t { kFp32, kFp16, kBf16, kFp8 };
+inline constexpr std::array kNumberFormatNames = {"fp32", "fp16", "bf16", "fp8"};
 
 struct TrainingJob {
   Shape shape;
@@ -83,9 +84,5 @@ struct Strategy : Layout {
 
 // As a recipe writes it.
 const char* recompute_name(Recompute recompute);
-// The name must be one of those.
-Schedule schedule_named(std::string_view name);
-Recompute recompute_named(std::string_view name);
-NumberFormat number_format_named(std::string_view name);
 
 }  // namespace keel

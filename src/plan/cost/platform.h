@@ -14,14 +14,15 @@ inline constexpr double kGib = 1 << 30;
 
 // Refers to its arguments, which must outlive it.
 struct Platform {
-  Platform(const Cluster& cluster, const Framework& framework, const Calibration& calibration);
+  explicit Platform(const Cluster& cluster, const Framework& framework = find_framework("keel"),
+                    const Calibration& calibration = bundled_calibration());
 
   const Cluster& cluster;
   const Framework& framework;
   const DeviceTerms& device;
   const NetworkTerms& network;
   const FrameworkTerms& software;
-  bool states_network = true;  // false where the cluster's adapters are only the usual ones for its device
+  bool states_network = true;  // false where the cluster's NICs are only the usual ones for its device
 
   bool is_cpu() const { return cluster.device.kind == "cpu"; }
   // Its figures are what Keel reached there, not a data sheet's.

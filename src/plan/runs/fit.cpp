@@ -94,7 +94,7 @@ class Problem {
   template <class Terms, class ParentOf>
   void add_unknowns(Calibration::Kinds<Terms>& kinds, ParentOf parent_of) {
     for (auto& [name, terms] : kinds) {
-      for (const TermRule<Terms>& rule : term_rules(terms)) {
+      for (const auto& rule : terms.rules) {
         if (rule.is_memory() != of_memory_) continue;
         unknowns_of_[&terms].push_back(unknowns_.size());
         unknowns_.push_back({&(terms.*rule.member), rule.is_share(), rule.prior,
@@ -144,16 +144,17 @@ void fit_once(std::span<const PublishedRun> runs, Calibration& calibration) {
 
 }  // namespace
 
-Calibration fit_calibration(std::span<const PublishedRun> runs, Calibration start) {
+Calibration fit_calibration(std::span<const PublishedRun> runs) {
+  Calibration calibration;
   // What is taken for empty cells depends on the terms.
-  for (int round = 0; round < 3; ++round) fit_once(runs, start);
-  return start;
+  for (int round = 0; round < 3; ++round) fit_once(runs, calibration);
+  return calibration;
 }
 
 Calibration fit_processor(std::span<const PublishedRun> runs) {
-  Calibration calibration = prior_calibration();
-  DeviceTerms& device = calibration.devices["cpu"] = calibration.devices.at("default");
-  FrameworkTerms& software = calibration.frameworks["keel-cpu"] = calibration.frameworks.at("default");
+  Calibration calibration;
+  DeviceTerms& device = calibration.devices["cpu"];
+  FrameworkTerms& software = calibration.frameworks["keel-cpu"];
   // The threads that communicate take their time from those that compute.
   software.sum_exposed = software.data_exposed = software.sharded_exposed = software.pipeline_exposed = 1;
   device.narrow_heads = 1;

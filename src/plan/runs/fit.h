@@ -8,8 +8,8 @@
 
 namespace keel {
 
-// Starts from `start`, and gives each kind of device and framework among the runs terms of its own.
-Calibration fit_calibration(std::span<const PublishedRun> runs, Calibration start);
+// Gives each kind of device and framework among the runs terms of its own.
+Calibration fit_calibration(std::span<const PublishedRun> runs);
 
 // For Keel's own runs on processors that --cluster local measured. Gives only the device "cpu" and the
 // framework "keel-cpu" terms, and fits only those that the measurement leaves open.

@@ -16,8 +16,7 @@ void fit(std::vector<std::string> arguments) {
   if (arguments.size() != 2 || (validates && of_processor))
     refuse("usage: keel-fit RUNS.csv TERMS.toml [--leave-one-out | --processor]");
   const std::vector<PublishedRun> runs = read_run_table(arguments[0]);
-  const Calibration calibration =
-      of_processor ? fit_processor(runs) : fit_calibration(runs, prior_calibration());
+  const Calibration calibration = of_processor ? fit_processor(runs) : fit_calibration(runs);
   Calibration written = calibration;
   if (of_processor)
     written = {
@@ -36,12 +35,10 @@ void fit(std::vector<std::string> arguments) {
 }  // namespace
 }  // namespace keel
 
-int main(int argc, char** argv) {
-  try {
-    keel::fit({argv + 1, argv + argc});
-  } catch (const std::exception& error) {
-    fmt::print(stderr, "error: {}\n", error.what());
-    return keel::exit_status(error);
-  }
+int main(int argc, char** argv) try {
+  keel::fit({argv + 1, argv + argc});
   return 0;
+} catch (const std::exception& error) {
+  fmt::print(stderr, "error: {}\n", error.what());
+  return keel::exit_status(error);
 }

@@ -7,6 +7,7 @@
 #include <cmath>
 #include <map>
 
+#include "base/bare_name.h"
 #include "base/encoding.h"
 #include "base/error.h"
 #include "base/units.h"
@@ -15,17 +16,13 @@
 namespace keel {
 namespace {
 
-bool mentions(const std::string& plain, std::string_view part) {
-  return plain.find(part) != std::string::npos;
-}
-
 // 16 for "V100-SXM2-16GB", and 0 for a name that gives none.
 double memory_gib_in(std::string_view name) {
   for (size_t at = 0; at < name.size(); ++at) {
     if (at > 0 && std::isalnum(static_cast<unsigned char>(name[at - 1])) != 0) continue;
     int gib = 0;
     const char* end = std::from_chars(&name[at], name.data() + name.size(), gib).ptr;
-    const std::string unit = plain_name(name.substr(end - name.data()));
+    const std::string unit = bare_name(name.substr(end - name.data()));
     if (gib > 0 &&
         (unit == "g" || (unit.starts_with("gb") && !unit.starts_with("gbps")) || unit.starts_with("gib")))
       return gib;
@@ -34,7 +31,7 @@ double memory_gib_in(std::string_view name) {
 }
 
 // The bundled cluster whose device a name speaks of, or else the nearest in kind.
-const Cluster& cluster_of(const std::string& accelerator, bool& is_known) {
+Cluster cluster_of(const std::string& accelerator, std::vector<std::string>& warnings) {
   struct Rule {
     std::string_view part, other_part, cluster;
     bool is_same = true;
@@ -70,11 +67,16 @@ const Cluster& cluster_of(const std::string& accelerator, bool& is_known) {
     for (const std::string& name : bundled_clusters()) all.emplace(name, load_cluster(name));
     return all;
   }();
-  const std::string plain = plain_name(accelerator);
+  const std::string bare = bare_name(accelerator);
   const Rule& rule = *std::ranges::find_if(
-      kRules, [&](const Rule& r) { return mentions(plain, r.part) && mentions(plain, r.other_part); });
-  is_known = rule.is_same;
-  return clusters.find(rule.cluster)->second;
+      kRules, [&](const Rule& r) { return contains(bare, r.part) && contains(bare, r.other_part); });
+  const Cluster& cluster = clusters.find(rule.cluster)->second;
+  if (!rule.is_same) {
+    warnings.push_back(fmt::format(
+        "the device {} is not known; it is taken to be like the {}. Name a cluster's file in that cell",
+        quote(accelerator), cluster.device.name));
+  }
+  return cluster;
 }
 
 }  // namespace
@@ -89,7 +91,7 @@ Value RunModel::given_or(const std::optional<Value>& cell, const char* column,
 RunModel::RunModel(const RunSetup& setup, const std::string& place, const Calibration& calibration)
     : framework_(&find_framework(setup.framework)) {
   choose_hardware(setup);
-  if (framework_->name == "default" || plain_name(framework_->name) != plain_name(setup.framework)) {
+  if (framework_->name == "default" || bare_name(framework_->name) != bare_name(setup.framework)) {
     warnings_.push_back(fmt::format(
         "no run of the framework {} was fitted; it is taken to be like {}", quote(setup.framework),
         framework_->name == "default" ? "the mean of those that were" : framework_->name));
@@ -114,21 +116,15 @@ void RunModel::choose_hardware(const RunSetup& setup) {
     cluster_ = *setup.cluster;
     return;
   }
-  bool is_known = false;
-  cluster_ = cluster_of(setup.accelerator, is_known);
-  if (!is_known) {
-    warnings_.push_back(fmt::format(
-        "the device {} is not known; it is taken to be like the {}. Name a cluster's file in that cell",
-        quote(setup.accelerator), cluster_.device.name));
-  }
+  cluster_ = cluster_of(setup.accelerator, warnings_);
   // A card's name gives the memory of all its dies.
   if (const double gib = memory_gib_in(setup.accelerator); gib > 0 && cluster_.network.devices_per_card == 1)
     cluster_.device.memory_gib = gib;
-  const double usual_adapter = cluster_.network.node_gbit_per_s / cluster_.devices_per_node;
+  const double usual_nic = cluster_.network.node_gbit_per_s / cluster_.devices_per_node;
   cluster_.devices_per_node = given_or(setup.gpus_per_node, "gpus_per_node", cluster_.devices_per_node);
   states_network_ = setup.inter_node_gbps_per_node.has_value();
   cluster_.network.node_gbit_per_s =
-      setup.inter_node_gbps_per_node.value_or(usual_adapter * cluster_.devices_per_node);
+      setup.inter_node_gbps_per_node.value_or(usual_nic * cluster_.devices_per_node);
   if (!states_network_) assumed_.emplace_back("inter_node_gbps_per_node=usual");
 }
 
@@ -176,7 +172,7 @@ void RunModel::choose_degrees(const RunSetup& setup, const std::string& place) {
 }
 
 void RunModel::choose_job(const RunSetup& setup) {
-  const std::string arch = plain_name(setup.arch);
+  const std::string arch = bare_name(setup.arch);
   const bool is_gpt = arch.starts_with("gpt");
   spec_.hidden_size = setup.hidden;
   const int64_t heads = given_or(setup.heads, "heads", ceil_div(setup.hidden, 128));

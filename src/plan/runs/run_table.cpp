@@ -2,22 +2,134 @@
 
 #include <algorithm>
 #include <array>
+#include <charconv>
+#include <cmath>
 #include <map>
 
+#include "base/bare_name.h"
 #include "base/encoding.h"
 #include "base/error.h"
 #include "base/suggest.h"
 #include "base/units.h"
-#include "plan/runs/run_row.h"
 #include "text/corpus/csv_header.h"
 
 namespace keel {
 namespace {
 
+constexpr int64_t kMaxRunTableBytes = int64_t{64} << 20;
 constexpr int64_t kMostSize = 1 << 24;
 constexpr int64_t kMostDegree = 1 << 20;
 constexpr int64_t kMostLayers = 4096;
 constexpr int64_t kMostRuns = 100'000;
+
+std::string cell_text(const CsvCell& cell) {
+  std::string scratch;
+  return std::string(trimmed(cell.text(scratch)));
+}
+
+struct RunColumn {
+  std::string name;  // as written
+  size_t index = 0;
+  bool is_read = false;
+};
+// By their bare names.
+using RunColumns = std::map<std::string, RunColumn>;
+
+// The first that matches counts.
+template <class Value>
+using CellChoices = std::vector<std::pair<Value, std::vector<std::string_view>>>;
+
+// Typed, checked reading of one row's cells. It marks the columns that it is asked for as read.
+struct RunRow {
+  RunColumns& columns;
+  const CsvRow& row;
+  std::string place;
+  bool decimal_comma;
+
+  std::string text(std::string_view column) const {
+    const auto found = columns.find(bare_name(column));
+    if (found == columns.end()) return "";
+    found->second.is_read = true;
+    return found->second.index < row.cells.size() ? cell_text(row.cells[found->second.index]) : "";
+  }
+
+  std::optional<double> number(std::string_view column) const {
+    const std::optional<double> value = any_number(column);
+    if (value && !(*value >= 1e-9 && *value <= 1e15)) reject(column, "must be a number above 0");
+    return value;
+  }
+
+  std::optional<int64_t> integer(std::string_view column, int64_t lowest, int64_t highest) const {
+    const std::optional<double> value = any_number(column);
+    if (!value) return std::nullopt;
+    // "32.000" is thirty-two thousand in much of the world.
+    const std::string written = text(column);
+    const size_t mark = written.find_last_of(".,");
+    if (*value >= 1 && *value < 1000 && mark != std::string::npos && mark + 4 == written.size())
+      reject(column, "must be a whole number without separators");
+    if (!(*value >= lowest && *value <= highest) || std::trunc(*value) != *value) {
+      reject(column, fmt::format("must be a whole number from {} to {}", lowest, format_count(highest)));
+    }
+    return static_cast<int64_t>(*value);
+  }
+
+  int64_t required(std::string_view column, int64_t highest) const {
+    const std::optional<int64_t> value = integer(column, 1, highest);
+    if (!value) refuse("{}: {} is empty, and no run can be predicted without it; fill it in", place, column);
+    return *value;
+  }
+
+  // Each choice has its name and then its other spellings. With `unknown`, a word that is none of them is
+  // described there, and counts as an empty cell.
+  template <class Value>
+  std::optional<Value> choice(std::string_view column, const CellChoices<Value>& choices,
+                              std::vector<std::string>* unknown = nullptr) const {
+    if (is_empty(column)) return std::nullopt;
+    std::string written = text(column);
+    if (written.ends_with(".0")) written.resize(written.size() - 2);
+    const std::string bare = bare_name(written);
+    std::vector<std::string> names;
+    for (const auto& [value, spellings] : choices) {
+      for (const std::string_view spelling : spellings) {
+        // A variant has what it varies in its name, as "mxfp8" and "amp_bf16" do.
+        if (spelling.size() > 2 ? contains(bare, spelling) : bare == spelling) return value;
+      }
+      names.emplace_back(spellings.front());
+    }
+    if (unknown == nullptr) reject(column, "must be " + list_choices(names));
+    unknown->push_back(fmt::format("{} = {} is not {}; the cell is taken to be empty", column, quote(written),
+                                   list_choices(names)));
+    return std::nullopt;
+  }
+
+  std::optional<bool> flag(std::string_view column) const {
+    return choice<bool>(column,
+                        {{false, {"0", "false", "no", "n", "off"}}, {true, {"1", "true", "yes", "y", "on"}}});
+  }
+
+  bool is_empty(std::string_view column) const {
+    const std::string written = text(column);
+    const std::string bare = bare_name(written);
+    return written.empty() || written == "-" || written == "?" || bare == "na" || bare == "nan" ||
+           bare == "null";
+  }
+
+  std::optional<double> any_number(std::string_view column) const {
+    if (is_empty(column)) return std::nullopt;
+    std::string written = text(column);
+    if (decimal_comma) std::ranges::replace(written, ',', '.');
+    double value = 0;
+    const auto [end, error] = std::from_chars(written.data(), written.data() + written.size(), value);
+    if (error != std::errc() || end != written.data() + written.size()) {
+      reject(column, "must be a number without units or separators");
+    }
+    return value;
+  }
+
+  [[noreturn]] void reject(std::string_view column, const std::string& rule) const {
+    refuse("{}: {} = {} {}; correct it, or leave the cell empty", place, column, quote(text(column)), rule);
+  }
+};
 
 RunSetup read_setup(const RunRow& row, std::vector<std::string>& warnings) {
   const auto size = [&](std::string_view column) { return row.integer(column, 1, kMostSize); };
@@ -73,7 +185,7 @@ RunSetup read_setup(const RunRow& row, std::vector<std::string>& warnings) {
 PublishedRun read_run(const RunRow& row, size_t number) {
   PublishedRun run{.id = row.text("id"),
                    .source = row.text("source"),
-                   .place = row.place(),
+                   .place = row.place,
                    .step_seconds = row.number("step_seconds"),
                    .peak_memory_gib = row.number("peak_memory_gib"),
                    .oom = row.flag("oom")};
@@ -95,7 +207,7 @@ constexpr std::array kNeededColumns = {"layers", "hidden", "seq_len", "accelerat
 
 HeaderMatch match_header(const CsvHeader& line) {
   const size_t known = std::ranges::count_if(kNeededColumns, [&](const char* name) {
-    return std::ranges::count(line.names, plain_name(name), plain_name) > 0;
+    return std::ranges::count(line.names, bare_name(name), bare_name) > 0;
   });
   return {known, known == kNeededColumns.size()};
 }
@@ -110,11 +222,11 @@ RunColumns read_columns(const CsvHeader& header, const std::string& file_name) {
   RunColumns columns;
   for (size_t i = 0; i < header.names.size(); ++i) {
     const std::string name(trimmed(header.names[i]));
-    if (!plain_name(name).empty() && !columns.emplace(plain_name(name), RunColumn{name, i}).second)
+    if (!bare_name(name).empty() && !columns.emplace(bare_name(name), RunColumn{name, i}).second)
       refuse("{}:{}: two columns are named {}; remove one", file_name, header.line, quote(name));
   }
   for (const char* name : kNeededColumns) {
-    if (!columns.contains(plain_name(name)))
+    if (!columns.contains(bare_name(name)))
       refuse("{}:{}: has no column {}; add it", file_name, header.line, name);
   }
   return columns;
@@ -150,12 +262,11 @@ std::vector<PublishedRun> parse_run_table(std::string_view text, const std::stri
           "quotes",
           place, row.cells.size(), width, dialect.delimiter);
     }
-    if (const std::string first = plain_name(cell_text(row.cells.front()));
-        first == "total" || first == "sum")
+    if (const std::string first = bare_name(cell_text(row.cells.front())); first == "total" || first == "sum")
       refuse("{}: is a row of totals, and no run; remove it, or give the run another id", place);
     if (std::ssize(runs) == kMostRuns)
       refuse("{}: a table may have at most {} runs; split it", place, format_count(kMostRuns));
-    runs.push_back(read_run(RunRow(columns, row, place, dialect.delimiter == ';'), runs.size() + 1));
+    runs.push_back(read_run({columns, row, place, dialect.delimiter == ';'}, runs.size() + 1));
   }
   if (runs.empty()) refuse("{}: has a header but no runs; add a row for each", file_name);
   // A misspelt column would otherwise pass for an empty one.
@@ -174,9 +285,9 @@ std::vector<PublishedRun> read_run_table(const Path& file, const std::string& en
   for (PublishedRun& run : runs) {
     const std::string& name = run.setup.accelerator;
     if (!name.ends_with(".toml")) continue;
-    if (!clusters.contains(name))
-      clusters[name] = std::make_shared<Cluster>(load_cluster(file.parent_path() / name));
-    run.setup.cluster = clusters[name];
+    auto& cluster = clusters[name];
+    if (!cluster) cluster = std::make_shared<Cluster>(load_cluster(file.parent_path() / name));
+    run.setup.cluster = cluster;
   }
   return runs;
 }

@@ -12,8 +12,6 @@
 
 namespace keel {
 
-inline constexpr int64_t kMaxRunTableBytes = int64_t{64} << 20;
-
 // All that a prediction may depend on. An empty cell is an empty string or optional.
 struct RunSetup {
   std::string arch, accelerator, framework;

@@ -14,13 +14,12 @@ namespace {
 
 std::string as_percent(double share) { return fmt::format("{:.1f}%", 100 * share); }
 
-std::string mean(const std::vector<double>& values) {
+std::string mean_percent(const std::vector<double>& values) {
   return values.empty() ? "" : as_percent(std::accumulate(values.begin(), values.end(), 0.0) / values.size());
 }
 
-std::string median(std::vector<double> values) {
-  std::ranges::sort(values);
-  return values.empty() ? "" : as_percent((values[values.size() / 2] + values[(values.size() - 1) / 2]) / 2);
+std::string median_percent(const std::vector<double>& values) {
+  return values.empty() ? "" : as_percent(median(values));
 }
 
 class Tally {
@@ -45,13 +44,13 @@ class Tally {
   std::vector<std::string> row(const std::string& name) const {
     return {name,
             std::to_string(time_.size()),
-            mean(time_),
-            median(time_),
-            mean(regrets(1)),
-            mean(regrets(3)),
-            median(memory_),
-            mean(caught_),
-            mean(alarms_)};
+            mean_percent(time_),
+            median_percent(time_),
+            mean_percent(regrets(1)),
+            mean_percent(regrets(3)),
+            median_percent(memory_),
+            mean_percent(caught_),
+            mean_percent(alarms_)};
   }
 
  private:
@@ -75,6 +74,11 @@ class Tally {
 };
 
 }  // namespace
+
+double median(std::vector<double> values) {
+  std::ranges::sort(values);
+  return (values[values.size() / 2] + values[(values.size() - 1) / 2]) / 2;
+}
 
 std::vector<std::vector<std::string>> score_table(std::span<const PublishedRun> runs,
                                                   std::span<const RunPrediction> predictions) {

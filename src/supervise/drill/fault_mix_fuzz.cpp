@@ -2,7 +2,7 @@
 #include <cmath>
 
 #include "base/error.h"
-#include "supervise/drill/fault_injector.h"
+#include "supervise/drill/drill.h"
 
 extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) try {
   for (const auto& [kind, weight] : keel::parse_fault_mix(std::string(data, data + size))) {

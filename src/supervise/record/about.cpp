@@ -2,7 +2,6 @@
 
 #include <sys/utsname.h>
 
-#include <array>
 #include <fstream>
 
 #include "base/release.h"
@@ -46,7 +45,6 @@ void add_written(const Setting& table, const std::string& prefix, Json& settings
 
 // What run.json lacks: the rest of what the recipe sets, and the main defaults of what may change on resume.
 Json other_settings(const TrainingPlan& plan) {
-  constexpr std::array kRecompute = {"none", "selective", "full"};
   const Recipe& recipe = plan.recipe;
   Json settings = Json::object();
   add_written(overridden(recipe.text, recipe.overrides), "", settings);
@@ -55,7 +53,7 @@ Json other_settings(const TrainingPlan& plan) {
   const ParallelRecipe& parallel = recipe.parallel;
   const CheckpointRecipe& checkpoint = recipe.checkpoint;
   settings.update({{"train.micro_batch", plan.record.micro_batch},
-                   {"train.recompute", kRecompute.at(static_cast<size_t>(recipe.train.recompute))},
+                   {"train.recompute", kRecomputeNames.at(static_cast<size_t>(recipe.train.recompute))},
                    {"parallel.tensor", parallel.tensor},
                    {"parallel.pipeline", parallel.pipeline},
                    {"parallel.data", parallel.data},

@@ -4,6 +4,7 @@
 #include <fstream>
 #include <utility>
 
+#include "base/strings.h"
 #include "hardware/cluster.h"
 
 namespace keel {
@@ -14,12 +15,12 @@ constexpr double kThreadWatts = 5;
 constexpr double kUnknownGpuWatts = 400;
 
 // The data sheet's limit. The longest name wins, so that a GB200 is not taken for a B200.
-double rated_watts(std::string name) {
+double rated_watts(const std::string& gpu_name) {
+  std::string name = lower_case(gpu_name);
   std::erase(name, ' ');
-  std::ranges::transform(name, name.begin(), [](unsigned char c) { return std::tolower(c); });
   std::string best;
   for (const std::string& cluster : bundled_clusters()) {
-    if (name.find(cluster) != std::string::npos && cluster.size() > best.size()) best = cluster;
+    if (contains(name, cluster) && cluster.size() > best.size()) best = cluster;
   }
   const double watts = best.empty() ? 0 : load_cluster(best).device.watts;
   return watts > 0 ? watts : kUnknownGpuWatts;

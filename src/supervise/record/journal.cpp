@@ -8,22 +8,19 @@ namespace keel {
 namespace {
 
 void add_health(const std::vector<RankResult>& ranks, Json& metrics) {
-  DeviceHealth all{0, 0, 0, 0};
-  DeviceHealth least{0, 0, 0, 0};
-  for (const RankResult& rank : ranks) {
-    const DeviceHealth& one = rank.health;
-    all = {std::max(all.celsius, one.celsius), all.watts + one.watts,
-           all.corrected_ecc_errors + one.corrected_ecc_errors,
-           all.uncorrected_ecc_errors + one.uncorrected_ecc_errors};
-    least = {std::min(least.celsius, one.celsius), std::min(least.watts, one.watts),
-             std::min(least.corrected_ecc_errors, one.corrected_ecc_errors),
-             std::min(least.uncorrected_ecc_errors, one.uncorrected_ecc_errors)};
-  }
   // A figure is given only if all devices have it.
-  if (least.celsius >= 0) metrics["device_celsius"] = all.celsius;
-  if (least.watts >= 0) metrics["device_watts"] = all.watts;
-  if (least.corrected_ecc_errors >= 0) metrics["corrected_ecc_errors"] = all.corrected_ecc_errors;
-  if (least.uncorrected_ecc_errors >= 0) metrics["uncorrected_ecc_errors"] = all.uncorrected_ecc_errors;
+  const auto add = [&]<class Value>(const char* key, Value DeviceHealth::* figure, auto combine) {
+    Value all = 0;
+    for (const RankResult& rank : ranks) {
+      if (rank.health.*figure < 0) return;
+      all = combine(all, rank.health.*figure);
+    }
+    metrics[key] = all;
+  };
+  add("device_celsius", &DeviceHealth::celsius, std::ranges::max);
+  add("device_watts", &DeviceHealth::watts, std::plus());
+  add("corrected_ecc_errors", &DeviceHealth::corrected_ecc_errors, std::plus());
+  add("uncorrected_ecc_errors", &DeviceHealth::uncorrected_ecc_errors, std::plus());
 }
 
 RunStatus running_status(const RunFolder& run, int64_t steps, const std::string& supervisor) {

@@ -1,11 +1,13 @@
 #include "supervise/submit/recipe_snapshot.h"
 
+#include <fmt/ranges.h>
+
 #include <iostream>
-#include <sstream>
 
 #include "base/error.h"
 #include "base/file.h"
 #include "base/json.h"
+#include "base/strings.h"
 #include "recipe/recipe.h"
 #include "text/dialogue/template_files.h"
 
@@ -17,18 +19,10 @@ constexpr const char* kTemplateKey = "data.chat_template";
 constexpr const char* kConfigKey = "model.config";
 
 // As a list, so that people can read the script, and no line of it can pass for a scheduler's directive.
-Json split_lines(const std::string& text) {
-  Json lines = Json::array();
-  std::istringstream stream(text + "\n");
-  for (std::string line; std::getline(stream, line);) lines.push_back(line);
-  return lines;
-}
+Json split_lines(std::string_view text) { return split_at(text, "\n"); }
 
 std::string join_lines(const Json& lines) {
-  std::string text;
-  for (const Json& line : lines) text += line.get<std::string>() + "\n";
-  if (!text.empty()) text.pop_back();
-  return text;
+  return fmt::to_string(fmt::join(lines.get<std::vector<std::string>>(), "\n"));
 }
 
 // Anyone on the node can read a command line, and shell lines often hold tokens.

@@ -1,0 +1,21 @@
+// The flags that several commands share. Each sets its value as it is parsed.
+#pragma once
+
+#include "cli/command.h"
+#include "judge/generation_config.h"
+#include "run/device_request.h"
+
+namespace keel {
+
+inline constexpr const char* kModelHelp =
+    "A Hugging Face folder, a hub name, a PEFT adapter, a run, or RUN@STEP";
+
+// Declares --format, --encoding, --document, --field, --join, --delimiter, --quoting, --filter and
+// --skip-bad-records, and --split-by for a command that can do something with the parts.
+Command& add_corpus_flags(Command& command, CorpusOptions& options, bool with_split_by = false);
+// Declares --device, --precision, --kernels and --threads.
+Command& add_device_flags(Command& command, DeviceRequest& device);
+// Declares the flags of sampling, and those that find the prompts in a file.
+Command& add_generation_flags(Command& command, GenerationConfig& config, PromptChoice& choice);
+
+}  // namespace keel
