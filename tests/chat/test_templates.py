@@ -42,11 +42,10 @@ def test_random_white_space_and_scopes(generate):
     assert all("text" in answer for answer in answers)
 
 
-def test_a_generation_block_in_a_macro_is_placed_where_it_is_printed():
+def test_a_generation_block_in_a_macro_gives_its_text():
     macro = "{% macro turn() %}<{% generation %}é{% endgeneration %}>{% endmacro %}"
-    printed, changed = probe([(macro + "a{{ turn() }}", {}), (macro + "{{ turn() }}{{ 'a' + turn() }}", {})])
-    assert printed == {"text": "a<é>", "generated": [[2, 4]]}
-    assert changed == {"text": "<é>a<é>", "generated": []}
+    templates = [macro + "a{{ turn() }}", macro + "{{ turn() }}{{ 'a' + turn() }}"]
+    assert assert_same(with_variables(templates)) == [{"text": "a<é>"}, {"text": "<é>a<é>"}]
 
 
 def test_a_long_dialogue_can_be_gathered_in_a_namespace():

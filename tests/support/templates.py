@@ -13,7 +13,7 @@ NOW = datetime(2025, 3, 7, 9, 5, 1)
 
 
 def probe(cases):
-    """For each pair of a template and its variables: `text` and `generated`, or `error`."""
+    """For each pair of a template and its variables: `text` or `error`."""
     now = int(NOW.replace(tzinfo=UTC).timestamp())
     lines = "".join(json.dumps({"template": t, "variables": v, "now": now}) + "\n" for t, v in cases)
     result = subprocess.run(
@@ -24,18 +24,13 @@ def probe(cases):
 
 
 def reference(template, variables):
-    """The same answer from transformers, whose spans count characters rather than bytes."""
+    """The same answer from transformers."""
     try:
         compiled = chat_template_utils._compile_jinja_template(template)
-        blocks, spans = [], []
-        with compiled.environment.activate_tracker(blocks, spans):
-            # A copy, since Jinja's indent changes a list that it is given.
-            for block in compiled.generate(json.loads(json.dumps(variables))):
-                blocks.append(block)
-        text = "".join(blocks)
+        # A copy, since Jinja's indent changes a list that it is given.
+        return {"text": compiled.render(json.loads(json.dumps(variables)))}
     except Exception as error:
         return {"error": f"{type(error).__name__}: {error}"}
-    return {"text": text, "generated": [[len(text[:end].encode()) for end in span] for span in spans]}
 
 
 def assert_same(cases, may_refuse=None):

@@ -27,7 +27,7 @@ bool has_rounded_number(const Json& value) {
 void adapt_arguments(Json& arguments, bool as_text, size_t turn) {
   if (as_text) {
     static const Template dump = Template::parse("{{ value | tojson }}", "tojson");
-    if (!arguments.is_string()) arguments = dump.render({{"value", arguments}}, 0).text;
+    if (!arguments.is_string()) arguments = dump.render({{"value", arguments}}, 0);
     return;
   }
   if (!arguments.is_string()) return;

@@ -93,7 +93,7 @@ std::string ChatFormat::render(const Json& dialogue, bool add_generation_prompt,
   variables["add_generation_prompt"] = add_generation_prompt;
   for (Json& message : variables["messages"] = dialogue.at("messages")) name_reasoning(message);
   const bool has_tools = state_->with_tools && !variables["tools"].is_null();
-  return (has_tools ? *state_->with_tools : state_->usual).render(variables, now_seconds).text;
+  return (has_tools ? *state_->with_tools : state_->usual).render(variables, now_seconds);
 }
 
 const std::string& ChatFormat::source() const { return state_->source; }

@@ -1,6 +1,4 @@
 // The interpreter's statements.
-#include <algorithm>
-
 #include "text/template/interpreter.h"
 
 namespace keel::jinja {
@@ -51,12 +49,10 @@ class Interpreter::ForLoop final : public Loop {
   Value* accepted_ = nullptr;
 };
 
-Rendering Interpreter::render(const Program& program) {
+std::string Interpreter::render(const Program& program) {
   frame_ = new_frame(program.frame_slots, nullptr);
   start(program.body);
   execute(program.body.statements);
-  // Some spans without the others would pass for all that the template marks.
-  if (out_.generated.size() < generation_blocks_) out_.generated.clear();
   return std::move(out_);
 }
 
@@ -92,34 +88,12 @@ void Interpreter::assign(const Expression& target, Value value) {
   for (size_t i = 0; i < items.size(); ++i) assign(*target.operands[i], items[i]);
 }
 
-void Interpreter::print(Value value) {
-  const size_t offset = out_.text.size();
-  append_str(heap_, out_.text, value);
-  if (marked_.empty() || !value.is(Kind::kString)) return;
-  const auto found = std::find_if(marked_.rbegin(), marked_.rend(), [&](const Marked& marked) {
-    heap_.charge();
-    return marked.text.data == value.data && marked.text.size == value.size;
-  });
-  if (found == marked_.rend()) return;
-  heap_.charge(found->spans.size());
-  Heap::check_item_count(out_.generated.size() + found->spans.size());
-  for (const TextSpan span : found->spans) out_.generated.push_back({offset + span.begin, offset + span.end});
-}
-
 Interpreter::Flow Interpreter::capture(const std::vector<Statement*>& statements) {
   // The text is written after the output so far and then cut off, so all open captures share one limit.
-  const size_t offset = out_.text.size();
-  const size_t spans = out_.generated.size();
+  const size_t offset = out_.size();
   const Flow flow = execute(statements);
-  captured_ = heap_.string(std::string_view(out_.text).substr(offset));
-  out_.text.resize(offset);
-  if (out_.generated.size() == spans) return flow;
-  heap_.charge(8 * (out_.generated.size() - spans));
-  Marked& marked = marked_.emplace_back(Marked{captured_});
-  for (const TextSpan span : std::span(out_.generated).subspan(spans)) {
-    marked.spans.push_back({span.begin - offset, span.end - offset});
-  }
-  out_.generated.resize(spans);
+  captured_ = heap_.string(std::string_view(out_).substr(offset));
+  out_.resize(offset);
   return flow;
 }
 
@@ -195,13 +169,6 @@ Interpreter::Flow Interpreter::execute_block(const Statement& statement) {
       assign(*statement.targets[i], evaluate(*statement.values[i]));
     }
     return execute(statement.body.statements);
-  }
-  if (statement.form == kGeneration) {
-    const size_t begin = out_.text.size();
-    execute(statement.body.statements);
-    Heap::check_item_count(++generation_blocks_);
-    out_.generated.push_back({begin, out_.text.size()});
-    return Flow::kOn;
   }
   if (const Flow flow = capture(statement.body.statements); flow != Flow::kOn) return flow;
   const Value value = evaluate(*statement.values[0]);

@@ -2,7 +2,6 @@
 #pragma once
 
 #include "text/template/syntax/program.h"
-#include "text/template/template.h"
 
 namespace keel::jinja {
 
@@ -11,7 +10,7 @@ class Interpreter {
   // `inputs` has a value for each of the program's.
   Interpreter(Heap& heap, std::span<const Value> inputs) : heap_(heap), inputs_(inputs) {}
 
-  Rendering render(const Program& program);
+  std::string render(const Program& program);
 
  private:
   enum class Flow : uint8_t { kOn, kBreak, kContinue };
@@ -24,12 +23,6 @@ class Interpreter {
   struct Macro {
     const Statement* definition;
     const Frame* frame;
-  };
-
-  // Text that was captured with generation blocks in it. They count where it is printed unchanged.
-  struct Marked {
-    Value text;
-    std::vector<TextSpan> spans;
   };
 
   class ForLoop;  // NOLINT(cppcoreguidelines-virtual-class-destructor): final, and never deleted
@@ -52,7 +45,7 @@ class Interpreter {
   const Frame* new_frame(uint32_t slots, const Frame* outer);
   void start(const Scope& scope);
   void assign(const Expression& target, Value value);
-  void print(Value value);
+  void print(Value value) { append_str(heap_, out_, value); }
   Flow execute(const std::vector<Statement*>& statements);
   Flow execute(const Statement& statement);
   Flow execute_loop(const Statement& statement);
@@ -64,10 +57,8 @@ class Interpreter {
   std::span<const Value> inputs_;
   const Frame* frame_ = nullptr;
   int macro_depth_ = 0;
-  Rendering out_;
+  std::string out_;
   Value captured_;
-  std::vector<Marked> marked_;
-  size_t generation_blocks_ = 0;
 };
 
 }  // namespace keel::jinja

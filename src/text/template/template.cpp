@@ -61,7 +61,7 @@ Template Template::parse(std::string_view source, std::string_view place) {
   return parsed;
 }
 
-Rendering Template::render(const Json& variables, int64_t now_seconds) const {
+std::string Template::render(const Json& variables, int64_t now_seconds) const {
   if (program_ == nullptr) fail("a template was rendered without being parsed");
   if (!variables.is_object() && !variables.is_null()) fail("a template's variables are not a JSON object");
   jinja::Heap heap(now_seconds);

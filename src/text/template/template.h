@@ -4,7 +4,6 @@
 #include <memory>
 #include <string>
 #include <string_view>
-#include <vector>
 
 #include "base/json_fwd.h"
 
@@ -14,16 +13,6 @@ namespace jinja {
 struct Program;
 }
 
-struct TextSpan {
-  size_t begin = 0;  // in bytes
-  size_t end = 0;
-};
-
-struct Rendering {
-  std::string text;
-  std::vector<TextSpan> generated;  // what {% generation %} blocks gave
-};
-
 // Immutable, cheap to copy and safe to share between threads.
 class Template {
  public:
@@ -32,7 +21,7 @@ class Template {
 
   // Refuses if the template calls raise_exception, makes a mistake or passes a limit. `now_seconds`, since
   // 1970, is the time that strftime_now gives, in UTC.
-  Rendering render(const Json& variables, int64_t now_seconds) const;
+  std::string render(const Json& variables, int64_t now_seconds) const;
 
  private:
   std::shared_ptr<const jinja::Program> program_;

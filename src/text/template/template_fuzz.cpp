@@ -1,4 +1,4 @@
-// Any template is refused, or renders a dialogue as UTF-8 with its spans inside the text.
+// Any template is refused, or renders a dialogue as UTF-8.
 #include <cstdlib>
 
 #include "base/encoding.h"
@@ -14,12 +14,9 @@ extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) try {
       {"role": "assistant", "tool_calls": [{"name": "f", "arguments": {"x": 1.5, "y": null, "z": -3}}]}],
     "tools": null, "add_generation_prompt": true, "eos_token": "</s>"})",
                                                         "variables");
-  const keel::Rendering rendering =
+  const std::string text =
       keel::Template::parse({reinterpret_cast<const char*>(data), size}, "input").render(kVariables, 0);
-  if (keel::find_invalid_utf8(rendering.text) != std::string::npos) std::abort();
-  for (const keel::TextSpan span : rendering.generated) {
-    if (span.begin > span.end || span.end > rendering.text.size()) std::abort();
-  }
+  if (keel::find_invalid_utf8(text) != std::string::npos) std::abort();
   return 0;
 } catch (const keel::InputError&) {
   return 0;

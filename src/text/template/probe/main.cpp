@@ -1,6 +1,5 @@
 // template-probe: lets tests compare rendering with Jinja's. Each line of standard input is an object with a
-// "template", its "variables" and the time "now". The answer has the "text" and its "generated" spans, or an
-// "error".
+// "template", its "variables" and the time "now". The answer has the "text" or an "error".
 #include <iostream>
 
 #include "base/error.h"
@@ -11,10 +10,7 @@ namespace {
 
 keel::Json answer(const keel::Json& request) try {
   const auto parsed = keel::Template::parse(request.at("template").get_ref<const std::string&>(), "template");
-  const keel::Rendering rendering = parsed.render(request.at("variables"), request.at("now"));
-  keel::Json spans = keel::Json::array();
-  for (const keel::TextSpan span : rendering.generated) spans.push_back({span.begin, span.end});
-  return {{"text", rendering.text}, {"generated", spans}};
+  return {{"text", parsed.render(request.at("variables"), request.at("now"))}};
 } catch (const keel::InputError& error) {
   return {{"error", error.what()}};
 }

@@ -82,7 +82,6 @@ struct Statement {
     kWith,        // each target = its value, within the body
     kMacro,       // `name` holds it; the targets are parameters and the values their defaults, or null
     kCallBlock,   // the same, but `name` is a call that gets it as `caller`
-    kGeneration,  // the body
     kBreak,
     kContinue,
   };

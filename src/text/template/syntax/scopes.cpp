@@ -114,7 +114,7 @@ class Resolver {
       if (form == kSet || form == kSetBlock) write(*statement->targets[0], in_branch);
       if (form == kMacro) write(*statement->name, in_branch);
       if (form == kCallBlock) read(*statement->name, in_branch);
-      if (form == kFor || (form >= kSetBlock && form <= kGeneration)) inner_.push_back(statement);
+      if (form == kFor || (form >= kSetBlock && form <= kCallBlock)) inner_.push_back(statement);
     }
   }
 

@@ -60,7 +60,7 @@ class StatementParser {
       return read_body(statement, "endfilter");
     }
     if (tag == "generation") {
-      statement.form = kGeneration;
+      statement.form = kWith;  // it only marks text, so all that is left is its scope
       return read_body_outside_loops(statement, "endgeneration");
     }
     if (tag == "break" || tag == "continue") {
