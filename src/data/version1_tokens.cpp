@@ -38,7 +38,7 @@ std::string encoding_of(const Path& file, const CorpusOptions& options) {
     return options.encoding;
   } catch (const EncodingError&) {
     std::string start(4096, '\0');
-    start.resize(open_bytes(file)->read(start.data(), start.size()));
+    start.resize(ByteStream(file).read(start.data(), start.size()));
     const size_t zero = start.find('\0');
     if (zero == std::string::npos) return "windows-1252";
     return zero % 2 == 0 ? "utf-16be" : "utf-16le";

@@ -6,34 +6,12 @@
 #include "base/strings.h"
 #include "base/units.h"
 #include "text/corpus/file_kind.h"
-#include "text/corpus/parquet_reader.h"
-#include "text/corpus/text_format.h"
+#include "text/corpus/formats.h"
 
 namespace keel {
 namespace {
 
-class TextChunk final : public CorpusChunk {
- public:
-  TextChunk(std::shared_ptr<Reading> reading, std::shared_ptr<const TextFormat> format, std::string text,
-            TextPiece piece)
-      : reading_(std::move(reading)), format_(std::move(format)), text_(std::move(text)), piece_(piece) {
-    piece_.text = text_;
-  }
-
-  ReadCounts parse(const std::function<void(const Document&)>& take) override {
-    RecordSink sink(*reading_, take);
-    format_->parse(piece_, sink);
-    return sink.finish();
-  }
-
- private:
-  std::shared_ptr<Reading> reading_;
-  std::shared_ptr<const TextFormat> format_;
-  std::string text_;
-  TextPiece piece_;
-};
-
-std::unique_ptr<TextFormat> choose_format(const std::string& name, TextStream& stream, Reading& reading) {
+TextFormat choose_format(const std::string& name, TextStream& stream, Reading& reading) {
   reading.set_encoding(stream.encoding());
   if (name == "csv" || name == "tsv") return csv_format(stream, reading, name == "tsv");
   if (name != "text") return json_format(stream, name != "json");
@@ -59,19 +37,21 @@ class TextReader final : public CorpusReader {
     if (finished_) return nullptr;
     const size_t bytes = find_end();
     finished_ = stream_.ended() && bytes == stream_.text().size();
-    const TextPiece piece = {
-        .line = line_, .is_first = std::exchange(is_first_, false), .is_last = finished_};
     reading_->expect_chunk(finished_);
     std::string text = stream_.take(bytes);
-    line_ += count_byte(text, format_->newline());
-    return std::make_unique<TextChunk>(reading_, format_, std::move(text), piece);
+    const int64_t line = std::exchange(line_, line_ + count_byte(text, format_.newline));
+    auto parse = [parse_piece = format_.parse, text = std::move(text), line,
+                  is_first = std::exchange(is_first_, false), is_last = finished_](RecordSink& sink) {
+      parse_piece({text, line, is_first, is_last}, sink);
+    };
+    return std::make_unique<RecordChunk>(reading_, std::move(parse));
   }
 
   int64_t bytes_read() const override { return stream_.disk_bytes_read(); }
 
   std::vector<std::string> remarks() const override {
     std::vector<std::string> all = stream_.remarks();
-    for (const auto& more : {format_->remarks(), reading_->remarks()})
+    for (const auto& more : {format_.remarks, reading_->remarks()})
       all.insert(all.end(), more.begin(), more.end());
     return all;
   }
@@ -84,11 +64,11 @@ class TextReader final : public CorpusReader {
       window = std::min(window, limits_.record_bytes);
       stream_.fill(window + 1);
       if (stream_.text().size() <= window) return stream_.text().size();
-      if (const size_t end = format_->whole_records(stream_.text().substr(0, window), is_first_); end > 0)
+      if (const size_t end = format_.whole_records(stream_.text().substr(0, window), is_first_); end > 0)
         return end;
       if (window == limits_.record_bytes) {
         refuse("{}:{}: a record may have at most {}, and this one is longer: {}", reading_->file(), line_,
-               format_bytes(static_cast<int64_t>(window)), format_->explain_long_record(reading_->options()));
+               format_bytes(static_cast<int64_t>(window)), format_.long_record_advice);
       }
     }
   }
@@ -96,7 +76,7 @@ class TextReader final : public CorpusReader {
   std::shared_ptr<Reading> reading_;
   CorpusLimits limits_;
   TextStream stream_;
-  std::shared_ptr<const TextFormat> format_;
+  TextFormat format_;
   int64_t line_ = 1;
   bool is_first_ = true;
   bool finished_ = false;

@@ -8,8 +8,8 @@
 #include "base/strings.h"
 #include "base/units.h"
 #include "text/corpus/csv_header.h"
+#include "text/corpus/formats.h"
 #include "text/corpus/json_string.h"
-#include "text/corpus/text_format.h"
 
 namespace keel {
 namespace {
@@ -114,15 +114,13 @@ bool has_literal_quotes(std::string_view records, const CsvHeader& header) {
     const bool spans_lines = row.raw.substr(0, row.raw.size() - 1).find(literal.newline) != kNone;
     if (row.flaw == CsvRow::Flaw::kTextAfterQuote || (row.flaw == CsvRow::Flaw::kOpenQuote && spans_lines))
       return true;
-    if (std::ranges::any_of(
-            row.cells, [](const CsvCell& cell) { return !cell.quoted && cell.raw.find('"') != kNone; })) {
-      return true;
-    }
+    const auto has_bare_quote = [](const CsvCell& cell) { return !cell.quoted && contains(cell.raw, "\""); };
+    if (std::ranges::any_of(row.cells, has_bare_quote)) return true;
   }
   return false;
 }
 
-class Csv final : public TextFormat {
+class Csv {
  public:
   Csv(const TextStream& stream, const Reading& reading, bool expect_tabs)
       : header_(find_corpus_header(stream, reading, expect_tabs)),
@@ -142,7 +140,7 @@ class Csv final : public TextFormat {
     }
   }
 
-  size_t whole_records(std::string_view text, bool is_first) const override {
+  size_t whole_records(std::string_view text, bool is_first) const {
     size_t end = is_first ? header_.end : 0;
     if (end > text.size()) return 0;
     // Before the first quote, every line is a row.
@@ -156,7 +154,7 @@ class Csv final : public TextFormat {
     return end;
   }
 
-  void parse(const TextPiece& piece, RecordSink& sink) const override {
+  void parse(const TextPiece& piece, RecordSink& sink) const {
     const size_t start = piece.is_first ? header_.end : 0;
     int64_t line = piece.line + count_byte(piece.text.substr(0, start), newline());
     CsvRow row;
@@ -175,12 +173,8 @@ class Csv final : public TextFormat {
     }
   }
 
-  std::string explain_long_record(const CorpusOptions& options) const override {
-    return "a quote is probably not closed; if quotes are plain text here, " +
-           how_to_set(options, "quoting", "none");
-  }
-  char newline() const override { return header_.dialect.newline; }
-  std::vector<std::string> remarks() const override { return header_.remarks; }
+  char newline() const { return header_.dialect.newline; }
+  const std::vector<std::string>& remarks() const { return header_.remarks; }
 
  private:
   void find_columns(const Reading& reading) {
@@ -272,8 +266,12 @@ class Csv final : public TextFormat {
 
 }  // namespace
 
-std::unique_ptr<TextFormat> csv_format(const TextStream& stream, const Reading& reading, bool expect_tabs) {
-  return std::make_unique<Csv>(stream, reading, expect_tabs);
+TextFormat csv_format(const TextStream& stream, const Reading& reading, bool expect_tabs) {
+  const auto csv = std::make_shared<const Csv>(stream, reading, expect_tabs);
+  return {std::bind_front(&Csv::whole_records, csv), std::bind_front(&Csv::parse, csv),
+          "a quote is probably not closed; if quotes are plain text here, " +
+              how_to_set(reading.options(), "quoting", "none"),
+          csv->newline(), csv->remarks()};
 }
 
 }  // namespace keel

@@ -1,8 +1,10 @@
 // Expands names, folders and globs into files.
+#include <fmt/ranges.h>
 #include <fnmatch.h>
 
 #include <algorithm>
 #include <map>
+#include <ranges>
 #include <set>
 
 #include "base/console.h"
@@ -86,18 +88,14 @@ class Finder {
   const std::vector<Path>& files() const { return files_; }
 
   // Such as "left out 2 hidden: a, b".
-  std::vector<std::string> remarks() const {
+  void note_skipped(const std::string& pattern) const {
     constexpr size_t kMostNames = 5;
-    std::vector<std::string> remarks;
     for (const auto& [reason, paths] : skipped_) {
-      std::string names;
-      for (size_t shown = 0; const Path& path : paths) {
-        if (shown++ < kMostNames) names += (names.empty() ? "" : ", ") + path.filename().string();
-      }
-      remarks.push_back(fmt::format("left out {} {}: {}{}", paths.size(), reason, names,
-                                    paths.size() > kMostNames ? ", ..." : ""));
+      auto names = paths | std::views::take(kMostNames) |
+                   std::views::transform([](const Path& path) { return path.filename().string(); });
+      note("{}: left out {} {}: {}{}", pattern, paths.size(), reason, fmt::join(names, ", "),
+           paths.size() > kMostNames ? ", ..." : "");
     }
-    return remarks;
   }
 
  private:
@@ -162,7 +160,7 @@ std::vector<Path> find_corpus_files(const std::vector<std::string>& patterns, co
       }
       finder.walk(start / written.root_path(), parts);
     }
-    for (const std::string& remark : finder.remarks()) note("{}: {}", pattern, remark);
+    finder.note_skipped(pattern);
     if (finder.files().empty()) refuse_no_match(pattern, start / written);
 
     std::vector<Path> found = finder.files();

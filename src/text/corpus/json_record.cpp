@@ -1,10 +1,7 @@
 #include "text/corpus/json_record.h"
 
-#include <simdjson.h>
-
 #include <algorithm>
 #include <charconv>
-#include <optional>
 
 #include "base/search.h"
 #include "text/corpus/json_cutter.h"
@@ -143,8 +140,7 @@ Value fetch(dom::element parent, std::string_view path, std::string& written) {
 void list_fields(dom::element parent, const std::string& prefix, std::vector<std::string>& names) {
   constexpr size_t kMostNames = 1000;
   constexpr size_t kLongestName = 200;
-  const dom::object object = parent.get_object().value_unsafe();
-  for (const auto [key, value] : object) {
+  for (const auto [key, value] : dom::object(parent)) {
     if (names.size() == kMostNames) return;
     const std::string name = prefix + std::string(key.substr(0, kLongestName));
     if (value.is_object() && name.size() < kLongestName) {
@@ -161,108 +157,67 @@ std::vector<std::string> names_in(dom::element record) {
   return names;
 }
 
-// The key of a list in `record` whose first item has `field`.
-std::optional<std::string_view> find_wrapped_records(dom::element record, const std::string& field) {
-  const dom::object object = record.get_object().value_unsafe();
-  for (const auto [key, value] : object) {
-    if (value.at(0)[field].error() == simdjson::SUCCESS) return key;
-  }
-  return std::nullopt;
-}
-
 }  // namespace
 
-class JsonRecordParser::State {
- public:
-  State(RecordSink& sink, bool allow_strings)
-      : sink_(sink),
-        allow_strings_(allow_strings),
-        values_(sink.reading().fields().size()),
-        written_(values_.size()) {}
-
-  void parse(std::string_view record, int64_t line, bool ends_file) {
-    dom::element root;
-    std::string repaired;
-    simdjson::error_code error =
-        parser_.parse(record.data(), record.size(), /*realloc_if_needed=*/false).get(root);
-    if (error != simdjson::SUCCESS) {
-      const bool is_cut_short =
-          ends_file && record.starts_with('{') && !record.ends_with('}') && record.back() != '\0';
-      if (!is_cut_short && !sink_.check_text(record, line)) return;
-      error = parser_.parse(repaired = without_python_numbers(record)).get(root);
-    }
-    if (error == simdjson::MEMALLOC) throw std::bad_alloc();
-    if (error != simdjson::SUCCESS) {
-      sink_.bad(line, explain(error, record, ends_file, sink_.reading().options()));
-    } else if (sink_.reading().options().dialogues) {
-      fetch_fields(root);
-      sink_.add(values_, line, [&] { return names_in(root); }, repaired.empty() ? record : repaired);
-    } else if (root.is_object()) {
-      fetch_fields(root);
-      const auto key = values_[0].kind == Kind::kMissing && sink_.reading().options().filter.empty()
-                           ? find_wrapped_records(root, sink_.reading().fields()[0])
-                           : std::nullopt;
-      if (key) {
-        sink_.bad(line,
-                  fmt::format("holds its records in the list {}. Save that list alone, as `jq .NAME` does",
-                              quote(*key)));
-        return;
-      }
-      sink_.add(values_, line, [&] { return names_in(root); });
-    } else if (allow_strings_ && record.starts_with('"') && values_.size() == 1) {
-      values_[0] = value_of(root, written_[0]);
-      sink_.add(values_, line);
-    } else {
-      sink_.bad(line, fmt::format(R"(is not a JSON object: `{}`. Write each record like {{"text": "..."}})",
-                                  excerpt(record)));
-    }
-  }
-
- private:
-  void fetch_fields(dom::element root) {
-    for (size_t i = 0; i < values_.size(); ++i)
-      values_[i] = fetch(root, sink_.reading().fields()[i], written_[i]);
-  }
-
-  RecordSink& sink_;
-  bool allow_strings_;
-  dom::parser parser_;
-  std::vector<Value> values_;
-  std::vector<std::string> written_;
-};
-
 JsonRecordParser::JsonRecordParser(RecordSink& sink, bool allow_strings)
-    : state_(std::make_unique<State>(sink, allow_strings)) {}
-
-JsonRecordParser::~JsonRecordParser() = default;
+    : sink_(sink),
+      allow_strings_(allow_strings),
+      values_(sink.reading().fields().size()),
+      written_(values_.size()) {}
 
 void JsonRecordParser::parse(std::string_view record, int64_t line, bool ends_file) {
-  state_->parse(record, line, ends_file);
+  dom::element root;
+  std::string repaired;
+  simdjson::error_code error =
+      parser_.parse(record.data(), record.size(), /*realloc_if_needed=*/false).get(root);
+  if (error != simdjson::SUCCESS) {
+    const bool is_cut_short =
+        ends_file && record.starts_with('{') && !record.ends_with('}') && record.back() != '\0';
+    if (!is_cut_short && !sink_.check_text(record, line)) return;
+    error = parser_.parse(repaired = without_python_numbers(record)).get(root);
+  }
+  if (error == simdjson::MEMALLOC) throw std::bad_alloc();
+  const Reading& reading = sink_.reading();
+  if (error != simdjson::SUCCESS)
+    return sink_.bad(line, explain(error, record, ends_file, reading.options()));
+  const bool is_dialogue = reading.options().dialogues;
+  if (!is_dialogue && !root.is_object()) {
+    if (!allow_strings_ || !record.starts_with('"') || values_.size() != 1) {
+      return sink_.bad(line,
+                       fmt::format(R"(is not a JSON object: `{}`. Write each record like {{"text": "..."}})",
+                                   excerpt(record)));
+    }
+    values_[0] = value_of(root, written_[0]);
+    return sink_.add(values_, line);
+  }
+  for (size_t i = 0; i < values_.size(); ++i) values_[i] = fetch(root, reading.fields()[i], written_[i]);
+  const auto names = [&] { return names_in(root); };
+  if (is_dialogue) return sink_.add(values_, line, names, repaired.empty() ? record : repaired);
+  if (values_[0].kind == Kind::kMissing && reading.options().filter.empty()) {
+    for (const auto [key, value] : dom::object(root)) {
+      if (value.at(0)[reading.fields()[0]].error() != simdjson::SUCCESS) continue;
+      return sink_.bad(
+          line, fmt::format("holds its records in the list {}. Save that list alone, as `jq .NAME` does",
+                            quote(key)));
+    }
+  }
+  sink_.add(values_, line, names);
 }
 
-struct JsonCellParser::State {
-  dom::parser parser;
-  std::optional<dom::element> root;
-  std::string written;
-};
-
-JsonCellParser::JsonCellParser() : state_(std::make_unique<State>()) {}
-JsonCellParser::~JsonCellParser() = default;
-
 Value JsonCellParser::fetch(std::string_view cell, std::string_view path) {
-  state_->root.reset();
+  root_.reset();
   dom::element root;
-  simdjson::error_code error = state_->parser.parse(cell.data(), cell.size()).get(root);
-  if (error != simdjson::SUCCESS) error = state_->parser.parse(without_python_numbers(cell)).get(root);
+  simdjson::error_code error = parser_.parse(cell.data(), cell.size()).get(root);
+  if (error != simdjson::SUCCESS) error = parser_.parse(without_python_numbers(cell)).get(root);
   if (error == simdjson::MEMALLOC) throw std::bad_alloc();
   if (error != simdjson::SUCCESS)
     return {Kind::kUnusable, "is not valid JSON, which is its column's type. Repair the cell"};
-  state_->root = root;
-  return path.empty() ? value_of(root, state_->written) : keel::fetch(root, path, state_->written);
+  root_ = root;
+  return path.empty() ? value_of(root, written_) : keel::fetch(root, path, written_);
 }
 
 void JsonCellParser::list(const std::string& prefix, std::vector<std::string>& names) const {
-  if (state_->root && state_->root->is_object()) list_fields(*state_->root, prefix, names);
+  if (root_ && root_->is_object()) list_fields(*root_, prefix, names);
 }
 
 }  // namespace keel

@@ -9,6 +9,7 @@
 #include <parquet/metadata.h>
 
 #include <chrono>
+#include <functional>
 #include <stdexcept>
 
 #include "text/corpus/parquet_table.h"
@@ -48,69 +49,59 @@ ParquetColumn describe(const parquet::ColumnDescriptor& column, bool is_json) {
   return result;
 }
 
-// One column of one row group.
-class Cursor {
- public:
-  virtual ~Cursor() = default;
-  virtual void append_next(ParquetRows& rows) = 0;
-};
+template <class Stored>
+void write_cell(const Stored& value, const parquet::ColumnDescriptor& column, std::string& out) {
+  if constexpr (std::is_same_v<Stored, parquet::ByteArray>) {
+    if (value.len > 0) out.append(reinterpret_cast<const char*>(value.ptr), value.len);
+  } else if constexpr (std::is_same_v<Stored, int32_t> || std::is_same_v<Stored, int64_t>) {
+    if (column.logical_type()->is_date()) {
+      const std::chrono::year_month_day date{std::chrono::sys_days(std::chrono::days(value))};
+      out += fmt::format("{:04}-{:02}-{:02}", static_cast<int>(date.year()),
+                         static_cast<unsigned>(date.month()), static_cast<unsigned>(date.day()));
+    } else if (column.sort_order() == parquet::SortOrder::UNSIGNED) {
+      out += std::to_string(static_cast<std::make_unsigned_t<Stored>>(value));
+    } else {
+      out += std::to_string(value);
+    }
+  } else {
+    out += fmt::format("{}", value);
+  }
+}
+
+// Appends the next cell of one column of one row group.
+using Cursor = std::function<void(ParquetRows&)>;
 
 template <class Physical>
-class TypedCursor final : public Cursor {
- public:
-  explicit TypedCursor(std::shared_ptr<parquet::ColumnReader> reader)
-      : scanner_(std::move(reader), /*batch_size=*/64, arrow::system_memory_pool()) {}
-
-  void append_next(ParquetRows& rows) override {
-    Stored value{};
+Cursor typed_cursor(const std::shared_ptr<parquet::ColumnReader>& reader) {
+  const auto scanner = std::make_shared<parquet::TypedScanner<Physical>>(reader, /*batch_size=*/64,
+                                                                         arrow::system_memory_pool());
+  return [scanner](ParquetRows& rows) {
+    typename Physical::c_type value{};
     int16_t definition = -1;
     int16_t repetition = 0;
     bool is_null = false;
-    if (!scanner_.Next(&value, &definition, &repetition, &is_null) || definition < 0)
+    if (!scanner->Next(&value, &definition, &repetition, &is_null) || definition < 0)
       throw std::runtime_error("a column has too few values");
     const size_t start = rows.bytes.size();
-    if (!is_null) write(value, rows.bytes);
+    if (!is_null) write_cell(value, *scanner->descr(), rows.bytes);
     rows.lengths.push_back(is_null ? std::nullopt : std::optional(rows.bytes.size() - start));
-  }
+  };
+}
 
- private:
-  using Stored = typename Physical::c_type;
-
-  void write(const Stored& value, std::string& out) const {
-    if constexpr (std::is_same_v<Stored, parquet::ByteArray>) {
-      if (value.len > 0) out.append(reinterpret_cast<const char*>(value.ptr), value.len);
-    } else if constexpr (std::is_same_v<Stored, int32_t> || std::is_same_v<Stored, int64_t>) {
-      if (scanner_.descr()->logical_type()->is_date()) {
-        const std::chrono::year_month_day date{std::chrono::sys_days(std::chrono::days(value))};
-        out += fmt::format("{:04}-{:02}-{:02}", static_cast<int>(date.year()),
-                           static_cast<unsigned>(date.month()), static_cast<unsigned>(date.day()));
-      } else if (scanner_.descr()->sort_order() == parquet::SortOrder::UNSIGNED) {
-        out += std::to_string(static_cast<std::make_unsigned_t<Stored>>(value));
-      } else {
-        out += std::to_string(value);
-      }
-    } else {
-      out += fmt::format("{}", value);
-    }
-  }
-
-  parquet::TypedScanner<Physical> scanner_;
-};
-
-std::unique_ptr<Cursor> make_cursor(std::shared_ptr<parquet::ColumnReader> reader) {
+Cursor make_cursor(const std::shared_ptr<parquet::ColumnReader>& reader) {
   switch (reader->type()) {
     case parquet::Type::BYTE_ARRAY:
-      return std::make_unique<TypedCursor<parquet::ByteArrayType>>(std::move(reader));
+      return typed_cursor<parquet::ByteArrayType>(reader);
     case parquet::Type::BOOLEAN:
-      return std::make_unique<TypedCursor<parquet::BooleanType>>(std::move(reader));
+      return typed_cursor<parquet::BooleanType>(reader);
     case parquet::Type::INT32:
-      return std::make_unique<TypedCursor<parquet::Int32Type>>(std::move(reader));
+      return typed_cursor<parquet::Int32Type>(reader);
     case parquet::Type::INT64:
-      return std::make_unique<TypedCursor<parquet::Int64Type>>(std::move(reader));
+      return typed_cursor<parquet::Int64Type>(reader);
     case parquet::Type::FLOAT:
-      return std::make_unique<TypedCursor<parquet::FloatType>>(std::move(reader));
+      return typed_cursor<parquet::FloatType>(reader);
     case parquet::Type::DOUBLE:
-      return std::make_unique<TypedCursor<parquet::DoubleType>>(std::move(reader));
+      return typed_cursor<parquet::DoubleType>(reader);
     default:
       throw std::runtime_error("a column's type is not supported");
   }
@@ -147,7 +138,7 @@ class Table final : public ParquetTable {
   ParquetRows read(size_t bytes) override {
     ParquetRows rows;
     while (rows.bytes.size() + rows.lengths.size() * sizeof(size_t) < bytes && has_row()) {
-      for (const std::unique_ptr<Cursor>& cursor : cursors_) cursor->append_next(rows);
+      for (const Cursor& append_next : cursors_) append_next(rows);
       --rows_left_;
     }
     return rows;
@@ -173,7 +164,7 @@ class Table final : public ParquetTable {
   std::shared_ptr<parquet::FileMetaData> metadata_;
   std::vector<int> selected_;
   std::shared_ptr<parquet::RowGroupReader> group_;
-  std::vector<std::unique_ptr<Cursor>> cursors_;
+  std::vector<Cursor> cursors_;
   int next_group_ = 0;
   int64_t rows_left_ = 0;
   uint64_t rows_promised_ = 0;

@@ -1,5 +1,4 @@
-#include "text/corpus/parquet_reader.h"
-
+// Reads a Parquet file through the module beside the program.
 #include <dlfcn.h>
 
 #include <algorithm>
@@ -7,9 +6,9 @@
 #include "base/error.h"
 #include "base/system.h"
 #include "base/units.h"
+#include "text/corpus/formats.h"
 #include "text/corpus/json_record.h"
 #include "text/corpus/parquet_table.h"
-#include "text/corpus/text_stream.h"
 
 namespace keel {
 namespace {
@@ -40,72 +39,49 @@ void guarded(const Path& file, const std::function<void()>& action) {
   }
 }
 
-class ParquetChunk final : public CorpusChunk {
- public:
-  // There is one of `columns` for each of the reading's fields, unless it is of dialogues.
-  ParquetChunk(std::shared_ptr<Reading> reading, std::vector<ParquetColumn> columns, ParquetRows rows,
-               int64_t first_row)
-      : reading_(std::move(reading)),
-        columns_(std::move(columns)),
-        rows_(std::move(rows)),
-        first_row_(first_row) {}
-
-  ReadCounts parse(const std::function<void(const Document&)>& take) override {
-    RecordSink sink(*reading_, take);
-    reading_->options().dialogues ? parse_records(sink) : parse_cells(sink);
-    return sink.finish();
+void parse_json_rows(ParquetRows& rows, int64_t row, RecordSink& sink) {
+  rows.bytes.reserve(rows.bytes.size() + kPaddingBytes);
+  JsonRecordParser parser(sink, /*allow_strings=*/false);
+  std::string_view rest = rows.bytes;
+  for (const std::optional<size_t>& length : rows.lengths) {
+    parser.parse(rest.substr(0, *length), row++, /*ends_file=*/false);
+    rest.remove_prefix(*length);
   }
+}
 
- private:
-  void parse_records(RecordSink& sink) {
-    rows_.bytes.reserve(rows_.bytes.size() + kPaddingBytes);
-    JsonRecordParser parser(sink, /*allow_strings=*/false);
-    std::string_view rest = rows_.bytes;
-    for (int64_t row = first_row_; const std::optional<size_t>& length : rows_.lengths) {
-      parser.parse(rest.substr(0, *length), row++, /*ends_file=*/false);
-      rest.remove_prefix(*length);
+Value cell_value(std::string_view cell, const ParquetColumn& column, std::string_view field,
+                 JsonCellParser& parser) {
+  if (column.type == ParquetColumn::Type::kJson)
+    return parser.fetch(cell, field.substr(std::min(column.name.size() + 1, field.size())));
+  return {column.type == ParquetColumn::Type::kString ? Value::Kind::kString : Value::Kind::kScalar, cell};
+}
+
+// There is one of `columns` for each of the reading's fields.
+void parse_cells(const ParquetRows& rows, int64_t row, const std::vector<ParquetColumn>& columns,
+                 RecordSink& sink) {
+  std::vector<Value> values(columns.size());
+  std::vector<JsonCellParser> parsers(columns.size());
+  const std::function<std::vector<std::string>()> names = [&] {
+    std::vector<std::string> found;
+    for (size_t i = 0; i < values.size(); ++i) {
+      if (values[i].kind == Value::Kind::kMissing && found.empty())
+        parsers[i].list(columns[i].name + '.', found);
     }
-  }
-
-  void parse_cells(RecordSink& sink) const {
-    std::vector<Value> values(columns_.size());
-    std::vector<JsonCellParser> parsers(columns_.size());
-    const std::function<std::vector<std::string>()> names = [&] {
-      std::vector<std::string> found;
-      for (size_t i = 0; i < values.size(); ++i) {
-        if (values[i].kind == Value::Kind::kMissing && found.empty())
-          parsers[i].list(columns_[i].name + '.', found);
-      }
-      return found;
-    };
-    std::string_view rest = rows_.bytes;
-    int64_t row = first_row_;
-    for (auto length = rows_.lengths.begin(); length != rows_.lengths.end(); ++row) {
-      bool is_text = true;
-      for (size_t i = 0; i < values.size(); ++i, ++length) {
-        const std::string_view cell = rest.substr(0, length->value_or(0));
-        rest.remove_prefix(cell.size());
-        is_text = is_text && sink.check_cell(cell, row);
-        values[i] = length->has_value() ? value_in(cell, i, parsers[i]) : Value{Value::Kind::kNull};
-      }
-      if (is_text) sink.add(values, row, names);
+    return found;
+  };
+  std::string_view rest = rows.bytes;
+  for (auto length = rows.lengths.begin(); length != rows.lengths.end(); ++row) {
+    bool is_text = true;
+    for (size_t i = 0; i < values.size(); ++i, ++length) {
+      const std::string_view cell = rest.substr(0, length->value_or(0));
+      rest.remove_prefix(cell.size());
+      is_text = is_text && sink.check_cell(cell, row);
+      values[i] = length->has_value() ? cell_value(cell, columns[i], sink.reading().fields()[i], parsers[i])
+                                      : Value{Value::Kind::kNull};
     }
+    if (is_text) sink.add(values, row, names);
   }
-
-  Value value_in(std::string_view cell, size_t field, JsonCellParser& parser) const {
-    const ParquetColumn& column = columns_[field];
-    if (column.type != ParquetColumn::Type::kJson)
-      return {column.type == ParquetColumn::Type::kString ? Value::Kind::kString : Value::Kind::kScalar,
-              cell};
-    const std::string_view name = reading_->fields()[field];
-    return parser.fetch(cell, name.substr(std::min(column.name.size() + 1, name.size())));
-  }
-
-  std::shared_ptr<Reading> reading_;
-  std::vector<ParquetColumn> columns_;
-  ParquetRows rows_;
-  int64_t first_row_;
-};
+}
 
 class ParquetReader final : public CorpusReader {
  public:
@@ -147,7 +123,10 @@ class ParquetReader final : public CorpusReader {
       refuse("{}:{}: a record may have at most {}, and this one is longer; split it", reading_->file(),
              rows_read_ + 1, format_bytes(static_cast<int64_t>(limits_.record_bytes)));
     }
-    return std::make_unique<ParquetChunk>(reading_, columns_, std::move(rows), first_row);
+    auto parse = [columns = columns_, rows = std::move(rows), first_row](RecordSink& sink) mutable {
+      columns.empty() ? parse_json_rows(rows, first_row, sink) : parse_cells(rows, first_row, columns, sink);
+    };
+    return std::make_unique<RecordChunk>(reading_, std::move(parse));
   }
 
   // Columns that are not chosen are never read, so this goes by rows.
@@ -188,7 +167,7 @@ class ParquetReader final : public CorpusReader {
   CorpusLimits limits_;
   int64_t file_bytes_;
   std::unique_ptr<ParquetSource> source_;
-  std::vector<ParquetColumn> columns_;
+  std::vector<ParquetColumn> columns_;  // none for dialogues
   int64_t rows_read_ = 0;
 };
 

@@ -2,8 +2,8 @@
 
 #include "base/error.h"
 #include "base/strings.h"
+#include "text/corpus/formats.h"
 #include "text/corpus/json_string.h"
-#include "text/corpus/text_format.h"
 
 namespace keel {
 namespace {
@@ -20,67 +20,42 @@ void add_document(std::string_view text, int64_t line, RecordSink& sink) {
   sink.add({}, line, {}, record += '}');
 }
 
-class WholeFile final : public TextFormat {
- public:
-  size_t whole_records(std::string_view /*text*/, bool /*is_first*/) const override { return 0; }
-  void parse(const TextPiece& piece, RecordSink& sink) const override { add_document(piece.text, 1, sink); }
-  std::string explain_long_record(const CorpusOptions& options) const override {
-    return "the whole file is one document; " + how_to_set(options, "document", "paragraph");
-  }
-};
-
-class Lines final : public TextFormat {
- public:
-  size_t whole_records(std::string_view text, bool /*is_first*/) const override { return whole_lines(text); }
-
-  void parse(const TextPiece& piece, RecordSink& sink) const override {
-    std::string_view rest = piece.text;
-    for (int64_t line = piece.line; !rest.empty(); ++line) {
-      const std::string_view text = take_line(rest);
-      if (trimmed(text).empty()) {
-        sink.tally(Event::kBlank, line);
-      } else {
-        add_document(text, line, sink);
-      }
+void parse_text_lines(const TextPiece& piece, RecordSink& sink) {
+  std::string_view rest = piece.text;
+  for (int64_t line = piece.line; !rest.empty(); ++line) {
+    const std::string_view text = take_line(rest);
+    if (trimmed(text).empty()) {
+      sink.tally(Event::kBlank, line);
+    } else {
+      add_document(text, line, sink);
     }
   }
+}
 
-  std::string explain_long_record(const CorpusOptions& /*options*/) const override {
-    return "put each document on a line of its own";
+size_t whole_paragraphs(std::string_view text, bool /*is_first*/) {
+  for (size_t end = whole_lines(text); end > 0;) {
+    const size_t start = whole_lines(text.substr(0, end - 1));
+    if (trimmed(text.substr(start, end - start)).empty()) return end;
+    end = start;
   }
-};
+  return 0;
+}
 
-class Paragraphs final : public TextFormat {
- public:
-  size_t whole_records(std::string_view text, bool /*is_first*/) const override {
-    for (size_t end = whole_lines(text); end > 0;) {
-      const size_t start = whole_lines(text.substr(0, end - 1));
-      if (trimmed(text.substr(start, end - start)).empty()) return end;
-      end = start;
-    }
-    return 0;
+void parse_paragraphs(const TextPiece& piece, RecordSink& sink) {
+  std::string_view rest = piece.text;
+  for (int64_t line = piece.line; !rest.empty(); ++line) {
+    const int64_t first_line = line;
+    const char* start = rest.data();
+    const char* end = start;
+    for (std::string_view text; !trimmed(text = take_line(rest)).empty(); ++line)
+      end = text.data() + text.size();
+    if (end != start) add_document({start, end}, first_line, sink);
   }
-
-  void parse(const TextPiece& piece, RecordSink& sink) const override {
-    std::string_view rest = piece.text;
-    for (int64_t line = piece.line; !rest.empty(); ++line) {
-      const int64_t first_line = line;
-      const char* start = rest.data();
-      const char* end = start;
-      for (std::string_view text; !trimmed(text = take_line(rest)).empty(); ++line)
-        end = text.data() + text.size();
-      if (end != start) add_document({start, end}, first_line, sink);
-    }
-  }
-
-  std::string explain_long_record(const CorpusOptions& options) const override {
-    return "no blank line ends the paragraph; " + how_to_set(options, "document", "line");
-  }
-};
+}
 
 }  // namespace
 
-std::unique_ptr<TextFormat> plain_text_format(TextStream& stream, const Reading& reading) {
+TextFormat plain_text_format(TextStream& stream, const Reading& reading) {
   const CorpusOptions& options = reading.options();
   for (size_t field = 0; field < reading.fields().size(); ++field) {
     if (field == 0 && reading.fields()[0] == "text") continue;
@@ -88,9 +63,14 @@ std::unique_ptr<TextFormat> plain_text_format(TextStream& stream, const Reading&
            quote(reading.fields()[field]), how_to_set(options, "format", "csv"));
   }
   stream.normalise_line_ends();
-  if (options.document == "line") return std::make_unique<Lines>();
-  if (options.document == "paragraph") return std::make_unique<Paragraphs>();
-  return std::make_unique<WholeFile>();
+  if (options.document == "line")
+    return {whole_line_records, parse_text_lines, "put each document on a line of its own"};
+  if (options.document == "paragraph")
+    return {whole_paragraphs, parse_paragraphs,
+            "no blank line ends the paragraph; " + how_to_set(options, "document", "line")};
+  return {[](std::string_view, bool) { return size_t{0}; },
+          [](const TextPiece& piece, RecordSink& sink) { add_document(piece.text, 1, sink); },
+          "the whole file is one document; " + how_to_set(options, "document", "paragraph")};
 }
 
 }  // namespace keel

@@ -121,4 +121,21 @@ class RecordSink {
   std::string joined_;
 };
 
+// A chunk of any format. `parse` owns its bytes.
+class RecordChunk final : public CorpusChunk {
+ public:
+  RecordChunk(std::shared_ptr<Reading> reading, std::function<void(RecordSink&)> parse)
+      : reading_(std::move(reading)), parse_(std::move(parse)) {}
+
+  ReadCounts parse(const std::function<void(const Document&)>& take) override {
+    RecordSink sink(*reading_, take);
+    parse_(sink);
+    return sink.finish();
+  }
+
+ private:
+  std::shared_ptr<Reading> reading_;
+  std::function<void(RecordSink&)> parse_;
+};
+
 }  // namespace keel

@@ -10,7 +10,7 @@
 namespace keel {
 
 TextStream::TextStream(const Path& file, const std::string& encoding, bool is_plain_text)
-    : file_(file), bytes_(open_bytes(file)), decoder_(encoding) {
+    : bytes_(file), decoder_(encoding) {
   // A folder may hold a million tiny files, which should not each cost a block.
   constexpr size_t kTinyBytes = 8192;
   read_raw(kTinyBytes);
@@ -23,7 +23,7 @@ void TextStream::read_raw(size_t bytes) {
   const size_t from = text_.size();
   text_.reserve(from + bytes + kPaddingBytes);
   text_.resize(from + bytes);
-  const size_t count = bytes_->read(text_.data() + from, bytes);
+  const size_t count = bytes_.read(text_.data() + from, bytes);
   text_.resize(from + count);
   ended_ = count < bytes;
 }
@@ -51,7 +51,7 @@ void TextStream::refuse_undecoded(std::string_view how_to_name) {
 
 void TextStream::check_decoded(size_t from) {
   const std::string_view fresh = text().substr(from);
-  encoding().check(fresh, file_.native(), checked_lines_ + 1, *how_to_name_);
+  encoding().check(fresh, bytes_.path().native(), checked_lines_ + 1, *how_to_name_);
   checked_lines_ += count_byte(fresh, '\n');
 }
 

@@ -2,7 +2,6 @@
 #pragma once
 
 #include <cstdint>
-#include <memory>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -38,7 +37,7 @@ class TextStream {
   void refuse_undecoded(std::string_view how_to_name);
 
   const Encoding& encoding() const { return decoder_.encoding(); }
-  int64_t disk_bytes_read() const { return bytes_->disk_bytes_read(); }
+  int64_t disk_bytes_read() const { return bytes_.disk_bytes_read(); }
   std::vector<std::string> remarks() const;
 
  private:
@@ -46,8 +45,7 @@ class TextStream {
   void replace_returns(size_t from);
   void check_decoded(size_t from);
 
-  Path file_;
-  std::unique_ptr<ByteStream> bytes_;
+  ByteStream bytes_;
   TextDecoder decoder_;
   std::string text_;
   bool ended_ = false;
