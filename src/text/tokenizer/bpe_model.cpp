@@ -137,8 +137,7 @@ void SymbolReader::flush_unknown(std::vector<TokenId>& symbols) {
   if (symbols.back() == kNoToken) {
     refuse(
         "the text has a character that tokenizer.json lacks, and its unk_token {:?} is not in its "
-        "vocabulary; "
-        "add that token, or set unk_token to null",
+        "vocabulary; add that token, or set unk_token to null",
         token);
   }
 }

@@ -99,8 +99,7 @@ class EosIds {
       } else {
         refuse(
             "{}: eos_token_id = {} is not an id of the tokenizer, whose ids run from 0 to {}; correct it, or "
-            "use "
-            "the model's own tokenizer",
+            "use the model's own tokenizer",
             file, listed, tokenizer_.size() - 1);
       }
     }

@@ -39,23 +39,17 @@ std::vector<AddedToken> read_tokenizer_json(std::string bytes, std::string_view 
   decoder.decode(bytes, 0, /*is_last=*/true);
   bytes.append(bpe::kJsonPaddingBytes, '\0');
   const std::string_view json(bytes.data(), bytes.size() - bpe::kJsonPaddingBytes);
-  if (json.starts_with("version https://git-lfs")) {
-    refuse("{}: is a Git LFS pointer, not the file itself; run `git lfs pull` in its folder", place);
-  }
   std::string problem = "must be an object whose merges are strings; repair the file or fetch it again";
-  bool check_syntax = true;
   try {
     tables.components = bpe::read_vocabulary(json, tables.model);
-    if (!tables.components.empty()) {
-      const Json components = parse_json(tables.components, "the components");
-      check_syntax = false;
-      return bpe::read_components(components, tables);
-    }
+    if (!tables.components.empty())
+      return bpe::read_components(parse_json(tables.components, "the components"), tables);
   } catch (const InputError& error) {
     problem = error.what();
   }
+  // A wrong encoding or broken syntax explains more, and these name the line.
   decoder.encoding().check(json, place, 1, "");
-  if (check_syntax) parse_json(json, place);
+  parse_json(json, place);
   refuse("{}: {}", place, problem);
 }
 

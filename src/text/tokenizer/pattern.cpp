@@ -76,11 +76,7 @@ struct Pattern::Regex {
 };
 
 Pattern Pattern::literal(std::string text) {
-  if (text.empty()) return regex("");
-  Pattern pattern;
-  pattern.kind_ = Kind::kLiteral;
-  pattern.text_ = std::move(text);
-  return pattern;
+  return text.empty() ? regex("") : Pattern(Kind::kLiteral, std::move(text));
 }
 
 Pattern Pattern::regex(const std::string& source) {
@@ -93,22 +89,8 @@ Pattern Pattern::regex(const std::string& source) {
   if (!regex->code) refuse("the pattern {:?} is not supported ({}); rewrite it", source, error_text(status));
   // Where the system forbids it, the interpreter gives the same matches.
   regex->compiled_to_machine_code = pcre2_jit_compile(regex->code.get(), PCRE2_JIT_COMPLETE) == 0;
-  Pattern pattern;
-  pattern.kind_ = Kind::kRegex;
-  pattern.text_ = source;
+  Pattern pattern(Kind::kRegex, source);
   pattern.regex_ = std::move(regex);
-  return pattern;
-}
-
-Pattern Pattern::character_of(uint8_t classes) {
-  Pattern pattern;
-  pattern.classes_ = classes;
-  return pattern;
-}
-
-Pattern Pattern::words_and_signs() {
-  Pattern pattern;
-  pattern.kind_ = Kind::kWordsAndSigns;
   return pattern;
 }
 

@@ -18,9 +18,9 @@ class Pattern {
   // In the syntax of Oniguruma, which the library uses. Refuses what cannot be matched in the same way.
   static Pattern regex(const std::string& source);
   // Each single character that has one of these CharacterClass bits.
-  static Pattern character_of(uint8_t classes);
+  static Pattern character_of(uint8_t classes) { return {Kind::kCharacter, "", classes}; }
   // Each run of word characters, and each run of what is neither that nor white space.
-  static Pattern words_and_signs();
+  static Pattern words_and_signs() { return {Kind::kWordsAndSigns, ""}; }
 
   bool is_literal() const { return kind_ == Kind::kLiteral; }
   bool is_regex() const { return kind_ == Kind::kRegex; }
@@ -35,6 +35,9 @@ class Pattern {
  private:
   enum class Kind : uint8_t { kCharacter, kLiteral, kRegex, kWordsAndSigns };
   struct Regex;
+
+  Pattern(Kind kind, std::string text, uint8_t classes = 0)
+      : kind_(kind), classes_(classes), text_(std::move(text)) {}
 
   Kind kind_ = Kind::kCharacter;
   uint8_t classes_ = 0;

@@ -78,21 +78,15 @@ class Node {
   std::string place_;
 };
 
+void add_components(const Node& node, const std::string& key, std::vector<Node>& components) {
+  if (node["type"].text() != "Sequence") return components.push_back(node);
+  for (const Node& item : node[key].items()) add_components(item, key, components);
+}
+
 // The components of `node` in order, with each Sequence, whose list is under `key`, opened.
 std::vector<Node> flatten(const Node& node, const std::string& key) {
   std::vector<Node> components;
-  std::vector<Node> waiting;
-  if (node.is_set()) waiting.push_back(node);
-  while (!waiting.empty()) {
-    Node next = std::move(waiting.back());
-    waiting.pop_back();
-    if (next["type"].text() == "Sequence") {
-      const std::vector<Node> items = next[key].items();
-      waiting.insert(waiting.end(), items.rbegin(), items.rend());
-    } else {
-      components.push_back(std::move(next));
-    }
-  }
+  if (node.is_set()) add_components(node, key, components);
   if (components.size() > kMaxComponents) {
     refuse("{} has {} steps, and may have at most {}; remove some", node.place(), components.size(),
            kMaxComponents);
@@ -206,10 +200,7 @@ void read_post_processor(const Node& node, Tables& tables) {
   if (!tables.ids_before.empty() || !tables.ids_after.empty()) {
     node["type"].unsupported("only one post-processor may add tokens");
   }
-  if (type == "TemplateProcessing") {
-    read_template(node, tables);
-    return;
-  }
+  if (type == "TemplateProcessing") return read_template(node, tables);
   for (const auto& [key, ids] : {std::pair{"cls", &tables.ids_before}, std::pair{"sep", &tables.ids_after}}) {
     const std::vector<Node> token_and_id = node[key].items();
     if (token_and_id.size() != 2) node[key].unsupported("it must be a token and its id");

@@ -223,8 +223,7 @@ void check_prefix_space(const Path& folder, const Json& components) {
     return;
   refuse(
       "{}: add_prefix_space is {} here and {} in tokenizer.json's pre_tokenizer, so libraries disagree on "
-      "the "
-      "ids; set both to what the model was trained with",
+      "the ids; set both to what the model was trained with",
       folder / "tokenizer_config.json", !adds, adds);
 }
 

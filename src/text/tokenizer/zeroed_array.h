@@ -5,8 +5,8 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <memory>
 #include <new>
-#include <utility>
 
 namespace keel::bpe {
 
@@ -19,24 +19,13 @@ class ZeroedArray {
   explicit ZeroedArray(size_t size) : size_(size) {
     const size_t bytes = size * sizeof(T);
     const bool large = bytes >= kHugePageBytes;
-    mapped_bytes_ =
-        large ? (bytes + kHugePageBytes - 1) / kHugePageBytes * kHugePageBytes + kHugePageBytes : bytes + 1;
-    mapping_ = mmap(nullptr, mapped_bytes_, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-    if (mapping_ == MAP_FAILED) throw std::bad_alloc();
-    const size_t skipped = large ? -reinterpret_cast<uintptr_t>(mapping_) % kHugePageBytes : 0;
-    data_ = reinterpret_cast<T*>(static_cast<char*>(mapping_) + skipped);
-    if (large) madvise(mapping_, mapped_bytes_, MADV_HUGEPAGE);
-  }
-  ZeroedArray(ZeroedArray&& other) noexcept { *this = std::move(other); }
-  ZeroedArray& operator=(ZeroedArray&& other) noexcept {
-    std::swap(mapping_, other.mapping_);
-    std::swap(mapped_bytes_, other.mapped_bytes_);
-    std::swap(data_, other.data_);
-    std::swap(size_, other.size_);
-    return *this;
-  }
-  ~ZeroedArray() {
-    if (mapping_ != nullptr) munmap(mapping_, mapped_bytes_);
+    const size_t mapped_bytes = large ? ((bytes - 1) / kHugePageBytes + 2) * kHugePageBytes : bytes + 1;
+    void* mapping = mmap(nullptr, mapped_bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    if (mapping == MAP_FAILED) throw std::bad_alloc();
+    mapping_ = {mapping, Unmap{mapped_bytes}};
+    const size_t skipped = large ? -reinterpret_cast<uintptr_t>(mapping) % kHugePageBytes : 0;
+    data_ = reinterpret_cast<T*>(static_cast<char*>(mapping) + skipped);
+    if (large) madvise(mapping, mapped_bytes, MADV_HUGEPAGE);
   }
 
   size_t size() const { return size_; }
@@ -47,8 +36,12 @@ class ZeroedArray {
 
  private:
   static constexpr size_t kHugePageBytes = size_t{2} << 20;
-  void* mapping_ = nullptr;
-  size_t mapped_bytes_ = 0;
+  struct Unmap {
+    size_t bytes;
+    void operator()(void* mapping) const { munmap(mapping, bytes); }
+  };
+
+  std::unique_ptr<void, Unmap> mapping_;
   T* data_ = nullptr;
   size_t size_ = 0;
 };
