@@ -14,7 +14,7 @@
 #include "run/adapter.h"
 #include "supervise/launch/model_checks.h"
 #include "text/corpus/corpus_reader.h"
-#include "text/dialogue/dialogue_file.h"
+#include "text/dialogue/dialogue.h"
 
 namespace keel {
 namespace {

@@ -1,7 +1,6 @@
 #include "text/dialogue/answers.h"
 
 #include <algorithm>
-#include <map>
 #include <ranges>
 
 #include "base/encoding.h"
@@ -274,11 +273,10 @@ AnswerFinder::AnswerFinder(ChatFormat format) : format_(std::move(format)) {
     }
   }
   const Json question = {{"messages", Json::array({{{"role", "user"}, {"content", "?"}}})}};
-  try {
-    has_generation_prompt_ = format_.render(question, true) != format_.render(question, false);
-  } catch (const InputError&) {
-    has_generation_prompt_ = format_.source().find("add_generation_prompt") != kNone;
-  }
+  const std::optional<std::string> prompted = format_.try_render(question, /*add_generation_prompt=*/true);
+  const std::optional<std::string> bare = format_.try_render(question);
+  has_generation_prompt_ =
+      prompted && bare ? prompted != bare : contains(format_.source(), "add_generation_prompt");
 }
 
 RenderedDialogue AnswerFinder::find(const Json& dialogue, std::string text,

@@ -5,7 +5,7 @@
 #include "base/error.h"
 #include "base/hash.h"
 #include "base/json.h"
-#include "text/dialogue/adaptation.h"
+#include "base/strings.h"
 #include "text/dialogue/template_files.h"
 #include "text/dialogue/turn_end.h"
 #include "text/template/template.h"
@@ -29,12 +29,28 @@ void name_reasoning(Json& message) {
 bool ends_thoughts(const ChatFormat& format, const std::string& marker) {
   const Json question = {{"role", "user"}, {"content", "70110"}};
   const Json answer = {{"role", "assistant"}, {"content", "70330"}, {"reasoning_content", "70220"}};
-  try {
-    const std::string text = format.render({{"messages", Json::array({question, answer})}}, false);
-    return text.find(marker, text.find("70220")) < text.rfind("70330");
-  } catch (const InputError&) {
+  const std::optional<std::string> text = format.try_render({{"messages", Json::array({question, answer})}});
+  return text && text->find(marker, text->find("70220")) < text->rfind("70330");
+}
+
+bool needs_text_arguments(const ChatFormat& format) {
+  Json dialogue =
+      Json::parse(R"({"messages": [{"role": "user", "content": "?"}, {"role": "assistant", "content": "",
+      "tool_calls": [{"id": "123456789", "type": "function", "function": {"name": "f", "arguments": {"a": "70110"}}}]}]})");
+  Json& answer = dialogue["messages"][1];
+  Json& arguments = answer["tool_calls"][0]["function"]["arguments"];
+  const auto is_written = [&](std::string_view how) {
+    for (const Json& content : {Json(""), Json()}) {
+      answer["content"] = content;
+      if (contains(format.try_render(dialogue).value_or(""), how)) return true;
+    }
     return false;
-  }
+  };
+  // Printed as it stands, an object has Python's quotes.
+  if (is_written("70110") && !is_written("{'a': '70110'}")) return false;
+  const std::string text = json_line(arguments);
+  arguments = text;
+  return is_written(text);
 }
 
 }  // namespace
@@ -69,9 +85,9 @@ std::optional<ChatFormat> ChatFormat::load(const Path& folder, const Tokenizer& 
 
   ChatFormat format;
   format.state_ = state;
-  state->wants_arguments_as_text = keel::wants_arguments_as_text(format);
+  state->wants_arguments_as_text = needs_text_arguments(format);
   state->stop_ids = find_stop_ids(folder, tokenizer);
-  state->turn_end = find_turn_end(format, state->stop_ids, end_of_turn);
+  state->turn_end = find_turn_end(format, end_of_turn);
   if (!state->turn_end.ids.empty()) add_once(state->stop_ids, state->turn_end.ids.front());
   // A model cannot know which turn is the last, so it will end its answers with either marker.
   if (const std::vector<TokenId>& ids = state->turn_end.ids;
@@ -94,6 +110,13 @@ std::string ChatFormat::render(const Json& dialogue, bool add_generation_prompt,
   for (Json& message : variables["messages"] = dialogue.at("messages")) name_reasoning(message);
   const bool has_tools = state_->with_tools && !variables["tools"].is_null();
   return (has_tools ? *state_->with_tools : state_->usual).render(variables, now_seconds);
+}
+
+std::optional<std::string> ChatFormat::try_render(const Json& dialogue, bool add_generation_prompt) const
+    try {
+  return render(dialogue, add_generation_prompt);
+} catch (const InputError&) {
+  return std::nullopt;
 }
 
 const std::string& ChatFormat::source() const { return state_->source; }

@@ -40,8 +40,11 @@ class ChatFormat {
   // Refuses what the template refuses.
   std::string render(const Json& dialogue, bool add_generation_prompt,
                      int64_t now_seconds = kTrainingTimeSeconds) const;
+  // Empty where render() refuses.
+  std::optional<std::string> try_render(const Json& dialogue, bool add_generation_prompt = false) const;
   const TurnEnd& turn_end() const;
-  // As adaptation.h finds it.
+  // Whether the template writes a call's arguments as JSON only if they are that already. Most take an
+  // object.
   bool wants_arguments_as_text() const;
   const Tokenizer& tokenizer() const;
   // Stands for all that a dialogue's ids and labels depend on, but the tokenizer.

@@ -7,8 +7,8 @@
 
 #include "base/encoding.h"
 #include "base/json.h"
-#include "base/search.h"
 #include "base/strings.h"
+#include "text/corpus/file_kind.h"
 #include "text/dialogue/fields.h"
 #include "text/dialogue/tool_calls.h"
 #include "text/dialogue/trained_turns.h"
@@ -98,11 +98,10 @@ void add_reasoning(Json& record, Json& messages) {
     return;
   // Some data sets say there whether, or how hard, the model was to reason.
   static const std::set<std::string> modes = {"on", "off", "low", "medium", "high", "true", "false"};
-  if (modes.contains(lower_trimmed(record[*field].get_ref<const std::string&>()))) return;
+  if (modes.contains(lower_trimmed(string_in(record[*field])))) return;
   const std::string reasoning = take_field(record, *field);
   Json& answer = messages.back();
-  if (!answer.contains("reasoning_content") &&
-      text_of(answer["content"], "").find(trimmed(reasoning)) == kNone)
+  if (!answer.contains("reasoning_content") && !contains(text_of(answer["content"], ""), trimmed(reasoning)))
     answer["reasoning_content"] = reasoning;
 }
 
@@ -157,10 +156,7 @@ void add_chosen_fields(Json& record, const std::vector<std::string>& fields, Jso
     if (!record.contains(field))
       reject("no {} field; found {}. Correct the list of fields", quote(field), list_keys(record));
   }
-  if (fields.size() == 1) {
-    add_turns(take_field(record, fields[0]), fields[0], messages);
-    return;
-  }
+  if (fields.size() == 1) return add_turns(take_field(record, fields[0]), fields[0], messages);
   if (fields.size() == 2 && holds_turns(record[fields[0]])) {
     add_side(record, fields[0], "user", messages);
     add_completion(record, fields[1], messages, /*follows_text=*/false);
@@ -188,8 +184,7 @@ void refuse_unread_text(const Json& record, std::initializer_list<const char*> f
     if (first.contains("content")) first = Json(first["content"]);
     if (!first.is_string() || first == "[]") continue;
     const auto says_it = [&](const Json& turn) {
-      return turn["content"].is_string() && turn["content"].get_ref<const std::string&>().find(
-                                                trimmed(first.get_ref<const std::string&>())) != kNone;
+      return turn["content"].is_string() && contains(string_in(turn["content"]), trimmed(string_in(first)));
     };
     if (std::ranges::none_of(messages, says_it))
       reject("has text in {} that its turns lack. Move it into them, or name the fields to read",
@@ -231,7 +226,7 @@ void add_system(Json& record, Json& messages) {
       if (!system.empty()) messages.insert(messages.begin(), make_turn("system", system));
     } else if (trimmed(text_of(messages[0]["content"], "")).empty()) {
       if (!system.empty()) messages[0]["content"] = system;
-    } else if (text_of(messages[0]["content"], "").find(trimmed(system)) == kNone) {
+    } else if (!contains(text_of(messages[0]["content"], ""), trimmed(system))) {
       reject("has a system's turn, and other text in {}. Keep one of them", quote(field));
     }
   }
@@ -242,6 +237,21 @@ void add_system(Json& record, Json& messages) {
 bool is_dialogue(const Json& record) {
   return record.is_array() || field_of_turns(record) || is_alpaca(record) || is_completion(record) ||
          (has_field(record, "text") && is_labelled_text(record["text"]));
+}
+
+bool holds_dialogues(const Path& file) {
+  if (const std::string format = format_of_name(file); format.empty() || format == "text") return false;
+  const std::unique_ptr<CorpusReader> reader =
+      open_corpus(file, {.skip_bad_records = true, .dialogues = true});
+  const std::unique_ptr<CorpusChunk> chunk = reader->next();
+  if (!chunk) return false;
+  std::optional<bool> found;
+  chunk->parse([&](const Document& document) {
+    if (found) return;
+    const Json record = parse_json(document.text, file.native());
+    found = is_dialogue(record) && !record.contains("text");
+  });
+  return found.value_or(false);
 }
 
 std::string prompt_field_of(const Json& record) {

@@ -11,11 +11,15 @@
 #include <vector>
 
 #include "base/json_fwd.h"
+#include "base/path.h"
 
 namespace keel {
 
 // Whether `record` is in one of the layouts: messages, ShareGPT, Alpaca, completion or "### Human:" text.
 bool is_dialogue(const Json& record);
+// Whether the first record is one and has no "text" field, where the user has no way to say what a file
+// holds.
+bool holds_dialogues(const Path& file);
 // The field that most likely holds what is asked, for a message.
 std::string prompt_field_of(const Json& record);
 

@@ -7,28 +7,35 @@
 #include "base/json.h"
 #include "base/strings.h"
 #include "base/units.h"
-#include "text/corpus/corpus_reader.h"
-#include "text/dialogue/adaptation.h"
 #include "text/dialogue/dialogue.h"
+#include "text/dialogue/fields.h"
 #include "text/dialogue/template_files.h"
+#include "text/dialogue/tool_calls.h"
 #include "text/dialogue/trained_turns.h"
 
 namespace keel {
 namespace {
 
+// What the parser or the template refuses makes a bad record.
+template <class Action>
+auto blaming_the_record(const Action& action) {
+  try {
+    return action();
+  } catch (const SpecialTokenFound&) {
+    throw;
+  } catch (const InputError& error) {
+    throw BadRecord(error.what());
+  }
+}
+
 Json parse_record(std::string_view record) {
   // Parsed, a record of many small values takes forty times its size.
   constexpr size_t kMostMebibytes = 16;
   if (record.size() > kMostMebibytes << 20) {
-    throw BadRecord(
-        fmt::format("has {} bytes as JSON, and a dialogue may have at most {} MiB. Cut it into parts",
-                    record.size(), kMostMebibytes));
+    reject("has {} bytes as JSON, and a dialogue may have at most {} MiB. Cut it into parts", record.size(),
+           kMostMebibytes);
   }
-  try {
-    return parse_json(record, "the record");
-  } catch (const InputError& error) {
-    throw BadRecord(error.what());
-  }
+  return blaming_the_record([&] { return parse_json(record, "the record"); });
 }
 
 Json parse_for_training(std::string_view record, const std::vector<std::string>& fields) {
@@ -43,8 +50,7 @@ Json parse_for_training(std::string_view record, const std::vector<std::string>&
 uint64_t hash_first_turn(const Json& messages) {
   const auto user = std::ranges::find_if(messages, [](const Json& turn) { return turn["role"] == "user"; });
   const Json& content = (user == messages.end() ? messages[0] : *user)["content"];
-  return content.is_string() ? hash64(trimmed(content.get_ref<const std::string&>()))
-                             : hash64(json_line(content));
+  return content.is_string() ? hash64(trimmed(string_in(content))) : hash64(json_line(content));
 }
 
 // How many of `ids` lie wholly within a text that alone is encoded as `part`, where `ids` has more text after
@@ -73,10 +79,7 @@ void check_one_bos(std::span<const TokenId> ids, const Tokenizer& tokenizer) {
 EncodingCounts count_within_turns(const Json& messages, std::span<const TokenId> as_text, Encoder& encoder) {
   const EncodingCounts before = encoder.counts();
   std::vector<TokenId> ids;
-  for (const Json& turn : messages) {
-    if (turn["content"].is_string())
-      encoder.encode_bare(turn["content"].get_ref<const std::string&>(), ids, {.ids = as_text});
-  }
+  for (const Json& turn : messages) encoder.encode_bare(string_in(turn["content"]), ids, {.ids = as_text});
   return {encoder.counts().unencodable_bytes - before.unencodable_bytes,
           encoder.counts().special_token_strings - before.special_token_strings};
 }
@@ -91,18 +94,6 @@ std::vector<TokenId> render_ids(const ChatFormat& format, const SpecialTokens& s
   std::vector<TokenId> ids;
   encoder.encode_bare(text, ids, special.find_in_dialogue(encoder, dialogue, text, render));
   return ids;
-}
-
-// What the template refuses makes a bad record.
-template <class Action>
-auto blaming_the_record(const Action& action) {
-  try {
-    return action();
-  } catch (const SpecialTokenFound&) {
-    throw;
-  } catch (const InputError& error) {
-    throw BadRecord(error.what());
-  }
 }
 
 }  // namespace

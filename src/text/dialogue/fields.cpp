@@ -1,6 +1,5 @@
 #include "text/dialogue/fields.h"
 
-#include <cctype>
 #include <cmath>
 
 #include "base/encoding.h"
@@ -8,6 +7,10 @@
 #include "base/strings.h"
 
 namespace keel {
+
+std::string_view string_in(const Json& value) {
+  return value.is_string() ? value.get_ref<const std::string&>() : std::string_view();
+}
 
 bool has_field(const Json& object, const std::string& key) {
   return object.contains(key) && !object[key].is_null();
@@ -24,7 +27,7 @@ std::optional<std::string> first_filled(const Json& object, std::initializer_lis
   for (const char* key : keys) {
     if (!has_field(object, key)) continue;
     const Json& value = object[key];
-    const bool is_blank = value.is_string() && trimmed(value.get_ref<const std::string&>()).empty();
+    const bool is_blank = value.is_string() && trimmed(string_in(value)).empty();
     if (!is_blank && !(value.is_array() && value.empty())) return key;
   }
   return std::nullopt;
@@ -39,7 +42,7 @@ Json take_field(Json& object, const std::string& key) {
 
 Json unpacked(Json value, const std::string& name) {
   if (!value.is_string()) return value;
-  const std::string_view text = trimmed(value.get_ref<const std::string&>());
+  const std::string_view text = trimmed(string_in(value));
   if (text.empty()) return {};
   if (!text.starts_with('[') && !text.starts_with('{')) return value;
   try {
@@ -54,7 +57,7 @@ std::string type_of_part(const Json& part) {
   if (const auto media = first_filled(part, {"image", "image_url", "audio", "input_audio", "video", "file"}))
     return *media;
   if (!has_field(part, "type") || !part["type"].is_string()) return has_field(part, "text") ? "text" : "";
-  const std::string type = lower_trimmed(part["type"].get_ref<const std::string&>());
+  const std::string type = lower_trimmed(string_in(part["type"]));
   return type == "input_text" || type == "output_text" || type == "refusal" ? "text" : type;
 }
 
@@ -80,10 +83,6 @@ std::string text_of(const Json& value, const std::string& name) {
   return text;
 }
 
-std::string lower_trimmed(std::string_view name) {
-  std::string plain(trimmed(name));
-  for (char& c : plain) c = static_cast<char>(std::tolower(static_cast<unsigned char>(c)));
-  return plain;
-}
+std::string lower_trimmed(std::string_view name) { return lower_case(trimmed(name)); }
 
 }  // namespace keel

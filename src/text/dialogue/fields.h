@@ -15,6 +15,8 @@ template <class... Args>
   throw BadRecord(fmt::format(format, std::forward<Args>(args)...));
 }
 
+// Empty for a value that is not a string.
+std::string_view string_in(const Json& value);
 // Null counts as absent, since a table gives every record every column.
 bool has_field(const Json& object, const std::string& key);
 std::optional<std::string> first_field(const Json& object, std::initializer_list<const char*> keys);

@@ -4,9 +4,9 @@
 #include <array>
 #include <charconv>
 
-#include "base/error.h"
 #include "base/hash.h"
 #include "base/json.h"
+#include "text/dialogue/fields.h"
 #include "text/dialogue/turns.h"
 #include "text/tokenizer/unicode.h"
 
@@ -27,8 +27,7 @@ size_t end_of(std::string_view text) { return bpe::skip_spaces_back(text, text.s
 
 // A string in `value`, which is at `path`, that any template writes if it writes the value at all.
 std::optional<Pointer> telling_string(const Json& value, const Pointer& path) {
-  if (value.is_string())
-    return end_of(value.get_ref<const std::string&>()) > 0 ? std::optional(path) : std::nullopt;
+  if (end_of(string_in(value)) > 0) return path;
   if (value.is_array())
     return value.empty() ? std::nullopt : telling_string(value.back(), path / (value.size() - 1));
   if (!value.is_object()) return std::nullopt;
@@ -42,65 +41,52 @@ std::optional<Pointer> telling_string(const Json& value, const Pointer& path) {
   return std::nullopt;
 }
 
-class MarkLister {
- public:
-  explicit MarkLister(const Json& dialogue) : dialogue_(dialogue) {}
-
-  std::vector<Mark> list() {
-    for (turn_ = 0; turn_ < dialogue_.at("messages").size(); ++turn_) add_turn(Pointer("/messages") / turn_);
-    turn_ = kNone;
-    add(Kind::kTools, Pointer("/tools"));
-    add(Kind::kDocuments, Pointer("/documents"));
-    return std::move(marks_);
-  }
-
- private:
-  void add(Kind kind, const Pointer& path) {
-    if (!dialogue_.contains(path)) return;
-    const std::optional<Pointer> found = telling_string(dialogue_[path], path);
-    if (!found) return;
-    const auto& text = dialogue_[*found].get_ref<const std::string&>();
-    const bool is_at_start = kind == Kind::kBegin || kind == Kind::kResult;
-    marks_.push_back({turn_, kind, found->to_string(), is_at_start ? start_of(text) : end_of(text)});
-  }
-
-  void add_inline_thoughts(std::string_view content, const Pointer& path) {
-    const auto first = std::ssize(marks_);
-    for (const auto& [opening, closing] : kThoughtTags) {
-      for (size_t from = 0, at = 0; (at = content.find(closing, from)) != kNone; from = at + closing.size()) {
-        const size_t end = end_of(content.substr(0, at));
-        if (end > from && !content.substr(0, end).ends_with(opening))
-          marks_.push_back({turn_, Kind::kThought, path.to_string(), end});
-      }
+void add_inline_thoughts(std::string_view content, size_t turn, const Pointer& path,
+                         std::vector<Mark>& marks) {
+  const auto first = std::ssize(marks);
+  for (const auto& [opening, closing] : kThoughtTags) {
+    for (size_t from = 0, at = 0; (at = content.find(closing, from)) != kNone; from = at + closing.size()) {
+      const size_t end = end_of(content.substr(0, at));
+      if (end > from && !content.substr(0, end).ends_with(opening))
+        marks.push_back({turn, Kind::kThought, path.to_string(), end});
     }
-    std::ranges::sort(marks_.begin() + first, marks_.end(), {}, &Mark::offset);
   }
+  std::ranges::sort(marks.begin() + first, marks.end(), {}, &Mark::offset);
+}
 
-  void add_turn(const Pointer& path) {
-    const Json& message = dialogue_[path];
-    const Json& content = message.at("content");
+std::vector<Mark> list_marks(const Json& dialogue) {
+  std::vector<Mark> marks;
+  const auto add = [&](size_t turn, Kind kind, const Pointer& path) {
+    const auto found = dialogue.contains(path) ? telling_string(dialogue[path], path) : std::nullopt;
+    if (!found) return;
+    const std::string_view text = string_in(dialogue[*found]);
+    const bool is_at_start = kind == Kind::kBegin || kind == Kind::kResult;
+    marks.push_back({turn, kind, found->to_string(), is_at_start ? start_of(text) : end_of(text)});
+  };
+  for (size_t turn = 0; turn < dialogue.at("messages").size(); ++turn) {
+    const Pointer path = Pointer("/messages") / turn;
+    const Json& message = dialogue[path];
     if (message.at("role") != "assistant") {
       // OLMo's templates take the tools from a turn.
       for (const char* key : {"functions", "tools"}) {
-        if (!dialogue_.contains("tools")) add(Kind::kTools, path / key);
+        if (!dialogue.contains("tools")) add(turn, Kind::kTools, path / key);
       }
-      if (is_result(message)) add(Kind::kResult, path / "content");
-      if (content.is_string()) add(Kind::kEnd, path / "content");
-      return;
+      if (is_result(message)) add(turn, Kind::kResult, path / "content");
+      if (message.at("content").is_string()) add(turn, Kind::kEnd, path / "content");
+      continue;
     }
-    add(Kind::kThought, path / "reasoning_content");
-    add(Kind::kBegin, path / "content");
-    if (content.is_string()) add_inline_thoughts(content.get_ref<const std::string&>(), path / "content");
-    add(Kind::kEnd, path / "content");
-    add(Kind::kCall, path / "tool_calls");
-    add(Kind::kCall, path / "function_calls");
-    add(Kind::kResult, path / "tool_responses");
+    add(turn, Kind::kThought, path / "reasoning_content");
+    add(turn, Kind::kBegin, path / "content");
+    add_inline_thoughts(string_in(message.at("content")), turn, path / "content", marks);
+    add(turn, Kind::kEnd, path / "content");
+    add(turn, Kind::kCall, path / "tool_calls");
+    add(turn, Kind::kCall, path / "function_calls");
+    add(turn, Kind::kResult, path / "tool_responses");
   }
-
-  const Json& dialogue_;
-  size_t turn_ = 0;
-  std::vector<Mark> marks_;
-};
+  add(kNone, Kind::kTools, Pointer("/tools"));
+  add(kNone, Kind::kDocuments, Pointer("/documents"));
+  return marks;
+}
 
 }  // namespace
 
@@ -118,7 +104,7 @@ MarkedDialogue::MarkedDialogue(const ChatFormat& format, const Json& dialogue, c
       dialogue_(dialogue),
       text_(text),
       opening_(fmt::format("9{:022o}", hash64(text))),
-      marks_(MarkLister(dialogue).list()),
+      marks_(list_marks(dialogue)),
       is_used_(marks_.size()) {
   use_harmless(0, marks_.size());
 }
@@ -162,14 +148,10 @@ Json MarkedDialogue::first_turns(size_t messages) const {
 }
 
 std::optional<MarkedText> MarkedDialogue::render(const Json& dialogue, bool add_generation_prompt) const {
-  std::string rendered;
-  try {
-    rendered = format_.render(dialogue, add_generation_prompt);
-  } catch (const InputError&) {
-    return std::nullopt;
-  }
+  const std::optional<std::string> rendered = format_.try_render(dialogue, add_generation_prompt);
+  if (!rendered) return std::nullopt;
   MarkedText marked;
-  std::string_view rest = rendered;
+  std::string_view rest = *rendered;
   for (size_t at = 0; (at = rest.find(opening_)) != std::string_view::npos;) {
     const std::string_view digits = rest.substr(at + opening_.size(), kNumberDigits);
     size_t mark = marks_.size();

@@ -7,6 +7,7 @@
 #include "base/file.h"
 #include "base/json.h"
 #include "base/note_once.h"
+#include "text/template/template.h"
 #include "text/tokenizer/tokenizer_config.h"
 
 namespace keel {
@@ -35,15 +36,6 @@ constexpr std::string_view kPlainSource = R"({%- if tools -%}
   {{- 'Assistant:\n' -}}
 {%- endif -%}
 )";
-
-// Python reads any line end as LF.
-std::string with_line_feeds(std::string_view text) {
-  std::string result;
-  for (size_t at = 0; at < text.size(); ++at) {
-    if (text.substr(at, 2) != "\r\n") result += text[at] == '\r' ? '\n' : text[at];
-  }
-  return result;
-}
 
 NamedTemplates templates_in_files(const Path& folder) {
   NamedTemplates templates;

@@ -2,8 +2,12 @@
 
 #include <map>
 
+#include "base/encoding.h"
 #include "base/json.h"
+#include "base/search.h"
+#include "text/dialogue/chat_format.h"
 #include "text/dialogue/fields.h"
+#include "text/template/template.h"
 
 namespace keel {
 namespace {
@@ -17,6 +21,9 @@ void erase_members(Json& object, const Predicate& is_unwanted) {
 void erase_nulls(Json& object) {
   erase_members(object, [](const std::string&, const Json& value) { return value.is_null(); });
 }
+
+// The function in a call or a tool, which some data sets do not wrap.
+Json& function_of(Json& call) { return call.contains("function") ? call["function"] : call; }
 
 // In a JSON schema only a default or a constant can be null.
 void erase_schema_nulls(Json& schema) {
@@ -52,9 +59,9 @@ Json take_list(Json& record, const std::string& key) {
 }
 
 // A null for a parameter that the function does not have belongs to another row's function.
-void erase_foreign_nulls(Json& messages, const Json& tools) {
+void erase_foreign_nulls(Json& messages, Json& tools) {
   std::map<std::string, Json> declared;
-  for (const Json& tool : tools) {
+  for (Json& tool : tools) {
     const Json& function = function_of(tool);
     if (function.contains("name") && function.contains("parameters") &&
         function["parameters"].contains("type"))
@@ -71,6 +78,37 @@ void erase_foreign_nulls(Json& messages, const Json& tools) {
       });
     }
   }
+}
+
+// Parsing has rounded an integer of more than 64 bits.
+bool has_rounded_number(const Json& value) {
+  if (value.is_structured()) return std::ranges::any_of(value, has_rounded_number);
+  return value.is_number_float() && std::abs(value.get<double>()) > 9e18 && json_line(value).size() > 18;
+}
+
+void adapt_arguments(Json& arguments, bool as_text, size_t turn) {
+  if (as_text) {
+    static const Template dump = Template::parse("{{ value | tojson }}", "tojson");
+    if (!arguments.is_string()) arguments = dump.render({{"value", arguments}}, 0);
+    return;
+  }
+  if (!arguments.is_string()) return;
+  const std::string name = fmt::format("arguments of turn {}", turn + 1);
+  arguments = unpacked(std::move(arguments), name);
+  if (arguments.is_null()) arguments = Json::object();
+  if (arguments.is_string()) {
+    reject(R"(the {} are `{}`, not JSON. Write them like {{"name": "value"}})", name,
+           excerpt(string_in(arguments)));
+  }
+}
+
+// The ways in which a template prints a null.
+size_t count_nulls(std::string_view text) {
+  size_t count = 0;
+  for (const std::string_view word : {"None", "null"}) {
+    for (size_t at = 0; (at = text.find(word, at)) != kNone; ++at) ++count;
+  }
+  return count;
 }
 
 }  // namespace
@@ -117,6 +155,30 @@ void read_tools(Json& record) {
   }
   erase_foreign_nulls(record["messages"], tools);
   record["tools"] = std::move(tools);
+}
+
+Json adapted(Json dialogue, const ChatFormat& format) {
+  std::vector<Json*> nulls;
+  Json& messages = dialogue.at("messages");
+  for (size_t turn = 0; turn < messages.size(); ++turn) {
+    Json& message = messages[turn];
+    if (message.at("content").is_null()) nulls.push_back(&message["content"]);
+    if (!message.contains("tool_calls")) continue;
+    for (Json& call : message["tool_calls"]) {
+      Json& arguments = function_of(call).at("arguments");
+      adapt_arguments(arguments, format.wants_arguments_as_text(), turn);
+      if (has_rounded_number(arguments))
+        reject("an argument in turn {} has too many digits to keep. Write it as a string", turn + 1);
+    }
+  }
+  if (nulls.empty()) return dialogue;
+  const std::optional<std::string> with_nulls = format.try_render(dialogue);
+  for (Json* content : nulls) *content = "";
+  const std::optional<std::string> with_blanks = format.try_render(dialogue);
+  if (with_nulls && (!with_blanks || count_nulls(*with_nulls) <= count_nulls(*with_blanks))) {
+    for (Json* content : nulls) *content = nullptr;
+  }
+  return dialogue;
 }
 
 }  // namespace keel

@@ -8,6 +8,8 @@
 
 namespace keel {
 
+class ChatFormat;
+
 // Adds a call, or a list of them, that has only a name and arguments, and perhaps an id.
 void add_calls(Json calls, const std::string& name, Json& turn);
 // Checks the turn's "tool_calls", and moves an older "function_call" there.
@@ -16,11 +18,8 @@ void read_calls(Json& turn, const std::string& name);
 // those and to the calls in its "messages".
 void read_tools(Json& record);
 
-// The function in a call or a tool, which some data sets do not wrap. T is Json or const Json.
-template <class T>
-T& function_of(T& call) {
-  if (call.contains("function")) return call["function"];
-  return call;  // NOLINT(bugprone-return-const-ref-from-parameter): no caller passes a temporary
-}
+// Templates differ: each call's arguments become what this one wants, and an assistant's null content becomes
+// "" unless it takes null.
+Json adapted(Json dialogue, const ChatFormat& format);
 
 }  // namespace keel

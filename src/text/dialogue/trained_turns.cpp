@@ -25,8 +25,7 @@ std::optional<double> number_in(const Json& value) {
   if (value.is_boolean()) return value.get<bool>() ? 1 : 0;
   if (value.is_number()) return value.get<double>();
   if (!value.is_string()) return std::nullopt;
-  const Json parsed =
-      Json::parse(lower_trimmed(value.get_ref<const std::string&>()), nullptr, /*allow_exceptions=*/false);
+  const Json parsed = Json::parse(lower_trimmed(string_in(value)), nullptr, /*allow_exceptions=*/false);
   return parsed.is_boolean() || parsed.is_number() ? number_in(parsed) : std::nullopt;
 }
 
@@ -51,7 +50,7 @@ bool is_mask_key(std::string_view key) { return std::ranges::count(kMaskKeys, sn
 
 // Whether the key of a turn or of a part looks like a mask, known or not.
 bool is_mask(const std::string& key, const Json& value) {
-  if (value.empty() || (value.is_string() && value.get_ref<const std::string&>().empty())) return false;
+  if (value.empty() || (value.is_string() && string_in(value).empty())) return false;
   // NeMo's labels are text, and describe the turn.
   if (key == "label") return !value.is_string() && (number_in(value) == 0 || number_in(value) == 1);
   if (is_mask_key(key)) return true;
@@ -117,8 +116,7 @@ void refuse_media(const Json& object, const std::string& owner) {
 
 // Written there, it cannot be told from the answer.
 void refuse_inline_result(const Json& turn, const std::string& name) {
-  if (!turn["content"].is_string()) return;
-  const auto& content = turn["content"].get_ref<const std::string&>();
+  const std::string_view content = string_in(turn["content"]);
   if (content.find("</tool_response>", content.find("<tool_response>")) == kNone &&
       content.find("<tool_response|>", content.find("<|tool_response>")) == kNone)
     return;
@@ -129,8 +127,7 @@ void refuse_inline_result(const Json& turn, const std::string& name) {
 
 bool shows_media(const Json& messages) {
   const std::string text = json_line(messages);
-  return std::ranges::any_of(Keys{"<image", "<audio", "<video"},
-                             [&](const char* tag) { return text.find(tag) != kNone; });
+  return contains(text, "<image") || contains(text, "<audio") || contains(text, "<video");
 }
 
 // `is_named` if the user has said which fields hold the dialogue.
@@ -193,7 +190,7 @@ bool is_record_mask(const std::string& key, const Json& value) {
 void check_record_masks(const Json& record) {
   for (const auto& [key, value] : record.items()) {
     if (!is_record_mask(key, value)) continue;
-    const std::string roles = value.is_string() ? lower_trimmed(value.get_ref<const std::string&>()) : "?";
+    const std::string roles = value.is_string() ? lower_trimmed(string_in(value)) : "?";
     const auto is_context = [](const auto& word) {
       const std::string role = lower_trimmed(std::string_view(word.begin(), word.end()));
       return role == "user" || role == "human" || role == "system" || role == "tool";

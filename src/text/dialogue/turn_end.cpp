@@ -15,12 +15,12 @@ namespace {
 // Digits, which no change of case alters.
 constexpr std::array<std::string_view, 4> kSampleTurns = {"70110", "70220", "70330", "70440"};
 
-std::string render_sample(const ChatFormat& format, size_t first_turn, bool with_system) {
+Json sample_dialogue(size_t first_turn, bool with_system) {
   Json messages = Json::array();
   if (with_system) messages.push_back({{"role", "system"}, {"content", "70000"}});
   for (size_t i = first_turn; i < kSampleTurns.size(); ++i)
     messages.push_back({{"role", i % 2 == 0 ? "user" : "assistant"}, {"content", kSampleTurns[i]}});
-  return format.render({{"messages", messages}}, /*add_generation_prompt=*/false);
+  return {{"messages", messages}};
 }
 
 // What follows a turn's content, up to the next turn's.
@@ -39,76 +39,64 @@ std::string_view leading_marker(std::string_view text) {
   return end == kNone || text[end] == ' ' || text[end] == '\n' ? "" : text.substr(0, end + 1);
 }
 
-class Finder {
- public:
-  Finder(const Tokenizer& tokenizer, const std::vector<TokenId>& stop_ids)
-      : tokenizer_(tokenizer), stop_ids_(stop_ids) {}
+std::vector<TokenId> ids_in_tail(const Tokenizer& tokenizer, std::string_view tail) {
+  return bare_ids(tokenizer, fmt::format("a{}", tail));
+}
 
-  std::vector<TokenId> ids_in(std::string_view tail) const {
-    return bare_ids(tokenizer_, fmt::format("a{}", tail));
-  }
-
-  // The marker in `tail`. One that comes after other text counts only if `other` has the same, since the last
-  // turn may be followed by an EOS that ends the whole dialogue.
-  std::string marker_in(std::string_view tail, std::string_view other) const {
-    const std::vector<TokenId> ids = ids_in(tail);
-    tail = trimmed(tail);
-    for (const bool only_stops : {true, false}) {
-      for (const TokenId id : ids) {
-        const bool is_special = tokenizer_.decode(std::span(&id, 1), /*skip_special=*/true).empty();
-        if (std::ranges::count(stop_ids_, id) == 0 && (only_stops || !is_special)) continue;
-        std::string marker = tokenizer_.spelling(id);
-        const size_t at = tail.find(marker);
-        if (at == 0 || (at != kNone && trimmed(other).starts_with(tail.substr(0, at + marker.size()))))
-          return marker;
-      }
+// The marker in `tail`. One that comes after other text counts only if `other` has the same, since the last
+// turn may be followed by an EOS that ends the whole dialogue.
+std::string marker_in(const ChatFormat& format, std::string_view tail, std::string_view other) {
+  const Tokenizer& tokenizer = format.tokenizer();
+  const std::vector<TokenId> ids = ids_in_tail(tokenizer, tail);
+  tail = trimmed(tail);
+  for (const bool only_stops : {true, false}) {
+    for (const TokenId id : ids) {
+      const bool is_special = tokenizer.decode(std::span(&id, 1), /*skip_special=*/true).empty();
+      if (std::ranges::count(format.stop_ids(), id) == 0 && (only_stops || !is_special)) continue;
+      std::string marker = tokenizer.spelling(id);
+      const size_t at = tail.find(marker);
+      if (at == 0 || (at != kNone && trimmed(other).starts_with(tail.substr(0, at + marker.size()))))
+        return marker;
     }
-    return std::string(leading_marker(tail));
   }
+  return std::string(leading_marker(tail));
+}
 
-  std::optional<TokenId> id_of(const std::string& marker, std::string_view tail) const {
-    const std::optional<TokenId> id = tokenizer_.find(marker);
-    return id && std::ranges::count(ids_in(tail), *id) > 0 ? id : std::nullopt;
+std::optional<TokenId> marker_id(const Tokenizer& tokenizer, const std::string& marker,
+                                 std::string_view tail) {
+  const std::optional<TokenId> id = tokenizer.find(marker);
+  return id && std::ranges::count(ids_in_tail(tokenizer, tail), *id) > 0 ? id : std::nullopt;
+}
+
+// The template's other markers split as well, so the cure lists them too.
+std::string explain_split(const Tokenizer& tokenizer, const std::string& marker, std::string_view text) {
+  std::vector<std::string> split;
+  for (size_t at = 0; (at = text.find("<|", at)) != kNone; ++at) {
+    const std::string other(leading_marker(text.substr(at)));
+    if (!other.empty() && std::ranges::count(split, other) == 0 && !stays_whole(tokenizer, other))
+      split.push_back(other);
   }
-
-  // The template's other markers split as well, so the cure lists them too.
-  std::string explain_split(const std::string& marker, std::string_view text) const {
-    std::vector<std::string> split;
-    for (size_t at = 0; (at = text.find("<|", at)) != kNone; ++at) {
-      const std::string other(leading_marker(text.substr(at)));
-      if (!other.empty() && std::ranges::count(split, other) == 0 && !stays_whole(tokenizer_, other))
-        split.push_back(other);
-    }
-    if (std::ranges::count(split, marker) == 0) split.push_back(marker);
-    std::string list;
-    for (const std::string& token : split) list += (list.empty() ? "" : ", ") + json_line(token);
-    return fmt::format(
-        "the chat template ends a turn with {}, which is not one token of this tokenizer, so the model could "
-        "not be stopped by it; set model.add_tokens = [{}], or use data.chat_template = \"{}\", which needs "
-        "only EOS",
-        quote(marker), list, kPlainTemplate);
-  }
-
- private:
-  const Tokenizer& tokenizer_;
-  const std::vector<TokenId>& stop_ids_;
-};
+  if (std::ranges::count(split, marker) == 0) split.push_back(marker);
+  std::string list;
+  for (const std::string& token : split) list += (list.empty() ? "" : ", ") + json_line(token);
+  return fmt::format(
+      "the chat template ends a turn with {}, which is not one token of this tokenizer, so the model could "
+      "not be stopped by it; set model.add_tokens = [{}], or use data.chat_template = \"{}\", which needs "
+      "only EOS",
+      quote(marker), list, kPlainTemplate);
+}
 
 }  // namespace
 
 std::string sample_text(const ChatFormat& format) {
   // Some templates insist on a system's turn, and some take a single exchange.
   for (const auto& [first_turn, with_system] : {std::pair(0, false), {0, true}, {2, true}}) {
-    try {
-      return render_sample(format, first_turn, with_system);
-    } catch (const InputError&) {  // NOLINT(bugprone-empty-catch): the last try reports
-    }
+    if (auto text = format.try_render(sample_dialogue(first_turn, with_system))) return *std::move(text);
   }
-  return render_sample(format, 2, false);
+  return format.render(sample_dialogue(2, /*with_system=*/false), /*add_generation_prompt=*/false);
 }
 
-TurnEnd find_turn_end(const ChatFormat& format, const std::vector<TokenId>& stop_ids,
-                      const std::optional<std::string>& given) {
+TurnEnd find_turn_end(const ChatFormat& format, const std::optional<std::string>& given) {
   std::string text;
   try {
     text = sample_text(format);
@@ -120,13 +108,13 @@ TurnEnd find_turn_end(const ChatFormat& format, const std::vector<TokenId>& stop
                 "the chat template does not write the assistant's turns; choose another with "
                 "data.chat_template"};
   }
-  const Finder finder(format.tokenizer(), stop_ids);
+  const Tokenizer& tokenizer = format.tokenizer();
   const std::string_view earlier = tail_of(text, 1);
   // A template that leaves the last turn open still shows where a model that it trained will stop.
   const bool is_open = trimmed(tail_of(text, 3)).empty();
   const std::string_view last = is_open ? earlier : tail_of(text, 3);
-  TurnEnd end{.marker = given ? *given : finder.marker_in(last, earlier)};
-  if (end.marker.empty() || (is_open && !finder.id_of(end.marker, last))) {
+  TurnEnd end{.marker = given ? *given : marker_in(format, last, earlier)};
+  if (end.marker.empty() || (is_open && !marker_id(tokenizer, end.marker, last))) {
     end.problem = fmt::format(
         "the chat template writes {} after the assistant's last turn, and no token that could stop the "
         "model; add {{{{ eos_token }}}} there, name the marker with data.end_of_turn, or use "
@@ -135,19 +123,18 @@ TurnEnd find_turn_end(const ChatFormat& format, const std::vector<TokenId>& stop
   } else if (last.find(end.marker) == kNone) {
     end.problem = fmt::format(
         "data.end_of_turn is {}, and the chat template writes {} after an assistant's turn; name a token "
-        "from "
-        "that",
+        "from that",
         quote(end.marker), quote(last));
-  } else if (const std::optional<TokenId> id = finder.id_of(end.marker, last)) {
+  } else if (const std::optional<TokenId> id = marker_id(tokenizer, end.marker, last)) {
     end.ids.push_back(*id);
     const bool differs = earlier.find(end.marker) == kNone;
-    const std::string other = differs ? finder.marker_in(earlier, "") : "";
+    const std::string other = differs ? marker_in(format, earlier, "") : "";
     // A token that also opens the dialogue starts turns, and does not end them.
     const bool ends_turns = !other.empty() && !trimmed(text).starts_with(other);
-    if (const auto other_id = ends_turns ? finder.id_of(other, earlier) : std::nullopt)
+    if (const auto other_id = ends_turns ? marker_id(tokenizer, other, earlier) : std::nullopt)
       end.ids.push_back(*other_id);
   } else {
-    end.problem = finder.explain_split(end.marker, text);
+    end.problem = explain_split(tokenizer, end.marker, text);
   }
   return end;
 }

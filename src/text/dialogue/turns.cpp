@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <map>
+#include <set>
 #include <utility>
 
 #include "base/encoding.h"
@@ -23,27 +24,17 @@ constexpr auto kPartTypes =
                                      "audio", "input_audio", "video"});
 
 std::string role_of(const Json& speaker, size_t number) {
-  static const std::map<std::string, std::string> roles = {{"system", "system"},
-                                                           {"developer", "developer"},
-                                                           {"user", "user"},
-                                                           {"human", "user"},
-                                                           {"prompter", "user"},
-                                                           {"assistant", "assistant"},
-                                                           {"gpt", "assistant"},
-                                                           {"chatgpt", "assistant"},
-                                                           {"bot", "assistant"},
-                                                           {"model", "assistant"},
-                                                           {"tool", "tool"},
-                                                           {"observation", "tool"},
-                                                           {"function", "tool"},
-                                                           {"function_response", "tool"},
-                                                           {"ipython", "ipython"},
-                                                           {"function_call", "function_call"},
-                                                           {"tool_call", "tool_call"},
-                                                           {"tool_response", "tool"},
-                                                           {"tool_results", "tool_results"}};
-  const std::string name = speaker.is_string() ? lower_trimmed(speaker.get_ref<const std::string&>()) : "";
-  if (const auto found = roles.find(name); found != roles.end()) return found->second;
+  static const std::map<std::string, std::set<std::string>> other_names = {
+      {"user", {"human", "prompter"}},
+      {"assistant", {"gpt", "chatgpt", "bot", "model"}},
+      {"tool", {"observation", "function", "function_response", "tool_response"}}};
+  static const std::set<std::string> roles = {"system",  "developer",    "user",          "assistant", "tool",
+                                              "ipython", "tool_results", "function_call", "tool_call"};
+  std::string name = lower_trimmed(string_in(speaker));
+  if (roles.contains(name)) return name;
+  for (const auto& [role, names] : other_names) {
+    if (names.contains(name)) return role;
+  }
   reject(R"(turn {} has the role {}. Use "system", "user", "assistant" or "tool")", number,
          excerpt(json_line(speaker)));
 }
@@ -55,7 +46,7 @@ void append_text(Json& turn, const char* key, const std::string& text) {
 
 // Leaves an assistant's reasoning under one key.
 void read_reasoning(Json& turn, const std::string& name) {
-  const std::string content = turn["content"].is_string() ? turn["content"].get<std::string>() : "";
+  const std::string content(string_in(turn["content"]));
   std::string reasoning;
   for (const char* key : {"reasoning_content", "thinking", "reasoning", "thought", "thoughts"}) {
     // An empty one would hide the reasoning that is in the content.
@@ -92,8 +83,7 @@ void add_turn(Json turn, const std::string& name, Json& messages) {
 Json result_of(Json content, const std::string& name) {
   const auto is_part = [](const Json& item) {
     if (!has_field(item, "type")) return has_field(item, "text") && item.size() == 1;
-    return std::ranges::count(kPartTypes, item["type"].is_string() ? item["type"].get<std::string>() : "") >
-           0;
+    return std::ranges::count(kPartTypes, string_in(item["type"])) > 0;
   };
   const bool has_parts = content.is_array() && std::ranges::any_of(content, is_part);
   return has_parts || content.is_null() ? Json(text_of(content, name)) : std::move(content);
@@ -202,16 +192,11 @@ bool is_result(const Json& turn) {
   return role == "tool" || role == "tool_results" || role == "ipython";
 }
 
-bool is_labelled_text(const Json& value) {
-  return value.is_string() && value.get_ref<const std::string&>().find(kHumanLabel) != kNone;
-}
+bool is_labelled_text(const Json& value) { return contains(string_in(value), kHumanLabel); }
 
 void add_turns(Json value, const std::string& field, Json& messages) {
-  const auto starts_like_list = [&] { return trimmed(value.get_ref<const std::string&>()).starts_with('['); };
-  if (is_labelled_text(value) && !starts_like_list()) {
-    add_labelled_text(value.get_ref<const std::string&>(), messages);
-    return;
-  }
+  if (is_labelled_text(value) && !trimmed(string_in(value)).starts_with('['))
+    return add_labelled_text(string_in(value), messages);
   value = unpacked(std::move(value), field);
   if (value.is_object() && holds_turns(value)) value = Json::array({value});
   if (!value.is_array()) {
@@ -230,8 +215,7 @@ bool holds_turns(const Json& value) {
   if (!value.is_string())
     return value.is_array() && !value.empty() && value[0].is_object() && holds_turns(value[0]);
   try {
-    const auto& text = value.get_ref<const std::string&>();
-    return trimmed(text).starts_with('[') && holds_turns(parse_json(text, ""));
+    return trimmed(string_in(value)).starts_with('[') && holds_turns(parse_json(string_in(value), ""));
   } catch (const InputError&) {
     return false;
   }

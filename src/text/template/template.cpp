@@ -18,7 +18,7 @@ Value from_json(Heap& heap, const Json& json) {
   }
   if (json.is_object()) {
     const auto& members = json.get_ref<const Json::object_t&>();
-    Entry* entries = heap.entries(members.size());
+    Entry* entries = heap.slots<Entry>(members.size());
     Entry* next = entries;
     for (const auto& [key, value] : members) {
       Heap::check_text_size(key.size());
@@ -41,7 +41,27 @@ Value from_json(Heap& heap, const Json& json) {
 }
 
 }  // namespace
+
+void raise_error(std::initializer_list<std::string_view> parts, int line) {
+  constexpr size_t kLongestPart = 600;
+  std::string message;
+  for (const std::string_view part : parts) {
+    const size_t end = skip_characters(part, 0, kLongestPart);
+    message += part.substr(0, end);
+    if (end < part.size()) message += "...";
+  }
+  throw TemplateError{std::move(message), line};
+}
+
 }  // namespace jinja
+
+std::string with_line_feeds(std::string_view text) {
+  std::string result;
+  for (size_t at = 0; at < text.size(); ++at) {
+    if (text.substr(at, 2) != "\r\n") result += text[at] == '\r' ? '\n' : text[at];
+  }
+  return result;
+}
 
 Template Template::parse(std::string_view source, std::string_view place) {
   if (source.size() > jinja::kMaxSourceBytes) {
@@ -51,7 +71,7 @@ Template Template::parse(std::string_view source, std::string_view place) {
   auto program = std::make_shared<jinja::Program>();
   program->place = place;
   try {
-    jinja::parse_program(source, *program);
+    jinja::parse_program(with_line_feeds(source), *program);
     jinja::resolve_names(*program);
   } catch (const jinja::TemplateError& error) {
     refuse("{}:{}: {}", place, error.line, error.message);

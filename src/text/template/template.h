@@ -13,6 +13,9 @@ namespace jinja {
 struct Program;
 }
 
+// Python reads any line end as LF.
+std::string with_line_feeds(std::string_view text);
+
 // Immutable, cheap to copy and safe to share between threads.
 class Template {
  public:

@@ -56,9 +56,8 @@ Value loop_attribute(Heap& heap, Value value, std::string_view name) {
   if (name == "revindex") return integer_value(loop.length() - loop.index);
   if (name == "revindex0") return integer_value(loop.length() - loop.index - 1);
   if (name == "depth" || name == "depth0") return integer_value(name == "depth" ? 1 : 0);
-  if (name == "cycle" || name == "changed") {
-    return function_value(heap, name == "cycle" ? cycle : changed, name, value);
-  }
+  if (name == "cycle") return function_value(heap, cycle, name, value);
+  if (name == "changed") return function_value(heap, changed, name, value);
   const Value* item = nullptr;
   if (name == "previtem" && loop.index > 0) item = loop.item(loop.index - 1);
   if (name == "nextitem") item = loop.item(loop.index + 1);
@@ -101,10 +100,7 @@ Value string_attribute(Heap& heap, Value string, std::string_view name) {
 }
 
 void check_defined(Heap& heap, Value value, Value key) {
-  if (!value.is(Kind::kUndefined)) return;
-  std::string wanted;
-  append_repr(heap, wanted, key);
-  raise_error({"cannot take ", wanted, " from ", describe(value)});
+  if (value.is(Kind::kUndefined)) raise_error({"cannot take ", repr(heap, key), " from ", describe(value)});
 }
 
 }  // namespace

@@ -48,11 +48,8 @@ Value function_value(Heap& heap, Builtin function, std::string_view name, Value 
 }
 
 bool is_listed(std::string_view list, std::string_view word) {
-  if (word.empty() || word.size() > list.size() || word.find(' ') != kNone) return false;
-  for (size_t at = list.find(word); at != kNone; at = list.find(word, at + 1)) {
-    if (list[at - 1] == ' ' && list[at + word.size()] == ' ') return true;
-  }
-  return false;
+  return word.size() < list.size() && word.find(' ') == kNone &&
+         list.find(' ' + std::string(word) + ' ') != kNone;
 }
 
 Value call_string_method(const Call& call, std::string_view name, Value string,

@@ -1,4 +1,6 @@
 // Jinja's filters of text and numbers, and transformers' tojson.
+#include <fmt/format.h>
+
 #include <algorithm>
 #include <charconv>
 #include <cmath>
@@ -193,12 +195,7 @@ Value round(const Call& call) {
   if (method == "common") {
     if (number.is_whole() || !std::isfinite(number.real)) return number;
     // Going through decimal digits rounds the exact value, as Python does.
-    std::array<char, 400> digits{};
-    double rounded = 0;
-    const auto written = std::to_chars(digits.data(), digits.data() + digits.size(), number.real,
-                                       std::chars_format::fixed, precision);
-    std::from_chars(digits.data(), written.ptr, rounded);
-    return float_value(rounded);
+    return float_value(std::strtod(fmt::format("{:.{}f}", number.real, precision).c_str(), nullptr));
   }
   if (method != "ceil" && method != "floor") raise_error({"round's method is common, ceil or floor"});
   const double scale = std::pow(10.0, precision);

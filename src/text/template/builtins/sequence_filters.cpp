@@ -14,18 +14,16 @@ Value follow(Heap& heap, Value item, Value path, Value otherwise = {}) {
   const auto step = [&](Value key) {
     item = get_item(heap, item, key);
     if (item.is(Kind::kUndefined) && !otherwise.is_absent_or_none()) item = otherwise;
-  };
-  if (!path.is(Kind::kString)) {
-    step(path);
     return item;
-  }
+  };
+  if (!path.is(Kind::kString)) return step(path);
   heap.charge_walk(path.size);
   for (std::string_view rest = path.text();;) {
     const std::string_view part = rest.substr(0, rest.find('.'));
     uint32_t index = 0;
     const auto [end, error] = std::from_chars(part.data(), part.data() + part.size(), index);
-    step(error == std::errc() && end == part.data() + part.size() ? integer_value(index)
-                                                                  : string_value(part));
+    const bool is_index = error == std::errc() && end == part.data() + part.size();
+    step(is_index ? integer_value(index) : string_value(part));
     if (part.size() == rest.size()) return item;
     rest.remove_prefix(part.size() + 1);
   }
@@ -38,10 +36,7 @@ Value sort_key(Heap& heap, Value value, Value case_sensitive) {
 
 // The values, in the order of their keys.
 Value sorted_values(Heap& heap, std::vector<Entry>& entries, bool reverse) {
-  std::ranges::stable_sort(entries, [&](const Entry& a, const Entry& b) {
-    heap.charge();
-    return compare(heap, Operator::kLess, reverse ? b.key : a.key, reverse ? a.key : b.key);
-  });
+  sort_by_key(heap, entries, reverse);
   Value values = dict_view(heap, view_value(Kind::kDict, entries.data(), entries.size()), Kind::kValues);
   values.kind = Kind::kList;
   return values;

@@ -169,17 +169,20 @@ Expression* ExpressionParser::unary(bool with_filters) {
   return result;
 }
 
+Expression* ExpressionParser::variable() {
+  if (is_listed(" true false none True False None ", peek().text)) refuse_token("a variable");
+  const std::string_view name = expect_name();
+  Expression* made = make(kName);
+  made->name = name;
+  return made;
+}
+
 Expression* ExpressionParser::primary() {
   if (accept("true") || accept("True")) return make_constant(bool_value(true));
   if (accept("false") || accept("False")) return make_constant(bool_value(false));
   if (accept("none") || accept("None")) return make_constant(none_value());
   if (peek().kind == TokenKind::kNumber) return make_constant(next().number);
-  if (peek().kind == TokenKind::kName) {
-    const std::string_view name = expect_name();
-    Expression* variable = make(kName);
-    variable->name = name;
-    return variable;
-  }
+  if (peek().kind == TokenKind::kName) return variable();
   if (peek().kind == TokenKind::kString) {
     std::string text;
     while (peek().kind == TokenKind::kString) text += next().text;

@@ -32,6 +32,7 @@ class ExpressionParser {
   Expression* expression(bool conditional = true);
   // The same, or several with commas between them.
   Expression* tuple(bool conditional = true);
+  Expression* variable();
   // One filter, without its bar.
   Expression* filter(Expression* operand);
 

@@ -11,16 +11,6 @@
 namespace keel::jinja {
 namespace {
 
-// Every line ends in \n, but for the last.
-std::string normalize_newlines(std::string_view source) {
-  std::string text;
-  for (size_t at = 0; at < source.size(); ++at) {
-    if (!source.substr(at).starts_with("\r\n")) text += source[at] == '\r' ? '\n' : source[at];
-  }
-  if (text.ends_with('\n')) text.pop_back();
-  return text;
-}
-
 int digit_value(char digit) {
   const size_t value = std::string_view("0123456789abcdefABCDEF").find(digit);
   return value == kNone ? 99 : static_cast<int>(value < 16 ? value : value - 6);
@@ -122,18 +112,15 @@ class Lexer {
 
   void read_tag(bool block) {
     const std::string_view closer = block ? "%}" : "}}";
-    add(block ? TokenKind::kBlockBegin : TokenKind::kPrintBegin, block ? "{%" : "{{");
+    add(TokenKind::kSign, block ? "{%" : "{{");
     const int first_line = line();
     std::string open_brackets;
     while (true) {
       at_ = after_spaces(at_);
       if (at_ == source_.size()) raise_error({"this tag is not closed; end it with ", closer}, first_line);
       const int closer_line = line();
-      if (open_brackets.empty() && read_closer(closer, block)) {
-        tokens_.push_back(
-            {block ? TokenKind::kBlockEnd : TokenKind::kPrintEnd, closer_line, std::string(closer)});
-        return;
-      }
+      if (open_brackets.empty() && read_closer(closer, block))
+        return tokens_.push_back({TokenKind::kSign, closer_line, std::string(closer)});
       if (digit_value(source_[at_]) < 10) {
         read_number();
       } else if (is_at(at_, "'\"")) {
@@ -269,8 +256,8 @@ class Lexer {
 }  // namespace
 
 std::vector<Token> tokenize(std::string_view source) {
-  const std::string text = normalize_newlines(source);
-  return Lexer(text).run();
+  if (source.ends_with('\n')) source.remove_suffix(1);
+  return Lexer(source).run();
 }
 
 }  // namespace keel::jinja

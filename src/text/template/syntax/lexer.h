@@ -10,18 +10,8 @@
 
 namespace keel::jinja {
 
-enum class TokenKind : uint8_t {
-  kText,
-  kPrintBegin,
-  kPrintEnd,
-  kBlockBegin,
-  kBlockEnd,
-  kName,
-  kString,
-  kNumber,
-  kSign,
-  kEnd
-};
+// The marks that open and close a tag are signs too.
+enum class TokenKind : uint8_t { kText, kName, kString, kNumber, kSign, kEnd };
 
 struct Token {
   TokenKind kind;
@@ -30,7 +20,7 @@ struct Token {
   Value number;
 };
 
-// The last token is kEnd.
+// Lines in `source` end with LF. The last token is kEnd.
 std::vector<Token> tokenize(std::string_view source);
 
 }  // namespace keel::jinja

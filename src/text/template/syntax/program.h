@@ -73,15 +73,15 @@ inline constexpr uint32_t kNoSlot = ~uint32_t{0};
 
 struct Statement {
   enum class Form : uint8_t {
-    kPrint,       // values[0]
-    kIf,          // a branch for each of the values, and one for else
-    kFor,         // targets[0] in values[0], with `condition` and `otherwise`
-    kSet,         // targets[0] = values[0]
-    kSetBlock,    // the same, where values[0] filters the body's text
-    kFilter,      // prints values[0], which filters the body's text
-    kWith,        // each target = its value, within the body
-    kMacro,       // `name` holds it; the targets are parameters and the values their defaults, or null
-    kCallBlock,   // the same, but `name` is a call that gets it as `caller`
+    kPrint,      // values[0]
+    kIf,         // a branch for each of the values, and one for else
+    kFor,        // targets[0] in values[0], with `condition` and `otherwise`
+    kSet,        // targets[0] = values[0]
+    kSetBlock,   // the same, where values[0] filters the body's text
+    kFilter,     // prints values[0], which filters the body's text
+    kWith,       // each target = its value, within the body
+    kMacro,      // `name` holds it; the targets are parameters and the values their defaults, or null
+    kCallBlock,  // the same, but `name` is a call that gets it as `caller`
     kBreak,
     kContinue,
   };

@@ -24,7 +24,7 @@ class StatementParser {
     std::vector<Statement*> all;
     while (in_.peek().kind != TokenKind::kEnd) {
       const Token& token = in_.next();
-      if (token.kind == TokenKind::kBlockBegin &&
+      if (token.kind == TokenKind::kSign && token.text == "{%" &&
           std::ranges::any_of(enders, [&](std::string_view ender) { return in_.sees(ender); })) {
         return all;
       }
@@ -33,7 +33,7 @@ class StatementParser {
       statement.line = token.line;
       if (token.kind == TokenKind::kText) {
         statement.values.push_back(in_.make_constant(string_value(in_.keep(token.text))));
-      } else if (token.kind == TokenKind::kPrintBegin) {
+      } else if (token.text == "{{") {
         statement.values.push_back(in_.tuple());
         in_.expect("}}");
       } else {
@@ -134,7 +134,7 @@ class StatementParser {
 
   void read_macro(Statement& statement, bool call_block) {
     statement.form = call_block ? kCallBlock : kMacro;
-    if (!call_block) statement.name = variable();
+    if (!call_block) statement.name = in_.variable();
     if (!call_block || in_.sees("(")) read_parameters(statement);
     if (call_block) {
       statement.name = in_.expression();
@@ -148,7 +148,7 @@ class StatementParser {
     in_.expect("(");
     while (!in_.accept(")")) {
       if (!statement.targets.empty()) in_.expect(",");
-      statement.targets.push_back(variable());
+      statement.targets.push_back(in_.variable());
       if (!statement.values.empty() && statement.values.back() != nullptr && !in_.sees("=")) {
         in_.refuse_token("a default, as the parameter before has one,");
       }
@@ -159,14 +159,6 @@ class StatementParser {
   Expression* filters(Expression* operand) {
     while (in_.accept("|")) operand = in_.filter(operand);
     return operand;
-  }
-
-  Expression* variable() {
-    if (is_listed(" true false none True False None ", in_.peek().text)) in_.refuse_token("a variable");
-    const std::string_view name = in_.expect_name();
-    Expression* made = in_.make(Expression::Form::kName);
-    made->name = name;
-    return made;
   }
 
   // What is assigned to: a name, with `attributes` a namespace's attribute, or a tuple of those.
@@ -185,7 +177,7 @@ class StatementParser {
       in_.expect(")");
       return inner;
     }
-    Expression* name = variable();
+    Expression* name = in_.variable();
     if (!attributes || !in_.accept(".")) return name;
     Expression* attribute = in_.make(Expression::Form::kAttribute, {name});
     attribute->name = in_.expect_name();

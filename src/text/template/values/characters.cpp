@@ -8,11 +8,6 @@
 namespace keel::jinja {
 namespace {
 
-utf8proc_ssize_t decode(std::string_view text, size_t at, utf8proc_int32_t& code) {
-  return utf8proc_iterate(reinterpret_cast<const utf8proc_uint8_t*>(text.data() + at), text.size() - at,
-                          &code);
-}
-
 bool in_categories(char32_t code, utf8proc_category_t first, utf8proc_category_t last) {
   const utf8proc_category_t category = utf8proc_category(code);
   return category >= first && category <= last;
@@ -87,7 +82,8 @@ void append_capital(std::string& out, char32_t code, bool title) {
 char32_t code_at(std::string_view text, size_t at) {
   if (static_cast<unsigned char>(text[at]) < 0x80) return text[at];
   utf8proc_int32_t code = 0;
-  return decode(text, at, code) > 0 ? code : 0xFFFD;
+  const auto* bytes = reinterpret_cast<const utf8proc_uint8_t*>(text.data() + at);
+  return utf8proc_iterate(bytes, text.size() - at, &code) > 0 ? code : 0xFFFD;
 }
 
 void append_code(std::string& text, char32_t code) {

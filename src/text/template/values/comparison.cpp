@@ -137,4 +137,11 @@ bool compare(Heap& heap, Operator operation, Value left, Value right) {
   }
 }
 
+void sort_by_key(Heap& heap, std::vector<Entry>& entries, bool reverse) {
+  std::ranges::stable_sort(entries, [&](const Entry& a, const Entry& b) {
+    heap.charge();
+    return std::is_lt(reverse ? order(heap, b.key, a.key) : order(heap, a.key, b.key));
+  });
+}
+
 }  // namespace keel::jinja

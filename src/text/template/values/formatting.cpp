@@ -89,12 +89,6 @@ void append_number(Heap& heap, std::string& out, Value value, const Field& field
   append_padded(heap, out, sign, digits, field, '>');
 }
 
-std::string repr(Heap& heap, Value value) {
-  std::string text;
-  append_repr(heap, text, value);
-  return text;
-}
-
 // Reads what follows a % and any key, and writes the value.
 void append_percent_field(Heap& heap, std::string& out, std::string_view& rest, Value value) {
   Field field;

@@ -1,7 +1,6 @@
 #include "text/template/values/heap.h"
 
 #include <cstring>
-#include <memory>
 
 namespace keel::jinja {
 namespace {
@@ -48,20 +47,6 @@ void* Heap::allocate(size_t bytes) {
 const void* Heap::copy(const void* data, size_t bytes) {
   void* place = allocate(bytes);  // even an empty copy has an address of its own
   return bytes == 0 ? place : std::memcpy(place, data, bytes);
-}
-
-Value* Heap::slots(size_t count) {
-  check_item_count(count);
-  auto* values = static_cast<Value*>(allocate(count * sizeof(Value)));
-  std::uninitialized_value_construct_n(values, count);
-  return values;
-}
-
-Entry* Heap::entries(size_t count) {
-  check_item_count(count);
-  auto* all = static_cast<Entry*>(allocate(count * sizeof(Entry)));
-  std::uninitialized_value_construct_n(all, count);
-  return all;
 }
 
 Value Heap::string(std::string_view text, bool safe) {

@@ -36,8 +36,11 @@ class Heap {
     return new (allocate(sizeof(Object))) Object{std::forward<Args>(args)...};
   }
   // Absent values, to be filled in.
-  Value* slots(size_t count);
-  Entry* entries(size_t count);
+  template <class Slot = Value>
+  Slot* slots(size_t count) {
+    check_item_count(count);
+    return new (allocate(count * sizeof(Slot))) Slot[count]();
+  }
 
   // These copy what they are given.
   Value string(std::string_view text, bool safe = false);

@@ -36,6 +36,7 @@ bool is_true(Value value);
 bool equal(Heap& heap, Value left, Value right);
 // For the operators from kEqual on.
 bool compare(Heap& heap, Operator operation, Value left, Value right);
+void sort_by_key(Heap& heap, std::vector<Entry>& entries, bool reverse = false);
 
 // arithmetic.cpp
 
@@ -66,6 +67,7 @@ Value slice(Heap& heap, Value value, Value start, Value stop, Value step);
 
 void append_str(Heap& heap, std::string& out, Value value);
 void append_repr(Heap& heap, std::string& out, Value value);
+std::string repr(Heap& heap, Value value);
 // Python's str(), except that a safe string stays safe.
 Value to_string(Heap& heap, Value value);
 // Makes text safe for HTML, unless it is marked so.

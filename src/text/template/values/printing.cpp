@@ -1,7 +1,8 @@
 // Values as Python's str(), repr() and json.dumps() write them.
+#include <fmt/format.h>
+
 #include <algorithm>
 #include <array>
-#include <charconv>
 #include <cmath>
 
 #include "text/template/values/characters.h"
@@ -10,23 +11,10 @@
 namespace keel::jinja {
 namespace {
 
+// fmt chooses the digits and the notation as Python does, but writes a whole number bare.
 std::string float_text(double real) {
-  if (std::isnan(real)) return "nan";
-  if (std::isinf(real)) return real > 0 ? "inf" : "-inf";
-  const double magnitude = std::abs(real);
-  const bool plain = magnitude == 0 || (magnitude >= 1e-4 && magnitude < 1e16);
-  std::array<char, 40> buffer{};
-  char* end = std::to_chars(buffer.data(), buffer.data() + buffer.size(), real,
-                            plain ? std::chars_format::fixed : std::chars_format::scientific)
-                  .ptr;
-  std::string text(buffer.data(), end);
-  if (plain && text.find('.') == kNone) text += ".0";
-  return text;
-}
-
-void append_hex(std::string& out, std::string_view prefix, char32_t code, int digits) {
-  out += prefix;
-  while (digits-- > 0) out += "0123456789abcdef"[code >> (4 * digits) & 15];
+  const std::string text = std::isnan(real) ? "nan" : fmt::format("{}", real);
+  return text.find_first_not_of("-0123456789") == kNone ? text + ".0" : text;
 }
 
 void append_python_string(Heap& heap, std::string& out, std::string_view text) {
@@ -34,7 +22,7 @@ void append_python_string(Heap& heap, std::string& out, std::string_view text) {
   const char quote = text.find('\'') != kNone && text.find('"') == kNone ? '"' : '\'';
   out += quote;
   for (size_t at = 0; at < text.size(); at = next_character(text, at)) {
-    const char32_t code = code_at(text, at);
+    const uint32_t code = code_at(text, at);
     if (text[at] == quote || code == '\\') {
       out += {'\\', text[at]};
     } else if (const size_t which = std::string_view("\n\r\t").find(text[at]); which != kNone) {
@@ -42,9 +30,9 @@ void append_python_string(Heap& heap, std::string& out, std::string_view text) {
     } else if (is_printable(code)) {
       out += character_at(text, at);
     } else if (code < 0x100) {
-      append_hex(out, "\\x", code, 2);
+      out += fmt::format("\\x{:02x}", code);
     } else {
-      append_hex(out, code < 0x10000 ? "\\u" : "\\U", code, code < 0x10000 ? 4 : 8);
+      out += code < 0x10000 ? fmt::format("\\u{:04x}", code) : fmt::format("\\U{:08x}", code);
     }
     Heap::check_text_size(out.size());
   }
@@ -119,14 +107,13 @@ class JsonWriter {
         continue;
       }
       heap_.append(out, text.substr(copied, at - copied));
-      const char32_t code = code_at(text, at);
+      const uint32_t code = code_at(text, at);
       if (const size_t which = std::string_view("\"\\\n\r\t\b\f").find(text[at]); which != kNone) {
         out += {'\\', "\"\\nrtbf"[which]};
       } else if (code < 0x10000) {
-        append_hex(out, "\\u", code, 4);
+        out += fmt::format("\\u{:04x}", code);
       } else {
-        append_hex(out, "\\u", 0xD800 + ((code - 0x10000) >> 10), 4);
-        append_hex(out, "\\u", 0xDC00 + (code & 0x3FF), 4);
+        out += fmt::format("\\u{:x}\\u{:x}", 0xD800 + ((code - 0x10000) >> 10), 0xDC00 + (code & 0x3FF));
       }
       copied = at = next_character(text, at);
     }
@@ -139,9 +126,7 @@ class JsonWriter {
     std::vector<Entry> sorted;
     if (style_.sort_keys) {
       sorted.assign(entries.begin(), entries.end());
-      std::ranges::stable_sort(sorted, [&](const Entry& a, const Entry& b) {
-        return compare(heap_, Operator::kLess, a.key, b.key);
-      });
+      sort_by_key(heap_, sorted);
       entries = sorted;
     }
     out += '{';
@@ -209,6 +194,12 @@ void append_repr(Heap& heap, std::string& out, Value value) {
 void append_str(Heap& heap, std::string& out, Value value) {
   if (value.is(Kind::kString)) return heap.append(out, value.text());
   if (!value.is(Kind::kUndefined)) append_repr(heap, out, value);
+}
+
+std::string repr(Heap& heap, Value value) {
+  std::string text;
+  append_repr(heap, text, value);
+  return text;
 }
 
 Value to_string(Heap& heap, Value value) {
