@@ -8,6 +8,7 @@
 
 #include "base/strings.h"
 #include "charts/chart_frame.h"
+#include "charts/html_page.h"
 
 namespace keel {
 namespace {
@@ -20,30 +21,21 @@ constexpr size_t kBins = 500;
 // Of the name above a row of bars or spans.
 constexpr double kNamePixels = 20;
 
+std::vector<size_t> finite_indices(std::span<const double> values) {
+  std::vector<size_t> finite;
+  for (size_t i = 0; i < values.size(); ++i) {
+    if (std::isfinite(values[i])) finite.push_back(i);
+  }
+  return finite;
+}
+
 std::vector<const ChartPoint*> shown_points(const Chart& chart, const ChartSeries& series, bool joined) {
   std::vector<double> ys;
   for (const ChartPoint& point : series.points)
     ys.push_back(is_drawable(chart.x, point.x) && is_drawable(chart.y, point.y) ? point.y : NAN);
   std::vector<const ChartPoint*> shown;
-  if (joined) {
-    for (const size_t i : thin_out(ys)) shown.push_back(&series.points[i]);
-    return shown;
-  }
-  for (size_t i = 0; i < ys.size(); ++i) {
-    if (!std::isnan(ys[i])) shown.push_back(&series.points[i]);
-  }
+  for (const size_t i : joined ? thin_out(ys) : finite_indices(ys)) shown.push_back(&series.points[i]);
   return shown;
-}
-
-// In a frame that stretches, as a line's points cannot be percentages.
-std::string polyline(const ChartSeries& series, std::string_view row, std::string_view points) {
-  return fmt::format(R"(<svg viewBox="0 0 100 {0}" height="{0}" preserveAspectRatio="none">)"
-                     R"(<polyline class="{1}" {2} points="{3}"/></svg>)",
-                     kPlotPixels,
-                     series.faint    ? "faint"
-                     : series.dashed ? "dash"
-                                     : "",
-                     row, points);
 }
 
 std::string point_chart(const Chart& chart, bool joined) {
@@ -67,6 +59,7 @@ std::string point_chart(const Chart& chart, bool joined) {
   figure.y_axis(y, chart.y.title);
   for (size_t i = 0; i < chart.series.size(); ++i) {
     const ChartSeries& series = chart.series[i];
+    const char* dash = series.dashed ? "dash" : "";
     const char* line_key = series.faint ? "" : series.dashed ? "dash" : "line";
     figure.begin_series(series.name, series.colour.value_or(i), joined ? line_key : "dot");
     const bool has_markers = shown[i].size() <= (series.dashed || series.faint ? 1 : kMostMarkers);
@@ -82,7 +75,11 @@ std::string point_chart(const Chart& chart, bool joined) {
       figure.draw(fmt::format(R"(<circle cx="{:.2f}%" cy="{:.1f}" r="{}" {}/>)", x(point->x), y(point->y),
                               joined ? 3 : 4.5, joined ? "" : row));
     }
-    if (joined && !line.empty()) figure.draw(polyline(series, first_row, line));
+    if (!joined || line.empty()) continue;
+    // In a frame that stretches, as a line's points cannot be percentages.
+    figure.draw(fmt::format(R"(<svg viewBox="0 0 100 {0}" height="{0}" preserveAspectRatio="none">)"
+                            R"(<polyline class="{1}" {2} points="{3}"/></svg>)",
+                            kPlotPixels, series.faint ? "faint" : dash, first_row, line));
   }
   return figure.html(chart.note);
 }
@@ -103,10 +100,7 @@ std::string timeline_mark(TimelineShape shape, double left, double right, double
 }  // namespace
 
 std::vector<size_t> thin_out(std::span<const double> values) {
-  std::vector<size_t> finite;
-  for (size_t i = 0; i < values.size(); ++i) {
-    if (std::isfinite(values[i])) finite.push_back(i);
-  }
+  std::vector<size_t> finite = finite_indices(values);
   if (finite.size() <= 2 * kBins + 2) return finite;
   std::vector<size_t> kept = {finite.front(), finite.back()};
   for (size_t bin = 0; bin < kBins; ++bin) {
@@ -120,10 +114,10 @@ std::vector<size_t> thin_out(std::span<const double> values) {
   return kept;
 }
 
-std::string line_chart(const Chart& chart) { return point_chart(chart, true); }
-std::string scatter_chart(const Chart& chart) { return point_chart(chart, false); }
+void HtmlPage::lines(const Chart& chart) { add_figure(point_chart(chart, true)); }
+void HtmlPage::scatter(const Chart& chart) { add_figure(point_chart(chart, false)); }
 
-std::string bar_chart(const BarChart& chart) {
+void HtmlPage::bars(const BarChart& chart) {
   const auto has_value = [&](const BarSeries& series, size_t row) {
     return row < series.values.size() && is_drawable({}, series.values[row]);
   };
@@ -160,10 +154,10 @@ std::string bar_chart(const BarChart& chart) {
       if (chart.stacked) starts[row] += length(series, row);
     }
   }
-  return figure.html();
+  add_figure(figure.html());
 }
 
-std::string timeline_chart(const TimelineChart& chart) {
+void HtmlPage::timeline(const TimelineChart& chart) {
   constexpr double kPitch = kNamePixels + 32;
   constexpr std::array kKeys = {"box", "tick", "dot"};
   const auto is_shown = [&](const TimelineItem& item) {
@@ -201,7 +195,8 @@ std::string timeline_chart(const TimelineChart& chart) {
           timeline_mark(series.shape, x(item.from), x(item.to), kPitch * item.row + kNamePixels, row));
     }
   }
-  return figure.html(is_thinned ? "Of marks that would cover each other, the first is shown." : "", "wide");
+  add_figure(
+      figure.html(is_thinned ? "Of marks that would cover each other, the first is shown." : "", "wide"));
 }
 
 std::string escape_html(std::string_view text) {

@@ -82,12 +82,6 @@ struct TimelineChart {
   std::vector<TimelineSeries> series;
 };
 
-// Each returns a <figure>.
-std::string line_chart(const Chart& chart);
-std::string scatter_chart(const Chart& chart);
-std::string bar_chart(const BarChart& chart);
-std::string timeline_chart(const TimelineChart& chart);
-
 // Which of a line's values to draw, in order: all finite ones if they are few, else the first, the last, and
 // the lowest and the highest of each of some hundreds of bins. So no spike is lost.
 std::vector<size_t> thin_out(std::span<const double> values);

@@ -1,5 +1,4 @@
 #include <cmath>
-#include <random>
 #include <set>
 
 #include "charts/chart_frame.h"

@@ -27,10 +27,11 @@ class HtmlPage {
   void tiles(const std::vector<std::pair<std::string, std::string>>& items);
   // Takes what format_table does: the first row is the header. Columns of numbers are aligned right.
   void table(const std::vector<std::vector<std::string>>& rows);
-  void lines(const Chart& chart) { add_figure(line_chart(chart)); }
-  void scatter(const Chart& chart) { add_figure(scatter_chart(chart)); }
-  void bars(const BarChart& chart) { add_figure(bar_chart(chart)); }
-  void timeline(const TimelineChart& chart) { add_figure(timeline_chart(chart)); }
+  // These are drawn in chart.cpp.
+  void lines(const Chart& chart);
+  void scatter(const Chart& chart);
+  void bars(const BarChart& chart);
+  void timeline(const TimelineChart& chart);
 
   std::string html() const;
 

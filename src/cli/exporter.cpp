@@ -18,8 +18,8 @@ auto read_time(const char* flag, double& seconds) {
 }  // namespace
 
 void add_exporter(CommandLine& line) {
-  const auto given = std::make_shared<ExporterOptions>();
-  ExporterOptions& options = *given;
+  const auto given = std::make_shared<monitor::ExporterOptions>();
+  monitor::ExporterOptions& options = *given;
   line.add("exporter", "Serve the cluster's and the runs' metrics to Prometheus",
            "keel exporter --slurm --runs /shared/keel-status")
       .flag("--slurm", options.slurm, "Poll Slurm")
@@ -45,7 +45,7 @@ void add_exporter(CommandLine& line) {
       .flag("--hide-users", options.hide_users, "Replace users' names by pseudonyms")
       .flag("--hide-names", options.hide_names, "Replace jobs' and runs' names by pseudonyms")
       .flag("--show-names", options.show_names, "Show jobs' and runs' names to anyone, also without a token")
-      .run([given] { run_exporter(*given); });
+      .run([given] { monitor::run_exporter(*given); });
 }
 
 }  // namespace keel

@@ -1,7 +1,6 @@
 #include "hardware/cluster.h"
 
 #include <algorithm>
-#include <filesystem>
 #include <map>
 
 #include "base/error.h"
@@ -19,12 +18,9 @@ constexpr Bounds kFigure = {.lowest = 1e-6, .highest = 1e12};
 constexpr Bounds kFigureOrZero = {.lowest = 0, .highest = 1e12};
 constexpr Bounds kRatio = {.lowest = 1, .highest = 1000};
 
-const std::map<std::string, std::string_view>& bundled() {
-  static const std::map<std::string, std::string_view> files = {
+const std::map<std::string, std::string_view> kBundled = {
 #include "bundled_clusters.inc"
-  };
-  return files;
-}
+};
 
 void read(const TableReader& table, const std::string& key, double& value, Bounds range = kFigure) {
   value = table.number(key, range).value_or(value);
@@ -131,7 +127,7 @@ Cluster parse_cluster(const std::string& text, const std::string& file_name) {
 
 Cluster load_cluster(const std::string& name_or_file) {
   const std::string name = lower_case(name_or_file);
-  if (const auto found = bundled().find(name); found != bundled().end()) {
+  if (const auto found = kBundled.find(name); found != kBundled.end()) {
     return parse_cluster(std::string(found->second), name);
   }
   std::error_code ignored;
@@ -145,7 +141,7 @@ Cluster load_cluster(const std::string& name_or_file) {
 
 std::vector<std::string> bundled_clusters() {
   std::vector<std::string> names;
-  for (const auto& [name, text] : bundled()) names.push_back(name);
+  for (const auto& [name, text] : kBundled) names.push_back(name);
   return names;
 }
 

@@ -18,11 +18,11 @@ struct ClusterDevice {
   double tflops = 0;  // the data sheet's dense bf16 peak
   double fp8_tflops = 0;
   double fp32_tflops = 0;
-  double matmul_tflops = 0;  // the best bf16 product that was measured
-  int64_t units = 0;         // multiprocessors, among which a product's tiles are dealt
+  double matmul_tflops = 0;  // the fastest bf16 matrix multiplication that was measured
+  int64_t units = 0;         // multiprocessors, which share the tiles of a multiplication
   double memory_gib = 0;
   double memory_gb_per_s = 0;
-  double operand_gb_per_s = 0;  // at which a product moves its matrices, on top of its arithmetic
+  double operand_gb_per_s = 0;  // at which a multiplication moves its matrices, on top of its arithmetic
   double shared_by = 1;         // ranks that take turns on it
   double watts = 0;
   // For a device that is known only by one measurement: its rate on the bundled shape `measured_model`.
@@ -38,7 +38,7 @@ struct ClusterNetwork {
   int64_t devices_per_card = 1;
   double card_gb_per_s = 0;           // between the devices of one card
   std::string fabric = "infiniband";  // or "roce", "efa", "omni-path", "slingshot", "ethernet"
-  double node_gbit_per_s = 0;         // all of a node's adapters together
+  double node_gbit_per_s = 0;         // all of a node's NICs together
   int64_t nodes_per_pod = 0;          // nodes with full bandwidth among them; 0 is all
   double oversubscription = 1;        // between pods
 };

@@ -1,17 +1,12 @@
 #include "hardware/failures.h"
 
 #include <cmath>
-#include <limits>
 
 namespace keel {
 
-double FailureModel::failures_per_second(int64_t devices) const {
-  return device_mtbf_hours > 0 ? static_cast<double>(devices) / (device_mtbf_hours * 3600) : 0;
-}
-
 double FailureModel::mtbf_seconds(int64_t devices) const {
-  const double rate = failures_per_second(devices);
-  return rate > 0 ? 1 / rate : std::numeric_limits<double>::infinity();
+  const double rate = device_mtbf_hours > 0 ? static_cast<double>(devices) / (device_mtbf_hours * 3600) : 0;
+  return rate > 0 ? 1 / rate : INFINITY;
 }
 
 double checkpoint_interval_seconds(double mtbf_seconds, double save_seconds) {

@@ -17,7 +17,6 @@ struct FailureModel {
   // From a failure to the first step after it: noticing, relaunching and loading the checkpoint.
   double restart_seconds = 300;
 
-  double failures_per_second(int64_t devices) const;
   // The mean time between a job's failures. Infinite if nothing fails.
   double mtbf_seconds(int64_t devices) const;
 };

@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <ranges>
 
 #include "monitor/series.h"
 
@@ -9,20 +10,16 @@ constexpr int64_t kMostShares = 5000;
 constexpr int64_t kMostReservations = 1000;
 
 struct Use {
-  int64_t allocated = 0;
-  int64_t idle = 0;
-  int64_t unavailable = 0;
+  std::map<std::string_view, int64_t> by_state = {{"allocated", 0}, {"idle", 0}, {"unavailable", 0}};
 
   void add(const ResourceCount& capacity, std::string_view state) {
     const int64_t taken = std::clamp<int64_t>(capacity.allocated, 0, capacity.total);
-    allocated += taken;
-    (state == "idle" || state == "mixed" || state == "allocated" ? idle : unavailable) +=
-        capacity.total - taken;
+    const bool is_usable = state == "idle" || state == "mixed" || state == "allocated";
+    by_state["allocated"] += taken;
+    by_state[is_usable ? "idle" : "unavailable"] += capacity.total - taken;
   }
   void write(Family& family, const Label& scheduler) const {
-    family.add({scheduler, {"state", "allocated"}}, allocated);
-    family.add({scheduler, {"state", "idle"}}, idle);
-    family.add({scheduler, {"state", "unavailable"}}, unavailable);
+    for (const auto& [state, count] : by_state) family.add({scheduler, {"state", state}}, count);
   }
 };
 
@@ -55,9 +52,7 @@ void add_nodes(const ClusterView& cluster, const Label& scheduler, Exposition& p
 
 void add_reservations(const ClusterView& cluster, const Label& scheduler, const Pseudonyms& pseudonyms,
                       Exposition& page) {
-  int64_t room = kMostReservations;
-  for (const auto& [name, reservation] : cluster.reservations->items) {
-    if (room-- == 0) break;
+  for (const auto& [name, reservation] : cluster.reservations->items | std::views::take(kMostReservations)) {
     // Both schedulers name a reservation after its user unless told otherwise.
     const std::string shown =
         pseudonyms.hides_users ? "name-" + pseudonyms.digest("reservation " + name) : name;
@@ -79,9 +74,7 @@ void add_shares(const ClusterView& cluster, const Label& scheduler, const Pseudo
   Family& usage = page("keel_fair_share_usage_ratio", "The share that a team or user has recently had.");
   Family& priority =
       page("keel_fair_share_priority", "Slurm's fair-share factor, or LSF's dynamic priority.");
-  int64_t room = kMostShares;
-  for (const auto& [holder, share] : cluster.shares->items) {
-    if (room-- == 0) break;
+  for (const auto& [holder, share] : cluster.shares->items | std::views::take(kMostShares)) {
     const auto& [real_user, team, queue] = holder;
     const std::string user = pseudonyms.user(real_user);
     const std::initializer_list<Label> labels = {scheduler, {"queue", queue}, {"team", team}, {"user", user}};

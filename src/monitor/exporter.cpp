@@ -26,7 +26,7 @@ constexpr double kSharePauses = 4;
 constexpr double kFirstPollSeconds = 2;
 constexpr double kStoppingSeconds = 3;
 
-void rest() { std::this_thread::sleep_for(std::chrono::milliseconds(25)); }
+void sleep_briefly() { std::this_thread::sleep_for(std::chrono::milliseconds(25)); }
 
 void require_program(const char* flag, const char* program) {
   const std::string path = environment("PATH").value_or("/bin:/usr/bin");
@@ -66,8 +66,6 @@ struct State {
 };
 
 struct WatchedCluster {
-  explicit WatchedCluster(const ListingReader& its_reader) : reader(its_reader) {}
-
   ClusterView view() const {
     return {reader.name, jobs.get(), nodes.get(), gpus.get(), queues.get(), reservations.get(), shares.get()};
   }
@@ -91,7 +89,7 @@ class Exporter {
     }
     const bool is_open = options.server.token.empty() && !options.show_names;
     pseudonyms_ = {.secret = state_ ? state_->counters.secret : "",
-                   .names_secret = state_ ? state_->counters.secret : draw_secret(),
+                   .names_secret = state_ ? state_->counters.secret : random_secret(),
                    .hides_users = options.hide_users,
                    .hides_names = options.hide_names || is_open};
     if (is_open && !options.hide_names) {
@@ -105,8 +103,8 @@ class Exporter {
     if (options.slurm || options.lsf) {
       Poller& hours = pollers_.emplace_back("", "hours", options.interval_seconds, options.timeout_seconds,
                                             [this] { return count_hours(); });
-      if (options.slurm) watch(clusters_.emplace_back(kSlurmListings)).lead(hours);
-      if (options.lsf) watch(clusters_.emplace_back(kLsfListings)).lead(hours);
+      if (options.slurm) watch(clusters_.emplace_back(kSlurmListings)).add_follower(hours);
+      if (options.lsf) watch(clusters_.emplace_back(kLsfListings)).add_follower(hours);
     }
     for (Poller& poller : pollers_) poller.start();
   }
@@ -114,7 +112,7 @@ class Exporter {
   ~Exporter() {
     request_stop(StopCause::kPerson);
     for (Poller& poller : pollers_) poller.request_stop();
-    for (const Stopwatch waiting; !std::ranges::all_of(pollers_, &Poller::has_stopped); rest()) {
+    for (const Stopwatch waiting; !std::ranges::all_of(pollers_, &Poller::has_stopped); sleep_briefly()) {
       // A thread that waits for a dead file system cannot be joined, and all that was served is stored.
       if (waiting.seconds() > kStoppingSeconds) _exit(kExitStopped);
     }
@@ -185,7 +183,7 @@ class Exporter {
     Poller& gpus =
         add("gpus", reader.lists_gpus_by_job ? 2 : 1, cluster.gpus,
             [&cluster](const QueryRunner& ask) { return cluster.reader.gpus(ask, cluster.view()); });
-    if (reader.lists_gpus_by_job) jobs.lead(gpus);
+    if (reader.lists_gpus_by_job) jobs.add_follower(gpus);
     return jobs;
   }
 
@@ -194,7 +192,7 @@ class Exporter {
     while (runs_poller_ != nullptr && runs_poller_->health().polls == 0 &&
            since_start_.seconds() < options_.timeout_seconds) {
       throw_if_stop_requested();
-      rest();
+      sleep_briefly();
     }
     UsageCounters& counters = state_->counters;
     for (const WatchedCluster& cluster : clusters_)
@@ -218,7 +216,9 @@ class Exporter {
   std::deque<Poller> pollers_;
 };
 
-void serve(const ExporterOptions& options) {
+}  // namespace
+
+void run_exporter(const ExporterOptions& options) {
   if (!options.slurm && !options.lsf && options.run_folders.empty())
     refuse("there is nothing to export; give --slurm, --lsf or --runs DIR");
   if (options.slurm) require_program("--slurm", "squeue");
@@ -229,7 +229,8 @@ void serve(const ExporterOptions& options) {
   Latest<Page> page;
   MetricsServer server(options.server);
   const Exporter exporter(options, server.port());
-  for (const Stopwatch waiting; !exporter.has_polled_all() && waiting.seconds() < kFirstPollSeconds;) rest();
+  for (const Stopwatch waiting; !exporter.has_polled_all() && waiting.seconds() < kFirstPollSeconds;)
+    sleep_briefly();
 
   for (bool is_first = true; !stop_requested(); is_first = false) {
     const int64_t polls = exporter.polls();
@@ -243,18 +244,11 @@ void serve(const ExporterOptions& options) {
       note("Serving {}", server.url());
     }
     do {
-      rest();
+      sleep_briefly();
     } while (!stop_requested() && age.seconds() < options.interval_seconds &&
              (age.seconds() < least_age || exporter.polls() == polls));
   }
   throw Stopped("the exporter has stopped");
 }
 
-}  // namespace
 }  // namespace keel::monitor
-
-namespace keel {
-
-void run_exporter(const ExporterOptions& options) { monitor::serve(options); }
-
-}  // namespace keel

@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-namespace keel {
+namespace keel::monitor {
 
 struct ServerOptions {
   std::string listen = "127.0.0.1:9853";
@@ -39,4 +39,4 @@ struct ExporterOptions {
 // Ends only by throwing: Stopped, once a stop is requested.
 void run_exporter(const ExporterOptions& options);
 
-}  // namespace keel
+}  // namespace keel::monitor

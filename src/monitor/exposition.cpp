@@ -11,36 +11,36 @@ namespace keel::monitor {
 
 void Family::add(std::initializer_list<Label> labels, std::optional<double> value) {
   if (!value) return;
-  samples_ += name_;
+  samples += name;
   char before = '{';
   for (const Label& label : labels) {
     if (label.value.empty()) continue;
-    ((samples_ += std::exchange(before, ',')) += label.name) += "=\"";
+    ((samples += std::exchange(before, ',')) += label.name) += "=\"";
     for (const char c : label.value) {
-      if (c == '"' || c == '\\' || c == '\n') samples_ += '\\';
-      samples_ += c == '\n' ? 'n' : c;
+      if (c == '"' || c == '\\' || c == '\n') samples += '\\';
+      samples += c == '\n' ? 'n' : c;
     }
-    samples_ += '"';
+    samples += '"';
   }
-  (samples_ += before == ',' ? "} " : " ") += fmt::to_string(*value);
-  samples_ += '\n';
+  (samples += before == ',' ? "} " : " ") += fmt::to_string(*value);
+  samples += '\n';
 }
 
 Family& Exposition::operator()(const std::string& name, std::string_view help) {
-  return families_.try_emplace(name, name, help).first->second;
+  return families_.try_emplace(name, name, std::string(help)).first->second;
 }
 
 std::string Exposition::finish() {
   size_t bytes = 0;
   for (const auto& [name, family] : families_)
-    bytes += family.samples_.size() + family.help_.size() + 2 * name.size() + 32;
+    bytes += family.samples.size() + family.help.size() + 2 * name.size() + 32;
   std::string text;
   text.reserve(bytes);
   for (auto& [name, family] : families_) {
-    if (family.samples_.empty()) continue;
-    text += fmt::format("# HELP {0} {1}\n# TYPE {0} {2}\n", name, family.help_,
+    if (family.samples.empty()) continue;
+    text += fmt::format("# HELP {0} {1}\n# TYPE {0} {2}\n", name, family.help,
                         name.ends_with("_total") ? "counter" : "gauge");
-    text += std::exchange(family.samples_, {});
+    text += std::exchange(family.samples, {});
   }
   return text;
 }

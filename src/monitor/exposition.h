@@ -15,19 +15,13 @@ struct Label {
   std::string_view value;  // valid UTF-8; the label is left out if it is empty
 };
 
-class Family {
- public:
-  Family(std::string_view name, std::string_view help) : name_(name), help_(help) {}
+struct Family {
+  std::string name;
+  std::string help;
+  std::string samples;
 
   // Adds nothing for a value that is not known. The caller sees to it that no set of labels comes twice.
   void add(std::initializer_list<Label> labels, std::optional<double> value);
-
- private:
-  friend class Exposition;
-
-  std::string name_;
-  std::string help_;
-  std::string samples_;
 };
 
 class Exposition {

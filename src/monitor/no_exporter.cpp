@@ -1,10 +1,10 @@
 #include "base/error.h"
 #include "monitor/exporter.h"
 
-namespace keel {
+namespace keel::monitor {
 
 void run_exporter(const ExporterOptions& /*options*/) {
   refuse("this keel was built without the exporter; build it again with -DKEEL_EXPORTER=ON");
 }
 
-}  // namespace keel
+}  // namespace keel::monitor

@@ -49,7 +49,7 @@ class Poller {
          std::function<int64_t()> poll);
 
   // `follower` polls whenever this one has, without waiting for its own turn. Call it before start().
-  void lead(Poller& follower) { followers_.push_back(&follower); }
+  void add_follower(Poller& follower) { followers_.push_back(&follower); }
   void start();
   void request_stop() { thread_.request_stop(); }
   bool has_stopped() const { return !is_running_; }

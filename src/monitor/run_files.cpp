@@ -3,12 +3,12 @@
 #include <sys/stat.h>
 
 #include <algorithm>
+#include <ranges>
 #include <set>
 
 #include "base/console.h"
 #include "base/error.h"
 #include "monitor/users.h"
-#include "scheduler/listing/fields.h"
 
 namespace keel::monitor {
 namespace {
@@ -20,7 +20,7 @@ constexpr double kMostReadingSeconds = 1;
 // Nothing removes the files of ended runs from the shared folder.
 constexpr double kOldestSharedSeconds = 86400;
 // Allows for a file system that shows a new file only after a minute, as NFS may.
-constexpr double kSilenceSeconds = 120;
+constexpr double kStaleSeconds = 120;
 
 }  // namespace
 
@@ -30,8 +30,8 @@ struct RunScanner::Candidate {
   bool is_in_run_folder = false;
 };
 
-bool RunFile::has_fallen_silent(double now) const {
-  return status.state == "running" && now - status.written_at > kSilenceSeconds;
+bool RunFile::is_stale(double now) const {
+  return status.state == "running" && now - status.written_at > kStaleSeconds;
 }
 
 RunScanner::RunScanner(const std::vector<std::string>& folders) {
@@ -134,13 +134,8 @@ RunFiles RunScanner::scan() {
   }
   known_ = std::move(known);
   std::ranges::stable_sort(ranked, {}, [](const auto& entry) { return entry.first; });
-  for (auto& [rank, file] : ranked) {
-    if (runs.items.size() < kMostFiles) {
-      runs.items.push_back(std::move(file));
-    } else {
-      ++runs.omitted;
-    }
-  }
+  for (auto& [rank, file] : ranked | std::views::take(kMostFiles)) runs.items.push_back(std::move(file));
+  runs.omitted += std::ssize(ranked) - std::ssize(runs.items);
   return runs;
 }
 

@@ -16,7 +16,7 @@ struct RunFile {
   std::string place;  // the same for one run in all its jobs
 
   // Whether it has stopped writing without saying that it ended.
-  bool has_fallen_silent(double now) const;
+  bool is_stale(double now) const;
 };
 
 struct RunFiles {

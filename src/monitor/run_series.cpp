@@ -5,15 +5,10 @@
 namespace keel::monitor {
 namespace {
 
-double amount_of(const Amounts& amounts, std::string_view key) {
-  const auto found = amounts.find(std::string(key));
-  return found == amounts.end() ? 0 : found->second;
-}
-
 // A run that was killed could not say so. While its job runs, it may also be frozen, which the alerts tell.
 std::string_view state_of(const RunFile& file, const JobInfo* job, double now) {
   if (file.status.state == "running" && job != nullptr && job->state == "suspended") return "queued";
-  if (!file.has_fallen_silent(now)) return file.status.state;
+  if (!file.is_stale(now)) return file.status.state;
   if (job == nullptr || job->state == "ended") return "failed";
   return job->state == "running" ? "running" : "queued";
 }

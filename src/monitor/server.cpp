@@ -37,7 +37,7 @@ std::string read_token(const Path& file) {
   return std::string(token);
 }
 
-bool bears(const httplib::Request& request, const std::string& token) {
+bool has_bearer_token(const httplib::Request& request, const std::string& token) {
   const std::string header = request.get_header_value("Authorization");
   const Words words = split_words(header);
   return words.size() == 2 && lower_case(words[0]) == "bearer" && words[1].size() == token.size() &&
@@ -73,7 +73,7 @@ std::unique_ptr<httplib::Server> make_server(const ServerOptions& options) {
 MetricsServer::MetricsServer(const ServerOptions& options) : server_(make_server(options)) {
   const std::string token = options.token.empty() ? "" : read_token(options.token);
   server_->set_pre_routing_handler([token](const httplib::Request& request, httplib::Response& response) {
-    if (token.empty() || bears(request, token)) return httplib::Server::HandlerResponse::Unhandled;
+    if (token.empty() || has_bearer_token(request, token)) return httplib::Server::HandlerResponse::Unhandled;
     response.status = httplib::StatusCode::Unauthorized_401;
     response.set_header("WWW-Authenticate", "Bearer");
     return httplib::Server::HandlerResponse::Handled;

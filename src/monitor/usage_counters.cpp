@@ -3,9 +3,19 @@
 #include <algorithm>
 #include <utility>
 
+#include "base/error.h"
+#include "base/file.h"
+#include "base/json.h"
+#include "monitor/users.h"
+
 namespace keel::monitor {
+
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(JobUsage, team, owner, gpus, cpus, undecided, taken)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(UsageCounters, secret, counted_until, totals, accounts)
+
 namespace {
 
+constexpr int kVersion = 1;
 // More than any GPU or any node's CPUs draw.
 constexpr double kMostWatts = 3000;
 constexpr size_t kMostRunsOfAJob = 1000;
@@ -75,9 +85,7 @@ void settle(const Runs& runs, JobUsage& usage, ByResource& totals) {
       if (run->status.state != "running" || scale <= 0) continue;
       // Noted as taken, since a requeued run goes on to report the same seconds.
       double& taken = usage.taken[counters_name(run->status)][resource]["redoing"];
-      const auto reported = run->status.lost_seconds.find("redoing");
-      const double due = run->status.unsaved_seconds - taken +
-                         (reported == run->status.lost_seconds.end() ? 0 : reported->second);
+      const double due = run->status.unsaved_seconds - taken + amount_of(run->status.lost_seconds, "redoing");
       const double seconds = std::clamp(due, 0.0, undecided / scale);
       taken += seconds;
       totals[resource]["redoing"] += seconds * scale;
@@ -102,6 +110,10 @@ std::map<std::string, Runs> match_runs(const ClusterView& cluster, const RunFile
       matched[id].push_back(file.get());
   }
   return matched;
+}
+
+bool has_negative(const Json& value) {
+  return value.is_object() ? std::ranges::any_of(value, has_negative) : value.is_number() && value < 0;
 }
 
 }  // namespace
@@ -141,7 +153,7 @@ void UsageCounters::count(const ClusterView& cluster, const RunFiles& runs, doub
     for (const RunFile* run : its_runs) {
       for (const char* resource : {"gpu", "cpu", "energy"})
         credit(run->status, resource, std::max(run->status.written_at - until, 0.0), usage, team);
-      const bool is_fresh = !run->has_fallen_silent(now) && run->status.written_at < now + 3600;
+      const bool is_fresh = !run->is_stale(now) && run->status.written_at < now + 3600;
       may_say_more |= run->status.state == "running" && (is_holding || is_fresh);
       // A run writes nothing between being queued and having loaded its model.
       may_say_more |= run->status.state == "queued" && is_holding;
@@ -149,6 +161,29 @@ void UsageCounters::count(const ClusterView& cluster, const RunFiles& runs, doub
     if (!may_say_more) settle(its_runs, usage, team);
     entry = job == nullptr && !may_say_more ? open.erase(entry) : std::next(entry);
   }
+}
+
+UsageCounters read_usage_counters(const Path& file) {
+  if (!fs::exists(file)) return {random_secret()};
+  try {
+    const Json document = read_json_object(file);
+    check_format_version(document, kVersion, file);
+    if (has_negative(document)) refuse("{}: holds a negative number", file);
+    try {
+      return document.get<UsageCounters>();
+    } catch (const Json::exception& error) {
+      refuse("{}: is not the exporter's state ({})", file, error.what());
+    }
+  } catch (const InputError& error) {
+    refuse("{}. Restore the file, or name another with --state to count from zero", error.what());
+  }
+}
+
+void write_usage_counters(const Path& file, const UsageCounters& counters) {
+  Json document = {{"version", kVersion}};
+  document.update(counters);
+  // It holds the secret behind the pseudonyms.
+  write_file_atomic(file, json_line(document) + "\n", kOwnerOnly);
 }
 
 }  // namespace keel::monitor

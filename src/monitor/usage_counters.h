@@ -16,6 +16,11 @@ using Totals = std::map<std::string, std::map<std::string, ByResource>>;
 
 inline constexpr size_t kMostTeams = 500;
 
+inline double amount_of(const Amounts& amounts, std::string_view key) {
+  const auto found = amounts.find(std::string(key));
+  return found == amounts.end() ? 0 : found->second;
+}
+
 // A job that holds runs of Keel's.
 struct JobUsage {
   std::string team;

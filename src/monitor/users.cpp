@@ -34,7 +34,7 @@ std::string user_name_of(int64_t id) {
   return found == nullptr ? std::to_string(id) : label_text(found->pw_name);
 }
 
-std::string draw_secret() {
+std::string random_secret() {
   std::array<unsigned char, 32> bytes{};
   if (RAND_bytes(bytes.data(), bytes.size()) != 1) fail("OpenSSL has no random numbers");
   return fmt::format("{:02x}", fmt::join(bytes, ""));

@@ -11,7 +11,7 @@ namespace keel::monitor {
 std::string user_name_of(int64_t id);
 
 // 32 random bytes, in hexadecimal.
-std::string draw_secret();
+std::string random_secret();
 
 // A pseudonym is a keyed hash, so it lasts as long as the secret and cannot be found by trying names.
 struct Pseudonyms {

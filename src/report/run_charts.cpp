@@ -13,9 +13,7 @@ namespace {
 constexpr size_t kMeans = 200;
 
 bool is_by_tokens(Runs runs) {
-  return std::ranges::any_of(runs, [&](const RunHistory& run) {
-    return run.step_tokens != runs.front().step_tokens && runs.size() > 1;
-  });
+  return std::ranges::adjacent_find(runs, std::not_equal_to(), &RunHistory::step_tokens) != runs.end();
 }
 
 ChartAxis progress_axis(Runs runs) {

@@ -4,8 +4,8 @@
 #include <map>
 #include <optional>
 #include <string>
+#include <vector>
 
-#include "report/step_table.h"
 #include "run/run_folder.h"
 
 namespace keel {
@@ -13,10 +13,24 @@ namespace keel {
 using Rows = std::vector<std::vector<std::string>>;  // the first is the header
 using Facts = std::vector<std::pair<std::string, std::string>>;
 
+// The lines of metrics.jsonl. All columns are equally long. A figure that a line lacks is NaN.
+struct StepTable {
+  using Column = std::vector<double>;
+  Column step, tokens, loss, grad_norm, lr, tokens_per_second, mfu;
+  // Sums over the steps.
+  double seconds = 0;
+  double compute_seconds = 0;
+  double communication_seconds = 0;
+  double bubble_seconds = 0;
+  int64_t damaged_lines = 0;  // which are left out
+
+  // The tokens that the run had trained on after a step; 0 if it has none.
+  double tokens_at(double wanted_step) const;
+};
+
 struct RunEvent {
   double time = 0;
-  std::string
-      kind;  // as in events.jsonl; or "killed", at the last sign of life of a supervisor that left none
+  std::string kind;  // as in events.jsonl; or "killed", for a supervisor that ended without an event
   int64_t step = 0;
   std::string cause, host, message;
 };

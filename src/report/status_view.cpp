@@ -23,7 +23,7 @@
 namespace keel {
 namespace {
 
-constexpr int64_t kPictureColumns = 40;
+constexpr int64_t kSparklineColumns = 40;
 constexpr size_t kMostListed = 16;
 
 std::string steps_of(const Json& status) {
@@ -49,9 +49,7 @@ std::string newest_steps(const std::vector<int64_t>& steps) {
 
 Facts status_facts(const Json& status) {
   Facts facts = {{"state", status.at("state")}};
-  const auto row = [&](const std::string& name, const std::string& value) {
-    facts.emplace_back(name, value);
-  };
+  const auto row = [&](const std::string& key, const std::string& text) { facts.emplace_back(key, text); };
   if (const std::string reason = status.at("reason"); !reason.empty()) row("reason", reason);
   row("step", steps_of(status));
   if (const std::string left = time_left(status); !left.empty())
@@ -86,15 +84,15 @@ Facts status_facts(const Json& status) {
 }
 
 // The loss at even distances through the file, so that a long run costs no more than a short one.
-std::string loss_picture(const Path& metrics) {
+std::string loss_sparkline(const Path& metrics) {
   constexpr std::array kLevels = {"▁", "▂", "▃", "▄", "▅", "▆", "▇", "█"};
   std::ifstream file(metrics, std::ios::binary | std::ios::ate);
   const std::streamoff size = file.tellg();
   file.seekg(0);
   std::vector<double> losses;
   std::streamoff read_up_to = 0;
-  for (int64_t column = 0; column < kPictureColumns && file; ++column) {
-    const std::streamoff place = size * column / kPictureColumns;
+  for (int64_t column = 0; column < kSparklineColumns && file; ++column) {
+    const std::streamoff place = size * column / kSparklineColumns;
     std::string text;
     if (place > read_up_to) std::getline(file.seekg(place - 1), text);
     if (!std::getline(file, text)) break;
@@ -105,10 +103,10 @@ std::string loss_picture(const Path& metrics) {
   }
   if (losses.size() < 2) return {};
   const auto [low, high] = std::ranges::minmax(losses);
-  std::string picture;
+  std::string sparkline;
   for (const double loss : losses)
-    picture += kLevels.at(std::lround(7 * (loss - low) / (high - low + 1e-12)));
-  return picture;
+    sparkline += kLevels.at(std::lround(7 * (loss - low) / (high - low + 1e-12)));
+  return sparkline;
 }
 
 // Cut to the terminal, since a line that wrapped or scrolled could not be drawn over.
@@ -122,7 +120,7 @@ std::vector<std::string> screen_lines(const RunFolder& run, const Json& status) 
       const std::string done(std::lround(std::clamp(share, 0.0, 1.0) * 20), '#');
       value = fmt::format("{}  [{:.<20}] {:.0f}%", value, done, std::floor(100 * share));
     }
-    if (name == "loss") value += "  " + loss_picture(run.metrics());
+    if (name == "loss") value += "  " + loss_sparkline(run.metrics());
     lines.push_back(fmt::format("{:<16}{}", name, printable_line(value)));
   }
   lines.resize(std::min<size_t>(lines.size(), size.ws_row - 1));
@@ -140,29 +138,6 @@ std::string log_line(const Json& status) {
   return printable_line(line);
 }
 
-// Asks a scheduler seldom, however often it is called.
-class StatusPoll {
- public:
-  explicit StatusPoll(RunFolder run) : run_(std::move(run)) {}
-
-  Json next() {
-    constexpr double kSecondsBetweenQuestions = 30;
-    const Json stored = current_status(run_);
-    if (stored != last_stored_ || since_asked_.seconds() > kSecondsBetweenQuestions) {
-      answer_ = stored.at("state") == "running" ? stored : status_with_job(run_);
-      since_asked_ = {};
-    }
-    last_stored_ = stored;
-    return answer_;
-  }
-
- private:
-  RunFolder run_;
-  Json last_stored_;
-  Json answer_;
-  Stopwatch since_asked_;
-};
-
 }  // namespace
 
 std::string status_table(const Json& status) {
@@ -174,13 +149,21 @@ std::string status_table(const Json& status) {
 
 void watch_status(const RunFolder& run, double seconds, bool as_json) {
   const bool redraws = !as_json && isatty(STDOUT_FILENO) == 1 && environment("TERM") != "dumb";
-  StatusPoll poll(run);
+  constexpr double kSecondsBetweenQueries = 30;
+  Stopwatch since_query;
+  Json stored;
+  Json status;
   Json last_news;
   size_t drawn_lines = 0;
   while (true) {
     // A supervisor that has stopped for a time limit is about to queue the next job.
     const bool is_supervised = !RunLock::holder(run).empty();
-    const Json status = poll.next();
+    // The scheduler is asked seldom, however short `seconds` is.
+    const Json earlier = std::exchange(stored, current_status(run));
+    if (stored != earlier || since_query.seconds() > kSecondsBetweenQueries) {
+      status = stored.at("state") == "running" ? stored : status_with_job(run);
+      since_query = {};
+    }
     const Json& state = status.at("state");
     const bool has_ended = !is_supervised && state != "running" && state != "queued";
     const Json news = {state, status.at("step"), status.at("restarts"), status.at("checkpoints")};

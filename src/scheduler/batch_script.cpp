@@ -5,7 +5,6 @@
 
 #include "base/console.h"
 #include "base/error.h"
-#include "base/key_places.h"
 #include "base/shell.h"
 #include "base/system.h"
 

@@ -2,7 +2,6 @@
 
 #include <sstream>
 
-#include "base/error.h"
 #include "base/signals.h"
 #include "base/units.h"
 

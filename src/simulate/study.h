@@ -60,7 +60,4 @@ struct Study {
 // Refuses bad input before it replays anything, but for a policy that does not fit the cluster.
 Study run_study(const StudyOptions& options);
 
-// For run_study. Without --devices or --cluster, the size is `stated_devices`. Says what it is in `remarks`.
-Site make_site(const StudyOptions& options, int64_t stated_devices, std::vector<std::string>& remarks);
-
 }  // namespace keel::sim

@@ -24,12 +24,8 @@ std::string bare_reason(std::string_view words) {
 }  // namespace
 
 std::string_view pending_reason(std::string_view words) {
-  struct Rule {
-    std::string_view reason;
-    Words phrases;
-  };
   // Slurm's codes and then phrases of LSF's. The first rule that matches holds.
-  static const std::vector<Rule> kRules = {
+  static const std::vector<std::pair<std::string_view, Words>> kRules = {
       {"dependency", {"dependency"}},
       {"held", {"held", "jobhold", "while pending"}},
       {"begin_time", {"begintime", "start time"}},
@@ -52,9 +48,9 @@ std::string_view pending_reason(std::string_view words) {
   const std::string lower = bare_reason(words);
   // LSF's words for a full host. Those for a quota say whose it is.
   if (lower == "job slot limit reached") return "resources";
-  for (const Rule& rule : kRules) {
-    for (const std::string_view phrase : rule.phrases) {
-      if (contains(lower, phrase)) return rule.reason;
+  for (const auto& [reason, phrases] : kRules) {
+    for (const std::string_view phrase : phrases) {
+      if (contains(lower, phrase)) return reason;
     }
   }
   return "other";

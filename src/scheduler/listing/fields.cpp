@@ -2,15 +2,13 @@
 
 #include <fmt/format.h>
 
+#include <algorithm>
+#include <set>
+
 #include "base/hash.h"
+#include "base/units.h"
 
 namespace keel {
-namespace {
-
-constexpr size_t kMostLabelBytes = 100;
-constexpr int64_t kMostGpuIndex = 255;
-
-}  // namespace
 
 std::optional<int64_t> whole_number_in(std::string_view text) {
   if (text.find_first_not_of("0123456789") != std::string_view::npos) return {};
@@ -23,22 +21,44 @@ int64_t count_in(std::string_view text) {
   return count <= 100'000'000 ? count : 0;
 }
 
+std::optional<double> parse_duration(std::string_view text, double unit_seconds) {
+  if (const auto number = parse_number(text)) return std::clamp(*number * unit_seconds, -1e15, 1e15);
+  if (text.find_first_of(":-") == std::string_view::npos) {
+    const std::optional<double> seconds = parse_seconds(text);
+    return seconds && *seconds <= 1e15 ? seconds : std::nullopt;
+  }
+  const size_t end = text.find_first_not_of("0123456789");
+  const bool has_word = text.substr(end).starts_with(" day");  // "2 days 03:00:00", from Python
+  const bool has_days = end > 0 && end <= 6 && (has_word || text[end] == '-');
+  double seconds = has_days ? *parse_number(text.substr(0, end)) * 86400 : 0;
+  if (has_days) text.remove_prefix((has_word ? text.find(' ', end + 1) : end) + 1);
+  const auto colons = std::ranges::count(text, ':');
+  if (colons > 2) return std::nullopt;
+  double unit = has_days || colons == 2 ? 3600 : 60;
+  for (int part = 0; part <= colons; ++part, unit /= 60) {
+    const std::string_view digits = text.substr(0, text.find(':'));
+    const std::optional<double> value = parse_number(digits);
+    if (!value || *value < 0 || *value > 1e9) return std::nullopt;
+    seconds += *value * unit;
+    text.remove_prefix(std::min(text.size(), digits.size() + 1));
+  }
+  return seconds;
+}
+
 std::vector<int> indices_in(std::string_view text) {
-  std::vector<bool> is_listed(kMostGpuIndex + 1);
+  constexpr int64_t kMostGpuIndex = 255;
+  std::set<int> indices;
   for (const std::string_view range : split_words(text, ",")) {
     const std::optional<int64_t> first = whole_number_in(range.substr(0, range.find('-')));
     const std::optional<int64_t> last = whole_number_in(range.substr(range.find('-') + 1));
     if (!first || !last || *last > kMostGpuIndex) return {};
-    for (int64_t i = *first; i <= *last; ++i) is_listed[i] = true;
+    for (int64_t i = *first; i <= *last; ++i) indices.insert(static_cast<int>(i));
   }
-  std::vector<int> indices;
-  for (int i = 0; i <= kMostGpuIndex; ++i) {
-    if (is_listed[i]) indices.push_back(i);
-  }
-  return indices;
+  return {indices.begin(), indices.end()};
 }
 
 std::string label_text(std::string_view text) {
+  constexpr size_t kMostLabelBytes = 100;
   std::string label = valid_utf8(text.substr(0, kMostLabelBytes + 4));
   for (char& c : label) {
     if ((static_cast<unsigned char>(c) < ' ' && c != '\n' && c != '\t') || c == '\x7F') c = ' ';

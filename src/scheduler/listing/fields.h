@@ -17,6 +17,8 @@ using Words = std::vector<std::string_view>;
 std::optional<int64_t> whole_number_in(std::string_view text);
 // The same, with 0 for anything else and for what is too large to be a count of hardware or jobs.
 int64_t count_in(std::string_view text);
+// [DAYS-][HOURS:]MINUTES:SECONDS, DAYS-HOURS[:MINUTES], "1h30m", or a number of `unit_seconds`.
+std::optional<double> parse_duration(std::string_view text, double unit_seconds = 1);
 // "0-2,5" as GPU indices; empty if it is anything else.
 std::vector<int> indices_in(std::string_view text);
 

@@ -3,29 +3,69 @@
 #include <pwd.h>
 
 #include <algorithm>
+#include <ctime>
 #include <set>
 #include <utility>
 
 #include "base/units.h"
 #include "scheduler/listing/cluster_view.h"
-#include "scheduler/lsf/times.h"
 
 namespace keel {
 namespace {
 
-class TableRow {
- public:
-  TableRow(const std::vector<std::string>& headings, Words cells)
-      : headings_(headings), cells_(std::move(cells)) {}
+// LSF's times are local, and usually have no year. They become seconds since 1970, or 0.
+constexpr double kDaySeconds = 86400;
+constexpr double kYearSeconds = 365.2425 * kDaySeconds;
+// A time that is expected may also have passed a while ago.
+constexpr double kFurthestSeconds = kYearSeconds - 30 * kDaySeconds;
+
+double in_year(std::tm time, int64_t year) {
+  time.tm_year = static_cast<int>(year - 1900);
+  time.tm_isdst = -1;
+  return static_cast<double>(std::mktime(&time));
+}
+
+double last_until(const std::tm& time, double latest) {
+  int64_t year = 1970 + static_cast<int64_t>((latest + 2 * kDaySeconds) / kYearSeconds);
+  double seconds = in_year(time, year);
+  for (int tries = 0; tries < 2 && seconds > latest; ++tries) seconds = in_year(time, --year);
+  return seconds;
+}
+
+// "[YEAR/]MONTH/DAY/HOUR/MINUTE", as a reservation has that does not recur.
+double window_edge(std::string_view text, double latest) {
+  const Words parts = split_at(text, "/");
+  const auto is_small = [](std::string_view part) { return whole_number_in(part).value_or(10000) < 10000; };
+  if (parts.size() < 4 || parts.size() > 5 || !std::ranges::all_of(parts, is_small)) return 0;
+  const auto from_end = [&](size_t place) { return static_cast<int>(count_in(parts[parts.size() - place])); };
+  std::tm time{};
+  time.tm_mon = from_end(4) - 1;
+  time.tm_mday = from_end(3);
+  time.tm_hour = from_end(2);
+  time.tm_min = from_end(1);
+  return parts.size() == 5 ? in_year(time, from_end(5)) : last_until(time, latest);
+}
+
+// "Dec 28 19:56", perhaps with seconds, a year and a letter.
+double lsf_time(const std::string& text, double now, bool is_past) {
+  std::tm time{};
+  const char* rest = strptime(text.c_str(), "%b %d %H:%M", &time);
+  if (rest == nullptr) return 0;
+  for (const std::string_view word : split_words(rest)) {
+    if (word.size() == 3 && word[0] == ':') time.tm_sec = static_cast<int>(count_in(word.substr(1)));
+    if (word.size() == 4 && count_in(word) > 1970) return in_year(time, count_in(word));
+  }
+  return last_until(time, now + (is_past ? kDaySeconds : kFurthestSeconds));
+}
+
+struct TableRow {
+  const std::vector<std::string>& headings;
+  Words cells;
 
   std::string_view operator[](std::string_view heading) const {
-    const size_t column = std::ranges::find(headings_, heading) - headings_.begin();
-    return column < headings_.size() && column < cells_.size() ? cells_[column] : "";
+    const size_t column = std::ranges::find(headings, heading) - headings.begin();
+    return column < headings.size() && column < cells.size() ? cells[column] : "";
   }
-
- private:
-  const std::vector<std::string>& headings_;
-  Words cells_;
 };
 
 // A line that starts with a blank goes on with the name above it.
@@ -42,7 +82,7 @@ int64_t read_table(const QueryRunner& ask, const SchedulerQuery& query, std::str
     if (line.front() == ' ') cells.insert(cells.begin(), name);
     if (headings.empty() || cells.size() < headings.size()) return false;
     if (line.front() != ' ') name = cells[0];
-    return read(TableRow(headings, std::move(cells)));
+    return read({headings, std::move(cells)});
   });
 }
 
@@ -80,7 +120,7 @@ void read_gpus_of(std::string_view text, JobInfo& job) {
 }
 
 // Without counts such as ": 12 hosts", which would make a new series at almost every poll.
-std::string steady_words(std::string_view text) {
+std::string without_host_counts(std::string_view text) {
   std::string steady;
   for (std::string_view part : split_words(text, ";\n")) {
     part = trimmed(part);
@@ -126,7 +166,7 @@ Listing<JobInfo> read_jobs(const QueryRunner& ask) {
     if (job.state == "pending") {
       const std::string words = record.text("PEND_REASON");
       job.reason = state == "PSUSP" ? "held" : pending_reason(words);
-      job.detail = label_text(steady_words(words));
+      job.detail = label_text(without_host_counts(words));
       job.waiting_since = lsf_time(record.text("SUBMIT_TIME"), now, true);
       job.start_at = lsf_time(record.text("ESTIMATED_START_TIME"), now, false);
       job.cpus = count_in(record.text("NREQ_SLOT"));
@@ -206,7 +246,9 @@ Listing<ReservationInfo> read_reservations(const QueryRunner& ask) {
       last = &reservations.items[label_text(cells[0])];
       const std::string_view slots = cells[4] == "/" ? cells[5] : cells[3];
       last->cpus += count_in(slots.substr(slots.find('/') + 1));
-      std::tie(last->start_at, last->end_at) = lsf_window(cells.back(), now);
+      const Words edges = split_at(cells.back(), "-");
+      last->end_at = edges.size() == 2 ? window_edge(edges[1], now + kFurthestSeconds) : 0;
+      last->start_at = last->end_at > 0 ? window_edge(edges[0], last->end_at) : 0;
       ++last->nodes;
     } else if (last != nullptr && contains(line, "Reservation Status:")) {
       last->is_active = cells.back() == "Active";
@@ -241,7 +283,7 @@ Listing<ShareInfo, ShareHolder> read_shares(const QueryRunner& ask) {
       for (const std::string_view part : split_words(cells[1], "/")) path.push_back(label_text(part));
     } else if (!path.empty() && headings.empty()) {
       headings.assign(cells.begin(), cells.end());
-    } else if (const TableRow row(headings, cells); !path.empty() && parse_number(row["SHARES"])) {
+    } else if (const TableRow row{headings, cells}; !path.empty() && parse_number(row["SHARES"])) {
       const bool is_group = cells[0].ends_with('/');
       const std::string name = label_text(cells[0].substr(0, cells[0].find('/')));
       const std::string parent = path.size() > 1 ? path.back() : "";

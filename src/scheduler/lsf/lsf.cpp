@@ -24,6 +24,10 @@ std::string lsf_quoted(const std::string& key, const std::string& text) {
   return '"' + text + '"';
 }
 
+CommandResult job_field(const std::string& id, const std::string& field) {
+  return run_command({"bjobs", "-noheader", "-o", field, id}, kSchedulerSeconds);
+}
+
 class Lsf : public Scheduler {
  public:
   std::string name() const override { return "lsf"; }
@@ -91,7 +95,7 @@ class Lsf : public Scheduler {
   }
 
   std::optional<bool> is_alive(const JobHandle& job) const override {
-    const CommandResult result = run_command({"bjobs", "-noheader", "-o", "stat", job.id}, kSchedulerSeconds);
+    const CommandResult result = job_field(job.id, "stat");
     if ((result.output + result.complaint).find("is not found") != std::string::npos) return false;
     if (!result.ok || result.output.empty()) return {};
     return !result.output.starts_with("DONE") && !result.output.starts_with("EXIT");
@@ -121,8 +125,7 @@ class Lsf : public Scheduler {
 
   // "23:59 L" is in hours and minutes, rounded; "-" if there is no limit.
   std::optional<double> seconds_left() const override {
-    std::istringstream text(
-        run_command({"bjobs", "-noheader", "-o", "time_left", own_job()}, kSchedulerSeconds).output);
+    std::istringstream text(job_field(own_job(), "time_left").output);
     double hours = 0;
     double minutes = 0;
     char colon = 0;
@@ -138,10 +141,7 @@ class Lsf : public Scheduler {
            read_options({environment("LSB_EFFECTIVE_RSRCREQ").value_or("")}).gpus;
   }
 
-  bool may_be_suspended() const override {
-    return !run_command({"bjobs", "-noheader", "-o", "stat", own_job()}, kSchedulerSeconds)
-                .output.starts_with("RUN");
-  }
+  bool may_be_suspended() const override { return !job_field(own_job(), "stat").output.starts_with("RUN"); }
 
   // A run limit is announced by SIGUSR2, and a preemption suspends or requeues the job without its help.
   bool is_being_evicted() const override { return false; }

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <cmath>
+#include <iomanip>
 #include <regex>
 #include <sstream>
 
@@ -10,6 +11,7 @@
 #include "base/error.h"
 #include "base/subprocess.h"
 #include "base/system.h"
+#include "scheduler/listing/fields.h"
 #include "scheduler/scheduler.h"
 #include "scheduler/slurm/tres.h"
 
@@ -17,25 +19,11 @@ namespace keel {
 namespace {
 
 // In a directive, sbatch takes the character after a backslash as it is.
-std::string quoted(const std::string& text) {
-  std::string word = "\"";
-  for (const char c : text) word += c == '"' || c == '\\' ? std::string{'\\', c} : std::string{c};
-  return word + '"';
+std::string sbatch_quoted(const std::string& text) {
+  return (std::ostringstream() << std::quoted(text)).str();
 }
 
 std::string commas(const std::vector<std::string>& names) { return fmt::to_string(fmt::join(names, ",")); }
-
-// [[DAYS-]HOURS:]MINUTES:SECONDS, or a word such as UNLIMITED.
-std::optional<double> parse_time_left(const std::string& text) {
-  if (text.find(':') == std::string::npos || text.find_first_not_of("0123456789:-") != std::string::npos)
-    return {};
-  const size_t dash = text.find('-');
-  double seconds = 0;
-  std::istringstream clock(text.substr(dash + 1));
-  for (std::string part; std::getline(clock, part, ':');)
-    seconds = 60 * seconds + std::strtod(part.c_str(), nullptr);
-  return seconds + (dash == std::string::npos ? 0 : 86400 * std::strtod(text.c_str(), nullptr));
-}
 
 // Runs one of Slurm's commands on `cluster`, or on the local one whatever SLURM_CLUSTERS says.
 CommandResult ask_slurm(std::vector<std::string> command, const std::string& cluster = {}) {
@@ -53,15 +41,15 @@ class Slurm : public Scheduler {
 
   std::vector<std::string> directives(const JobRequest& request) const override {
     const JobRecipe& job = request.job;
-    std::vector<std::string> options = {"--job-name=" + quoted(job.name),
+    std::vector<std::string> options = {"--job-name=" + sbatch_quoted(job.name),
                                         fmt::format("--nodes={}", job.nodes.value_or(1) + job.spares),
                                         fmt::format("--ntasks-per-node={}", request.ranks_per_node),
                                         "--output=keel-%j.log", "--open-mode=append"};
     if (job.cpus_per_gpu) options.push_back(fmt::format("--cpus-per-task={}", *job.cpus_per_gpu));
     if (job.memory_bytes) options.push_back("--mem=" + memory_size(*job.memory_bytes));
     if (job.gpus_per_node > 0) options.push_back(fmt::format("--gres=gpu:{}", job.gpus_per_node));
-    if (!job.account.empty()) options.push_back("--account=" + quoted(job.account));
-    if (!job.queue.empty()) options.push_back("--partition=" + quoted(job.queue));
+    if (!job.account.empty()) options.push_back("--account=" + sbatch_quoted(job.account));
+    if (!job.queue.empty()) options.push_back("--partition=" + sbatch_quoted(job.queue));
     if (job.seconds) {
       const int64_t minutes = std::llround(std::ceil(*job.seconds / 60));
       options.push_back(fmt::format("--time={}:{:02}:00", minutes / 60, minutes % 60));
@@ -144,7 +132,7 @@ class Slurm : public Scheduler {
   }
 
   std::optional<double> seconds_left() const override {
-    if (const std::string left = field("%L"); !left.empty()) return parse_time_left(left);
+    if (const std::string left = field("%L"); !left.empty()) return parse_duration(left);
     const std::optional<std::string> end = environment("SLURM_JOB_END_TIME");
     return end ? std::optional(std::strtod(end->c_str(), nullptr) - unix_seconds()) : std::nullopt;
   }

@@ -11,8 +11,8 @@ namespace keel::sim {
 namespace {
 
 // Cells are words, or whatever stands in brackets. Round ones are dropped.
-std::vector<std::string_view> split_row(std::string_view row) {
-  std::vector<std::string_view> cells;
+Words split_row(std::string_view row) {
+  Words cells;
   while (!(row = trimmed(row)).empty()) {
     size_t end = 0;
     for (int depth = 0; end < row.size() && (depth > 0 || (row[end] != ' ' && row[end] != '\t')); ++end) {
@@ -39,9 +39,9 @@ void read_section(const ConfigLine* begin, const ConfigLine* end, const std::str
     }
     return;
   }
-  const std::vector<std::string_view> keys = split_row(begin[1].text);
+  const Words keys = split_row(begin[1].text);
   for (const ConfigLine* line = begin + 2; line != end; ++line) {
-    const std::vector<std::string_view> cells = split_row(line->text);
+    const Words cells = split_row(line->text);
     if (cells.size() > keys.size()) {
       refuse("{}: has {} values under {} names; put lists in round brackets", line->place, cells.size(),
              keys.size());
@@ -67,11 +67,10 @@ void add_lsf_lines(const ConfigFile& file, std::vector<ConfigLine>& lines,
   std::vector<Branch> open;
   for (ConfigLine& line : config_lines(file, true)) {
     const auto leave_out = [&](const std::string& why) {
-      sections.emplace_back("", line.place).set("directive", line.text, line.place);
-      sections.back().ignore("directive", why);
+      sections.emplace_back("", line.place).set("directive", line.text, line.place, why);
     };
     const std::string text = lower_case(line.text);
-    const std::vector<std::string_view> words = split_words(text, " \t(!");
+    const Words words = split_words(text, " \t(!");
     const bool names_time = words.size() > 2 && words[1] == "time" && text.find('(') != std::string::npos;
     const bool holds = open.empty() || open.back().holds;
     if (words.empty() || !text.starts_with('#')) {
@@ -101,12 +100,14 @@ ConfigSection::Item* ConfigSection::find(std::string_view key) {
   return found == items_.end() ? nullptr : &*found;
 }
 
-void ConfigSection::set(std::string_view key, std::string_view value, const std::string& place) {
+void ConfigSection::set(std::string_view key, std::string_view value, const std::string& place,
+                        std::string remark) {
   constexpr size_t kMostKeys = 2000;
   if (items_.size() == kMostKeys)
     refuse("{}: more than {} different settings; is this a scheduler's file?", place, kMostKeys);
   Item* const earlier = find(key);
-  (earlier != nullptr ? *earlier : items_.emplace_back()) = Item{std::string(key), std::string(value), place};
+  Item& item = earlier != nullptr ? *earlier : items_.emplace_back();
+  item = {std::string(key), std::string(value), place, std::move(remark)};
 }
 
 std::optional<std::string> ConfigSection::take(std::string_view key) {
@@ -160,7 +161,7 @@ std::deque<ConfigSection> read_lsf_sections(const std::vector<ConfigFile>& files
     std::string kind;
     for (const ConfigLine& line : lines) {
       const std::string text = lower_case(line.text);
-      const std::vector<std::string_view> words = split_words(text);
+      const Words words = split_words(text);
       const bool is_begin = words.size() == 2 && words[0] == "begin";
       if (is_begin && begin != nullptr) break;
       if (is_begin) {

@@ -15,8 +15,8 @@ class ConfigSection {
   // In lower case.
   const std::string& kind() const { return kind_; }
   const std::string& place() const { return place_; }
-  // Replaces an earlier value of the key.
-  void set(std::string_view key, std::string_view value, const std::string& place);
+  // Replaces an earlier value of the key. `remark` is as for ignore().
+  void set(std::string_view key, std::string_view value, const std::string& place, std::string remark = {});
 
   // Keys match in any letter case. Each getter marks its key as used.
   std::optional<std::string> take(std::string_view key);

@@ -1,7 +1,12 @@
 #include "simulate/policy/import.h"
 
+#include <fmt/ranges.h>
+
 #include <algorithm>
 #include <cmath>
+#include <iomanip>
+#include <ranges>
+#include <sstream>
 #include <utility>
 
 #include "base/console.h"
@@ -55,12 +60,7 @@ ConfigFile read_config_file(const Path& path) {
     // Like the schedulers, it takes any bytes in a comment.
     lines.encoding().check(line->substr(0, line->find('#')), path.native(), lines.number(), "");
     // What was pasted from a manual's page has no-break spaces.
-    for (std::string_view rest = *line; !rest.empty();) {
-      const bool is_space = rest.starts_with("\xC2\xA0");
-      file.text += is_space ? ' ' : rest[0];
-      rest.remove_prefix(is_space ? 2 : 1);
-    }
-    file.text += '\n';
+    file.text += fmt::format("{}\n", fmt::join(split_at(*line, "\xC2\xA0"), " "));
     if (file.text.size() > kMostBytes) refuse("{}: is larger than 16 MiB; is this a scheduler's file?", path);
   }
   return file;
@@ -136,26 +136,20 @@ std::vector<ConfigLine> config_lines(const ConfigFile& file, bool with_comments)
 }
 
 std::string toml_string(std::string_view text) {
-  std::string quoted = "\"";
-  for (const char c : printable_line(text)) {
-    if (c == '"' || c == '\\') quoted += '\\';
-    quoted += c;
-  }
-  return quoted + '"';
+  return (std::ostringstream() << std::quoted(printable_line(text))).str();
 }
 
-std::string toml_list(const std::vector<std::string>& items) {
-  std::string list;
-  for (const std::string& item : items) list += (list.empty() ? "" : ", ") + toml_string(item);
-  return '[' + list + ']';
+std::string list_line(std::string_view key, const std::vector<std::string>& items) {
+  if (items.empty()) return "";
+  return fmt::format("{} = [{}]\n", key, fmt::join(items | std::views::transform(toml_string), ", "));
 }
 
-std::string toml_duration(double seconds) {
+std::string duration_line(std::string_view key, double seconds) {
   const Time whole = std::llround(std::clamp<double>(seconds, 0, kLongestRun));
   for (const auto& [unit, letter] : {std::pair(kDay, 'd'), {kHour, 'h'}, {60, 'm'}}) {
-    if (whole > 0 && whole % unit == 0) return fmt::format("\"{}{}\"", whole / unit, letter);
+    if (whole > 0 && whole % unit == 0) return fmt::format("{} = \"{}{}\"\n", key, whole / unit, letter);
   }
-  return fmt::format("\"{}s\"", whole);
+  return fmt::format("{} = \"{}s\"\n", key, whole);
 }
 
 }  // namespace keel::sim

@@ -40,8 +40,9 @@ std::vector<ConfigLine> config_lines(const ConfigFile& file, bool with_comments 
 std::optional<ConfigFile> read_included(const ConfigFile& file, const Path& name, const std::string& place,
                                         int& includes);
 std::string toml_string(std::string_view text);
-std::string toml_list(const std::vector<std::string>& items);
-// "90m", in quotes.
-std::string toml_duration(double seconds);
+// KEY = ["a", "b"], with its line end; nothing for an empty list.
+std::string list_line(std::string_view key, const std::vector<std::string>& items);
+// KEY = "90m", with its line end.
+std::string duration_line(std::string_view key, double seconds);
 
 }  // namespace keel::sim

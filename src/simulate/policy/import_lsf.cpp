@@ -9,7 +9,7 @@ namespace {
 
 // Reads "[HOURS:]MINUTES[/HOST]".
 double limit_seconds(ConfigSection& queue, std::string_view text) {
-  const std::vector<std::string_view> parts = split_words(text.substr(0, text.find('/')), ":");
+  const Words parts = split_words(text.substr(0, text.find('/')), ":");
   double minutes = 0;
   for (const std::string_view part : parts) minutes = minutes * 60 + parse_number(part).value_or(-1e18);
   if (parts.size() > 2 || minutes <= 0) queue.reject("RUNLIMIT", "[HOURS:]MINUTES, once or twice");
@@ -57,15 +57,14 @@ std::optional<std::string> lsf_option(std::string_view text, std::string_view ke
 }
 
 LsfNames lsf_names(std::string_view text) {
-  LsfNames names;
-  for (const std::string_view word : split_words(text, " \t,()@/")) names.emplace_back(word);
-  return names;
+  const Words words = split_words(text, " \t,()@/");
+  return {words.begin(), words.end()};
 }
 
 std::vector<std::pair<std::string, std::string>> lsf_pairs(std::string_view text) {
   std::vector<std::pair<std::string, std::string>> pairs;
   for (const std::string_view item : split_words(text, "[]()")) {
-    const std::vector<std::string_view> words = split_words(item, " \t,");
+    const Words words = split_words(item, " \t,");
     if (!words.empty()) pairs.emplace_back(words[0], words.size() == 2 ? words[1] : "");
   }
   return pairs;
@@ -88,8 +87,7 @@ std::string LsfImporter::preemption(ConfigSection& queue) {
   }
   if (queue.take("PREEMPTION"))
     queue.ignore("PREEMPTION", "imported, but as requeueing; LSF suspends by default");
-  return (victims.empty() ? "" : "preempts = " + toml_list(victims) + "\n") +
-         (is_preemptible ? "preemptible = true\n" : "");
+  return list_line("preempts", victims) + (is_preemptible ? "preemptible = true\n" : "");
 }
 
 // Queues that are joined in fair share go by the user's priority before their own, unless they are ordered.
@@ -140,17 +138,15 @@ std::string LsfImporter::queues(bool has_fair_share) {
       queue->ignore("FAIRSHARE",
                     "imported, but merged with the queue of equal priority above, which LSF serves first");
     const std::string run_limit = queue->take("RUNLIMIT").value_or("");
-    const std::vector<std::string_view> run_limits = split_words(run_limit);
-    if (run_limits.size() > 1)
-      toml += "default_limit = " + toml_duration(limit_seconds(*queue, run_limits[0])) + "\n";
-    if (!run_limits.empty())
-      toml += "max_limit = " + toml_duration(limit_seconds(*queue, run_limits.back())) + "\n";
+    const Words run_limits = split_words(run_limit);
+    if (run_limits.size() > 1) toml += duration_line("default_limit", limit_seconds(*queue, run_limits[0]));
+    if (!run_limits.empty()) toml += duration_line("max_limit", limit_seconds(*queue, run_limits.back()));
     for (const char* key : {"RESOURCE_RESERVE", "SLOT_RESERVE"}) {
       const std::optional<std::string> value = queue->take(key);
       if (!value) continue;
       const std::optional<double> cycles = parse_number(lsf_option(*value, "MAX_RESERVE_TIME").value_or(""));
       if (!cycles) queue->reject(key, "like MAX_RESERVE_TIME[20]");
-      toml += "reserve = " + toml_duration(*cycles * cycle_seconds_) + "\n";
+      toml += duration_line("reserve", *cycles * cycle_seconds_);
       break;
     }
     toml += fmt::format("backfill = {}\n", queue->take_yes("BACKFILL"));
@@ -159,11 +155,11 @@ std::string LsfImporter::queues(bool has_fair_share) {
     if (has_fair_share && !shares) toml += "fair_share = false\n";
     if (const std::optional<std::string> value = queue->take("CHKPNT")) {
       const double minutes = parse_number(value->substr(value->find_last_of(" \t") + 1)).value_or(0);
-      if (minutes >= 1) toml += "checkpoint = " + toml_duration(minutes * 60) + "\n";
+      if (minutes >= 1) toml += duration_line("checkpoint", minutes * 60);
       if (minutes < 1) queue->ignore("CHKPNT", "it gives no period");
     }
     toml += preemption(*queue);
-    const std::string scope = "queues = " + toml_list({name}) + "\n";
+    const std::string scope = list_line("queues", {name});
     limits += slot_limit(*queue, "QJOB_LIMIT", scope) +
               slot_limit(*queue, "UJOB_LIMIT", scope + "per = \"user\"\n");
   }
@@ -177,12 +173,12 @@ Imported LsfImporter::run() {
   const std::string shares = fair_share();
   const std::string queue_rules = queues(!shares.empty());
   const bool reserves = queue_rules.find("\nreserve = ") != kNone;
-  Imported imported = {
-      reserves ? "[backfill]\nkind = \"reserve\"\ninterval = " + toml_duration(cycle_seconds_) + "\n"
-               : "[backfill]\nkind = \"greedy\"\n"};
+  Imported imported = {reserves
+                           ? "[backfill]\nkind = \"reserve\"\n" + duration_line("interval", cycle_seconds_)
+                           : "[backfill]\nkind = \"greedy\"\n"};
   for (ConfigSection* section : all("parameters")) {
     if (const auto minutes = section->take_number("NO_PREEMPT_INTERVAL"); minutes > 0) {
-      imported.toml += "\n[preemption]\nafter = " + toml_duration(*minutes * 60) + "\n";
+      imported.toml += "\n[preemption]\n" + duration_line("after", *minutes * 60);
       break;
     }
   }

@@ -17,10 +17,6 @@ LsfNames policy_names(LsfNames names) {
   return names;
 }
 
-std::string list_line(const std::string& key, const LsfNames& names) {
-  return names.empty() ? "" : key + " = " + toml_list(names) + "\n";
-}
-
 // Devices, or "25%" in quotes; empty if it is neither.
 std::string toml_amount(const std::string& text) {
   const bool is_share = text.ends_with('%');
@@ -30,8 +26,7 @@ std::string toml_amount(const std::string& text) {
 
 }  // namespace
 
-std::string LsfImporter::consumers(const LsfNames& written, bool by_group) const {
-  LsfNames names = written;
+std::string LsfImporter::consumers(LsfNames names, bool by_group) const {
   std::ranges::replace_if(
       names, [&](const std::string& name) { return groups_.contains(name) && groups_.at(name).has_everyone; },
       "all");
@@ -145,7 +140,7 @@ std::string LsfImporter::loans(ConfigSection& pool) {
   const LsfNames queues = lsf_names(lsf_option(policy, "QUEUES").value_or("all"));
   const double minutes = parse_number(lsf_option(policy, "DURATION").value_or("0")).value_or(-1);
   if (minutes < 0) pool.reject("LOAN_POLICIES", "like DURATION[30], in minutes");
-  std::string toml = "lend_up_to = " + (minutes > 0 ? toml_duration(minutes * 60) : "\"any\"") + "\n";
+  std::string toml = minutes > 0 ? duration_line("lend_up_to", minutes * 60) : "lend_up_to = \"any\"\n";
   toml += list_line("lend_to_queues", policy_names(queues));
   if (lsf_option(policy, "RETAIN") || lsf_option(policy, "IDLE_BUFFER") ||
       policy.find('!') != std::string::npos)
@@ -192,7 +187,7 @@ std::string LsfImporter::guarantees(ConfigSection& pool) {
       pool.ignore("DISTRIBUTION",
                   "imported, but a service class without ACCESS_CONTROL in lsb.serviceclasses is taken for "
                   "the group of its name");
-      owners = "groups = " + toml_list({service}) + "\n";
+      owners = list_line("groups", {service});
     }
     toml += fmt::format("\n[[guarantee]]\nname = {}\n{}{} = {}\n{}", toml_string(name + " for " + service),
                         owners, counts_hosts ? "nodes" : "devices", toml_amount(amount), loans(pool));

@@ -142,7 +142,7 @@ std::string LsfImporter::groups() const {
       if (subgroup.parent != name)
         users.insert(users.end(), subgroup.members.begin(), subgroup.members.end());
     }
-    if (!users.empty()) toml += "users = " + toml_list(users) + "\n";
+    toml += list_line("users", users);
   }
   for (const auto& [who, shares] : user_shares_) {
     toml += fmt::format("\n[[user]]\nname = {}\n{}shares = {}\n", toml_string(who.first),

@@ -1,5 +1,6 @@
 // Reads slurm.conf, or what `scontrol show config` and `scontrol show partition` print.
 #include <algorithm>
+#include <map>
 
 #include "base/error.h"
 #include "base/search.h"
@@ -47,16 +48,17 @@ class SlurmImporter {
       const std::string_view text = line.text;
       const size_t equals = std::min(text.find('='), text.size());
       const std::string key = lower_case(trimmed(text.substr(0, equals)));
+      const std::string_view value = text.substr(std::min(equals + 1, text.size()));
       if (key.starts_with("include ") || key.starts_with("include\t")) {
         include(file, trimmed(trimmed(text).substr(8)), line.place);
       } else if (key == "partitionname") {
         read_partition(line);
       } else if (equals == text.size() || mentions("nodename,nodeset,downnodes,frontendname", key)) {
         others_.emplace_back("", line.place)
-            .set(text.substr(0, equals), text.substr(std::min(equals + 1, text.size())), line.place);
-        if (key == "nodename") others_.back().ignore(key, "give the nodes with --cluster");
+            .set(text.substr(0, equals), value, line.place,
+                 key == "nodename" ? "give the nodes with --cluster" : "");
       } else if (text[equals - (equals > 0 ? 1 : 0)] == ' ') {
-        global_.set(trimmed(text.substr(0, equals)), trimmed(text.substr(equals + 1)), line.place);
+        global_.set(trimmed(text.substr(0, equals)), trimmed(value), line.place);
       } else {
         read_pairs(line, global_);
       }
@@ -77,8 +79,7 @@ class SlurmImporter {
  private:
   void include(const ConfigFile& file, const Path& path, const std::string& place) {
     if (const auto included = read_included(file, path, place, includes_)) return read(*included);
-    others_.emplace_back("", place).set("Include", path.native(), place);
-    others_.back().ignore("Include", "no such file");
+    others_.emplace_back("", place).set("Include", path.native(), place, "no such file");
   }
 
   static void read_pairs(const ConfigLine& line, ConfigSection& section) {
@@ -107,27 +108,23 @@ class SlurmImporter {
   std::string backfill() {
     if (global_.take("SchedulerType") == "sched/builtin") return "[backfill]\nkind = \"none\"\n";
     const std::string parameters = global_.take("SchedulerParameters").value_or("");
-    double interval = 30;
-    double depth = 500;
-    double window_minutes = 1440;
+    std::map<std::string, double> values = {
+        {"bf_interval", 30}, {"bf_max_job_test", 500}, {"bf_window", 1440}};
     std::string rest;
     for (const std::string_view item : split_words(parameters, ",")) {
       const std::string key = lower_case(item.substr(0, item.find('=')));
       const std::optional<double> value = parse_number(item.substr(item.find('=') + 1));
-      if (key == "bf_interval" && value) {
-        interval = *value;
-      } else if (key == "bf_window" && value) {
-        window_minutes = *value;
-      } else if (key == "bf_max_job_test" && value) {
-        depth = *value;
+      if (value && values.contains(key)) {
+        values[key] = *value;
       } else {
         rest += (rest.empty() ? "" : ", ") + key;
       }
     }
     if (!rest.empty()) global_.ignore("SchedulerParameters", "not read: " + rest);
-    if (interval < 0) return "[backfill]\nkind = \"none\"\n";
-    return fmt::format("[backfill]\nkind = \"slurm\"\ninterval = {}\ndepth = {}\nwindow = {}\n",
-                       toml_duration(interval), depth, toml_duration(window_minutes * 60));
+    if (values["bf_interval"] < 0) return "[backfill]\nkind = \"none\"\n";
+    return "[backfill]\nkind = \"slurm\"\n" + duration_line("interval", values["bf_interval"]) +
+           fmt::format("depth = {}\n", values["bf_max_job_test"]) +
+           duration_line("window", values["bf_window"] * 60);
   }
 
   std::string multifactor() {
@@ -151,17 +148,17 @@ class SlurmImporter {
       global_.ignore("PriorityWeightQOS",
                      "imported, but each QOS's priority is in Slurm's database; add [[qos]]");
     if (const auto age = take_time(global_, "PriorityMaxAge"); age > 0)
-      weights += "max_age = " + toml_duration(*age) + "\n";
+      weights += duration_line("max_age", *age);
     if (global_.take_yes("PriorityFavorSmall")) weights += "favor_small = true\n";
     if (const auto period = take_time(global_, "PriorityCalcPeriod"); period > 0)
-      period_ = "priority_period = " + toml_duration(*period) + "\n\n";
+      period_ = duration_line("priority_period", *period) + "\n";
     std::string toml = "\n[multifactor]\n" + weights;
     if (weights.find("fair_share") == kNone) return toml;
     global_.ignore("PriorityWeightFairshare",
                    "imported with equal shares, since the real ones are in Slurm's database; add [[group]]. "
                    "Use is GPU time");
-    return toml + "\n[fair_share]\nkind = \"slurm\"\nhalf_life = " +
-           toml_duration(take_time(global_, "PriorityDecayHalfLife").value_or(7 * kDay)) + "\n";
+    return toml + "\n[fair_share]\nkind = \"slurm\"\n" +
+           duration_line("half_life", take_time(global_, "PriorityDecayHalfLife").value_or(7 * kDay));
   }
 
   static std::string preempt_mode(ConfigSection& section, const std::string& inherited) {
@@ -178,9 +175,8 @@ class SlurmImporter {
       global_.ignore("PreemptType", "only preempt/partition_prio is read");
     const std::string mode = by_tier ? preempt_mode(global_, "off") : "off";
     std::string toml;
-    if (const auto exempt = by_tier ? take_time(global_, "PreemptExemptTime") : std::nullopt; exempt > 0) {
-      toml += "\n[preemption]\nafter = " + toml_duration(*exempt) + "\n";
-    }
+    if (const auto exempt = by_tier ? take_time(global_, "PreemptExemptTime") : std::nullopt; exempt > 0)
+      toml += "\n[preemption]\n" + duration_line("after", *exempt);
     for (ConfigSection& partition : partitions_) {
       const double both = partition.take_number("Priority").value_or(1);
       toml += fmt::format("\n[[queue]]\nname = {}\npriority = {}\nfactor = {}\n",
@@ -188,10 +184,9 @@ class SlurmImporter {
                           partition.take_number("PriorityTier").value_or(both),
                           partition.take_number("PriorityJobFactor").value_or(both));
       const std::optional<double> most = take_time(partition, "MaxTime");
-      if (const auto usual = take_time(partition, "DefaultTime"); usual > 0) {
-        toml += "default_limit = " + toml_duration(most > 0 ? std::min(*usual, *most) : *usual) + "\n";
-      }
-      if (most > 0) toml += "max_limit = " + toml_duration(*most) + "\n";
+      if (const auto usual = take_time(partition, "DefaultTime"); usual > 0)
+        toml += duration_line("default_limit", most > 0 ? std::min(*usual, *most) : *usual);
+      if (most > 0) toml += duration_line("max_limit", *most);
       if (by_tier)
         toml += fmt::format("preemptive = true\npreemptible = {}\n",
                             !mentions(preempt_mode(partition, mode), "off"));

@@ -48,7 +48,7 @@ class LsfImporter {
   std::string groups() const;
 
   // The lines "users = ..." and "groups = ..." that select these names. Without `by_group`, only the first.
-  std::string consumers(const LsfNames& written, bool by_group = true) const;
+  std::string consumers(LsfNames names, bool by_group = true) const;
   std::string limit_head(const std::string& name);
   std::string slot_limit(ConfigSection& section, std::string_view key, const std::string& scope);
   std::string user_limits();

@@ -4,31 +4,75 @@
 #include <cmath>
 
 #include "base/error.h"
-#include "simulate/policy/keys.h"
+#include "recipe/table_reader.h"
 #include "simulate/workload/values.h"
 
 namespace keel::sim {
 namespace {
 
-using keys::amount, keys::checkpoint, keys::devices_or_nodes, keys::duration, keys::kLargest, keys::names,
-    keys::required_name, keys::selector;
-
+constexpr int64_t kLargest = 1'000'000'000;
 constexpr Bounds kWeight = {.lowest = 0, .highest = 1e12};
 constexpr Bounds kShares = {.lowest = 1e-6, .highest = 1e12};
 constexpr size_t kMostGuarantees = 64;
-constexpr int kDeepestGroup = 6;
+constexpr size_t kDeepestGroup = 6;
 
 template <class T>
 void set(T& value, const std::optional<T>& read) {
   value = read.value_or(value);
 }
 
-// The position of the value among `choices`.
-template <class Enum>
-void set(Enum& value, const TableReader& table, const std::string& key,
-         const std::vector<std::string>& choices) {
-  if (const auto word = table.choice(key, choices))
-    value = static_cast<Enum>(std::ranges::find(choices, *word) - choices.begin());
+// "30m", or a number of seconds.
+std::optional<Time> duration(const TableReader& table, const std::string& key, Time lowest = 0) {
+  if (const std::string text = table.is_string(key) ? *table.string(key) : "";
+      std::ranges::count(text, ':') == 1 && text.find('-') == std::string::npos) {
+    table.reject(key, "is hours to LSF and minutes to Slurm; write it like \"1h30m\" or \"90s\"");
+  }
+  const std::optional<double> seconds =
+      table.is_string(key) ? parse_duration(*table.string(key)).value_or(-1) : table.number(key, {});
+  if (!seconds) return std::nullopt;
+  if (*seconds < static_cast<double>(lowest) || *seconds > kLongestRun) {
+    table.reject(
+        key,
+        fmt::format(R"(must be a time from {}s to ten years, such as "90s", "30m", "12h" or "7d")", lowest));
+  }
+  return std::llround(*seconds);
+}
+
+std::optional<Time> checkpoint(const TableReader& table, const std::string& key) {
+  if (table.is_string(key) && table.string(key) == "auto") return kAutoCheckpoint;
+  if (table.is_string(key) && table.string(key) == "never") return kNever;
+  return duration(table, key, 1);
+}
+
+// A number of devices, or "25%".
+std::optional<Amount> amount(const TableReader& table, const std::string& key, int64_t lowest) {
+  if (!table.is_string(key)) {
+    const std::optional<int64_t> devices = table.integer(key, lowest, kLargest);
+    return devices ? std::optional(Amount{.devices = *devices}) : std::nullopt;
+  }
+  const std::string text = *table.string(key);
+  const double percent = text.ends_with('%') ? parse_number(text.substr(0, text.size() - 1)).value_or(0) : 0;
+  if (percent <= 0 || percent > 100)
+    table.reject(key, "must be a whole number, or a share of the cluster such as \"25%\"");
+  return Amount{.share = percent / 100};
+}
+
+std::optional<Amount> devices_or_nodes(const TableReader& table, int64_t lowest) {
+  if (table.one_of({"devices", "nodes"}) != "nodes") return amount(table, "devices", lowest);
+  return Amount{.nodes = *table.integer("nodes", lowest, kMostDevices)};
+}
+
+std::vector<std::string> names(const TableReader& table, const std::string& key) {
+  return table.strings(key).value_or(std::vector<std::string>());
+}
+
+std::string required_name(const TableReader& table) {
+  table.require("name", "\"research\"");
+  return table.string("name").value_or("");
+}
+
+Selector selector(const TableReader& table) {
+  return {names(table, "users"), names(table, "groups"), names(table, "queues"), names(table, "qos")};
 }
 
 QueueRule read_queue(const TableReader& table) {
@@ -109,10 +153,9 @@ void read_start(const TableReader& table, ReservationRule& rule) {
     rule.clock = day < 7 ? Clock::kOfWeek : Clock::kOfDay;
     rule.start = *clock + day % 7 * kDay;
     rule.every = day < 7 ? 7 * kDay : kDay;
-  } else if (table.has("start") && !parse_duration(text) && table.is_string("start")) {
-    table.reject(
-        "start",
-        "must be like \"2024-03-01 08:00\", \"08:00\", \"Sat 08:00\", or \"3d\" after the first job");
+  } else if (table.is_string("start") && !parse_duration(text)) {
+    table.reject("start",
+                 R"(must be like "2024-03-01 08:00", "08:00", "Sat 08:00", or "3d" after the first job)");
   } else {
     set(rule.start, duration(table, "start"));
   }
@@ -158,7 +201,7 @@ void read_priorities(const TableReader& root, Policy& policy) {
   const TableReader table = root.table("fair_share");
   FairShare& share = policy.fair_share;
   if (root.has("fair_share")) table.require("kind", "\"lsf\"");
-  set(share.kind, table, "kind", {"none", "lsf", "slurm"});
+  share.kind = table.enumeration("kind", std::array{"none", "lsf", "slurm"}, share.kind);
   set(share.by, table.choice("by", {"group", "listed-group", "user"}));
   set(share.default_shares, table.number("default_shares", kShares));
   share.others_shares = table.number("others_shares", kShares);
@@ -193,7 +236,8 @@ Policy read_policy(const TableReader& root) {
   Policy policy = {.name = root.string("name").value_or("")};
   policy.spread = root.choice("placement", {"pack", "spread"}) == "spread";
   const TableReader backfill = root.table("backfill");
-  set(policy.backfill, backfill, "kind", {"none", "greedy", "easy", "conservative", "slurm", "reserve"});
+  constexpr std::array kKinds = {"none", "greedy", "easy", "conservative", "slurm", "reserve"};
+  policy.backfill = backfill.enumeration("kind", kKinds, policy.backfill);
   policy.shortest_first = backfill.choice("order", {"priority", "shortest"}) == "shortest";
   set(policy.depth, backfill.integer("depth", 1, 1'000'000));
   policy.interval = duration(backfill, "interval").value_or(policy.backfill == Backfill::kReserve ? 60 : 30);
@@ -218,27 +262,20 @@ Policy read_policy(const TableReader& root) {
 }
 
 void check_parents(const TableReader& root, const std::vector<GroupRule>& groups) {
+  const std::vector<TableReader> tables = root.tables("group");
   for (size_t i = 0; i < groups.size(); ++i) {
-    auto group = groups.begin() + static_cast<std::ptrdiff_t>(i);
-    for (int depth = 1; !group->parent.empty(); ++depth) {
-      const auto parent = std::ranges::find(groups, group->parent, &GroupRule::name);
-      if (parent == groups.end())
-        root.tables("group")[group - groups.begin()].reject("parent",
-                                                            "is no [[group]]; add one of that name");
-      if (depth == kDeepestGroup) {
-        root.tables("group")[i].reject(
-            "parent", fmt::format("makes a circle, or more than {} levels; remove a level", kDeepestGroup));
-      }
-      group = parent;
+    for (size_t at = i, depth = 1; !groups[at].parent.empty(); ++depth) {
+      const size_t parent = std::ranges::find(groups, groups[at].parent, &GroupRule::name) - groups.begin();
+      if (parent == groups.size()) tables[at].reject("parent", "is no [[group]]; add one of that name");
+      if (depth == kDeepestGroup)
+        tables[i].reject("parent",
+                         fmt::format("makes a circle, or more than {} levels; remove a level", depth));
+      at = parent;
     }
   }
 }
 
 }  // namespace
-
-int64_t Amount::of(int64_t cluster_devices, int64_t devices_per_node) const {
-  return devices + nodes * devices_per_node + std::llround(share * static_cast<double>(cluster_devices));
-}
 
 Policy parse_policy(const PolicyText& text, const std::vector<std::string>& overrides) {
   static const KeySet known = [] {
@@ -265,9 +302,8 @@ Policy parse_policy(const PolicyText& text, const std::vector<std::string>& over
                                      fmt::format("needs a [[queue]] \"{}\" with preemptible = true", name));
     }
   }
-  const bool reserves = policy.reserve > 0 || std::ranges::any_of(policy.queues, [](const QueueRule& queue) {
-                          return queue.reserve.has_value();
-                        });
+  const auto sets_reserve = [](const QueueRule& queue) { return queue.reserve.has_value(); };
+  const bool reserves = policy.reserve > 0 || std::ranges::any_of(policy.queues, sets_reserve);
   const TableReader backfill = root.table("backfill");
   if (policy.backfill == Backfill::kReserve && !reserves) backfill.require("reserve", "\"2h\"");
   if (reserves && !backfill.has("kind")) backfill.require("kind", "\"reserve\"");

@@ -1,6 +1,7 @@
 // A scheduling policy as its TOML file describes it. docs/policies.md has the rules behind each key.
 #pragma once
 
+#include <cmath>
 #include <optional>
 #include <string>
 #include <vector>
@@ -31,7 +32,9 @@ struct Amount {
   double share = 0;
   int64_t nodes = 0;
 
-  int64_t of(int64_t cluster_devices, int64_t devices_per_node = 0) const;
+  int64_t of(int64_t cluster_devices, int64_t devices_per_node = 0) const {
+    return devices + nodes * devices_per_node + std::llround(share * static_cast<double>(cluster_devices));
+  }
 };
 
 struct QueueRule {

@@ -71,7 +71,7 @@ std::string trial_json(const Study& study, const Trial& trial) {
   Json json;
   json["policy"] = trial.label;
   json["jobs"] = summary.waits.jobs;
-  json["skipped"] = summary.skipped_records();
+  json["skipped"] = summary.skipped_records;
   json["utilization"] = summary.utilization;
   json["allocation"] = summary.allocation;
   add_waits(json, summary.waits);
@@ -85,7 +85,7 @@ std::string trial_json(const Study& study, const Trial& trial) {
   json["fragmented_gpu_hours"] = summary.fragmented_hours;
   json["down_gpu_hours"] = summary.down_hours;
   json["share_misplaced"] = summary.share_error;
-  json["guarantees_missed"] = summary.guarantees_missed();
+  json["guarantees_missed"] = summary.guarantees_missed;
   json["unfinished_jobs"] = summary.unfinished;
   json["dropped_jobs"] = summary.dropped;
   json["node_failures"] = summary.node_failures;

@@ -7,8 +7,6 @@
 namespace keel::sim {
 namespace {
 
-// More could not be told apart in a chart.
-constexpr size_t kMostSeries = 8;
 constexpr size_t kMostTeamBars = 12;
 constexpr size_t kMostTeamRows = 200;
 
@@ -17,7 +15,7 @@ double in_hours(Time seconds) { return static_cast<double>(seconds) / kHour; }
 Chart frontier(const Study& study) {
   Chart chart = {"Utilization against the worst wait", {"worst wait (hours)"}, {"utilization less lost (%)"}};
   // Policies keep the colours that they have in the other charts.
-  const bool names_each = !study.is_sweep && study.trials.size() <= kMostSeries;
+  const bool names_each = !study.is_sweep && study.trials.size() <= kChartColours;
   if (!names_each) chart.series = {{"unbeaten"}, {"others"}};
   for (const Trial& trial : study.trials) {
     ChartSeries& series = names_each ? chart.series.emplace_back(ChartSeries{trial.label})
@@ -98,7 +96,7 @@ std::string study_page(const Study& study) {
 
   std::vector<const Trial*> drawn;
   for (const Trial& trial : study.trials) {
-    if (drawn.size() < kMostSeries && (trial.is_on_frontier || study.trials.size() <= kMostSeries))
+    if (drawn.size() < kChartColours && (trial.is_on_frontier || study.trials.size() <= kChartColours))
       drawn.push_back(&trial);
   }
   if (drawn.size() < study.trials.size())

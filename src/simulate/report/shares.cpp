@@ -74,7 +74,7 @@ Teams find_teams(const Workload& workload, const Policy& policy) {
   const Directory directory(policy);
   ShareTree tree(policy.fair_share, directory);
   Teams teams;
-  std::map<std::string, int32_t> numbers;
+  Names names;
   std::unordered_map<int64_t, int32_t> known;
   std::map<int32_t, int32_t> team_of_leaf;
   teams.of_job.reserve(workload.jobs.size());
@@ -85,14 +85,13 @@ Teams find_teams(const Workload& workload, const Policy& policy) {
       const std::string name = !identity.group.empty() ? identity.group
                                : identity.user.empty() ? "(all)"
                                                        : identity.user;
-      entry->second = numbers.try_emplace(name, static_cast<int32_t>(numbers.size())).first->second;
+      entry->second = names.number(name) - 1;
       team_of_leaf[tree.leaf(identity)] = entry->second;
     }
     teams.of_job.push_back(entry->second);
   }
-  teams.names.resize(numbers.size());
-  teams.shares.resize(numbers.size());
-  for (const auto& [name, number] : numbers) teams.names[number] = name;
+  for (int32_t number = 1; number < std::ssize(names); ++number) teams.names.push_back(names[number]);
+  teams.shares.resize(teams.names.size());
   for (const auto& [leaf, number] : team_of_leaf) teams.shares[number] += tree.normalized_shares(leaf);
   return teams;
 }

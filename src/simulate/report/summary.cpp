@@ -37,18 +37,6 @@ Waits describe(std::vector<Time>& waits, Time starved_seconds) {
 
 }  // namespace
 
-int64_t Summary::skipped_records() const {
-  int64_t count = 0;
-  for (const auto& [reason, omission] : skipped) count += omission.count;
-  return count;
-}
-
-int64_t Summary::guarantees_missed() const {
-  int64_t count = 0;
-  for (const GuaranteeResult& guarantee : guarantees) count += guarantee.missed_jobs;
-  return count;
-}
-
 double bounded_slowdown(const JobResult& result, const TraceJob& job) {
   // A job that was killed or given up is not the faster for it: the rest of its work is added.
   const Time run = result.fate == Fate::kDone ? result.kept : wanted_seconds(job);
@@ -100,6 +88,8 @@ Summary summarize(const Workload& workload, const Site& site, const Outcome& out
     summary.interruptions += result.failures;
     summary.preemptions += result.preemptions;
   }
+  for (const auto& [reason, omission] : summary.skipped) summary.skipped_records += omission.count;
+  for (const GuaranteeResult& one : summary.guarantees) summary.guarantees_missed += one.missed_jobs;
   summary.waits = describe(waits, starved_seconds);
   for (size_t size = 0; size < of_size.size(); ++size) {
     const int64_t most = int64_t{1} << (3 * size);

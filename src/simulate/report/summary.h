@@ -41,6 +41,7 @@ struct TeamSummary {
 struct Summary {
   Waits waits;
   Omissions skipped;
+  int64_t skipped_records = 0;
   int64_t unfinished = 0;
   // Not run to their end: refused, unfinished, or cut short by a limit that is not their own.
   int64_t dropped = 0;
@@ -62,6 +63,7 @@ struct Summary {
   std::vector<SizeSummary> sizes;
   std::vector<TeamSummary> teams;
   std::vector<GuaranteeResult> guarantees;
+  int64_t guarantees_missed = 0;
   // Mean devices in each of some hundred equal intervals of the span.
   std::vector<double> busy;
   std::vector<double> waiting;
@@ -69,8 +71,6 @@ struct Summary {
   // Less the share that was lost. On a cluster with room to spare, waste hardly lengthens the span, so
   // utilization alone would not count against it.
   double net_utilization() const { return utilization - (allocation - utilization); }
-  int64_t skipped_records() const;
-  int64_t guarantees_missed() const;
 };
 
 Summary summarize(const Workload& workload, const Site& site, const Outcome& outcome, const Teams& teams,

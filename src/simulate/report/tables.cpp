@@ -27,26 +27,27 @@ std::string span(Time seconds) {
 }
 
 Table overview(const Study& study) {
-  Table table = {"Policies"};
+  Table table = {"Policies", {{""}}};
   const auto add = [&](const std::string& name, const auto& text, bool is_simulated = false) {
     Row& row = table.rows.emplace_back(Row{name});
     for (const Trial& trial : study.trials)
       row.push_back(is_simulated && trial.policy.is_recorded ? "-" : text(trial.summary));
   };
-  table.rows.push_back({""});
+  const auto any_has = [&](auto figure) {
+    return std::ranges::any_of(study.trials,
+                               [&](const Trial& t) { return std::invoke(figure, t.summary) > 0; });
+  };
   for (const Trial& trial : study.trials) table.rows[0].push_back(printable_line(trial.label));
   add("jobs", [](const Summary& s) { return format_count(s.waits.jobs); });
-  add("skipped", [](const Summary& s) { return format_count(s.skipped_records()); });
+  add("skipped", [](const Summary& s) { return format_count(s.skipped_records); });
   add("allocated to jobs", [](const Summary& s) { return percent(s.allocation); });
   add("utilization", [](const Summary& s) { return percent(s.utilization); });
   add("useful GPU hours", [](const Summary& s) { return hours(s.useful_hours); });
   add("GPU hours lost", [](const Summary& s) { return hours(s.lost_hours.total()); }, true);
   for (const Loss loss : kLosses) {
-    if (std::ranges::any_of(study.trials,
-                            [&](const Trial& trial) { return trial.summary.lost_hours[loss] > 0; }))
-      add(
-          fmt::format("  to {}", name_of(loss)), [&](const Summary& s) { return hours(s.lost_hours[loss]); },
-          true);
+    const auto lost = [&](const Summary& s) { return s.lost_hours[loss]; };
+    if (!any_has(lost)) continue;
+    add(fmt::format("  to {}", name_of(loss)), [&](const Summary& s) { return hours(lost(s)); }, true);
   }
   add("mean wait", [](const Summary& s) { return span(s.waits.mean); });
   add("median wait", [](const Summary& s) { return span(s.waits.p50); });
@@ -58,17 +59,14 @@ Table overview(const Study& study) {
       [](const Summary& s) { return format_count(s.waits.starved); });
   add("share misplaced", [](const Summary& s) { return percent(s.share_error); });
   add("guarantees missed",
-      [](const Summary& s) { return s.guarantees.empty() ? "-" : format_count(s.guarantees_missed()); });
-  const auto any = [&](int64_t Summary::* count) {
-    return std::ranges::any_of(study.trials, [&](const Trial& trial) { return trial.summary.*count > 0; });
-  };
+      [](const Summary& s) { return s.guarantees.empty() ? "-" : format_count(s.guarantees_missed); });
   for (const auto& [name, count] : {std::pair("node failures", &Summary::node_failures),
                                     {"runs ended by them", &Summary::interruptions},
                                     {"preemptions", &Summary::preemptions},
                                     {"jobs unfinished", &Summary::unfinished},
                                     {"jobs not run to their end", &Summary::dropped},
                                     {"runs on needless racks", &Summary::split_across_racks}}) {
-    if (any(count)) add(name, [&](const Summary& s) { return format_count(s.*count); }, true);
+    if (any_has(count)) add(name, [&](const Summary& s) { return format_count(s.*count); }, true);
   }
   if (study.site.devices_per_node > 0)
     add("GPU hours fragmented", [](const Summary& s) { return hours(s.fragmented_hours); }, true);

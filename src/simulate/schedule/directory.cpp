@@ -105,11 +105,9 @@ std::vector<std::string> unmatched_names(const Policy& policy, const Workload& w
   for (const UserRule& rule : policy.users) users.insert(rule.name);
   for (const QosRule& rule : policy.qos) qos.insert(rule.name);
   for (const GroupRule& rule : policy.groups) groups.insert(rule.name);
+  // Those under `preempts` are among them.
   for (const QueueRule& rule : policy.queues) {
     queues.insert(rule.name);
-    add({.queues = rule.preempts});
-  }
-  for (const QueueRule& rule : policy.queues) {
     if (rule.from_devices > 0) queues.erase(rule.name);
   }
   for (const GroupRule& rule : policy.groups) {

@@ -5,19 +5,8 @@
 
 namespace keel::sim {
 
-class Explainer {
- public:
-  Explainer(ReplayState& state, const RunningJobs& runs, const BackfillPlans& plans)
-      : state_(state), runs_(runs), plans_(plans) {}
-
-  // The first obstacle of those in Reason that would stop the job by itself. `blocked` is next in line.
-  Episode why_waiting(int32_t job, int32_t blocked, bool with_detail);
-
- private:
-  ReplayState& state_;
-  const RunningJobs& runs_;
-  const BackfillPlans& plans_;
-  Allocation allocation_;
-};
+// The first obstacle of those in Reason that would stop the job by itself. `blocked` is next in line.
+Episode why_waiting(ReplayState& state, const RunningJobs& runs, const BackfillPlans& plans, int32_t job,
+                    int32_t blocked, bool with_detail);
 
 }  // namespace keel::sim

@@ -8,7 +8,6 @@
 #include "simulate/schedule/faults.h"
 #include "simulate/workload/lines.h"
 #include "simulate/workload/values.h"
-#include "text/corpus/json_cutter.h"
 
 namespace keel::sim {
 namespace {
@@ -55,12 +54,7 @@ std::vector<Event> read_events(const Path& file, Names& nodes) {
     events.push_back(
         read_event(object, fmt::format("{}, event {} on line {}", file, events.size() + 1, line), nodes));
   });
-  for (std::string block = lines.block(); !block.empty(); block = lines.block()) {
-    reader.add(block);
-    if (reader.held_bytes() > kMostEventBytes)
-      refuse("{}:{}: an event takes more than 1 MiB; close its quotes and braces", file, reader.line());
-  }
-  if (reader.is_cut_short()) refuse("{}:{}: the JSON is cut short; copy it again", file, reader.line());
+  lines.read_json(reader, kMostEventBytes, "close its quotes and braces");
   std::ranges::stable_sort(events, {},
                            [](const Event& event) { return std::pair(event.time, !event.starts); });
   return events;

@@ -8,12 +8,6 @@
 #include "base/units.h"
 
 namespace keel::sim {
-namespace {
-
-// A pool has no nodes of its own to lay a trace over.
-int32_t node_devices(const Site& site) { return site.devices_per_node > 0 ? site.devices_per_node : 8; }
-
-}  // namespace
 
 Faults::Faults(const Site& site, Time start) : site_(site), start_(start) {
   if (!site.fails) return;
@@ -22,7 +16,7 @@ Faults::Faults(const Site& site, Time start) : site_(site), start_(start) {
     std::iota(shuffled_.begin(), shuffled_.end(), 0);
     for (size_t i = shuffled_.size(); i > 1; --i)
       std::swap(shuffled_[i - 1], shuffled_[static_cast<size_t>(random() * static_cast<double>(i))]);
-    blocks_.resize(ceil_div(ceil_div(site.devices, node_devices(site)), trace->nodes));
+    blocks_.resize(ceil_div(ceil_div(site.devices, site.devices_per_traced_node()), trace->nodes));
     for (size_t block = 0; block < blocks_.size(); ++block) {
       const Time skipped = block == 0 ? 0 : static_cast<Time>(random() * static_cast<double>(trace->span));
       const auto first = std::ranges::lower_bound(trace->outages, skipped, {}, &FaultTrace::Outage::start);
@@ -42,8 +36,8 @@ void Faults::queue_next_of(size_t number) {
   for (size_t tried = 0; tried < trace.outages.size(); ++tried) {
     if (block.outage == trace.outages.size()) block = {block.origin + trace.span, 0};
     const FaultTrace::Outage& outage = trace.outages[block.outage++];
-    const int64_t device =
-        (static_cast<int64_t>(number) * trace.nodes + shuffled_[outage.node]) * node_devices(site_);
+    const int64_t device = (static_cast<int64_t>(number) * trace.nodes + shuffled_[outage.node]) *
+                           site_.devices_per_traced_node();
     if (device >= site_.devices) continue;
     queue_.emplace(
         Fault{block.origin + outage.start, block.origin + outage.end, static_cast<int32_t>(device)}, number);

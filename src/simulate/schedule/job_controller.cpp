@@ -2,13 +2,21 @@
 
 #include <utility>
 
-#include "simulate/schedule/racks.h"
+#include "base/units.h"
 
 namespace keel::sim {
 namespace {
 
 // A job is given up after so many failures in a row that left no checkpoint.
 constexpr int32_t kMostFruitlessFailures = 100;
+
+// Whether fewer racks could hold as many nodes.
+bool spans_needless_racks(const Allocation& allocation, int32_t nodes_per_rack) {
+  if (nodes_per_rack == 0 || allocation.size() < 2) return false;
+  std::set<int32_t> racks;
+  for (const NodeAllocation& part : allocation) racks.insert(part.node / nodes_per_rack);
+  return std::ssize(racks) > ceil_div(std::ssize(allocation), nodes_per_rack);
+}
 
 }  // namespace
 
@@ -134,13 +142,13 @@ void JobController::requeue(int32_t number, bool by_failure) {
 }
 
 void JobController::fail_node(int32_t device, Time repaired) {
-  const NodeAllocation failed = runs_.find_failed(device, failed_runs_);
-  const bool is_down_already = !failed_runs_.empty() && runs_[failed_runs_[0]].job < 0;
+  const auto [failed, numbers] = runs_.find_failed(device);
+  const bool is_down_already = !numbers.empty() && runs_[numbers[0]].job < 0;
   if (is_down_already) return;
   ++state_.outcome.node_failures;
   // No promise survives the loss of a node.
   plans_.drop_all();
-  for (const int32_t number : failed_runs_) requeue(number, /*by_failure=*/true);
+  for (const int32_t number : numbers) requeue(number, /*by_failure=*/true);
   runs_.open({.expected_end = repaired, .end = repaired}, {failed});
 }
 

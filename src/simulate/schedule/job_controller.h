@@ -57,7 +57,6 @@ class JobController {
   int64_t unsettled_;
   int64_t waiting_ = 0;
   Time last_start_ = 0;
-  std::vector<int32_t> failed_runs_;
 };
 
 }  // namespace keel::sim

@@ -38,119 +38,117 @@ Shape shape_of(const TraceJob& job, const Site& site) {
   return {job.devices, job.devices / width, width, job.devices % width};
 }
 
-}  // namespace
+struct JobTableBuilder {
+  JobTable& table;
+  const Workload& workload;
+  const Site& site;
+  const Policy& policy;
+  const Zones& zones;
+  const Directory& directory;
+  ShareTree& shares;
+  std::vector<int32_t> queue_numbers;
+  std::map<int64_t, int32_t> routes;
+  IndexOfKey associations_of_names;
+  IndexOfKey buckets;
+  std::map<Association, int32_t> associations;
+  std::map<std::tuple<Shape, const Access*, int32_t>, int32_t> kinds;
+  std::map<std::pair<const LimitRule*, std::string>, int32_t> counters;
+  bool counts_slots =
+      std::ranges::any_of(policy.limits, [](const auto& rule) { return rule.slots < kNever; });
+  int64_t unlimited = 0;
+  int64_t defaulted = 0;
+  int64_t cut = 0;
+  int64_t extended = 0;
 
-class JobTableBuilder {
- public:
-  JobTableBuilder(JobTable& table, const Workload& workload, const Site& site, const Policy& policy,
-                  const Zones& zones, const Directory& directory, ShareTree& shares)
-      : table_(table),
-        workload_(workload),
-        site_(site),
-        policy_(policy),
-        zones_(zones),
-        directory_(directory),
-        shares_(shares) {
+  void build(Outcome& outcome) {
     table.queues = policy.queues;
     for (int32_t number = 0; number < std::ssize(workload.queues); ++number) {
       const std::string& name = workload.queues[number];
       const auto found = std::ranges::find(policy.queues, name, &QueueRule::name);
-      queue_numbers_.push_back(static_cast<int32_t>(
+      queue_numbers.push_back(static_cast<int32_t>(
           found == policy.queues.end() ? std::ssize(table.queues) : found - policy.queues.begin()));
       if (found == policy.queues.end()) table.queues.push_back({.name = name});
     }
     for (int32_t number = 0; number < std::ssize(policy.queues); ++number) {
-      if (policy.queues[number].from_devices > 0) routes_[policy.queues[number].from_devices] = number;
+      if (policy.queues[number].from_devices > 0) routes[policy.queues[number].from_devices] = number;
     }
-    counts_slots_ =
-        std::ranges::any_of(policy.limits, [](const LimitRule& rule) { return rule.slots < kNever; });
+    table.entries.resize(workload.jobs.size());
+    for (int32_t job = 0; job < std::ssize(workload.jobs); ++job) outcome.jobs[job].fate = enter(job);
+    table.kinds = static_cast<int32_t>(kinds.size());
+    if (policy.exact_estimates) outcome.remarks.emplace_back("the scheduler knows each run time exactly");
+    const auto remark = [&](int64_t jobs, const std::string& text) {
+      if (jobs > 0) outcome.remarks.push_back(fmt::format("jobs {}: {}", text, format_count(jobs)));
+    };
+    const double factor = policy.estimate_factor;
+    const std::string estimate =
+        factor > 0 ? fmt::format("to be limited to {} times their run time", factor) : "to run for ever";
+    if (!policy.exact_estimates)
+      remark(unlimited, "without a run limit are taken " + estimate + " (see [estimates])");
+    remark(defaulted, "without a run limit take their queue's");
+    remark(cut, "that ran past their limit are ended at it");
+    if (!policy.exact_estimates)
+      remark(extended, "whose checkpoints do not fit in their limit get a longer one");
   }
 
-  void build(Outcome& outcome) {
-    table_.entries.resize(workload_.jobs.size());
-    for (int32_t job = 0; job < std::ssize(workload_.jobs); ++job) outcome.jobs[job].fate = enter(job);
-    table_.kinds = static_cast<int32_t>(kinds_.size());
-    if (policy_.exact_estimates) outcome.remarks.emplace_back("the scheduler knows each run time exactly");
-    if (unlimited_ > 0 && !policy_.exact_estimates) {
-      const std::string estimate =
-          policy_.estimate_factor > 0
-              ? fmt::format("to be limited to {} times their run time", policy_.estimate_factor)
-              : "to run for ever";
-      outcome.remarks.push_back(fmt::format("jobs without a run limit are taken {} (see [estimates]): {}",
-                                            estimate, format_count(unlimited_)));
-    }
-    if (defaulted_ > 0)
-      outcome.remarks.push_back(
-          fmt::format("jobs without a run limit take their queue's: {}", format_count(defaulted_)));
-    if (cut_ > 0)
-      outcome.remarks.push_back(
-          fmt::format("jobs that ran past their limit are ended at it: {}", format_count(cut_)));
-    if (extended_ > 0 && !policy_.exact_estimates)
-      outcome.remarks.push_back(fmt::format(
-          "jobs whose checkpoints do not fit in their limit get a longer one: {}", format_count(extended_)));
-  }
-
- private:
   Fate enter(int32_t number) {
-    const TraceJob& job = workload_.jobs[number];
-    if (job.devices > site_.devices) return Fate::kTooLarge;
-    const auto route = routes_.upper_bound(job.devices);
-    const int32_t queue = route == routes_.begin() ? queue_numbers_[job.queue] : std::prev(route)->second;
-    const QueueRule& rule = table_.queues[queue];
+    const TraceJob& job = workload.jobs[number];
+    if (job.devices > site.devices) return Fate::kTooLarge;
+    const auto route = routes.upper_bound(job.devices);
+    const int32_t queue = route == routes.begin() ? queue_numbers[job.queue] : std::prev(route)->second;
+    const QueueRule& rule = table.queues[queue];
     if (rule.max_limit > 0 && job.limit > rule.max_limit) return Fate::kOverQueueLimit;
     const int32_t bucket_number = bucket(job, association(job, queue));
-    Bucket& bucket = table_.buckets[bucket_number];
-    if (!table_.is_within_limits(bucket)) return Fate::kOverLimit;
+    Bucket& bucket = table.buckets[bucket_number];
+    if (!table.is_within_limits(bucket)) return Fate::kOverLimit;
 
     Time limit = job.limit > 0 ? job.limit : rule.default_limit > 0 ? rule.default_limit : rule.max_limit;
     const bool is_unlimited = limit == 0;
     const Time run = is_unlimited ? job.run : std::min<Time>(job.run, limit);
     if (is_unlimited) {
-      const Time estimate = std::llround(static_cast<double>(run) * policy_.estimate_factor);
+      const Time estimate = std::llround(static_cast<double>(run) * policy.estimate_factor);
       limit = estimate == 0 ? kNoLimit : std::min(estimate, kLongestRun);
     }
-    if (policy_.exact_estimates) limit = run;
+    if (policy.exact_estimates) limit = run;
     const Time with_saves = bucket.checkpoints.seconds_for(run);
     if (with_saves > kLongestRun) {
       refuse(
           "policy {}: with a checkpoint of {}s after every {}s, job {} would run for over ten years; "
           "lengthen checkpoint.every or shorten checkpoint.save",
-          policy_.name, bucket.checkpoints.save, bucket.checkpoints.interval, workload_.id(job));
+          policy.name, bucket.checkpoints.save, bucket.checkpoints.interval, workload.id(job));
     }
     const Request request = {bucket.shape, std::max(limit, with_saves),
-                             table_.associations[bucket.association].access, Reach::kAllLoans};
-    if (!zones_.ever_admits(request, job.submit)) return Fate::kNoRoomAllowed;
-    unlimited_ += is_unlimited ? 1 : 0;
-    defaulted_ += job.limit == 0 && !is_unlimited ? 1 : 0;
-    cut_ += run < job.run ? 1 : 0;
-    extended_ += with_saves > limit && !is_unlimited ? 1 : 0;
-    table_.entries[number] = {bucket_number, static_cast<int32_t>(bucket.jobs.size()),
-                              static_cast<int32_t>(run), static_cast<int32_t>(limit)};
+                             table.associations[bucket.association].access, Reach::kAllLoans};
+    if (!zones.ever_admits(request, job.submit)) return Fate::kNoRoomAllowed;
+    unlimited += is_unlimited ? 1 : 0;
+    defaulted += job.limit == 0 && !is_unlimited ? 1 : 0;
+    cut += run < job.run ? 1 : 0;
+    extended += with_saves > limit && !is_unlimited ? 1 : 0;
+    table.entries[number] = {bucket_number, static_cast<int32_t>(bucket.jobs.size()),
+                             static_cast<int32_t>(run), static_cast<int32_t>(limit)};
     bucket.jobs.push_back(number);
     return Fate::kWaiting;
   }
 
   int32_t association(const TraceJob& job, int32_t queue) {
-    const auto [known, is_new] = associations_of_names_.try_emplace({job.user, job.group, queue, job.qos});
+    const auto [known, is_new] = associations_of_names.try_emplace({job.user, job.group, queue, job.qos});
     if (!is_new) return known->second;
-    const Identity identity = directory_.identify(workload_.users[job.user], workload_.groups[job.group]);
-    const QueueRule& rule = table_.queues[queue];
-    const std::string& qos = workload_.qos[job.qos];
+    const Identity identity = directory.identify(workload.users[job.user], workload.groups[job.group]);
+    const QueueRule& rule = table.queues[queue];
+    const std::string& qos = workload.qos[job.qos];
     // The queues that the policy does not list are all alike.
-    Association association = {.queue = std::min(queue, static_cast<int32_t>(policy_.queues.size())),
+    Association association = {.queue = std::min(queue, static_cast<int32_t>(policy.queues.size())),
                                .access = access(identity, rule, qos)};
-    if (policy_.fair_share.kind != FairShareKind::kNone && rule.fair_share)
-      association.leaf = shares_.leaf(identity, policy_.fair_share.per_queue ? rule.name : "");
+    if (policy.fair_share.kind != FairShareKind::kNone && rule.fair_share)
+      association.leaf = shares.leaf(identity, policy.fair_share.per_queue ? rule.name : "");
     association.fixed_score =
-        policy_.weights.queue * share_of_largest(policy_.queues, rule.name, &QueueRule::factor) +
-        policy_.weights.qos * share_of_largest(policy_.qos, qos, &QosRule::priority);
-    for (const LimitRule& limit : policy_.limits) {
+        policy.weights.queue * share_of_largest(policy.queues, rule.name, &QueueRule::factor) +
+        policy.weights.qos * share_of_largest(policy.qos, qos, &QosRule::priority);
+    for (const LimitRule& limit : policy.limits) {
       if (selects(limit.jobs_of, identity, rule.name, qos))
         add_counters(limit, identity, rule.name, association);
     }
-    const auto [same, is_first] =
-        associations_.try_emplace(association, static_cast<int32_t>(table_.associations.size()));
-    if (is_first) table_.associations.push_back(association);
+    const auto [same, is_first] = associations.try_emplace(association, table.associations.size());
+    if (is_first) table.associations.push_back(association);
     return known->second = same->second;
   }
 
@@ -162,104 +160,83 @@ class JobTableBuilder {
       if (limit.per_user) name += ", user " + identity.user;
       if (limit.per_group) name += ", group " + group;
       if (limit.per_queue) name += ", queue " + queue;
-      const auto [found, is_new] =
-          counters_.try_emplace({&limit, name}, static_cast<int32_t>(table_.counters.size()));
+      const auto [found, is_new] = counters.try_emplace({&limit, name}, table.counters.size());
       if (is_new)
-        table_.counters.push_back(
-            {name, limit.devices ? limit.devices->of(site_.devices) : kNever, limit.slots, limit.jobs});
+        table.counters.push_back(
+            {name, limit.devices ? limit.devices->of(site.devices) : kNever, limit.slots, limit.jobs});
       association.counters.push_back(found->second);
     }
   }
 
   const Access* access(const Identity& identity, const QueueRule& queue, const std::string& qos) {
     Access access;
-    for (const GuaranteeRule& rule : policy_.guarantees) {
+    for (const GuaranteeRule& rule : policy.guarantees) {
       if (selects(rule.owners, identity, queue.name, qos))
         access.guarantees |= uint64_t{1} << access.loans.size();
       const bool may_borrow = admits(rule.lend_to_queues, queue.name);
-      access.loans.push_back(!may_borrow                                     ? 0
-                             : rule.lend_to_preemptible && queue.preemptible ? kNever
-                                                                             : rule.lend_up_to);
+      const Time longest = rule.lend_to_preemptible && queue.preemptible ? kNever : rule.lend_up_to;
+      access.loans.push_back(may_borrow ? longest : 0);
     }
-    for (size_t i = 0; i < policy_.reservations.size(); ++i) {
-      const Selector& owners = policy_.reservations[i].owners;
+    for (size_t i = 0; i < policy.reservations.size(); ++i) {
+      const Selector& owners = policy.reservations[i].owners;
       if (!owners.is_empty() && selects(owners, identity, queue.name, qos))
         access.reservations |= uint64_t{1} << i;
     }
-    zones_.rank(access);
-    const auto found = std::ranges::find(table_.accesses_, access);
-    return found != table_.accesses_.end() ? &*found : &table_.accesses_.emplace_back(std::move(access));
+    zones.rank(access);
+    const auto found = std::ranges::find(table.accesses, access);
+    return found != table.accesses.end() ? &*found : &table.accesses.emplace_back(std::move(access));
   }
 
   bool can_be_interrupted(const Association& association) const {
-    for (size_t i = 0; i < policy_.reservations.size(); ++i) {
-      if (policy_.reservations[i].kills && has_bit(association.access->reservations, i)) return true;
+    for (size_t i = 0; i < policy.reservations.size(); ++i) {
+      if (policy.reservations[i].kills && has_bit(association.access->reservations, i)) return true;
     }
-    return site_.fails || table_.queues[association.queue].preemptible;
+    return site.fails || table.queues[association.queue].preemptible;
   }
 
   Checkpoints checkpoints(const Association& association, int32_t devices) const {
-    const Time every = table_.queues[association.queue].checkpoint.value_or(policy_.checkpoint);
-    if (every != kAutoCheckpoint) return {every, policy_.save_seconds};
+    const Time every = table.queues[association.queue].checkpoint.value_or(policy.checkpoint);
+    if (every != kAutoCheckpoint) return {every, policy.save_seconds};
     if (!can_be_interrupted(association)) return {};
-    const double best = checkpoint_interval_seconds(site_.model.mtbf_seconds(devices),
-                                                    static_cast<double>(policy_.save_seconds));
-    return {std::llround(std::clamp<double>(best, 1, kLongestRun)), policy_.save_seconds};
+    const double best = checkpoint_interval_seconds(site.model.mtbf_seconds(devices),
+                                                    static_cast<double>(policy.save_seconds));
+    return {std::llround(std::clamp<double>(best, 1, kLongestRun)), policy.save_seconds};
   }
 
   int32_t bucket(const TraceJob& job, int32_t association_number) {
-    const Shape shape = shape_of(job, site_);
-    const int32_t slots = counts_slots_ ? job.slots : 0;
-    const auto [found, is_new] = buckets_.try_emplace({association_number, shape.devices, shape.width, slots},
-                                                      static_cast<int32_t>(table_.buckets.size()));
+    const Shape shape = shape_of(job, site);
+    const int32_t slots = counts_slots ? job.slots : 0;
+    const Key key = {association_number, shape.devices, shape.width, slots};
+    const auto [found, is_new] = buckets.try_emplace(key, table.buckets.size());
     if (!is_new) return found->second;
-    const Association& association = table_.associations[association_number];
+    const Association& association = table.associations[association_number];
     Bucket bucket = {.association = association_number,
                      .shape = shape,
                      .slots = slots,
                      .checkpoints = checkpoints(association, shape.devices)};
     bucket.kind =
-        kinds_
-            .try_emplace({shape, association.access, association.queue}, static_cast<int32_t>(kinds_.size()))
-            .first->second;
+        kinds.try_emplace({shape, association.access, association.queue}, kinds.size()).first->second;
     bucket.fits_without_loans =
-        zones_.ever_admits({shape, 1, association.access, Reach::kWithoutLoans}, job.submit);
+        zones.ever_admits({shape, 1, association.access, Reach::kWithoutLoans}, job.submit);
     // Slurm's size factor is the mean of a job's share of the nodes and of the CPUs.
-    const double of_devices = static_cast<double>(shape.devices) / site_.devices;
+    const double of_devices = static_cast<double>(shape.devices) / site.devices;
     const double of_nodes =
         shape.nodes == 0 ? of_devices
-                         : static_cast<double>(shape.all_nodes()) * site_.devices_per_node / site_.devices;
+                         : static_cast<double>(shape.all_nodes()) * site.devices_per_node / site.devices;
     const double size = (of_devices + of_nodes) / 2;
-    bucket.size_score = policy_.weights.size * (policy_.weights.favor_small ? 1 - size : size) +
-                        policy_.weights.devices * of_devices;
-    table_.buckets.push_back(std::move(bucket));
+    bucket.size_score = policy.weights.size * (policy.weights.favor_small ? 1 - size : size) +
+                        policy.weights.devices * of_devices;
+    table.buckets.push_back(std::move(bucket));
     return found->second;
   }
-
-  JobTable& table_;
-  const Workload& workload_;
-  const Site& site_;
-  const Policy& policy_;
-  const Zones& zones_;
-  const Directory& directory_;
-  ShareTree& shares_;
-  std::vector<int32_t> queue_numbers_;
-  std::map<int64_t, int32_t> routes_;
-  IndexOfKey associations_of_names_;
-  IndexOfKey buckets_;
-  std::map<Association, int32_t> associations_;
-  std::map<std::tuple<Shape, const Access*, int32_t>, int32_t> kinds_;
-  std::map<std::pair<const LimitRule*, std::string>, int32_t> counters_;
-  bool counts_slots_ = false;
-  int64_t unlimited_ = 0;
-  int64_t defaulted_ = 0;
-  int64_t cut_ = 0;
-  int64_t extended_ = 0;
 };
+
+}  // namespace
 
 JobTable::JobTable(const Workload& workload, const Site& site, const Policy& policy, const Zones& zones,
                    const Directory& directory, ShareTree& shares, Outcome& outcome) {
-  JobTableBuilder(*this, workload, site, policy, zones, directory, shares).build(outcome);
+  JobTableBuilder builder = {*this, workload, site, policy, zones, directory, shares};
+  builder.build(outcome);
 }
 
 void JobTable::count_against_limits(const Bucket& bucket, int sign) {

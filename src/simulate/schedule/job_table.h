@@ -87,11 +87,8 @@ class JobTable {
   std::vector<Association> associations;
   std::vector<QueueRule> queues;
   std::vector<LimitCounter> counters;
+  std::deque<Access> accesses;
   int32_t kinds = 0;
-
- private:
-  friend class JobTableBuilder;
-  std::deque<Access> accesses_;
 };
 
 }  // namespace keel::sim

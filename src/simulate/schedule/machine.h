@@ -23,7 +23,11 @@ class Machine {
   // Counts the calls of occupy() and hold(), for whoever keeps answers.
   uint64_t changes() const { return changes_; }
   // Whether its nodes can stay with a job until then, without touching a hold.
-  bool has_room(const Allocation& allocation, Time now, Time until) const;
+  bool has_room(const Allocation& allocation, Time now, Time until) const {
+    return std::ranges::all_of(allocation, [&](const NodeAllocation& part) {
+      return profiles_[part.node].lasts(part.devices, now) >= until;
+    });
+  }
 
   // Each with a sign of -1 undoes itself.
   virtual void occupy(const Allocation& allocation, Time until, int sign) = 0;
@@ -36,7 +40,14 @@ class Machine {
   // Chooses devices now. False if it does not fit.
   virtual bool place(const Request& request, Time now, Allocation& allocation) = 0;
   // The same, but a job that its reservation's end could kill goes elsewhere if it can.
-  bool place_safely(const Request& request, Time now, Allocation& allocation);
+  bool place_safely(const Request& request, Time now, Allocation& allocation) {
+    if (request.access->reservations != 0 && request.reach == Reach::kOpenLoans) {
+      Request safe = request;
+      safe.reach = Reach::kOutlivingReservations;
+      if (place(safe, now, allocation)) return true;
+    }
+    return place(request, now, allocation);
+  }
   // The earliest start that delays no other hold; kNever if there is none before `give_up`. Holds nothing
   // yet.
   virtual Hold plan(const Request& request, Time now, Time give_up) = 0;
@@ -44,9 +55,9 @@ class Machine {
   // sooner.
   virtual bool may_advance(const Hold& hold, const Allocation& freed, Time now) const = 0;
 
-  // For choosing victims: start a count, then add running jobs until it says that the request could fit.
-  virtual void start_count(const Request& request, Time now) = 0;
-  virtual bool count(const Allocation& victim) = 0;
+  // Is given running jobs one by one, and says whether the request could fit without all of them.
+  using VictimCounter = std::function<bool(const Allocation& victim)>;
+  virtual VictimCounter victim_counter(const Request& request, Time now) const = 0;
 
   virtual int32_t zone_of(int32_t node) const = 0;
 
@@ -57,20 +68,25 @@ class Machine {
     int32_t count;
   };
 
-  // With `reserves_slots`, as under LSF's slot reservation, devices are held from the moment that they are
-  // free.
-  Machine(const Zones& zones, int32_t devices, bool reserves_slots)
-      : zones_(zones), free_(devices), reserves_slots_(reserves_slots) {}
+  Machine(const Site& site, const Zones& zones, const Policy& policy)
+      : zones_(zones), free_(site.devices), reserves_slots_(policy.backfill == Backfill::kReserve) {}
 
   // The longest that `count` of offers_ last.
-  Time longest_offered(int32_t count);
+  Time longest_offered(int32_t count) {
+    std::ranges::sort(offers_, std::greater(), &Offer::duration);
+    for (const Offer& offer : offers_) {
+      count -= offer.count;
+      if (count <= 0) return offer.duration;
+    }
+    return 0;
+  }
 
   const Zones& zones_;
   std::vector<AvailabilityProfile> profiles_;
   std::vector<Offer> offers_;
   uint64_t changes_ = 0;
   int32_t free_;
-  bool reserves_slots_;
+  bool reserves_slots_;  // as in LSF: devices are held from the moment that they are free
 };
 
 std::unique_ptr<Machine> make_pool(const Site& site, const Zones& zones, const Policy& policy);

@@ -1,18 +1,74 @@
 // A cluster of equal nodes in racks. A hold is on certain nodes, so that no backfill can fragment it.
+#include <bit>
+#include <span>
 #include <utility>
 
-#include "simulate/schedule/free_nodes.h"
-#include "simulate/schedule/machine.h"
 #include "simulate/schedule/node_planner.h"
-#include "simulate/schedule/racks.h"
 
 namespace keel::sim {
 namespace {
 
+// The nodes of a zone, indexed by how many devices they have free.
+class FreeNodes {
+ public:
+  FreeNodes(int32_t first, int32_t nodes, int32_t width)
+      : first_(first),
+        words_((nodes + 63) / 64),
+        counts_(width + 1),
+        bits_(static_cast<size_t>(words_) * (width + 1)) {}
+
+  // A sign of -1 removes it.
+  void add(int32_t node, int32_t free, int sign) {
+    counts_[free] += sign;
+    bits_[free * words_ + (node - first_) / 64] ^= uint64_t{1} << ((node - first_) % 64);
+  }
+
+  int32_t count_with_at_least(int32_t devices) const {
+    int32_t count = 0;
+    for (size_t free = devices; free < counts_.size(); ++free) count += counts_[free];
+    return count;
+  }
+
+  // Calls `visit` on the nodes with exactly `free` until it returns true, and says whether it did.
+  template <class Visit>
+  bool find(int32_t free, Visit&& visit) const {
+    for (int32_t word = 0, left = counts_[free]; left > 0; ++word) {
+      for (uint64_t rest = bits_[free * words_ + word]; rest != 0; rest &= rest - 1, --left) {
+        if (visit(first_ + word * 64 + std::countr_zero(rest))) return true;
+      }
+    }
+    return false;
+  }
+
+ private:
+  int32_t first_;
+  int32_t words_;
+  std::vector<int32_t> counts_;
+  std::vector<uint64_t> bits_;
+};
+
+// Leaves `count` of the nodes: the emptiest racks whole, and the rest from the fullest rack that has room.
+void keep_fewest_racks(std::vector<int32_t>& nodes, size_t count, int32_t nodes_per_rack) {
+  std::vector<int32_t> room(std::ranges::max(nodes) / nodes_per_rack + 1);
+  std::vector<int32_t> taken(room.size());
+  for (const int32_t node : nodes) ++room[node / nodes_per_rack];
+  for (auto left = static_cast<int32_t>(count); left > 0;) {
+    const auto misfit = [&](int32_t free) { return free >= left ? std::pair(0, free) : std::pair(1, -free); };
+    const auto rack = std::ranges::min_element(room, {}, misfit);
+    left -= taken[rack - room.begin()] = std::min(left, *rack);
+    *rack = 0;
+  }
+  size_t kept = 0;
+  for (const int32_t node : nodes) {
+    if (taken[node / nodes_per_rack]-- > 0) nodes[kept++] = node;
+  }
+  nodes.resize(kept);
+}
+
 class Nodes final : public Machine {
  public:
   Nodes(const Site& site, const Zones& zones, const Policy& policy)
-      : Machine(zones, site.devices, policy.backfill == Backfill::kReserve),
+      : Machine(site, zones, policy),
         width_(site.devices_per_node),
         nodes_per_rack_(site.nodes_per_rack),
         spreads_(policy.spread),
@@ -26,7 +82,6 @@ class Nodes final : public Machine {
         index(node, 1);
       }
     }
-    counted_devices_.resize(profiles_.size());
   }
 
   void occupy(const Allocation& allocation, Time until, int sign) override {
@@ -89,24 +144,20 @@ class Nodes final : public Machine {
     });
   }
 
-  void start_count(const Request& request, Time now) override {
-    counted_ = request;
-    counted_at_ = now;
-    std::ranges::fill(counted_devices_, 0);
-    wide_ = available(request, now, request.shape.width);
-    narrow_ = request.shape.rest == 0 ? 0 : available(request, now, request.shape.rest);
-  }
-
-  bool count(const Allocation& victim) override {
-    const Shape& shape = counted_.shape;
-    for (const NodeAllocation& part : victim) {
-      if (zones_.longest(zone_of_[part.node], counted_, counted_at_) < counted_.duration) continue;
-      const int32_t before = profiles_[part.node].free() + counted_devices_[part.node];
-      counted_devices_[part.node] += part.devices;
-      if (before < shape.width && before + part.devices >= shape.width) ++wide_;
-      if (before < shape.rest && before + part.devices >= shape.rest) ++narrow_;
-    }
-    return wide_ >= shape.nodes && (shape.rest == 0 || narrow_ > shape.nodes);
+  VictimCounter victim_counter(const Request& request, Time now) const override {
+    const Shape& shape = request.shape;
+    int32_t wide = available(request, now, shape.width);
+    int32_t narrow = shape.rest == 0 ? 0 : available(request, now, shape.rest);
+    return [=, this, freed = std::vector<int32_t>(profiles_.size())](const Allocation& victim) mutable {
+      for (const NodeAllocation& part : victim) {
+        if (zones_.longest(zone_of_[part.node], request, now) < request.duration) continue;
+        const int32_t before = profiles_[part.node].free() + freed[part.node];
+        freed[part.node] += part.devices;
+        if (before < shape.width && before + part.devices >= shape.width) ++wide;
+        if (before < shape.rest && before + part.devices >= shape.rest) ++narrow;
+      }
+      return wide >= shape.nodes && (shape.rest == 0 || narrow > shape.nodes);
+    };
   }
 
   int32_t zone_of(int32_t node) const override { return zone_of_[node]; }
@@ -182,9 +233,7 @@ class Nodes final : public Machine {
         const FreeNodes& nodes = held ? indices_[zone].held : indices_[zone].plain;
         candidates_.clear();
         const auto consider = [&](int32_t node) {
-          const auto is_taken = [&](const NodeAllocation& part) { return part.node == node; };
-          if (std::any_of(allocation.begin(), allocation.begin() + static_cast<std::ptrdiff_t>(earlier),
-                          is_taken))
+          if (std::ranges::count(std::span(allocation).first(earlier), node, &NodeAllocation::node) > 0)
             return false;
           if (!held || offered(node, width, request, now) >= request.duration) candidates_.push_back(node);
           return !by_rack && allocation.size() + candidates_.size() == wanted;
@@ -209,12 +258,6 @@ class Nodes final : public Machine {
   Time sole_start_ = kNever;  // of the only hold, if it is on whole nodes: they then all offer the same
 
   std::vector<int32_t> candidates_;
-
-  Request counted_;
-  Time counted_at_ = 0;
-  std::vector<int32_t> counted_devices_;
-  int32_t wide_ = 0;
-  int32_t narrow_ = 0;
 };
 
 }  // namespace

@@ -7,7 +7,7 @@ namespace {
 class Pool final : public Machine {
  public:
   Pool(const Site& site, const Zones& zones, const Policy& policy)
-      : Machine(zones, site.devices, policy.backfill == Backfill::kReserve), free_steps_(zones.all().size()) {
+      : Machine(site, zones, policy), free_steps_(zones.all().size()) {
     for (const Zones::Zone& zone : zones.all()) profiles_.emplace_back(zone.size);
   }
 
@@ -102,17 +102,13 @@ class Pool final : public Machine {
     return true;
   }
 
-  void start_count(const Request& request, Time now) override {
-    counted_ = request;
-    counted_at_ = now;
-    lacking_ = lacking(request, now);
-  }
-
-  bool count(const Allocation& victim) override {
-    for (const NodeAllocation& part : victim) {
-      if (zones_.longest(part.node, counted_, counted_at_) >= counted_.duration) lacking_ -= part.devices;
-    }
-    return lacking_ <= 0;
+  VictimCounter victim_counter(const Request& request, Time now) const override {
+    return [=, this, needed = lacking(request, now)](const Allocation& victim) mutable {
+      for (const NodeAllocation& part : victim) {
+        if (zones_.longest(part.node, request, now) >= request.duration) needed -= part.devices;
+      }
+      return needed <= 0;
+    };
   }
 
   int32_t zone_of(int32_t node) const override { return node; }
@@ -148,9 +144,6 @@ class Pool final : public Machine {
   }
 
   std::vector<FreeSteps> free_steps_;
-  Request counted_;
-  Time counted_at_ = 0;
-  int32_t lacking_ = 0;
 };
 
 }  // namespace

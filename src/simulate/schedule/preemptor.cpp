@@ -1,12 +1,8 @@
 #include "simulate/schedule/preemptor.h"
 
+#include <ranges>
+
 namespace keel::sim {
-namespace {
-
-// After a search for victims has failed, jobs of that kind wait this long for the next.
-constexpr Time kRetrySeconds = 60;
-
-}  // namespace
 
 bool Preemptor::may_try_preempting(const Bucket& bucket) const {
   if (!has_victims() || retry_at_[bucket.kind] > state_.now) return false;
@@ -26,30 +22,31 @@ bool Preemptor::may_preempt(const Association& association, const JobRun& victim
          (high.preempts.empty() || std::ranges::count(high.preempts, low.name) > 0);
 }
 
-// Fills chosen_ with runs whose devices would let the request fit, if nothing were held.
-bool Preemptor::find_victims(const Request& request, const Association& association) {
-  chosen_.clear();
-  state_.machine->start_count(request, state_.now);
-  return std::ranges::any_of(runs_.victims(), [&](const RunningJobs::Victim& victim) {
-    const JobRun& run = runs_[std::get<2>(victim)];
-    if (!may_preempt(association, run)) return false;
-    chosen_.push_back(std::get<2>(victim));
-    return state_.machine->count(run.allocation);
-  });
+// Runs whose devices would let the request fit, if nothing were held; none if all together would not.
+std::vector<int32_t> Preemptor::find_victims(const Request& request, const Association& association) const {
+  const Machine::VictimCounter is_enough = state_.machine->victim_counter(request, state_.now);
+  std::vector<int32_t> victims;
+  for (const auto& [priority, start, number] : runs_.victims()) {
+    if (!may_preempt(association, runs_[number])) continue;
+    victims.push_back(number);
+    if (is_enough(runs_[number].allocation)) return victims;
+  }
+  return {};
 }
 
-// Returns false.
+// After a search for victims has failed, jobs of that kind wait for the next. Returns false.
 bool Preemptor::put_off_preempting(const Bucket& bucket) {
+  constexpr Time kRetrySeconds = 60;
   last_retry_ = retry_at_[bucket.kind] = state_.now + kRetrySeconds;
   return false;
 }
 
-// For a job that is in the queue or has a plan.
 bool Preemptor::try_preempting(int32_t job) {
   const Bucket& bucket = state_.table.bucket_of(job);
   if (!may_try_preempting(bucket)) return false;
   const Request request = plans_.request_of(job, Reach::kWithoutLoans);
-  if (!find_victims(request, state_.table.association_of(job))) return put_off_preempting(bucket);
+  const std::vector<int32_t> victims = find_victims(request, state_.table.association_of(job));
+  if (victims.empty()) return put_off_preempting(bucket);
 
   // Try it without the victims, and without its own plan or those of lower queues.
   const int64_t priority = state_.table.queue_of(job).priority;
@@ -65,16 +62,15 @@ bool Preemptor::try_preempting(int32_t job) {
     state_.machine->occupy(runs_[number].allocation, runs_[number].expected_end, sign);
   };
   set_yielding_holds(-1);
-  for (const int32_t number : chosen_) occupy(number, -1);
+  for (const int32_t number : victims) occupy(number, -1);
   const bool fits = state_.machine->place(request, state_.now, allocation_);
   std::vector<int32_t> evicted;
   if (fits) state_.machine->occupy(allocation_, state_.now + request.duration, 1);
-  for (auto number = chosen_.rbegin(); number != chosen_.rend(); ++number) {
-    if (!fits ||
-        state_.machine->has_room(runs_[*number].allocation, state_.now, runs_[*number].expected_end)) {
-      occupy(*number, 1);
+  for (const int32_t number : victims | std::views::reverse) {
+    if (!fits || state_.machine->has_room(runs_[number].allocation, state_.now, runs_[number].expected_end)) {
+      occupy(number, 1);
     } else {
-      evicted.push_back(*number);
+      evicted.push_back(number);
     }
   }
   if (fits) state_.machine->occupy(allocation_, state_.now + request.duration, -1);

@@ -21,7 +21,7 @@ class Preemptor {
  private:
   bool may_try_preempting(const Bucket& bucket) const;
   bool may_preempt(const Association& association, const JobRun& victim) const;
-  bool find_victims(const Request& request, const Association& association);
+  std::vector<int32_t> find_victims(const Request& request, const Association& association) const;
   bool put_off_preempting(const Bucket& bucket);
 
   ReplayState& state_;
@@ -30,7 +30,6 @@ class Preemptor {
   JobController& controller_;
   std::vector<Time> retry_at_;  // for each kind of bucket
   Time last_retry_ = 0;
-  std::vector<int32_t> chosen_;
   Allocation allocation_;
 };
 

@@ -46,7 +46,7 @@ std::pair<Time, int32_t> RunningJobs::next_end() {
   return {kNever, -1};
 }
 
-NodeAllocation RunningJobs::find_failed(int32_t device, std::vector<int32_t>& numbers) const {
+std::pair<NodeAllocation, std::vector<int32_t>> RunningJobs::find_failed(int32_t device) const {
   const std::vector<Zones::Zone>& zones = state_.zones.all();
   const int32_t width = state_.site.devices_per_node;
   const bool is_pool = width == 0;
@@ -54,7 +54,7 @@ NodeAllocation RunningJobs::find_failed(int32_t device, std::vector<int32_t>& nu
   while (is_pool && device >= zones[failed.node].first + zones[failed.node].size) ++failed.node;
   // A pool's devices have no numbers, so the runs of the zone are laid end to end.
   int32_t position = is_pool ? device - zones[failed.node].first : 0;
-  numbers.clear();
+  std::vector<int32_t> numbers;
   for (int32_t number = 0; number < std::ssize(runs_) && position >= 0; ++number) {
     if (!runs_[number].is_live) continue;
     for (const NodeAllocation& part : runs_[number].allocation) {
@@ -63,7 +63,7 @@ NodeAllocation RunningJobs::find_failed(int32_t device, std::vector<int32_t>& nu
       if (!is_pool || position < 0) numbers.push_back(number);
     }
   }
-  return failed;
+  return {failed, numbers};
 }
 
 }  // namespace keel::sim

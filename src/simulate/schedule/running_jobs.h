@@ -39,8 +39,8 @@ class RunningJobs {
   void close(int32_t number);
   // The first time at which a run ends, and that run; kNever if there is none.
   std::pair<Time, int32_t> next_end();
-  // What a failure of `device` takes out. Fills `numbers` with the runs that are on it.
-  NodeAllocation find_failed(int32_t device, std::vector<int32_t>& numbers) const;
+  // What a failure of `device` takes out, and the runs that are on it.
+  std::pair<NodeAllocation, std::vector<int32_t>> find_failed(int32_t device) const;
 
  private:
   void count(int32_t number, int sign);

@@ -12,10 +12,10 @@ namespace {
 constexpr int kCases = 400;
 
 struct Case {
-  explicit Case(int seed) : dice(seed) {
+  explicit Case(int seed) : rng(seed) {
     const int width = std::array{0, 0, 1, 4, 8}.at(roll(5));
     site = {
-        .devices = 64, .devices_per_node = width, .nodes_per_rack = width == 0 ? 0 : roll(5), .seed = dice()};
+        .devices = 64, .devices_per_node = width, .nodes_per_rack = width == 0 ? 0 : roll(5), .seed = rng()};
     site.model = {.device_mtbf_hours = 100, .repair_hours = 0.3, .restart_seconds = 20};
     const int gap = 20 + roll(400);
     Time submit = 0;
@@ -31,11 +31,11 @@ struct Case {
     }
   }
 
-  int roll(int sides) { return static_cast<int>(dice() % sides); }
+  int roll(int sides) { return static_cast<int>(rng() % sides); }
   std::string maybe(const std::string& text) { return roll(2) == 0 ? text : ""; }
 
   // Only the rules that keep the order of submission.
-  std::string fences() {
+  std::string guarantees_and_reservations() {
     std::string toml = maybe(fmt::format(
         "[[guarantee]]\nname='a'\ngroups='g0'\ndevices=16\nlend_up_to={}\nlend_to_preemptible=true\n",
         lend = roll(2) * 900));
@@ -66,7 +66,7 @@ struct Case {
         "30\n");
     has_limits = !limits.empty();
     site.fails = roll(2) == 0;
-    return toml + limits + fences();
+    return toml + limits + guarantees_and_reservations();
   }
 
   Outcome run(const std::string& toml) const {
@@ -74,7 +74,7 @@ struct Case {
                     {.first_reasons = true, .placements = true});
   }
 
-  std::mt19937 dice;
+  std::mt19937 rng;
   Workload workload;
   Site site;
   int lend = 0;
@@ -104,7 +104,7 @@ class Peaks {
 };
 
 void expect_within_bounds(const Case& test, const Outcome& outcome) {
-  Peaks all, nodes, users, queue, group, strangers;
+  Peaks all, nodes, users, queue, group, non_owners;
   for (size_t i = 0; i < outcome.attempts.size(); ++i) {
     const Attempt& attempt = outcome.attempts[i];
     const TraceJob& job = test.workload.jobs[attempt.job];
@@ -120,11 +120,11 @@ void expect_within_bounds(const Case& test, const Outcome& outcome) {
     if (test.workload.queues[job.queue] == "q2") queue.add(0, attempt, 1);
     if (test.workload.groups[job.group] == "g1") group.add(0, attempt, job.slots);
     const bool may_borrow = test.lend > 0 || test.workload.queues[job.queue] == "q1";
-    if (test.workload.groups[job.group] != "g0" && !may_borrow) strangers.add(0, attempt, job.devices);
+    if (test.workload.groups[job.group] != "g0" && !may_borrow) non_owners.add(0, attempt, job.devices);
   }
   EXPECT_LE(all.highest(), 64);
   EXPECT_LE(nodes.highest(), test.site.devices_per_node == 0 ? 64 : test.site.devices_per_node);
-  EXPECT_LE(strangers.highest(), test.has_guarantee ? 48 : 64);
+  EXPECT_LE(non_owners.highest(), test.has_guarantee ? 48 : 64);
   EXPECT_TRUE(!test.has_limits || (users.highest() <= 40 && queue.highest() <= 3 && group.highest() <= 30));
 }
 
@@ -188,7 +188,7 @@ TEST(Schedule, BackfillNeverDelaysTheJobItProtects) {
     std::string toml = seed % 2 == 0 ? ""
                                      : "backfill.kind='conservative'\nbackfill.depth=8\nfair_share.kind='lsf'"
                                        "\n[[limit]]\nper='user'\ndevices=60\n";
-    toml += test.fences();
+    toml += test.guarantees_and_reservations();
     SCOPED_TRACE(fmt::format("seed {}, nodes of {}\n{}", seed, test.site.devices_per_node, toml));
     Time latest = 0;
     for (const JobResult& job : test.run(toml).jobs) {

@@ -2,19 +2,13 @@
 
 #include <algorithm>
 #include <cmath>
-#include <limits>
 #include <numbers>
 #include <utility>
 
 namespace keel::sim {
-namespace {
-
-constexpr double kInfinity = std::numeric_limits<double>::infinity();
-
-}  // namespace
 
 ShareTree::ShareTree(const FairShare& rules, const Directory& directory)
-    : rules_(rules), directory_(directory), nodes_(1), priorities_{kInfinity}, paths_(1) {
+    : rules_(rules), directory_(directory), nodes_(1), priorities_{INFINITY}, paths_(1) {
   if (rules.kind == FairShareKind::kLsf && rules.hist_hours > 0)
     decay_per_second_ = std::numbers::ln10 / (rules.hist_hours * kHour);
   if (rules.kind == FairShareKind::kSlurm && rules.half_life > 0)
@@ -122,9 +116,8 @@ void ShareTree::refresh(Time now) {
     for (const int32_t number : parent.children) use += nodes_[number].decayed.devices;
     for (const int32_t number : parent.children) {
       Node& node = nodes_[number];
-      node.level_share = node.decayed.devices == 0
-                             ? kInfinity
-                             : node.shares / parent.shares_of_children / (node.decayed.devices / use);
+      const double own = node.decayed.devices;
+      node.level_share = own == 0 ? INFINITY : node.shares / parent.shares_of_children / (own / use);
     }
   }
   rank_ = unranked_ = leaves_;

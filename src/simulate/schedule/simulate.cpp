@@ -26,8 +26,7 @@ int64_t most_in_use(const Workload& workload, const std::vector<Attempt>& attemp
 }
 
 Outcome recorded(const Workload& workload, const Site& site) {
-  Outcome outcome;
-  outcome.jobs.resize(workload.jobs.size());
+  Outcome outcome = {.jobs = std::vector<JobResult>(workload.jobs.size())};
   for (int32_t number = 0; number < std::ssize(workload.jobs); ++number) {
     const TraceJob& job = workload.jobs[number];
     const Time start = job.submit + job.recorded_wait;
@@ -104,11 +103,12 @@ class Simulation {
   void answer_questions(int32_t first_arrival) {
     for (int32_t job = first_arrival; job < arrived_ && state_.questions.first_reasons; ++job) {
       if (controller_.is_waiting(job))
-        state_.outcome.jobs[job].first_reason = explainer_.why_waiting(job, pass_.blocked, false).reason;
+        state_.outcome.jobs[job].first_reason =
+            why_waiting(state_, runs_, plans_, job, pass_.blocked, false).reason;
     }
     for (const int32_t job : state_.questions.stories) {
       if (controller_.is_waiting(job))
-        controller_.add_episode(job, explainer_.why_waiting(job, pass_.blocked, true));
+        controller_.add_episode(job, why_waiting(state_, runs_, plans_, job, pass_.blocked, true));
     }
   }
 
@@ -120,7 +120,6 @@ class Simulation {
   JobController controller_{state_, runs_, plans_, guarantees_};
   Preemptor preemptor_{state_, runs_, plans_, controller_};
   Dispatcher dispatcher_{state_, plans_, controller_, preemptor_};
-  Explainer explainer_{state_, runs_, plans_};
   Faults faults_{state_.site, state_.origin};
   const std::vector<TraceJob>& jobs_ = state_.workload.jobs;
   int32_t arrived_ = 0;

@@ -30,6 +30,9 @@ struct Site {
   bool fails = false;
   std::shared_ptr<const FaultTrace> faults;  // else at the model's rate
   uint64_t seed = 1;
+
+  // A pool has no nodes of its own to lay a trace of faults over.
+  int32_t devices_per_traced_node() const { return devices_per_node > 0 ? devices_per_node : 8; }
 };
 
 // Devices of one node. In a pool, a "node" is a range of devices that one set of rules covers.
@@ -63,7 +66,6 @@ enum class Reason : uint8_t {
   kOrder,
   kCycle
 };
-inline constexpr size_t kReasons = 10;
 // Why a job held devices and has nothing to show for it. The first two are the work since its last
 // checkpoint.
 enum class Loss : uint8_t { kFailures, kPreemption, kCheckpoints, kRestarts };
@@ -79,9 +81,31 @@ struct Losses {
   Amount total() const { return std::accumulate(amounts.begin(), amounts.end(), Amount{}); }
 };
 
-std::string_view name_of(Fate fate);
-std::string_view name_of(Reason reason);
-std::string_view name_of(Loss loss);
+inline std::string_view name_of(Fate fate) {
+  constexpr std::array kNames = {"waiting",
+                                 "done",
+                                 "killed at the end of a reservation",
+                                 "given up",
+                                 "never started",
+                                 "larger than the cluster",
+                                 "larger than a limit",
+                                 "longer than its queue allows",
+                                 "shut out by guarantees or reservations",
+                                 "no recorded start"};
+  return kNames.at(static_cast<size_t>(fate));
+}
+
+inline std::string_view name_of(Reason reason) {
+  constexpr std::array kNames = {"running",   "limit",       "busy", "nodes down", "fragmentation",
+                                 "guarantee", "reservation", "held", "order",      "backfill cycle"};
+  return kNames.at(static_cast<size_t>(reason));
+}
+
+inline std::string_view name_of(Loss loss) {
+  constexpr std::array kNames = {"failures", "preemption", "checkpoints", "restarts"};
+  return kNames.at(static_cast<size_t>(loss));
+}
+
 // Refused at submission, and so counted as skipped.
 constexpr bool is_rejected(Fate fate) { return fate >= Fate::kTooLarge; }
 

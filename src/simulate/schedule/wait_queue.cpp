@@ -1,6 +1,5 @@
 #include "simulate/schedule/wait_queue.h"
 
-#include <algorithm>
 #include <bit>
 #include <numeric>
 #include <utility>
@@ -129,10 +128,6 @@ WaitQueue::Rank WaitQueue::rank_of(int32_t bucket, int32_t job) const {
   rank.score = static_cast<int64_t>(score);  // Slurm's priorities are whole numbers
   return rank;
 }
-
-void WaitQueue::add(int32_t job, Time duration) { set(job, static_cast<int32_t>(duration)); }
-
-void WaitQueue::remove(int32_t job) { set(job, kAbsent); }
 
 void WaitQueue::set(int32_t job, int32_t duration) {
   const int32_t bucket = table_.entries[job].bucket;

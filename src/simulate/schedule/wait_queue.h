@@ -19,8 +19,8 @@ class WaitQueue {
   bool empty() const { return waiting_queues_ == 0; }
   // Whether the order can change with time alone.
   bool is_dynamic() const { return ranks_change_ || compares_shares_; }
-  void add(int32_t job, Time duration);
-  void remove(int32_t job);
+  void add(int32_t job, Time duration) { set(job, static_cast<int32_t>(duration)); }
+  void remove(int32_t job) { set(job, kAbsent); }
   // Ages and fair-share factors are as of `now` until the next call.
   void refresh(Time now);
 

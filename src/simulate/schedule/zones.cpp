@@ -55,8 +55,7 @@ Zones::Zones(const Site& site, const Policy& policy, Time first_submit)
   // Reservations take them from the back, below any that are active at the same time.
   std::vector<std::pair<int64_t, int64_t>> ranges;
   for (const ReservationRule& rule : policy.reservations) {
-    calendars_.push_back(
-        {first_start(rule, first_submit), rule.duration, rule.every, rule.times, rule.kills});
+    reservations_.emplace_back(rule).start = first_start(rule, first_submit);
     int64_t top = total;
     for (size_t other = 0; other < ranges.size(); ++other) {
       const bool stops_all = policy.reservations[other].owners.is_empty() && ranges[other].first == 0;
@@ -114,9 +113,8 @@ void Zones::close_loans(size_t guarantee, bool closed) {
 Time Zones::loan(int32_t zone, const Request& request) const {
   const int32_t guarantee = zones_[zone].guarantee;
   if (guarantee < 0 || has_bit(request.access->guarantees, guarantee)) return kNever;
-  if (request.reach == Reach::kWithoutLoans) return 0;
-  return request.reach != Reach::kAllLoans && has_bit(closed_, guarantee) ? 0
-                                                                          : request.access->loans[guarantee];
+  const bool is_closed = request.reach != Reach::kAllLoans && has_bit(closed_, guarantee);
+  return is_closed || request.reach == Reach::kWithoutLoans ? 0 : request.access->loans[guarantee];
 }
 
 Time Zones::longest_under_rules(int32_t zone, const Request& request, Time now) const {
@@ -143,13 +141,13 @@ Time Zones::opens(int32_t zone, const Request& request, Time from) const {
     const Time before = from;
     for (uint64_t rest = zones_[zone].reservations & ~request.access->reservations; rest != 0;
          rest &= rest - 1) {
-      const Calendar& calendar = calendars_[std::countr_zero(rest)];
+      const ReservationRule& rule = reservations_[std::countr_zero(rest)];
       const Period next = period(std::countr_zero(rest), from);
       if (next.from >= from + request.duration) continue;
       from = next.to;
-      if (calendar.every == 0 || calendar.every - calendar.duration >= request.duration) continue;
-      if (calendar.times == 0) return kNever;
-      from = calendar.first + (calendar.times - 1) * calendar.every + calendar.duration;
+      if (rule.every == 0 || rule.every - rule.duration >= request.duration) continue;
+      if (rule.times == 0) return kNever;
+      from = rule.start + (rule.times - 1) * rule.every + rule.duration;
     }
     if (from == before) return from;
   }
@@ -157,7 +155,7 @@ Time Zones::opens(int32_t zone, const Request& request, Time from) const {
 }
 
 bool Zones::ever_admits(const Request& request, Time from) const {
-  for (const Calendar& calendar : calendars_) from = std::max(from, calendar.first);
+  for (const ReservationRule& rule : reservations_) from = std::max(from, rule.start);
   for (int i = 0; i < kMostOccurrences && from < kNever; ++i) {
     int64_t open = 0;
     Time next = kNever;
@@ -173,26 +171,26 @@ bool Zones::ever_admits(const Request& request, Time from) const {
 }
 
 Zones::Period Zones::period(size_t reservation, Time now) const {
-  const Calendar& calendar = calendars_[reservation];
-  Time from = calendar.first;
-  if (now >= from + calendar.duration) {
-    if (calendar.every == 0) return {};
-    const int64_t past = (now - from - calendar.duration) / calendar.every + 1;
-    if (calendar.times > 0 && past >= calendar.times) return {};
-    from += past * calendar.every;
+  const ReservationRule& rule = reservations_[reservation];
+  Time from = rule.start;
+  if (now >= from + rule.duration) {
+    if (rule.every == 0) return {};
+    const int64_t past = (now - from - rule.duration) / rule.every + 1;
+    if (rule.times > 0 && past >= rule.times) return {};
+    from += past * rule.every;
   }
-  return {from, from + calendar.duration};
+  return {from, from + rule.duration};
 }
 
 uint64_t Zones::active_reservations(Time now) const {
   uint64_t active = 0;
-  for (size_t i = 0; i < calendars_.size(); ++i) active |= uint64_t{period(i, now).from <= now} << i;
+  for (size_t i = 0; i < reservations_.size(); ++i) active |= uint64_t{period(i, now).from <= now} << i;
   return active;
 }
 
 Time Zones::next_boundary(Time now) const {
   Time next = kNever;
-  for (size_t i = 0; i < calendars_.size(); ++i) {
+  for (size_t i = 0; i < reservations_.size(); ++i) {
     const Period one = period(i, now);
     next = std::min(next, one.from > now ? one.from : one.to);
   }
@@ -203,7 +201,7 @@ Time Zones::kill_time(int32_t zone, Time now) const {
   Time time = kNever;
   for (uint64_t rest = zones_[zone].reservations; rest != 0; rest &= rest - 1) {
     const Period next = period(std::countr_zero(rest), now);
-    if (next.from <= now && calendars_[std::countr_zero(rest)].kills) time = std::min(time, next.to);
+    if (next.from <= now && reservations_[std::countr_zero(rest)].kills) time = std::min(time, next.to);
   }
   return time;
 }

@@ -63,7 +63,7 @@ class Zones {
 
   const std::vector<Zone>& all() const { return zones_; }
   int64_t guaranteed_devices(size_t guarantee) const { return guaranteed_[guarantee]; }
-  bool has_reservations() const { return !calendars_.empty(); }
+  bool has_reservations() const { return !reservations_.empty(); }
   // Fills in the order of the zones.
   void rank(Access& access) const;
   void close_loans(size_t guarantee, bool closed);
@@ -87,20 +87,12 @@ class Zones {
   Time kill_time(int32_t zone, Time now) const;
 
  private:
-  struct Calendar {
-    Time first = 0;
-    Time duration = 0;
-    Time every = 0;
-    int64_t times = 0;
-    bool kills = false;
-  };
-
   bool overlap(size_t a, size_t b) const;
   Time loan(int32_t zone, const Request& request) const;
   Time longest_under_rules(int32_t zone, const Request& request, Time now) const;
 
   std::vector<Zone> zones_;
-  std::vector<Calendar> calendars_;
+  std::vector<ReservationRule> reservations_;  // each `start` is its first, on the trace's clock
   std::vector<int64_t> guaranteed_;
   uint64_t closed_ = 0;
   bool is_pool_ = false;

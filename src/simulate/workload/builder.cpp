@@ -8,11 +8,6 @@
 #include "base/units.h"
 
 namespace keel::sim {
-namespace {
-
-constexpr std::string_view kNoGpu = "asked for no GPU";
-
-}  // namespace
 
 int32_t Names::number(std::string_view name) {
   if (name.empty()) return 0;
@@ -35,12 +30,6 @@ void WorkloadBuilder::count(Omissions& counts, std::string_view what, int64_t li
   }
   ++found->second.count;
 }
-
-void WorkloadBuilder::skip(std::string_view reason, int64_t line, std::string_view detail) {
-  count(workload_.skipped, reason, line, detail);
-}
-
-void WorkloadBuilder::tally(std::string_view text, int64_t line) { count(tallies_, text, line, {}); }
 
 void WorkloadBuilder::remark(const std::string& text) {
   if (std::ranges::count(workload_.remarks, text) == 0) workload_.remarks.push_back(text);
@@ -83,13 +72,8 @@ void WorkloadBuilder::add(const Record& record, int64_t line) {
   job.group = workload_.groups.number(record.group);
   job.queue = workload_.queues.number(record.queue);
   job.qos = workload_.qos.number(record.qos);
-  job.id_offset = std::ssize(workload_.ids);
-  if (record.id.empty()) {
-    has_ids_ = false;
-    workload_.ids += std::to_string(workload_.jobs.size() + 1);
-  }
-  workload_.ids += record.id;
-  job.id_bytes = static_cast<int32_t>(std::ssize(workload_.ids) - job.id_offset);
+  has_ids_ &= !record.id.empty();
+  workload_.set_id(job, record.id.empty() ? std::to_string(workload_.jobs.size() + 1) : record.id);
   workload_.jobs.push_back(job);
 }
 

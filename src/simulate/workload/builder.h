@@ -8,6 +8,7 @@
 namespace keel::sim {
 
 inline constexpr std::string_view kUnreadable = "unreadable record";
+inline constexpr std::string_view kNoGpu = "asked for no GPU";
 
 // Negative numbers stand for what the record does not give.
 struct Record {
@@ -33,11 +34,13 @@ class WorkloadBuilder {
   const std::string& file() const { return file_; }
   void begin_file(std::string name) { file_ = std::move(name); }
   void add(const Record& record, int64_t line);
-  void skip(std::string_view reason, int64_t line, std::string_view detail = {});
+  void skip(std::string_view reason, int64_t line, std::string_view detail = {}) {
+    count(workload_.skipped, reason, line, detail);
+  }
   // Each different remark is kept once.
   void remark(const std::string& text);
   // A remark that is followed by how often it was made.
-  void tally(std::string_view text, int64_t line);
+  void tally(std::string_view text, int64_t line) { count(tallies_, text, line, {}); }
   void state_devices(int64_t devices) { workload_.stated_devices = devices; }
   // Refuses a workload without jobs.
   Workload finish();

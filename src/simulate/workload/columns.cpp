@@ -66,21 +66,10 @@ bool is_step(std::string_view id) {
 
 }  // namespace
 
-std::string plain_header(std::string_view header) {
-  std::string plain = lower_case(header);
-  std::erase_if(plain, [](char c) { return c >= 0 && (c < 'a' || c > 'z') && (c < '0' || c > '9'); });
-  std::erase_if(plain, [](char c) { return c == '\xC2' || c == '\xA0'; });  // a no-break space
-  return plain;
-}
-
 Columns::Columns(std::vector<std::string> headers, std::string_view delimiter, const TraceOptions& options)
-    : headers_(std::move(headers)),
-      count_(options.count),
-      dates_(options.dates),
-      decimal_mark_(options.decimal_mark),
-      has_semicolons_(delimiter == ";") {
-  for (std::string& header : headers_) plain_.push_back(plain_header(header = std::string(trimmed(header))));
-  const auto holds = [&](std::string_view name) { return std::ranges::count(plain_, name) > 0; };
+    : headers_(std::move(headers)), options_(options), has_semicolons_(delimiter == ";") {
+  for (std::string& header : headers_) bare_.push_back(bare_header(header = std::string(trimmed(header))));
+  const auto holds = [&](std::string_view name) { return std::ranges::count(bare_, name) > 0; };
   const auto is_sacct_name = [](const std::string& name) {
     return is_any_of(
         name, {"JobIDRaw", "AllocTRES", "ReqTRES", "ElapsedRaw", "AllocCPUS", "NCPUS", "NNodes", "ExitCode"});
@@ -89,7 +78,7 @@ Columns::Columns(std::vector<std::string> headers, std::string_view delimiter, c
               (holds("jobid") && (holds("alloctres") || holds("elapsed")));
   for (int field = 0; field < kFields; ++field)
     recognise(static_cast<Field>(field), kFieldNames[field].headers);
-  if (has(kLimit) && plain_[sources_[kLimit].column] == "timelimitraw") sources_[kLimit].unit_seconds = 60;
+  if (has(kLimit) && bare_[sources_[kLimit].column] == "timelimitraw") sources_[kLimit].unit_seconds = 60;
   // Shanghai AI Lab's traces, Helios and Acme, give the wait this name.
   if (holds("queue") && holds("gpunum") && holds("nodenum") && !holds("partition")) sources_[kQueue] = {};
   for (const std::string& mapping : options.columns) map(mapping);
@@ -98,14 +87,14 @@ Columns::Columns(std::vector<std::string> headers, std::string_view delimiter, c
 void Columns::recognise(Field field, std::string_view names) {
   const bool is_time = field >= kSubmit && field <= kLimit;
   for (const std::string_view name : split_words(names)) {
-    for (size_t column = 0; column < plain_.size(); ++column) {
-      if (!plain_[column].starts_with(name)) continue;
-      const std::string_view rest = std::string_view(plain_[column]).substr(name.size());
+    for (size_t column = 0; column < bare_.size(); ++column) {
+      if (!bare_[column].starts_with(name)) continue;
+      const std::string_view rest = std::string_view(bare_[column]).substr(name.size());
       const std::optional<double> unit = unit_seconds(rest);
       // A unit is set apart, as in "run_ms", so that "runs" is no run time.
       const size_t apart = headers_[column].find_last_of(" _-([");
       const bool has_unit = is_time && unit && apart != std::string::npos &&
-                            plain_header(headers_[column].substr(apart)) == rest;
+                            bare_header(headers_[column].substr(apart)) == rest;
       if (!rest.empty() && !has_unit) continue;
       sources_[field] = {static_cast<int>(column), *unit};
       return;
@@ -130,8 +119,7 @@ void Columns::map(const std::string& mapping) {
     }
   }
   auto column = std::ranges::find(headers_, header) - headers_.begin();
-  if (column == std::ssize(headers_))
-    column = std::ranges::find(plain_, plain_header(header)) - plain_.begin();
+  if (column == std::ssize(headers_)) column = std::ranges::find(bare_, bare_header(header)) - bare_.begin();
   if (!header.empty() && column < std::ssize(headers_)) source.column = static_cast<int>(column);
   if (!header.empty() && source.column < 0) unmatched_ = header;
   sources_[field - kFieldNames.begin()] = source;
@@ -154,9 +142,9 @@ std::string Columns::lacking() const {
   if (!has(kSubmit)) return lack("the submit time", "submit");
   if (!has(kRun) && !(has(kStart) && has(kEnd))) return lack("the run time", "run");
   if (has(kTres) || has(kRequestedTres)) return "";
-  if (count_ == "slots" && !has(kSlots)) return lack("the slots", "slots");
-  if (count_ == "nodes" && !has(kNodes)) return lack("the nodes", "nodes");
-  if (count_ != "gpus" || has(kGpus) || has(kGres)) return "";
+  if (options_.count == "slots" && !has(kSlots)) return lack("the slots", "slots");
+  if (options_.count == "nodes" && !has(kNodes)) return lack("the nodes", "nodes");
+  if (options_.count != "gpus" || has(kGpus) || has(kGres)) return "";
   if (has(kGpusPerNode)) return has(kNodes) ? "" : lack("the nodes", "nodes");
   return lack("the GPUs", "gpus") + (has(kSlots) ? ", or schedule CPUs with --count slots" : "");
 }
@@ -194,8 +182,8 @@ class Columns::Row {
     if (cell.empty()) return -1;
     if (const auto date = parse_date(cell)) return *date;
     if (parse_number(cell)) return std::llround(*parse_duration(cell, columns_.sources_[field].unit_seconds));
-    if (!columns_.dates_.empty()) {
-      if (const auto date = parse_year_last_date(cell, columns_.dates_ == "day-first")) return *date;
+    if (!columns_.options_.dates.empty()) {
+      if (const auto date = parse_year_last_date(cell, columns_.options_.dates == "day-first")) return *date;
     }
     const bool lacks_order = parse_year_last_date(cell, true) || parse_year_last_date(cell, false);
     return reject(field, lacks_order ? "a date as it stands; choose --dates day-first or month-first"
@@ -220,7 +208,7 @@ class Columns::Row {
     if (const auto share = parse_number(cell)) return std::llround(std::ceil(*share));
     // Unless they are what is scheduled, these may well be something else, such as a list of hosts.
     const bool multiplies = !columns_.has(kGpus) && columns_.has(kGpusPerNode) && field != kSlots;
-    const bool matters = field == kGpus || multiplies || kFieldNames[field].field == columns_.count_;
+    const bool matters = field == kGpus || multiplies || kFieldNames[field].field == columns_.options_.count;
     return matters ? reject(field, "a number") : -1;
   }
 
@@ -228,13 +216,14 @@ class Columns::Row {
   // Among semicolons, numbers are mostly written as on the Continent, where 1.234 is over a thousand.
   bool is_unclear(std::string_view cell) const {
     const char mark = lone_mark(cell);
-    return columns_.decimal_mark_.empty() && (mark == ',' || (mark == '.' && columns_.has_semicolons_));
+    return columns_.options_.decimal_mark.empty() &&
+           (mark == ',' || (mark == '.' && columns_.has_semicolons_));
   }
 
   std::string_view numeral(Field field) {
     const std::string_view cell = text(field);
     if (is_unclear(cell)) return "?";
-    return plain_numeral(cell, columns_.decimal_mark_, scratch_);
+    return plain_numeral(cell, columns_.options_.decimal_mark, scratch_);
   }
 
   int64_t reject(Field field, std::string_view rule) {
@@ -286,7 +275,7 @@ void Columns::add_row(std::span<const std::string_view> cells, int64_t line, Wor
     if (record.gpus > 0) continue;
     record.gpus = gpus_in_tres(tres);
     // A request for generic resources is for each node, and an allocation is the whole job's.
-    if (field == kGres && plain_[sources_[kGres].column] != "allocgres") {
+    if (field == kGres && bare_[sources_[kGres].column] != "allocgres") {
       record.gpus =
           std::min(record.gpus, kMostDevices + 1) * std::clamp<int64_t>(record.nodes, 1, kMostDevices);
     }

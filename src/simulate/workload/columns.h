@@ -4,12 +4,12 @@
 #include <array>
 #include <span>
 
+#include "base/bare_name.h"
 #include "simulate/workload/builder.h"
 
 namespace keel::sim {
 
-// In lower case, with only its letters and digits.
-std::string plain_header(std::string_view header);
+inline std::string bare_header(std::string_view name) { return bare_name(name, /*keep_non_ascii=*/true); }
 
 class Columns {
  public:
@@ -62,10 +62,8 @@ class Columns {
   bool has(Field field) const { return sources_[field].column >= 0; }
 
   std::vector<std::string> headers_;
-  std::vector<std::string> plain_;
-  std::string count_;
-  std::string dates_;
-  std::string decimal_mark_;
+  std::vector<std::string> bare_;
+  const TraceOptions& options_;
   bool has_semicolons_;
   std::string unmatched_;
   std::array<Source, kFields> sources_;

@@ -26,9 +26,9 @@ struct Kind {
   int teams;      // the first so many submit it
 };
 
-class Dice {
+class Rng {
  public:
-  explicit Dice(uint64_t seed) : key_(random_bits(seed, 0)) {}
+  explicit Rng(uint64_t seed) : key_(random_bits(seed, 0)) {}
 
   double uniform() { return unit_interval(random_bits(key_, counter_++)); }
   double exponential() { return -std::log1p(-uniform()); }
@@ -65,27 +65,25 @@ Workload generate_workload(int64_t jobs, int64_t devices, double pretraining, ui
   }};
   Workload workload;
   workload.jobs.resize(jobs);
-  Dice dice(seed);
+  Rng rng(seed);
   std::vector<double> arrivals;
   arrivals.reserve(jobs);
   double device_seconds = 0;
   for (TraceJob& job : workload.jobs) {
     const Kind* kind = kinds.data();
-    for (double rest = dice.uniform(); kind != &kinds.back() && (rest -= kind->share) >= 0;) ++kind;
-    job.devices = static_cast<int32_t>(std::min(kind->smallest << dice.skewed(kind->doublings + 1), whole));
+    for (double rest = rng.uniform(); kind != &kinds.back() && (rest -= kind->share) >= 0;) ++kind;
+    job.devices = static_cast<int32_t>(std::min(kind->smallest << rng.skewed(kind->doublings + 1), whole));
     job.slots = job.devices;
     job.run = static_cast<int32_t>(
-        std::clamp(kind->median_seconds * std::exp(kind->spread * dice.normal()), 10.0, kLongestSeconds));
-    job.limit = round_limit(job.run * (1.1 + dice.exponential()));
-    const int team = dice.skewed(kind->teams);
+        std::clamp(kind->median_seconds * std::exp(kind->spread * rng.normal()), 10.0, kLongestSeconds));
+    job.limit = round_limit(job.run * (1.1 + rng.exponential()));
+    const int team = rng.skewed(kind->teams);
     job.group = workload.groups.number(fmt::format("team{:02}", team + 1));
     job.user =
-        workload.users.number(fmt::format("user{:03}", team * kUsersOfTeam + dice.skewed(kUsersOfTeam) + 1));
+        workload.users.number(fmt::format("user{:03}", team * kUsersOfTeam + rng.skewed(kUsersOfTeam) + 1));
     job.queue = workload.queues.number(kind->name);
-    job.id_offset = std::ssize(workload.ids);
-    workload.ids += std::to_string(arrivals.size() + 1);
-    job.id_bytes = static_cast<int32_t>(std::ssize(workload.ids) - job.id_offset);
-    arrivals.push_back(arrivals.empty() ? 0 : arrivals.back() + dice.exponential());
+    workload.set_id(job, std::to_string(arrivals.size() + 1));
+    arrivals.push_back(arrivals.empty() ? 0 : arrivals.back() + rng.exponential());
     device_seconds += static_cast<double>(job.run) * job.devices;
   }
   const double span_seconds = device_seconds / (kGeneratedLoad * static_cast<double>(devices));

@@ -11,10 +11,14 @@ Lines::Lines(const Path& file, const std::string& encoding) : file_(file), strea
   stream_.normalise_line_ends();
 }
 
-std::string Lines::block() {
-  throw_if_stop_requested();
-  stream_.fill(1);
-  return stream_.take(stream_.text().size());
+void Lines::read_json(JsonListReader& reader, size_t most_bytes, std::string_view cure) {
+  for (stream_.fill(1); !stream_.text().empty(); stream_.fill(1)) {
+    throw_if_stop_requested();
+    reader.add(stream_.take(stream_.text().size()));
+    if (reader.held_bytes() > most_bytes)
+      refuse("{}:{}: a record takes more than {} MiB; {}", file_, reader.line(), most_bytes >> 20, cure);
+  }
+  if (reader.is_cut_short()) refuse("{}:{}: the JSON is cut short; export it again", file_, reader.line());
 }
 
 bool Lines::read_block() {

@@ -4,6 +4,7 @@
 #include <deque>
 #include <optional>
 
+#include "text/corpus/json_cutter.h"
 #include "text/corpus/text_stream.h"
 
 namespace keel::sim {
@@ -25,8 +26,8 @@ class Lines {
   void pop(size_t count = 1);
   // The number of the next line, from 1.
   int64_t number() const { return number_; }
-  // For a reader that does not go by lines: the next bytes, or none at the end.
-  std::string block();
+  // Instead of lines: gives all the text to `reader`. Refuses an object above `most_bytes`, with this advice.
+  void read_json(JsonListReader& reader, size_t most_bytes, std::string_view cure);
 
  private:
   struct Block {

@@ -80,7 +80,7 @@ GpuRequest parse_amount(std::string_view text) {
 GpuRequest find_in_usage(std::string_view text) {
   for (size_t at = text.find("rusage["); at != kNone; at = text.find("rusage[", at + 1)) {
     const std::string_view usage = text.substr(at + 7, text.find(']', at) - at - 7);
-    const std::vector<std::string_view> words = split_words(usage, ",:|= ");
+    const Words words = split_words(usage, ",:|= ");
     for (size_t i = 0; i + 1 < words.size(); ++i) {
       for (const std::string_view name :
            {"ngpus_physical", "ngpus_excl_p", "ngpus_excl_t", "ngpus_shared", "ngpus"}) {
@@ -169,7 +169,7 @@ class JobRecord {
   // The project, or else the group in the share account's path, "/group/user".
   std::string_view group() const {
     const std::string_view project = fields_.text(tail_ + kProject);
-    const std::vector<std::string_view> path = split_words(fields_.text(tail_ + kChargedShare), "/");
+    const Words path = split_words(fields_.text(tail_ + kChargedShare), "/");
     return (project.empty() || project == "default") && path.size() > 1 ? path[path.size() - 2] : project;
   }
 
@@ -192,7 +192,7 @@ class JobRecord {
     int64_t sum = 0;
     int64_t first = 0;
     for (const std::string_view part : split_words(request.substr(0, request.find("} ||")), "}")) {
-      const std::vector<std::string_view> factor = split_words(part.substr(0, part.find('{')), " +*");
+      const Words factor = split_words(part.substr(0, part.find('{')), " +*");
       const int64_t stated = factor.empty() ? -1 : parse_count(factor[0]).value_or(-1);
       const int64_t tasks = std::clamp<int64_t>(stated >= 0 ? stated : tasks_ - first, 0, kMostDevices);
       sum += total(find_in_usage(part), first, tasks);

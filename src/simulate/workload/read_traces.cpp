@@ -14,7 +14,7 @@ bool is_swf(std::string_view sample) {
     const std::string_view line = trimmed(take_line(sample));
     if (line.starts_with("; Version") || line.starts_with("; MaxProcs")) return true;
     if (line.empty() || line[0] == ';' || line[0] == '#') continue;
-    const std::vector<std::string_view> words = split_words(line);
+    const Words words = split_words(line);
     const auto is_number = [](std::string_view word) { return parse_number(word).has_value(); };
     if (words.size() >= 18 && std::all_of(words.begin(), words.begin() + 11, is_number)) return true;
     ++tried;

@@ -5,10 +5,8 @@
 #include <algorithm>
 
 #include "base/error.h"
-#include "base/units.h"
 #include "simulate/workload/formats.h"
 #include "simulate/workload/values.h"
-#include "text/corpus/json_cutter.h"
 
 namespace keel::sim {
 namespace {
@@ -18,10 +16,9 @@ using Value = simdjson::simdjson_result<simdjson::dom::element>;
 // Up to Slurm 22.05 a number stands alone; later most are {"set", "infinite", "number"}. -1 if there is none.
 int64_t number(Value value) {
   if (value.is_object()) {
-    bool is_set = true;
-    bool is_infinite = false;
-    if (value["set"].get(is_set) == simdjson::SUCCESS && !is_set) return -1;
-    if (value["infinite"].get(is_infinite) == simdjson::SUCCESS && is_infinite) return -1;
+    if (bool is_set = true; value["set"].get(is_set) == simdjson::SUCCESS && !is_set) return -1;
+    if (bool is_infinite = false; value["infinite"].get(is_infinite) == simdjson::SUCCESS && is_infinite)
+      return -1;
     value = value["number"];
   }
   double result = -1;
@@ -108,15 +105,7 @@ void read_sacct_json(Lines& lines, WorkloadBuilder& builder) {
     if (job.error() == simdjson::SUCCESS) return read_job(job, line, builder);
     builder.skip(kUnreadable, line, simdjson::error_message(job.error()));
   });
-  for (std::string block = lines.block(); !block.empty(); block = lines.block()) {
-    reader.add(block);
-    if (reader.held_bytes() > kMostJobBytes) {
-      refuse("{}:{}: a job takes more than {}; export without steps, with sacct -X", builder.file(),
-             reader.line(), format_bytes(kMostJobBytes));
-    }
-  }
-  if (reader.is_cut_short())
-    refuse("{}:{}: the JSON is cut short; export it again", builder.file(), reader.line());
+  lines.read_json(reader, kMostJobBytes, "export without steps, with sacct -X");
   if (!reader.has_whole_list())
     refuse("{}: has no list of \"jobs\"; give the output of sacct --json", builder.file());
 }

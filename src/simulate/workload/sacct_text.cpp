@@ -39,7 +39,7 @@ Form form_of(const std::string& header) {
       {Form::kName, "user account qos cluster exitcode reqmem"},
       {Form::kList, "nodelist partition flags allocgres reqgres"}};
   for (const auto& [form, names] : forms) {
-    if (std::ranges::count(split_words(names), plain_header(header)) > 0) return form;
+    if (std::ranges::count(split_words(names), bare_header(header)) > 0) return form;
   }
   return Form::kOther;
 }
@@ -80,7 +80,7 @@ class RowSplitter {
     cells_.resize(forms_.size());
   }
 
-  const std::vector<std::string_view>& cells() const { return cells_; }
+  const Words& cells() const { return cells_; }
   bool is_short() const { return parts_.size() < forms_.size(); }
   bool is_exact() const { return parts_.size() == forms_.size(); }
   bool ends_in_free_text() const { return forms_.back() == Form::kFreeText; }
@@ -97,12 +97,12 @@ class RowSplitter {
   }
 
   // The cells as they stand, for a row with as many as the header.
-  const std::vector<std::string_view>& parts() const { return parts_; }
+  const Words& parts() const { return parts_; }
 
   // Whether the last row could also be split so that a column that is read differs.
   bool is_ambiguous() {
     if (is_exact()) return false;
-    const std::vector<std::string_view> chosen = cells_;
+    const Words chosen = cells_;
     align(false);
     bool differs = false;
     for (size_t column = 0; column < cells_.size(); ++column)
@@ -139,8 +139,8 @@ class RowSplitter {
   std::string_view delimiter_;
   const Columns& columns_;
   std::vector<Form> forms_;
-  std::vector<std::string_view> parts_;
-  std::vector<std::string_view> cells_;
+  Words parts_;
+  Words cells_;
   std::vector<bool> failed_;
 };
 

@@ -109,7 +109,7 @@ void read_swf(Lines& lines, WorkloadBuilder& builder) {
       read_swf_job(line, lines.number(), start > 0 ? start + zone : 0, builder);
       continue;
     }
-    const std::vector<std::string_view> words = split_words(line, ";: \t");
+    const Words words = split_words(line, ";: \t");
     const int64_t value = words.size() < 2 ? 0 : parse_count(words[1]).value_or(0);
     if (value == 0) continue;
     if (words[0] == "UnixStartTime") start = value;

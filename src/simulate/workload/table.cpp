@@ -32,7 +32,7 @@ Header read_header(const CsvHeader& line, const TraceOptions& options) {
   Header header = {delimiter, Columns(line.names, delimiter, options)};
   const std::string own = text_after_first_word(trimmed(line.raw));
   if (own.empty() || own == delimiter) return header;
-  const std::vector<std::string_view> names = split_at(line.raw, own);
+  const Words names = split_at(line.raw, own);
   Header other = {own, Columns({names.begin(), names.end()}, own, options)};
   const auto merit = [](const Header& one) {
     return std::tuple(one.columns.found(), one.columns.headers().size(), one.delimiter.size());
@@ -87,7 +87,7 @@ void read_csv_rows(Lines& lines, const Header& header, WorkloadBuilder& builder)
   CsvRow row;
   std::string joined;
   std::vector<std::string> scratch(names.size());
-  std::vector<std::string_view> cells;
+  Words cells;
   for (size_t used = 1; const auto line = lines.peek(); lines.pop(used)) {
     std::string_view text = *line;
     row.take(text, dialect);

@@ -5,9 +5,6 @@
 #include <algorithm>
 #include <array>
 #include <chrono>
-#include <cmath>
-
-#include "base/units.h"
 
 namespace keel::sim {
 namespace {
@@ -116,36 +113,6 @@ std::optional<Time> parse_year_last_date(std::string_view text, bool day_first) 
   if (first < 0 || second < 0 || year < 0) return std::nullopt;
   return parse_date(
       fmt::format("{:04}-{:02}-{:02}{}", year, day_first ? second : first, day_first ? first : second, text));
-}
-
-std::optional<double> parse_duration(std::string_view text, double unit_seconds) {
-  if (const auto number = parse_number(text)) return std::clamp(*number * unit_seconds, -1e15, 1e15);
-  if (text.find_first_of(":-") == std::string_view::npos) {
-    const std::optional<double> seconds = parse_seconds(text);
-    return seconds && *seconds <= 1e15 ? seconds : std::nullopt;
-  }
-  std::string_view rest = text;
-  int days = take_digits(rest, 1, 6);
-  const size_t word = rest.starts_with(" day") ? rest.find(' ', 1) : 0;  // "2 days 03:00:00", from Python
-  if (word == std::string_view::npos) return std::nullopt;
-  rest.remove_prefix(word);
-  if (days >= 0 && take(rest, word > 0 ? " " : "-")) {
-    text = rest;
-  } else {
-    days = -1;
-  }
-  const auto colons = std::ranges::count(text, ':');
-  if (colons > 2) return std::nullopt;
-  double seconds = std::max(days, 0) * static_cast<double>(kDay);
-  double unit = days >= 0 || colons == 2 ? kHour : 60;
-  for (int part = 0; part <= colons; ++part, unit /= 60) {
-    const std::string_view digits = text.substr(0, text.find(':'));
-    const std::optional<double> value = parse_number(digits);
-    if (!value || *value < 0 || *value > 1e9) return std::nullopt;
-    seconds += *value * unit;
-    text.remove_prefix(std::min(text.size(), digits.size() + 1));
-  }
-  return seconds;
 }
 
 std::string format_time(Time time) {

@@ -1,13 +1,12 @@
-// Numbers, times and durations as schedulers and spreadsheets write them. Each parser returns nothing for
+// Numbers and times as schedulers and spreadsheets write them. Each parser returns nothing for
 // text that is not of its kind.
 #pragma once
 
 #include <optional>
 #include <string>
 #include <string_view>
-#include <vector>
 
-#include "base/strings.h"
+#include "scheduler/listing/fields.h"
 #include "scheduler/slurm/tres.h"
 #include "simulate/workload/workload.h"
 
@@ -25,8 +24,6 @@ std::string_view plain_numeral(std::string_view text, std::string_view decimal_m
 std::optional<Time> parse_date(std::string_view text);
 // The same for "01/03/2024 08:00" or "1.3.2024".
 std::optional<Time> parse_year_last_date(std::string_view text, bool day_first);
-// [DAYS-][HOURS:]MINUTES:SECONDS, DAYS-HOURS[:MINUTES], "1h30m", or a number of `unit_seconds`.
-std::optional<double> parse_duration(std::string_view text, double unit_seconds = 1);
 // A date for a time after 1980, else the seconds.
 std::string format_time(Time time);
 

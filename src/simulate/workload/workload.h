@@ -77,6 +77,11 @@ struct Workload {
   std::string_view id(const TraceJob& job) const {
     return {ids.data() + job.id_offset, ids.data() + job.id_offset + job.id_bytes};
   }
+  void set_id(TraceJob& job, std::string_view id) {
+    job.id_offset = std::ssize(ids);
+    job.id_bytes = static_cast<int32_t>(id.size());
+    ids += id;
+  }
 };
 
 struct TraceOptions {
