@@ -81,8 +81,8 @@ def test_ranks_train_and_save_while_their_supervisor_is_suspended(tmp_path, mode
     try:
         wait_until(run.metrics)
         process.send_signal(signal.SIGSTOP)
-        staged = run.out / "checkpoints" / ".step-00000090.staged"
-        wait_until(lambda: len(list(staged.glob("*.safetensors"))) == 3 * 4)
+        staged = "checkpoints/.step-00000090.*.staged/*.safetensors"
+        wait_until(lambda: len(list(run.out.glob(staged))) == 3 * 4)
         # A checkpoint gets its name only after the metrics of its steps.
         assert len(run.metrics()) < 90
         assert not run.checkpoint(90).exists()
