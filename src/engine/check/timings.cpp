@@ -28,7 +28,8 @@ double median_seconds(const Device& device, const std::function<void()>& operati
 
 }  // namespace
 
-double time_linear(const Device& device, int64_t tokens, int64_t inputs, int64_t outputs) {
+double time_linear(const Device& device, const TimeLinear& request) {
+  const auto [tokens, inputs, outputs] = request;
   const Tensor weight = at::randn({outputs, inputs}, device.compute());
   const Tensor weight_gradient = at::zeros({outputs, inputs}, device.fp32());
   const Tensor x = at::randn({tokens, inputs}, device.compute());
@@ -46,16 +47,16 @@ double time_copy(const Device& device, int64_t bytes) {
   return median_seconds(device, [&] { both[0].copy_(both[1]); });
 }
 
-double time_collective(const Device& device, const Group& group, Call::Kind kind, int64_t bytes,
-                       int64_t partner) {
-  const Tensor whole = at::zeros({round_up(ceil_div(bytes, 4), group.size())}, device.fp32());
-  const Tensor other = kind == Call::Kind::kExchange ? whole.clone() : Tensor();
+double time_collective(const Device& device, const Group& group, const TimeCollective& request) {
+  using Kind = TimeCollective::Kind;
+  if (request.partner < 0) return 0;
+  const Tensor whole = at::zeros({round_up(ceil_div(request.bytes, 4), group.size())}, device.fp32());
+  const Tensor other = request.kind == Kind::kExchange ? whole.clone() : Tensor();
   return median_seconds(device, [&] {
-    if (kind == Call::Kind::kAllReduce) group.all_reduce({whole}).wait();
-    if (kind == Call::Kind::kReduceScatter) group.reduce_scatter({whole}).wait();
-    if (kind == Call::Kind::kAllGather) group.all_gather({whole}).wait();
-    if (kind == Call::Kind::kExchange)
-      group.exchange({whole, other}, {{partner, true}, {partner, false}}).wait();
+    if (request.kind == Kind::kAllReduce) group.all_reduce({whole}).wait();
+    if (request.kind == Kind::kAllGather) group.all_gather({whole}).wait();
+    if (request.kind == Kind::kExchange)
+      group.exchange({whole, other}, {{request.partner, true}, {request.partner, false}}).wait();
   });
 }
 

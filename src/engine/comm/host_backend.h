@@ -7,7 +7,7 @@
 
 namespace keel {
 
-// `members` are ranks, of which this one is number `index`. Groups that share two ranks need different lanes.
+// `members` are ranks, of which this one is number `index`. Groups that share two ranks need different tags.
 std::unique_ptr<Backend> host_backend(std::vector<int64_t> members, int64_t index, int tag, bool unbuffered);
 
 }  // namespace keel

@@ -30,7 +30,7 @@ int serve() {
     return kExitBadInput;
   }
   start_heartbeat();
-  Worker(Channel(Descriptor(kChannelDescriptor))).serve();
+  serve_supervisor(Channel(Descriptor(kChannelDescriptor)));
 }
 
 }  // namespace
