@@ -64,7 +64,8 @@ std::vector<std::string> expand_counted(const std::string& list, int64_t& total)
   return names;
 }
 
-std::vector<Host> parse_entry(const std::string& entry, int64_t& total) {
+// The names, and the ranks that each takes.
+std::pair<std::vector<std::string>, int64_t> parse_entry(const std::string& entry, int64_t& total) {
   std::string list;
   std::string count;
   std::string more;
@@ -88,10 +89,7 @@ std::vector<Host> parse_entry(const std::string& entry, int64_t& total) {
         "slots=RANKS",
         quote(entry));
   }
-  std::vector<Host> hosts;
-  hosts.reserve(names.size());
-  for (const std::string& name : names) hosts.push_back({name, ranks});
-  return hosts;
+  return {names, ranks};
 }
 
 }  // namespace
@@ -120,12 +118,13 @@ std::vector<Host> read_hosts(const std::string& given) {
   std::map<std::string, size_t> known;
   int64_t total = 0;
   const auto add = [&](const std::string& entry) {
-    for (const Host& host : parse_entry(entry, total)) {
-      if (const auto [found, is_new] = known.emplace(host.name, hosts.size()); is_new) {
-        hosts.push_back(host);
+    const auto [names, ranks] = parse_entry(entry, total);
+    for (const std::string& name : names) {
+      if (const auto [found, is_new] = known.emplace(name, hosts.size()); is_new) {
+        hosts.push_back({name, ranks});
       } else {
-        int64_t& ranks = hosts[found->second].ranks;
-        ranks = std::max<int64_t>(ranks, 1) + std::max<int64_t>(host.ranks, 1);
+        int64_t& sum = hosts[found->second].ranks;
+        sum = std::max<int64_t>(sum, 1) + std::max<int64_t>(ranks, 1);
       }
     }
   };

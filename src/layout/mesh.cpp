@@ -14,16 +14,8 @@ Mesh::Mesh(const Layout& layout, int64_t rank) : layout_(layout), rank_(rank) {
 }
 
 int64_t Mesh::size(Axis axis) const {
-  switch (axis) {
-    case Axis::kTensor:
-      return layout_.tensor;
-    case Axis::kContext:
-      return layout_.context;
-    case Axis::kData:
-      return layout_.data;
-    default:
-      return layout_.pipeline;
-  }
+  const std::array sizes = {layout_.tensor, layout_.context, layout_.data, layout_.pipeline};
+  return sizes[static_cast<size_t>(axis)];
 }
 
 int64_t Mesh::stride(Axis axis) const {

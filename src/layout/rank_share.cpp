@@ -15,9 +15,6 @@ Range local_tokens(const ModelSpec& spec, const Mesh& mesh) {
   return {first - ids.begin(), std::ranges::lower_bound(ids, vocabulary.end()) - first};
 }
 
-// The first and the last pipeline rank, which both hold a tied embedding.
-MeshGroup pipeline_ends(const Mesh& mesh) { return {Axis::kPipeline, 2, mesh.size(Axis::kPipeline) - 1}; }
-
 LocalPart localize(const Part& part, const ModelSpec& spec, const Mesh& mesh) {
   const TensorRank rank = tensor_rank(mesh);
   const Range rows =
@@ -82,7 +79,8 @@ std::vector<LocalParameter> local_parameters(const ModelSpec& spec, const Mesh& 
     if (local.rows == 0) continue;
     if (is_tied(parameter) && mesh.size(Axis::kPipeline) > 1) {
       local.layer = layer;
-      local.parts.front().copies = pipeline_ends(mesh);
+      // The first and the last pipeline rank both hold it.
+      local.parts.front().copies = {Axis::kPipeline, 2, mesh.size(Axis::kPipeline) - 1};
       local.parts.front().is_first_copy = layer == 0;
     }
     parameters.push_back(std::move(local));

@@ -4,7 +4,6 @@
 #include <cmath>
 #include <deque>
 #include <map>
-#include <optional>
 
 #include "base/units.h"
 #include "layout/pipeline_clock.h"
@@ -23,25 +22,18 @@ std::vector<Pass> alternate_passes(const Mesh& mesh, int64_t rank, int64_t micro
   const int64_t passes = round_up(micro_batches, ranks) * chunks;
   const int64_t later_ranks = ranks - 1 - rank;
   const int64_t warm_up = chunks == 1 ? later_ranks : 2 * later_ranks + (chunks - 1) * ranks;
-  std::vector<Pass> forwards;
-  forwards.reserve(passes);
-  for (int64_t first = 0; first < micro_batches; first += ranks) {
-    for (int64_t chunk = 0; chunk < chunks; ++chunk) {
-      for (int64_t micro_batch = first; micro_batch < first + ranks; ++micro_batch) {
-        forwards.push_back({Kind::kForward, micro_batch, chunk * ranks + rank});
-      }
-    }
-  }
   std::vector<Pass> order;
   order.reserve(2 * micro_batches * chunks);
-  for (int64_t pass = 0; pass < passes + warm_up; ++pass) {
-    if (pass < passes && forwards[pass].micro_batch < micro_batches) order.push_back(forwards[pass]);
-    if (!training || pass < warm_up) continue;
+  const auto add = [&](Kind kind, int64_t pass) {
+    const int64_t micro_batch = pass / (ranks * chunks) * ranks + pass % ranks;
+    const int64_t turn = pass / ranks % chunks;
     // The backward passes take the chunks the other way round.
-    const Pass& twin = forwards[pass - warm_up];
-    if (twin.micro_batch < micro_batches) {
-      order.push_back({Kind::kBackward, twin.micro_batch, (chunks - 1) * ranks + 2 * rank - twin.stage});
-    }
+    const int64_t chunk = kind == Kind::kForward ? turn : chunks - 1 - turn;
+    if (micro_batch < micro_batches) order.push_back({kind, micro_batch, chunk * ranks + rank});
+  };
+  for (int64_t pass = 0; pass < passes + warm_up; ++pass) {
+    if (pass < passes) add(Kind::kForward, pass);
+    if (training && pass >= warm_up) add(Kind::kBackward, pass - warm_up);
   }
   return order;
 }
@@ -67,14 +59,6 @@ std::vector<Pass> defer_weights(const std::vector<Pass>& order, int64_t rank) {
   return result;
 }
 
-// The message that a pass makes for another stage.
-std::optional<Message> output_of(const Pass& pass, int64_t stages) {
-  const bool is_gradient = pass.kind != Kind::kForward;
-  const Message message{pass.micro_batch, pass.stage + (is_gradient ? -1 : 1), is_gradient};
-  if (pass.kind == Kind::kBackwardWeight || !Range{0, stages}.contains(message.stage)) return {};
-  return message;
-}
-
 }  // namespace
 
 std::vector<std::vector<Pass>> order_passes(const Mesh& mesh, int64_t micro_batches, bool training) {
@@ -96,8 +80,10 @@ std::vector<std::vector<Action>> make_schedule(const Mesh& mesh, int64_t micro_b
   std::map<Message, double> ready;
   for (const std::vector<Pass>& order : orders) {
     for (const Pass& pass : order) {
-      if (const std::optional<Message> output = output_of(pass, mesh.stages()))
-        ready[*output] = clock.end_of(pass);
+      const bool is_gradient = pass.kind != Kind::kForward;
+      const Message output{pass.micro_batch, pass.stage + (is_gradient ? -1 : 1), is_gradient};
+      if (pass.kind != Kind::kBackwardWeight && Range{0, mesh.stages()}.contains(output.stage))
+        ready[output] = clock.end_of(pass);
     }
   }
   std::vector<std::map<double, Action>> exchanges(ranks);

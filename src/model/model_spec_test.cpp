@@ -44,14 +44,10 @@ TEST(ModelSpec, CountsPublishedFlops) {
 }
 
 TEST(ModelSpec, TellsAMissingWindowFromANullOne) {
-  EXPECT_EQ(llama_with(R"({"model_type": "mistral"})").blocks[0].attention().window, 4096);
-  EXPECT_EQ(llama_with(R"({"model_type": "mistral", "sliding_window": null})").blocks[0].attention().window,
-            0);
-  EXPECT_EQ(llama_with(R"({"model_type": "qwen2", "sliding_window": 8, "max_window_layers": 0})")
-                .blocks[0]
-                .attention()
-                .window,
-            0);
+  const auto window = [](const char* keys) { return llama_with(keys).blocks[0].attention().window; };
+  EXPECT_EQ(window(R"({"model_type": "mistral"})"), 4096);
+  EXPECT_EQ(window(R"({"model_type": "mistral", "sliding_window": null})"), 0);
+  EXPECT_EQ(window(R"({"model_type": "qwen2", "sliding_window": 8, "max_window_layers": 0})"), 0);
 }
 
 TEST(ModelSpec, RefusesOtherMathematicsByName) {

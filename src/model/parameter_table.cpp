@@ -33,6 +33,20 @@ std::vector<int64_t> signature(const ModelSpec& spec, int64_t layer) {
   return numbers;
 }
 
+std::vector<Part> parts_of(const ModelSpec& spec, bool with_frozen) {
+  std::vector<Part> parts;
+  for (const Parameter& parameter : parameter_table(spec)) {
+    if (with_frozen || !parameter.frozen) std::ranges::copy(parameter.parts, std::back_inserter(parts));
+  }
+  return parts;
+}
+
+int64_t total_size(const std::vector<Part>& parts) {
+  int64_t total = 0;
+  for (const Part& part : parts) total += part.rows * part.columns;
+  return total;
+}
+
 }  // namespace
 
 std::string block_prefix(int64_t block) { return fmt::format("blocks.{}.", block); }
@@ -69,33 +83,13 @@ std::vector<Parameter> parameter_table(const ModelSpec& spec) {
   return table;
 }
 
-std::vector<Part> all_parts(const ModelSpec& spec) {
-  std::vector<Part> parts;
-  for (const Parameter& parameter : parameter_table(spec)) {
-    parts.insert(parts.end(), parameter.parts.begin(), parameter.parts.end());
-  }
-  return parts;
-}
+std::vector<Part> all_parts(const ModelSpec& spec) { return parts_of(spec, true); }
 
-int64_t count_parameters(const ModelSpec& spec) {
-  int64_t total = 0;
-  for (const Parameter& parameter : parameter_table(spec)) total += parameter.size();
-  return total;
-}
+int64_t count_parameters(const ModelSpec& spec) { return total_size(all_parts(spec)); }
 
-std::vector<Part> trained_parts(const ModelSpec& spec) {
-  std::vector<Part> parts;
-  for (const Parameter& parameter : parameter_table(spec)) {
-    if (!parameter.frozen) parts.insert(parts.end(), parameter.parts.begin(), parameter.parts.end());
-  }
-  return parts;
-}
+std::vector<Part> trained_parts(const ModelSpec& spec) { return parts_of(spec, false); }
 
-int64_t count_trained(const ModelSpec& spec) {
-  int64_t total = 0;
-  for (const Part& part : trained_parts(spec)) total += part.rows * part.columns;
-  return total;
-}
+int64_t count_trained(const ModelSpec& spec) { return total_size(trained_parts(spec)); }
 
 ShardedSizes sharded_sizes(const ModelSpec& spec) {
   ShardedSizes sizes;

@@ -14,7 +14,7 @@ Linear::Linear(const LayerContext& context, const std::string& name)
       weight_(context.parameters.weight(name + ".weight")),
       lora_(context, name),
       tokens_(context, name),
-      trains_(!context.parameters.find(name + ".weight")->frozen || !lora_.empty() || !tokens_.empty()) {}
+      trains_(!context.parameters.local(name + ".weight").frozen || !lora_.empty() || !tokens_.empty()) {}
 
 Tensor Linear::forward(const Tensor& x, const Tensor& keys, const Tensor& bias) const {
   Tensor y = x.new_empty({x.size(0), weight_.value.size(0)});

@@ -19,7 +19,7 @@ Lora::Lora(const LayerContext& context, const std::string& name)
   const AdapterSpec& adapter = *context.spec.adapter;
   dropout_rate_ = adapter.dropout;
   int64_t ranks = 0;
-  for (const LocalPart& local : context.parameters.find(name + ".weight")->parts) {
+  for (const LocalPart& local : context.parameters.local(name + ".weight").parts) {
     const LoraTarget* target = adapter.find(local.part.module());
     if (target == nullptr || local.part.hub.first_row > 0) continue;
     const Weight& b = context.parameters.weight(stem_of(local.part.name) + ".lora_b");

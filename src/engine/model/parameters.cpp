@@ -25,6 +25,16 @@ void wait_all(std::vector<Handle>& handles) {
 
 }  // namespace
 
+std::vector<Tensor> flat_zeros(const std::vector<int64_t>& sizes, const at::TensorOptions& options) {
+  constexpr int64_t kAlignment = 64;
+  std::vector<int64_t> offsets = {0};
+  for (const int64_t size : sizes) offsets.push_back(offsets.back() + round_up(size, kAlignment));
+  const Tensor buffer = at::zeros({offsets.back()}, options);
+  std::vector<Tensor> pieces(sizes.size());
+  for (size_t i = 0; i < sizes.size(); ++i) pieces[i] = buffer.narrow(0, offsets[i], sizes[i]);
+  return pieces;
+}
+
 Tensor Parameters::Slot::updated(const Tensor& held) const {
   if (parameter.frozen || held.numel() == parameter.held_size(kShardsOptimizer)) return held;
   return held.narrow(0, parameter.first_owned_row * parameter.columns,
@@ -72,24 +82,10 @@ const Weight& Parameters::weight(const std::string& name) const {
   return found == named_.end() ? missing_ : found->second->weight;
 }
 
-const LocalParameter* Parameters::find(const std::string& name) const {
-  const auto found = named_.find(name);
-  return found == named_.end() ? nullptr : &found->second->parameter;
-}
-
 std::vector<Tensor> Parameters::allocate(int64_t stage, const at::TensorOptions& options) const {
-  constexpr int64_t kAlignment = 64;
-  int64_t size = 0;
-  for (const LocalParameter& parameter : share_.parameters)
-    size += round_up(parameter.held_size(stage), kAlignment);
-  const Tensor buffer = at::zeros({size}, options);
-  std::vector<Tensor> pieces;
-  int64_t offset = 0;
-  for (const LocalParameter& parameter : share_.parameters) {
-    pieces.push_back(buffer.narrow(0, offset, parameter.held_size(stage)));
-    offset += round_up(parameter.held_size(stage), kAlignment);
-  }
-  return pieces;
+  std::vector<int64_t> sizes(share_.parameters.size());
+  for (size_t i = 0; i < sizes.size(); ++i) sizes[i] = share_.parameters[i].held_size(stage);
+  return flat_zeros(sizes, options);
 }
 
 void Parameters::fill(const std::vector<Tensor>& pieces, const WeightSource& source) const {

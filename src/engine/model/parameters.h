@@ -13,6 +13,9 @@
 
 namespace keel {
 
+// One buffer of zeros, cut into aligned pieces of these sizes.
+std::vector<Tensor> flat_zeros(const std::vector<int64_t>& sizes, const at::TensorOptions& options);
+
 class Parameters {
  public:
   struct Slot {
@@ -38,8 +41,7 @@ class Parameters {
 
   // Undefined tensors for a name that this rank lacks. The reference lasts as long as this object.
   const Weight& weight(const std::string& name) const;
-  // Null for such a name.
-  const LocalParameter* find(const std::string& name) const;
+  const LocalParameter& local(const std::string& name) const { return named_.at(name)->parameter; }
   const std::vector<Slot>& slots() const { return slots_; }
 
   // One flat buffer of zeros, cut into a piece a slot, for something that ZeRO shards from `stage` on.

@@ -3,7 +3,6 @@
 #include <ATen/ops/empty.h>
 #include <ATen/ops/zeros.h>
 
-#include <deque>
 #include <map>
 
 namespace keel {
@@ -32,7 +31,7 @@ class StageBuffers {
       const int64_t rows = inputs_[message.micro_batch].rows(split) / split.cuts();
       tensors.push_back(at::empty({rows, model_.spec().hidden_size}, model_.device().compute()));
       routes.push_back({message.sending_stage() % group.size(), false});
-      incoming_[message] = {tensors.back(), finished_ + exchanges_.size() + 1};
+      incoming_[message] = {tensors.back(), exchanges_.size() + 1};
     }
     exchanges_.push_back(group.exchange(std::move(tensors), std::move(routes)));
   }
@@ -45,7 +44,7 @@ class StageBuffers {
     return found.mapped().tensor;
   }
 
-  void finish_all() { finish(finished_ + exchanges_.size()); }
+  void finish_all() { finish(exchanges_.size()); }
 
  private:
   struct Incoming {
@@ -54,14 +53,14 @@ class StageBuffers {
   };
 
   void finish(size_t count) {
-    for (; finished_ < count; ++finished_, exchanges_.pop_front()) exchanges_.front().wait();
+    while (finished_ < count) exchanges_[finished_++].wait();
   }
 
   const Model& model_;
   std::span<const MicroBatchInput> inputs_;
   std::map<Message, Tensor> outgoing_;
   std::map<Message, Incoming> incoming_;
-  std::deque<Handle> exchanges_;
+  std::vector<Handle> exchanges_;
   size_t finished_ = 0;
 };
 

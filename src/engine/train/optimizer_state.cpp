@@ -1,9 +1,5 @@
 #include "engine/train/optimizer_state.h"
 
-#include <ATen/ops/zeros.h>
-
-#include "base/units.h"
-
 namespace keel {
 
 OptimizerState::OptimizerState(const Parameters& parameters, const Device& device, const StateNames& names)
@@ -16,15 +12,7 @@ OptimizerState::OptimizerState(const Parameters& parameters, const Device& devic
     for (const std::string& name : names(parameter.name, parameter.is_matrix))
       sizes.try_emplace(name, slots.size()).first->second[i] = masters_.back().numel();
   }
-  // Each state is one buffer.
-  constexpr int64_t kAlignment = 64;
-  for (const auto& [name, of_slots] : sizes) {
-    std::vector<int64_t> offsets = {0};
-    for (const int64_t size : of_slots) offsets.push_back(offsets.back() + round_up(size, kAlignment));
-    const Tensor buffer = at::zeros({offsets.back()}, device.fp32());
-    for (size_t i = 0; i < slots.size(); ++i)
-      states_[name].push_back(buffer.narrow(0, offsets[i], of_slots[i]));
-  }
+  for (const auto& [name, of_slots] : sizes) states_[name] = flat_zeros(of_slots, device.fp32());
 }
 
 std::vector<Tensor> OptimizerState::tensors() const {

@@ -30,13 +30,7 @@ struct Passes {
 class LayerModel {
  public:
   LayerModel(const Platform& platform, const TrainingJob& job, const Strategy& layout)
-      : platform_(platform),
-        software_(platform.software),
-        job_(job),
-        shape_(job.shape),
-        layout_(layout),
-        tokens_(layout.tokens(job)),
-        width_(job.number_bytes()) {}
+      : platform_(platform), job_(job), layout_(layout) {}
 
   LayerTime mean_block() const {
     const BlockSetting setting{{layout_.tensor, 0, false}, layout_.sequence, layout_.recompute, job_.dropout};
@@ -51,8 +45,7 @@ class LayerModel {
     // out of fp8.
     const int64_t logits = round_up(ceil_div(shape_.vocabulary, layout_.tensor), 8);
     const bool is_ragged = layout_.tensor == 1 && logits != shape_.vocabulary;
-    const NumberFormat format = job_.format == NumberFormat::kFp8 ? NumberFormat::kBf16 : job_.format;
-    return {.products = linear(shape_.hidden, logits, format, shape_.trains_head()).total() *
+    return {.products = linear(shape_.hidden, logits, wide_format(), shape_.trains_head()).total() *
                         (is_ragged ? software_.ragged_head : 1),
             .pointwise = traffic(tokens_ * logits * software_.logit_bytes) + accumulate(shape_.trained.head),
             .tensor = stream_sum()};
@@ -137,7 +130,8 @@ class LayerModel {
     return {seconds, 3 * seconds};
   }
 
-  NumberFormat attention_format() const {
+  // Of the products that stay out of fp8.
+  NumberFormat wide_format() const {
     return job_.format == NumberFormat::kFp8 ? NumberFormat::kBf16 : job_.format;
   }
 
@@ -150,7 +144,7 @@ class LayerModel {
     const double window = shape.window > 0 ? std::min(shape.window, job_.seq_len) : job_.seq_len;
     const double keys =
         window * (1 - window / (2.0 * job_.seq_len)) + device.attention_ramp * layout_.context;
-    const double rate = platform_.matmul_flops(attention_format()) * device.attention * software_.attention *
+    const double rate = platform_.matmul_flops(wide_format()) * device.attention * software_.attention *
                         (platform_.cluster.device.fp8_tflops > 0 ? software_.recent_attention : 1);
     const double product = 2 * tokens_ * shape.heads * head_dim * keys * narrowness / rate;
     return {2 * product, 5 * product};
@@ -160,7 +154,7 @@ class LayerModel {
   Passes plain_attention(const AttentionShape& shape) const {
     const double scores = tokens_ * job_.seq_len * shape.heads;
     double product =
-        std::max(2 * scores * round_up(shape.head_dim, 32) / platform_.matmul_flops(attention_format()),
+        std::max(2 * scores * round_up(shape.head_dim, 32) / platform_.matmul_flops(wide_format()),
                  traffic(scores * width_));
     if (shape.head_dim % 8 != 0) product *= software_.misaligned;
     const double softmax = traffic(scores * software_.score_bytes) *
@@ -217,12 +211,12 @@ class LayerModel {
   }
 
   const Platform& platform_;
-  const FrameworkTerms& software_;
   const TrainingJob& job_;
-  const Shape& shape_;
   const Strategy& layout_;
-  double tokens_;  // of a micro-batch, on one rank
-  double width_;   // of a number
+  const FrameworkTerms& software_ = platform_.software;
+  const Shape& shape_ = job_.shape;
+  double tokens_ = layout_.tokens(job_);  // of a micro-batch, on one rank
+  double width_ = job_.number_bytes();    // of a number
 };
 
 }  // namespace
