@@ -12,6 +12,7 @@
 #include "judge/model_runner.h"
 #include "model/export/gguf/file.h"
 #include "run/adapter.h"
+#include "run/card/model_card.h"
 #include "supervise/launch/model_checks.h"
 #include "text/corpus/corpus_reader.h"
 #include "text/dialogue/dialogue.h"
@@ -186,7 +187,11 @@ void write_gguf(const ExportArguments& given) {
     if (!given.json) fmt::print("{}\n\n", card.rounding_cost);
   }
   fs::create_directories(fs::absolute(out).parent_path());
-  file.write(*weights, card, out);
+  const BaseModel& base = card.lineage.base;
+  file.write(*weights,
+             {card.title(), card.text(), card.tags(), base.license, base.license_name, base.license_link,
+              base.is_random ? std::nullopt : std::optional(base.name), base.commit},
+             out);
   report(given, card.dtype, static_cast<int64_t>(fs::file_size(out)), more);
 }
 

@@ -90,23 +90,22 @@ std::string harmless_name(std::string name) {
   return name;
 }
 
-void add_card(const ModelCard& card, Metadata& out) {
-  out.add_text("general.description", card.text());
-  out.add_texts("general.tags", card.tags());
-  const BaseModel& base = card.lineage.base;
+void add_card(const Card& card, Metadata& out) {
+  out.add_text("general.description", card.description);
+  out.add_texts("general.tags", card.tags);
   const auto add_if_known = [&](const char* key, const std::string& value) {
     if (!value.empty()) out.add_text(key, value);
   };
-  add_if_known("general.license", base.license);
-  add_if_known("general.license.name", base.license_name);
-  add_if_known("general.license.link", base.license_link);
-  if (base.is_random) return;
-  const size_t slash = base.name.find('/');
+  add_if_known("general.license", card.license);
+  add_if_known("general.license.name", card.license_name);
+  add_if_known("general.license.link", card.license_link);
+  if (!card.base_model) return;
+  const size_t slash = card.base_model->find('/');
   out.add_count("general.base_model.count", 1);
-  out.add_text("general.base_model.0.name", base.name.substr(slash + 1));
+  out.add_text("general.base_model.0.name", card.base_model->substr(slash + 1));
   if (slash != std::string::npos)
-    out.add_text("general.base_model.0.organization", base.name.substr(0, slash));
-  add_if_known("general.base_model.0.version", base.commit);
+    out.add_text("general.base_model.0.organization", card.base_model->substr(0, slash));
+  add_if_known("general.base_model.0.version", card.base_commit);
 }
 
 }  // namespace
@@ -126,14 +125,14 @@ int64_t File::bytes() const {
   return total;
 }
 
-std::string File::header(const ModelCard& card) const {
+std::string File::header(const Card& card) const {
   Metadata metadata;
   metadata.add_text("general.architecture", architecture_.name);
   metadata.add_text("general.type", "model");
   metadata.add_count("general.file_type", file_type(matrices_));
   metadata.add_count("general.quantization_version", kQuantizationVersion);
   metadata.add_text("general.name",
-                    harmless_name(card.title()) + (strips_like_phi3_ ? " (Phi-3 tokenizer)" : ""));
+                    harmless_name(card.name) + (strips_like_phi3_ ? " (Phi-3 tokenizer)" : ""));
   add_card(card, metadata);
   metadata.add_all(architecture_.settings);
   metadata.add_all(tokenizer_);
@@ -155,7 +154,7 @@ std::string File::header(const ModelCard& card) const {
   return bytes + padding_after(std::ssize(bytes));
 }
 
-void File::write(const WeightSource& weights, const ModelCard& card, const Path& out) const {
+void File::write(const WeightSource& weights, const Card& card, const Path& out) const {
   AtomicFile file(out);
   file.write(header(card));
   Progress progress("exporting");

@@ -2,13 +2,25 @@
 #pragma once
 
 #include <memory>
+#include <optional>
 
 #include "model/export/gguf/architecture.h"
 #include "model/weights/weight_source.h"
-#include "run/card/model_card.h"
 #include "text/tokenizer/tokenizer.h"
 
 namespace keel::gguf {
+
+// What the file's general.* keys say of the model. An empty licence or commit is left out.
+struct Card {
+  std::string name;
+  std::string description;
+  std::vector<std::string> tags;
+  std::string license;
+  std::string license_name;
+  std::string license_link;
+  std::optional<std::string> base_model;  // unset if it was trained from random weights
+  std::string base_commit;
+};
 
 class File {
  public:
@@ -18,12 +30,12 @@ class File {
   // The file's size, but for a few kilobytes.
   int64_t bytes() const;
   // Holds a few megabytes of weights at a time. `out` appears only when it is whole.
-  void write(const WeightSource& weights, const ModelCard& card, const Path& out) const;
+  void write(const WeightSource& weights, const Card& card, const Path& out) const;
   // `weights` as the file stores them. They and this object must outlive the result.
   std::unique_ptr<WeightSource> rounded(const WeightSource& weights) const;
 
  private:
-  std::string header(const ModelCard& card) const;
+  std::string header(const Card& card) const;
 
   TensorType matrices_;
   Architecture architecture_;
