@@ -9,9 +9,9 @@
 #include <cstdlib>
 #include <fstream>
 #include <limits>
+#include <ranges>
 #include <vector>
 
-#include <ranges>
 #include "base/error.h"
 #include "base/units.h"
 

@@ -102,8 +102,7 @@ Tokenizer add_special_tokens(const Path& folder, const std::vector<std::string>&
     if (after.find(token.content) == token.id) continue;
     refuse(
         "{}: {} cannot be added, as the ids of tokenizer.json have gaps and it would take one that is in "
-        "use; "
-        "list a spare token of the vocabulary instead",
+        "use; list a spare token of the vocabulary instead",
         place, quote(token.content));
   }
   return after;

@@ -4,16 +4,22 @@
 #include <cstdint>
 #include <map>
 #include <memory>
+#include <optional>
 #include <string>
 #include <vector>
 
 #include "data/data_position.h"
+#include "data/data_recipe.h"
+#include "data/order.h"
 #include "data/prepared_data.h"
 #include "data/sequence.h"
 
 namespace keel {
 
-// Immutable, cheap to copy and safe to share between threads.
+class Packs;
+class TokenStream;
+
+// Immutable, and safe to share between threads.
 class Batches {
  public:
   // The run goes on from `earlier`, as plan_mixture says.
@@ -33,8 +39,24 @@ class Batches {
   std::string mixture_table() const;
 
  private:
-  struct Plan;
-  std::shared_ptr<const Plan> plan_;
+  struct Source {
+    DocumentSet set;
+    // One of the two.
+    std::shared_ptr<const TokenStream> stream;
+    std::shared_ptr<const Packs> packs;
+  };
+
+  // Empty for a filler.
+  std::optional<Interleaving::Turn> turn_of(int64_t index) const;
+
+  DataPosition start_;
+  std::vector<Source> sources_;  // in the order of start_'s
+  Interleaving order_;
+  std::vector<int64_t> turns_at_start_;
+  RunLength length_;
+  int64_t seq_len_;
+  bool isolate_documents_;
+  TokenId padding_;
 };
 
 }  // namespace keel

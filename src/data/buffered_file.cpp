@@ -35,9 +35,7 @@ BufferedFile::BufferedFile(Path path) : path_(std::move(path)), partial_(partial
   unlink(partial_.c_str());
 }
 
-BufferedFile::~BufferedFile() {
-  if (!committed_) unlink(partial_.c_str());
-}
+BufferedFile::~BufferedFile() { unlink(partial_.c_str()); }
 
 void BufferedFile::write(std::string_view bytes) {
   if (buffer_.size() + bytes.size() > kBufferBytes && !buffer_.empty()) flush();
@@ -58,7 +56,6 @@ void BufferedFile::commit() {
   append(buffer_, true);
   buffer_.clear();
   if (rename(partial_.c_str(), path_.c_str()) != 0) throw_write_error(path_);
-  committed_ = true;
 }
 
 void BufferedFile::append(std::string_view bytes, bool sync) {

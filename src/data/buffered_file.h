@@ -54,7 +54,6 @@ class BufferedFile {
   std::string buffer_;
   ContentHasher hasher_;
   int64_t size_ = 0;
-  bool committed_ = false;
 };
 
 // Creates a folder and its parents, or refuses with the cause.

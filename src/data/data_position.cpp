@@ -5,8 +5,7 @@
 
 #include "base/hash.h"
 #include "base/json.h"
-#include "data/interleaving.h"
-#include "data/permutation.h"
+#include "data/order.h"
 
 namespace keel {
 

@@ -8,7 +8,7 @@
 #include "base/hash.h"
 #include "base/units.h"
 #include "data/data_recipe.h"
-#include "data/interleaving.h"
+#include "data/order.h"
 
 namespace keel {
 namespace {
@@ -167,7 +167,6 @@ DataPosition plan_mixture(const DataRequest& request, std::vector<DocumentSet> s
   std::ranges::sort(sets, {}, &DocumentSet::name);
   DataPosition position = take_over(request, sets, earlier);
   std::vector<double> shares;
-  shares.reserve(sets.size());
   for (const DocumentSet& set : sets) shares.push_back(share_of(set, sets, request.data));
 
   const std::optional<double> epochs = request.length.epochs;

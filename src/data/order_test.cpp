@@ -8,8 +8,7 @@
 #include <random>
 #include <set>
 
-#include "data/interleaving.h"
-#include "data/permutation.h"
+#include "data/order.h"
 
 namespace keel {
 namespace {

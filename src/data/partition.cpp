@@ -8,11 +8,16 @@
 #include "base/error.h"
 #include "base/json.h"
 #include "data/duplicates.h"
-#include "data/held_dialogues.h"
 #include "data/packs.h"
 #include "data/set_writers.h"
 
 namespace keel {
+
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(DocumentSet, name, shards, documents, tokens, bytes, source, hash, extents,
+                                   text, labels, sequences)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Partition, training, validation, empty, duplicates, held_elsewhere,
+                                   eos_added, truncated, nothing_to_learn)
+
 namespace {
 
 constexpr int kPartitionVersion = 1;
@@ -24,7 +29,7 @@ struct PartitionContext {
   Path folder;
   int64_t threads;
   std::vector<uint64_t> held_anywhere;
-  std::optional<DocumentDecoder> decoder;
+  std::optional<std::vector<TokenId>> framing;  // what the tokenizer adds to any text, such as BOS
   int64_t sets = 0;
 
   Path next_prefix() { return folder / std::to_string(sets++); }
@@ -58,7 +63,6 @@ class Partitioner {
     const Shard files = Shard::open(shard.prefix);
     TokenWindow window(files);
     std::vector<HeldDocument> held_documents;
-    std::vector<HeldDialogue> held_dialogues;
     int64_t document = 0;
     int64_t offset = 0;
     for_each_stored<DocumentRecord>(shard.records, [&](const DocumentRecord& record) {
@@ -73,8 +77,7 @@ class Partitioner {
         const std::string mask = files.read_mask(offset, stored);
         if (shard.text) {
           writer.add_ids(window.read(offset, stored), record, mask);
-          if (dataset_.dialogues) held_dialogues.push_back({record.text_hash, record.overlap_hash, &writer});
-          if (!dataset_.dialogues) held_documents.push_back({document, &writer});
+          held_documents.push_back({document, record, &writer});
         } else {
           add_decoded(writer, window.read(offset, stored), record, mask);
         }
@@ -86,9 +89,8 @@ class Partitioner {
       ++document;
       offset += stored;
     });
-    if (!held_documents.empty()) copy_original_text(*shard.text, held_documents, context_.threads);
-    if (!held_dialogues.empty())
-      copy_original_dialogues(*shard.text, held_dialogues, context_.vocabulary, context_.threads);
+    if (!held_documents.empty())
+      copy_held_out(*shard.text, held_documents, context_.vocabulary, context_.threads);
   }
 
   Partition commit() {
@@ -147,10 +149,15 @@ class Partitioner {
                                       dataset_.dialogues);
   }
 
+  // For a document that exists only as ids.
   void add_decoded(ValidationWriter& writer, std::span<const TokenId> ids, DocumentRecord record,
                    std::string_view mask) {
-    if (!context_.decoder) context_.decoder.emplace(context_.vocabulary);
-    const std::string text = context_.decoder->decode(ids);
+    const Vocabulary& vocabulary = context_.vocabulary;
+    if (!context_.framing) Encoder(vocabulary.tokenizer).encode("", context_.framing.emplace());
+    std::span<const TokenId> bare =
+        ids.first(ids.size() - (!ids.empty() && ids.back() == vocabulary.eos ? 1 : 0));
+    bare = {std::ranges::mismatch(bare, *context_.framing).in1, bare.end()};
+    const std::string text = vocabulary.tokenizer.decode(bare, /*skip_special=*/false);
     if (record.bytes == 0) record.bytes = static_cast<uint32_t>(text.size());
     writer.add_ids(ids, record, mask);
     writer.add_text(text);
@@ -211,8 +218,7 @@ Json stored_sets(std::vector<DocumentSet> sets) {
     const std::string checksum = file_content_hash(own_file(set));
     own_file(set) = own_file(set).filename();
     for (Path& shard : set.shards) shard = shard.filename();
-    list.push_back(to_json(set));
-    list.back()["checksum"] = checksum;
+    list.emplace_back(set)["checksum"] = checksum;
   }
   return list;
 }
@@ -220,7 +226,7 @@ Json stored_sets(std::vector<DocumentSet> sets) {
 std::vector<DocumentSet> load_sets(const Json& list, const Path& folder) {
   std::vector<DocumentSet> sets;
   for (const Json& value : list) {
-    DocumentSet& set = sets.emplace_back(document_set_from_json(value));
+    DocumentSet& set = sets.emplace_back(value.get<DocumentSet>());
     own_file(set) = folder / own_file(set);
     const std::string checksum = value.at("checksum");
     if (file_content_hash(own_file(set)) != checksum) refuse("{}: is damaged", own_file(set));
@@ -235,14 +241,9 @@ std::vector<DocumentSet> load_sets(const Json& list, const Path& folder) {
 void store(const std::vector<Partition>& results, const Path& folder) {
   Json datasets = Json::array();
   for (const Partition& result : results) {
-    datasets.push_back({{"training", stored_sets(result.training)},
-                        {"validation", stored_sets(result.validation)},
-                        {"empty", result.empty},
-                        {"duplicates", result.duplicates},
-                        {"held_elsewhere", result.held_elsewhere},
-                        {"eos_added", result.eos_added},
-                        {"truncated", result.truncated},
-                        {"nothing_to_learn", result.nothing_to_learn}});
+    Json& dataset = datasets.emplace_back(result);
+    dataset["training"] = stored_sets(result.training);
+    dataset["validation"] = stored_sets(result.validation);
   }
   BufferedFile file(folder / kSummaryName);
   file.write(json_line({{"version", kPartitionVersion}, {"pools", datasets}}) + "\n");
@@ -254,14 +255,9 @@ std::vector<Partition> load(const Path& folder) try {
   const Json summary = read_json_object(folder / kSummaryName);
   std::vector<Partition> results;
   for (const Json& dataset : summary.at("pools")) {
-    results.push_back({.training = load_sets(dataset.at("training"), folder),
-                       .validation = load_sets(dataset.at("validation"), folder),
-                       .empty = dataset.at("empty"),
-                       .duplicates = dataset.at("duplicates"),
-                       .held_elsewhere = dataset.at("held_elsewhere"),
-                       .eos_added = dataset.at("eos_added"),
-                       .truncated = dataset.at("truncated"),
-                       .nothing_to_learn = dataset.at("nothing_to_learn")});
+    Partition& result = results.emplace_back(dataset.get<Partition>());
+    result.training = load_sets(dataset["training"], folder);
+    result.validation = load_sets(dataset["validation"], folder);
   }
   return results;
 } catch (const InputError&) {

@@ -2,13 +2,18 @@
 
 #include <algorithm>
 #include <map>
+#include <set>
 
 #include "base/console.h"
 #include "base/error.h"
+#include "base/file_blocks.h"
+#include "base/json.h"
 #include "base/system.h"
 #include "data/data_recipe.h"
+#include "data/file_group.h"
 #include "data/partition.h"
 #include "data/reader_notes.h"
+#include "data/shard.h"
 #include "data/shard_source.h"
 #include "data/tokenize_groups.h"
 #include "data/version1_tokens.h"
@@ -71,13 +76,10 @@ TextGroups find_text(std::vector<Input>& inputs, const PrepareContext& context) 
   identify_all(text.groups, context.cache, context.threads);
   if (!context.is_version1) return text;
 
-  for (const FileGroup& group : text.groups) {
-    if (context.has_stale_eos && !has_version1_tokens(group, context.vocabulary, context.cache))
-      refuse("the run ends documents with id {}, which is not the tokenizer's EOS", context.vocabulary.eos);
-  }
   TextGroups as_begun;
   for (size_t i = 0; i < text.groups.size(); ++i)
-    as_begun.add(version1_groups(text.groups[i], context.vocabulary, context.cache), text.owners[i]);
+    as_begun.add(version1_groups(text.groups[i], context.vocabulary, context.cache, context.has_stale_eos),
+                 text.owners[i]);
   return as_begun;
 }
 
@@ -127,7 +129,6 @@ void report(const Input& input) {
 void prepare_inputs(std::vector<Input>& inputs, const PrepareContext& context) {
   find_and_tokenize(inputs, context);
   std::vector<Dataset> datasets;
-  datasets.reserve(inputs.size());
   for (const Input& input : inputs) datasets.push_back(input.dataset);
   std::vector<Partition> results =
       partition_datasets(datasets, context.vocabulary, context.cache, context.threads);
@@ -262,12 +263,44 @@ DocumentSet prepare_file(const Path& file, const Path& model_folder, int64_t thr
        .patterns = {file},
        .options = options,
        .dataset = {.source = corpus_name(file), .hold_out = {.all = true}, .dialogues = options.dialogues}}};
-  Vocabulary vocabulary = load_vocabulary(model_folder, eos, "--eos");
-  if (options.dialogues) vocabulary.chat = require_chat_format(model_folder, vocabulary.tokenizer);
-  PrepareContext context{
-      .base = ".", .cache = cache_folder() / "data", .threads = threads, .vocabulary = vocabulary};
+  PrepareContext context{".", cache_folder() / "data", threads, load_vocabulary(model_folder, eos, "--eos")};
+  if (options.dialogues)
+    context.vocabulary.chat = require_chat_format(model_folder, context.vocabulary.tokenizer);
   prepare_inputs(inputs, context);
   return inputs[0].partition.validation.at(0);
+}
+
+Json data_identity(const PreparedData& data) {
+  Json identity = Json::object();
+  for (const DocumentSet& set : data.training) {
+    identity["data.source." + set.name] =
+        fmt::format("documents {}, tokens {}, hash {}", set.documents, set.tokens, set.hash);
+  }
+  return identity;
+}
+
+std::string data_stamp(const PreparedData& data) {
+  std::set<Path> files;
+  for (const std::vector<DocumentSet>* sets : {&data.training, &data.validation}) {
+    for (const DocumentSet& set : *sets) {
+      files.insert(set.extents);
+      for (const Path& shard : set.shards) {
+        for (const std::string_view suffix : {kTokensSuffix, kIndexSuffix, kMaskSuffix})
+          files.insert(with_suffix(shard, suffix));
+      }
+    }
+  }
+  std::erase_if(files, [](const Path& file) { return !fs::exists(file); });
+  return one_group({files.begin(), files.end()}).stamp;
+}
+
+void write_validation_files(const PreparedData& data, const Path& folder) {
+  for (const DocumentSet& set : data.validation) {
+    fs::create_directories(folder);
+    AtomicFile copy(folder / (set.name + ".jsonl"));
+    for_each_block(InputFile(set.text), [&](std::string_view block) { copy.write(block); });
+    copy.commit();
+  }
 }
 
 }  // namespace keel

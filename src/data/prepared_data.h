@@ -47,10 +47,6 @@ struct PreparedData {
   TextCounts counts;       // of all the sets
 };
 
-// As the cache stores it.
-Json to_json(const DocumentSet& set);
-DocumentSet document_set_from_json(const Json& value);
-
 // Of the rules by which files become tokens. A run keeps the one that it began under; see version1_tokens.h.
 inline constexpr int kDataVersion = 2;
 

@@ -1,14 +1,19 @@
 #include "data/set_writers.h"
 
+#include <algorithm>
+
+#include "base/error.h"
 #include "base/json.h"
 #include "data/chunk_pipeline.h"
+#include "data/tokenize_groups.h"
+#include "text/dialogue/dialogue_encoder.h"
 
 namespace keel {
 namespace {
 
-class TextSink : public GroupSink {
+class TextCopier : public GroupSink {
  public:
-  explicit TextSink(std::span<const HeldDocument> wanted) : wanted_(wanted) {}
+  explicit TextCopier(std::span<const HeldDocument> wanted) : wanted_(wanted) {}
 
   // Only in order are the documents' numbers known, so each chunk's text is kept until then.
   std::function<void()> parse(CorpusChunk& chunk, int64_t /*worker*/) override {
@@ -31,6 +36,48 @@ class TextSink : public GroupSink {
  private:
   std::span<const HeldDocument> wanted_;
   int64_t passed_ = 0;
+};
+
+// Records with nothing to learn are not in a shard, so a dialogue is known by its hashes and not by its
+// number.
+class DialogueCopier : public GroupSink {
+ public:
+  DialogueCopier(const CorpusOptions& options, std::span<const HeldDocument>& wanted,
+                 const Vocabulary& vocabulary, int64_t threads)
+      : fields_(options.fields),
+        wanted_(wanted),
+        vocabulary_(vocabulary),
+        special_(special_tokens_for(options, vocabulary)),
+        encoders_(threads) {
+    for (const HeldDocument& dialogue : wanted) first_turns_.push_back(dialogue.record.overlap_hash);
+    std::ranges::sort(first_turns_);
+  }
+
+  std::function<void()> parse(CorpusChunk& chunk, int64_t worker) override {
+    std::optional<Encoder>& slot = encoders_[worker];
+    if (!slot) slot.emplace(vocabulary_.tokenizer, Encoder::cache_share(std::ssize(encoders_)));
+    DialogueEncoder encoder(vocabulary_.chat.value(), special_, *slot, fields_);
+    std::vector<std::pair<uint64_t, std::string>> candidates;
+    chunk.parse([&](const Document& document) {
+      if (std::ranges::binary_search(first_turns_, first_turn_hash(document.text, fields_)))
+        candidates.emplace_back(encoder.encode(document.text).hash(), dialogue_line(document.text, fields_));
+    });
+    return [this, candidates = std::move(candidates)] {
+      for (const auto& [hash, line] : candidates) {
+        if (wanted_.empty() || wanted_[0].record.text_hash != hash) continue;
+        wanted_[0].writer->add_line(line);
+        wanted_ = wanted_.subspan(1);
+      }
+    };
+  }
+
+ private:
+  const std::vector<std::string>& fields_;
+  std::span<const HeldDocument>& wanted_;
+  const Vocabulary& vocabulary_;
+  SpecialTokens special_;
+  std::vector<uint64_t> first_turns_;
+  std::vector<std::optional<Encoder>> encoders_;  // by worker
 };
 
 }  // namespace
@@ -102,21 +149,18 @@ DocumentSet ValidationWriter::commit() {
   return set_;
 }
 
-void copy_original_text(const FileGroup& group, const std::vector<HeldDocument>& documents, int64_t threads) {
-  run_chunk_pipeline({.groups = {&group}, .threads = threads, .open = [&](size_t) {
-                        return std::make_unique<TextSink>(documents);
-                      }});
+void copy_held_out(const FileGroup& group, std::span<const HeldDocument> documents,
+                   const Vocabulary& vocabulary, int64_t threads) {
+  const auto open = [&](size_t /*group*/) -> std::unique_ptr<GroupSink> {
+    if (!group.options.dialogues) return std::make_unique<TextCopier>(documents);
+    return std::make_unique<DialogueCopier>(group.options, documents, vocabulary, threads);
+  };
+  run_chunk_pipeline({.groups = {&group}, .threads = threads, .open = open});
   check_unchanged(group);
-}
-
-DocumentDecoder::DocumentDecoder(const Vocabulary& vocabulary) : vocabulary_(vocabulary) {
-  Encoder(vocabulary.tokenizer).encode("", added_);
-}
-
-std::string DocumentDecoder::decode(std::span<const TokenId> ids) const {
-  if (!ids.empty() && ids.back() == vocabulary_.eos) ids = ids.first(ids.size() - 1);
-  ids = {std::ranges::mismatch(ids, added_).in1, ids.end()};
-  return vocabulary_.tokenizer.decode(ids, /*skip_special=*/false);
+  if (group.options.dialogues && !documents.empty()) {
+    fail("{}: its dialogues no longer give the tokens that the cache has; remove the cache's data folder",
+         group.files.front());
+  }
 }
 
 }  // namespace keel

@@ -51,22 +51,13 @@ class ValidationWriter {
 // A document of a shard, by its number, and the set that it goes to.
 struct HeldDocument {
   int64_t document = 0;
+  DocumentRecord record;
   ValidationWriter* writer = nullptr;
 };
 
-// Reads the text of `documents`, which are in order, from the files again: tokenizing can lose some of it.
-void copy_original_text(const FileGroup& group, const std::vector<HeldDocument>& documents, int64_t threads);
-
-// The text of documents that exist only as ids.
-class DocumentDecoder {
- public:
-  explicit DocumentDecoder(const Vocabulary& vocabulary);
-  // Without the EOS and what the tokenizer puts before any text, such as BOS.
-  std::string decode(std::span<const TokenId> ids) const;
-
- private:
-  const Vocabulary& vocabulary_;
-  std::vector<TokenId> added_;
-};
+// Reads `documents`, which are in order, from the files again: tokenizing can lose some of their text. A
+// dialogue is written in the layout of messages.
+void copy_held_out(const FileGroup& group, std::span<const HeldDocument> documents,
+                   const Vocabulary& vocabulary, int64_t threads);
 
 }  // namespace keel

@@ -88,9 +88,9 @@ std::vector<Staged> regroup(const std::vector<DatasetShard>& shards, const Shard
   return staged;
 }
 
-class FolderJob {
+class ShardFolderWriter {
  public:
-  explicit FolderJob(const ShardFolderRequest& request)
+  explicit ShardFolderWriter(const ShardFolderRequest& request)
       : request_(request), out_(request.out), staging_(request.out / kUnfinishedName) {
     // Reading the files for their hashes hides behind loading the tokenizer.
     const auto policy = request.threads > 1 ? std::launch::async : std::launch::deferred;
@@ -262,6 +262,6 @@ class FolderJob {
 
 }  // namespace
 
-ShardList write_shard_folder(const ShardFolderRequest& request) { return FolderJob(request).run(); }
+ShardList write_shard_folder(const ShardFolderRequest& request) { return ShardFolderWriter(request).run(); }
 
 }  // namespace keel

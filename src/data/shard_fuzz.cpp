@@ -42,12 +42,9 @@ void read_all(std::string_view input) {
 }  // namespace
 }  // namespace keel
 
-// NOLINTNEXTLINE(readability-identifier-naming): libFuzzer's own name
-extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
-  try {
-    keel::read_all({reinterpret_cast<const char*>(data), size});
-  } catch (const keel::InputError&) {
-    return 0;
-  }
+extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) try {
+  keel::read_all({reinterpret_cast<const char*>(data), size});
+  return 0;
+} catch (const keel::InputError&) {
   return 0;
 }

@@ -7,11 +7,11 @@
 #include "data/sidecar.h"
 
 namespace keel {
-namespace {
 
 constexpr int kListVersion = 1;
 
-}  // namespace
+// The keys before the counts.
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(ShardList, key, tokenizer_hash, inputs, shards)
 
 std::optional<ShardList> read_shard_list(const Path& folder) {
   const Path path = folder / kShardListName;
@@ -20,10 +20,7 @@ std::optional<ShardList> read_shard_list(const Path& folder) {
   check_format_version(value, kListVersion, path);
   ShardList list;
   try {
-    value.at("key").get_to(list.key);
-    value.at("tokenizer_hash").get_to(list.tokenizer_hash);
-    value.at("inputs").get_to(list.inputs);
-    value.at("shards").get_to(list.shards);
+    value.get_to(list);
     value.at("remarks").get_to(list.notes);
     list.counts = text_counts_from_json(value);
   } catch (const Json::exception& error) {
@@ -37,11 +34,8 @@ std::optional<ShardList> read_shard_list(const Path& folder) {
 }
 
 void write_shard_list(const Path& folder, const ShardList& list) {
-  Json value = {{"version", kListVersion},
-                {"key", list.key},
-                {"tokenizer_hash", list.tokenizer_hash},
-                {"inputs", list.inputs},
-                {"shards", list.shards}};
+  Json value = {{"version", kListVersion}};
+  value.update(list);
   value.update(to_json(list.counts));
   value["remarks"] = list.notes;
   write_json_atomic(folder / kShardListName, value);

@@ -66,8 +66,7 @@ void check_kind(const Path& prefix, const std::string& chat_hash, const CorpusOp
   if (chat_hash != vocabulary.chat.value().hash()) {
     refuse(
         "{}: the shard was made with another chat template, or other stop ids; name the files of its "
-        "dialogues "
-        "instead, or prepare them again with this model",
+        "dialogues instead, or prepare them again with this model",
         prefix);
   }
 }

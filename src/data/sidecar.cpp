@@ -8,38 +8,17 @@ namespace keel {
 
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(ReaderNote, text, first_file, files)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Sidecar::File, bytes, hash)
-
-namespace {
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Sidecar, tokenizer_hash, eos, key)  // the keys before the counts
 
 // Text keeps the first version. Dialogues have the second, which a reader that knows of no mask refuses.
-constexpr int kTextVersion = 1;
-constexpr int kVersion = 2;
-
-Sidecar sidecar_from_json(const Json& value) {
-  Sidecar sidecar;
-  value.at("tokenizer_hash").get_to(sidecar.tokenizer_hash);
-  value.at("eos").get_to(sidecar.eos);
-  value.at("key").get_to(sidecar.key);
-  sidecar.counts = text_counts_from_json(value);
-  value.at("splits").get_to(sidecar.splits);
-  value.at("remarks").get_to(sidecar.notes);
-  const bool has_dialogues = value.at("version") > kTextVersion;
-  if (has_dialogues) value.at("chat_hash").get_to(sidecar.chat_hash);
-  sidecar.files.resize(has_dialogues ? 4 : 3);
-  for (size_t i = 0; i < sidecar.files.size(); ++i)
-    value.at("files").at(kShardSuffixes[i]).get_to(sidecar.files[i]);
-  return sidecar;
-}
-
-}  // namespace
+constexpr int kTextSidecarVersion = 1;
+constexpr int kSidecarVersion = 2;
 
 uint64_t hash_ids(std::span<const TokenId> ids) { return hash64(bytes_of(ids)); }
 
 Json to_json(const Sidecar& sidecar) {
-  Json value = {{"version", sidecar.chat_hash.empty() ? kTextVersion : kVersion},
-                {"tokenizer_hash", sidecar.tokenizer_hash},
-                {"eos", sidecar.eos},
-                {"key", sidecar.key}};
+  Json value = {{"version", sidecar.chat_hash.empty() ? kTextSidecarVersion : kSidecarVersion}};
+  value.update(sidecar);
   if (!sidecar.chat_hash.empty()) value["chat_hash"] = sidecar.chat_hash;
   value.update(to_json(sidecar.counts));
   value["splits"] = sidecar.splits;
@@ -51,9 +30,17 @@ Json to_json(const Sidecar& sidecar) {
 Sidecar read_sidecar(const Path& prefix) {
   const Path path = with_suffix(prefix, kSidecarSuffix);
   const Json value = read_json_object(path);
-  check_format_version(value, kVersion, path);
+  check_format_version(value, kSidecarVersion, path);
   try {
-    return sidecar_from_json(value);
+    auto sidecar = value.get<Sidecar>();
+    sidecar.counts = text_counts_from_json(value);
+    value.at("splits").get_to(sidecar.splits);
+    value.at("remarks").get_to(sidecar.notes);
+    const bool has_dialogues = value.at("version") > kTextSidecarVersion;
+    if (has_dialogues) value.at("chat_hash").get_to(sidecar.chat_hash);
+    for (const std::string_view suffix : std::span(kShardSuffixes).first(has_dialogues ? 4 : 3))
+      sidecar.files.push_back(value.at("files").at(suffix).get<Sidecar::File>());
+    return sidecar;
   } catch (const Json::exception& error) {
     refuse("{}: is damaged ({}); copy or prepare the shard again", path, error.what());
   }

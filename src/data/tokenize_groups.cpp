@@ -56,7 +56,7 @@ struct TokenizedChunk {
 class TokenizingSink : public GroupSink {
  public:
   TokenizingSink(const FileGroup& group, const Vocabulary& vocabulary, const Path& prefix, FileLock lock,
-                 std::vector<ThreadState>& workers, std::optional<Sidecar>& result)
+                 std::vector<ThreadState>& workers, Sidecar& result)
       : group_(group),
         vocabulary_(vocabulary),
         special_(special_tokens_for(group.options, vocabulary)),
@@ -167,112 +167,36 @@ class TokenizingSink : public GroupSink {
   ShardWriter writer_;
   SplitIndices splits_;
   std::vector<ThreadState>& workers_;
-  std::optional<Sidecar>& result_;
+  Sidecar& result_;
 };
 
-std::string describe_progress(int64_t done_bytes, int64_t total_bytes, double seconds) {
-  const double rate = static_cast<double>(std::max<int64_t>(done_bytes, 1)) / seconds;
-  return fmt::format("{} of {}, {}/s, {} left", format_bytes(done_bytes), format_bytes(total_bytes),
-                     format_bytes(static_cast<int64_t>(rate)),
-                     format_seconds(static_cast<double>(total_bytes - done_bytes) / rate));
+std::vector<size_t> missing_shards(const std::vector<Sidecar>& sidecars) {
+  std::vector<size_t> indices;
+  for (size_t i = 0; i < sidecars.size(); ++i) {
+    if (sidecars[i].key.empty()) indices.push_back(i);
+  }
+  return indices;
 }
 
-class Tokenization {
- public:
-  Tokenization(const std::vector<FileGroup>& groups, const Vocabulary& vocabulary, const Path& folder,
-               int64_t threads)
-      : groups_(groups),
-        vocabulary_(vocabulary),
-        folder_(folder),
-        workers_(threads),
-        sidecars_(groups.size()) {
-    int64_t bytes = 0;
-    for (const FileGroup& group : groups) {
-      prefixes_.push_back(folder / shard_key(group, vocabulary));
-      bytes += group.bytes;
-    }
-    thorough_ = bytes <= kFullCheckBytes;
+void run_with_progress(ChunkPipeline pipeline, bool continues) {
+  int64_t total_bytes = 1;
+  int64_t files = 0;
+  for (const FileGroup* group : pipeline.groups) {
+    total_bytes += group->bytes;
+    files += std::ssize(group->files);
   }
-
-  std::vector<Sidecar> run() {
-    std::vector<size_t> stored = missing();
-    std::erase_if(stored, [&](size_t i) { return !fs::exists(with_suffix(prefixes_[i], kSidecarSuffix)); });
-    parallel_for(stored.size(), std::ssize(workers_), "checking shards",
-                 [&](size_t at) { look_up(stored[at]); });
-    for (std::vector<size_t> todo = missing(); !todo.empty(); todo = missing()) {
-      tokenize(todo);
-      // What is still missing was being made by another process, or by this one for a copy of a file.
-      for (const size_t i : missing()) {
-        if (FileLock::is_held(lock_path(i)))
-          note("waiting for another process to tokenize {}", groups_[i].files[0]);
-        const FileLock lock = FileLock::acquire(lock_path(i));
-        look_up(i);
-      }
-    }
-    std::vector<Sidecar> result;
-    result.reserve(sidecars_.size());
-    for (std::optional<Sidecar>& sidecar : sidecars_) {
-      if (sidecar) result.push_back(std::move(*sidecar));
-    }
-    return result;
-  }
-
- private:
-  Path lock_path(size_t i) const { return with_suffix(prefixes_[i], ".lock"); }
-
-  bool look_up(size_t i) {
-    std::optional<Sidecar> sidecar = find_intact_shard(prefixes_[i], thorough_);
-    if (sidecar && sidecar->key == prefixes_[i].filename()) sidecars_[i] = std::move(sidecar);
-    return sidecars_[i].has_value();
-  }
-
-  std::vector<size_t> missing() const {
-    std::vector<size_t> indices;
-    for (size_t i = 0; i < groups_.size(); ++i) {
-      if (!sidecars_[i]) indices.push_back(i);
-    }
-    return indices;
-  }
-
-  std::unique_ptr<GroupSink> open(size_t i) {
-    std::optional<FileLock> lock = FileLock::try_acquire(lock_path(i));
-    if (!lock || look_up(i)) return nullptr;
-    return std::make_unique<TokenizingSink>(groups_[i], vocabulary_, prefixes_[i], std::move(*lock), workers_,
-                                            sidecars_[i]);
-  }
-
-  void tokenize(const std::vector<size_t>& todo) {
-    create_folder(folder_);
-    ChunkPipeline pipeline{.threads = std::ssize(workers_),
-                           .open = [&](size_t at) { return open(todo[at]); }};
-    int64_t total_bytes = 1;
-    size_t files = 0;
-    for (const size_t i : todo) {
-      pipeline.groups.push_back(&groups_[i]);
-      total_bytes += groups_[i].bytes;
-      files += groups_[i].files.size();
-    }
-    if (todo.size() < groups_.size()) {
-      note("continuing from the finished files: {} left to tokenize",
-           count_of(static_cast<int64_t>(files), "file"));
-    }
-    Progress progress("tokenizing");
-    const Stopwatch stopwatch;
-    pipeline.progress = [&](int64_t bytes) {
-      progress.update(static_cast<double>(bytes) / static_cast<double>(total_bytes),
-                      describe_progress(bytes, total_bytes, stopwatch.seconds()));
-    };
-    run_chunk_pipeline(pipeline);
-  }
-
-  const std::vector<FileGroup>& groups_;
-  const Vocabulary& vocabulary_;
-  const Path& folder_;
-  std::vector<ThreadState> workers_;
-  std::vector<std::optional<Sidecar>> sidecars_;
-  std::vector<Path> prefixes_;
-  bool thorough_ = true;
-};
+  if (continues) note("continuing from the finished files: {} left to tokenize", count_of(files, "file"));
+  Progress progress("tokenizing");
+  const Stopwatch stopwatch;
+  pipeline.progress = [&](int64_t bytes) {
+    const double rate = static_cast<double>(std::max<int64_t>(bytes, 1)) / stopwatch.seconds();
+    progress.update(static_cast<double>(bytes) / static_cast<double>(total_bytes),
+                    fmt::format("{} of {}, {}/s, {} left", format_bytes(bytes), format_bytes(total_bytes),
+                                format_bytes(static_cast<int64_t>(rate)),
+                                format_seconds(static_cast<double>(total_bytes - bytes) / rate)));
+  };
+  run_chunk_pipeline(pipeline);
+}
 
 }  // namespace
 
@@ -293,7 +217,44 @@ std::string shard_key(const FileGroup& group, const Vocabulary& vocabulary) {
 
 std::vector<Sidecar> tokenize_groups(const std::vector<FileGroup>& groups, const Vocabulary& vocabulary,
                                      const Path& folder, int64_t threads) {
-  return Tokenization(groups, vocabulary, folder, threads).run();
+  std::vector<Path> prefixes;
+  int64_t bytes = 0;
+  for (const FileGroup& group : groups) {
+    prefixes.push_back(folder / shard_key(group, vocabulary));
+    bytes += group.bytes;
+  }
+  std::vector<ThreadState> workers(threads);
+  std::vector<Sidecar> sidecars(groups.size());  // with no key while the shard is missing
+  const auto lock_path = [&](size_t i) { return with_suffix(prefixes[i], ".lock"); };
+  const auto look_up = [&](size_t i) {
+    std::optional<Sidecar> sidecar = find_intact_shard(prefixes[i], /*thorough=*/bytes <= kFullCheckBytes);
+    if (sidecar && sidecar->key == prefixes[i].filename()) sidecars[i] = std::move(*sidecar);
+    return !sidecars[i].key.empty();
+  };
+  const auto open = [&](size_t i) -> std::unique_ptr<GroupSink> {
+    std::optional<FileLock> lock = FileLock::try_acquire(lock_path(i));
+    if (!lock || look_up(i)) return nullptr;
+    return std::make_unique<TokenizingSink>(groups[i], vocabulary, prefixes[i], std::move(*lock), workers,
+                                            sidecars[i]);
+  };
+
+  std::vector<size_t> stored = missing_shards(sidecars);
+  std::erase_if(stored, [&](size_t i) { return !fs::exists(with_suffix(prefixes[i], kSidecarSuffix)); });
+  parallel_for(stored.size(), threads, "checking shards", [&](size_t at) { look_up(stored[at]); });
+  for (std::vector<size_t> todo; !(todo = missing_shards(sidecars)).empty();) {
+    create_folder(folder);
+    ChunkPipeline pipeline{.threads = threads, .open = [&](size_t at) { return open(todo[at]); }};
+    for (const size_t i : todo) pipeline.groups.push_back(&groups[i]);
+    run_with_progress(pipeline, /*continues=*/todo.size() < groups.size());
+    // What is still missing was being made by another process, or by this one for a copy of a file.
+    for (const size_t i : missing_shards(sidecars)) {
+      if (FileLock::is_held(lock_path(i)))
+        note("waiting for another process to tokenize {}", groups[i].files[0]);
+      const FileLock lock = FileLock::acquire(lock_path(i));
+      look_up(i);
+    }
+  }
+  return sidecars;
 }
 
 }  // namespace keel

@@ -56,14 +56,13 @@ std::optional<std::string> version1_eos(const Path& model_folder) {
   return token.is_string() ? std::optional(token.get<std::string>()) : std::nullopt;
 }
 
-bool has_version1_tokens(const FileGroup& group, const Vocabulary& vocabulary, const Path& cache) {
-  return !find_stored(group, vocabulary, cache).empty();
-}
-
-std::vector<FileGroup> version1_groups(FileGroup group, const Vocabulary& vocabulary, const Path& cache) {
+std::vector<FileGroup> version1_groups(FileGroup group, const Vocabulary& vocabulary, const Path& cache,
+                                       bool has_stale_eos) {
   group.stored = find_stored(group, vocabulary, cache);
   if (group.options.special_tokens.empty()) group.options.special_tokens = "tokens";
   if (!group.stored.empty()) return {group};
+  if (has_stale_eos)
+    refuse("the run ends documents with id {}, which is not the tokenizer's EOS", vocabulary.eos);
 
   std::vector<std::pair<std::string, std::vector<Path>>> by_encoding;
   for (const Path& file : group.files) {

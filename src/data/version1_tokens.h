@@ -13,10 +13,9 @@ namespace keel {
 // The EOS that it took whatever the recipe said, as data.eos would name it; empty if the model names none.
 std::optional<std::string> version1_eos(const Path& model_folder);
 
-// Whether the cache still has the shard of the identified `group`.
-bool has_version1_tokens(const FileGroup& group, const Vocabulary& vocabulary, const Path& cache);
-
 // The identified `group` with the key of its shard; or if that is gone, as groups of one encoding each.
-std::vector<FileGroup> version1_groups(FileGroup group, const Vocabulary& vocabulary, const Path& cache);
+// With `has_stale_eos` its text cannot be read again, and a shard that is gone is refused.
+std::vector<FileGroup> version1_groups(FileGroup group, const Vocabulary& vocabulary, const Path& cache,
+                                       bool has_stale_eos);
 
 }  // namespace keel

@@ -43,8 +43,7 @@ TokenId own_eos(const Path& folder, const Tokenizer& tokenizer, const std::strin
       !is_spelt_like_an_end(tokenizer, eos)) {
     refuse(
         "{}: eos_token_id = {} is the ordinary token {}, and the tokenizer has {} with the id {}; correct "
-        "it, or "
-        "give the token that ends a document with {}",
+        "it, or give the token that ends a document with {}",
         folder / "config.json", eos, quote(tokenizer.spelling(eos)), quote(likely->content), likely->id,
         setting);
   }

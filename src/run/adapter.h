@@ -6,15 +6,12 @@
 
 namespace keel {
 
-class ConfigReader;
-
-// Opens the adapter in `place` and the model that it names as its base.
+// Opens the adapter in `place` and the model that it names as its base. Refuses a folder that also has a
+// whole model, unless every loader would take the same weights.
 ModelSource open_peft_adapter(const ModelFolder& place, ModelFiles files);
-// That base. Refuses a folder that also has a whole model, unless every loader would take the same weights.
-ModelSource open_adapter_base(const ModelFolder& place, const ConfigReader& config, ModelFiles files);
 // The tensors that it stores, and those of `base` for the rest.
 std::unique_ptr<WeightSource> open_peft_weights(const Path& folder, const ModelSpec& spec,
-                                                std::shared_ptr<const WeightSource> base);
+                                                const SharedWeights& base);
 
 // Writes the adapter of `source`, which must have one, with the tokenizer and `card` as README.md. The folder
 // takes the name `out` only when it is whole.

@@ -3,7 +3,6 @@
 #include "base/error.h"
 #include "model/adapter_table.h"
 #include "model/weights/export.h"
-#include "run/weights_checksum.h"
 
 namespace keel {
 
@@ -89,7 +88,7 @@ void write_adapter_record(const RunFolder& run, const ModelSource& source) {
   place["weights_hash"] = fingerprint(source);
   place["weights_checksum"] = weights_checksum(base);
   write_json_atomic(run.adapter_record(),
-                    {{"version", kAdapterVersion}, {"base", place}, {"adapter", to_json(*source.adapter)}});
+                    {{"version", kAdapterVersion}, {"base", place}, {"adapter", *source.adapter}});
 }
 
 void complete_adapter_record(const RunFolder& run, const ModelSource& source) {
@@ -106,7 +105,7 @@ void add_recorded_adapter(const RunFolder& run, ModelFiles files, ModelSource& s
   const Json record = read_json_object(file);
   check_format_version(record, kAdapterVersion, file);
   try {
-    source.adapter = adapter_from_json(record.at("adapter"));
+    source.adapter = record.at("adapter").get<AdapterSpec>();
     source.base = std::make_shared<ModelSource>(open_recorded_base(run, record.at("base"), files));
     if (files == ModelFiles::kWeights && !is_recorded(record.at("base"), source)) {
       refuse(
@@ -118,9 +117,5 @@ void add_recorded_adapter(const RunFolder& run, ModelFiles files, ModelSource& s
     refuse("{} is damaged ({}); restore it from a copy", file, error.what());
   }
 }
-
-Json to_json(const AdapterSpec& adapter) { return adapter; }
-
-AdapterSpec adapter_from_json(const Json& value) { return value.get<AdapterSpec>(); }
 
 }  // namespace keel

@@ -16,7 +16,4 @@ void complete_adapter_record(const RunFolder& run, const ModelSource& source);
 // changed.
 void add_recorded_adapter(const RunFolder& run, ModelFiles files, ModelSource& source);
 
-Json to_json(const AdapterSpec& adapter);
-AdapterSpec adapter_from_json(const Json& value);
-
 }  // namespace keel

@@ -14,7 +14,6 @@
 #include "run/heartbeat.h"
 
 namespace keel {
-
 namespace {
 
 constexpr int kManifestVersion = 1;
@@ -55,6 +54,30 @@ Box overlap(const Box& a, const Box& b) {
   const int64_t column = std::max(a.first_column, b.first_column);
   return {row, std::max<int64_t>(std::min(a.first_row + a.rows, b.first_row + b.rows) - row, 0), column,
           std::max<int64_t>(std::min(a.first_column + a.columns, b.first_column + b.columns) - column, 0)};
+}
+
+std::string stored_checksum(const InputFile& file, const StoredTensor& tensor) {
+  ContentHasher hasher;
+  std::string buffer;
+  for (int64_t done = 0; done < tensor.bytes; done += std::ssize(buffer)) {
+    throw_if_stop_requested();
+    note_progress();
+    buffer.resize(std::min<int64_t>(tensor.bytes - done, 1 << 20));
+    file.read(tensor.offset + done, buffer.data(), std::ssize(buffer));
+    hasher.add(buffer);
+  }
+  return hasher.finish();
+}
+
+// The pieces are those of one file.
+void verify_file(const std::vector<Stored>& pieces, bool past_the_cache) {
+  if (pieces.empty()) return;
+  const SafetensorsFile file(pieces.front().file);
+  if (past_the_cache) posix_fadvise(file.file().descriptor(), 0, 0, POSIX_FADV_DONTNEED);
+  for (const Stored& piece : pieces) {
+    if (stored_checksum(file.file(), find_piece(file, piece)) == piece.checksum) continue;
+    refuse("{}: {} does not match its checksum; use another checkpoint", piece.file, piece.part);
+  }
 }
 
 // Half of what the system allows.
@@ -101,68 +124,10 @@ struct Checkpoint::Contents {
   mutable std::map<Path, std::shared_ptr<const SafetensorsFile>> open_files;
 };
 
-namespace {
-
-class StateSource : public WeightSource {
- public:
-  StateSource(std::shared_ptr<const Checkpoint::Contents> contents, std::string state)
-      : contents_(std::move(contents)), state_(std::move(state)) {}
-
-  void read(const Part& part, const Box& box, float* out) const override {
-    int64_t covered = 0;
-    for (const Stored* stored : contents_->find(state_, part)) {
-      const Stored& piece = *stored;
-      const Box common = overlap(box, piece.box);
-      if (common.size() == 0) continue;
-      const auto file = contents_->open(piece.file);
-      file->read(
-          find_piece(*file, piece),
-          {common.first_row - piece.box.first_row, common.rows, common.first_column - piece.box.first_column,
-           common.columns},
-          out + (common.first_row - box.first_row) * box.columns + (common.first_column - box.first_column),
-          box.columns);
-      covered += common.size();
-    }
-    if (covered != box.size())
-      refuse("{} lacks some of {}; use another checkpoint", contents_->folder, part.name);
-  }
-
- private:
-  std::shared_ptr<const Checkpoint::Contents> contents_;
-  std::string state_;
-};
-
-std::string stored_checksum(const InputFile& file, const StoredTensor& tensor) {
-  ContentHasher hasher;
-  std::string buffer;
-  for (int64_t done = 0; done < tensor.bytes; done += std::ssize(buffer)) {
-    throw_if_stop_requested();
-    note_progress();
-    buffer.resize(std::min<int64_t>(tensor.bytes - done, 1 << 20));
-    file.read(tensor.offset + done, buffer.data(), std::ssize(buffer));
-    hasher.add(buffer);
-  }
-  return hasher.finish();
-}
-
-// The pieces are those of one file.
-void verify_file(const std::vector<Stored>& pieces, bool past_the_cache) {
-  if (pieces.empty()) return;
-  const SafetensorsFile file(pieces.front().file);
-  if (past_the_cache) posix_fadvise(file.file().descriptor(), 0, 0, POSIX_FADV_DONTNEED);
-  for (const Stored& piece : pieces) {
-    if (stored_checksum(file.file(), find_piece(file, piece)) == piece.checksum) continue;
-    refuse("{}: {} does not match its checksum; use another checkpoint", piece.file, piece.part);
-  }
-}
-
-}  // namespace
-
 Json write_checkpoint_file(const Path& folder, const std::string& state, int64_t rank,
                            const std::vector<Piece>& pieces, const PieceReader& read) {
   constexpr int64_t kNumbersAtOnce = 1 << 18;
   std::vector<TensorHeading> headings;
-  headings.reserve(pieces.size());
   for (const Piece& piece : pieces) headings.push_back({piece.part, {piece.box.rows, piece.box.columns}});
   const std::string name = fmt::format("{}-{:05}.safetensors", state, rank);
   AtomicFile file(folder / name);
@@ -246,7 +211,22 @@ void Checkpoint::verify_weights() const {
 }
 
 std::unique_ptr<WeightSource> Checkpoint::open(const std::string& state) const {
-  return std::make_unique<StateSource>(contents_, state);
+  return make_weights([contents = contents_, state](const Part& part, const Box& box, float* out) {
+    int64_t covered = 0;
+    for (const Stored* piece : contents->find(state, part)) {
+      const Box common = overlap(box, piece->box);
+      if (common.size() == 0) continue;
+      const Box within{common.first_row - piece->box.first_row, common.rows,
+                       common.first_column - piece->box.first_column, common.columns};
+      const int64_t start =
+          (common.first_row - box.first_row) * box.columns + common.first_column - box.first_column;
+      const auto file = contents->open(piece->file);
+      file->read(find_piece(*file, *piece), within, out + start, box.columns);
+      covered += common.size();
+    }
+    if (covered != box.size())
+      refuse("{} lacks some of {}; use another checkpoint", contents->folder, part.name);
+  });
 }
 
 bool is_from_newer_release(const Path& folder) {

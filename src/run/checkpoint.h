@@ -50,9 +50,9 @@ class Checkpoint {
   void verify_weights() const;
   std::unique_ptr<WeightSource> open(const std::string& state) const;
 
+ private:
   struct Contents;
 
- private:
   std::shared_ptr<const Contents> contents_;
   int64_t step_ = 0;
   int64_t tokens_ = 0;

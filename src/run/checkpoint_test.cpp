@@ -9,12 +9,6 @@
 namespace keel {
 namespace {
 
-std::vector<float> read_box(const WeightSource& source, const Part& part, const Box& box) {
-  std::vector<float> numbers(box.size());
-  source.read(part, box, numbers.data());
-  return numbers;
-}
-
 TEST(Checkpoint, AnyBoxCanBeReadHoweverTheTensorWasCut) {
   std::mt19937 random(1);
   const auto below = [&](int64_t limit) { return static_cast<int64_t>(random() % limit); };
@@ -27,7 +21,7 @@ TEST(Checkpoint, AnyBoxCanBeReadHoweverTheTensorWasCut) {
     Json files = Json::array();
     for (const Box& box : {Box{0, row, 0, column}, Box{0, row, column, part.columns - column},
                            Box{row, part.rows - row, 0, part.columns}}) {
-      const std::vector<float> numbers = read_box(*truth, part, box);
+      const std::vector<float> numbers = truth->read_box(part, box);
       files.push_back(write_checkpoint_file(folder.path(), kWeightState, std::ssize(files), {{"a", box}},
                                             [&](size_t, int64_t first, std::span<float> out) {
                                               std::copy_n(&numbers[first], out.size(), out.begin());
@@ -40,9 +34,9 @@ TEST(Checkpoint, AnyBoxCanBeReadHoweverTheTensorWasCut) {
       Box box{below(part.rows), 0, below(part.columns), 0};
       box.rows = 1 + below(part.rows - box.first_row);
       box.columns = 1 + below(part.columns - box.first_column);
-      ASSERT_EQ(read_box(*stored, part, box), read_box(*truth, part, box));
+      ASSERT_EQ(stored->read_box(part, box), truth->read_box(part, box));
     }
-    EXPECT_THAT(refusal([&] { read_box(*stored, part, {0, part.rows + 1, 0, 1}); }),
+    EXPECT_THAT(refusal([&] { stored->read_box(part, {0, part.rows + 1, 0, 1}); }),
                 testing::HasSubstr("lacks some"));
   }
 }

@@ -2,7 +2,6 @@
 #include "base/json.h"
 #include "model/adapter_table.h"
 #include "model/weights/export.h"
-#include "model/weights/new_folder.h"
 #include "model/weights/tokenizer_files.h"
 #include "run/adapter.h"
 #include "run/lora_settings.h"

@@ -20,6 +20,12 @@ constexpr const char* kAllLinear = "all-linear";
 
 std::string last_word(const std::string& module) { return module.substr(module.rfind('.') + 1); }
 
+// Whether a module's name is `ending`, or ends with a dot and that.
+bool is_named_by(std::string_view module, std::string_view ending) {
+  return module.ends_with(ending) &&
+         (module.size() == ending.size() || module[module.size() - ending.size() - 1] == '.');
+}
+
 void add_once(NameList& names, const std::string& name) {
   if (std::ranges::count(names, name) == 0) names.push_back(name);
 }
@@ -78,11 +84,6 @@ Json alpha_of(const LoraTarget& target) {
 
 }  // namespace
 
-bool is_named_by(std::string_view module, std::string_view ending) {
-  return module.ends_with(ending) &&
-         (module.size() == ending.size() || module[module.size() - ending.size() - 1] == '.');
-}
-
 AdapterSpec choose_adapter(const Recipe& recipe, const ModelSpec& spec, const std::vector<int64_t>& tokens) {
   const LoraRecipe lora = recipe.lora.value_or(LoraRecipe());
   const int64_t rank = lora.rank.value_or(kDefaultRank);
@@ -107,8 +108,7 @@ void check_same_adapter(const Recipe& recipe, const ModelSpec& spec, const std::
   const auto differs = [&](const std::string& key, const Json& stored) {
     refuse(
         "{}: {} differs from the adapter that the run goes on with, which has {}; undo that or remove the "
-        "key. For a "
-        "new adapter, start a new run from the merged model",
+        "key. For a new adapter, start a new run from the merged model",
         recipe.place(key), key, json_line(stored));
   };
   if (lora.rank_stabilized && !lora.alpha) {

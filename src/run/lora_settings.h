@@ -8,9 +8,6 @@ namespace keel {
 
 struct Recipe;
 
-// Whether a module's name is `ending`, or ends with a dot and that.
-bool is_named_by(std::string_view module, std::string_view ending);
-
 // The adapter that the recipe's [lora] asks for, on the model of `spec`, with `tokens` to train.
 AdapterSpec choose_adapter(const Recipe& recipe, const ModelSpec& spec, const std::vector<int64_t>& tokens);
 // Refuses what [lora] or `tokens` say otherwise than `adapter`, which the run goes on with.

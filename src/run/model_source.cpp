@@ -60,7 +60,7 @@ ModelSource open_model(const std::string& name, ModelFiles files, const Path& ba
   }
   if (const std::optional<RunStep> named = split_run_step(name, base))
     return open_named_step(RunFolder::open(named->run), named->step, files);
-  const ModelFolder folder = fetch_model(name, {.files = files, .takes_adapter = true}, base, revision);
+  const ModelFolder folder = fetch_model(name, {files, /*or_adapter=*/true}, base, revision);
   if (fs::exists(folder.path / kAdapterConfig)) return open_peft_adapter(folder, files);
   return {.folder = folder.path, .commit = folder.revision, .hub_name = folder.hub_name};
 }
@@ -101,9 +101,9 @@ std::unique_ptr<WeightSource> open_weights(const ModelSource& source, const Mode
   const ModelSpec base_spec = load_model_spec(source.base->folder);
   std::unique_ptr<WeightSource> reshaped = reshaped_weights(open_weights(*source.base, base_spec), base_spec);
   if (!source.adapter && !source.peft_folder) return reshaped;
-  if (!source.adapter) return open_peft_weights(*source.peft_folder, spec, std::move(reshaped));
-
   const SharedWeights base = std::move(reshaped);
+  if (!source.adapter) return open_peft_weights(*source.peft_folder, spec, base);
+
   const ModelSpec adapted = training_spec(source);
   SharedWeights adapter;
   if (source.checkpoint) {

@@ -65,6 +65,9 @@ std::optional<Path> first_checkpoint(const ModelSource& source);
 std::unique_ptr<WeightSource> open_weights(const ModelSource& source, const ModelSpec& spec);
 // Checks a checkpoint's weights against their checksums; other sources have none.
 void verify_weights(const ModelSource& source, const ModelSpec& spec);
+// Of all that the weights are made from, however its files are named and split. A large folder is read again
+// only once the system reports a change to it. A checkpoint counts by its manifest; see verify_weights.
+std::string weights_checksum(const ModelSource& source);
 // The type that the model was published in.
 DType source_dtype(const ModelSource& source, const ModelSpec& spec);
 

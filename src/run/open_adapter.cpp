@@ -1,4 +1,5 @@
-// Makes sense of a folder that PEFT saved. Its tensors say what is adapted, and its config by how much.
+// Makes sense of a folder that PEFT saved. Its tensors say what is adapted, and its config by how much and on
+// which base model.
 #include <regex.h>
 
 #include <algorithm>
@@ -10,12 +11,70 @@
 #include "base/system.h"
 #include "model/adapter_table.h"
 #include "model/config_reader.h"
+#include "model/hub/names.h"
+#include "model/hub/settings.h"
 #include "run/adapter.h"
 #include "run/model_files.h"
 #include "run/peft_file.h"
 
 namespace keel {
 namespace {
+
+constexpr const char* kBaseKey = "base_model_name_or_path";
+
+// PEFT stores a path as it was typed, from a folder that is not recorded. Empty if it leads to no model.
+std::optional<Path> find_start(const Path& folder, const std::string& name) {
+  for (const Path& start : {Path("."), folder.parent_path()}) {
+    if (fs::exists(start / expand_home(name) / kHubConfig)) return start;
+  }
+  return {};
+}
+
+ModelSource open_named_base(const ModelFolder& place, const ConfigReader& config, ModelFiles files) {
+  const std::string name = config.text(kBaseKey, "");
+  const std::string revision = name == place.hub_name ? place.revision : config.text("revision", "");
+  const ModelFolder base = fetch_model(name, files, find_start(place.path, name).value_or("."), revision);
+  return {.folder = base.path, .commit = base.revision, .hub_name = base.hub_name};
+}
+
+// transformers 5 lays the adapter on the model beside it, and transformers 4 and PEFT on the one that it
+// names. Where those differ, the model beside it is often the merged one, which must not get the adapter
+// twice.
+void check_embedded_base(const ModelFolder& place, const ConfigReader& config) {
+  const Path& folder = place.path;
+  const std::string name = config.text(kBaseKey, "");
+  if (name.empty() || (!is_hub_name(name) && !find_start(folder, name))) return;
+  const std::string cure = fmt::format(
+      "If the model there has the adapter merged in, move {} out of the folder. If it is the adapter's base, "
+      "set {} in that file to \"{}\"",
+      kAdapterConfig, kBaseKey, folder);
+  ModelSource named;
+  try {
+    named = open_named_base(place, config, ModelFiles::kWeights);
+  } catch (const InputError& error) {
+    refuse("{}\n{} holds a whole model and an adapter, which names that as its base. {}", error.what(),
+           folder, cure);
+  }
+  if (named.folder != folder && weights_checksum({.folder = folder}) != weights_checksum(named)) {
+    refuse("{} holds a whole model and an adapter, whose base {} has other weights. {}", folder, name, cure);
+  }
+}
+
+ModelSource open_adapter_base(const ModelFolder& place, const ConfigReader& config, ModelFiles files) {
+  const Path file = place.path / kAdapterConfig;
+  // From the hub, every loader takes the base that the adapter names.
+  if (place.hub_name.empty() && has_weights(place.path) && fs::exists(place.path / kHubConfig)) {
+    if (files == ModelFiles::kWeights) check_embedded_base(place, config);
+    return {.folder = place.path};
+  }
+  if (config.text(kBaseKey, "").empty())
+    refuse("{} does not say which model it adapts; set {} there", file, kBaseKey);
+  try {
+    return open_named_base(place, config, files);
+  } catch (const InputError& error) {
+    refuse("{}\nThat is the {} in {}; correct it there if the model has moved", error.what(), kBaseKey, file);
+  }
+}
 
 void check_plain_lora(const Json& config, const ConfigReader& reader) {
   constexpr const char* kCure = "merge it in PEFT with merge_and_unload(), and name that model";
@@ -69,8 +128,7 @@ AdapterSpec read_adapter(const PeftFile& file, const Json& config, const Path& c
   if (adapter.targets.empty())
     refuse("{} adapts no linear layer of a {}; check base_model_name_or_path in {}", file.path(), spec.family,
            config_file);
-  const std::vector<std::string> saved =
-      reader.is_set("modules_to_save") ? reader.texts("modules_to_save") : std::vector<std::string>();
+  const std::vector<std::string> saved = reader.texts("modules_to_save");
   for (const std::string& module : savable_modules(spec)) {
     const std::vector<std::string> names = peft_module_names(module);
     const auto ends_with = [](const std::string& name, const std::string& ending) {
@@ -118,16 +176,15 @@ bool check_tensors(const PeftFile& file, const Json& config, const Path& config_
     if (known.contains(tensor) || (spec.tied && name.starts_with(spec.names.head + "."))) continue;
     refuse(
         "{} holds {}, which is no LoRA of a linear layer of the base model; check base_model_name_or_path, "
-        "or merge the "
-        "adapter in PEFT with merge_and_unload()",
+        "or merge the adapter in PEFT with merge_and_unload()",
         file.path(), name);
   }
   return replaces;
 }
 
 // Whether PEFT, given a tied model, would compute with two different matrices.
-bool parts_head_from_embedding(const AdapterSpec& adapter, const Json& config, const Path& config_file,
-                               const ModelSpec& spec) {
+bool unties_head(const AdapterSpec& adapter, const Json& config, const Path& config_file,
+                 const ModelSpec& spec) {
   const ConfigReader reader(config, config_file);
   // PEFT knows the embedding by this name only.
   const bool keeps_tie = reader.flag("ensure_weight_tying", false) && spec.names.embedding == "embed_tokens";
@@ -177,7 +234,7 @@ ModelSource open_peft_adapter(const ModelFolder& place, ModelFiles files) {
   if (!adapter.tokens.empty() && adapter.tokens.back() >= vocabulary)
     reader.refuse_value("trainable_token_indices",
                         fmt::format("goes beyond the embedding's {} rows", vocabulary));
-  const bool unties = plain.tied && parts_head_from_embedding(adapter, config, config_file, plain);
+  const bool unties = plain.tied && unties_head(adapter, config, config_file, plain);
   if (unties && vocabulary > plain.vocab_size && file.find(embedding_module(plain) + ".weight") == nullptr &&
       adapter.tokens.empty()) {
     refuse("{} has a resized head but not the embedding that is tied to it; merge the adapter in PEFT",

@@ -6,7 +6,6 @@
 #include "base/error.h"
 #include "base/json.h"
 #include "model/adapter_table.h"
-#include "model/weights/hub_box.h"
 #include "run/adapter.h"
 
 namespace keel {
@@ -19,52 +18,6 @@ Path weights_file(const Path& folder) {
   }
   return folder / kAdapterWeights;
 }
-
-class PeftWeights : public WeightSource {
- public:
-  PeftWeights(const Path& folder, const ModelSpec& spec, std::shared_ptr<const WeightSource> base)
-      : file_(folder), base_(std::move(base)), spec_(spec) {
-    const Json config = read_json_object(folder / kAdapterConfig);
-    for (const Part& part : all_parts(without_adapter(spec))) {
-      if (part.row_sharding != Sharding::kVocabulary || part.columns == 1) continue;
-      tables_[stem_of(part.name) + ".tokens"] = {
-          part, peft_token_ids(config, folder / kAdapterConfig, spec, part.name == "head.weight")};
-    }
-  }
-
-  void read(const Part& part, const Box& box, float* out) const override {
-    if (part.row_sharding == Sharding::kTokens) {
-      read_tokens(part, box, out);
-    } else if (file_.find(part.hub.name) != nullptr) {
-      file_.read(part.hub, box, out);
-    } else {
-      base_->read(part, box, out);
-    }
-  }
-
- private:
-  struct Table {
-    Part part;
-    std::vector<int64_t> ids;
-  };
-
-  void read_tokens(const Part& part, const Box& box, float* out) const {
-    const Table& table = tables_.at(part.name);
-    for (int64_t row = 0; row < box.rows && spec_.adapter; ++row, out += box.columns) {
-      const int64_t id = spec_.adapter->tokens[box.first_row + row];
-      if (const auto stored = std::ranges::find(table.ids, id); stored != table.ids.end()) {
-        file_.read(part.hub, {stored - table.ids.begin(), 1, box.first_column, box.columns}, out);
-      } else {
-        base_->read(table.part, {id, 1, box.first_column, box.columns}, out);
-      }
-    }
-  }
-
-  PeftFile file_;
-  std::shared_ptr<const WeightSource> base_;
-  ModelSpec spec_;
-  std::map<std::string, Table> tables_;
-};
 
 }  // namespace
 
@@ -123,8 +76,30 @@ std::vector<int64_t> peft_token_ids(const Json& config, const Path& file, const 
 }
 
 std::unique_ptr<WeightSource> open_peft_weights(const Path& folder, const ModelSpec& spec,
-                                                std::shared_ptr<const WeightSource> base) {
-  return std::make_unique<PeftWeights>(folder, spec, std::move(base));
+                                                const SharedWeights& base) {
+  const auto file = std::make_shared<const PeftFile>(folder);
+  const Json config = read_json_object(folder / kAdapterConfig);
+  // By the name of a part of tokens: the table that they belong to, and the ids of the stored rows.
+  std::map<std::string, std::pair<Part, std::vector<int64_t>>> tables;
+  for (const Part& part : all_parts(without_adapter(spec))) {
+    if (part.row_sharding != Sharding::kVocabulary || part.columns == 1) continue;
+    tables[stem_of(part.name) + ".tokens"] = {
+        part, peft_token_ids(config, folder / kAdapterConfig, spec, part.name == "head.weight")};
+  }
+  return make_weights([=, adapter = spec.adapter](const Part& part, const Box& box, float* out) {
+    if (part.row_sharding != Sharding::kTokens)
+      return file->find(part.hub.name) != nullptr ? file->read(part.hub, box, out)
+                                                  : base->read(part, box, out);
+    const auto& [table, ids] = tables.at(part.name);
+    for (int64_t row = 0; row < box.rows; ++row, out += box.columns) {
+      const int64_t id = adapter.value().tokens[box.first_row + row];
+      if (const auto stored = std::ranges::find(ids, id); stored != ids.end()) {
+        file->read(part.hub, {stored - ids.begin(), 1, box.first_column, box.columns}, out);
+      } else {
+        base->read(table, {id, 1, box.first_column, box.columns}, out);
+      }
+    }
+  });
 }
 
 }  // namespace keel

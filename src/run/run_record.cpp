@@ -44,9 +44,7 @@ std::optional<RunRecord> read_run_record(const RunFolder& run) {
     record.start = data_position_from_json(document.at("start"));
     record.data_version = document.at("data_version");
     return record;
-  } catch (const Json::exception& error) {
-    refuse("{} is damaged ({}); restore it from a copy", run.record(), error.what());
-  } catch (const std::out_of_range& error) {
+  } catch (const std::exception& error) {
     refuse("{} is damaged ({}); restore it from a copy", run.record(), error.what());
   }
 }

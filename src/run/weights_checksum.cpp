@@ -1,13 +1,12 @@
-#include "run/weights_checksum.h"
-
+// Knows a model by all of its numbers.
 #include <algorithm>
 
 #include "base/hash.h"
 #include "base/system.h"
-#include "base/units.h"
 #include "data/file_group.h"
 #include "data/parallel_for.h"
 #include "run/checkpoint.h"
+#include "run/model_source.h"
 
 namespace keel {
 namespace {
@@ -23,13 +22,11 @@ std::vector<Path> files_in(const Path& folder, bool (*is_wanted)(const std::stri
 
 std::string hash_part(const WeightSource& weights, const Part& part) {
   // Any rows of a transposed tensor take a pass over all of it.
-  const int64_t rows_at_once = part.hub.transposed ? part.rows : ceil_div(1 << 20, part.columns);
+  const std::vector<Box> boxes =
+      part.hub.transposed ? std::vector{whole(part)} : row_blocks(part, 0, part.rows);
   ContentHasher hasher;
-  std::vector<float> numbers;
-  for (int64_t row = 0; row < part.rows; row += rows_at_once) {
-    const Box box{row, std::min(rows_at_once, part.rows - row), 0, part.columns};
-    numbers.resize(box.size());
-    weights.read(part, box, numbers.data());
+  for (const Box& box : boxes) {
+    const std::vector<float> numbers = weights.read_box(part, box);
     hasher.add({reinterpret_cast<const char*>(numbers.data()), numbers.size() * sizeof(float)});
   }
   return hasher.finish();

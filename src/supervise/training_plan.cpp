@@ -15,13 +15,11 @@
 #include "data/batches.h"
 #include "model/adapter_table.h"
 #include "model/hub/needed_files.h"
-#include "model/weights/hub_files.h"
 #include "run/checkpoint.h"
 #include "run/kept_files.h"
 #include "run/lora_settings.h"
 #include "run/run_data.h"
 #include "run/run_status.h"
-#include "run/weights_checksum.h"
 
 namespace keel {
 namespace {

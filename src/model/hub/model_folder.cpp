@@ -134,11 +134,6 @@ ModelFolder fetch_model(const std::string& name, NeededFiles files, const Path& 
   return {.path = cache.snapshot(commit), .hub_name = name, .revision = commit};
 }
 
-ModelFolder fetch_model(const std::string& name, ModelFiles files, const Path& base,
-                        const std::string& revision) {
-  return fetch_model(name, NeededFiles{files}, base, revision);
-}
-
 std::vector<std::string> companion_files(const Path& folder) {
   std::vector<std::string> names;
   for (const char* name : kCompanionFiles) {

@@ -17,6 +17,13 @@ enum class ModelFiles : uint8_t {
   kWeights,    // and the safetensors files
 };
 
+struct NeededFiles {
+  NeededFiles(ModelFiles level, bool or_adapter = false) : files(level), takes_adapter(or_adapter) {}
+
+  ModelFiles files;
+  bool takes_adapter;  // if the repository has one, in place of its model
+};
+
 struct ModelFolder {
   Path path;             // absolute
   std::string hub_name;  // empty for a local folder
@@ -33,7 +40,7 @@ class HubUnreachable : public std::runtime_error {
 // into the standard cache. `revision` is a branch, a tag or a commit, and empty for the default branch. A
 // file that a folder lacks is left for its reader to report. A hub model that lacks one is refused here,
 // before its weights are downloaded.
-ModelFolder fetch_model(const std::string& name, ModelFiles files, const Path& base = ".",
+ModelFolder fetch_model(const std::string& name, NeededFiles files, const Path& base = ".",
                         const std::string& revision = {});
 
 // The names of the files in `folder` that go with a model unchanged: the tokenizer's, chat templates and

@@ -2,7 +2,9 @@
 
 #include <algorithm>
 #include <cctype>
+
 #include "base/search.h"
+#include "base/strings.h"
 
 namespace keel {
 namespace {
@@ -19,7 +21,7 @@ bool is_hub_word(std::string_view word) {
 }  // namespace
 
 bool is_hub_name(std::string_view name) {
-  if (name.find("--") != kNone || name.find("..") != kNone || name.ends_with(".git")) return false;
+  if (contains(name, "--") || contains(name, "..") || name.ends_with(".git")) return false;
   const size_t slash = name.find('/');
   return is_hub_word(name.substr(0, slash)) && (slash == kNone || is_hub_word(name.substr(slash + 1)));
 }
@@ -32,11 +34,7 @@ bool is_plain_name(std::string_view name) {
 }
 
 bool is_revision(std::string_view revision) {
-  for (size_t slash = 0; (slash = revision.find('/')) != std::string_view::npos;) {
-    if (!is_plain_name(revision.substr(0, slash))) return false;
-    revision.remove_prefix(slash + 1);
-  }
-  return is_plain_name(revision);
+  return std::ranges::all_of(split_at(revision, "/"), is_plain_name);
 }
 
 bool is_hexadecimal(std::string_view text, size_t digits) {

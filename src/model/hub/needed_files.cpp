@@ -47,7 +47,7 @@ std::vector<std::string> weight_files(const Path& snapshot) {
 
 std::optional<std::string> first_lacking_file(const Path& snapshot, NeededFiles needed) {
   const auto lacks = [&](const std::string& name) { return access((snapshot / name).c_str(), F_OK) != 0; };
-  if (needed.is_adapter(snapshot))
+  if (is_adapter(snapshot, needed))
     return lacks(kAdapterWeights) ? std::optional(kAdapterWeights) : std::nullopt;
   const ModelFiles files = needed.files;
   // Some repositories hold a tokenizer and nothing else.

@@ -28,28 +28,19 @@ inline constexpr std::array kCompanionFiles = {"added_tokens.json",
                                                "tokenizer_config.json",
                                                "vocab.json"};
 
-struct NeededFiles {
-  ModelFiles files = ModelFiles::kWeights;
-  bool takes_adapter = false;  // if the repository has one, in place of its model
-
-  bool is_adapter(const Path& snapshot) const {
-    return takes_adapter && fs::exists(snapshot / kAdapterConfig);
-  }
-};
-
-// As in model_folder.h, with the choice of an adapter.
-ModelFolder fetch_model(const std::string& name, NeededFiles files, const Path& base,
-                        const std::string& revision);
-
 // The files other than weights that are fetched if the model has them.
 std::vector<std::string> small_files(NeededFiles needed);
 // The names of the files that a model.safetensors.index.json lists, which lie beside it.
 std::vector<std::string> listed_shards(const Path& index);
+inline bool is_adapter(const Path& snapshot, NeededFiles needed) {
+  return needed.takes_adapter && fs::exists(snapshot / kAdapterConfig);
+}
 // Whether the folder has the safetensors of a whole model.
 inline bool has_weights(const Path& folder) {
   return fs::exists(folder / kWeightsFile) || fs::exists(folder / kWeightsIndexFile);
 }
-// The files that hold the weights: those that a cached index names, unless the weights are cached as one.
+// The files that hold the weights: those that an index names, unless there is a single file, which
+// transformers also prefers.
 std::vector<std::string> weight_files(const Path& snapshot);
 // The first file that cannot be done without and is not in `snapshot`.
 std::optional<std::string> first_lacking_file(const Path& snapshot, NeededFiles needed);

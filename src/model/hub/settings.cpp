@@ -1,23 +1,20 @@
 #include "model/hub/settings.h"
 
-#include <strings.h>
-
 #include <algorithm>
-#include <array>
 #include <cstdlib>
 
 #include "base/encoding.h"
 #include "base/error.h"
 #include "base/file.h"
+#include "base/strings.h"
 #include "base/system.h"
 
 namespace keel {
 namespace {
 
 bool is_switched_on(const char* variable) {
-  const std::string value = environment(variable).value_or("");
-  return std::ranges::any_of(std::array{"1", "on", "yes", "true"},
-                             [&](const char* word) { return strcasecmp(value.c_str(), word) == 0; });
+  const std::string value = lower_case(environment(variable).value_or(""));
+  return value == "1" || value == "on" || value == "yes" || value == "true";
 }
 
 double timeout_seconds(const char* variable) {
@@ -50,10 +47,8 @@ std::string hub_endpoint() {
 }
 
 std::optional<HubToken> clean_token(std::string_view text, const std::string& source) {
-  constexpr std::string_view kSpaces = " \t\r\n";
-  const size_t first = text.find_first_not_of(kSpaces);
-  if (first == std::string_view::npos) return std::nullopt;
-  text = text.substr(first, text.find_last_not_of(kSpaces) + 1 - first);
+  text = trimmed(text);
+  if (text.empty()) return std::nullopt;
   if (!std::ranges::all_of(text, [](char c) { return c > ' ' && c <= '~'; })) {
     refuse("{}: a token is one word in ASCII, and this is not; put only the token there", source);
   }

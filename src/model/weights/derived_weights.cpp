@@ -4,7 +4,6 @@
 #include <array>
 #include <mutex>
 
-#include "base/units.h"
 #include "model/adapter_table.h"
 
 namespace keel {
@@ -16,12 +15,6 @@ PartsByName by_name(const std::vector<Part>& parts) {
   PartsByName named;
   for (const Part& part : parts) named.emplace(part.name, part);
   return named;
-}
-
-std::vector<float> read_box(const WeightSource& source, const Part& part, const Box& box) {
-  std::vector<float> numbers(box.size());
-  source.read(part, box, numbers.data());
-  return numbers;
 }
 
 class Reshaped : public WeightSource {
@@ -43,10 +36,8 @@ class Reshaped : public WeightSource {
     const std::scoped_lock lock(mutex_);
     if (const auto found = means_.find(part.name); found != means_.end()) return found->second;
     std::vector<double> mean(part.columns);
-    const int64_t rows_at_once = ceil_div(1 << 20, part.columns);
-    for (int64_t row = 0; row < part.rows; row += rows_at_once) {
-      const std::vector<float> numbers =
-          read_box(*weights_, part, {row, std::min(rows_at_once, part.rows - row), 0, part.columns});
+    for (const Box& box : row_blocks(part, 0, part.rows)) {
+      const std::vector<float> numbers = weights_->read_box(part, box);
       for (size_t first = 0; first < numbers.size(); first += mean.size()) {
         for (size_t i = 0; i < mean.size(); ++i) mean[i] += numbers[first + i];
       }
@@ -60,45 +51,6 @@ class Reshaped : public WeightSource {
   bool tied_;
   mutable std::mutex mutex_;
   mutable std::map<std::string, std::vector<double>> means_;
-};
-
-class NewAdapter : public WeightSource {
- public:
-  NewAdapter(SharedWeights base, const ModelSpec& spec, uint64_t seed)
-      : base_(std::move(base)),
-        random_(random_weights(seed)),
-        plain_(by_name(all_parts(without_adapter(spec)))),
-        tokens_(spec.adapter.value_or(AdapterSpec()).tokens) {}
-
-  void read(const Part& part, const Box& box, float* out) const override {
-    if (part.row_sharding != Sharding::kTokens) {
-      (plain_.contains(part.name) ? *base_ : *random_).read(part, box, out);
-      return;
-    }
-    const Part& table = plain_.at(stem_of(part.name) + ".weight");
-    for (int64_t row = 0; row < box.rows; ++row)
-      base_->read(table, {tokens_[box.first_row + row], 1, box.first_column, box.columns},
-                  out + row * box.columns);
-  }
-
- private:
-  SharedWeights base_, random_;
-  PartsByName plain_;
-  std::vector<int64_t> tokens_;
-};
-
-class Adapted : public WeightSource {
- public:
-  Adapted(SharedWeights base, SharedWeights adapter, const ModelSpec& spec)
-      : base_(std::move(base)), adapter_(std::move(adapter)), trained_(by_name(trained_parts(spec))) {}
-
-  void read(const Part& part, const Box& box, float* out) const override {
-    (trained_.contains(part.name) ? *adapter_ : *base_).read(part, box, out);
-  }
-
- private:
-  SharedWeights base_, adapter_;
-  PartsByName trained_;
 };
 
 // row += scale * b A, in blocks of a fixed width that the compiler vectorises.
@@ -140,9 +92,9 @@ class Merged : public WeightSource {
  private:
   void add_low_rank(const LoraTarget& target, const Part& part, const Box& box, float* out) const {
     const Part& a_part = a_by_hub_name_.at(std::string(kPeftPrefix) + target.module + std::string(kPeftA));
-    const std::vector<float> a = read_box(*adapted_, a_part, {0, target.rank, box.first_column, box.columns});
-    const std::vector<float> b = read_box(*adapted_, trained_.at(stem_of(part.name) + ".lora_b"),
-                                          {box.first_row, box.rows, 0, target.rank});
+    const std::vector<float> a = adapted_->read_box(a_part, {0, target.rank, box.first_column, box.columns});
+    const std::vector<float> b = adapted_->read_box(trained_.at(stem_of(part.name) + ".lora_b"),
+                                                    {box.first_row, box.rows, 0, target.rank});
     for (int64_t row = 0; row < box.rows; ++row)
       add_low_rank_row(out + row * box.columns, &b[row * target.rank], a, box.columns,
                        static_cast<float>(target.scale));
@@ -168,13 +120,26 @@ std::unique_ptr<WeightSource> reshaped_weights(SharedWeights weights, const Mode
   return std::make_unique<Reshaped>(std::move(weights), spec);
 }
 
-std::unique_ptr<WeightSource> new_adapter_weights(SharedWeights base, const ModelSpec& spec, uint64_t seed) {
-  return std::make_unique<NewAdapter>(std::move(base), spec, seed);
+std::unique_ptr<WeightSource> new_adapter_weights(const SharedWeights& base, const ModelSpec& spec,
+                                                  uint64_t seed) {
+  const SharedWeights random = random_weights(seed);
+  const PartsByName plain = by_name(all_parts(without_adapter(spec)));
+  const std::vector<int64_t> tokens = spec.adapter.value_or(AdapterSpec()).tokens;
+  return make_weights([=](const Part& part, const Box& box, float* out) {
+    if (part.row_sharding != Sharding::kTokens)
+      return (plain.contains(part.name) ? base : random)->read(part, box, out);
+    const Part& table = plain.at(stem_of(part.name) + ".weight");
+    for (int64_t row = 0; row < box.rows; ++row, out += box.columns)
+      base->read(table, {tokens[box.first_row + row], 1, box.first_column, box.columns}, out);
+  });
 }
 
-std::unique_ptr<WeightSource> adapted_weights(SharedWeights base, SharedWeights adapter,
+std::unique_ptr<WeightSource> adapted_weights(const SharedWeights& base, const SharedWeights& adapter,
                                               const ModelSpec& spec) {
-  return std::make_unique<Adapted>(std::move(base), std::move(adapter), spec);
+  const PartsByName trained = by_name(trained_parts(spec));
+  return make_weights([=](const Part& part, const Box& box, float* out) {
+    (trained.contains(part.name) ? adapter : base)->read(part, box, out);
+  });
 }
 
 std::unique_ptr<WeightSource> merged_weights(SharedWeights adapted, const ModelSpec& spec) {

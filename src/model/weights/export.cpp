@@ -6,10 +6,9 @@
 #include "base/error.h"
 #include "base/json.h"
 #include "base/signals.h"
-#include "model/hub/model_folder.h"
+#include "base/staged_folder.h"
+#include "model/hub/needed_files.h"
 #include "model/rope.h"
-#include "model/weights/hub_files.h"
-#include "model/weights/new_folder.h"
 #include "model/weights/rounding.h"
 #include "model/weights/tokenizer_files.h"
 
@@ -47,7 +46,6 @@ class TensorWriter {
 
   void write_file(const std::vector<HubTensor>& tensors, const Path& path) {
     std::vector<TensorHeading> headings;
-    headings.reserve(tensors.size());
     for (const HubTensor& tensor : tensors)
       headings.push_back({tensor.front().hub.name, tensor.front().hub.shape});
     AtomicFile file(path);
@@ -72,10 +70,8 @@ class TensorWriter {
     const int64_t turn_rows = hub.turn_rows > 0 ? hub.turn_rows : INT64_MAX / 2;
     for (int64_t turn = 0; turn < tensor.front().rows; turn += turn_rows) {
       for (const Part& part : tensor) {
-        const int64_t rows_at_once = ceil_div(1 << 20, part.columns);
-        const int64_t end = std::min(turn + turn_rows, part.rows);
-        for (int64_t row = turn; row < end; row += rows_at_once)
-          append(hub.name, read(part, {row, std::min(rows_at_once, end - row), 0, part.columns}), file);
+        for (const Box& box : row_blocks(part, turn, std::min(turn + turn_rows, part.rows)))
+          append(hub.name, read(part, box), file);
       }
     }
   }
@@ -132,6 +128,17 @@ void write_weights(const ModelSpec& spec, const WeightSource& weights, const Exp
 }
 
 }  // namespace
+
+void write_new_folder(const Path& out, std::string_view last, const std::function<void(const Path&)>& write) {
+  const bool fills = fs::is_directory(out) && fs::is_empty(out);
+  StagedFolder folder(fills ? out / "model" : out);
+  write(folder.path());
+  if (!fills) return folder.commit();
+  std::vector<Path> files(fs::directory_iterator(folder.path()), fs::directory_iterator{});
+  std::ranges::partition(files, [&](const Path& file) { return file.filename() != last; });
+  for (const Path& file : files) fs::rename(file, out / file.filename());
+  sync_path(out);
+}
 
 void write_tensors(const std::vector<Part>& parts, const WeightSource& weights, DType dtype,
                    const Path& file) {

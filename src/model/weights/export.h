@@ -16,6 +16,10 @@ struct ExportOptions {
 void export_model(const Path& model_folder, const WeightSource& weights, const ExportOptions& options,
                   const Path& out);
 
+// Lets `write` fill a folder that then replaces `out`. An empty `out` is filled instead, with the file
+// `last` at the end: it may be a mount point, or some shell's working folder.
+void write_new_folder(const Path& out, std::string_view last, const std::function<void(const Path&)>& write);
+
 // Writes parts under their Hugging Face names, as one safetensors file.
 void write_tensors(const std::vector<Part>& parts, const WeightSource& weights, DType dtype,
                    const Path& file);

@@ -1,15 +1,47 @@
+// The safetensors files of a Hugging Face folder, one or sharded, as a source of weights.
 #include <algorithm>
+#include <cmath>
 #include <set>
 
 #include "base/console.h"
 #include "base/error.h"
-#include "base/units.h"
-#include "model/weights/hub_box.h"
-#include "model/weights/hub_files.h"
+#include "base/shell.h"
+#include "model/hub/needed_files.h"
 #include "model/weights/weight_source.h"
 
 namespace keel {
 namespace {
+
+[[noreturn]] void refuse_without_weights(const Path& folder) {
+  if (fs::exists(folder / "pytorch_model.bin") || fs::exists(folder / "pytorch_model.bin.index.json")) {
+    refuse(
+        "{} has only pytorch_model.bin, a pickle that Keel does not open. Convert it with:\n"
+        "  python -c 'import sys, transformers as t; t.AutoModelForCausalLM.from_pretrained(sys.argv[1], "
+        "dtype=\"auto\").save_pretrained(sys.argv[1])' {}",
+        folder, shell_word(folder.native()));
+  }
+  for (const auto& entry : fs::directory_iterator(folder)) {
+    if (entry.path().extension() == ".safetensors") {
+      refuse("{} has {} but neither {} nor {}; fetch the missing one, or rename a whole model's file", folder,
+             entry.path().filename(), kWeightsFile, kWeightsIndexFile);
+    }
+  }
+  refuse(
+      "{} has no weights: neither {} nor {}. Fetch them, or set model.init = \"random\" in a recipe to "
+      "train from scratch",
+      folder, kWeightsFile, kWeightsIndexFile);
+}
+
+std::vector<SafetensorsFile> open_hub_files(const Path& folder) {
+  if (!has_weights(folder)) refuse_without_weights(folder);
+  std::vector<SafetensorsFile> files;
+  for (const std::string& name : weight_files(folder)) {
+    if (!fs::exists(folder / name))
+      refuse("{} lists {}, which is missing; download or copy it again", folder / kWeightsIndexFile, name);
+    files.emplace_back(folder / name);
+  }
+  return files;
+}
 
 // Older versions of transformers saved these constants beside the weights.
 bool is_constant(std::string_view name) {
@@ -86,8 +118,7 @@ class HubWeights : public WeightSource {
     if (found == found_.end()) {
       refuse(
           "{}: the tensor {} is missing from its safetensors files, though config.json calls for it; "
-          "download the "
-          "model again, or use the config.json saved with these weights",
+          "download the model again, or use the config.json saved with these weights",
           folder_, name);
     }
     return found->second;
@@ -107,16 +138,10 @@ class HubWeights : public WeightSource {
   }
 
   void check_equal(const Found& head, const Part& embedding) const {
-    const int64_t rows_at_once = ceil_div(1 << 20, embedding.columns);
-    std::vector<float> ours;
-    std::vector<float> theirs;
-    for (int64_t row = 0; row < embedding.rows; row += rows_at_once) {
-      const Box box{row, std::min(rows_at_once, embedding.rows - row), 0, embedding.columns};
-      ours.resize(box.size());
-      theirs.resize(box.size());
-      read(embedding, box, ours.data());
-      head.file->read(*head.tensor, box, theirs.data(), box.columns);
-      if (ours != theirs) {
+    for (const Box& box : row_blocks(embedding, 0, embedding.rows)) {
+      std::vector<float> stored(box.size());
+      head.file->read(*head.tensor, box, stored.data(), box.columns);
+      if (stored != read_box(embedding, box)) {
         refuse(
             "{}: {} differs from the embedding, but config.json ties them; set tie_word_embeddings to false "
             "there",

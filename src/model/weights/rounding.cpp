@@ -27,21 +27,6 @@ float round_to_bfloat(float size, uint32_t noise) {
   return std::min(round_bits(size, noise, 16), 0x1.FEp127F);
 }
 
-class Rounded : public WeightSource {
- public:
-  Rounded(std::shared_ptr<const WeightSource> weights, DType dtype)
-      : weights_(std::move(weights)), dtype_(dtype) {}
-
-  void read(const Part& part, const Box& box, float* out) const override {
-    weights_->read(part, box, out);
-    round_stochastically(dtype_, part, box, out);
-  }
-
- private:
-  std::shared_ptr<const WeightSource> weights_;
-  DType dtype_;
-};
-
 }  // namespace
 
 void round_stochastically(DType dtype, const Part& part, const Box& box, float* numbers) {
@@ -60,8 +45,11 @@ void round_stochastically(DType dtype, const Part& part, const Box& box, float* 
   }
 }
 
-std::unique_ptr<WeightSource> rounded_weights(std::shared_ptr<const WeightSource> weights, DType dtype) {
-  return std::make_unique<Rounded>(std::move(weights), dtype);
+std::unique_ptr<WeightSource> rounded_weights(SharedWeights weights, DType dtype) {
+  return make_weights([weights = std::move(weights), dtype](const Part& part, const Box& box, float* out) {
+    weights->read(part, box, out);
+    round_stochastically(dtype, part, box, out);
+  });
 }
 
 }  // namespace keel

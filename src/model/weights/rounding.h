@@ -12,6 +12,6 @@ namespace keel {
 void round_stochastically(DType dtype, const Part& part, const Box& box, float* numbers);
 
 // `weights` as an export in `dtype` holds them.
-std::unique_ptr<WeightSource> rounded_weights(std::shared_ptr<const WeightSource> weights, DType dtype);
+std::unique_ptr<WeightSource> rounded_weights(SharedWeights weights, DType dtype);
 
 }  // namespace keel

@@ -68,11 +68,9 @@ TEST(Rounding, NeitherMakesNorHidesAnOverflow) {
 TEST(Rounding, AnyBoxIsACutOfTheWhole) {
   const Part part{.name = "a", .rows = 50, .columns = 70, .init_std = 1};
   const std::unique_ptr<WeightSource> weights = rounded_weights(random_weights(1), DType::kBfloat16);
-  std::vector<float> all(whole(part).size());
-  weights->read(part, whole(part), all.data());
+  const std::vector<float> all = weights->read_box(part, whole(part));
   const Box box{13, 20, 31, 9};
-  std::vector<float> cut(box.size());
-  weights->read(part, box, cut.data());
+  const std::vector<float> cut = weights->read_box(part, box);
   for (int64_t i = 0; i < box.size(); ++i) ASSERT_EQ(cut[i], all[(13 + i / 9) * 70 + 31 + i % 9]);
 }
 

@@ -75,13 +75,9 @@ TEST(DType, EveryFiniteHalfSurvivesWideningAndNarrowing) {
 
 TEST(RandomWeights, DependOnlyOnSeedNameAndIndex) {
   const Part part{.name = "a", .rows = 5, .columns = 7, .init_std = 1};
-  std::vector<float> all(35);
-  std::vector<float> corner(2);
-  random_weights(1)->read(part, whole(part), all.data());
-  random_weights(1)->read(part, {3, 2, 4, 1}, corner.data());
-  EXPECT_THAT(corner, testing::ElementsAre(all[25], all[32]));
-  random_weights(2)->read(part, {3, 2, 4, 1}, corner.data());
-  EXPECT_NE(corner[0], all[25]);
+  const std::vector<float> all = random_weights(1)->read_box(part, whole(part));
+  EXPECT_THAT(random_weights(1)->read_box(part, {3, 2, 4, 1}), testing::ElementsAre(all[25], all[32]));
+  EXPECT_NE(random_weights(2)->read_box(part, {3, 2, 4, 1})[0], all[25]);
 }
 
 }  // namespace

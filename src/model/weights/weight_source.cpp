@@ -5,52 +5,67 @@
 #include <numbers>
 
 #include "base/hash.h"
+#include "base/units.h"
 
 namespace keel {
 namespace {
 
-class RandomWeights : public WeightSource {
- public:
-  explicit RandomWeights(uint64_t seed) : seed_(seed) {}
+// The Box-Muller transform of the two halves of `bits`.
+float standard_normal(uint64_t bits) {
+  const float radius = std::sqrt(-2 * std::log((static_cast<float>(bits >> 33) + 0.5F) * 0x1p-31F));
+  return radius * std::cos(static_cast<float>(bits & 0xFFFFFF) * (0x1p-23F * std::numbers::pi_v<float>));
+}
 
-  void read(const Part& part, const Box& box, float* out) const override {
+}  // namespace
+
+std::vector<float> WeightSource::read_box(const Part& part, const Box& box) const {
+  std::vector<float> numbers(box.size());
+  read(part, box, numbers.data());
+  return numbers;
+}
+
+std::unique_ptr<WeightSource> make_weights(std::function<void(const Part&, const Box&, float*)> read) {
+  struct Source : WeightSource {
+    void read(const Part& part, const Box& box, float* out) const override { function(part, box, out); }
+    std::function<void(const Part&, const Box&, float*)> function;
+  };
+  auto source = std::make_unique<Source>();
+  source->function = std::move(read);
+  return source;
+}
+
+std::vector<Box> row_blocks(const Part& part, int64_t first_row, int64_t end_row) {
+  const int64_t rows = ceil_div(1 << 20, part.columns);
+  std::vector<Box> boxes;
+  for (int64_t row = first_row; row < end_row; row += rows)
+    boxes.push_back({row, std::min(rows, end_row - row), 0, part.columns});
+  return boxes;
+}
+
+std::unique_ptr<WeightSource> random_weights(uint64_t seed) {
+  return make_weights([seed](const Part& part, const Box& box, float* out) {
     if (part.init_std == 0) {
       std::fill_n(out, box.size(), static_cast<float>(part.init_mean));
       return;
     }
-    const uint64_t key = hash64(part.name, seed_);
+    const uint64_t key = hash64(part.name, seed);
     for (int64_t row = box.first_row; row < box.first_row + box.rows; ++row) {
       for (int64_t column = box.first_column; column < box.first_column + box.columns; ++column) {
-        *out++ = static_cast<float>(part.init_mean +
-                                    part.init_std * normal(random_bits(key, row * part.columns + column)));
+        const float normal = standard_normal(random_bits(key, row * part.columns + column));
+        *out++ = static_cast<float>(part.init_mean + part.init_std * normal);
       }
     }
-  }
-
- private:
-  // The Box-Muller transform of the two halves of `bits`.
-  static float normal(uint64_t bits) {
-    const float radius = std::sqrt(-2 * std::log((static_cast<float>(bits >> 33) + 0.5F) * 0x1p-31F));
-    return radius * std::cos(static_cast<float>(bits & 0xFFFFFF) * (0x1p-23F * std::numbers::pi_v<float>));
-  }
-
-  uint64_t seed_;
-};
-
-}  // namespace
-
-std::unique_ptr<WeightSource> random_weights(uint64_t seed) { return std::make_unique<RandomWeights>(seed); }
+  });
+}
 
 std::string weights_fingerprint(const WeightSource& source, const ModelSpec& spec) {
   ContentHasher hasher;
-  std::vector<float> numbers;
   for (const Part& part : all_parts(spec)) {
     const int64_t rows = std::min<int64_t>(part.rows, 16);
     const int64_t columns = std::min<int64_t>(part.columns, 16);
     for (const Box& corner :
          {Box{0, rows, 0, columns}, Box{part.rows - rows, rows, part.columns - columns, columns}}) {
-      numbers.resize(corner.size());
-      source.read(part, corner, numbers.data());
+      const std::vector<float> numbers = source.read_box(part, corner);
       hasher.add({reinterpret_cast<const char*>(numbers.data()), numbers.size() * sizeof(float)});
     }
   }

@@ -1,8 +1,10 @@
 // Where a model's numbers come from. Any box of any part can be read, so a rank reads only its share.
 #pragma once
 
+#include <functional>
 #include <memory>
 #include <string>
+#include <vector>
 
 #include "model/parameter_table.h"
 #include "model/weights/safetensors.h"
@@ -15,14 +17,25 @@ class WeightSource {
   virtual ~WeightSource() = default;
   // Fills `out` with the box, row after row.
   virtual void read(const Part& part, const Box& box, float* out) const = 0;
+  std::vector<float> read_box(const Part& part, const Box& box) const;
 };
 
+using SharedWeights = std::shared_ptr<const WeightSource>;
+
+// The source whose read() is that function.
+std::unique_ptr<WeightSource> make_weights(std::function<void(const Part&, const Box&, float*)> read);
+
 inline Box whole(const Part& part) { return {0, part.rows, 0, part.columns}; }
+// Those rows of a part, in boxes of a few megabytes.
+std::vector<Box> row_blocks(const Part& part, int64_t first_row, int64_t end_row);
 
 // The safetensors files of a Hugging Face folder. Refuses files that do not hold exactly the model of `spec`.
 std::unique_ptr<WeightSource> open_hub_weights(const Path& folder, const ModelSpec& spec);
 // The type that the embedding is stored in there.
 DType hub_weights_dtype(const Path& folder, const ModelSpec& spec);
+// Fills `out` with a box of the part that lies at `place` within `tensor`. False if a number is not finite.
+bool read_hub_box(const SafetensorsFile& file, const StoredTensor& tensor, const HubPlace& place,
+                  const Box& box, float* out);
 
 // Initial weights, each a function of the seed, its part's name and its index.
 std::unique_ptr<WeightSource> random_weights(uint64_t seed);

@@ -13,6 +13,7 @@
 namespace keel {
 
 struct ModelSource;
+struct RunRecord;
 class RunFolder;
 
 // The first model of a lineage: one that Keel did not train.
@@ -72,6 +73,8 @@ struct Lineage {
   std::vector<LineageStage> stages;  // the oldest first
 };
 
+// What a run's own files say of its training up to `step`. Its mixture has only the sources' sizes.
+LineageStage read_stage(const RunFolder& run, const RunRecord& record, int64_t step);
 // For a model that has weights.
 Lineage lineage_of(const ModelSource& source);
 Lineage lineage_of(const RunFolder& run, int64_t step);
@@ -79,7 +82,6 @@ Lineage lineage_of(const RunFolder& run, int64_t step);
 // The run must have its record.
 void record_origin(const RunFolder& run, const ModelSource& source, const std::string& mixture);
 
-inline constexpr int kLineageVersion = 1;
 // One line of JSON that is safe within an HTML comment, and back. `place` names the text in a refusal.
 std::string lineage_json(const Lineage& lineage);
 Lineage parse_lineage(std::string_view json, const Path& place);

@@ -1,11 +1,12 @@
-#include "run/card/run_stage.h"
-
+// A run's stage of a lineage, from its record, its metrics and its events.
 #include <algorithm>
 #include <map>
 
 #include "base/error.h"
 #include "model/weights/dtype.h"
+#include "run/card/lineage.h"
 #include "run/json_log.h"
+#include "run/run_record.h"
 #include "run/run_status.h"
 
 namespace keel {

@@ -8,6 +8,7 @@
 #include "base/console.h"
 #include "base/error.h"
 #include "base/json.h"
+#include "model/adapter_table.h"
 #include "model/rope.h"
 
 namespace keel::gguf {
@@ -138,10 +139,7 @@ void add_settings(const ModelSpec& spec, const Rotary& rotary, int64_t context, 
 }
 
 // "query" of "blocks.3.query.weight".
-std::string module_of(const std::string& name) {
-  const std::string path = name.substr(0, name.rfind('.'));
-  return path.substr(path.rfind('.') + 1);
-}
+std::string module_of(const std::string& name) { return stem_of(name).substr(stem_of(name).rfind('.') + 1); }
 
 std::string tensor_name(const std::string& name, int64_t layer) {
   static const std::map<std::string, std::string> kNames = {{"embedding", "token_embd"},

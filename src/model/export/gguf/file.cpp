@@ -23,17 +23,13 @@ constexpr int64_t kNumbersAtOnce = 1 << 20;
 
 int64_t tensor_bytes(const Tensor& tensor) { return stored_bytes(tensor.type, shape_size(tensor.shape)); }
 
-std::string padding_after(int64_t bytes) {
-  std::string zeros(round_up(bytes, kAlignment) - bytes, '\0');
-  return zeros;
-}
+std::string padding_after(int64_t bytes) { return std::string(round_up(bytes, kAlignment) - bytes, '\0'); }
 
 // `count` whole rows from `first` on, scaled, rounded if `type` has 16 bits, and in the part's own order.
 std::vector<float> read_rows(const WeightSource& weights, const Rows& rows, TensorType type, int64_t first,
                              int64_t count) {
   const Box box{first, count, 0, rows.part.columns};
-  std::vector<float> numbers(box.size());
-  weights.read(rows.part, box, numbers.data());
+  std::vector<float> numbers = weights.read_box(rows.part, box);
   for (float& number : numbers) number *= rows.scale;
   if (const std::optional<DType> plain = plain_dtype(type))
     round_stochastically(*plain, rows.part, box, numbers.data());
@@ -57,29 +53,6 @@ std::vector<float> pair_halves(const std::vector<float>& numbers, int64_t head_r
   }
   return paired;
 }
-
-class RoundedWeights : public WeightSource {
- public:
-  RoundedWeights(const std::vector<Tensor>& tensors, const WeightSource& weights) : weights_(weights) {
-    for (const Tensor& tensor : tensors) {
-      for (const Rows& rows : tensor.rows) places_[rows.part.name] = {&rows, tensor.type};
-    }
-  }
-
-  void read(const Part& part, const Box& box, float* out) const override {
-    const auto [rows, type] = places_.at(part.name);
-    std::vector<float> numbers = read_rows(weights_, *rows, type, box.first_row, box.rows);
-    decode(type, encoded(*rows, type, numbers), numbers);
-    for (int64_t row = 0; row < box.rows; ++row) {
-      for (int64_t column = box.first_column; column < box.first_column + box.columns; ++column)
-        *out++ = numbers[row * part.columns + column] / rows->scale;
-    }
-  }
-
- private:
-  const WeightSource& weights_;
-  std::map<std::string, std::pair<const Rows*, TensorType>> places_;
-};
 
 // llama.cpp changes the tokenizer of a model whose name has "phi3" or "phi-3" in it, and may then not load.
 std::string harmless_name(std::string name) {
@@ -138,17 +111,12 @@ std::string File::header(const Card& card) const {
   metadata.add_all(tokenizer_);
 
   std::string bytes = "GGUF";
-  append_number(bytes, kVersion);
-  append_number<uint64_t>(bytes, architecture_.tensors.size());
-  append_number(bytes, metadata.count());
+  append_values(bytes, kVersion, uint64_t{architecture_.tensors.size()}, metadata.count());
   bytes += metadata.bytes();
   int64_t offset = 0;
   for (const Tensor& tensor : architecture_.tensors) {
-    append_text(bytes, tensor.name);
-    append_number(bytes, static_cast<uint32_t>(tensor.shape.size()));
-    for (const int64_t side : tensor.shape) append_number(bytes, side);
-    append_number(bytes, tensor.type);
-    append_number(bytes, offset);
+    append_values(bytes, tensor.name, static_cast<uint32_t>(tensor.shape.size()), tensor.shape, tensor.type,
+                  offset);
     offset += round_up(tensor_bytes(tensor), kAlignment);
   }
   return bytes + padding_after(std::ssize(bytes));
@@ -162,7 +130,7 @@ void File::write(const WeightSource& weights, const Card& card, const Path& out)
   double written = 0;
   for (const Tensor& tensor : architecture_.tensors) {
     std::string stored;
-    for (const float number : tensor.constant) append_number(stored, number);
+    append_values(stored, tensor.constant);
     file.write(stored);
     for (const Rows& rows : tensor.rows) {
       const int64_t columns = rows.part.columns;
@@ -185,7 +153,19 @@ void File::write(const WeightSource& weights, const Card& card, const Path& out)
 }
 
 std::unique_ptr<WeightSource> File::rounded(const WeightSource& weights) const {
-  return std::make_unique<RoundedWeights>(architecture_.tensors, weights);
+  std::map<std::string, std::pair<const Rows*, TensorType>> places;
+  for (const Tensor& tensor : architecture_.tensors) {
+    for (const Rows& rows : tensor.rows) places[rows.part.name] = {&rows, tensor.type};
+  }
+  return make_weights([places, &weights](const Part& part, const Box& box, float* out) {
+    const auto [rows, type] = places.at(part.name);
+    std::vector<float> numbers = read_rows(weights, *rows, type, box.first_row, box.rows);
+    decode(type, encoded(*rows, type, numbers), numbers);
+    for (int64_t row = 0; row < box.rows; ++row) {
+      for (int64_t column = box.first_column; column < box.first_column + box.columns; ++column)
+        *out++ = numbers[row * part.columns + column] / rows->scale;
+    }
+  });
 }
 
 }  // namespace keel::gguf

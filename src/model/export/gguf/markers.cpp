@@ -107,8 +107,7 @@ void add_markers(const Path& folder, const Tokenizer& tokenizer, Metadata& out) 
   if (before.size() > 1 || after.size() > 1 || (!after.empty() && after.front() != stops.front())) {
     refuse(
         "{}: llama.cpp can add one token before a text and EOS after it, and this post_processor adds "
-        "others; "
-        "export with --format hf",
+        "others; export with --format hf",
         folder / "tokenizer.json");
   }
   // With no BOS, llama.cpp would take a fixed id of ordinary text.

@@ -50,8 +50,7 @@ std::vector<Json> steps_of(const Json& component, const char* key) {
 [[noreturn]] void refuse_step(const Path& file, std::string_view component, const Json& step) {
   refuse(
       "{}: llama.cpp has no {} like {:.400}, so it would tokenize differently; export with --format hf, or "
-      "use "
-      "a tokenizer like those of GPT-2, SmolLM2, Qwen, Llama, Granite or Mistral",
+      "use a tokenizer like those of GPT-2, SmolLM2, Qwen, Llama, Granite or Mistral",
       file, component, json_line(step));
 }
 

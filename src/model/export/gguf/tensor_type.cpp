@@ -2,8 +2,9 @@
 
 #include <algorithm>
 #include <array>
-#include <cctype>
 #include <cmath>
+
+#include "base/strings.h"
 
 namespace keel::gguf {
 namespace {
@@ -49,8 +50,7 @@ std::optional<DType> plain_dtype(TensorType type) { return facts_of(type).plain;
 int64_t file_type(TensorType type) { return facts_of(type).file_type; }
 
 std::optional<TensorType> find_type(std::string_view word) {
-  std::string lower(word);
-  for (char& letter : lower) letter = static_cast<char>(std::tolower(static_cast<unsigned char>(letter)));
+  const std::string lower = lower_case(word);
   for (const TypeFacts& facts : kTypes) {
     if (lower == facts.name || (facts.plain && lower == dtype_name(*facts.plain))) return facts.type;
   }

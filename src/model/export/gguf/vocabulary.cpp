@@ -106,8 +106,7 @@ void add_scores(const Tokens& tokens, const std::vector<Pair>& pairs, const Path
   if (unlisted > 0) {
     warn(
         "{}: llama.cpp joins any two tokens that spell a third, and {} such pairs are not among the merges, "
-        "so "
-        "some words will be cut differently",
+        "so some words will be cut differently",
         file, unlisted);
   }
   out.add_reals("tokenizer.ggml.scores", scores);
@@ -136,8 +135,7 @@ void check_no_token_spans_words(const Tokens& tokens, const Path& file) {
     if (tokens.kinds[id] != kNormal || tokens.texts[id].find("▁", 1) == std::string::npos) continue;
     refuse(
         "{}: llama.cpp has no Metaspace with split = true, so it would form the token {} across words; "
-        "export "
-        "with --format hf",
+        "export with --format hf",
         file, quote(tokens.texts[id]));
   }
 }

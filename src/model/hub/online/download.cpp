@@ -1,24 +1,51 @@
 #include "model/hub/download.h"
 
 #include <fcntl.h>
+#include <fmt/ranges.h>
+#include <openssl/evp.h>
 #include <unistd.h>
 
 #include <algorithm>
+#include <array>
 
 #include "base/console.h"
+#include "base/file_blocks.h"
+#include "base/signals.h"
+#include "model/hub/names.h"
 #include "model/hub/needed_files.h"
-#include "model/hub/online/checksum.h"
 #include "model/hub/online/hub_client.h"
 #include "model/hub/online/partial_blob.h"
 
 namespace keel {
 namespace {
 
-std::optional<int64_t> size_on_disk(const Path& path) {
-  std::error_code error;
-  const auto bytes = static_cast<int64_t>(fs::file_size(path, error));
-  if (error) return std::nullopt;
-  return bytes;
+constexpr size_t kSha1Digits = 40;
+constexpr size_t kSha256Digits = 64;
+
+// The digest of `prefix` followed by the file, in hexadecimal.
+std::string digest(const EVP_MD* algorithm, std::string_view prefix, const InputFile& file) {
+  const auto check = [&](bool done) {
+    if (!done) fail("OpenSSL cannot compute the checksum of {}", file.path());
+  };
+  const std::unique_ptr<EVP_MD_CTX, void (*)(EVP_MD_CTX*)> state(EVP_MD_CTX_new(), EVP_MD_CTX_free);
+  check(state && EVP_DigestInit_ex(state.get(), algorithm, nullptr) == 1);
+  check(EVP_DigestUpdate(state.get(), prefix.data(), prefix.size()) == 1);
+  for_each_block(file, [&](std::string_view block) {
+    throw_if_stop_requested();
+    check(EVP_DigestUpdate(state.get(), block.data(), block.size()) == 1);
+  });
+  std::array<unsigned char, EVP_MAX_MD_SIZE> bytes{};
+  unsigned count = 0;
+  check(EVP_DigestFinal_ex(state.get(), bytes.data(), &count) == 1);
+  return fmt::format("{:02x}", fmt::join(bytes.begin(), bytes.begin() + count, ""));
+}
+
+// The hub's ETag is the SHA-256 of a large file and git's object id of a small one. A mirror's may be a plain
+// SHA-1.
+bool matches_checksum(const InputFile& file, const std::string& etag) {
+  if (etag.size() == kSha256Digits) return digest(EVP_sha256(), "", file) == etag;
+  const std::string git_header = fmt::format("blob {}{}", file.size(), '\0');
+  return digest(EVP_sha1(), git_header, file) == etag || digest(EVP_sha1(), "", file) == etag;
 }
 
 // Downloads a set of files into the cache under one progress bar.
@@ -61,16 +88,20 @@ class Transfer {
 
  private:
   bool has_blob(const RemoteFile& file) const {
-    const std::optional<int64_t> bytes = size_on_disk(cache_.blob(file.etag));
-    return bytes && *bytes == file.size_bytes.value_or(*bytes);
+    std::error_code error;
+    const auto bytes = static_cast<int64_t>(fs::file_size(cache_.blob(file.etag), error));
+    return !error && bytes == file.size_bytes.value_or(bytes);
   }
 
   void download(const RemoteFile& file, const PartialBlob& own) {
     const Path& partial = own.path();
-    if (!is_checksum(file.etag)) warn("the hub gives no checksum for {}, so it is not verified", file.name);
+    // A mirror's ETag may be anything.
+    const bool has_checksum =
+        is_hexadecimal(file.etag, kSha1Digits) || is_hexadecimal(file.etag, kSha256Digits);
+    if (!has_checksum) warn("the hub gives no checksum for {}, so it is not verified", file.name);
     for (bool first = true;; first = false) {
       receive(file, partial, first ? own.resume(file.size_bytes.value_or(0)) : 0);
-      if (!is_checksum(file.etag) || matches_checksum(partial, file.etag)) break;
+      if (!has_checksum || matches_checksum(InputFile(partial), file.etag)) break;
       fs::remove(partial);
       if (!first) {
         fail("{}: {} arrived twice with another checksum than {}; check any proxy or mirror, and the disk",
@@ -123,7 +154,7 @@ class Snapshot {
   // The small files come first, so that a model that Keel cannot read is refused before its weights come.
   void fill(NeededFiles needed) {
     fetch(small_files(needed), false);
-    if (needed.is_adapter(folder_)) return fetch({kAdapterWeights}, true);
+    if (is_adapter(folder_, needed)) return fetch({kAdapterWeights}, true);
     require(std::min(needed.files, ModelFiles::kTokenizer));
     if (needed.files < ModelFiles::kWeights) return;
     require(ModelFiles::kConfig);
@@ -157,7 +188,7 @@ class Snapshot {
   }
 
   void require(ModelFiles files) {
-    if (const auto name = first_lacking_file(folder_, {files})) refuse_without(*name);
+    if (const auto name = first_lacking_file(folder_, files)) refuse_without(*name);
   }
 
   [[noreturn]] void refuse_without(const std::string& name) {

@@ -10,6 +10,7 @@
 
 #include "base/error.h"
 #include "base/signals.h"
+#include "base/strings.h"
 #include "base/system.h"
 #include "base/units.h"
 
@@ -82,11 +83,9 @@ struct Exchange {
       return;
     }
     const size_t colon = line.find(':');
-    const size_t first = line.find_first_not_of(" \t\r\n", colon + 1);
-    if (colon == std::string_view::npos || first == std::string_view::npos) return;
-    std::string name(line.substr(0, colon));
-    std::ranges::transform(name, name.begin(), [](unsigned char c) { return std::tolower(c); });
-    response.headers[name] = line.substr(first, line.find_last_not_of(" \t\r\n") + 1 - first);
+    const std::string_view value = trimmed(line.substr(colon + 1));
+    if (colon != std::string_view::npos && !value.empty())
+      response.headers[lower_case(line.substr(0, colon))] = value;
   }
 
   void take_body(std::string_view bytes) {

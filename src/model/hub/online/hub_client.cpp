@@ -3,11 +3,11 @@
 #include <algorithm>
 #include <charconv>
 #include <chrono>
-#include <ranges>
 #include <thread>
 
 #include "base/console.h"
 #include "base/signals.h"
+#include "base/strings.h"
 #include "model/hub/download.h"
 #include "model/hub/names.h"
 
@@ -46,8 +46,7 @@ double asked_wait_seconds(const HttpResponse& response) {
   int64_t seconds = leading_count(response.header("retry-after")).value_or(0);
   std::string quotas = response.header("ratelimit");
   std::erase(quotas, ' ');
-  for (const auto item : std::views::split(quotas, ',')) {
-    const std::string_view quota(item.begin(), item.end());
+  for (const std::string_view quota : split_at(quotas, ",")) {
     const auto parameter = [&](std::string_view key) {
       const size_t at = quota.find(key);
       return at == std::string_view::npos ? std::nullopt : leading_count(quota.substr(at + key.size()));

@@ -1,4 +1,5 @@
-// An even order of turns among weighted sources, in which any turn is found without the ones before it.
+// A shuffle, and an even order of turns among weighted sources. Any place in either is found without the ones
+// before it. Every run's course depends on them, so they never change.
 #pragma once
 
 #include <cstddef>
@@ -7,8 +8,11 @@
 
 namespace keel {
 
+// The item at `place` when `key` shuffles the items 0 to count - 1.
+int64_t permuted(int64_t place, int64_t count, uint64_t key);
+
 // After any number of turns, each source is within two turns of its share. After as many turns as the weights
-// sum to, each has had exactly its weight. Every run's course depends on this order, so it never changes.
+// sum to, each has had exactly its weight.
 class Interleaving {
  public:
   // No weight is negative, at least one is positive, and their sum is below 2^62.

@@ -1,14 +1,38 @@
-#include "data/interleaving.h"
+#include "data/order.h"
 
 #include <algorithm>
+#include <bit>
 #include <cmath>
 #include <numeric>
 #include <set>
 #include <utility>
 
+#include "base/hash.h"
+
 namespace keel {
 
-// Each node of a tree deals its turns to two children, off by at most half a turn. A source inherits a node's
+// A Feistel network permutes a power of four, and is applied again until the result is below `count`.
+int64_t permuted(int64_t place, int64_t count, uint64_t key) {
+  constexpr int kRounds = 8;
+  // Narrower halves would shuffle a few items unevenly.
+  constexpr int kLeastHalfBits = 3;
+  const int bits = static_cast<int>(std::bit_width(static_cast<uint64_t>(count - 1)));
+  const int half_bits = std::max(kLeastHalfBits, (bits + 1) / 2);
+  const uint64_t mask = (uint64_t{1} << half_bits) - 1;
+  auto value = static_cast<uint64_t>(place);
+  do {
+    uint64_t left = value >> half_bits;
+    uint64_t right = value & mask;
+    for (int round = 0; round < kRounds; ++round) {
+      left ^= random_bits(random_bits(key, round), right) & mask;
+      std::swap(left, right);
+    }
+    value = left << half_bits | right;
+  } while (std::cmp_greater_equal(value, count));
+  return static_cast<int64_t>(value);
+}
+
+// Each node of a tree gives its turns to two children, off by at most half a turn. A source inherits a node's
 // error in proportion to its share of that node, and in a Huffman tree those shares sum to less than 3.4.
 Interleaving::Interleaving(const std::vector<int64_t>& weights) : sources_(weights.size()) {
   std::set<std::pair<int64_t, size_t>> roots;
@@ -61,7 +85,6 @@ std::vector<int64_t> whole_weights(const std::vector<double>& shares) {
   const bool whole =
       total < 0x1p53 && std::ranges::all_of(shares, [](double s) { return s == std::floor(s); });
   std::vector<int64_t> weights;
-  weights.reserve(shares.size());
   for (const double share : shares) {
     const int64_t weight = std::llround(whole ? share : share / total * kResolution);
     weights.push_back(share > 0 ? std::max<int64_t>(weight, 1) : 0);
