@@ -1,9 +1,9 @@
 // Reads any bytes as a shard's index, as a sidecar and as a folder's list. Only a refusal may come of it.
 #include <cstdlib>
 
-#include "base/error.h"
 #include "data/shard_list.h"
 #include "data/sidecar.h"
+#include "support/fuzzer.h"
 #include "support/scratch_folder.h"
 
 namespace keel {
@@ -21,7 +21,9 @@ void read_shard(const Path& prefix) {
   shard.check_index();
 }
 
-void read_all(std::string_view input) {
+}  // namespace
+
+void fuzz(std::string_view input) {
   static const ScratchFolder scratch;
   const Path prefix = scratch.path() / "shard";
   scratch.write(with_suffix(prefix, kTokensSuffix), kTokens);
@@ -39,12 +41,4 @@ void read_all(std::string_view input) {
   }
 }
 
-}  // namespace
 }  // namespace keel
-
-extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) try {
-  keel::read_all({reinterpret_cast<const char*>(data), size});
-  return 0;
-} catch (const keel::InputError&) {
-  return 0;
-}

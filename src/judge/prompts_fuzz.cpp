@@ -3,15 +3,12 @@
 #include <set>
 
 #include "base/encoding.h"
-#include "base/error.h"
 #include "base/strings.h"
 #include "judge/stored_answers.h"
+#include "support/fuzzer.h"
 #include "support/scratch_folder.h"
 
-namespace keel {
-namespace {
-
-void check(std::string_view input) {
+void keel::fuzz(std::string_view input) {
   static const ScratchFolder scratch;
   const std::string name(take_line(input));
   if (name != "a.jsonl" && name != "a.json" && name != "a.csv" && name != "a.txt") return;
@@ -28,14 +25,4 @@ void check(std::string_view input) {
   for (const StoredAnswer* answer : match_answers(prompts, answers, file, {})) {
     if (answer != nullptr && !used.insert(answer).second) fail("an answer serves two prompts");
   }
-}
-
-}  // namespace
-}  // namespace keel
-
-extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) try {
-  keel::check({reinterpret_cast<const char*>(data), size});
-  return 0;
-} catch (const keel::InputError&) {
-  return 0;
 }

@@ -1,28 +1,17 @@
 // A recipe, then its overrides, each after a byte 1. It must be refused, or parse again from its own text to
 // the same settings.
-#include <span>
-
-#include "base/error.h"
 #include "base/json.h"
+#include "base/strings.h"
 #include "recipe/recipe.h"
+#include "support/fuzzer.h"
 
-extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
-  std::vector<std::string> parts(1);
-  for (const uint8_t byte : std::span(data, size)) {
-    if (byte == 1) {
-      parts.emplace_back();
-    } else {
-      parts.back() += static_cast<char>(byte);
-    }
-  }
-  keel::Recipe recipe;
-  try {
-    recipe = keel::parse_recipe(parts[0], "/recipe.toml", {parts.begin() + 1, parts.end()});
-  } catch (const keel::InputError&) {
-    return 0;
-  }
-  // dump() throws on text that is not UTF-8.
-  const keel::Recipe again = keel::parse_recipe(recipe.text, recipe.file, recipe.overrides);
-  if (fixed_settings(again).dump() != fixed_settings(recipe).dump()) keel::fail("the second reading differs");
-  return 0;
+void keel::fuzz(std::string_view input) {
+  const std::vector<std::string_view> parts = split_at(input, "\1");
+  const Recipe recipe = parse_recipe(std::string(parts[0]), "/recipe.toml",
+                                     std::vector<std::string>(parts.begin() + 1, parts.end()));
+  must_accept([&] {
+    // dump() throws on text that is not UTF-8.
+    const Recipe again = parse_recipe(recipe.text, recipe.file, recipe.overrides);
+    if (fixed_settings(again).dump() != fixed_settings(recipe).dump()) fail("the second reading differs");
+  });
 }

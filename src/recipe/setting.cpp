@@ -5,6 +5,7 @@
 
 #include "base/encoding.h"
 #include "base/error.h"
+#include "base/strings.h"
 #include "base/suggest.h"
 
 namespace keel {
@@ -28,11 +29,8 @@ Setting read_value(std::string_view text, bool may_be_list) {
   }
   if (!value && may_be_list && text.starts_with('[') && text.ends_with(']')) {
     value = overriding(Setting::Kind::kList);
-    for (std::string_view rest = text.substr(1); !rest.empty();) {
-      const size_t end = std::min(rest.find(','), rest.size() - 1);
-      const std::string_view item = trim(rest.substr(0, end));
-      if (!item.empty()) value->items.push_back(read_value(item, false));
-      rest.remove_prefix(end + 1);
+    for (const std::string_view item : split_at(text.substr(1, text.size() - 2), ",")) {
+      if (!trim(item).empty()) value->items.push_back(read_value(trim(item), false));
     }
   }
   if (!value) {

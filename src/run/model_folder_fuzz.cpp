@@ -4,9 +4,9 @@
 #include <array>
 #include <cstdlib>
 
-#include "base/error.h"
 #include "base/file.h"
 #include "run/model_source.h"
+#include "support/fuzzer.h"
 #include "support/scratch_folder.h"
 
 namespace keel {
@@ -24,7 +24,9 @@ struct Models : ScratchFolder {
   }
 };
 
-void check(std::string_view input) {
+}  // namespace
+
+void fuzz(std::string_view input) {
   static const Models models;
   constexpr std::array<std::string_view, 5> kFiles = {
       "lora.json", "run.json", "checkpoints/step-00000002/manifest.json",
@@ -43,12 +45,4 @@ void check(std::string_view input) {
   weights_fingerprint(*open_weights(source, spec), spec);
 }
 
-}  // namespace
 }  // namespace keel
-
-extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) try {
-  keel::check({reinterpret_cast<const char*>(data), size});
-  return 0;
-} catch (const keel::InputError&) {
-  return 0;
-}

@@ -172,8 +172,7 @@ void fit_disk(TrainingPlan& plan, bool is_here) {
   if (const int64_t free = free_disk_bytes(run.path()); needed > free) {
     refuse(
         "{}: the run needs {} more of disk space ({} checkpoints of {}, and the final model), and {} has {} "
-        "free; "
-        "lower checkpoint.keep, make room, or set `out` to a folder elsewhere",
+        "free; lower checkpoint.keep, make room, or set `out` to a folder elsewhere",
         plan.recipe.place("out"), format_bytes(needed), checkpoints, format_bytes(plan.checkpoint_bytes()),
         run.path(), format_bytes(free));
   }

@@ -211,13 +211,6 @@ void Supervisor::attempt() {
   workers_.reset();
 }
 
-void Supervisor::take_folder() {
-  fs::create_directories(run_.path());
-  lock_ = std::make_unique<RunLock>(run_);
-  if (run_.holds_run()) refuse("another keel train has just used {}; run this command again", run_.path());
-  watch_stop_file(run_.stop_request());
-}
-
 void Supervisor::open_journal(bool starts_over) {
   if (starts_over && !last_json_line(run_.metrics()).is_null())
     warn("the run has no checkpoint, so it starts over");
@@ -230,7 +223,12 @@ void Supervisor::begin(const SoundCheckpoint& found, const ModelSource& start) {
   const bool starts_over = is_first && found.step == 0;
   const bool resumes = start.checkpoint && (found.step > 0 || plan_.record.parent);
   const int64_t tokens = resumes ? Checkpoint(*start.checkpoint).tokens() : 0;
-  if (!lock_) take_folder();
+  if (!lock_) {
+    fs::create_directories(run_.path());
+    lock_ = std::make_unique<RunLock>(run_);
+    if (run_.holds_run()) refuse("another keel train has just used {}; run this command again", run_.path());
+    watch_stop_file(run_.stop_request());
+  }
   // First of all, as it marks the folder as a run's.
   write_run_record(run_, plan_.record);
   if (is_first) {

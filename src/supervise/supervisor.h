@@ -22,7 +22,6 @@ class Supervisor {
   void attempt();
   ModelSource checked_start(int64_t saved_step, bool is_restart);
   void start_ranks();
-  void take_folder();
   void open_journal(bool starts_over);
   void close_journal(const std::string& state, const std::string& reason = {});
   void begin(const SoundCheckpoint& found, const ModelSource& start);

@@ -3,8 +3,10 @@
 #include <algorithm>
 #include <array>
 #include <map>
+#include <span>
 
 #include "base/json.h"
+#include "base/strings.h"
 
 namespace keel {
 namespace {
@@ -65,12 +67,9 @@ constexpr auto kMessageSignatures = std::to_array<Signature>({
     {"signal 11 (", kSoftware},
 });
 
-bool has(std::string_view text, std::string_view words) { return text.find(words) != std::string_view::npos; }
-
-template <size_t Count>
-const Signature* find_signature(const std::array<Signature, Count>& signatures, std::string_view text) {
+const Signature* find_signature(std::span<const Signature> signatures, std::string_view text) {
   const auto found = std::ranges::find_if(
-      signatures, [&](const Signature& signature) { return has(text, signature.words); });
+      signatures, [&](const Signature& signature) { return contains(text, signature.words); });
   return found == signatures.end() ? nullptr : &*found;
 }
 
@@ -79,15 +78,15 @@ const Signature* find_signature(const std::array<Signature, Count>& signatures, 
 std::optional<Signature> xid_signature(int xid, std::string_view line) {
   const auto among = [&](std::initializer_list<int> numbers) { return std::ranges::count(numbers, xid) > 0; };
   if (among({48, 64, 95, 140, 171, 172}))
-    return Signature{"", xid == 172 || has(line, "SRAM") ? kGpuSram : kGpuMemory, Remedy::kExclude};
+    return Signature{"", xid == 172 || contains(line, "SRAM") ? kGpuSram : kGpuMemory, Remedy::kExclude};
   if (among({62, 119, 120, 169})) return Signature{"", kGpuProcessor, Remedy::kExclude};
   if (xid == 54) return Signature{"", "Power Supply", Remedy::kExclude};
   if (among({46, 74, 79, 109, 110, 136, 143, 155, 156, 158, 167}))
     return Signature{"", kGpu, Remedy::kExclude};
   // The newer NVLink reports say themselves how grave they are.
   if (xid >= 144 && xid <= 150)
-    return has(line, "Nonfatal") ? std::nullopt : std::optional(Signature{"", kGpu, Remedy::kExclude});
-  if (xid == 94) return Signature{"", has(line, "SRAM") ? kGpuSram : kGpuMemory};
+    return contains(line, "Nonfatal") ? std::nullopt : std::optional(Signature{"", kGpu, Remedy::kExclude});
+  if (xid == 94) return Signature{"", contains(line, "SRAM") ? kGpuSram : kGpuMemory};
   if (among({13, 31})) return Signature{"", kSoftware};
   if (among({37, 38, 43, 44, 45, 63, 66, 67, 92, 93, 106, 107, 121, 137, 141, 152, 153, 154, 157, 160, 161}))
     return {};
@@ -126,7 +125,7 @@ std::optional<Signature> read_kernel_lines(Failure& failure, const std::vector<s
 }  // namespace
 
 bool has_failure_signature(std::string_view kernel_line) {
-  return has(kernel_line, "NVRM: Xid") || find_signature(kKernelSignatures, kernel_line) != nullptr;
+  return contains(kernel_line, "NVRM: Xid") || find_signature(kKernelSignatures, kernel_line) != nullptr;
 }
 
 bool classify(Failure& failure, const std::string& output, const std::vector<std::string>& kernel_lines) {

@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <array>
 
+#include "base/strings.h"
 #include "base/system.h"
 #include "supervise/launch/failure.h"
 
@@ -31,7 +32,7 @@ const std::vector<std::string>& KernelLog::lines() {
       if (c != '\n' && unfinished_.size() < buffer.size()) unfinished_ += c;
       if (c != '\n') continue;
       const std::string line = std::exchange(unfinished_, {});
-      if (!has_failure_signature(line) && line.find(kKilled) == std::string::npos) continue;
+      if (!has_failure_signature(line) && !contains(line, kKilled)) continue;
       // The first lines tend to have the cause, and the last ones the end.
       if (lines_.size() == kMostLines) lines_.erase(lines_.begin() + kMostLines / 2);
       lines_.push_back(line);
@@ -42,9 +43,8 @@ const std::vector<std::string>& KernelLog::lines() {
 
 bool KernelLog::ran_out_of_memory(int64_t pid) {
   const std::string words = fmt::format("{}{} ", kKilled, pid);
-  return memory_kills() > earlier_memory_kills_ || std::ranges::any_of(lines(), [&](const std::string& line) {
-           return line.find(words) != std::string::npos;
-         });
+  return memory_kills() > earlier_memory_kills_ ||
+         std::ranges::any_of(lines(), [&](const std::string& line) { return contains(line, words); });
 }
 
 }  // namespace keel

@@ -106,7 +106,7 @@ Launcher::Launcher(int64_t ranks, const std::vector<Host>& hosts, int64_t thread
   if (name_ == "mpirun") {
     start_mpirun(ranks, hosts, std::move(command));
   } else {
-    start_on_hosts(name_, is_local_ ? std::vector(1, Host{"localhost", ranks}) : hosts, std::move(command));
+    start_on_hosts(is_local_ ? std::vector(1, Host{"localhost", ranks}) : hosts, std::move(command));
   }
 }
 
@@ -124,13 +124,12 @@ void Launcher::start(const std::vector<std::string>& command, const std::functio
   });
 }
 
-void Launcher::start_on_hosts(const std::string& way, const std::vector<Host>& hosts,
-                              std::vector<std::string> rank_command) {
+void Launcher::start_on_hosts(const std::vector<Host>& hosts, std::vector<std::string> rank_command) {
   rank_command.insert(rank_command.end(), {"--hosts", list_places(hosts)});
   if (is_local_) return start(rank_command);
   std::vector<std::string> names;
   for (const Host& host : hosts) names.push_back(host.name);
-  if (way != "ssh") return start(enclosing_scheduler()->on_each(names, rank_command));
+  if (name_ != "ssh") return start(enclosing_scheduler()->on_each(names, rank_command));
   for (const std::string& name : names) {
     std::string line = fmt::format("exec env {}={}", kHostVariable, name);
     for (const std::string& word : rank_command) line += " " + shell_word(word);

@@ -28,8 +28,7 @@ class Launcher {
 
  private:
   void start_mpirun(int64_t ranks, const std::vector<Host>& hosts, std::vector<std::string> rank_command);
-  void start_on_hosts(const std::string& way, const std::vector<Host>& hosts,
-                      std::vector<std::string> rank_command);
+  void start_on_hosts(const std::vector<Host>& hosts, std::vector<std::string> rank_command);
   void start(const std::vector<std::string>& command, const std::function<void()>& prepare = [] {});
 
   std::string name_;

@@ -12,8 +12,7 @@ void check_vocabulary(const ModelSource& source, const ModelSpec& spec, const To
   if (tokenizer.size() <= spec.vocab_size) return;
   refuse(
       "{}: the tokenizer has {} tokens, but the embedding has only {} rows (vocab_size in config.json); use "
-      "the "
-      "model's own tokenizer, or {}",
+      "the model's own tokenizer, or {}",
       source.folder / "tokenizer.json", tokenizer.size(), spec.vocab_size,
       source.random_seed ? "raise vocab_size"
                          : "grow the model with resize_token_embeddings() in transformers");

@@ -11,6 +11,7 @@
 
 #include "base/error.h"
 #include "base/signals.h"
+#include "base/strings.h"
 #include "base/system.h"
 #include "base/units.h"
 #include "scheduler/scheduler.h"
@@ -20,7 +21,11 @@ namespace keel {
 
 Ranks::Ranks(int64_t count, const std::vector<Host>& hosts, int64_t threads, double start_seconds) {
   if (count == 1 && hosts.empty()) {
-    start_alone(threads);
+    auto [own_end, parents_end] = Channel::pair();
+    only_parent_.emplace(
+        std::vector<std::string>{program_folder() / "keel", "rank", "-", std::to_string(threads)},
+        [&] { hand_down(parents_end.descriptor(), kChannelDescriptor); });
+    channels_.push_back(std::move(own_end));
   } else {
     launch(count, hosts, threads, start_seconds);
   }
@@ -30,14 +35,6 @@ Ranks::Ranks(int64_t count, const std::vector<Host>& hosts, int64_t threads, dou
 Ranks::Ranks(std::vector<Descriptor> connections) {
   for (Descriptor& socket : connections) channels_.emplace_back(std::move(socket));
   start_polling();
-}
-
-void Ranks::start_alone(int64_t threads) {
-  auto [own_end, parents_end] = Channel::pair();
-  only_parent_.emplace(
-      std::vector<std::string>{program_folder() / "keel", "rank", "-", std::to_string(threads)},
-      [&] { hand_down(parents_end.descriptor(), kChannelDescriptor); });
-  channels_.push_back(std::move(own_end));
 }
 
 void Ranks::launch(int64_t count, const std::vector<Host>& hosts, int64_t threads, double start_seconds) {
@@ -243,10 +240,8 @@ void Ranks::blame(Failure failure) {
   const auto host_of = [&](int64_t rank) { return rank < std::ssize(facts_) ? facts_[rank].host : ""; };
   for (auto& [rank, lines] : kernel_logs) {
     std::erase_if(lines, [&, &own = own_devices_[host_of(rank)]](const std::string& line) {
-      const auto is_named = [&](const std::string& address) {
-        return line.find(address) != std::string::npos;
-      };
-      return !own.empty() && line.find("(PCI:") != std::string::npos && std::ranges::none_of(own, is_named);
+      const auto is_named = [&](const std::string& address) { return contains(line, address); };
+      return !own.empty() && contains(line, "(PCI:") && std::ranges::none_of(own, is_named);
     });
   }
 

@@ -85,7 +85,6 @@ class Ranks {
   struct ConnectionLost {};
   using Listener = std::function<void(int64_t, Packet&)>;
 
-  void start_alone(int64_t threads);
   void launch(int64_t count, const std::vector<Host>& hosts, int64_t threads, double start_seconds);
   void start_polling();
   // Passes on the messages that come within `seconds`, and ConnectionLost at a connection's end.

@@ -110,20 +110,17 @@ std::vector<Descriptor> Rendezvous::gather(int64_t ranks, const std::function<vo
     if (errno == EMFILE)
       fail("cannot hold a connection to each of {} ranks; raise the limit on open files (ulimit -n)", ranks);
 
-    for (auto connection = pending.begin(); connection != pending.end();) {
-      if (!connection->listen()) {
-        ++connection;
-        continue;
-      }
-      const int64_t rank = connection->rank(secret_);
+    pending.remove_if([&](PendingConnection& connection) {
+      if (!connection.listen()) return false;
+      const int64_t rank = connection.rank(secret_);
       if (rank >= 0 && rank < ranks && !sockets[rank] &&
-          send(connection->socket.get(), &kWelcome, 1, MSG_NOSIGNAL) == 1) {
-        tune(connection->socket);
-        sockets[rank] = std::move(connection->socket);
+          send(connection.socket.get(), &kWelcome, 1, MSG_NOSIGNAL) == 1) {
+        tune(connection.socket);
+        sockets[rank] = std::move(connection.socket);
         --missing;
       }
-      connection = pending.erase(connection);
-    }
+      return true;
+    });
   }
   listener_ = Descriptor();
   return sockets;

@@ -58,12 +58,11 @@ void WorkerClient::log_to(const Path& file) {
 void WorkerClient::require_passed(const std::vector<std::vector<Check>>& checks_by_rank) {
   std::vector<int64_t> failed;
   Check first;
-  for (int64_t rank = 0; const std::vector<Check>& checks : checks_by_rank) {
-    if (const auto wrong = std::ranges::find(checks, false, &Check::ok); wrong != checks.end()) {
-      if (failed.empty()) first = *wrong;
-      failed.push_back(rank);
-    }
-    ++rank;
+  for (int64_t rank = 0; rank < std::ssize(checks_by_rank); ++rank) {
+    const auto wrong = std::ranges::find(checks_by_rank[rank], false, &Check::ok);
+    if (wrong == checks_by_rank[rank].end()) continue;
+    if (failed.empty()) first = *wrong;
+    failed.push_back(rank);
   }
   if (failed.empty()) return;
   // What fails on all of several ranks is no fault of a host's.

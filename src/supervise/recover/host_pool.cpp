@@ -14,10 +14,6 @@
 namespace keel {
 namespace {
 
-bool is_listed(const std::string& name, const auto& names) {
-  return std::ranges::any_of(names, [&](const std::string& other) { return is_same_host(name, other); });
-}
-
 std::vector<std::string> read_site_list(const Recipe& recipe) {
   if (recipe.recovery.exclude.empty()) return {};
   return read_host_names(recipe.file.parent_path() / recipe.recovery.exclude);
@@ -59,12 +55,14 @@ HostPool::HostPool(const Recipe& recipe, const std::optional<std::string>& given
     host.ranks = has_limits ? std::max<int64_t>(host.ranks, 1) : placed_.front().ranks;
 }
 
+bool HostPool::is_excluded(const Host& host) const {
+  return excluded_.contains(host.name) ||
+         std::ranges::any_of(listed_, [&](const std::string& name) { return is_same_host(host.name, name); });
+}
+
 std::vector<Host> HostPool::usable() const {
   std::vector<Host> hosts = hosts_;
-
-  std::erase_if(hosts, [&](const Host& host) {
-    return excluded_.contains(host.name) || is_listed(host.name, listed_);
-  });
+  std::erase_if(hosts, [&](const Host& host) { return is_excluded(host); });
   if (!is_from_job_) return hosts;
   const std::vector<std::string> held = enclosing_scheduler()->hosts();
   const std::set<std::string> left(held.begin(), held.end());
@@ -87,7 +85,7 @@ bool HostPool::can_spare(const std::string& name) const {
 std::vector<std::string> HostPool::excluded() const {
   std::vector<std::string> names;
   for (const Host& host : hosts_) {
-    if (excluded_.contains(host.name) || is_listed(host.name, listed_)) names.push_back(host.name);
+    if (is_excluded(host)) names.push_back(host.name);
   }
   return names;
 }

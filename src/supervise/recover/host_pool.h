@@ -43,6 +43,7 @@ class HostPool {
   std::vector<std::string> find_unreachable() const;
 
  private:
+  bool is_excluded(const Host& host) const;
   std::vector<Host> usable() const;
   int64_t room_in(const std::vector<Host>& hosts) const;
 

@@ -71,14 +71,10 @@ class Doctor {
   void describe(const WorkerClient& workers) {
     const DeviceFacts& device = workers.devices().front();
     const bool is_blind = !device.is_cpu && !workers.facts().front().reads_kernel_log;
-    checks_.insert(
-        checks_.begin() + 1,
-        {"devices", true,
-         fmt::format(
-             "{} x {}{}", count_, device.description,
-             is_blind
-                 ? "; the kernel's log is not readable, so failures will lack their Xid (see KEEL_KERNEL_LOG)"
-                 : "")});
+    std::string detail = fmt::format("{} x {}", count_, device.description);
+    if (is_blind)
+      detail += "; the kernel's log is not readable, so failures will lack their Xid (see KEEL_KERNEL_LOG)";
+    checks_.insert(checks_.begin() + 1, {"devices", true, detail});
   }
 
   // A check that all ranks pass is listed once.
@@ -107,12 +103,10 @@ class Doctor {
       entry["slow"] = entry.at(rate).get<double>() < least_share * peers[peers.size() / 2];
       slow += entry["slow"].get<bool>() ? 1 : 0;
     }
-    checks_.push_back(
-        {name, slow == 0,
-         fmt::format(
-             "{:.1f} to {:.1f} {}{}", entries.front().at(rate).get<double>(),
-             entries.back().at(rate).get<double>(), unit,
-             slow == 0 ? "" : fmt::format("; {} below {:.0f}% of the median", slow, 100 * least_share))});
+    std::string detail = fmt::format("{:.1f} to {:.1f} {}", entries.front().at(rate).get<double>(),
+                                     entries.back().at(rate).get<double>(), unit);
+    if (slow > 0) detail += fmt::format("; {} below {:.0f}% of the median", slow, 100 * least_share);
+    checks_.push_back({name, slow == 0, detail});
   }
 
   // CPUs that other programs share differ far more than accelerators.

@@ -6,8 +6,8 @@
 #include <variant>
 
 #include "base/encoding.h"
-#include "base/error.h"
 #include "base/file.h"
+#include "support/fuzzer.h"
 #include "text/corpus/whole_corpus.h"
 
 namespace keel {
@@ -36,7 +36,9 @@ std::variant<WholeCorpus, std::string> answer(const Path& file, const CorpusOpti
   }
 }
 
-void check(std::string_view input) {
+}  // namespace
+
+void fuzz(std::string_view input) {
   if (input.size() < 2) return;
   const Descriptor memory(memfd_create("corpus", 0));
   const Path file = fmt::format("/proc/self/fd/{}", memory.get());
@@ -61,10 +63,4 @@ void check(std::string_view input) {
   }
 }
 
-}  // namespace
 }  // namespace keel
-
-extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
-  keel::check({reinterpret_cast<const char*>(data), size});
-  return 0;
-}
