@@ -207,7 +207,8 @@ constexpr std::array kNeededColumns = {"layers", "hidden", "seq_len", "accelerat
 
 HeaderMatch match_header(const CsvHeader& line) {
   const size_t known = std::ranges::count_if(kNeededColumns, [&](const char* name) {
-    return std::ranges::count(line.names, bare_name(name), bare_name) > 0;
+    return std::ranges::any_of(line.names,
+                               [&](const std::string& given) { return bare_name(given) == bare_name(name); });
   });
   return {known, known == kNeededColumns.size()};
 }
