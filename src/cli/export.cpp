@@ -169,11 +169,7 @@ void write_gguf(const ExportArguments& given) {
     refuse("--dtype {}: use f16, q8_0, bf16 or f32; llama-quantize makes the smaller types from an f16 file",
            *given.dtype);
   }
-  const ModelSource source = open_model(given.model, ModelFiles::kWeights);
-  const ModelSpec spec = load_model_spec(source.folder);
-  const Tokenizer tokenizer = Tokenizer::load(source.folder);
-  check_vocabulary(source, spec, tokenizer);
-  check_custom_code(source, spec);
+  const auto [name, source, spec, tokenizer] = check_model(given.model);
   const gguf::File file(source.folder, spec, tokenizer, *type);
   check_room(out, file.bytes(), "the model");
   verify_weights(source, spec);

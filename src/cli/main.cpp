@@ -20,6 +20,15 @@ std::string describe_build() {
   return text + (result.ok ? result.output : "keel-worker does not run: " + result.complaint);
 }
 
+// In the order of the help.
+void add_commands(CommandLine& line) {
+  for (const auto add :
+       {add_init,     add_train,   add_plan,    add_tune,     add_status,   add_report,  add_stop,
+        add_submit,   add_drill,   add_doctor,  add_eval,     add_generate, add_compare, add_export,
+        add_tokenize, add_prepare, add_batches, add_simulate, add_exporter, add_rank})
+    add(line);
+}
+
 }  // namespace
 }  // namespace keel
 
@@ -30,26 +39,7 @@ int main(int argc, char** argv) {
   std::signal(SIGXFSZ, SIG_IGN);
   keel::catch_stop_signals();
   keel::CommandLine line("Keel trains language models.", keel::describe_build);
-  keel::add_init(line);
-  keel::add_train(line);
-  keel::add_plan(line);
-  keel::add_tune(line);
-  keel::add_status(line);
-  keel::add_report(line);
-  keel::add_stop(line);
-  keel::add_submit(line);
-  keel::add_drill(line);
-  keel::add_doctor(line);
-  keel::add_eval(line);
-  keel::add_generate(line);
-  keel::add_compare(line);
-  keel::add_export(line);
-  keel::add_tokenize(line);
-  keel::add_prepare(line);
-  keel::add_batches(line);
-  keel::add_simulate(line);
-  keel::add_exporter(line);
-  keel::add_rank(line);
+  keel::add_commands(line);
   if (argc > 1 && argv[1] == std::string_view("complete")) {
     for (const std::string& word : line.complete({argv + 2, argv + argc})) std::puts(word.c_str());
     return 0;

@@ -18,7 +18,6 @@ struct ReportOptions {
 Path choose_file(const ReportOptions& options) {
   const Path folder =
       options.runs.size() == 1 ? RunFolder::open(options.runs.front()).path() : fs::current_path();
-  if (options.out == "") refuse("--out is empty; name a file, such as report.html");
   Path file = options.out ? fs::absolute(*options.out) : folder / "report.html";
   check_output_file(file);
   if (fs::exists(file) && file.extension() != ".html" && file.extension() != ".htm")

@@ -41,7 +41,8 @@ std::string_view syntax_advice(std::string_view line, std::string_view reason) {
   if (reason.find("redefine") != kNone)
     return "give each key and table once; a table that repeats, as [[data.source]] does, has double brackets";
   if (line.find('\\') != kNone) return "write paths with /, or in 'single quotes'";
-  // As in a line that was copied from a web page or a word processor.
+  // These come with text that was copied from a chat, a web page or a word processor.
+  if (line.starts_with("```")) return "that is Markdown's fence around the text; remove it at both ends";
   for (const char* mark : {"“", "”", "‘", "’", "\u00A0"}) {
     if (line.find(mark) != kNone) return "retype its curly quotes and no-break spaces as plain ones";
   }

@@ -164,6 +164,7 @@ TEST(Recipe, RefusalsNameThePlaceTheValueAndTheCure) {
       {"device = cpu", "12: cannot read `device = cpu`"},
       {"deterministic = True", "key = true"},
       {"dropout = 0,1", "key = 0.5"},
+      {"```toml", "Markdown's fence"},
       {"dropout: 0.1", "the file is TOML"},
       {"a = 2024-01-02T/3:04:05", "12: cannot read"},
       {"a = 0\"ê", "12: cannot read"},
