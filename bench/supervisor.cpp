@@ -8,6 +8,7 @@
 #include <deque>
 
 #include "base/error.h"
+#include "recipe/tables/recovery.h"
 #include "supervise/training_loop.h"
 
 namespace keel {
@@ -155,10 +156,14 @@ void follow(const Settings& settings) {
     if (meeting.seconds() > 300) fail("the simulated ranks did not all connect");
   }));
 
-  TrainingPlan plan;
-  plan.recipe.out = settings.folder;
-  plan.recipe.parallel.data = plan.recipe.train.global_batch = settings.ranks;
-  plan.recipe.checkpoint.every_steps = settings.save_every;
+  TrainingPlan plan{.recipe = parse_recipe(R"(model.from = "none"
+                                              data = {seq_len = 1, source = [{name = "none", files = "none"}]}
+                                              train.steps = 1)",
+                                           "bench.toml",
+                                           {fmt::format("out={}", settings.folder),
+                                            fmt::format("parallel.data={}", settings.ranks),
+                                            fmt::format("train.global_batch={}", settings.ranks)})};
+  edit(plan.recipe.checkpoint).every_steps = settings.save_every;
   plan.record.steps = 2 * settings.steps + 2;
   plan.device.is_cpu = false;
   std::vector<RankStatus> ranks;

@@ -15,14 +15,25 @@ endfunction()
 # Compiles a target's sources a dozen at a time. Most of a file's cost is the templates that all of them instantiate,
 # which this pays once. It asks that names in unnamed namespaces differ within a library. A file that
 # defines a macro, opens an enumeration, or has flags of its own is compiled alone.
+# Files that include a recipe's table are batched apart, so that a new key compiles little else.
 function(keel_compile_together target)
-  set_target_properties(${target} PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 12 UNITY_BUILD_RELOCATABLE ON)
+  set_target_properties(${target} PROPERTIES UNITY_BUILD ON UNITY_BUILD_MODE GROUP UNITY_BUILD_RELOCATABLE ON)
   # GCC takes an included source for a header, in which a member of a local type would be a fault.
   target_compile_options(${target} PRIVATE $<$<COMPILE_LANG_AND_ID:CXX,GNU>:-Wno-subobject-linkage>)
+  set(count 0)
   foreach(source ${ARGN})
     file(STRINGS ${source} macros REGEX "^(#define|using enum) " LIMIT_COUNT 1)
+    file(STRINGS ${source} tables REGEX "^#include \"(recipe/tables/|data/data_recipe|scheduler/job_request)")
     if(macros)
       set_source_files_properties(${source} PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
+    elseif(tables MATCHES "/train\\.h")
+      set_source_files_properties(${source} PROPERTIES UNITY_GROUP train_table)
+    elseif(tables)
+      set_source_files_properties(${source} PROPERTIES UNITY_GROUP other_tables)
+    else()
+      math(EXPR batch "${count} / 12")
+      math(EXPR count "${count} + 1")
+      set_source_files_properties(${source} PROPERTIES UNITY_GROUP ${batch})
     endif()
   endforeach()
 endfunction()

@@ -14,6 +14,7 @@
 #include "base/system.h"
 #include "base/table.h"
 #include "cli/commands.h"
+#include "data/data_request.h"
 #include "recipe/recipe.h"
 #include "run/run_data.h"
 
@@ -83,8 +84,7 @@ std::string highlighted_text(const Sequence& sequence, const Tokenizer& tokenize
 }
 
 void show_batches(BatchesArguments arguments) {
-  Recipe recipe = load_recipe(arguments.recipe, arguments.overrides);
-  if (arguments.threads) recipe.train.threads = arguments.threads;
+  const Recipe recipe = load_recipe(arguments.recipe, with_threads(arguments.overrides, arguments.threads));
   const ModelSource model = open_recipe_model(recipe, ModelFiles::kTokenizer);
   const RunData run = open_run_data(recipe, model);
   const PreparedData& data = run.sets;
@@ -96,7 +96,7 @@ void show_batches(BatchesArguments arguments) {
   const int64_t left = batches.steps() - arguments.from + 1;
   if (arguments.steps > left) note("the run ends at step {}", batches.steps());
   const int64_t steps = std::min(left, arguments.steps.value_or(arguments.json ? left : 1));
-  const int64_t batch = recipe.train.global_batch;
+  const int64_t batch = recipe.global_batch();
 
   std::optional<Tokenizer> tokenizer;
   if (!arguments.json) tokenizer = Tokenizer::load(model.folder);

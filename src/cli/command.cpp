@@ -161,6 +161,11 @@ Command& Command::hidden() {
 
 void Command::run(std::function<void()> action) { app_->callback(std::move(action)); }
 
+std::vector<std::string> with_threads(std::vector<std::string> overrides, std::optional<int64_t> threads) {
+  if (threads) overrides.push_back(fmt::format("train.threads={}", *threads));
+  return overrides;
+}
+
 CommandLine::CommandLine(const std::string& summary, std::function<std::string()> version)
     : app_(std::make_unique<CLI::App>(summary, "keel")) {
   app_->set_version_flag("--version", std::move(version));

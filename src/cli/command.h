@@ -68,6 +68,9 @@ class Command {
   CLI::App* app_;
 };
 
+// The values of --set, with that of --threads as one more.
+std::vector<std::string> with_threads(std::vector<std::string> overrides, std::optional<int64_t> threads);
+
 class CommandLine {
  public:
   // `version` is called only for --version.

@@ -20,9 +20,6 @@
 namespace keel {
 namespace {
 
-constexpr int64_t kLongestDefaultWindow = 2048;
-constexpr int64_t kBatchTokens = 2048;
-
 struct ExportArguments {
   std::string model;
   std::string out;
@@ -106,7 +103,7 @@ std::vector<SetScore> score_sets(const ExportArguments& given, const std::string
   WorkerClient& worker = runner.load(check_model(model));
   std::vector<SetScore> scores;
   for (const DocumentSet& set : sets)
-    scores.push_back(worker.score(set, seq_len, kBatchTokens, stop_requested));
+    scores.push_back(worker.score(set, seq_len, kScoringBatchTokens, stop_requested));
   return scores;
 }
 

@@ -9,9 +9,11 @@
 #include "base/signals.h"
 #include "base/units.h"
 #include "cli/commands.h"
+#include "data/data_recipe.h"
 #include "data/text_counts.h"
 #include "recipe/recipe.h"
 #include "recipe/starter.h"
+#include "recipe/tables/model.h"
 #include "run/model_source.h"
 #include "text/corpus/corpus_reader.h"
 #include "text/dialogue/dialogue_encoder.h"
@@ -68,11 +70,11 @@ void measure(Sample& sample, const std::function<int64_t(std::string_view record
 
 // A source that is not there yet is left out, and so is a pipe, which can be read only once.
 Sample files_at_hand(const Recipe& recipe) {
-  Sample sample{.options = {.encoding = recipe.data.sources.front().corpus.encoding,
+  Sample sample{.options = {.encoding = recipe.data->sources.front().corpus.encoding,
                             .skip_bad_records = true,
                             .dialogues = true}};
   std::vector<Path>& files = sample.files;
-  for (const SourceRecipe& source : recipe.data.sources) {
+  for (const SourceRecipe& source : recipe.data->sources) {
     try {
       std::ranges::copy(find_corpus_files(source.files, recipe.file.parent_path()),
                         std::back_inserter(files));
@@ -90,11 +92,11 @@ struct MeasuringModel {
 };
 
 std::optional<MeasuringModel> open_measuring_model(Recipe recipe, bool& needs_template) try {
-  if (!recipe.data.chat_template) {
+  if (!recipe.data->chat_template) {
     const Path folder =
-        open_model(recipe.model.from, ModelFiles::kTokenizer, recipe.file.parent_path()).folder;
+        open_model(recipe.model->from, ModelFiles::kTokenizer, recipe.file.parent_path()).folder;
     needs_template = !ChatFormat::load(folder, Tokenizer::load(folder));
-    if (needs_template) recipe.data.chat_template = "plain";
+    if (needs_template) edit(recipe.data).chat_template = "plain";
   }
   const ModelSource source = open_recipe_model(recipe, ModelFiles::kTokenizer);
   return MeasuringModel{require_template(source.folder, Tokenizer::load(source.folder)),
@@ -112,7 +114,8 @@ ChosenLength fit_dialogues(const Recipe& recipe) {
   ChosenLength chosen{kUsualLength, "a guess, as no dialogue could be read; longer ones are cut"};
   Sample sample = files_at_hand(recipe);
   // With nothing to measure, nothing is downloaded.
-  if (sample.files.empty() && !fs::is_directory(recipe.file.parent_path() / recipe.model.from)) return chosen;
+  if (sample.files.empty() && !fs::is_directory(recipe.file.parent_path() / recipe.model->from))
+    return chosen;
   const std::optional<MeasuringModel> model = open_measuring_model(recipe, chosen.needs_template);
   if (model) {
     chosen.seq_len = std::min(chosen.seq_len, model->context);

@@ -9,6 +9,7 @@
 #include "cli/commands.h"
 #include "cli/flags.h"
 #include "data/batches.h"
+#include "data/data_request.h"
 #include "data/shard_folder.h"
 #include "recipe/recipe.h"
 #include "run/run_data.h"
@@ -76,8 +77,8 @@ void prepare_recipe(const PrepareArguments& arguments) {
         "the flags for reading files go with keel prepare MODEL FILE...; with a recipe, set its keys, as in "
         "--set data.deduplicate=true");
   }
-  Recipe recipe = load_recipe(arguments.model_or_recipe, arguments.overrides);
-  if (arguments.threads) recipe.train.threads = arguments.threads;
+  const Recipe recipe =
+      load_recipe(arguments.model_or_recipe, with_threads(arguments.overrides, arguments.threads));
   const ModelSource model = open_recipe_model(recipe, ModelFiles::kWeights);
   const RunData run = open_run_data(recipe, model);
   const PreparedData& data = run.sets;

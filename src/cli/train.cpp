@@ -6,6 +6,7 @@
 #include "plan/local_cluster.h"
 #include "plan/recipe_layout.h"
 #include "recipe/recipe.h"
+#include "recipe/tables/parallel.h"
 #include "run/run_status.h"
 #include "supervise/dry_run.h"
 #include "supervise/submit/recipe_snapshot.h"
@@ -49,7 +50,7 @@ void add_train(CommandLine& line) {
       .run([given] {
         const auto load = given->from_snapshot ? load_snapshot : load_recipe;
         const Recipe recipe = laid_out(load(given->recipe, given->overrides), given->options.hosts);
-        if (given->options.dry_run && recipe.parallel.cluster != kLocalCluster)
+        if (given->options.dry_run && recipe.parallel->cluster != kLocalCluster)
           return print_dry_run(dry_run_on_cluster(recipe, given->options.hosts), given->json);
         const std::string outcome = train(recipe, given->options);
         if (!given->json) {

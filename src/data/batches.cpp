@@ -5,6 +5,8 @@
 
 #include "base/table.h"
 #include "base/units.h"
+#include "data/data_recipe.h"
+#include "data/data_request.h"
 #include "data/mixture.h"
 #include "data/packs.h"
 #include "data/token_stream.h"
@@ -38,8 +40,8 @@ Batches::Batches(const DataRequest& request, const PreparedData& data, const Dat
       order_(start_.weights()),
       turns_at_start_(order_.counts(start_.turns)),
       length_(request.length),
-      seq_len_(request.data.seq_len),
-      isolate_documents_(request.data.isolate_documents),
+      seq_len_(request.data->seq_len),
+      isolate_documents_(request.data->isolate_documents),
       padding_(data.eos) {
   const auto shards = std::make_shared<OpenShards>();
   for (const SourcePosition& position : start_.sources) {

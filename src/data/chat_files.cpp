@@ -9,6 +9,7 @@
 #include "base/note_once.h"
 #include "data/added_tokens.h"
 #include "data/data_recipe.h"
+#include "data/data_request.h"
 #include "data/vocabulary.h"
 #include "model/hub/model_folder.h"
 #include "model/hub/names.h"
@@ -22,22 +23,22 @@ namespace keel {
 namespace {
 
 const SourceRecipe* first_chat_source(const DataRequest& request) {
-  const auto found = std::ranges::find_if(request.data.sources,
+  const auto found = std::ranges::find_if(request.data->sources,
                                           [](const SourceRecipe& source) { return source.corpus.dialogues; });
-  return found == request.data.sources.end() ? nullptr : &*found;
+  return found == request.data->sources.end() ? nullptr : &*found;
 }
 
 // With data.eos, where the model names no EOS.
 Json special_tokens_of(const DataRequest& request, const Path& folder, const Tokenizer& tokenizer) {
   Json tokens = read_special_tokens(folder, tokenizer);
   if (!tokens.contains("eos_token"))
-    tokens["eos_token"] = tokenizer.spelling(load_vocabulary(folder, request.data.eos, "data.eos").eos);
+    tokens["eos_token"] = tokenizer.spelling(load_vocabulary(folder, request.data->eos, "data.eos").eos);
   return tokens;
 }
 
 NamedTemplates chosen_templates(const DataRequest& request, const Json& special_tokens,
                                 const Tokenizer& tokenizer) {
-  const std::string& name = *request.data.chat_template;
+  const std::string& name = *request.data->chat_template;
   if (name == kPlainTemplate) return {{kDefaultTemplate, {plain_template(special_tokens, tokenizer), name}}};
   const Path path = request.base / name;
   const std::string setting =
@@ -105,7 +106,7 @@ bool needs_own_rows(const DataRequest& request, const std::string& marker, HeadR
   if (rows == HeadRows::kAll) return false;
   const std::string problem =
       fmt::format("the chat template ends a turn with {}, which the model does not stop at", quote(marker));
-  if (request.data.chat_template) {
+  if (request.data->chat_template) {
     refuse(
         "{}: {} and whose rows LoRA leaves frozen, so it may never learn to stop; list it in "
         "model.add_tokens, which makes them train, or use data.chat_template = \"{}\"",
@@ -124,7 +125,7 @@ bool needs_own_rows(const DataRequest& request, const std::string& marker, HeadR
 
 void check_bos(const DataRequest& request, const ChatFormat& chat) {
   const std::optional<TokenId> bos = added_bos_id(chat.tokenizer());
-  if (!bos || !request.data.chat_template) return;
+  if (!bos || !request.data->chat_template) return;
   if (std::ranges::count(bare_ids(chat.tokenizer(), sample_text(chat)), *bos) > 0) return;
   note_once(
       fmt::format("warning: {}: the template writes no BOS, and this model's texts start with {}; put "
@@ -158,7 +159,7 @@ void save_stop_ids(const std::vector<TokenId>& stop_ids, const Path& folder) {
 }  // namespace
 
 bool needs_chat_files(const DataRequest& request) {
-  return !request.add_tokens.empty() || request.data.chat_template || first_chat_source(request) != nullptr;
+  return !request.add_tokens.empty() || request.data->chat_template || first_chat_source(request) != nullptr;
 }
 
 std::vector<TokenId> write_chat_files(const DataRequest& request, const Path& folder, HeadRows rows) {
@@ -167,10 +168,10 @@ std::vector<TokenId> write_chat_files(const DataRequest& request, const Path& fo
   std::vector<TokenId> added;
   for (const std::string& token : request.add_tokens) added.push_back(tokenizer.find(token).value());
   const SourceRecipe* source = first_chat_source(request);
-  if (source == nullptr && !request.data.chat_template) return added;
+  if (source == nullptr && !request.data->chat_template) return added;
 
   const Json special_tokens = special_tokens_of(request, folder, tokenizer);
-  if (request.data.chat_template) {
+  if (request.data->chat_template) {
     save_templates(chosen_templates(request, special_tokens, tokenizer), folder);
   } else if (read_templates(folder).empty()) {
     refuse(
@@ -181,11 +182,11 @@ std::vector<TokenId> write_chat_files(const DataRequest& request, const Path& fo
   }
   name_special_tokens(special_tokens, folder);
 
-  const ChatFormat chat = ChatFormat::load(folder, tokenizer, request.data.end_of_turn).value();
+  const ChatFormat chat = ChatFormat::load(folder, tokenizer, request.data->end_of_turn).value();
   if (chat.turn_end().ids.empty()) {
-    const char* key = request.data.end_of_turn     ? "data.end_of_turn"
-                      : request.data.chat_template ? "data.chat_template"
-                                                   : "model.from";
+    const char* key = request.data->end_of_turn     ? "data.end_of_turn"
+                      : request.data->chat_template ? "data.chat_template"
+                                                    : "model.from";
     refuse("{}: {}", request.places.of(key), chat.turn_end().problem);
   }
   std::vector<TokenId> known = find_stop_ids(folder, tokenizer);

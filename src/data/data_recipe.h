@@ -1,4 +1,4 @@
-// A recipe's [data] table, and what the data depends on in its other tables.
+// A recipe's [data] table.
 #pragma once
 
 #include <cstdint>
@@ -6,8 +6,6 @@
 #include <string>
 #include <vector>
 
-#include "base/key_places.h"
-#include "base/path.h"
 #include "text/corpus/corpus_options.h"
 
 namespace keel {
@@ -39,25 +37,6 @@ struct DataRecipe {
   std::optional<std::string> chat_template;
   std::optional<std::string> end_of_turn;  // the token, where it cannot be told from the template
   std::vector<SourceRecipe> sources;
-};
-
-// Exactly one of the first three is set.
-struct RunLength {
-  std::optional<int64_t> steps;
-  std::optional<double> epochs;
-  std::optional<int64_t> tokens;
-  int64_t global_batch = 0;
-};
-
-struct DataRequest {
-  DataRecipe data;
-  RunLength length;
-  uint64_t seed = 0;
-  std::optional<int64_t> threads;
-  std::string model;  // model.from, for messages
-  std::vector<std::string> add_tokens;
-  Path base;  // the recipe's folder
-  KeyPlaces places;
 };
 
 }  // namespace keel

@@ -8,6 +8,7 @@
 #include "base/hash.h"
 #include "base/units.h"
 #include "data/data_recipe.h"
+#include "data/data_request.h"
 #include "data/order.h"
 
 namespace keel {
@@ -43,7 +44,7 @@ double share_of(const DocumentSet& set, const std::vector<DocumentSet>& all, con
 }
 
 int64_t checked_sequences(double sequences, const DataRequest& request) {
-  const double tokens = sequences * static_cast<double>(request.data.seq_len);
+  const double tokens = sequences * static_cast<double>(request.data->seq_len);
   if (tokens > kMostTokens) {
     refuse("{}: the run would have {:.3g} tokens, and one may have at most {:g}; shorten it",
            request.places.of("train"), tokens, kMostTokens);
@@ -56,7 +57,7 @@ DataPosition take_over(const DataRequest& request, const std::vector<DocumentSet
                        DataPosition position) {
   std::vector<SourcePosition>& unclaimed = position.resting;
   std::ranges::move(std::exchange(position.sources, {}), std::back_inserter(unclaimed));
-  const int64_t seq_len = request.data.seq_len;
+  const int64_t seq_len = request.data->seq_len;
   for (const DocumentSet& set : sets) {
     const uint64_t key = hash64(set.name, request.seed);
     SourcePosition source{.content = fmt::format("{} of {}", set.hash, seq_len),
@@ -137,7 +138,7 @@ bool has_followed(const DataPosition& position, const std::vector<int64_t>& weig
 int64_t count_left(const DataPosition& position, const std::vector<DocumentSet>& sets,
                    const std::vector<double>& shares, const DataRequest& request) {
   const RunLength& length = request.length;
-  const int64_t seq_len = request.data.seq_len;
+  const int64_t seq_len = request.data->seq_len;
   const auto batch = static_cast<double>(length.global_batch);
   if (length.steps)
     return checked_sequences(static_cast<double>(*length.steps) * batch, request) -
@@ -167,11 +168,11 @@ DataPosition plan_mixture(const DataRequest& request, std::vector<DocumentSet> s
   std::ranges::sort(sets, {}, &DocumentSet::name);
   DataPosition position = take_over(request, sets, earlier);
   std::vector<double> shares;
-  for (const DocumentSet& set : sets) shares.push_back(share_of(set, sets, request.data));
+  for (const DocumentSet& set : sets) shares.push_back(share_of(set, sets, *request.data));
 
   const std::optional<double> epochs = request.length.epochs;
   int64_t left = 0;
-  if (epochs && request.data.temperature == 1 && !recipe_of(sets.front(), request.data).weight) {
+  if (epochs && request.data->temperature == 1 && !recipe_of(sets.front(), *request.data).weight) {
     left = weigh_by_epochs(position, shares, request);
   } else if (epochs && !has_followed(position, whole_weights(shares))) {
     // So that one source's earlier passes do not use up another's.

@@ -10,6 +10,7 @@
 #include "base/json.h"
 #include "base/system.h"
 #include "data/data_recipe.h"
+#include "data/data_request.h"
 #include "data/file_group.h"
 #include "data/partition.h"
 #include "data/reader_notes.h"
@@ -145,7 +146,7 @@ void prepare_inputs(std::vector<Input>& inputs, const PrepareContext& context) {
 
 std::vector<Input> inputs_of(const DataRequest& request) {
   std::vector<Input> inputs;
-  for (const SourceRecipe& source : request.data.sources) {
+  for (const SourceRecipe& source : request.data->sources) {
     const auto add = [&](const std::string& key, const std::vector<std::string>& patterns, HoldOut hold_out) {
       const std::string place = request.places.of(fmt::format("data.source.{}.{}", source.name, key));
       inputs.push_back({.place = fmt::format("{}: source \"{}\" ({})", place, source.name, patterns.front()),
@@ -153,9 +154,9 @@ std::vector<Input> inputs_of(const DataRequest& request) {
                         .options = source.corpus,
                         .dataset = {.source = source.name,
                                     .hold_out = hold_out,
-                                    .deduplicate = source.deduplicate.value_or(request.data.deduplicate),
+                                    .deduplicate = source.deduplicate.value_or(request.data->deduplicate),
                                     .dialogues = source.corpus.dialogues,
-                                    .seq_len = request.data.seq_len}});
+                                    .seq_len = request.data->seq_len}});
     };
     if (source.evaluation_only) {
       add("files", source.files, {.all = true});
@@ -165,7 +166,7 @@ std::vector<Input> inputs_of(const DataRequest& request) {
     } else if (source.validation_documents) {
       add("files", source.files, {.documents = *source.validation_documents});
     } else {
-      add("files", source.files, {.share = source.validation.value_or(request.data.validation)});
+      add("files", source.files, {.share = source.validation.value_or(request.data->validation)});
     }
   }
   return inputs;
@@ -226,21 +227,21 @@ PreparedData prepare_data(const DataRequest& request, const Path& model_folder, 
   const std::optional<std::string> stored_eos = is_version1 ? version1_eos(model_folder) : std::nullopt;
   PrepareContext context{
       .base = request.base,
-      .cache = (request.data.cache ? request.base / *request.data.cache : cache_folder()) / "data",
+      .cache = (request.data->cache ? request.base / *request.data->cache : cache_folder()) / "data",
       .threads = request.threads.value_or(available_processors()),
-      .vocabulary = load_vocabulary(model_folder, stored_eos ? stored_eos : request.data.eos, "data.eos"),
+      .vocabulary = load_vocabulary(model_folder, stored_eos ? stored_eos : request.data->eos, "data.eos"),
       .is_version1 = is_version1};
   context.vocabulary.added_tokens = request.add_tokens;
   if (is_version1) context.vocabulary.bos_ids.clear();
   if (const TokenId eos = context.vocabulary.eos; stored_eos) {
     context.has_stale_eos =
         std::ranges::count(find_eos_ids(model_folder, context.vocabulary.tokenizer), eos) == 0 &&
-        !(request.data.eos && load_vocabulary(model_folder, request.data.eos, "data.eos").eos == eos);
+        !(request.data->eos && load_vocabulary(model_folder, request.data->eos, "data.eos").eos == eos);
   }
   std::vector<Input> inputs = inputs_of(request);
   if (std::ranges::any_of(inputs, [](const Input& input) { return input.options.dialogues; }))
     context.vocabulary.chat =
-        require_chat_format(model_folder, context.vocabulary.tokenizer, request.data.end_of_turn);
+        require_chat_format(model_folder, context.vocabulary.tokenizer, request.data->end_of_turn);
   prepare_inputs(inputs, context);
   PreparedData data{.eos = context.vocabulary.eos, .vocabulary = context.vocabulary.size};
   for (const Input& input : inputs) {

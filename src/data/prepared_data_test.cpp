@@ -8,6 +8,7 @@
 #include "base/json.h"
 #include "data/batches.h"
 #include "data/buffered_file.h"
+#include "data/data_request.h"
 #include "data/dataset.h"
 #include "data/duplicates.h"
 #include "recipe/recipe.h"

@@ -25,8 +25,6 @@
 namespace keel {
 namespace {
 
-constexpr int64_t kLongestDefaultWindow = 2048;
-
 struct Origin {
   int64_t line = 0;        // 0 if unknown
   std::string language;    // empty for a bad record, which is left out
@@ -134,8 +132,7 @@ std::vector<ScoredText> prepare_texts(const std::vector<Path>& files, const Chec
 
 // Fills in the documents' labels and losses. Shows progress, and throws Stopped on request.
 void score_documents(WorkerClient& worker, int64_t seq_len, ScoredText& text) {
-  constexpr int64_t kBatchTokens = 2048;
-  worker.ask(StartScoring{text.set, seq_len, kBatchTokens});
+  worker.ask(StartScoring{text.set, seq_len, kScoringBatchTokens});
   Progress progress("scoring " + text.set.name);
   Totals all;
   while (!stop_requested()) {

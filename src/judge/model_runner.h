@@ -8,6 +8,9 @@
 
 namespace keel {
 
+inline constexpr int64_t kLongestDefaultWindow = 2048;
+inline constexpr int64_t kScoringBatchTokens = 2048;
+
 struct CheckedModel {
   std::string name;  // as the user gave it
   ModelSource source;

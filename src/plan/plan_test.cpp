@@ -1,6 +1,7 @@
 #include <random>
 #include <set>
 
+#include "data/data_recipe.h"
 #include "layout/check_layout.h"
 #include "model/parameter_table.h"
 #include "plan/advice.h"
@@ -11,6 +12,8 @@
 #include "plan/runs/fit.h"
 #include "plan/runs/scores.h"
 #include "recipe/recipe.h"
+#include "recipe/tables/parallel.h"
+#include "recipe/tables/train.h"
 #include "support/helpers.h"
 
 namespace keel {
@@ -55,8 +58,8 @@ TEST(Search, ListsOnlyWhatTheEngineTakesOnceEachAndInOrder) {
     const std::vector<Candidate> ranked = rank_or_advise(platform, request);
     std::set<std::string> seen;
     for (const Candidate& one : ranked) {
-      static_cast<Layout&>(recipe.parallel) = one.layout;
-      check_layout(recipe.parallel, request.spec, recipe.places);
+      static_cast<Layout&>(edit(recipe.parallel)) = one.layout;
+      check_layout(*recipe.parallel, request.spec, recipe.places);
       ASSERT_EQ(one.layout.ranks(), request.devices);
       ASSERT_TRUE(seen.insert(one.layout.describe()).second) << one.layout.describe();
       ASSERT_EQ(one.fits, one.memory.total() <= 0.98 * 80 * kGib);
@@ -101,10 +104,10 @@ TEST(RewriteRecipe, TakesEveryWayOfWritingATable) {
         parse_recipe(rewrite_recipe(start + kRecipe, {"parallel.data=2", "parallel.schedule=1f1b",
                                                       "data.source.a.files=b \"#.jsonl", "train.tokens=1e6"}),
                      "/r.toml");
-    EXPECT_EQ(recipe.parallel.data, 2) << start;
-    EXPECT_EQ(recipe.parallel.zero, 2);
-    EXPECT_EQ(recipe.train.tokens, 1000000);
-    EXPECT_THAT(recipe.data.sources.at(0).files, ElementsAre("b \"#.jsonl"));
+    EXPECT_EQ(recipe.parallel->data, 2) << start;
+    EXPECT_EQ(recipe.parallel->zero, 2);
+    EXPECT_EQ(recipe.train->tokens, 1000000);
+    EXPECT_THAT(recipe.data->sources.at(0).files, ElementsAre("b \"#.jsonl"));
   }
 }
 

@@ -10,6 +10,9 @@
 #include "plan/report.h"
 #include "recipe/recipe.h"
 #include "recipe/setting.h"
+#include "recipe/tables/job.h"
+#include "recipe/tables/parallel.h"
+#include "recipe/tables/train.h"
 #include "run/model_source.h"
 #include "run/run_record.h"
 #include "supervise/launch/worker_client.h"
@@ -35,18 +38,18 @@ PlanRequest recipe_request(const Recipe& recipe, const ModelSpec& spec, Precisio
       return std::nullopt;
     return value;
   };
-  const ParallelRecipe& parallel = recipe.parallel;
+  const ParallelRecipe& parallel = *recipe.parallel;
   return {spec,
           devices,
-          recipe.data.seq_len,
-          recipe.train.global_batch,
+          recipe.seq_len(),
+          recipe.global_batch(),
           precision == Precision::kFp32 ? NumberFormat::kFp32 : NumberFormat::kBf16,
-          recipe.train.dropout > 0,
+          recipe.train->dropout > 0,
           {given("parallel.tensor", parallel.tensor), given("parallel.pipeline", parallel.pipeline),
            given("parallel.data", parallel.data), given("parallel.chunks", parallel.chunks),
            given("parallel.zero", parallel.zero),
-           given("train.micro_batch", recipe.train.micro_batch.value_or(1)),
-           given("parallel.schedule", parallel.schedule), given("train.recompute", recipe.train.recompute),
+           given("train.micro_batch", recipe.train->micro_batch.value_or(1)),
+           given("parallel.schedule", parallel.schedule), given("train.recompute", recipe.train->recompute),
            given("parallel.sequence", parallel.sequence)}};
 }
 
@@ -72,14 +75,14 @@ Recipe with_layout(const Recipe& recipe, const Strategy& layout) {
 Cluster recipe_cluster(const Recipe& recipe, const ModelSpec& spec, const std::string& name, const Path& base,
                        int64_t devices) {
   if (name == kLocalCluster) {
-    const TrainRecipe& train = recipe.train;
+    const TrainRecipe& train = *recipe.train;
     Precision precision = kept_precision(recipe);
     if (precision == Precision::kAuto) precision = local_precision(train.device);
     return measure_local_cluster(recipe_request(recipe, spec, precision, devices, true), train.device,
                                  train.threads.value_or(0));
   }
   Cluster cluster = load_cluster(fs::is_regular_file(base / name) ? (base / name).string() : name);
-  const int64_t taken = recipe.job.gpus_per_node;
+  const int64_t taken = recipe.job->gpus_per_node;
   if (taken > cluster.devices_per_node) {
     refuse(
         "{}: job.gpus_per_node = {}, but a node of {} has {}; lower it, or set devices_per_node in a cluster "
@@ -107,30 +110,30 @@ void check_measurable(const Recipe& recipe, const std::string& cluster,
 }
 
 int64_t recipe_devices(const Recipe& recipe, const std::optional<std::string>& hosts) {
-  if (recipe.parallel.devices) return *recipe.parallel.devices;
+  if (recipe.parallel->devices) return *recipe.parallel->devices;
   int64_t room = 0;
   if (hosts) {
     std::vector<Host> working = read_hosts(*hosts);
-    working.resize(std::max<int64_t>(std::ssize(working) - recipe.job.spares, 1));
+    working.resize(std::max<int64_t>(std::ssize(working) - recipe.job->spares, 1));
     room = stated_room(working);
   }
-  if (room == 0) room = recipe.job.nodes.value_or(0) * recipe.job.gpus_per_node;
-  return recipe.parallel.automatic && room > 0 ? room : Mesh(recipe.parallel).ranks();
+  if (room == 0) room = recipe.job->nodes.value_or(0) * recipe.job->gpus_per_node;
+  return recipe.parallel->automatic && room > 0 ? room : Mesh(*recipe.parallel).ranks();
 }
 
 Recipe laid_out(const Recipe& recipe, const std::optional<std::string>& hosts) {
-  if (!recipe.parallel.automatic) return recipe;
-  if (recipe.parallel.cluster == kLocalCluster && (recipe.job.nodes > 1 || recipe.job.gpus_per_node > 0)) {
+  if (!recipe.parallel->automatic) return recipe;
+  if (recipe.parallel->cluster == kLocalCluster && (recipe.job->nodes > 1 || recipe.job->gpus_per_node > 0)) {
     refuse("{}: this machine says nothing of the nodes that [job] asks for; set parallel.cluster",
            recipe.place("parallel.auto"));
   }
-  check_measurable(recipe, recipe.parallel.cluster, hosts);
+  check_measurable(recipe, recipe.parallel->cluster, hosts);
   const int64_t devices = recipe_devices(recipe, hosts);
-  if (devices == 1 && !recipe.parallel.devices && recipe.job.gpus_per_node == 0)
+  if (devices == 1 && !recipe.parallel->devices && recipe.job->gpus_per_node == 0)
     warn("{}: the plan is for one device; set parallel.devices to use more", recipe.place("parallel.auto"));
   const ModelSpec spec = training_spec(open_recipe_model(recipe, ModelFiles::kConfig));
   const Cluster cluster =
-      recipe_cluster(recipe, spec, recipe.parallel.cluster, recipe.file.parent_path(), devices);
+      recipe_cluster(recipe, spec, recipe.parallel->cluster, recipe.file.parent_path(), devices);
   const Strategy layout = choose_layout(recipe, spec, cluster, devices);
   note("the planner chose {}", layout.describe());
   return with_layout(recipe, layout);

@@ -19,6 +19,7 @@
 #include "plan/report.h"
 #include "plan/runs/scores.h"
 #include "recipe/recipe.h"
+#include "recipe/tables/parallel.h"
 #include "run/json_log.h"
 #include "run/model_source.h"
 #include "run/run_folder.h"
@@ -113,7 +114,7 @@ Tuning tune(const Recipe& recipe, const TuneOptions& options) {
   parse_recipe(rewrite_recipe(recipe.text, recipe.overrides), tuning.copy);
   const ModelSpec spec = training_spec(open_recipe_model(recipe, ModelFiles::kConfig));
   const int64_t devices = options.devices.value_or(recipe_devices(recipe, options.hosts));
-  const std::string name = options.cluster.value_or(recipe.parallel.cluster);
+  const std::string name = options.cluster.value_or(recipe.parallel->cluster);
   check_measurable(recipe, name, options.hosts);
   const Cluster cluster =
       recipe_cluster(recipe, spec, name, options.cluster ? Path() : recipe.file.parent_path(), devices);

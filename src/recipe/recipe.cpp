@@ -3,30 +3,23 @@
 #include "base/error.h"
 #include "base/file.h"
 #include "base/json.h"
+#include "data/data_recipe.h"
+#include "data/data_request.h"
+#include "recipe/tables/job.h"
+#include "recipe/tables/model.h"
+#include "recipe/tables/optimizer.h"
+#include "recipe/tables/outputs.h"
+#include "recipe/tables/parallel.h"
 #include "recipe/tables/readers.h"
+#include "recipe/tables/recovery.h"
+#include "recipe/tables/train.h"
 
 namespace keel {
 namespace {
 
-// `out` is left as written.
-Recipe read_recipe(const TableReader& root) {
-  Recipe recipe;
-  root.require("out", "\"runs/first\"");
-  recipe.out = root.path("out").value_or("");
-  recipe.seed = root.integer("seed", 0).value_or(0);
-  recipe.model = read_model(root.table("model"));
-  recipe.lora = read_lora(root);
-  recipe.data = read_data(root.table("data"));
-  recipe.train = read_train(root.table("train"));
-  recipe.optimizer = read_optimizer(root.table("optimizer"));
-  recipe.parallel = read_parallel(root.table("parallel"));
-  recipe.eval = read_eval(root.table("eval"));
-  recipe.checkpoint = read_checkpoint(root.table("checkpoint"));
-  recipe.recovery = read_recovery(root.table("recovery"));
-  recipe.job = read_job(root.table("job"));
-  recipe.monitor = read_monitor(root.table("monitor"));
-  recipe.exported = read_export(root.table("export"));
-  return recipe;
+template <class Table>
+std::shared_ptr<const Table> shared(Table table) {
+  return std::make_shared<const Table>(std::move(table));
 }
 
 // A source's keys are found under both its index and its name.
@@ -50,11 +43,33 @@ void collect_places(const Setting& table, const std::string& prefix,
 
 KeySet known_keys() {
   KeySet keys;
-  read_recipe(TableReader(keys));
+  const Recipe empty{TableReader(keys)};
   return keys;
 }
 
 }  // namespace
+
+Recipe::Recipe(const TableReader& root) {
+  root.require("out", "\"runs/first\"");
+  out = root.path("out").value_or("");
+  seed = root.integer("seed", 0).value_or(0);
+  model = shared(read_model(root.table("model")));
+  if (std::optional<LoraRecipe> given = read_lora(root)) lora = shared(*std::move(given));
+  data = shared(read_data(root.table("data")));
+  train = shared(read_train(root.table("train")));
+  optimizer = shared(read_optimizer(root.table("optimizer")));
+  parallel = shared(read_parallel(root.table("parallel")));
+  eval = shared(read_eval(root.table("eval")));
+  checkpoint = shared(read_checkpoint(root.table("checkpoint")));
+  recovery = shared(read_recovery(root.table("recovery")));
+  job = shared(read_job(root.table("job")));
+  monitor = shared(read_monitor(root.table("monitor")));
+  exported = shared(read_export(root.table("export")));
+}
+
+int64_t Recipe::seq_len() const { return data->seq_len; }
+
+int64_t Recipe::global_batch() const { return train->global_batch; }
 
 Recipe load_recipe(const Path& file, const std::vector<std::string>& overrides) {
   return parse_recipe(read_file(file, kMaxRecipeBytes), file, overrides);
@@ -67,7 +82,7 @@ Recipe parse_recipe(const std::string& text, const Path& file, const std::vector
   for (const std::string& assignment : overrides) apply_override(root, assignment);
   refuse_unknown_keys(root, known_keys());
 
-  Recipe recipe = read_recipe(TableReader(root));
+  Recipe recipe{TableReader(root)};
   recipe.file = fs::absolute(file);
   Path out;
   for (const Path& part : recipe.file.parent_path() / recipe.out) {
@@ -95,21 +110,21 @@ std::vector<std::string> recipe_keys() {
 Json fixed_settings(const Recipe& recipe) {
   Json settings = Json::object();
   settings["seed"] = recipe.seed;
-  add_fixed_settings(recipe.model, settings);
-  add_fixed_settings(recipe.data, settings);
-  add_fixed_settings(recipe.train, settings);
-  add_fixed_settings(recipe.optimizer, settings);
+  add_fixed_settings(*recipe.model, settings);
+  add_fixed_settings(*recipe.data, settings);
+  add_fixed_settings(*recipe.train, settings);
+  add_fixed_settings(*recipe.optimizer, settings);
   return settings;
 }
 
 DataRequest data_request(const Recipe& recipe) {
-  const TrainRecipe& train = recipe.train;
+  const TrainRecipe& train = *recipe.train;
   return {.data = recipe.data,
           .length = {train.steps, train.epochs, train.tokens, train.global_batch},
           .seed = recipe.seed,
           .threads = train.threads,
-          .model = recipe.model.from,
-          .add_tokens = recipe.model.add_tokens,
+          .model = recipe.model->from,
+          .add_tokens = recipe.model->add_tokens,
           .base = recipe.file.parent_path(),
           .places = recipe.places};
 }

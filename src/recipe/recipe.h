@@ -2,40 +2,55 @@
 #pragma once
 
 #include <cstdint>
-#include <optional>
+#include <memory>
 #include <string>
 #include <vector>
 
 #include "base/json_fwd.h"
 #include "base/key_places.h"
 #include "base/path.h"
-#include "data/data_recipe.h"
-#include "recipe/tables/job.h"
-#include "recipe/tables/model.h"
-#include "recipe/tables/optimizer.h"
-#include "recipe/tables/outputs.h"
-#include "recipe/tables/parallel.h"
-#include "recipe/tables/recovery.h"
-#include "recipe/tables/train.h"
 
 namespace keel {
 
+struct ModelRecipe;
+struct LoraRecipe;
+struct DataRecipe;
+struct TrainRecipe;
+struct OptimizerRecipe;
+struct ParallelRecipe;
+struct EvalRecipe;
+struct CheckpointRecipe;
+struct RecoveryRecipe;
+struct JobRecipe;
+struct MonitorRecipe;
+struct ExportRecipe;
+struct DataRequest;
+class TableReader;
+
+// The tables are only declared here, so a new key rebuilds just the files that include its table's header.
 struct Recipe {
+  // For parse_recipe, which fills in the rest. It leaves `out` as written.
+  explicit Recipe(const TableReader& root);
+
   Path file;  // absolute
   Path out;   // absolute
   uint64_t seed = 0;
-  ModelRecipe model;
-  std::optional<LoraRecipe> lora;
-  DataRecipe data;
-  TrainRecipe train;
-  OptimizerRecipe optimizer;
-  ParallelRecipe parallel;
-  EvalRecipe eval;
-  CheckpointRecipe checkpoint;
-  RecoveryRecipe recovery;
-  JobRecipe job;
-  MonitorRecipe monitor;
-  ExportRecipe exported;  // [export]
+  std::shared_ptr<const ModelRecipe> model;
+  std::shared_ptr<const LoraRecipe> lora;  // null without [lora]
+  std::shared_ptr<const DataRecipe> data;
+  std::shared_ptr<const TrainRecipe> train;
+  std::shared_ptr<const OptimizerRecipe> optimizer;
+  std::shared_ptr<const ParallelRecipe> parallel;
+  std::shared_ptr<const EvalRecipe> eval;
+  std::shared_ptr<const CheckpointRecipe> checkpoint;
+  std::shared_ptr<const RecoveryRecipe> recovery;
+  std::shared_ptr<const JobRecipe> job;
+  std::shared_ptr<const MonitorRecipe> monitor;
+  std::shared_ptr<const ExportRecipe> exported;  // [export]
+
+  // The two keys that nearly every part needs.
+  int64_t seq_len() const;
+  int64_t global_batch() const;
 
   KeyPlaces places;
   std::string place(const std::string& key) const { return places.of(key); }
@@ -44,6 +59,15 @@ struct Recipe {
   std::string text;
   std::vector<std::string> overrides;
 };
+
+// Copies of a recipe share their tables. This gives one its own, to change. References to the old one may
+// dangle.
+template <class Table>
+Table& edit(std::shared_ptr<const Table>& table) {
+  const auto copy = std::make_shared<Table>(*table);
+  table = copy;
+  return *copy;
+}
 
 // Each override is KEY=VALUE.
 Recipe load_recipe(const Path& file, const std::vector<std::string>& overrides = {});

@@ -1,6 +1,14 @@
 #include "recipe/recipe.h"
 
 #include "base/json.h"
+#include "data/data_recipe.h"
+#include "recipe/tables/job.h"
+#include "recipe/tables/model.h"
+#include "recipe/tables/optimizer.h"
+#include "recipe/tables/outputs.h"
+#include "recipe/tables/parallel.h"
+#include "recipe/tables/recovery.h"
+#include "recipe/tables/train.h"
 #include "support/helpers.h"
 
 namespace keel {
@@ -82,21 +90,21 @@ dtype = "bfloat16"
 )",
                                      "/home/swiss.toml");
   EXPECT_EQ(recipe.out.string(), "/home/runs/swiss");
-  EXPECT_EQ(recipe.model.from, "a/b");
-  EXPECT_EQ(recipe.model.revision, "v2");
-  EXPECT_EQ(recipe.train.micro_batch, 3);
-  EXPECT_EQ(recipe.train.recompute, Recompute::kSelective);
-  EXPECT_EQ(recipe.train.device, "cuda");
-  EXPECT_EQ(recipe.train.kernels, "portable");
-  EXPECT_EQ(recipe.train.deterministic, false);
-  EXPECT_EQ(recipe.train.threads, 5);
-  EXPECT_EQ(recipe.parallel.zero, 3);
-  EXPECT_TRUE(recipe.parallel.sequence);
-  EXPECT_EQ(recipe.parallel.schedule, Schedule::kZeroBubble);
-  EXPECT_EQ(recipe.eval.every, 50);
-  EXPECT_EQ(recipe.checkpoint.every_seconds, 600);
-  EXPECT_EQ(recipe.checkpoint.keep, 4);
-  EXPECT_EQ(recipe.exported.dtype, "bfloat16");
+  EXPECT_EQ(recipe.model->from, "a/b");
+  EXPECT_EQ(recipe.model->revision, "v2");
+  EXPECT_EQ(recipe.train->micro_batch, 3);
+  EXPECT_EQ(recipe.train->recompute, Recompute::kSelective);
+  EXPECT_EQ(recipe.train->device, "cuda");
+  EXPECT_EQ(recipe.train->kernels, "portable");
+  EXPECT_EQ(recipe.train->deterministic, false);
+  EXPECT_EQ(recipe.train->threads, 5);
+  EXPECT_EQ(recipe.parallel->zero, 3);
+  EXPECT_TRUE(recipe.parallel->sequence);
+  EXPECT_EQ(recipe.parallel->schedule, Schedule::kZeroBubble);
+  EXPECT_EQ(recipe.eval->every, 50);
+  EXPECT_EQ(recipe.checkpoint->every_seconds, 600);
+  EXPECT_EQ(recipe.checkpoint->keep, 4);
+  EXPECT_EQ(recipe.exported->dtype, "bfloat16");
 
   const Json fixed = fixed_settings(recipe);
   std::string outside_data;
@@ -121,7 +129,7 @@ TEST(Recipe, FixedSettingsIgnoreSpelledOutDefaultsAndWhatMayChange) {
 
 TEST(Recipe, TimesMayBeWrittenAsSchedulersDo) {
   for (const char* time : {"job.time=1-02:03:04", "job.time=26:03:04", "job.time=26h3m4s"}) {
-    EXPECT_EQ(parse("", {time}).job.seconds, 26 * 3600 + 3 * 60 + 4) << time;
+    EXPECT_EQ(parse("", {time}).job->seconds, 26 * 3600 + 3 * 60 + 4) << time;
   }
 }
 
@@ -193,20 +201,20 @@ TEST(Recipe, OverridesTakeWhatAShellLeaves) {
            "data.source.rm.repeat=2", "data.source.0.files=[a b.jsonl,c/*.gz]", "data.source.1.name=de.v2",
            "data.source.de.v2.files=de.csv", "data.source.1.filter.meta.year=2020",
            "data.source.1.join=\"\\n\""});
-  EXPECT_EQ(recipe.optimizer.lr, 3e-4);
-  EXPECT_EQ(recipe.train.precision, Precision::kBf16);
-  EXPECT_EQ(recipe.optimizer.beta2, 0.6);
-  EXPECT_EQ(recipe.train.dropout, 0.5);
+  EXPECT_EQ(recipe.optimizer->lr, 3e-4);
+  EXPECT_EQ(recipe.train->precision, Precision::kBf16);
+  EXPECT_EQ(recipe.optimizer->beta2, 0.6);
+  EXPECT_EQ(recipe.train->dropout, 0.5);
   EXPECT_EQ(recipe.out, "/home/007");
-  EXPECT_EQ(recipe.model.from, "../x#1");
-  EXPECT_EQ(recipe.model.revision, "1234e5");
-  EXPECT_EQ(recipe.checkpoint.every_seconds, 90);
-  EXPECT_EQ(recipe.train.epochs, 2);
-  EXPECT_EQ(recipe.train.steps, std::nullopt);
-  ASSERT_EQ(recipe.data.sources.size(), 2);
-  EXPECT_EQ(recipe.data.sources[0].repeat, 2);
-  EXPECT_THAT(recipe.data.sources[0].files, ElementsAre("a b.jsonl", "c/*.gz"));
-  EXPECT_THAT(recipe.data.sources[1].files, ElementsAre("de.csv"));
+  EXPECT_EQ(recipe.model->from, "../x#1");
+  EXPECT_EQ(recipe.model->revision, "1234e5");
+  EXPECT_EQ(recipe.checkpoint->every_seconds, 90);
+  EXPECT_EQ(recipe.train->epochs, 2);
+  EXPECT_EQ(recipe.train->steps, std::nullopt);
+  ASSERT_EQ(recipe.data->sources.size(), 2);
+  EXPECT_EQ(recipe.data->sources[0].repeat, 2);
+  EXPECT_THAT(recipe.data->sources[0].files, ElementsAre("a b.jsonl", "c/*.gz"));
+  EXPECT_THAT(recipe.data->sources[1].files, ElementsAre("de.csv"));
   EXPECT_EQ(recipe.place("optimizer.lr"), "--set");
   EXPECT_EQ(recipe.place("train.global_batch"), "swiss.toml:10");
   EXPECT_EQ(recipe.place("data.source.rm.name"), "swiss.toml:7");
@@ -242,7 +250,7 @@ TEST(Recipe, ReadsFilesAsEditorsSaveThem) {
 }
 
 TEST(Recipe, AnAccentIsNotWhiteSpace) {
-  EXPECT_EQ(parse("", {"model.revision=\"\"\"a\\\n  ê\"\"\""}).model.revision, "aê");
+  EXPECT_EQ(parse("", {"model.revision=\"\"\"a\\\n  ê\"\"\""}).model->revision, "aê");
 }
 
 TEST(Recipe, OutLeavesAFolderThatItClimbsFromButNotALink) {
@@ -261,8 +269,8 @@ TEST(Recipe, TildeIsTheHomeFolder) {
   setenv("HOME", "/users/me", 1);
   const Recipe recipe = parse("", {"out=~/run", "model.from=~/model", "data.source.0.files=[~/a,~b]"});
   EXPECT_EQ(recipe.out, "/users/me/run");
-  EXPECT_EQ(recipe.model.from, "/users/me/model");
-  EXPECT_THAT(recipe.data.sources[0].files, ElementsAre("/users/me/a", "~b"));
+  EXPECT_EQ(recipe.model->from, "/users/me/model");
+  EXPECT_THAT(recipe.data->sources[0].files, ElementsAre("/users/me/a", "~b"));
 }
 
 }  // namespace

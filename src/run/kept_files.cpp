@@ -11,6 +11,7 @@
 #include "model/hub/model_folder.h"
 #include "model/weights/export.h"
 #include "recipe/recipe.h"
+#include "recipe/tables/model.h"
 #include "run/model_source.h"
 #include "run/run_record.h"
 #include "run/run_status.h"
@@ -114,8 +115,8 @@ void repair_model_files(const RunFolder& run, const Path& folder) {
 }
 
 std::optional<Path> named_checkpoint(const Recipe& recipe) {
-  const std::optional<RunStep> named = split_run_step(recipe.model.from, recipe.file.parent_path());
-  if (!named || recipe.model.random_init) return {};
+  const std::optional<RunStep> named = split_run_step(recipe.model->from, recipe.file.parent_path());
+  if (!named || recipe.model->random_init) return {};
   const RunFolder parent(named->run);
   const Path checkpoint = parent.checkpoint(std::strtoll(named->step.c_str(), nullptr, 10));
   return parent.holds_run() && fs::exists(checkpoint) ? std::optional(checkpoint) : std::nullopt;

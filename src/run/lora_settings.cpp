@@ -9,6 +9,7 @@
 #include "base/suggest.h"
 #include "model/adapter_table.h"
 #include "recipe/recipe.h"
+#include "recipe/tables/model.h"
 
 namespace keel {
 namespace {
@@ -85,7 +86,7 @@ Json alpha_of(const LoraTarget& target) {
 }  // namespace
 
 AdapterSpec choose_adapter(const Recipe& recipe, const ModelSpec& spec, const std::vector<int64_t>& tokens) {
-  const LoraRecipe lora = recipe.lora.value_or(LoraRecipe());
+  const LoraRecipe lora = recipe.lora ? *recipe.lora : LoraRecipe();
   const int64_t rank = lora.rank.value_or(kDefaultRank);
   const double scale = scale_of(lora.alpha.value_or(static_cast<double>(2 * rank)), rank, lora);
   AdapterSpec adapter;
@@ -104,7 +105,7 @@ AdapterSpec choose_adapter(const Recipe& recipe, const ModelSpec& spec, const st
 
 void check_same_adapter(const Recipe& recipe, const ModelSpec& spec, const std::vector<int64_t>& tokens,
                         const AdapterSpec& adapter) {
-  const LoraRecipe lora = recipe.lora.value_or(LoraRecipe());
+  const LoraRecipe lora = recipe.lora ? *recipe.lora : LoraRecipe();
   const auto differs = [&](const std::string& key, const Json& stored) {
     refuse(
         "{}: {} differs from the adapter that the run goes on with, which has {}; undo that or remove the "

@@ -6,10 +6,13 @@
 #include "base/system.h"
 
 #include "data/chat_files.h"
+#include "data/data_recipe.h"
+#include "data/data_request.h"
 #include "data/prepared_data.h"
 #include "data/vocabulary.h"
 #include "model/adapter_table.h"
 #include "recipe/recipe.h"
+#include "recipe/tables/model.h"
 #include "run/adapter.h"
 #include "run/kept_files.h"
 #include "run/lora_settings.h"
@@ -22,7 +25,7 @@ namespace keel {
 namespace {
 
 bool changes_tokens(const Recipe& recipe) {
-  return needs_chat_files(data_request(recipe)) || recipe.data.eos;
+  return needs_chat_files(data_request(recipe)) || recipe.data->eos;
 }
 
 bool is_whole_model(const Path& folder, const ModelRecipe& model) {
@@ -41,13 +44,13 @@ ModelSource with_base(const ModelSource& base, const Path& folder) {
 }
 
 Path model_cache(const Recipe& recipe) {
-  return recipe.data.cache ? recipe.file.parent_path() / *recipe.data.cache : cache_folder();
+  return recipe.data->cache ? recipe.file.parent_path() / *recipe.data->cache : cache_folder();
 }
 
 // The tokenizer in `folder`, with the shape of model.config.
 Path reshape_files(const Recipe& recipe, const Path& folder) {
-  if (recipe.model.config.empty()) return folder;
-  const Path file = recipe.file.parent_path() / recipe.model.config;
+  if (recipe.model->config.empty()) return folder;
+  const Path file = recipe.file.parent_path() / recipe.model->config;
   Json shape = read_json_object(file);
   parse_model_spec(shape, file);
   return edit_model_files(folder, model_cache(recipe), [&](const Path& /*copy*/, Json& config) {
@@ -68,7 +71,7 @@ HeadRows head_rows(const Recipe& recipe, const ModelSource& source, const ModelS
 // Also gives the ids of the recipe's own tokens.
 Path change_files(const Recipe& recipe, const ModelSource& source, const ModelSpec& spec,
                   std::vector<int64_t>& tokens) {
-  const std::optional<RopeRecipe>& rope = recipe.model.rope_scaling;
+  const std::optional<RopeRecipe>& rope = recipe.model->rope_scaling;
   if (rope && spec.learned_positions)
     refuse("{}: a {} has a table of positions and no RoPE to scale; remove model.rope_scaling",
            recipe.place("model.rope_scaling"), spec.family);
@@ -83,8 +86,8 @@ Path change_files(const Recipe& recipe, const ModelSource& source, const ModelSp
     std::ranges::sort(tokens);
     tokens.erase(std::ranges::unique(tokens).begin(), tokens.end());
     if (!tokens.empty() && tokens.back() >= spec.vocab_size) config["vocab_size"] = tokens.back() + 1;
-    if (recipe.data.eos) {
-      const Vocabulary vocabulary = load_vocabulary(copy, recipe.data.eos, "data.eos");
+    if (recipe.data->eos) {
+      const Vocabulary vocabulary = load_vocabulary(copy, recipe.data->eos, "data.eos");
       write_eos_ids(copy, vocabulary.tokenizer, config, vocabulary.eos);
     }
     if (rope) scale_rope(*rope, copy, config);
@@ -97,8 +100,8 @@ ModelSource apply_recipe(const Recipe& recipe, ModelSource source, bool is_own_s
   // data.eos alone changes only what is exported, which a folder with just a tokenizer never is.
   const bool has_tokens =
       needs_chat_files(data_request(recipe)) ||
-      (recipe.data.eos && !read_setting(source.folder / "config.json", "model_type").is_null());
-  if (!recipe.lora && !recipe.model.rope_scaling && !has_tokens && !source.adapter) return source;
+      (recipe.data->eos && !read_setting(source.folder / "config.json", "model_type").is_null());
+  if (!recipe.lora && !recipe.model->rope_scaling && !has_tokens && !source.adapter) return source;
   const ModelSpec spec = load_model_spec(source.folder);
   std::vector<int64_t> tokens;
   const Path folder = is_own_step ? source.folder : change_files(recipe, source, spec, tokens);
@@ -132,10 +135,10 @@ ModelSource apply_recipe(const Recipe& recipe, ModelSource source, bool is_own_s
 void repair_from_source(const Recipe& recipe, const RunFolder& run, const std::string& revision) {
   try {
     const ModelSource named =
-        open_model(recipe.model.from, ModelFiles::kTokenizer, recipe.file.parent_path(), revision);
+        open_model(recipe.model->from, ModelFiles::kTokenizer, recipe.file.parent_path(), revision);
     repair_model_files(run, apply_recipe(recipe, named, false).folder);
   } catch (const InputError& error) {
-    note("{} could not be repaired from {}: {}", run.model_files(), recipe.model.from, error.what());
+    note("{} could not be repaired from {}: {}", run.model_files(), recipe.model->from, error.what());
   }
 }
 
@@ -143,7 +146,7 @@ void repair_from_source(const Recipe& recipe, const RunFolder& run, const std::s
 
 ModelSource open_recipe_model(const Recipe& recipe, ModelFiles files, const std::string& commit) {
   const Path base = recipe.file.parent_path();
-  const ModelRecipe& model = recipe.model;
+  const ModelRecipe& model = *recipe.model;
   const RunFolder run(recipe.out);
   if (changes_tokens(recipe)) files = std::max(files, ModelFiles::kTokenizer);
   std::string revision = commit.empty() ? model.revision : commit;

@@ -6,8 +6,12 @@
 #include "base/console.h"
 #include "base/error.h"
 #include "base/units.h"
+#include "data/data_recipe.h"
+#include "data/data_request.h"
 #include "data/mixture.h"
 #include "recipe/recipe.h"
+#include "recipe/tables/model.h"
+#include "recipe/tables/train.h"
 #include "run/checkpoint.h"
 #include "run/run_status.h"
 
@@ -17,16 +21,17 @@ namespace {
 constexpr std::string_view kSourcePrefix = "data.source.";
 
 DataRequest mixture_request(const Json& settings) {
-  DataRequest request{.seed = settings.at("seed")};
-  request.data.seq_len = settings.at("data.seq_len");
-  request.data.temperature = settings.at("data.temperature");
+  const auto data = std::make_shared<DataRecipe>();
+  DataRequest request{.data = data, .seed = settings.at("seed")};
+  data->seq_len = settings.at("data.seq_len");
+  data->temperature = settings.at("data.temperature");
   request.length.global_batch = settings.at("train.global_batch");
   for (const auto& [key, value] : settings.items()) {
     if (key == "train.steps") request.length.steps = value.get<int64_t>();
     if (key == "train.epochs") request.length.epochs = value.get<double>();
     if (key == "train.tokens") request.length.tokens = value.get<int64_t>();
     if (!key.starts_with(kSourcePrefix)) continue;
-    SourceRecipe& source = request.data.sources.emplace_back();
+    SourceRecipe& source = data->sources.emplace_back();
     source.name = key.substr(kSourcePrefix.size(), key.rfind('.') - kSourcePrefix.size());
     (key.ends_with(".weight") ? source.weight : source.repeat) = value.get<double>();
   }
@@ -78,14 +83,14 @@ DataPosition version1_start(const RunFolder& run, const RunRecord& record,
   std::vector<DocumentSet> sets;
   for (const auto& [key, identity] : record.data.items()) {
     DocumentSet& set =
-        sets.emplace_back(recorded_set(key.substr(kSourcePrefix.size()), identity, request.data));
+        sets.emplace_back(recorded_set(key.substr(kSourcePrefix.size()), identity, *request.data));
     const auto same = std::ranges::find(at_hand, set.hash, &DocumentSet::hash);
     if (same != at_hand.end()) set.sequences = same->sequences;
   }
   if (fs::exists(about_file(run)) && std::ranges::any_of(sets, [&](const DocumentSet& set) {
         return std::ranges::count(at_hand, set.hash, &DocumentSet::hash) == 0;
       }))
-    count_packed_sequences(read_json_object(about_file(run)), request.data, sets);
+    count_packed_sequences(read_json_object(about_file(run)), *request.data, sets);
   DataPosition position = plan_mixture(request, sets);
   if (!record.parent) return position;
 
@@ -93,7 +98,7 @@ DataPosition version1_start(const RunFolder& run, const RunRecord& record,
   const int64_t fed = record.parent->step * request.length.global_batch +
                       read_json_object(run.record()).at("parent").at("sequence_shift").get<int64_t>();
   position.last_turn = fed;
-  position.advance(fed, request.data.seq_len);
+  position.advance(fed, request.data->seq_len);
   position.step = record.parent->step;
   return plan_mixture(request, sets, position);
 } catch (const Json::exception& error) {
@@ -117,7 +122,7 @@ DataPosition position_after(const RunFolder& run, int64_t step, const PreparedDa
 
 // Empty unless the recipe's model is RUN@STEP and all its state can be taken over.
 std::optional<ParentRecord> find_parent(const Recipe& recipe, const ModelSource& source) {
-  const ModelRecipe& model = recipe.model;
+  const ModelRecipe& model = *recipe.model;
   const std::optional<RunStep> named = split_run_step(model.from, recipe.file.parent_path());
   if (model.weights_only || model.random_init || !named || !first_checkpoint(source)) return {};
   if (!source.checkpoint) {
@@ -136,15 +141,15 @@ std::optional<ParentRecord> find_parent(const Recipe& recipe, const ModelSource&
 
 // Where the run that the recipe's model comes from has left off.
 DataPosition inherited_position(const Recipe& recipe, const ModelSource& source, const RunData& data) {
-  if (recipe.model.weights_only || recipe.model.random_init) return {};
+  if (recipe.model->weights_only || recipe.model->random_init) return {};
   DataPosition position;
-  const RunFolder named(recipe.file.parent_path() / recipe.model.from);
+  const RunFolder named(recipe.file.parent_path() / recipe.model->from);
   if (const std::optional<Path> checkpoint = first_checkpoint(source)) {
     position = position_after(run_of_step(*checkpoint), Checkpoint(*checkpoint).step(), data.sets);
   } else if (named.holds_run() && !fs::exists(named.path() / "config.json")) {
     position = position_after(named, read_run_record(named).value().steps, data.sets);
   }
-  if (!data.parent) position.count_anew(recipe.train.epochs.has_value());
+  if (!data.parent) position.count_anew(recipe.train->epochs.has_value());
   return position;
 }
 

@@ -3,6 +3,7 @@
 #include "base/error.h"
 #include "base/hash.h"
 #include "recipe/recipe.h"
+#include "recipe/tables/train.h"
 
 namespace keel {
 
@@ -61,7 +62,7 @@ void write_run_record(const RunFolder& run, const RunRecord& record) {
 
 Precision kept_precision(const Recipe& recipe) {
   const RunFolder run(recipe.out);
-  if (recipe.train.precision != Precision::kAuto || !run.has_begun()) return recipe.train.precision;
+  if (recipe.train->precision != Precision::kAuto || !run.has_begun()) return recipe.train->precision;
   const Json kept = read_run_record(run).value().settings.value("train.precision", Json());
   return kept == precision_name(Precision::kBf16) ? Precision::kBf16 : Precision::kFp32;
 }

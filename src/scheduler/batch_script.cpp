@@ -7,6 +7,7 @@
 #include "base/error.h"
 #include "base/shell.h"
 #include "base/system.h"
+#include "scheduler/job_request.h"
 
 namespace keel {
 

@@ -6,6 +6,8 @@
 
 namespace keel {
 
+struct JobRecipe;
+
 // In a job of such a script this variable names the script, and `keel train` may queue it again.
 inline constexpr const char* kJobScriptVariable = "KEEL_JOB_SCRIPT";
 

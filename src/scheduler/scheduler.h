@@ -6,15 +6,10 @@
 #include <vector>
 
 #include "layout/hosts.h"
-#include "recipe/tables/job.h"
 
 namespace keel {
 
-// What a job asks for.
-struct JobRequest {
-  JobRecipe job;  // with its name and nodes filled in, and the CPUs and memory unless they are left to others
-  int64_t ranks_per_node = 1;
-};
+struct JobRequest;
 
 // What a user's own job.options ask for.
 struct OwnRequests {

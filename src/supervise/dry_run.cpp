@@ -8,13 +8,16 @@
 #include "plan/advice.h"
 #include "plan/recipe_layout.h"
 #include "plan/report.h"
+#include "recipe/tables/model.h"
+#include "recipe/tables/parallel.h"
+#include "recipe/tables/train.h"
 #include "supervise/machine_fit.h"
 
 namespace keel {
 
 DryRunReport dry_run_on_cluster(const Recipe& recipe, const std::optional<std::string>& hosts) {
   TrainingPlan plan = plan_training(recipe, PlanMode::kDryRunElsewhere);
-  const ParallelRecipe& parallel = recipe.parallel;
+  const ParallelRecipe& parallel = *recipe.parallel;
   const int64_t devices = Mesh(parallel).ranks();
   if (hosts) place_ranks(read_hosts(*hosts), Mesh(parallel));
   const Cluster cluster =
@@ -31,7 +34,7 @@ DryRunReport dry_run_on_cluster(const Recipe& recipe, const std::optional<std::s
   const bool is_piped = parallel.pipeline > 1;
   FixedChoices& fixed = request.fixed;
   fixed = {parallel.tensor, parallel.pipeline, parallel.data};
-  fixed.recompute = recipe.train.recompute;
+  fixed.recompute = recipe.train->recompute;
   if (parallel.tensor > 1) fixed.sequence = parallel.sequence;
   if (parallel.data > 1) fixed.zero = parallel.zero;
   if (is_piped) fixed.chunks = parallel.chunks;
@@ -45,8 +48,8 @@ DryRunReport dry_run_on_cluster(const Recipe& recipe, const std::optional<std::s
   const std::vector<Candidate> ranked = rank_or_advise(platform, request);
   plan.memory_bytes = static_cast<int64_t>(ranked.front().memory.total());
   const double tokens = static_cast<double>(plan.record.steps - plan.first_step()) *
-                        static_cast<double>(recipe.train.global_batch * recipe.data.seq_len);
-  const PlanReport report{platform, request, ranked, recipe.model.from, tokens, {ranked.front()}};
+                        static_cast<double>(recipe.global_batch() * recipe.seq_len());
+  const PlanReport report{platform, request, ranked, recipe.model->from, tokens, {ranked.front()}};
   return {fmt::format("{}\n{}\n\n{}\n\n{}", describe_plan(plan), format_table(report.layout_table()),
                       format_table(report.campaign_table()), fmt::join(report.caveats(), "\n")),
           report.json(ranked.front())};

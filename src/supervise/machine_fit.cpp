@@ -5,7 +5,11 @@
 
 #include "base/error.h"
 #include "base/units.h"
+#include "data/data_recipe.h"
 #include "layout/schedule.h"
+#include "recipe/tables/parallel.h"
+#include "recipe/tables/recovery.h"
+#include "recipe/tables/train.h"
 #include "run/adapter_record.h"
 #include "supervise/launch/model_checks.h"
 
@@ -15,9 +19,9 @@ namespace {
 // Along the data axis, ranks differ only in that the later ones may have a sequence fewer.
 std::vector<TensorMemory> ledgers(const TrainingPlan& plan, int64_t micro_batch, Recompute recompute) {
   const Recipe& recipe = plan.recipe;
-  const Mesh mesh(recipe.parallel);
+  const Mesh mesh(*recipe.parallel);
   const auto sequences = [&](int64_t index) {
-    return even_share(recipe.train.global_batch, mesh.size(Axis::kData), index).count;
+    return even_share(recipe.global_batch(), mesh.size(Axis::kData), index).count;
   };
   AttentionShape attention;
   for (const BlockSpec& block : plan.spec.blocks) {
@@ -26,7 +30,7 @@ std::vector<TensorMemory> ledgers(const TrainingPlan& plan, int64_t micro_batch,
   }
   std::vector<TensorMemory> result;
   for (int64_t rank = 0; rank < mesh.ranks(); ++rank) {
-    const Mesh own(recipe.parallel, rank);
+    const Mesh own(*recipe.parallel, rank);
     const int64_t index = own.index(Axis::kData);
     if (index > 0 && sequences(index) == sequences(index - 1)) {
       result.push_back(result[rank - mesh.stride(Axis::kData)]);
@@ -36,18 +40,18 @@ std::vector<TensorMemory> ledgers(const TrainingPlan& plan, int64_t micro_batch,
     const int64_t held = std::min(micro_batch, sequences(index));
     result.push_back(
         training_memory(plan.spec, own,
-                        {.precision = recipe.train.precision,
+                        {.precision = recipe.train->precision,
                          .recompute = recompute,
-                         .tokens = std::max<int64_t>(held * recipe.data.seq_len, 1),
+                         .tokens = std::max<int64_t>(held * recipe.seq_len(), 1),
                          .micro_batches = std::max<int64_t>(ceil_div(sequences(index), micro_batch), 1),
-                         .has_dropout = recipe.train.dropout > 0,
-                         .has_unlabelled_tokens = recipe.data.isolate_documents,
+                         .has_dropout = recipe.train->dropout > 0,
+                         .has_unlabelled_tokens = recipe.data->isolate_documents,
                          .on_accelerator = !plan.device.is_cpu}));
     // When a step is replayed deterministically, flash attention keeps a gradient for each multiprocessor.
     constexpr int64_t kMultiprocessors = 148;
     if (!plan.device.is_cpu)
       result.back().working +=
-          (kMultiprocessors + attention.heads) * held * recipe.data.seq_len * attention.head_dim * 4;
+          (kMultiprocessors + attention.heads) * held * recipe.seq_len() * attention.head_dim * 4;
   }
   return result;
 }
@@ -93,9 +97,9 @@ Need tightest_need(const std::vector<TensorMemory>& memory, const std::vector<Ra
 
 int64_t default_micro_batch(const TrainingPlan& plan, int64_t sequences) {
   // More tokens than this make the products no faster.
-  const int64_t ample = (plan.device.is_cpu ? 2048 : 8192) / plan.recipe.data.seq_len;
+  const int64_t ample = (plan.device.is_cpu ? 2048 : 8192) / plan.recipe.seq_len();
   // A pipeline needs several micro-batches a rank to keep its bubble small.
-  const int64_t stages = plan.recipe.parallel.pipeline;
+  const int64_t stages = plan.recipe.parallel->pipeline;
   const int64_t largest =
       std::max<int64_t>(std::min(ample, stages > 1 ? sequences / (4 * stages) : sequences), 1);
   return ceil_div(sequences, ceil_div(sequences, largest));
@@ -109,8 +113,8 @@ int64_t halved_to_fit(int64_t micro_batch, const std::function<bool(int64_t)>& f
 }  // namespace
 
 void settle_micro_batch(TrainingPlan& plan, const std::function<bool(int64_t)>& fits) {
-  const TrainRecipe& train = plan.recipe.train;
-  const int64_t sequences = ceil_div(train.global_batch, plan.recipe.parallel.data);
+  const TrainRecipe& train = *plan.recipe.train;
+  const int64_t sequences = ceil_div(train.global_batch, plan.recipe.parallel->data);
   int64_t& micro_batch = plan.record.micro_batch;
   if (micro_batch == 0) micro_batch = default_micro_batch(plan, sequences);
   micro_batch =
@@ -119,7 +123,7 @@ void settle_micro_batch(TrainingPlan& plan, const std::function<bool(int64_t)>& 
 
 void fit_memory(TrainingPlan& plan, const std::vector<RankFacts>& ranks,
                 const std::vector<DeviceFacts>& devices) {
-  const TrainRecipe& train = plan.recipe.train;
+  const TrainRecipe& train = *plan.recipe.train;
   const auto need = [&](int64_t micro_batch, Recompute recompute) {
     return tightest_need(ledgers(plan, micro_batch, recompute), ranks, devices, 0);
   };
@@ -145,7 +149,7 @@ void fit_memory(TrainingPlan& plan, const std::vector<RankFacts>& ranks,
 }
 
 void fit_disk(TrainingPlan& plan, bool is_here) {
-  const CheckpointRecipe& policy = plan.recipe.checkpoint;
+  const CheckpointRecipe& policy = *plan.recipe.checkpoint;
   const int64_t steps = plan.record.steps - plan.first_step();
   const int64_t snapshots = policy.snapshot_every > 0 ? plan.record.steps / policy.snapshot_every -
                                                             plan.first_step() / policy.snapshot_every

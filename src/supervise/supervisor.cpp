@@ -3,6 +3,8 @@
 #include "base/error.h"
 #include "base/signals.h"
 #include "base/system.h"
+#include "recipe/tables/parallel.h"
+#include "recipe/tables/train.h"
 #include "run/checkpoint.h"
 #include "supervise/machine_fit.h"
 #include "supervise/record/peak_rate.h"
@@ -32,7 +34,7 @@ EnergyUse energy_use(const TrainingPlan& plan, const WorkerClient& workers) {
 }  // namespace
 
 DeviceRequest device_request(const Recipe& recipe, bool has_gpus) {
-  const TrainRecipe& train = recipe.train;
+  const TrainRecipe& train = *recipe.train;
   return {.device = train.device == "auto" && has_gpus ? "accelerator" : train.device,
           .kernels = train.kernels,
           .precision = train.precision,
@@ -149,10 +151,11 @@ void Supervisor::train_with_restarts() {
 void Supervisor::start_ranks() {
   const Placement placement = hosts_.place();
   has_launched_ = true;
-  const Mesh mesh(placement.parallel);
-  plan_.recipe.parallel = placement.parallel;
+  const Mesh mesh(placement.layout);
+  static_cast<Layout&>(edit(plan_.recipe.parallel)) = placement.layout;
   if (std::exchange(plan_.record.layout, mesh.describe()) != mesh.describe()) plan_.record.micro_batch = 0;
-  workers_ = std::make_unique<WorkerClient>(mesh.ranks(), placement.hosts, recipe_.train.threads.value_or(0));
+  workers_ =
+      std::make_unique<WorkerClient>(mesh.ranks(), placement.hosts, recipe_.train->threads.value_or(0));
   WorkerClient& workers = *workers_;
   const std::vector<RankFacts>& ranks = workers.facts();
   for (int64_t rank = 0; rank < std::ssize(ranks); ++rank) {
@@ -198,7 +201,7 @@ void Supervisor::attempt() {
   workers.ask(StartTraining{.recipe_text = plan_.recipe.text,
                             .recipe_file = plan_.recipe.file,
                             .overrides = plan_.recipe.overrides,
-                            .recompute = plan_.recipe.train.recompute,
+                            .recompute = plan_.recipe.train->recompute,
                             .model = start,
                             .resumes = found.step > 0 || plan_.record.parent,
                             .data = plan_.data,
@@ -267,7 +270,7 @@ void Supervisor::begin(const SoundCheckpoint& found, const ModelSource& start) {
   const double peak = peak_flops(plan_.device, plan_.device.precision) * static_cast<double>(ranks.size());
   if (record.parent) details["parent"] = {{"run", record.parent->run}, {"step", record.parent->step}};
   journal_->begin(std::max(found.step, plan_.first_step()), tokens, starts_over, std::move(ranks),
-                  training_flops_per_token(plan_.spec, recipe_.data.seq_len), peak);
+                  training_flops_per_token(plan_.spec, recipe_.seq_len()), peak);
   details["wall_seconds"] = journal_->status().wall_seconds;
   journal_->add_event("start", details);
   journal_->show(plan_, energy_use(plan_, *workers_));

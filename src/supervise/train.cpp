@@ -5,6 +5,8 @@
 #include "base/error.h"
 #include "base/signals.h"
 #include "base/system.h"
+#include "recipe/tables/job.h"
+#include "recipe/tables/train.h"
 #include "supervise/machine_fit.h"
 #include "supervise/record/run_contents.h"
 #include "supervise/record/run_summary.h"
@@ -17,16 +19,16 @@ namespace {
 
 // One worker here stands in for all. Other hosts' memory is not known.
 std::string dry_run_here(TrainingPlan& plan, const Placement& placement) {
-  const int64_t count = Mesh(placement.parallel).ranks();
+  const int64_t count = Mesh(placement.layout).ranks();
   const bool is_local =
-      placement.hosts.empty() && plan.recipe.job.gpus_per_node == 0 && !plan.recipe.job.nodes;
-  if (is_local && count > 1 && mpirun_program().empty() && plan.recipe.train.device == "cpu") {
+      placement.hosts.empty() && plan.recipe.job->gpus_per_node == 0 && !plan.recipe.job->nodes;
+  if (is_local && count > 1 && mpirun_program().empty() && plan.recipe.train->device == "cpu") {
     refuse(
         "this Keel was built without MPI, so on the CPU it trains in one process; use degrees of 1 in "
         "[parallel]");
   }
   const int64_t share = std::max<int64_t>(available_processors() / (is_local ? count : 1), 1);
-  WorkerClient worker(1, std::vector<Host>(), plan.recipe.train.threads.value_or(share));
+  WorkerClient worker(1, std::vector<Host>(), plan.recipe.train->threads.value_or(share));
   plan.use_device(worker.open_devices(device_request(plan.recipe, /*has_gpus=*/false)).front());
   fit_memory(plan, std::vector(is_local ? count : 0, worker.facts().front()),
              std::vector(count, plan.device));

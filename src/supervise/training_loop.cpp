@@ -4,6 +4,9 @@
 
 #include "base/error.h"
 #include "base/signals.h"
+#include "recipe/tables/outputs.h"
+#include "recipe/tables/parallel.h"
+#include "recipe/tables/recovery.h"
 
 namespace keel {
 namespace {
@@ -31,8 +34,7 @@ TrainingLoop::TrainingLoop(const TrainingPlan& plan, WorkerClient& workers, Jour
       context_(context),
       first_step_(step()),
       guard_(plan, workers, journal, context.rollback_step),
-      stragglers_(Mesh(plan.recipe.parallel), plan.recipe.train.global_batch,
-                  straggling_ratio(plan, workers)),
+      stragglers_(Mesh(*plan.recipe.parallel), plan.recipe.global_batch(), straggling_ratio(plan, workers)),
       checkpoints_(plan, workers, journal, context.save_times) {}
 
 bool TrainingLoop::should_stop() const {
@@ -49,7 +51,7 @@ void TrainingLoop::set_pace() {
   // The first step of new ranks also loads kernels and makes connections.
   if (step() == first_step_)
     limits.stuck_seconds = std::max(limits.stuck_seconds, HangLimits().stuck_seconds);
-  if (const std::optional<double> given = plan_.recipe.recovery.hang_seconds)
+  if (const std::optional<double> given = plan_.recipe.recovery->hang_seconds)
     limits = {*given, *given, *given};
   workers_.expect(seconds, limits);
 }
@@ -62,7 +64,7 @@ void TrainingLoop::run(int64_t last_step) {
     validate_if_due();
     while (step() < last_step && context_.pause_hook.act(workers_, step() + 1, context_.step_seconds)) {
       if (should_stop()) throw Stopped("stopped");
-      const int64_t every = plan_.data.validation.empty() ? 0 : plan_.recipe.eval.every;
+      const int64_t every = plan_.data.validation.empty() ? 0 : plan_.recipe.eval->every;
       const int64_t until = every > 0 ? std::min(round_up(step() + 1, every), last_step) : last_step;
       train(until, until == last_step);
       if (straggler_) {
@@ -97,7 +99,7 @@ void TrainingLoop::train(int64_t last_step, bool saves_last_step) {
                 .saves_last_step = saves_last_step,
                 .saves_in_background = plan_.saves_in_background,
                 .control = *sent_};
-  if (plan_.recipe.recovery.skip_spikes) request.spike_window = journal_.spike_window();
+  if (plan_.recipe.recovery->skip_spikes) request.spike_window = journal_.spike_window();
   workers_.broadcast(Packet::of(request));
 
   std::optional<StepResult> held;
@@ -192,7 +194,7 @@ void TrainingLoop::save() {
 }
 
 std::vector<SetScore> TrainingLoop::score(const std::string& what) {
-  const int64_t seq_len = plan_.recipe.data.seq_len;
+  const int64_t seq_len = plan_.recipe.seq_len();
   std::vector<SetScore> scores;
   std::string line;
   for (const DocumentSet& set : plan_.data.validation) {
@@ -207,7 +209,7 @@ std::vector<SetScore> TrainingLoop::score(const std::string& what) {
 }
 
 void TrainingLoop::validate_if_due() {
-  const int64_t every = plan_.recipe.eval.every;
+  const int64_t every = plan_.recipe.eval->every;
   const bool is_due =
       step() == plan_.first_step() || step() == plan_.record.steps || (every > 0 && step() % every == 0);
   if (!is_due || plan_.data.validation.empty() || journal_.validations().contains(step())) return;

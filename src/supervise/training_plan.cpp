@@ -13,8 +13,14 @@
 #include "scheduler/batch_script.h"
 
 #include "data/batches.h"
+#include "data/data_request.h"
 #include "model/adapter_table.h"
 #include "model/hub/needed_files.h"
+#include "recipe/tables/model.h"
+#include "recipe/tables/optimizer.h"
+#include "recipe/tables/outputs.h"
+#include "recipe/tables/parallel.h"
+#include "recipe/tables/train.h"
 #include "run/checkpoint.h"
 #include "run/kept_files.h"
 #include "run/lora_settings.h"
@@ -26,7 +32,7 @@ namespace {
 
 ModelRecord record_model(const TrainingPlan& plan, const std::optional<RunRecord>& stored, bool has_weights) {
   const ModelSource& source = plan.source;
-  const ModelRecipe& model = plan.recipe.model;
+  const ModelRecipe& model = *plan.recipe.model;
   ModelRecord record{model.from,
                      model.revision,
                      source.commit,
@@ -99,31 +105,31 @@ int64_t TrainingPlan::checkpoint_bytes() const {
 void TrainingPlan::use_device(const DeviceFacts& facts) {
   device = facts;
   record.device = facts.description;
-  recipe.train.precision = facts.precision;
+  edit(recipe.train).precision = facts.precision;
   record.settings["train.precision"] = precision_name(facts.precision);
 }
 
 TrainingPlan plan_training(const Recipe& recipe, PlanMode mode) {
   TrainingPlan plan{.recipe = recipe};
   const std::optional<RunRecord> stored = read_run_record(RunFolder(recipe.out));
-  plan.recipe.train.precision = kept_precision(recipe);
+  edit(plan.recipe.train).precision = kept_precision(recipe);
   // What the small files can refuse comes before a long download.
   plan.source = open_recipe_model(recipe, ModelFiles::kTokenizer);
   plan.spec = training_spec(plan.source);
-  if (fs::weakly_canonical(recipe.file.parent_path() / recipe.model.from) ==
+  if (fs::weakly_canonical(recipe.file.parent_path() / recipe.model->from) ==
       fs::weakly_canonical(RunFolder(recipe.out).base_model()))
     refuse("{}: the run would replace its own base/; move that folder out of the run",
            recipe.place("model.from"));
   check_vocabulary(plan.source, plan.spec, Tokenizer::load(plan.source.folder));
   check_custom_code(plan.source, plan.spec);
-  check_length(plan.spec, recipe.data.seq_len, recipe.place("data.seq_len") + ": data.seq_len");
-  check_layout(recipe.parallel, plan.spec, recipe.places);
+  check_length(plan.spec, recipe.seq_len(), recipe.place("data.seq_len") + ": data.seq_len");
+  check_layout(*recipe.parallel, plan.spec, recipe.places);
   const bool has_weights = checks_weights(plan, mode);
   if (has_weights && (plan.source.uses_hub() || plan.source.base))
     plan.source = open_recipe_model(recipe, ModelFiles::kWeights, plan.source.commit);
   plan.record.model = record_model(plan, stored, has_weights);
   plan.export_dtype =
-      find_dtype(recipe.exported.dtype.value_or(plan.record.model.dtype)).value_or(DType::kFloat32);
+      find_dtype(recipe.exported->dtype.value_or(plan.record.model.dtype)).value_or(DType::kFloat32);
 
   const RunFolder run(recipe.out);
   const bool resumes = !run.checkpoint_steps().empty();
@@ -146,12 +152,12 @@ TrainingPlan plan_training(const Recipe& recipe, PlanMode mode) {
   const Batches batches(data_request(recipe), plan.data, data.start);
   plan.mixture_table = batches.mixture_table();
   plan.record.steps = batches.steps();
-  plan.record.layout = Mesh(recipe.parallel).describe();
-  if (recipe.optimizer.warmup_steps > plan.record.steps) {
+  plan.record.layout = Mesh(*recipe.parallel).describe();
+  if (recipe.optimizer->warmup_steps > plan.record.steps) {
     warn("{}: the run's {} steps end within its warm-up", recipe.place("optimizer.warmup_steps"),
          plan.record.steps);
   }
-  if (plan.record.steps == 1 && learning_rate(recipe.optimizer, 1, 1) == 0) {
+  if (plan.record.steps == 1 && learning_rate(*recipe.optimizer, 1, 1) == 0) {
     warn(
         "the run's only step is its last, whose learning rate is 0; use optimizer.schedule = \"constant\" to "
         "learn from it");
@@ -191,8 +197,8 @@ void check_data_again(TrainingPlan& plan) {
 std::string describe_plan(const TrainingPlan& plan) {
   const Recipe& recipe = plan.recipe;
   const std::string& commit = plan.record.model.commit;
-  const int64_t step_tokens = recipe.train.global_batch * recipe.data.seq_len;
-  const double flops = training_flops_per_token(plan.spec, recipe.data.seq_len) *
+  const int64_t step_tokens = recipe.global_batch() * recipe.seq_len();
+  const double flops = training_flops_per_token(plan.spec, recipe.seq_len()) *
                        static_cast<double>(step_tokens) * static_cast<double>(plan.record.steps);
   return fmt::format(
       "{}\n\n"
@@ -201,13 +207,13 @@ std::string describe_plan(const TrainingPlan& plan) {
       "layout  {}\n"
       "device  {}\n"
       "needs   {} of memory{}, up to {} of disk{}\n",
-      plan.mixture_table, recipe.model.from, commit.empty() ? "" : " at " + commit.substr(0, 10),
+      plan.mixture_table, recipe.model->from, commit.empty() ? "" : " at " + commit.substr(0, 10),
       plan.spec.family, format_count(count_parameters(without_adapter(plan.spec))),
-      recipe.model.random_init ? ", from random weights" : "",
+      recipe.model->random_init ? ", from random weights" : "",
       plan.spec.adapter ? fmt::format("; LoRA trains {}", format_count(count_trained(plan.spec))) : "",
-      format_count(plan.record.steps), recipe.train.global_batch, format_count(recipe.data.seq_len),
+      format_count(plan.record.steps), recipe.global_batch(), format_count(recipe.seq_len()),
       plan.record.micro_batch, flops, plan.record.layout, plan.device.description,
-      format_bytes(plan.memory_bytes), Mesh(recipe.parallel).ranks() > 1 ? " on the fullest rank" : "",
+      format_bytes(plan.memory_bytes), Mesh(*recipe.parallel).ranks() > 1 ? " on the fullest rank" : "",
       format_bytes(plan.disk_bytes),
       plan.saves_in_background ? "" : "; training waits for each save, as memory has no room for a snapshot");
 }

@@ -8,6 +8,7 @@
 #include "base/json.h"
 #include "engine/cuda/cuda.h"
 #include "engine/train/trainer.h"
+#include "recipe/tables/optimizer.h"
 
 namespace keel {
 namespace {
@@ -32,8 +33,8 @@ Sequence made_up_sequence(int64_t index) {
 // Each step's loss and gradient norm.
 std::vector<double> train_small_model(const Device& device) {
   constexpr int64_t kSteps = 4;
-  const TrainerSettings settings{
-      .global_batch = 4, .seq_len = 96, .dropout = 0.1, .optimizer = {.lr = 3e-3, .eps = 1e-4}};
+  const auto optimizer = std::make_shared<OptimizerRecipe>(OptimizerRecipe{.lr = 3e-3, .eps = 1e-4});
+  const TrainerSettings settings{.global_batch = 4, .seq_len = 96, .dropout = 0.1, .optimizer = optimizer};
   Groups groups(Mesh(), nullptr, device.place().is_meta() ? at::kCPU : device.place());
   Model model(parse_model_spec(Json::parse(kSmallModel), "config.json"), device, groups, *random_weights(1),
               Recompute::kSelective);

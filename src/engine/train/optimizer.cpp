@@ -1,11 +1,13 @@
 #include "engine/train/optimizer.h"
 
 #include <cmath>
+#include "recipe/tables/optimizer.h"
 
 namespace keel {
 
-Optimizer::Optimizer(const OptimizerRecipe& recipe, const Parameters& parameters, const Device& device)
-    : recipe_(recipe),
+Optimizer::Optimizer(std::shared_ptr<const OptimizerRecipe> recipe, const Parameters& parameters,
+                     const Device& device)
+    : recipe_(std::move(recipe)),
       parameters_(parameters),
       kernels_(device.kernels()),
       state_(parameters, device, adamw_states) {}
@@ -23,17 +25,17 @@ Tensor Optimizer::sum_squares() const {
 
 void Optimizer::update(int64_t step, double lr, double scale, double norm) const {
   // As in PyTorch's clip_grad_norm_.
-  const double clipping = recipe_.clip > 0 ? std::min(recipe_.clip / (norm + 1e-6), 1.0) : 1;
+  const double clipping = recipe_->clip > 0 ? std::min(recipe_->clip / (norm + 1e-6), 1.0) : 1;
   const Tensor gradient_scale = parameters_.slots().front().gradients.new_full({}, scale * clipping);
-  AdamStep settings{.beta1 = recipe_.beta1,
-                    .beta2 = recipe_.beta2,
-                    .eps = recipe_.eps,
-                    .step_size = lr / (1 - std::pow(recipe_.beta1, step)),
-                    .root_correction = std::sqrt(1 - std::pow(recipe_.beta2, step))};
+  AdamStep settings{.beta1 = recipe_->beta1,
+                    .beta2 = recipe_->beta2,
+                    .eps = recipe_->eps,
+                    .step_size = lr / (1 - std::pow(recipe_->beta1, step)),
+                    .root_correction = std::sqrt(1 - std::pow(recipe_->beta2, step))};
   for (size_t i = 0; i < parameters_.slots().size(); ++i) {
     const Parameters::Slot& slot = parameters_.slots()[i];
     if (slot.parameter.frozen) continue;
-    settings.decay_factor = slot.parameter.is_matrix ? 1 - lr * recipe_.weight_decay : 1;
+    settings.decay_factor = slot.parameter.is_matrix ? 1 - lr * recipe_->weight_decay : 1;
     const Tensor rounded = slot.values.scalar_type() == at::kFloat ? Tensor() : slot.updated(slot.values);
     kernels_.adamw({slot.master, slot.updated(slot.gradients), state_.get(kFirstMoment, i),
                     state_.get(kSecondMoment, i), rounded},

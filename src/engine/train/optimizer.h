@@ -2,13 +2,15 @@
 #pragma once
 
 #include "engine/train/optimizer_state.h"
-#include "recipe/tables/optimizer.h"
 
 namespace keel {
 
+struct OptimizerRecipe;
+
 class Optimizer {
  public:
-  Optimizer(const OptimizerRecipe& recipe, const Parameters& parameters, const Device& device);
+  Optimizer(std::shared_ptr<const OptimizerRecipe> recipe, const Parameters& parameters,
+            const Device& device);
 
   // This rank's term of the gradient's squared norm, in which every number of the model is counted once.
   Tensor sum_squares() const;
@@ -18,7 +20,7 @@ class Optimizer {
   const OptimizerState& state() const { return state_; }
 
  private:
-  OptimizerRecipe recipe_;
+  std::shared_ptr<const OptimizerRecipe> recipe_;
   const Parameters& parameters_;
   const Kernels& kernels_;
   OptimizerState state_;

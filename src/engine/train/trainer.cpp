@@ -6,6 +6,7 @@
 
 #include "base/hash.h"
 #include "engine/check/fault_injection.h"
+#include "recipe/tables/optimizer.h"
 #include "run/heartbeat.h"
 
 namespace keel {
@@ -130,7 +131,7 @@ StepResult Trainer::take_step(const StepRequest& request, const std::function<St
   const double scale = static_cast<double>(settings_.global_batch * settings_.seq_len) / labels;
   StepResult result{.loss = sums.loss / labels,
                     .grad_norm = std::sqrt(sums.squared_norm) * scale,
-                    .lr = learning_rate(settings_.optimizer, request.step, steps_),
+                    .lr = learning_rate(*settings_.optimizer, request.step, steps_),
                     .tokens = std::llround(sums.tokens),
                     .votes = {std::llround(sums.voters), std::llround(sums.pause_votes),
                               std::llround(sums.save_votes), std::llround(sums.check_votes)}};

@@ -14,7 +14,7 @@ struct TrainerSettings {
   int64_t seq_len = 0;
   double dropout = 0;
   uint64_t seed = 0;
-  OptimizerRecipe optimizer;
+  std::shared_ptr<const OptimizerRecipe> optimizer;
 };
 
 class Trainer {

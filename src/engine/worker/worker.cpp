@@ -8,6 +8,7 @@
 #include "base/console.h"
 #include "base/error.h"
 #include "data/batches.h"
+#include "data/data_request.h"
 #include "engine/check/device_checks.h"
 #include "engine/check/fault_injection.h"
 #include "engine/check/kernel_checks.h"
@@ -19,6 +20,7 @@
 #include "engine/train/trainer.h"
 #include "model/weights/rounding.h"
 #include "recipe/recipe.h"
+#include "recipe/tables/train.h"
 #include "run/heartbeat.h"
 #include "run/protocol.h"
 #include "run/step_loop.h"
@@ -142,7 +144,7 @@ class Worker final : private StepLoop::Rank {
       Model& model = model_.emplace(spec, started(device_), started(groups_), *open_weights(source, spec),
                                     request.recompute);
       const Batches batches(data_request(recipe), request.data, request.start);
-      const TrainerSettings settings{recipe.train.global_batch, recipe.data.seq_len, recipe.train.dropout,
+      const TrainerSettings settings{recipe.global_batch(), recipe.seq_len(), recipe.train->dropout,
                                      recipe.seed, recipe.optimizer};
       const Trainer& trainer = trainer_.emplace(
           model, settings, [batches](int64_t index) { return batches.sequence(index); }, batches.steps(),

@@ -10,6 +10,7 @@
 #include "base/subprocess.h"
 #include "base/system.h"
 #include "base/units.h"
+#include "scheduler/job_request.h"
 #include "scheduler/scheduler.h"
 
 namespace keel {

@@ -11,6 +11,7 @@
 #include "base/error.h"
 #include "base/subprocess.h"
 #include "base/system.h"
+#include "scheduler/job_request.h"
 #include "scheduler/listing/fields.h"
 #include "scheduler/scheduler.h"
 #include "scheduler/slurm/tres.h"

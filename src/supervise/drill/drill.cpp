@@ -13,6 +13,8 @@
 #include "base/suggest.h"
 #include "base/units.h"
 #include "recipe/recipe.h"
+#include "recipe/tables/recovery.h"
+#include "recipe/tables/train.h"
 #include "run/checkpoint.h"
 #include "run/json_log.h"
 #include "run/run_status.h"
@@ -210,11 +212,11 @@ Json run_drill(const Recipe& recipe, const DrillOptions& options) {
     refuse("{} is not empty; remove it, or name another folder with --out", folder);
   Recipe drilled = recipe;
   drilled.out = folder / "drilled";
-  drilled.train.deterministic = true;
+  edit(drilled.train).deterministic = true;
   // It might drain a sound node.
-  drilled.recovery.hook.clear();
+  edit(drilled.recovery).hook.clear();
   // A damaged checkpoint needs one before it.
-  drilled.checkpoint.keep = std::max<int64_t>(recipe.checkpoint.keep, 2);
+  edit(drilled.checkpoint).keep = std::max<int64_t>(recipe.checkpoint->keep, 2);
   const RunFolder run(drilled.out);
   FaultInjector injector(run, parse_fault_mix(options.faults), options.every_seconds, options.seed);
   Json report = {{"ok", true}, {"error", nullptr}, {"identical", nullptr}, {"faults", Json::array()}};

@@ -6,7 +6,12 @@
 
 #include "base/release.h"
 #include "data/batches.h"
+#include "data/data_request.h"
 #include "recipe/overridden.h"
+#include "recipe/tables/outputs.h"
+#include "recipe/tables/parallel.h"
+#include "recipe/tables/recovery.h"
+#include "recipe/tables/train.h"
 #include "run/run_status.h"
 
 namespace keel {
@@ -50,10 +55,10 @@ Json other_settings(const TrainingPlan& plan) {
   add_written(overridden(recipe.text, recipe.overrides), "", settings);
   for (const auto& [key, value] : plan.record.settings.items()) settings.erase(key);
 
-  const ParallelRecipe& parallel = recipe.parallel;
-  const CheckpointRecipe& checkpoint = recipe.checkpoint;
+  const ParallelRecipe& parallel = *recipe.parallel;
+  const CheckpointRecipe& checkpoint = *recipe.checkpoint;
   settings.update({{"train.micro_batch", plan.record.micro_batch},
-                   {"train.recompute", kRecomputeNames.at(static_cast<size_t>(recipe.train.recompute))},
+                   {"train.recompute", kRecomputeNames.at(static_cast<size_t>(recipe.train->recompute))},
                    {"parallel.tensor", parallel.tensor},
                    {"parallel.pipeline", parallel.pipeline},
                    {"parallel.data", parallel.data},
@@ -61,7 +66,7 @@ Json other_settings(const TrainingPlan& plan) {
                    {"parallel.sequence", parallel.sequence},
                    {"parallel.schedule", schedule_name(parallel.schedule)},
                    {"parallel.chunks", parallel.chunks},
-                   {"eval.every", recipe.eval.every},
+                   {"eval.every", recipe.eval->every},
                    {"checkpoint.every", "auto"},
                    {"checkpoint.keep", checkpoint.keep},
                    {"export.dtype", dtype_name(plan.export_dtype)}});

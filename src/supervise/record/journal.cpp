@@ -1,6 +1,7 @@
 #include "supervise/record/journal.h"
 
 #include "base/signals.h"
+#include "recipe/tables/outputs.h"
 #include "scheduler/scheduler.h"
 #include "supervise/record/about.h"
 
@@ -34,7 +35,7 @@ RunStatus running_status(const RunFolder& run, int64_t steps, const std::string&
   const std::string job = scheduler == nullptr ? "" : scheduler->own_job();
   if (std::exchange(status.job_id, job) != job) status.cluster.clear();
   // For a run that fails before its recipe is known here.
-  if (status.status_folder.empty()) status.status_folder = status_folder({});
+  if (status.status_folder.empty()) status.status_folder = default_status_folder();
   return status;
 }
 
@@ -125,7 +126,7 @@ void Journal::show(const TrainingPlan& plan, const EnergyUse& use) {
     write_about(plan);
   }
   publisher_.use(use, status_.ranks);
-  if (plan.recipe.monitor.tensorboard) tensorboard_.emplace(run_.tensorboard(), first_redone_);
+  if (plan.recipe.monitor->tensorboard) tensorboard_.emplace(run_.tensorboard(), first_redone_);
 }
 
 void Journal::expect(double step_seconds, double checkpoint_interval_seconds) {

@@ -7,6 +7,7 @@
 #include "base/json.h"
 #include "base/system.h"
 #include "recipe/recipe.h"
+#include "recipe/tables/outputs.h"
 
 namespace keel {
 namespace {
@@ -50,11 +51,15 @@ void add_outlets(std::list<StatusOutlet>& outlets, const RunFolder& run, const P
 
 }  // namespace
 
-std::string status_folder(const Recipe& recipe) {
-  // Only the outlet's thread may touch the folder, so links are left as they are.
-  if (!recipe.monitor.status_folder.empty()) return recipe.file.parent_path() / recipe.monitor.status_folder;
+std::string default_status_folder() {
   const std::optional<std::string> folder = environment(kStatusFolderVariable);
   return folder ? fs::absolute(*folder).native() : "";
+}
+
+std::string status_folder(const Recipe& recipe) {
+  const std::string& folder = recipe.monitor->status_folder;
+  // Only the outlet's thread may touch the folder, so links are left as they are.
+  return folder.empty() ? default_status_folder() : (recipe.file.parent_path() / folder).native();
 }
 
 void publish_state(const RunFolder& run, const RunStatus& status) {

@@ -16,7 +16,9 @@ namespace keel {
 
 struct Recipe;
 
-// The folder that the recipe or the environment names, as an absolute path; empty if neither does.
+// The folder that the environment names, as an absolute path; empty if it names none.
+std::string default_status_folder();
+// The same, unless the recipe names one.
 std::string status_folder(const Recipe& recipe);
 // Publishes a state that no supervisor is there to tell of: a job was queued or cancelled.
 void publish_state(const RunFolder& run, const RunStatus& status);

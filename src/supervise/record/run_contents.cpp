@@ -7,6 +7,7 @@
 #include "base/staged_folder.h"
 #include "model/adapter_table.h"
 #include "model/weights/export.h"
+#include "recipe/tables/model.h"
 #include "run/adapter.h"
 #include "run/adapter_record.h"
 #include "run/card/model_card.h"
@@ -52,7 +53,7 @@ std::string find_flaw_in_export(const TrainingPlan& plan) {
 void keep_start(const TrainingPlan& plan) {
   const RunFolder run(plan.recipe.out);
   if (const std::optional<Path> checkpoint = first_checkpoint(plan.source))
-    return keep_start(run, plan.recipe.model.from, *checkpoint);
+    return keep_start(run, plan.recipe.model->from, *checkpoint);
   remove_folder_atomic(run.start());
 }
 

@@ -1,6 +1,7 @@
 #include "supervise/record/run_summary.h"
 
 #include "base/table.h"
+#include "data/text_counts.h"
 #include "supervise/record/journal.h"
 
 namespace keel {

@@ -3,6 +3,8 @@
 #include "base/console.h"
 #include "base/error.h"
 #include "hardware/failures.h"
+#include "recipe/tables/parallel.h"
+#include "recipe/tables/recovery.h"
 #include "run/checkpoint.h"
 #include "run/kept_files.h"
 
@@ -28,7 +30,7 @@ void keep_snapshot(const RunFolder& run, int64_t step, int64_t tokens, const Pat
 SaveTimes SaveTimes::guess(const TrainingPlan& plan) {
   constexpr double kBytesPerSecond = 300e6;
   const double seconds = static_cast<double>(plan.checkpoint_bytes()) /
-                         static_cast<double>(Mesh(plan.recipe.parallel).ranks()) / kBytesPerSecond;
+                         static_cast<double>(Mesh(*plan.recipe.parallel).ranks()) / kBytesPerSecond;
   return {seconds / 4, seconds};
 }
 
@@ -62,32 +64,32 @@ CheckpointKeeper::~CheckpointKeeper() {
 }
 
 bool CheckpointKeeper::is_snapshot(int64_t step) const {
-  const int64_t every = plan_.recipe.checkpoint.snapshot_every;
+  const int64_t every = plan_.recipe.checkpoint->snapshot_every;
   return every > 0 && step % every == 0;
 }
 
 double CheckpointKeeper::interval_seconds() const {
   // Until a run has lasted as long as its devices should, it has only its own record to go by.
-  const double by_devices = FailureModel().mtbf_seconds(Mesh(plan_.recipe.parallel).ranks());
+  const double by_devices = FailureModel().mtbf_seconds(Mesh(*plan_.recipe.parallel).ranks());
   const double by_record = journal_.wall_seconds() / static_cast<double>(journal_.status().restarts + 1);
-  const double expected = plan_.recipe.recovery.failure_seconds.value_or(
+  const double expected = plan_.recipe.recovery->failure_seconds.value_or(
       journal_.status().restarts > 2 ? by_record : std::min(by_devices, by_record));
-  return plan_.recipe.checkpoint.every_seconds.value_or(automatic_interval_seconds(times_, expected));
+  return plan_.recipe.checkpoint->every_seconds.value_or(automatic_interval_seconds(times_, expected));
 }
 
 std::vector<int64_t> CheckpointKeeper::step_intervals() const {
-  const CheckpointRecipe& recipe = plan_.recipe.checkpoint;
+  const CheckpointRecipe& recipe = *plan_.recipe.checkpoint;
   std::vector<int64_t> intervals = {recipe.every_steps.value_or(0), recipe.snapshot_every};
   std::erase(intervals, 0);
   return intervals;
 }
 
 bool CheckpointKeeper::is_due_by_time() const {
-  return !plan_.recipe.checkpoint.every_steps && !folder_ && since_begun_.seconds() >= interval_seconds();
+  return !plan_.recipe.checkpoint->every_steps && !folder_ && since_begun_.seconds() >= interval_seconds();
 }
 
 double CheckpointKeeper::expected_interval_seconds(double step_seconds) const {
-  const auto steps = plan_.recipe.checkpoint.every_steps;
+  const auto steps = plan_.recipe.checkpoint->every_steps;
   return steps ? static_cast<double>(*steps) * step_seconds : std::max(interval_seconds(), step_seconds);
 }
 
@@ -152,7 +154,7 @@ double CheckpointKeeper::commit(const std::vector<SavedFiles>& saved) {
   try {
     remove_folder_atomic(run_.start());
     const std::vector<int64_t> steps = run_.checkpoint_steps();
-    for (int64_t i = 0; i < std::ssize(steps) - plan_.recipe.checkpoint.keep; ++i)
+    for (int64_t i = 0; i < std::ssize(steps) - plan_.recipe.checkpoint->keep; ++i)
       remove_folder_atomic(run_.checkpoint(steps[i]));
   } catch (const fs::filesystem_error& error) {
     warn("an old checkpoint stays until the next save: {}", error.what());

@@ -8,6 +8,9 @@
 #include "base/console.h"
 #include "base/error.h"
 #include "base/system.h"
+#include "recipe/tables/job.h"
+#include "recipe/tables/parallel.h"
+#include "recipe/tables/recovery.h"
 #include "scheduler/scheduler.h"
 #include "supervise/launch/ranks.h"
 
@@ -15,8 +18,8 @@ namespace keel {
 namespace {
 
 std::vector<std::string> read_site_list(const Recipe& recipe) {
-  if (recipe.recovery.exclude.empty()) return {};
-  return read_host_names(recipe.file.parent_path() / recipe.recovery.exclude);
+  if (recipe.recovery->exclude.empty()) return {};
+  return read_host_names(recipe.file.parent_path() / recipe.recovery->exclude);
 }
 
 void find_unreachable_among(std::span<const Host> hosts, std::vector<std::string>& found) {
@@ -37,7 +40,7 @@ void find_unreachable_among(std::span<const Host> hosts, std::vector<std::string
 }  // namespace
 
 HostPool::HostPool(const Recipe& recipe, const std::optional<std::string>& given) : recipe_(recipe) {
-  const Mesh mesh(recipe.parallel);
+  const Mesh mesh(*recipe.parallel);
   if (given) {
     hosts_ = read_hosts(*given);
   } else if (const Scheduler* scheduler = enclosing_scheduler()) {
@@ -47,7 +50,7 @@ HostPool::HostPool(const Recipe& recipe, const std::optional<std::string>& given
   if (hosts_.empty()) hosts_ = {{host_name()}};
   listed_ = read_site_list(recipe);
 
-  const int64_t working = std::max<int64_t>(std::ssize(hosts_) - recipe.job.spares, 1);
+  const int64_t working = std::max<int64_t>(std::ssize(hosts_) - recipe.job->spares, 1);
   const bool has_limits = stated_room(hosts_) > 0;
   placed_ = first_placed_ =
       place_ranks(has_limits ? hosts_ : std::vector(hosts_.begin(), hosts_.begin() + working), mesh);
@@ -72,14 +75,14 @@ std::vector<Host> HostPool::usable() const {
 
 int64_t HostPool::room_in(const std::vector<Host>& hosts) const {
   int64_t ranks = 0;
-  for (const Host& host : hosts) ranks += host.ranks / recipe_.parallel.tensor * recipe_.parallel.tensor;
+  for (const Host& host : hosts) ranks += host.ranks / recipe_.parallel->tensor * recipe_.parallel->tensor;
   return ranks;
 }
 
 bool HostPool::can_spare(const std::string& name) const {
   std::vector<Host> hosts = usable();
   std::erase_if(hosts, [&](const Host& host) { return host.name == name; });
-  return room_in(hosts) >= Mesh(recipe_.parallel).ranks();
+  return room_in(hosts) >= Mesh(*recipe_.parallel).ranks();
 }
 
 std::vector<std::string> HostPool::excluded() const {
@@ -105,10 +108,10 @@ Placement HostPool::place() {
   }
   placed_ = first_placed_;
   const std::vector<Host> hosts = usable();
-  ParallelRecipe parallel = recipe_.parallel;
+  Layout parallel = *recipe_.parallel;  // NOLINT(cppcoreguidelines-slicing): the rest is for the planner
   if (hosts.size() < hosts_.size()) {
     const int64_t replicas = room_in(hosts) / (parallel.tensor * parallel.pipeline);
-    if (replicas < parallel.data && (!recipe_.recovery.shrink || replicas == 0)) {
+    if (replicas < parallel.data && (!recipe_.recovery->shrink || replicas == 0)) {
       std::vector<std::string> gone;
       for (const Host& host : hosts_) {
         if (std::ranges::find(hosts, host) == hosts.end()) gone.push_back(host.name);

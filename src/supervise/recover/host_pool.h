@@ -5,6 +5,7 @@
 #include <optional>
 
 #include "layout/hosts.h"
+#include "layout/layout.h"
 #include "recipe/recipe.h"
 
 namespace keel {
@@ -16,7 +17,7 @@ class OutOfHosts : public std::runtime_error {
 };
 
 struct Placement {
-  ParallelRecipe parallel;  // with fewer data ranks than the recipe's, if it had to shrink
+  Layout layout;            // with fewer data ranks than the recipe's, if it had to shrink
   std::vector<Host> hosts;  // empty if all ranks run on this machine
 };
 

@@ -5,6 +5,7 @@
 #include "base/signals.h"
 #include "base/staged_folder.h"
 #include "recipe/recipe.h"
+#include "recipe/tables/model.h"
 #include "run/kept_files.h"
 
 namespace keel {
@@ -18,13 +19,13 @@ std::string with_parent_checkpoint(const Recipe& recipe, const std::function<std
   while (!fs::exists(first_new.parent_path())) first_new = first_new.parent_path();
   fs::create_directories(run.path());
   try {
-    keep_start(run, recipe.model.from, *checkpoint);
+    keep_start(run, recipe.model->from, *checkpoint);
     return begin();
   } catch (const Stopped&) {
     throw;
   } catch (const std::runtime_error&) {
-    if (!fs::exists(*checkpoint) && kept_start(run, recipe.model.from)) {
-      note("{} was pruned meanwhile, so the run starts from its own copy", recipe.model.from);
+    if (!fs::exists(*checkpoint) && kept_start(run, recipe.model->from)) {
+      note("{} was pruned meanwhile, so the run starts from its own copy", recipe.model->from);
       return begin();
     }
     if (run.holds_run()) throw;

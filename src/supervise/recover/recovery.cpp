@@ -3,6 +3,7 @@
 #include "base/console.h"
 #include "base/error.h"
 #include "base/subprocess.h"
+#include "recipe/tables/recovery.h"
 
 namespace keel {
 
@@ -30,7 +31,7 @@ void Recovery::report(const std::string& kind, const Failure& failure, const std
   details.update(to_json(failure));
   details["action"] = action;
   add_event(kind, details);
-  if (recipe_.recovery.hook.empty()) return;
+  if (recipe_.recovery->hook.empty()) return;
 
   details.update({{"kind", kind},
                   {"run", recipe_.out.native()},
@@ -40,7 +41,7 @@ void Recovery::report(const std::string& kind, const Failure& failure, const std
   });
   hooks_.push_back(std::async(std::launch::async, [this, input = json_line(details) + "\n"] {
     const CommandResult result =
-        run_command({"sh", "-c", recipe_.recovery.hook}, kHookSeconds, input, recipe_.file.parent_path());
+        run_command({"sh", "-c", recipe_.recovery->hook}, kHookSeconds, input, recipe_.file.parent_path());
     if (!result.ok) warn("recovery.hook failed: {}", result.complaint);
   }));
 }
@@ -67,13 +68,14 @@ void Recovery::handle(Failure failure, int64_t saved_step) {
         "with [parallel]";
   if (failure.cause == "disk_full")
     advice = "A retry would not help: make room or lower checkpoint.keep, and run the same command";
-  if (failure.remedy != Remedy::kStop && failures_in_a_row_ > recipe_.recovery.retries) {
+  if (failure.remedy != Remedy::kStop && failures_in_a_row_ > recipe_.recovery->retries) {
     failure.remedy = Remedy::kStop;
-    advice = recipe_.recovery.retries == 0 ? "recovery.retries is 0, so the run ends here"
-                                           : fmt::format(
-                                                 "Giving up after {} failures with no new checkpoint between "
-                                                 "them; `keel doctor` checks the hosts",
-                                                 failures_in_a_row_);
+    advice = recipe_.recovery->retries == 0
+                 ? "recovery.retries is 0, so the run ends here"
+                 : fmt::format(
+                       "Giving up after {} failures with no new checkpoint between "
+                       "them; `keel doctor` checks the hosts",
+                       failures_in_a_row_);
   }
   constexpr std::array<const char*, 3> kActions = {"retry", "exclude", "stop"};
   report("failure", failure, kActions.at(static_cast<size_t>(failure.remedy)));
@@ -91,7 +93,7 @@ void Recovery::report_end(const std::string& reason) {
 }
 
 bool Recovery::handle_straggler(const Failure& failure) {
-  if (recipe_.recovery.retries > 0 && hosts_.can_spare(hosts_.name_of(failure.host, failure.rank)))
+  if (recipe_.recovery->retries > 0 && hosts_.can_spare(hosts_.name_of(failure.host, failure.rank)))
     return true;
   warn("{}; the run goes on, as no spare host can take its place", failure.message);
   report("straggler", failure, "continue");

@@ -8,7 +8,9 @@
 #include "base/file.h"
 #include "base/json.h"
 #include "base/strings.h"
+#include "data/data_recipe.h"
 #include "recipe/recipe.h"
+#include "recipe/tables/model.h"
 #include "text/dialogue/template_files.h"
 
 namespace keel {
@@ -35,13 +37,13 @@ bool may_hold_secret(std::string_view assignment) {
 Json small_files(const Recipe& recipe) {
   const Path base = recipe.file.parent_path();
   Json files = Json::object();
-  if (const std::optional<std::string>& name = recipe.data.chat_template; name && name != kPlainTemplate) {
+  if (const std::optional<std::string>& name = recipe.data->chat_template; name && name != kPlainTemplate) {
     const Path file = base / *name;
     if (fs::is_regular_file(file) && file.extension() != ".json")
       files[kTemplateKey] = split_lines(read_template_file(file).source);
   }
-  if (!recipe.model.config.empty())
-    files[kConfigKey] = split_lines(read_json_object(base / recipe.model.config).dump(2));
+  if (!recipe.model->config.empty())
+    files[kConfigKey] = split_lines(read_json_object(base / recipe.model->config).dump(2));
   return files;
 }
 

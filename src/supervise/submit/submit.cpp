@@ -8,7 +8,11 @@
 #include "base/signals.h"
 #include "base/subprocess.h"
 #include "base/system.h"
+#include "recipe/tables/parallel.h"
+#include "recipe/tables/recovery.h"
+#include "recipe/tables/train.h"
 #include "scheduler/batch_script.h"
+#include "scheduler/job_request.h"
 #include "scheduler/job_status.h"
 #include "supervise/machine_fit.h"
 #include "supervise/record/publisher.h"
@@ -28,14 +32,15 @@ constexpr int64_t kSupervisorBytes = int64_t{512} << 20;
 
 // The key by which the job asks for GPUs; empty if it does not.
 std::string gpu_key(const Recipe& recipe, const Scheduler& scheduler) {
-  if (recipe.job.gpus_per_node > 0) return "job.gpus_per_node";
-  return scheduler.read_options(recipe.job.options).gpus ? "job.options" : "";
+  if (recipe.job->gpus_per_node > 0) return "job.gpus_per_node";
+  return scheduler.read_options(recipe.job->options).gpus ? "job.options" : "";
 }
 
 // The key that puts the job on accelerators; empty if none does.
 std::string accelerator_key(const Recipe& recipe, const Scheduler& scheduler) {
   const std::string key = gpu_key(recipe, scheduler);
-  return key.empty() && recipe.train.device != "auto" && recipe.train.device != "cpu" ? "train.device" : key;
+  return key.empty() && recipe.train->device != "auto" && recipe.train->device != "cpu" ? "train.device"
+                                                                                        : key;
 }
 
 // Any node may get the fullest ranks, as when it takes another's place.
@@ -43,7 +48,7 @@ int64_t node_memory_bytes(const Recipe& recipe, int64_t ranks_per_node, bool on_
   TrainingPlan plan{.recipe = recipe};
   plan.spec = training_spec(open_recipe_model(recipe, ModelFiles::kConfig));
   plan.device.is_cpu = !on_accelerator;
-  plan.recipe.train.precision = resolved(recipe.train.precision, on_accelerator);
+  edit(plan.recipe.train).precision = resolved(recipe.train->precision, on_accelerator);
   fit_memory(plan, {}, {});
   // Loading a tensor holds it as it is stored, and in fp32.
   int64_t loading_bytes = 0;
@@ -60,9 +65,9 @@ int64_t node_memory_bytes(const Recipe& recipe, int64_t ranks_per_node, bool on_
 // With CPUs and memory that are enough for the run, unless [job] asks for them itself. Refuses a [job] that
 // contradicts itself or the recipe. A dry run does without a model that cannot be read.
 JobRequest settle_request(const Recipe& recipe, const Scheduler& scheduler, bool is_dry_run) {
-  JobRequest request = request_for(recipe.job, Mesh(recipe.parallel), recipe.out, recipe.places);
+  JobRequest request = request_for(*recipe.job, Mesh(*recipe.parallel), recipe.out, recipe.places);
   JobRecipe& job = request.job;
-  if (const std::string key = gpu_key(recipe, scheduler); !key.empty() && recipe.train.device == "cpu") {
+  if (const std::string key = gpu_key(recipe, scheduler); !key.empty() && recipe.train->device == "cpu") {
     refuse(R"({}: train.device = "cpu" would leave idle the GPUs that {} asks for; remove one of the two)",
            recipe.place("train.device"), key);
   }
@@ -75,8 +80,8 @@ JobRequest settle_request(const Recipe& recipe, const Scheduler& scheduler, bool
 
   const bool on_accelerator = !accelerator_key(recipe, scheduler).empty();
   if (!own.cpus && !job.cpus_per_gpu) {
-    job.cpus_per_gpu = recipe.train.threads;
-    if (on_accelerator) job.cpus_per_gpu = std::max(recipe.train.threads.value_or(0), kCpusPerGpu);
+    job.cpus_per_gpu = recipe.train->threads;
+    if (on_accelerator) job.cpus_per_gpu = std::max(recipe.train->threads.value_or(0), kCpusPerGpu);
   }
   if (job.memory_bytes == 0) {
     job.memory_bytes.reset();
@@ -190,8 +195,8 @@ bool is_submitted_job() { return environment(kJobScriptVariable) && enclosing_sc
 bool is_gpu_job(const Recipe& recipe) {
   const Scheduler* scheduler = enclosing_scheduler();
   static const bool has_gpus = scheduler != nullptr && scheduler->has_gpus();
-  const bool asks = recipe.job.gpus_per_node > 0 || slurm().read_options(recipe.job.options).gpus ||
-                    lsf().read_options(recipe.job.options).gpus;
+  const bool asks = recipe.job->gpus_per_node > 0 || slurm().read_options(recipe.job->options).gpus ||
+                    lsf().read_options(recipe.job->options).gpus;
   return has_gpus || (asks && (scheduler != nullptr || environment(kJobScriptVariable)));
 }
 
@@ -199,8 +204,8 @@ std::optional<double> end_of_job(const Recipe& recipe, const Stopwatch& since_st
   const Scheduler* scheduler = enclosing_scheduler();
   if (scheduler == nullptr) return {};
   if (const std::optional<double> left = scheduler->seconds_left()) return unix_seconds() + *left;
-  if (!is_submitted_job() || !recipe.job.seconds) return {};
-  return unix_seconds() - since_start.seconds() + *recipe.job.seconds;
+  if (!is_submitted_job() || !recipe.job->seconds) return {};
+  return unix_seconds() - since_start.seconds() + *recipe.job->seconds;
 }
 
 bool is_evicted() {
@@ -211,9 +216,9 @@ bool is_evicted() {
 
 bool continue_in_new_job(const Recipe& recipe, const std::vector<std::string>& excluded) {
   const RunFolder run(recipe.out);
-  if (!is_submitted_job() || recipe.job.continuation == "none" || fs::exists(run.stop_request()))
+  if (!is_submitted_job() || recipe.job->continuation == "none" || fs::exists(run.stop_request()))
     return false;
-  if (const int64_t idle = count_idle_jobs(run); idle > recipe.recovery.retries) {
+  if (const int64_t idle = count_idle_jobs(run); idle > recipe.recovery->retries) {
     fail(
         "{} jobs in a row have ended without a new checkpoint, so no more are queued; raise job.time, or "
         "look into the hosts",
@@ -224,7 +229,7 @@ bool continue_in_new_job(const Recipe& recipe, const std::vector<std::string>& e
   const JobHandle own = {scheduler.own_job(), status.job_id == scheduler.own_job() ? status.cluster : ""};
   // Recorded first, since requeueing a job ends its processes.
   mark_queued(run, status, scheduler, own, "requeue");
-  if (recipe.job.continuation == "requeue") {
+  if (recipe.job->continuation == "requeue") {
     const std::string refusal = scheduler.requeue(excluded);
     note("{}", refusal.empty() ? "the job is requeued"
                                : "the job cannot be requeued, so another is queued after it: " + refusal);

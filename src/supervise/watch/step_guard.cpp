@@ -3,6 +3,9 @@
 #include <algorithm>
 
 #include "base/console.h"
+#include "recipe/tables/parallel.h"
+#include "recipe/tables/recovery.h"
+#include "recipe/tables/train.h"
 
 namespace keel {
 namespace {
@@ -66,7 +69,7 @@ StepResult StepGuard::resolve_spike(StepResult held, bool traced) {
 bool StepGuard::should_skip(int64_t step, const StepResult& first) {
   const Journal::Overhead checking(journal_, &Overheads::checking);
   const StepLimits limits =
-      plan_.recipe.recovery.skip_spikes ? journal_.spike_window().limits() : StepLimits();
+      plan_.recipe.recovery->skip_spikes ? journal_.spike_window().limits() : StepLimits();
   const auto replay = [&](int64_t which) {
     return merge(workers_.ask(StepRequest{which, limits, /*is_replay=*/true}));
   };
@@ -82,7 +85,7 @@ bool StepGuard::should_skip(int64_t step, const StepResult& first) {
   const bool is_the_batch = (is_finite(first) || skips < kMostSkips) && replay(other_step).is_within_limits;
   // A batch that is merely unlike the others has the most to teach, and clipping bounds its effect.
   if (is_the_batch && is_finite(first)) return false;
-  if (is_the_batch && plan_.recipe.recovery.skip_spikes) return true;
+  if (is_the_batch && plan_.recipe.recovery->skip_spikes) return true;
 
   constexpr int64_t kNearbySteps = 32;
   const bool has_recurred = rollback_step_ && step <= *rollback_step_ + kNearbySteps;
@@ -110,7 +113,8 @@ bool StepGuard::should_skip(int64_t step, const StepResult& first) {
 
 void StepGuard::compare_answers(int64_t step, const StepResult& first, const StepResult& second) {
   // An accelerator's first answer may have been summed in another order.
-  const double tolerance = plan_.device.is_cpu || plan_.recipe.train.deterministic.value_or(false) ? 0 : 0.05;
+  const double tolerance =
+      plan_.device.is_cpu || plan_.recipe.train->deterministic.value_or(false) ? 0 : 0.05;
   if (agree(first.loss, second.loss, tolerance) && agree(first.grad_norm, second.grad_norm, tolerance))
     return;
   Failure failure{.cause = "corruption",
@@ -135,7 +139,7 @@ void StepGuard::require_sound(const std::vector<CheckResult>& results) {
     checksums.push_back(result.replica_checksum);
   }
   workers_.require_passed(checks);
-  const std::vector<int64_t> outvoted = outvoted_ranks(plan_.recipe.parallel, checksums);
+  const std::vector<int64_t> outvoted = outvoted_ranks(*plan_.recipe.parallel, checksums);
   if (outvoted.size() == 1)
     workers_.blame({"corruption", outvoted.front(),
                     fmt::format("the weights of {} differ from those of its replicas",
