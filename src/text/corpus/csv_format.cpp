@@ -8,6 +8,7 @@
 #include "base/strings.h"
 #include "base/units.h"
 #include "text/corpus/csv_header.h"
+#include "text/corpus/dialogue_fields.h"
 #include "text/corpus/formats.h"
 #include "text/corpus/json_string.h"
 
@@ -44,8 +45,7 @@ std::vector<std::string> known_names(const Reading& reading) {
   std::vector<std::string> names = reading.fields();
   if (!reading.options().dialogues) return names;
   names.insert(names.end(), reading.options().fields.begin(), reading.options().fields.end());
-  names.insert(names.end(), {"messages", "conversations", "conversation", "instruction", "input", "context",
-                             "output", "response", "history", "prompt", "completion", "system", "tools"});
+  names.insert(names.end(), kDialogueFields.begin(), kDialogueFields.end());
   return names;
 }
 

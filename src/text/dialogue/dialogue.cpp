@@ -8,6 +8,7 @@
 #include "base/encoding.h"
 #include "base/json.h"
 #include "base/strings.h"
+#include "text/corpus/dialogue_fields.h"
 #include "text/corpus/file_kind.h"
 #include "text/dialogue/fields.h"
 #include "text/dialogue/tool_calls.h"
@@ -21,18 +22,16 @@ constexpr size_t kMostTurns = 4096;
 
 // Spreadsheets and people give these other capitals, or blanks.
 void fold_known_keys(Json& record, const std::vector<std::string>& fields) {
-  static const std::set<std::string> known = {
-      "messages",      "conversations", "conversation", "instruction", "input",      "context",
-      "output",        "response",      "history",      "prompt",      "completion", "system",
-      "system_prompt", "tools",         "functions",    "documents",   "reasoning",  "reasoning_content",
-      "thinking",      "label",         "kto_tag",      "chosen",      "rejected",   "image",
-      "images",        "audio",         "video"};
+  static const std::set<std::string> others = {
+      "system_prompt", "functions", "documents", "reasoning", "reasoning_content",
+      "thinking",      "label",     "kto_tag",   "chosen",    "rejected",
+      "image",         "images",    "audio",     "video"};
   std::vector<std::string> keys;
   for (const auto& item : record.items()) keys.push_back(item.key());
   for (const std::string& key : keys) {
     const std::string folded = lower_trimmed(key);
-    if (folded == key || !known.contains(folded) || has_field(record, folded) ||
-        std::ranges::count(fields, key) > 0)
+    if (folded == key || (std::ranges::count(kDialogueFields, folded) == 0 && !others.contains(folded)) ||
+        has_field(record, folded) || std::ranges::count(fields, key) > 0)
       continue;
     Json value = take_field(record, key);
     record[folded] = std::move(value);
