@@ -9,7 +9,7 @@
 #include <vector>
 
 #include "data/data_position.h"
-#include "data/data_recipe.h"
+#include "data/data_request.h"
 #include "data/order.h"
 #include "data/prepared_data.h"
 #include "data/sequence.h"
