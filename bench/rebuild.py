@@ -62,7 +62,7 @@ def edit(source: Path, subject: str, name: str) -> None:
         insert_before(source / LAYER, r".*(\n}  // namespace)", f"extern const int {name} = 1;")
         return
     header, struct, reader, variable = TABLES[subject]
-    insert_before(source / header, rf"struct {struct} {{.*?(\n}};)", f"  bool {name} = false;")
+    insert_before(source / header, rf"struct {struct}\b[^;]*?{{.*?(\n}};)", f"  bool {name} = false;")
     line = f'  {variable}.{name} = table.boolean("{name}").value_or(false);'
     insert_before(source / reader, rf"(\n  return {variable};)", line)
 
