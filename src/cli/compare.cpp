@@ -34,10 +34,8 @@ void make_page(const CompareArguments& given) {
   check_destinations(page, key);
   const Comparison comparison = gather_answers(request);
   write_comparison(comparison, given.question, page, key);
-  if (given.json) {
-    print_json({{"page", page.native()}, {"key", key.native()}, {"prompts", comparison.pairs.size()}});
-    return;
-  }
+  if (given.json)
+    return print_json({{"page", page.native()}, {"key", key.native()}, {"prompts", comparison.pairs.size()}});
   fmt::print("{}",
              printable(fmt::format("Send the judges {} ({} prompts), and keep {} from them.\n"
                                    "Score the files that they return: keel compare --score {} FILE...\n",

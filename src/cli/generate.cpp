@@ -137,13 +137,9 @@ void generate(const GenerateArguments& given) {
   ModelRunner runner(given.device);
   TextGenerator generator(check_model(given.model), given.config,
                           given.chat ? PromptMode::kAnswer : PromptMode::kContinue);
-  if (given.prompts) {
-    write_batch(given, generator, runner);
-  } else if (given.prompt) {
-    write_one(given, generator, runner);
-  } else {
-    converse(given, generator, runner.load(generator.model()));
-  }
+  if (given.prompts) return write_batch(given, generator, runner);
+  if (given.prompt) return write_one(given, generator, runner);
+  converse(given, generator, runner.load(generator.model()));
 }
 
 }  // namespace

@@ -185,8 +185,7 @@ void print_run_predictions(const PlanArguments& given) {
 
 void run_plan(const PlanArguments& given) {
   if (given.list && given.json) {
-    fmt::print("{{\"models\":[\"{}\"],\"clusters\":[\"{}\"]}}\n", fmt::join(bundled_models(), "\",\""),
-               fmt::join(bundled_clusters(), "\",\""));
+    print_json({{"models", bundled_models()}, {"clusters", bundled_clusters()}});
   } else if (given.list) {
     fmt::print("models: {}\nclusters: {}\n", fmt::join(bundled_models(), ", "),
                fmt::join(bundled_clusters(), ", "));

@@ -49,8 +49,7 @@ void prepare_files(const PrepareArguments& arguments) {
     Json result = to_json(counts);
     for (const std::string& name : list.shards)
       result["shards"].push_back((Path(*arguments.out) / name).native());
-    print_json(result);
-    return;
+    return print_json(result);
   }
   fmt::print("{}\n", format_table({{"folder", "shards", "documents", "tokens", "text"},
                                    {*arguments.out, format_count(std::ssize(list.shards)),
@@ -88,8 +87,7 @@ void prepare_recipe(const PrepareArguments& arguments) {
     result["steps"] = batches.steps();
     result["training"] = sets_to_json(data.training);
     result["validation"] = sets_to_json(data.validation);
-    print_json(result);
-    return;
+    return print_json(result);
   }
   fmt::print("{}\n", batches.mixture_table());
   std::vector<std::vector<std::string>> rows = {{"validation", "documents", "tokens"}};

@@ -3,7 +3,6 @@
 #include "cli/commands.h"
 #include "report/status_view.h"
 #include "scheduler/job_status.h"
-#include "supervise/submit/submit.h"
 
 namespace keel {
 namespace {

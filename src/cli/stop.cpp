@@ -15,12 +15,9 @@ void add_stop(CommandLine& line) {
         const RunFolder run = RunFolder::open(*folder);
         const bool was_running = stop_run(run);
         const Json status = status_with_job(run);
-        if (*json) {
-          print_json(status);
-        } else {
-          fmt::print("The run {} at step {}{}\n", status.at("state").get<std::string>(),
-                     status.at("step").dump(), was_running ? "" : "; it was not running");
-        }
+        if (*json) return print_json(status);
+        fmt::print("The run {} at step {}{}\n", status.at("state").get<std::string>(),
+                   status.at("step").dump(), was_running ? "" : "; it was not running");
       });
 }
 

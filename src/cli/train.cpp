@@ -53,10 +53,7 @@ void add_train(CommandLine& line) {
         if (given->options.dry_run && recipe.parallel->cluster != kLocalCluster)
           return print_dry_run(dry_run_on_cluster(recipe, given->options.hosts), given->json);
         const std::string outcome = train(recipe, given->options);
-        if (!given->json) {
-          fmt::print("{}\n", printable(outcome));
-          return;
-        }
+        if (!given->json) return fmt::print("{}\n", printable(outcome));
         print_note(outcome);
         print_json(given->options.dry_run ? Json{{"ok", true}} : current_status(RunFolder(recipe.out)));
       });
