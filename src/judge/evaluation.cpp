@@ -204,86 +204,39 @@ Json difference_of(const Documents& documents, const Documents& base, const std:
   return difference;
 }
 
-class Evaluator {
- public:
-  Evaluator(const Evaluation& request, const std::function<void(const Json&)>& report)
-      : request_(request), report_(report), files_(find_corpus_files(request.files, ".")) {
-    if (request.per_document) open_per_document(*request.per_document);
+void write_documents(AtomicFile& out, const std::string& model, const std::vector<Path>& files,
+                     const Documents& documents) {
+  std::string lines;
+  for (const ScoredDocument& document : documents) {
+    Json line = {{"model", model},
+                 {"name", document.origin.language},
+                 {"file", files[document.file].lexically_normal().native()},
+                 {"document", document.number},
+                 {"line", document.origin.line > 0 ? Json(document.origin.line) : Json()},
+                 {"bytes", document.totals.bytes}};
+    line.update(figures_of(document.origin.language, 1, document.totals));
+    line.erase("documents");
+    lines += json_line(line) + '\n';
   }
+  out.write(lines);
+}
 
-  void run() {
-    ModelRunner runner(request_.device);
-    int64_t context = kLongestDefaultWindow;
-    for (const std::string& name : request_.models)
-      context = std::min(context, models_.emplace_back(check_model(name)).spec.context);
-    seq_len_ = request_.seq_len.value_or(context);
-    std::vector<std::vector<ScoredText>> texts;
-    for (const CheckedModel& model : models_) {
-      check_length(model.spec, seq_len_, "--seq-len");
-      texts.push_back(prepare_texts(files_, model, request_));
+// Passes each language to `take` as soon as all of its documents are scored.
+void score_languages(WorkerClient& worker, int64_t seq_len, bool is_split, std::vector<ScoredText> texts,
+                     const std::function<void(const std::string&, Documents)>& take) {
+  std::map<std::string, Documents> languages;
+  for (ScoredText& text : texts) {
+    score_documents(worker, seq_len, text);
+    for (ScoredDocument& document : text.documents) {
+      if (!document.origin.language.empty())
+        languages[document.origin.language].push_back(std::move(document));
     }
-    for (size_t model = 0; model < models_.size(); ++model)
-      score(model, runner.load(models_[model]), std::move(texts[model]));
-    if (per_document_) per_document_->commit();
+    // A value of a field may come again in the next file.
+    if (is_split && &text != &texts.back()) continue;
+    for (auto& [name, documents] : languages) take(name, std::move(documents));
+    languages.clear();
   }
-
- private:
-  void open_per_document(const Path& path) {
-    std::error_code missing;
-    if (std::ranges::any_of(files_, [&](const Path& file) { return fs::equivalent(file, path, missing); }))
-      refuse("--per-document {}: is one of the files to score; choose another name", path);
-    check_output_file(path);
-    per_document_.emplace(path);
-  }
-
-  void score(size_t model, WorkerClient& worker, std::vector<ScoredText> texts) {
-    std::map<std::string, Documents> languages;
-    for (ScoredText& text : texts) {
-      score_documents(worker, seq_len_, text);
-      for (ScoredDocument& document : text.documents) {
-        if (!document.origin.language.empty())
-          languages[document.origin.language].push_back(std::move(document));
-      }
-      // A value of a field may come again in the next file.
-      if (!request_.corpus.split_by.empty() && &text != &texts.back()) continue;
-      for (auto& [name, documents] : languages) conclude(model, name, std::move(documents));
-      languages.clear();
-    }
-  }
-
-  void conclude(size_t model, const std::string& name, Documents documents) {
-    Json line = score_of(name, documents, request_.seed);
-    line["model"] = models_[model].name;
-    if (model > 0) line["difference"] = difference_of(documents, base_[name], models_[0].name, request_.seed);
-    report_(line);
-    if (per_document_) write_documents(models_[model].name, documents);
-    if (model == 0 && models_.size() > 1) base_[name] = std::move(documents);
-  }
-
-  void write_documents(const std::string& model, const Documents& documents) {
-    std::string lines;
-    for (const ScoredDocument& document : documents) {
-      Json line = {{"model", model},
-                   {"name", document.origin.language},
-                   {"file", files_[document.file].lexically_normal().native()},
-                   {"document", document.number},
-                   {"line", document.origin.line > 0 ? Json(document.origin.line) : Json()},
-                   {"bytes", document.totals.bytes}};
-      line.update(figures_of(document.origin.language, 1, document.totals));
-      line.erase("documents");
-      lines += json_line(line) + '\n';
-    }
-    per_document_->write(lines);
-  }
-
-  const Evaluation& request_;
-  const std::function<void(const Json&)>& report_;
-  std::vector<Path> files_;
-  std::optional<AtomicFile> per_document_;
-  std::vector<CheckedModel> models_;
-  int64_t seq_len_ = 0;
-  std::map<std::string, Documents> base_;  // the first model's scores, by language
-};
+}
 
 }  // namespace
 
@@ -292,7 +245,43 @@ void evaluate(const Evaluation& request, const std::function<void(const Json&)>&
     if (fs::exists(Path(file) / "config.json"))
       refuse("{}: is a model, not text to score; give each model after the first with --model", file);
   }
-  Evaluator(request, report).run();
+  const std::vector<Path> files = find_corpus_files(request.files, ".");
+  std::optional<AtomicFile> per_document;
+  if (request.per_document) {
+    const Path path = *request.per_document;
+    std::error_code missing;
+    if (std::ranges::any_of(files, [&](const Path& file) { return fs::equivalent(file, path, missing); }))
+      refuse("--per-document {}: is one of the files to score; choose another name", path);
+    check_output_file(path);
+    per_document.emplace(path);
+  }
+
+  ModelRunner runner(request.device);
+  std::vector<CheckedModel> models;
+  int64_t context = kLongestDefaultWindow;
+  for (const std::string& name : request.models)
+    context = std::min(context, models.emplace_back(check_model(name)).spec.context);
+  const int64_t seq_len = request.seq_len.value_or(context);
+  std::vector<std::vector<ScoredText>> texts;
+  for (const CheckedModel& model : models) {
+    check_length(model.spec, seq_len, "--seq-len");
+    texts.push_back(prepare_texts(files, model, request));
+  }
+
+  std::map<std::string, Documents> base;  // the first model's scores, by language
+  for (size_t i = 0; i < models.size(); ++i) {
+    const auto conclude = [&](const std::string& name, Documents documents) {
+      Json line = score_of(name, documents, request.seed);
+      line["model"] = models[i].name;
+      if (i > 0) line["difference"] = difference_of(documents, base[name], models[0].name, request.seed);
+      report(line);
+      if (per_document) write_documents(*per_document, models[i].name, files, documents);
+      if (i == 0 && models.size() > 1) base[name] = std::move(documents);
+    };
+    score_languages(runner.load(models[i]), seq_len, !request.corpus.split_by.empty(), std::move(texts[i]),
+                    conclude);
+  }
+  if (per_document) per_document->commit();
 }
 
 }  // namespace keel
