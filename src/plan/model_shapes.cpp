@@ -11,18 +11,15 @@
 namespace keel {
 namespace {
 
-const std::map<std::string, std::string_view>& configs() {
-  static const std::map<std::string, std::string_view> files = {
+const std::map<std::string, std::string_view> kBundledConfigs = {
 #include "bundled_models.inc"
-  };
-  return files;
-}
+};
 
 }  // namespace
 
 std::vector<std::string> bundled_models() {
   std::vector<std::string> names;
-  for (const auto& [name, text] : configs()) names.push_back(name);
+  for (const auto& [name, text] : kBundledConfigs) names.push_back(name);
   return names;
 }
 
@@ -30,7 +27,7 @@ std::optional<ModelSpec> bundled_model(const std::string& name) {
   std::string bare = bare_name(name);
   // Llama 3.1 has Llama 3's shapes.
   if (bare.starts_with("llama31")) bare.erase(6, 1);
-  for (const auto& [known, text] : configs()) {
+  for (const auto& [known, text] : kBundledConfigs) {
     if (bare_name(known) == bare) return parse_model_spec(parse_json(text, known), known);
   }
   return std::nullopt;

@@ -67,15 +67,10 @@ TEST(TiedHead, ItsGradientTravelsInTheWidthOfTheOthers) {
   }
 }
 
-// A model whose head costs next to nothing, so that stages are equal.
-ModelSpec even_model() {
+TEST(EngineProfile, HasThePublishedBubbles) {
+  // The head costs next to nothing, so that stages are equal.
   ModelSpec spec = *bundled_model("llama2-7b");
   spec.vocab_size = 1;
-  return spec;
-}
-
-TEST(EngineProfile, HasThePublishedBubbles) {
-  const ModelSpec spec = even_model();
   const auto idle = [&](Schedule schedule, int64_t chunks, int64_t micro_batches) {
     const Strategy layout{{.pipeline = 4, .schedule = schedule, .chunks = chunks}};
     return engine_profile(spec, make_job(spec, 1, 1, NumberFormat::kBf16).shape, layout, micro_batches)

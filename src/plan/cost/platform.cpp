@@ -76,16 +76,12 @@ void check_plannable(const Cluster& cluster, int64_t devices, NumberFormat forma
         format_count(devices));
   }
   std::vector<std::string_view> missing;
-  const auto need = [&](double figure, std::string_view key) {
-    if (figure <= 0) missing.push_back(key);
-  };
-  if (format == NumberFormat::kFp32) {
-    need(cluster.device.fp32_tflops, "device.fp32_tflops");
-  } else {
-    need(std::max(cluster.device.tflops, cluster.device.matmul_tflops), "device.tflops");
-  }
-  need(cluster.device.memory_gib, "device.memory_gib");
-  need(cluster.device.memory_gb_per_s, "device.memory_gb_per_s");
+  const ClusterDevice& device = cluster.device;
+  const bool is_fp32 = format == NumberFormat::kFp32;
+  if (is_fp32 && device.fp32_tflops <= 0) missing.emplace_back("device.fp32_tflops");
+  if (!is_fp32 && std::max(device.tflops, device.matmul_tflops) <= 0) missing.emplace_back("device.tflops");
+  if (device.memory_gib <= 0) missing.emplace_back("device.memory_gib");
+  if (device.memory_gb_per_s <= 0) missing.emplace_back("device.memory_gb_per_s");
   for (const std::string_view key : missing_links(cluster, devices)) missing.push_back(key);
   if (missing.empty()) return;
   refuse("{}: a plan needs {}; add {}, or start from a bundled cluster with a line such as base = \"h100\"",

@@ -25,9 +25,7 @@ std::string median_percent(const std::vector<double>& values) {
 class Tally {
  public:
   void add(const PublishedRun& run, const RunPrediction& predicted) {
-    const bool failed = run.oom.value_or(false);
-    if (failed) caught_.push_back(predicted.oom ? 1 : 0);
-    if (failed) return;
+    if (run.oom.value_or(false)) return caught_.push_back(predicted.oom ? 1 : 0);
     if (run.oom || run.step_seconds) alarms_.push_back(predicted.oom ? 1 : 0);
     if (run.peak_memory_gib)
       memory_.push_back(std::abs(predicted.peak_memory_gib / *run.peak_memory_gib - 1));
