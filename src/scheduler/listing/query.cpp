@@ -55,7 +55,7 @@ bool says_empty(const SchedulerQuery& query, std::string_view text) {
                              [&](std::string_view phrase) { return contains(lower_case(text), phrase); });
 }
 
-bool run_query(const SchedulerQuery& query, const OutputSink& sink, double seconds) {
+bool run_query(double seconds, const SchedulerQuery& query, const OutputSink& sink) {
   const std::vector<std::string> unwanted = user_format_variables();
   const Descriptor input = memory_file();
   Pipe output;
@@ -108,11 +108,7 @@ bool run_query(const SchedulerQuery& query, const OutputSink& sink, double secon
 
 }  // namespace
 
-QueryRunner command_runner(double seconds) {
-  return [seconds](const SchedulerQuery& query, const OutputSink& sink) {
-    return run_query(query, sink, seconds);
-  };
-}
+QueryRunner command_runner(double seconds) { return std::bind_front(run_query, seconds); }
 
 void for_each_record(const QueryRunner& ask, const SchedulerQuery& query, std::string_view terminator,
                      const OutputSink& each) {
