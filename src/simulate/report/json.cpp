@@ -25,11 +25,10 @@ Json story_json(const Workload& workload, const Story& story) {
     json["seconds_by_reason"][name_of(reason)] = seconds;
   json["episodes"] = Json::array();
   for (const Episode& episode : story.episodes) {
-    Json& item = json["episodes"].emplace_back();
-    item["from"] = episode.from;
-    item["to"] = episode.to;
-    item["reason"] = name_of(episode.reason);
-    item["detail"] = episode.detail;
+    json["episodes"].push_back({{"from", episode.from},
+                                {"to", episode.to},
+                                {"reason", name_of(episode.reason)},
+                                {"detail", episode.detail}});
   }
   return json;
 }

@@ -128,10 +128,7 @@ void Dispatcher::conservative_pass() {
   if (!plans_.empty()) pass_.blocked = plans_[0].job;
 }
 
-void Dispatcher::slurm_pass() {
-  start_in_order();
-  start_on_own_nodes();
-  preemptor_.preempt_for_waiting_jobs(pass_.blocked);
+void Dispatcher::slurm_backfill() {
   if (state_.queue.empty() || state_.machine->free() == 0) return;
   const Time cycle = state_.policy.interval == 0
                          ? state_.now
@@ -208,6 +205,18 @@ void Dispatcher::reserve_pass() {
   if (controller_.has_waiting()) wake_at(reserve_changes_);
 }
 
+void Dispatcher::start_jobs() {
+  const Backfill kind = state_.policy.backfill;
+  if (kind == Backfill::kEasy) return easy_pass();
+  if (kind == Backfill::kConservative) return conservative_pass();
+  if (kind == Backfill::kReserve) return reserve_pass();
+  start_in_order();
+  if (kind != Backfill::kGreedy) start_on_own_nodes();
+  preemptor_.preempt_for_waiting_jobs(pass_.blocked);
+  if (kind == Backfill::kSlurm) return slurm_backfill();
+  if (kind == Backfill::kGreedy || pass_.blocked < 0) backfill();
+}
+
 Dispatcher::Pass Dispatcher::schedule() {
   pass_ = {};
   ++passes_;
@@ -217,31 +226,7 @@ Dispatcher::Pass Dispatcher::schedule() {
     state_.queue.refresh(state_.now);
     next_refresh_ = state_.origin + round_up(state_.now - state_.origin + 1, state_.policy.priority_period);
   }
-  switch (state_.policy.backfill) {
-    case Backfill::kNone:
-      start_in_order();
-      start_on_own_nodes();
-      preemptor_.preempt_for_waiting_jobs(pass_.blocked);
-      if (pass_.blocked < 0) backfill();
-      break;
-    case Backfill::kGreedy:
-      start_in_order();
-      preemptor_.preempt_for_waiting_jobs(pass_.blocked);
-      backfill();
-      break;
-    case Backfill::kEasy:
-      easy_pass();
-      break;
-    case Backfill::kConservative:
-      conservative_pass();
-      break;
-    case Backfill::kSlurm:
-      slurm_pass();
-      break;
-    case Backfill::kReserve:
-      reserve_pass();
-      break;
-  }
+  start_jobs();
   if (!controller_.has_waiting()) return pass_;
   if (pass_.blocked < 0 && state_.site.devices_per_node > 0 && state_.machine->free() > 0)
     pass_.blocked = state_.queue.first_plannable();

@@ -43,9 +43,10 @@ class Dispatcher {
   void backfill();
   void easy_pass();
   void conservative_pass();
-  void slurm_pass();
+  void slurm_backfill();
   void slurm_cycle();
   void reserve_pass();
+  void start_jobs();
 
   ReplayState& state_;
   BackfillPlans& plans_;

@@ -235,8 +235,7 @@ struct JobTableBuilder {
 
 JobTable::JobTable(const Workload& workload, const Site& site, const Policy& policy, const Zones& zones,
                    const Directory& directory, ShareTree& shares, Outcome& outcome) {
-  JobTableBuilder builder = {*this, workload, site, policy, zones, directory, shares};
-  builder.build(outcome);
+  JobTableBuilder{*this, workload, site, policy, zones, directory, shares}.build(outcome);
 }
 
 void JobTable::count_against_limits(const Bucket& bucket, int sign) {
