@@ -47,13 +47,13 @@ class PrintingSink : public GroupSink {
         group_(&group),
         encoders_(threads) {}
 
-  std::function<void()> parse(CorpusChunk& chunk, int64_t worker) override {
+  std::function<void()> parse(const ChunkParser& parse_chunk, int64_t worker) override {
     std::optional<Encoder>& slot = encoders_[worker];
     Encoder& encoder = slot ? *slot : slot.emplace(tokenizer_, Encoder::cache_share(std::ssize(encoders_)));
     const EncodingCounts before = encoder.counts();
     std::string lines;
     std::vector<TokenId> ids;
-    const ReadCounts read = chunk.parse([&](const Document& document) {
+    const ReadCounts read = parse_chunk([&](const Document& document) {
       ids.clear();
       if (chat_) {
         ids = dialogue_ids(*chat_, special_, encoder, document.text, group_->options.fields);

@@ -27,11 +27,7 @@ void add_to_tokenizer(Json& file, const AddedToken& token) {
   entry.update(token_entry(token));
   const auto old =
       std::ranges::find_if(listed, [&](const Json& other) { return other.at("content") == token.content; });
-  if (old == listed.end()) {
-    listed.push_back(entry);
-  } else {
-    *old = entry;
-  }
+  (old == listed.end() ? listed.emplace_back() : *old) = entry;
 }
 
 void add_to_config(Json& config, const AddedToken& added, const std::string& place) {

@@ -39,11 +39,8 @@ BufferedFile::~BufferedFile() { unlink(partial_.c_str()); }
 
 void BufferedFile::write(std::string_view bytes) {
   if (buffer_.size() + bytes.size() > kBufferBytes && !buffer_.empty()) flush();
-  if (bytes.size() > kBufferBytes) {
-    append(bytes, false);
-  } else {
-    buffer_ += bytes;
-  }
+  if (bytes.size() > kBufferBytes) return append(bytes, false);
+  buffer_ += bytes;
 }
 
 const Path& BufferedFile::flush() {

@@ -63,11 +63,9 @@ void save_templates(const NamedTemplates& templates, const Path& folder) {
   // Here a mistake is reported in the user's own file.
   const TemplateText& usual = templates.at(kDefaultTemplate);
   Template::parse(usual.source, usual.place);
-  const auto is_same = [](const auto& a, const auto& b) {
-    return a.first == b.first && a.second.source == b.second.source;
-  };
+  const auto name_and_source = [](const auto& named) { return std::tie(named.first, named.second.source); };
   try {
-    if (std::ranges::equal(templates, read_templates(folder), is_same)) return;
+    if (std::ranges::equal(templates, read_templates(folder), {}, name_and_source, name_and_source)) return;
   } catch (const InputError&) {  // NOLINT(bugprone-empty-catch): the model's own are about to be replaced
   }
   fs::remove_all(folder / kOtherTemplatesFolder);

@@ -46,34 +46,6 @@ struct Stream {
   std::map<int64_t, Piece> ready;
 };
 
-// A compressed file does not tell how large a chunk is, so its documents are watched as they are parsed. A
-// sink does not know a document's file, so a special token that it refuses gets its place here.
-class WatchedChunk : public CorpusChunk {
- public:
-  WatchedChunk(CorpusChunk& chunk, const Path& file, const CorpusOptions& options,
-               std::function<void(int64_t)> on_huge)
-      : chunk_(chunk), file_(file), options_(options), on_huge_(std::move(on_huge)) {}
-
-  ReadCounts parse(const std::function<void(const Document&)>& take) override {
-    constexpr int64_t kHugeBytes = 1 << 20;
-    return chunk_.parse([&](const Document& document) {
-      if (std::ssize(document.text) > kHugeBytes) on_huge_(std::ssize(document.text));
-      try {
-        take(document);
-      } catch (const SpecialTokenFound& found) {
-        const bool is_plain = (options_.format == "auto" ? format_of_name(file_) : options_.format) == "text";
-        refuse("{}:{}: {}", file_, document.line + (is_plain ? found.lines_before : 0), found.what());
-      }
-    });
-  }
-
- private:
-  CorpusChunk& chunk_;
-  const Path& file_;
-  const CorpusOptions& options_;
-  std::function<void(int64_t)> on_huge_;
-};
-
 template <class Action>
 std::exception_ptr error_of(Action&& action) {
   try {
@@ -153,6 +125,7 @@ class Runner {
   }
 
   void parse(Stream& stream, Piece& piece, int64_t worker, Lock& lock) {
+    constexpr int64_t kHugeBytes = 1 << 20;
     const auto count_at_least = [&](int64_t bytes) {
       bytes_in_flight_ += std::max<int64_t>(bytes - piece.bytes, 0);
       piece.bytes = std::max(piece.bytes, bytes);
@@ -162,10 +135,24 @@ class Runner {
     lock.unlock();
     workers_wake_.notify_one();
     const FileGroup& group = *pipeline_.groups[stream.index];
-    WatchedChunk watched(*piece.chunk, group.files[piece.file], group.options, [&](int64_t bytes) {
-      const std::scoped_lock inner(mutex_);
-      count_at_least(stream.last_huge_bytes = bytes);
-    });
+    const Path& file = group.files[piece.file];
+    const auto watched = [&](const std::function<void(const Document&)>& take) {
+      return piece.chunk->parse([&](const Document& document) {
+        // A compressed file does not tell how large a chunk is, so its documents are watched.
+        if (std::ssize(document.text) > kHugeBytes) {
+          const std::scoped_lock inner(mutex_);
+          count_at_least(stream.last_huge_bytes = std::ssize(document.text));
+        }
+        try {
+          take(document);
+        } catch (const SpecialTokenFound& found) {
+          // A sink does not know a document's file, so the refusal gets its place here.
+          const std::string& format = group.options.format;
+          const bool is_plain = (format == "auto" ? format_of_name(file) : format) == "text";
+          refuse("{}:{}: {}", file, document.line + (is_plain ? found.lines_before : 0), found.what());
+        }
+      });
+    };
     piece.error = error_of([&] { piece.deliver = stream.sink->parse(watched, worker); });
     piece.chunk.reset();
     lock.lock();

@@ -12,12 +12,15 @@
 
 namespace keel {
 
+// Parses one chunk, as CorpusChunk::parse does.
+using ChunkParser = std::function<ReadCounts(const std::function<void(const Document&)>& take)>;
+
 // Takes the content of one group. It is dropped without finish() if the work fails or is stopped.
 class GroupSink {
  public:
   virtual ~GroupSink() = default;
   // Called side by side; `worker` is below the count of threads. Returns what must be done in order.
-  virtual std::function<void()> parse(CorpusChunk& chunk, int64_t worker) = 0;
+  virtual std::function<void()> parse(const ChunkParser& parse_chunk, int64_t worker) = 0;
   // Called in order, after the file's last chunk.
   virtual void end_file(size_t /*file*/, const std::vector<std::string>& /*notes*/) {}
   // Called on the thread that runs the pipeline, which has time to wait for the disk.

@@ -16,10 +16,10 @@ class TextCopier : public GroupSink {
   explicit TextCopier(std::span<const HeldDocument> wanted) : wanted_(wanted) {}
 
   // Only in order are the documents' numbers known, so each chunk's text is kept until then.
-  std::function<void()> parse(CorpusChunk& chunk, int64_t /*worker*/) override {
+  std::function<void()> parse(const ChunkParser& parse_chunk, int64_t /*worker*/) override {
     std::string text;
     std::vector<size_t> starts = {0};
-    chunk.parse([&](const Document& document) {
+    parse_chunk([&](const Document& document) {
       text += document.text;
       starts.push_back(text.size());
     });
@@ -53,12 +53,12 @@ class DialogueCopier : public GroupSink {
     std::ranges::sort(first_turns_);
   }
 
-  std::function<void()> parse(CorpusChunk& chunk, int64_t worker) override {
+  std::function<void()> parse(const ChunkParser& parse_chunk, int64_t worker) override {
     std::optional<Encoder>& slot = encoders_[worker];
     if (!slot) slot.emplace(vocabulary_.tokenizer, Encoder::cache_share(std::ssize(encoders_)));
     DialogueEncoder encoder(vocabulary_.chat.value(), special_, *slot, fields_);
     std::vector<std::pair<uint64_t, std::string>> candidates;
-    chunk.parse([&](const Document& document) {
+    parse_chunk([&](const Document& document) {
       if (std::ranges::binary_search(first_turns_, first_turn_hash(document.text, fields_)))
         candidates.emplace_back(encoder.encode(document.text).hash(), dialogue_line(document.text, fields_));
     });

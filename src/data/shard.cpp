@@ -24,6 +24,11 @@ constexpr int64_t kBlockValues = 1 << 14;
   refuse("{}: {}; the shard is truncated or damaged, so copy or prepare it again", file.path(), problem);
 }
 
+void check_range(const InputFile& file, int64_t first, int64_t count, int64_t tokens) {
+  if (first < 0 || count < 0 || first + count > tokens)
+    refuse_damaged(file, fmt::format("has no tokens from {} to {}", first, first + count));
+}
+
 template <class T>
 std::vector<T> read_values(const InputFile& file, int64_t offset, int64_t count) {
   std::vector<T> values(count);
@@ -54,12 +59,10 @@ struct IdReader {
 };
 
 template <class... T>
-constexpr std::array<IdReader, sizeof...(T)> id_readers() {
-  return {IdReader{sizeof(T), append_ids<T>}...};
-}
+constexpr std::array kReadersOf = {IdReader{sizeof(T), append_ids<T>}...};
 
 // In the order of IdType.
-constexpr auto kIdReaders = id_readers<uint8_t, int8_t, int16_t, int32_t, int64_t, double, float, uint16_t>();
+constexpr auto kIdReaders = kReadersOf<uint8_t, int8_t, int16_t, int32_t, int64_t, double, float, uint16_t>;
 
 }  // namespace
 
@@ -209,17 +212,13 @@ std::vector<int64_t> Shard::document_starts(int64_t first, int64_t count) const 
 }
 
 void Shard::read_tokens(int64_t first, int64_t count, std::vector<TokenId>& ids) const {
-  if (first < 0 || count < 0 || first + count > tokens()) {
-    refuse_damaged(files_->data, fmt::format("has no tokens from {} to {}", first, first + count));
-  }
+  check_range(files_->data, first, count, tokens());
   files_->id.append(files_->data, first, count, ids);
 }
 
 std::string Shard::read_mask(int64_t first, int64_t count) const {
   if (!files_->mask) return {};
-  if (first < 0 || count < 0 || first + count > tokens()) {
-    refuse_damaged(*files_->mask, fmt::format("has no tokens from {} to {}", first, first + count));
-  }
+  check_range(*files_->mask, first, count, tokens());
   std::string mask(count, '\0');
   files_->mask->read(first, mask.data(), count);
   return mask;

@@ -67,15 +67,15 @@ class TokenizingSink : public GroupSink {
     writer_.sidecar().key = prefix.filename();
   }
 
-  std::function<void()> parse(CorpusChunk& chunk, int64_t worker_number) override {
+  std::function<void()> parse(const ChunkParser& parse_chunk, int64_t worker_number) override {
     constexpr size_t kUsualPackedBytes = 1 << 18;
     ThreadState& worker = workers_[worker_number];
     if (!worker.encoder)
       worker.encoder.emplace(vocabulary_.tokenizer, Encoder::cache_share(std::ssize(workers_)));
     TokenizedChunk result;
     result.packed.reserve(kUsualPackedBytes);
-    const ReadCounts read =
-        group_.options.dialogues ? add_dialogues(chunk, worker, result) : add_texts(chunk, worker, result);
+    const ReadCounts read = group_.options.dialogues ? add_dialogues(parse_chunk, worker, result)
+                                                     : add_texts(parse_chunk, worker, result);
     result.dropped += {.skipped = read.bad, .empty = read.empty, .filtered = read.filtered};
     return [this, result = std::move(result)]() mutable { write(result); };
   }
@@ -97,11 +97,11 @@ class TokenizingSink : public GroupSink {
   }
 
  private:
-  ReadCounts add_texts(CorpusChunk& chunk, ThreadState& worker, TokenizedChunk& result) const {
+  ReadCounts add_texts(const ChunkParser& parse_chunk, ThreadState& worker, TokenizedChunk& result) const {
     constexpr size_t kKeptIds = 1 << 20;
     const EncodingCounts before = worker.encoder->counts();
     std::vector<TokenId>& ids = worker.ids;
-    const ReadCounts read = chunk.parse([&](const Document& document) {
+    const ReadCounts read = parse_chunk([&](const Document& document) {
       ids.clear();
       special_.encode(*worker.encoder, document.text, ids);
       if (ids.empty() || ids.back() != vocabulary_.eos) ids.push_back(vocabulary_.eos);
@@ -115,9 +115,10 @@ class TokenizingSink : public GroupSink {
     return read;
   }
 
-  ReadCounts add_dialogues(CorpusChunk& chunk, ThreadState& worker, TokenizedChunk& result) const {
+  ReadCounts add_dialogues(const ChunkParser& parse_chunk, ThreadState& worker,
+                           TokenizedChunk& result) const {
     DialogueEncoder encoder(vocabulary_.chat.value(), special_, *worker.encoder, group_.options.fields);
-    return chunk.parse([&](const Document& document) {
+    return parse_chunk([&](const Document& document) {
       const EncodedDialogue dialogue = encoder.encode(document.text);
       result.dropped += {.unencodable_bytes = dialogue.counts.unencodable_bytes,
                          .special_token_strings = dialogue.counts.special_token_strings,
