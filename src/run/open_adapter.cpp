@@ -95,8 +95,7 @@ void check_plain_lora(const Json& config, const ConfigReader& reader) {
 // PEFT takes the first key that matches the end of the name, as a regular expression.
 double alpha_for(const std::string& module, const ConfigReader& reader) {
   const std::optional<ConfigReader> patterns = reader.object("alpha_pattern");
-  if (!patterns) return reader.number("lora_alpha", 8);
-  for (const std::string& key : patterns->keys()) {
+  for (const std::string& key : patterns ? patterns->keys() : std::vector<std::string>()) {
     std::string expression = fmt::format(R"(^(.*\.)?({})$)", key);
     for (size_t at = expression.find("\\d"); at != std::string::npos; at = expression.find("\\d"))
       expression.replace(at, 2, "[0-9]");

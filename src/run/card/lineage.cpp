@@ -30,8 +30,7 @@ constexpr int64_t kMostCardBytes = 8 << 20;
 // A folder in the hub's cache, models--OWNER--NAME/snapshots/COMMIT, is that model however it was named.
 BaseModel name_model(const Path& folder) {
   constexpr std::string_view kPrefix = "models--";
-  BaseModel model;
-  model.name = base_name(folder);
+  BaseModel model{.name = base_name(folder)};
   const std::string cached = folder.parent_path().parent_path().filename();
   if (!is_commit(model.name) || !cached.starts_with(kPrefix)) return model;
   model.commit = std::exchange(model.name, cached.substr(kPrefix.size()));
@@ -40,11 +39,9 @@ BaseModel name_model(const Path& folder) {
 }
 
 BaseModel name_model(const ModelRecord& record) {
-  BaseModel model;
-  model.name = record.commit.empty() ? base_name(record.from) : record.from;
-  model.commit = record.commit;
-  model.is_random = record.weights_hash == "random";
-  return model;
+  return {.name = record.commit.empty() ? base_name(record.from) : record.from,
+          .commit = record.commit,
+          .is_random = record.weights_hash == "random"};
 }
 
 // A card that cannot be read is no reason not to train or to export.
@@ -130,9 +127,7 @@ Lineage lineage_of(const ModelSource& source) {
   if (!source.peft_folder) return source.base ? lineage_of(*source.base) : lineage_in(source.folder, false);
   Lineage lineage = lineage_in(*source.peft_folder, true);
   if (!lineage.stages.empty()) return lineage;
-  LineageStage adapter;
-  adapter.name = lineage.base.name;
-  adapter.is_foreign = true;
+  LineageStage adapter{.name = lineage.base.name, .is_foreign = true};
   // The tensors that an adapter replaces whole are a source of their own, from the same folder.
   const ModelSource* base = source.base.get();
   while (base->peft_folder == source.peft_folder) base = base->base.get();
@@ -156,8 +151,7 @@ Lineage lineage_of(const RunFolder& run, int64_t step) {
 }
 
 void record_origin(const RunFolder& run, const ModelSource& source, const std::string& mixture) {
-  Lineage lineage;
-  lineage.base = name_model(read_run_record(run).value().model);
+  Lineage lineage{.base = name_model(read_run_record(run).value().model)};
   if (!lineage.base.is_random) lineage = lineage_of(source);
   lineage.stages.emplace_back().mixture = mixture;
   write_file_atomic(run.lineage(), lineage_json(lineage) + "\n");
@@ -174,11 +168,8 @@ std::string lineage_json(const Lineage& lineage) {
   std::string safe;
   // These can only stand within strings, where an escape means the same.
   for (const char letter : json_line(document)) {
-    if (letter == '<' || letter == '>' || (letter == '-' && safe.ends_with('-'))) {
-      safe += fmt::format("\\u{:04x}", static_cast<int>(letter));
-    } else {
-      safe += letter;
-    }
+    const bool is_markup = letter == '<' || letter == '>' || (letter == '-' && safe.ends_with('-'));
+    safe += is_markup ? fmt::format("\\u{:04x}", static_cast<int>(letter)) : std::string(1, letter);
   }
   return safe;
 }

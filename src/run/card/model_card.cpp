@@ -98,12 +98,6 @@ std::string front_matter(const ModelCard& card) {
   return text + "---\n";
 }
 
-double device_seconds(const LineageStage& stage) {
-  double seconds = 0;
-  for (const DeviceTime& time : stage.devices) seconds += time.seconds;
-  return seconds;
-}
-
 std::string device_hours(double seconds) {
   const double hours = seconds / 3600;
   // Three digits, and never an exponent.
@@ -131,7 +125,7 @@ std::string describe_lineage(const Lineage& lineage) {
                 : fmt::format("The run {}, to step {}.", code(stage.name), format_count(stage.step));
     if (!stage.hub_name.empty())
       text += fmt::format(" Published as {} at commit {}.", code(stage.hub_name), code(stage.commit));
-    seconds += device_seconds(stage);
+    for (const DeviceTime& time : stage.devices) seconds += time.seconds;
   }
   if (seconds > 0) text += fmt::format("\n\nTraining with Keel took {} in all.", device_hours(seconds));
   return text + "\n";

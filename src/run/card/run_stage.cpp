@@ -114,12 +114,11 @@ Json without_paths(Json value) {
 }  // namespace
 
 LineageStage read_stage(const RunFolder& run, const RunRecord& record, int64_t step) {
-  LineageStage stage;
-  stage.name = base_name(run.path());
-  stage.first_step = record.parent ? record.parent->step : 0;
-  stage.step = step;
-  stage.steps = record.steps;
-  stage.dtype = dtype_name(DType::kFloat32);
+  LineageStage stage{.name = base_name(run.path()),
+                     .first_step = record.parent ? record.parent->step : 0,
+                     .step = step,
+                     .steps = record.steps,
+                     .dtype = std::string(dtype_name(DType::kFloat32))};
   for (const auto& [key, value] : record.settings.items())
     stage.settings.push_back(fmt::format("{} = {:.400}", key, json_line(without_paths(value))));
   try {
