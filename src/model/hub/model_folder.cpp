@@ -39,16 +39,6 @@ bool is_settled(const ModelCache& cache, const std::string& commit, NeededFiles 
          });
 }
 
-// Without the hub, the cache can still show that a model needs converting.
-void check_cached_format(const ModelCache& cache, const std::string& commit, const std::string& lacking) {
-  if (cache.presence(commit, lacking) != Presence::kAbsent) return;
-  for (const std::string& older : older_forms(lacking)) {
-    if (cache.presence(commit, older) == Presence::kCached) {
-      refuse_lacking(cache.hub_name(), commit, lacking, older);
-    }
-  }
-}
-
 // Throws for a name that leads nowhere. `obstacle` is why the hub did not help.
 template <class Error>
 [[noreturn]] void give_up(const ModelCache& cache, const Path& folder, const std::string& lacking,
@@ -77,7 +67,12 @@ std::string fetch_commit(const HubSettings& settings, const ModelCache& cache, c
   };
   const auto from_cache = [&]<class Error>(const Error& obstacle, bool announce) {
     if (const std::optional<std::string> file = lacking()) {
-      if (known) check_cached_format(cache, *known, *file);
+      // Without the hub, the cache can still show that a model needs converting.
+      if (known && cache.presence(*known, *file) == Presence::kAbsent) {
+        refuse_older_form(cache.hub_name(), *known, *file, [&](const std::string& older) {
+          return cache.presence(*known, older) == Presence::kCached;
+        });
+      }
       give_up<Error>(cache, folder, *file, obstacle.what());
     }
     if (announce)

@@ -2,6 +2,7 @@
 
 #include <unistd.h>
 
+#include <algorithm>
 #include <set>
 
 #include "base/error.h"
@@ -20,7 +21,9 @@ std::vector<std::string> small_files(NeededFiles needed) {
   return names;
 }
 
-std::vector<std::string> listed_shards(const Path& index) {
+std::vector<std::string> weight_files(const Path& snapshot) {
+  const Path index = snapshot / kWeightsIndexFile;
+  if (fs::exists(snapshot / kWeightsFile) || !fs::exists(index)) return {kWeightsFile};
   const Json map = read_json_object(index).value("weight_map", Json());
   if (!map.is_object() || map.empty()) {
     refuse("{}: has no \"weight_map\" that names the shards; fetch it again, or choose another model", index);
@@ -39,12 +42,6 @@ std::vector<std::string> listed_shards(const Path& index) {
   return {shards.begin(), shards.end()};
 }
 
-std::vector<std::string> weight_files(const Path& snapshot) {
-  const Path index = snapshot / kWeightsIndexFile;
-  if (fs::exists(snapshot / kWeightsFile) || !fs::exists(index)) return {kWeightsFile};
-  return listed_shards(index);
-}
-
 std::optional<std::string> first_lacking_file(const Path& snapshot, NeededFiles needed) {
   const auto lacks = [&](const std::string& name) { return access((snapshot / name).c_str(), F_OK) != 0; };
   if (is_adapter(snapshot, needed))
@@ -61,19 +58,13 @@ std::optional<std::string> first_lacking_file(const Path& snapshot, NeededFiles 
   return std::nullopt;
 }
 
-std::vector<std::string> older_forms(const std::string& file) {
-  if (file == kHubTokenizer) return {"tokenizer.model", "vocab.json"};
-  if (file == kWeightsFile) return {"pytorch_model.bin", "pytorch_model.bin.index.json"};
-  return {};
-}
-
-void refuse_lacking(const std::string& hub_name, const std::string& commit, const std::string& file,
-                    const std::optional<std::string>& older_form) {
-  if (!older_form) {
-    refuse(
-        "{}: has no {} at commit {}; name a model, or a revision, that is whole and in transformers' format",
-        hub_name, file, commit);
-  }
+void refuse_older_form(const std::string& hub_name, const std::string& commit, const std::string& file,
+                       const std::function<bool(const std::string&)>& has) {
+  std::vector<std::string> older_forms;
+  if (file == kHubTokenizer) older_forms = {"tokenizer.model", "vocab.json"};
+  if (file == kWeightsFile) older_forms = {"pytorch_model.bin", "pytorch_model.bin.index.json"};
+  const auto older_form = std::ranges::find_if(older_forms, has);
+  if (older_form == older_forms.end()) return;
   const std::string folder = Path(hub_name).filename().string() + "-converted";
   refuse(
       "{0}: has {1} but no {2}; convert it with this command, then name the folder {3} as the model:\n"

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <array>
+#include <functional>
 #include <optional>
 #include <string>
 #include <vector>
@@ -30,8 +31,6 @@ inline constexpr std::array kCompanionFiles = {"added_tokens.json",
 
 // The files other than weights that are fetched if the model has them.
 std::vector<std::string> small_files(NeededFiles needed);
-// The names of the files that a model.safetensors.index.json lists, which lie beside it.
-std::vector<std::string> listed_shards(const Path& index);
 inline bool is_adapter(const Path& snapshot, NeededFiles needed) {
   return needed.takes_adapter && fs::exists(snapshot / kAdapterConfig);
 }
@@ -44,10 +43,8 @@ inline bool has_weights(const Path& folder) {
 std::vector<std::string> weight_files(const Path& snapshot);
 // The first file that cannot be done without and is not in `snapshot`.
 std::optional<std::string> first_lacking_file(const Path& snapshot, NeededFiles needed);
-// Files in older formats from which transformers can make `file`.
-std::vector<std::string> older_forms(const std::string& file);
-// Refuses a model that has no `file`; if it has an `older_form`, with the command that converts it.
-[[noreturn]] void refuse_lacking(const std::string& hub_name, const std::string& commit,
-                                 const std::string& file, const std::optional<std::string>& older_form);
+// Refuses a model that lacks `file` if it `has` an older form of it, with the command that converts that.
+void refuse_older_form(const std::string& hub_name, const std::string& commit, const std::string& file,
+                       const std::function<bool(const std::string&)>& has);
 
 }  // namespace keel

@@ -192,10 +192,11 @@ class Snapshot {
   }
 
   [[noreturn]] void refuse_without(const std::string& name) {
-    for (const std::string& older : older_forms(name)) {
-      if (describe(older)) refuse_lacking(cache_.hub_name(), commit_, name, older);
-    }
-    refuse_lacking(cache_.hub_name(), commit_, name, std::nullopt);
+    refuse_older_form(cache_.hub_name(), commit_, name,
+                      [&](const std::string& older) { return describe(older).has_value(); });
+    refuse(
+        "{}: has no {} at commit {}; name a model, or a revision, that is whole and in transformers' format",
+        cache_.hub_name(), name, commit_);
   }
 
   HubClient& client_;

@@ -15,13 +15,10 @@ namespace keel {
 // A failure that may pass if the request is made again.
 class TransientError : public HubUnreachable {
  public:
-  explicit TransientError(const std::string& message, double wait_seconds = 0)
-      : HubUnreachable(message), wait_seconds_(wait_seconds) {}
-  // How long the server asked to be left alone.
-  double wait_seconds() const { return wait_seconds_; }
+  explicit TransientError(const std::string& message, double seconds = 0)
+      : HubUnreachable(message), wait_seconds(seconds) {}
 
- private:
-  double wait_seconds_;
+  double wait_seconds;  // how long the server asked to be left alone
 };
 
 struct HttpResponse {

@@ -78,7 +78,7 @@ auto with_retries(int attempts, const int64_t& progress, const Action& action) {
       furthest = std::max(furthest, progress);
       if (failures >= attempts) throw;
       const double seconds =
-          std::clamp(failure.wait_seconds(), kFirstWaitSeconds * (1 << (failures - 1)), kLongestWaitSeconds);
+          std::clamp(failure.wait_seconds, kFirstWaitSeconds * (1 << (failures - 1)), kLongestWaitSeconds);
       const std::string_view message = failure.what();
       note("{}; trying again in {}", message.substr(0, message.rfind("; ")), format_seconds(seconds));
       pause(seconds);
