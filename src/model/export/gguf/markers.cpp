@@ -10,6 +10,7 @@
 #include "model/export/gguf/vocabulary.h"
 #include "text/dialogue/chat_format.h"
 #include "text/dialogue/template_files.h"
+#include "text/tokenizer/tables.h"
 
 namespace keel::gguf {
 namespace {
@@ -98,12 +99,8 @@ void add_markers(const Path& folder, const Tokenizer& tokenizer, Metadata& out) 
   }
 
   // What Keel trains with is what the post-processor adds, whatever add_bos_token says.
-  const std::vector<TokenId> bare = bare_ids(tokenizer, "a");
-  std::vector<TokenId> framed;
-  Encoder(tokenizer).encode("a", framed);
-  const auto text = std::ranges::search(framed, bare);
-  const std::vector<TokenId> before(framed.begin(), text.begin());
-  const std::vector<TokenId> after(text.end(), framed.end());
+  const std::vector<TokenId>& before = tokenizer.tables().ids_before;
+  const std::vector<TokenId>& after = tokenizer.tables().ids_after;
   if (before.size() > 1 || after.size() > 1 || (!after.empty() && after.front() != stops.front())) {
     refuse(
         "{}: llama.cpp can add one token before a text and EOS after it, and this post_processor adds "
