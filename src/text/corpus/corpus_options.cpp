@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <cctype>
 #include <set>
 
 #include "base/encoding.h"
@@ -70,13 +71,12 @@ std::string how_to_set(const CorpusOptions& options, std::string_view key, std::
   std::string flag(key);
   std::ranges::replace(flag, '_', '-');
   if (is_switch) return "pass --" + flag;
-  const bool is_word = std::ranges::all_of(value, [](char c) {
-    return (c >= 'a' && c <= 'z') || (c >= 'A' && c <= 'Z') || (c >= '0' && c <= '9') || c == '_' ||
-           c == '-' || c == '.';
-  });
-  if (is_word) return fmt::format("pass --{} {}", flag, value);
   // The value may come from the file, and the advice may be pasted into a shell.
-  return fmt::format("pass --{} {}", flag, shell_word(excerpt(value)));
+  const auto is_plain = [](unsigned char c) {
+    return std::isalnum(c) != 0 || c == '_' || c == '-' || c == '.';
+  };
+  return fmt::format("pass --{} {}", flag,
+                     std::ranges::all_of(value, is_plain) ? value : shell_word(excerpt(value)));
 }
 
 }  // namespace keel

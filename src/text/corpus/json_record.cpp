@@ -151,12 +151,6 @@ void list_fields(dom::element parent, const std::string& prefix, std::vector<std
   }
 }
 
-std::vector<std::string> names_in(dom::element record) {
-  std::vector<std::string> names;
-  if (record.is_object()) list_fields(record, "", names);
-  return names;
-}
-
 }  // namespace
 
 JsonRecordParser::JsonRecordParser(RecordSink& sink, bool allow_strings)
@@ -191,7 +185,11 @@ void JsonRecordParser::parse(std::string_view record, int64_t line, bool ends_fi
     return sink_.add(values_, line);
   }
   for (size_t i = 0; i < values_.size(); ++i) values_[i] = fetch(root, reading.fields()[i], written_[i]);
-  const auto names = [&] { return names_in(root); };
+  const auto names = [&] {
+    std::vector<std::string> found;
+    if (root.is_object()) list_fields(root, "", found);
+    return found;
+  };
   if (is_dialogue) return sink_.add(values_, line, names, repaired.empty() ? record : repaired);
   if (values_[0].kind == Kind::kMissing && reading.options().filter.empty()) {
     for (const auto [key, value] : dom::object(root)) {
