@@ -38,7 +38,8 @@ void erase_schema_nulls(Json& schema) {
 
 Json wrapped(Json function) { return {{"type", "function"}, {"function", std::move(function)}}; }
 
-void tidy_call(Json& call, const std::string& name) {
+void add_call(Json given, const std::string& name, Json& turn) {
+  Json& call = turn["tool_calls"].emplace_back(std::move(given));
   if (call.is_object()) erase_nulls(call);
   Json& function = function_of(call);
   if (!has_field(function, "name") || !function["name"].is_string())
@@ -123,16 +124,12 @@ void add_calls(Json calls, const std::string& name, Json& turn) {
       call = wrapped(std::move(call));
       if (!id.is_null()) call["id"] = std::move(id);
     }
-    tidy_call(call, name);
-    turn["tool_calls"].push_back(std::move(call));
+    add_call(std::move(call), name, turn);
   }
 }
 
 void read_calls(Json& turn, const std::string& name) {
-  for (Json& call : take_list(turn, "tool_calls")) {
-    tidy_call(call, name);
-    turn["tool_calls"].push_back(std::move(call));
-  }
+  for (Json& call : take_list(turn, "tool_calls")) add_call(std::move(call), name, turn);
   for (const char* key : {"function_call", "tool_call", "toolCalls"}) {
     if (Json calls = unpacked(take_field(turn, key), name); !calls.empty())
       add_calls(std::move(calls), name, turn);
