@@ -11,12 +11,13 @@ struct Room {
   size_t capacity_bytes;
 };
 
+[[noreturn]] void refuse_excess(std::string_view what, size_t limit, std::string_view unit) {
+  raise_error({what, std::to_string(limit), unit, "; look for a runaway loop, or shorten the input"});
+}
+
 }  // namespace
 
-void Heap::refuse_steps() {
-  raise_error({"rendering takes more than ", std::to_string(kMaxSteps),
-               " steps; look for a runaway loop, or shorten the input"});
-}
+void Heap::refuse_steps() { refuse_excess("rendering takes more than ", kMaxSteps, " steps"); }
 
 void Heap::refuse_depth() {
   raise_error({"values or calls are nested more than ", std::to_string(kMaxDepth),
@@ -24,23 +25,18 @@ void Heap::refuse_depth() {
 }
 
 void Heap::check_text_size(size_t bytes) {
-  if (bytes <= kMaxTextBytes) return;
-  raise_error({"a string or the output is longer than ", std::to_string(kMaxTextBytes >> 20),
-               " MiB; look for a runaway loop, or shorten the input"});
+  if (bytes > kMaxTextBytes)
+    refuse_excess("a string or the output is longer than ", kMaxTextBytes >> 20, " MiB");
 }
 
 void Heap::check_item_count(size_t count) {
-  if (count <= kMaxItems) return;
-  raise_error({"a list has more than ", std::to_string(kMaxItems),
-               " items; look for a runaway loop, or shorten the input"});
+  if (count > kMaxItems) refuse_excess("a list has more than ", kMaxItems, " items");
 }
 
 void* Heap::allocate(size_t bytes) {
   used_bytes_ += bytes + alignof(Value);
-  if (used_bytes_ > kMaxMemoryBytes) {
-    raise_error({"rendering takes more than ", std::to_string(kMaxMemoryBytes >> 20),
-                 " MiB of memory; look for a runaway loop, or shorten the input"});
-  }
+  if (used_bytes_ > kMaxMemoryBytes)
+    refuse_excess("rendering takes more than ", kMaxMemoryBytes >> 20, " MiB of memory");
   return memory_.allocate(bytes == 0 ? 1 : bytes, alignof(Value));
 }
 
