@@ -1,4 +1,4 @@
-// From text to sets. tests/data/ compares the batches with a reference.
+// From text to batches, as a trainer uses them.
 #include "data/prepared_data.h"
 
 #include <random>
@@ -6,6 +6,7 @@
 
 #include "base/file.h"
 #include "base/json.h"
+#include "data/batches.h"
 #include "data/buffered_file.h"
 #include "data/data_request.h"
 #include "data/dataset.h"
@@ -36,17 +37,88 @@ class DataTest : public testing::Test {
     return folder_.write(name, lines);
   }
 
-  PreparedData prepare(const std::vector<std::string>& overrides = {}) const {
-    const Recipe recipe = parse_recipe(R"(out = "run"
+  DataRequest request(const std::vector<std::string>& overrides = {}) const {
+    return data_request(parse_recipe(R"(out = "run"
                            model.from = "."
                            train = {epochs = 1, global_batch = 3}
                            data = {seq_len = 8, source = [{name = "a", files = ["a.jsonl"]}]})",
-                                       folder_.path() / "recipe.toml", overrides);
-    return prepare_data(data_request(recipe), folder_.path());
+                                     folder_.path() / "recipe.toml", overrides));
+  }
+
+  PreparedData prepare(const std::vector<std::string>& overrides = {}) const {
+    return prepare_data(request(overrides), folder_.path());
   }
 
   ScratchFolder folder_;
 };
+
+Ids ids_of(const std::string& text) {
+  Ids ids;
+  for (const char letter : text) ids.push_back(letter - 'a' + 1);
+  ids.push_back(0);
+  return ids;
+}
+
+// Cuts the documents' tokens into pieces, each with the token that follows it.
+std::multiset<Ids> cut(const Ids& tokens, size_t length) {
+  std::multiset<Ids> pieces;
+  for (size_t first = 0; first < tokens.size(); first += length) {
+    Ids piece(&tokens[first], tokens.data() + std::min(first + length + 1, tokens.size()));
+    if (first + length >= tokens.size()) piece.push_back(kNoLabel);
+    pieces.insert(piece);
+  }
+  return pieces;
+}
+
+TEST_F(DataTest, PackingKeepsEveryTrainingTokenInItsPlace) {
+  std::mt19937 random(4);
+  for (int trial = 0; trial < 25; ++trial) {
+    std::vector<std::string> texts(20 + random() % 60);
+    for (std::string& text : texts) {
+      text.resize(1 + random() % (1 << random() % 6));
+      for (char& letter : text) letter = static_cast<char>('a' + random() % 3);
+    }
+    write_corpus("a.jsonl", texts);
+    const size_t length = 1 + random() % 40;
+    const bool deduplicate = random() % 2 == 0;
+    std::vector<std::string> keys = {fmt::format("data.seq_len={}", length), fmt::format("seed={}", trial),
+                                     fmt::format("data.deduplicate={}", deduplicate),
+                                     "data.source.a.validation_documents=4"};
+    const PreparedData data = prepare(keys);
+
+    std::set<Ids> left_out;
+    const Shard held = Shard::open(data.validation.at(0).shards.at(0));
+    for (int64_t i = 0; i < held.documents(); ++i) left_out.insert(held.document(i));
+    ASSERT_EQ(left_out.size(), 4);
+    Ids tokens;
+    for (const std::string& text : texts) {
+      const Ids ids = ids_of(text);
+      if (!left_out.contains(ids)) tokens.insert(tokens.end(), ids.begin(), ids.end());
+      if (deduplicate) left_out.insert(ids);
+    }
+
+    const Batches isolated(request(keys), data);
+    keys.emplace_back("data.isolate_documents=false");
+    const Batches joined(request(keys), data);
+    std::multiset<Ids> pieces;
+    for (int64_t index = 0; index < joined.steps() * 3; ++index) {
+      const Sequence plain = joined.sequence(index);
+      const Sequence apart = isolated.sequence(index);
+      ASSERT_EQ(apart.input_ids, plain.input_ids);
+      for (int64_t i = 0; i < plain.tokens; ++i) {
+        ASSERT_EQ(plain.position_ids[i], i);
+        ASSERT_EQ(apart.position_ids[i],
+                  i == 0 || plain.input_ids[i - 1] == 0 ? 0 : apart.position_ids[i - 1] + 1);
+        ASSERT_EQ(apart.labels[i], plain.input_ids[i] == 0 ? kNoLabel : plain.labels[i]);
+      }
+      if (plain.tokens == 0) continue;
+      Ids piece = {plain.input_ids[0]};
+      piece.insert(piece.end(), plain.labels.begin(), plain.labels.begin() + plain.tokens);
+      pieces.insert(piece);
+    }
+    ASSERT_EQ(pieces, cut(tokens, length));
+  }
+}
 
 TEST_F(DataTest, IdentityFollowsTheTokensAlone) {
   write_corpus("a.jsonl", {"ab", "c"});
@@ -75,7 +147,7 @@ TEST_F(DataTest, AFileToScoreIsNamedAfterItselfAndKeepsItsCopies) {
   EXPECT_EQ(std::tie(set.name, set.documents, set.tokens, set.bytes), std::tuple("de.v2", 3, 7, 6));
   const Shard shard = Shard::open(set.shards.at(0));
   EXPECT_EQ(shard.document(1), Ids{0});
-  EXPECT_EQ(shard.document(2), (Ids{1, 2, 0}));
+  EXPECT_EQ(shard.document(2), ids_of("ab"));
   EXPECT_THAT(refusal([&] { prepare_file(write_corpus("none.jsonl", {}), folder_.path(), 1, {}); }),
               testing::HasSubstr("none.jsonl: the corpus is empty"));
 }
