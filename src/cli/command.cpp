@@ -125,11 +125,11 @@ Command& Command::json(bool& value) { return flag("--json", value, "Print only J
 
 Command& Command::threads(int64_t& value) {
   value = available_processors();
-  return argument("--threads", value, "Most threads to use (default: all processors)").range(1, 4096);
+  return argument("--threads", value, "Most threads to use (default: all CPUs)").range(1, 4096);
 }
 
 Command& Command::threads(std::optional<int64_t>& value) {
-  return argument("--threads", value, "Most threads to use (default: train.threads, else all processors)")
+  return argument("--threads", value, "Most threads to use (default: train.threads, else all CPUs)")
       .range(1, 4096);
 }
 

@@ -58,7 +58,7 @@ void add_doctor(CommandLine& line) {
       .argument("--hosts", given->hosts, "A host file or a list (default: the job's hosts, or this machine)")
       .argument("--ranks", given->ranks, "On each host (default: one an accelerator, or two on the CPU)")
       .range(1, 4096)
-      .argument("--threads", given->device.threads, "Of each rank (default: its share of the processors)")
+      .argument("--threads", given->device.threads, "Of each rank (default: its share of the CPUs)")
       .range(1, 4096)
       .json(*json)
       .run([=] {

@@ -254,8 +254,7 @@ void add_plan(CommandLine& line) {
       .argument("--html", given->page, "Write a page with weak and strong scaling curves")
       .argument("--device", given->device, "What local measures (default: the best present)")
       .choices({"auto", "cpu", "cuda", "xpu"})
-      .argument("--threads", given->threads,
-                "Threads of each local rank (default: its share of the processors)")
+      .argument("--threads", given->threads, "Threads of each local rank (default: its share of the CPUs)")
       .range(1, 4096)
       .argument("--save-cluster", given->save_cluster, "Write what local measured as a cluster file")
       .argument("--runs", given->runs, "Predict, and score, the runs in this CSV file instead")

@@ -61,14 +61,14 @@ void write_files(const SimulateArguments& arguments, const sim::Study& study) {
   if (!arguments.jobs_file) return;
   AtomicFile file(*arguments.jobs_file);
   file.write(sim::job_header());
-  for (const sim::Trial& trial : study.trials) file.write(trial.job_rows);
+  for (const sim::PolicyRun& trial : study.trials) file.write(trial.job_rows);
   file.commit();
 }
 
 void print_answers(const sim::Study& study) {
   for (const sim::Table& table : sim::study_tables(study, kMostTeamsShown))
     fmt::print("\n{}\n{}\n", table.title, format_table(table.rows));
-  for (const sim::Trial& trial : study.trials) {
+  for (const sim::PolicyRun& trial : study.trials) {
     for (const sim::Story& story : trial.stories) {
       const std::vector<std::string> lines = sim::story_lines(study, trial, story);
       for (size_t i = 0; i < lines.size(); ++i) fmt::print("{}{}\n", i == 0 ? "\n" : "  ", lines[i]);
@@ -84,7 +84,7 @@ void simulate(SimulateArguments& arguments) {
   for (const std::string& line : sim::study_notes(study)) print_note(line);
   write_files(arguments, study);
   if (!arguments.json) return print_answers(study);
-  for (const sim::Trial& trial : study.trials) fmt::print("{}\n", sim::trial_json(study, trial));
+  for (const sim::PolicyRun& trial : study.trials) fmt::print("{}\n", sim::trial_json(study, trial));
 }
 
 }  // namespace

@@ -20,7 +20,7 @@ namespace {
 using Lock = std::unique_lock<std::mutex>;
 
 // A chunk on its way, or the end of a file, or an error.
-struct Piece {
+struct QueuedChunk {
   std::unique_ptr<CorpusChunk> chunk;
   std::function<void()> deliver;
   std::exception_ptr error;
@@ -43,7 +43,7 @@ struct Stream {
   int64_t issued = 0;
   int64_t last_huge_bytes = 0;  // of the last piece's text if that was huge, else 0
   int64_t delivered = 0;
-  std::map<int64_t, Piece> ready;
+  std::map<int64_t, QueuedChunk> ready;
 };
 
 template <class Action>
@@ -104,7 +104,7 @@ class Runner {
     return &streams_.emplace_back(Stream{.index = next_++});
   }
 
-  void read(Stream& stream, Piece& piece) const {
+  void read(Stream& stream, QueuedChunk& piece) const {
     throw_if_stop_requested();
     const FileGroup& group = *pipeline_.groups[stream.index];
     if (!stream.sink) stream.sink = pipeline_.open(stream.index);
@@ -124,7 +124,7 @@ class Runner {
     piece.last = ++stream.file == group.files.size();
   }
 
-  void parse(Stream& stream, Piece& piece, int64_t worker, Lock& lock) {
+  void parse(Stream& stream, QueuedChunk& piece, int64_t worker, Lock& lock) {
     constexpr int64_t kHugeBytes = 1 << 20;
     const auto count_at_least = [&](int64_t bytes) {
       bytes_in_flight_ += std::max<int64_t>(bytes - piece.bytes, 0);
@@ -170,7 +170,7 @@ class Runner {
       stream->reading = true;
       ++pieces_in_flight_;
       lock.unlock();
-      Piece piece;
+      QueuedChunk piece;
       piece.error = error_of([&] { read(*stream, piece); });
       lock.lock();
       stream->reading = false;
@@ -189,7 +189,7 @@ class Runner {
     if (stream.delivering) return;
     stream.delivering = true;
     while (auto node = stream.ready.extract(stream.delivered)) {
-      Piece& piece = node.mapped();
+      QueuedChunk& piece = node.mapped();
       const bool wanted = stream.index < end_;
       lock.unlock();
       if (wanted && piece.deliver) piece.error = error_of(piece.deliver);

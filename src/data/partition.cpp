@@ -25,7 +25,7 @@ constexpr std::string_view kSummaryName = "sets.json";
 
 // What the partitioners of all datasets share.
 struct PartitionContext {
-  const Vocabulary& vocabulary;
+  const DataTokenizer& vocabulary;
   Path folder;
   int64_t threads;
   std::vector<uint64_t> held_anywhere;
@@ -152,7 +152,7 @@ class Partitioner {
   // For a document that exists only as ids.
   void add_decoded(ValidationWriter& writer, std::span<const TokenId> ids, DocumentRecord record,
                    std::string_view mask) {
-    const Vocabulary& vocabulary = context_.vocabulary;
+    const DataTokenizer& vocabulary = context_.vocabulary;
     if (!context_.framing) Encoder(vocabulary.tokenizer).encode("", context_.framing.emplace());
     std::span<const TokenId> bare =
         ids.first(ids.size() - (!ids.empty() && ids.back() == vocabulary.eos ? 1 : 0));
@@ -196,7 +196,7 @@ std::vector<Partition> partition_afresh(const std::vector<Dataset>& datasets, Pa
   return results;
 }
 
-std::string key_of(const std::vector<Dataset>& datasets, const Vocabulary& vocabulary) {
+std::string key_of(const std::vector<Dataset>& datasets, const DataTokenizer& vocabulary) {
   Json parts = {kPartitionVersion, vocabulary.tokenizer.hash(), vocabulary.eos};
   for (const Dataset& dataset : datasets) {
     const HoldOut& rule = dataset.hold_out;
@@ -268,8 +268,9 @@ std::vector<Partition> load(const Path& folder) try {
 
 }  // namespace
 
-std::vector<Partition> partition_datasets(const std::vector<Dataset>& datasets, const Vocabulary& vocabulary,
-                                          const Path& cache, int64_t threads) {
+std::vector<Partition> partition_datasets(const std::vector<Dataset>& datasets,
+                                          const DataTokenizer& vocabulary, const Path& cache,
+                                          int64_t threads) {
   const Path folder = cache / "sets" / key_of(datasets, vocabulary);
   std::vector<Partition> results = load(folder);
   if (results.size() != datasets.size()) {

@@ -23,7 +23,8 @@ struct Partition {
 };
 
 // One result a dataset. They are kept under `cache`, which processes may share.
-std::vector<Partition> partition_datasets(const std::vector<Dataset>& datasets, const Vocabulary& vocabulary,
-                                          const Path& cache, int64_t threads);
+std::vector<Partition> partition_datasets(const std::vector<Dataset>& datasets,
+                                          const DataTokenizer& vocabulary, const Path& cache,
+                                          int64_t threads);
 
 }  // namespace keel

@@ -43,7 +43,7 @@ struct PrepareContext {
   Path base;
   Path cache;
   int64_t threads = 1;
-  Vocabulary vocabulary;
+  DataTokenizer vocabulary;
   bool is_version1 = false;    // the run began under that version
   bool has_stale_eos = false;  // and so its text cannot be read again
 };

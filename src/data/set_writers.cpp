@@ -43,7 +43,7 @@ class TextCopier : public GroupSink {
 class DialogueCopier : public GroupSink {
  public:
   DialogueCopier(const CorpusOptions& options, std::span<const HeldDocument>& wanted,
-                 const Vocabulary& vocabulary, int64_t threads)
+                 const DataTokenizer& vocabulary, int64_t threads)
       : fields_(options.fields),
         wanted_(wanted),
         vocabulary_(vocabulary),
@@ -74,7 +74,7 @@ class DialogueCopier : public GroupSink {
  private:
   const std::vector<std::string>& fields_;
   std::span<const HeldDocument>& wanted_;
-  const Vocabulary& vocabulary_;
+  const DataTokenizer& vocabulary_;
   SpecialTokens special_;
   std::vector<uint64_t> first_turns_;
   std::vector<std::optional<Encoder>> encoders_;  // by worker
@@ -123,7 +123,7 @@ DocumentSet TrainingWriter::commit() {
   return set_;
 }
 
-ValidationWriter::ValidationWriter(DocumentSet set, const Path& prefix, const Vocabulary& vocabulary,
+ValidationWriter::ValidationWriter(DocumentSet set, const Path& prefix, const DataTokenizer& vocabulary,
                                    bool dialogues)
     : set_(std::move(set)),
       shard_(prefix, vocabulary, dialogues),
@@ -150,7 +150,7 @@ DocumentSet ValidationWriter::commit() {
 }
 
 void copy_held_out(const FileGroup& group, std::span<const HeldDocument> documents,
-                   const Vocabulary& vocabulary, int64_t threads) {
+                   const DataTokenizer& vocabulary, int64_t threads) {
   const auto open = [&](size_t /*group*/) -> std::unique_ptr<GroupSink> {
     if (!group.options.dialogues) return std::make_unique<TextCopier>(documents);
     return std::make_unique<DialogueCopier>(group.options, documents, vocabulary, threads);

@@ -32,7 +32,7 @@ class TrainingWriter {
 
 class ValidationWriter {
  public:
-  ValidationWriter(DocumentSet set, const Path& prefix, const Vocabulary& vocabulary, bool dialogues);
+  ValidationWriter(DocumentSet set, const Path& prefix, const DataTokenizer& vocabulary, bool dialogues);
 
   // Each document needs its ids, and its text or its line of JSON, in the same order.
   void add_ids(std::span<const TokenId> ids, const DocumentRecord& record, std::string_view mask) {
@@ -58,6 +58,6 @@ struct HeldDocument {
 // Reads `documents`, which are in order, from the files again: tokenizing can lose some of their text. A
 // dialogue is written in the layout of messages.
 void copy_held_out(const FileGroup& group, std::span<const HeldDocument> documents,
-                   const Vocabulary& vocabulary, int64_t threads);
+                   const DataTokenizer& vocabulary, int64_t threads);
 
 }  // namespace keel

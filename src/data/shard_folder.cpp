@@ -49,7 +49,7 @@ Path optional_cache() {
 
 // Copies the documents that are kept into one shard for each value of the split field.
 std::vector<Staged> regroup(const std::vector<DatasetShard>& shards, const ShardFolderRequest& request,
-                            const Vocabulary& vocabulary, const Path& staging, TextCounts& counts) {
+                            const DataTokenizer& vocabulary, const Path& staging, TextCounts& counts) {
   std::vector<bool> duplicates;
   if (request.deduplicate) duplicates = find_duplicates(record_files(shards), staging);
   std::map<std::string, ShardWriter> writers;
@@ -255,7 +255,7 @@ class ShardFolderWriter {
   const ShardFolderRequest& request_;
   const Path out_;
   const Path staging_;
-  Vocabulary vocabulary_;
+  DataTokenizer vocabulary_;
   std::vector<FileGroup> groups_;
   ShardList list_;
 };

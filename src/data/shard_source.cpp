@@ -33,7 +33,7 @@ std::vector<Path> find_shards(const std::string& pattern, const Path& base) {
   return prefixes;
 }
 
-void check_origin(const Path& prefix, const Sidecar& sidecar, const Vocabulary& vocabulary) {
+void check_origin(const Path& prefix, const Sidecar& sidecar, const DataTokenizer& vocabulary) {
   const Path path = with_suffix(prefix, kSidecarSuffix);
   if (sidecar.tokenizer_hash != vocabulary.tokenizer.hash()) {
     refuse(
@@ -51,7 +51,7 @@ void check_origin(const Path& prefix, const Sidecar& sidecar, const Vocabulary& 
 
 // `chat_hash` is the sidecar's, or empty if there is none.
 void check_kind(const Path& prefix, const std::string& chat_hash, const CorpusOptions& options,
-                const Vocabulary& vocabulary) {
+                const DataTokenizer& vocabulary) {
   if (chat_hash.empty() && fs::exists(with_suffix(prefix, kMaskSuffix))) {
     refuse("{}: belongs to no shard of dialogues that {} describes; copy or prepare the shard again",
            with_suffix(prefix, kMaskSuffix), with_suffix(prefix.filename(), kSidecarSuffix));
@@ -73,7 +73,7 @@ void check_kind(const Path& prefix, const std::string& chat_hash, const CorpusOp
 
 // Looks at both ends of a few documents. Empty if only some of them end with EOS.
 std::optional<DatasetShard> sample_shard(const Path& prefix, const Shard& shard,
-                                         const Vocabulary& vocabulary) {
+                                         const DataTokenizer& vocabulary) {
   constexpr int64_t kSamples = 32;
   constexpr int64_t kEndTokens = 512;
   ContentHasher hasher;
@@ -97,7 +97,7 @@ std::optional<DatasetShard> sample_shard(const Path& prefix, const Shard& shard,
   return DatasetShard{.prefix = prefix, .key = hasher.finish(), .lacks_eos = lacks_eos.contains(true)};
 }
 
-DocumentRecord record_of(std::vector<TokenId>& ids, const Vocabulary& vocabulary) {
+DocumentRecord record_of(std::vector<TokenId>& ids, const DataTokenizer& vocabulary) {
   if (ids.empty()) return {};
   const bool lacks_eos = ids.back() != vocabulary.eos;
   if (lacks_eos) ids.push_back(vocabulary.eos);
@@ -114,7 +114,8 @@ DocumentRecord record_of(std::vector<TokenId>& ids, const Vocabulary& vocabulary
           .lacks_eos = lacks_eos ? 1U : 0U};
 }
 
-void write_records(const Path& prefix, const Shard& shard, const Vocabulary& vocabulary, const Path& path) {
+void write_records(const Path& prefix, const Shard& shard, const DataTokenizer& vocabulary,
+                   const Path& path) {
   constexpr int64_t kBlockDocuments = 1024;
   shard.check_index();
   BufferedFile records(path);
@@ -141,7 +142,7 @@ void write_records(const Path& prefix, const Shard& shard, const Vocabulary& voc
   records.commit();
 }
 
-DatasetShard scan_shard(const Path& prefix, const Shard& shard, const Vocabulary& vocabulary,
+DatasetShard scan_shard(const Path& prefix, const Shard& shard, const DataTokenizer& vocabulary,
                         const Path& cache) {
   FileGroup files = one_group({with_suffix(prefix, kTokensSuffix), with_suffix(prefix, kIndexSuffix)});
   identify(files, cache);
@@ -192,7 +193,7 @@ SourceFiles find_source_files(const std::vector<std::string>& patterns, const Pa
 }
 
 std::vector<DatasetShard> check_shards(const std::vector<Path>& prefixes, const CorpusOptions& options,
-                                       const Vocabulary& vocabulary, bool need_records, const Path& cache,
+                                       const DataTokenizer& vocabulary, bool need_records, const Path& cache,
                                        int64_t threads) {
   int64_t bytes = 0;
   for (const Path& prefix : prefixes) bytes += InputFile(with_suffix(prefix, kTokensSuffix)).size();

@@ -21,7 +21,7 @@ SourceFiles find_source_files(const std::vector<std::string>& patterns, const Pa
 // for: dialogues or text. Large ones without records are only sampled, unless `need_records`; records that
 // have to be made are kept in `cache`.
 std::vector<DatasetShard> check_shards(const std::vector<Path>& prefixes, const CorpusOptions& options,
-                                       const Vocabulary& vocabulary, bool need_records, const Path& cache,
+                                       const DataTokenizer& vocabulary, bool need_records, const Path& cache,
                                        int64_t threads);
 
 }  // namespace keel

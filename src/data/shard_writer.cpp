@@ -28,7 +28,7 @@ Sidecar::File commit_file(BufferedFile& file) {
 
 }  // namespace
 
-ShardWriter::ShardWriter(const Path& prefix, const Vocabulary& vocabulary, bool dialogues)
+ShardWriter::ShardWriter(const Path& prefix, const DataTokenizer& vocabulary, bool dialogues)
     : prefix_(prefix),
       type_(vocabulary.size <= 1 << 16 ? IdType::kUint16 : IdType::kInt32),
       tokens_(with_suffix(prefix, kTokensSuffix)),

@@ -14,7 +14,7 @@ namespace keel {
 // Dropped before commit(), it leaves nothing.
 class ShardWriter {
  public:
-  ShardWriter(const Path& prefix, const Vocabulary& vocabulary, bool dialogues = false);
+  ShardWriter(const Path& prefix, const DataTokenizer& vocabulary, bool dialogues = false);
 
   // Appends `ids` to `packed` as this shard stores them. Safe beside the other calls.
   void pack(std::span<const TokenId> ids, std::string& packed) const;

@@ -55,7 +55,7 @@ struct TokenizedChunk {
 
 class TokenizingSink : public GroupSink {
  public:
-  TokenizingSink(const FileGroup& group, const Vocabulary& vocabulary, const Path& prefix, FileLock lock,
+  TokenizingSink(const FileGroup& group, const DataTokenizer& vocabulary, const Path& prefix, FileLock lock,
                  std::vector<ThreadState>& workers, Sidecar& result)
       : group_(group),
         vocabulary_(vocabulary),
@@ -162,7 +162,7 @@ class TokenizingSink : public GroupSink {
   }
 
   const FileGroup& group_;
-  const Vocabulary& vocabulary_;
+  const DataTokenizer& vocabulary_;
   SpecialTokens special_;
   FileLock lock_;
   ShardWriter writer_;
@@ -201,14 +201,14 @@ void run_with_progress(ChunkPipeline pipeline, bool continues) {
 
 }  // namespace
 
-SpecialTokens special_tokens_for(const CorpusOptions& options, const Vocabulary& vocabulary) {
+SpecialTokens special_tokens_for(const CorpusOptions& options, const DataTokenizer& vocabulary) {
   // Text depends on the template only through the recipe's own tokens.
   const bool needs_template = options.dialogues || !vocabulary.added_tokens.empty();
   return {vocabulary.tokenizer, needs_template ? vocabulary.chat : std::nullopt, options,
           vocabulary.added_tokens, vocabulary.eos};
 }
 
-std::string shard_key(const FileGroup& group, const Vocabulary& vocabulary) {
+std::string shard_key(const FileGroup& group, const DataTokenizer& vocabulary) {
   if (!group.stored.empty()) return group.stored;
   return content_hash(fmt::format("{} {} {} {} {}{}{}", kRevision, group.content, vocabulary.tokenizer.hash(),
                                   vocabulary.eos, corpus_options_key(group.options),
@@ -216,7 +216,7 @@ std::string shard_key(const FileGroup& group, const Vocabulary& vocabulary) {
                                   special_tokens_for(group.options, vocabulary).key()));
 }
 
-std::vector<Sidecar> tokenize_groups(const std::vector<FileGroup>& groups, const Vocabulary& vocabulary,
+std::vector<Sidecar> tokenize_groups(const std::vector<FileGroup>& groups, const DataTokenizer& vocabulary,
                                      const Path& folder, int64_t threads) {
   std::vector<Path> prefixes;
   int64_t bytes = 0;

@@ -16,13 +16,13 @@ namespace keel {
 // The most sources that a field may split one into.
 inline constexpr size_t kMostSplits = 1000;
 
-SpecialTokens special_tokens_for(const CorpusOptions& options, const Vocabulary& vocabulary);
+SpecialTokens special_tokens_for(const CorpusOptions& options, const DataTokenizer& vocabulary);
 
 // Stands for everything that the shard of an identified group depends on.
-std::string shard_key(const FileGroup& group, const Vocabulary& vocabulary);
+std::string shard_key(const FileGroup& group, const DataTokenizer& vocabulary);
 
 // Leaves each group's shard at FOLDER/KEY and returns the sidecars. Processes may share the folder.
-std::vector<Sidecar> tokenize_groups(const std::vector<FileGroup>& groups, const Vocabulary& vocabulary,
+std::vector<Sidecar> tokenize_groups(const std::vector<FileGroup>& groups, const DataTokenizer& vocabulary,
                                      const Path& folder, int64_t threads);
 
 }  // namespace keel

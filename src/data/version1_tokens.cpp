@@ -17,7 +17,7 @@ namespace keel {
 namespace {
 
 // Empty if the cache lacks the shard, or the recipe now asks for other tokens.
-std::string find_stored(const FileGroup& group, const Vocabulary& vocabulary, const Path& cache) {
+std::string find_stored(const FileGroup& group, const DataTokenizer& vocabulary, const Path& cache) {
   CorpusOptions options = group.options;
   if (std::exchange(options.special_tokens, "") == "text") return {};
   std::string key = content_hash(
@@ -56,7 +56,7 @@ std::optional<std::string> version1_eos(const Path& model_folder) {
   return token.is_string() ? std::optional(token.get<std::string>()) : std::nullopt;
 }
 
-std::vector<FileGroup> version1_groups(FileGroup group, const Vocabulary& vocabulary, const Path& cache,
+std::vector<FileGroup> version1_groups(FileGroup group, const DataTokenizer& vocabulary, const Path& cache,
                                        bool has_stale_eos) {
   group.stored = find_stored(group, vocabulary, cache);
   if (group.options.special_tokens.empty()) group.options.special_tokens = "tokens";

@@ -15,7 +15,7 @@ std::optional<std::string> version1_eos(const Path& model_folder);
 
 // The identified `group` with the key of its shard; or if that is gone, as groups of one encoding each.
 // With `has_stale_eos` its text cannot be read again, and a shard that is gone is refused.
-std::vector<FileGroup> version1_groups(FileGroup group, const Vocabulary& vocabulary, const Path& cache,
+std::vector<FileGroup> version1_groups(FileGroup group, const DataTokenizer& vocabulary, const Path& cache,
                                        bool has_stale_eos);
 
 }  // namespace keel

@@ -52,8 +52,8 @@ TokenId own_eos(const Path& folder, const Tokenizer& tokenizer, const std::strin
 
 }  // namespace
 
-Vocabulary load_vocabulary(const Path& model_folder, const std::optional<std::string>& eos,
-                           const std::string& setting) {
+DataTokenizer load_vocabulary(const Path& model_folder, const std::optional<std::string>& eos,
+                              const std::string& setting) {
   const Tokenizer tokenizer = Tokenizer::load(model_folder);
   return {.tokenizer = tokenizer,
           .eos = eos ? find_token(tokenizer, *eos, setting) : own_eos(model_folder, tokenizer, setting),

@@ -12,7 +12,7 @@
 
 namespace keel {
 
-struct Vocabulary {
+struct DataTokenizer {
   Tokenizer tokenizer;
   TokenId eos = 0;
   int64_t size = 0;                       // every id is below it
@@ -22,7 +22,7 @@ struct Vocabulary {
 };
 
 // `eos`, a token or its id, overrules the folder's own. `setting` is what a user calls it.
-Vocabulary load_vocabulary(const Path& model_folder, const std::optional<std::string>& eos,
-                           const std::string& setting);
+DataTokenizer load_vocabulary(const Path& model_folder, const std::optional<std::string>& eos,
+                              const std::string& setting);
 
 }  // namespace keel

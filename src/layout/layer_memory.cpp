@@ -10,7 +10,7 @@ constexpr int64_t kFloat = 4;
 
 // The bytes of a micro-batch's tensors on one rank.
 struct Sizes {
-  const Workload& workload;
+  const StepShape& workload;
   int64_t tokens;
   int64_t width;     // of a number
   int64_t full;      // [tokens, hidden]
@@ -188,7 +188,7 @@ int64_t head_chunk_tokens(const ModelSpec& spec, const Mesh& mesh, bool on_accel
 }
 
 ActivationMemory activation_memory(const ModelSpec& spec, const LayerKinds& kinds, const Mesh& mesh,
-                                   const Workload& workload) {
+                                   const StepShape& workload) {
   const int64_t cuts = mesh.layout().sequence ? mesh.size(Axis::kTensor) : 1;
   const int64_t tokens = round_up(workload.tokens, cuts);
   const int64_t width = precision_bytes(workload.precision);

@@ -8,7 +8,7 @@
 
 namespace keel {
 
-struct Workload {
+struct StepShape {
   Precision precision;
   Recompute recompute;
   int64_t tokens;  // of a micro-batch
@@ -45,7 +45,7 @@ struct ActivationMemory {
 };
 
 ActivationMemory activation_memory(const ModelSpec& spec, const LayerKinds& kinds, const Mesh& mesh,
-                                   const Workload& workload);
+                                   const StepShape& workload);
 
 // How many tokens the head holds logits for at a time.
 int64_t head_chunk_tokens(const ModelSpec& spec, const Mesh& mesh, bool on_accelerator = false);

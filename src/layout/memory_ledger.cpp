@@ -65,7 +65,7 @@ TensorMemory MemoryLedger::peak(const ActivationMemory& activations,
   return fullest;
 }
 
-TensorMemory training_memory(const ModelSpec& spec, const Mesh& mesh, const Workload& workload) {
+TensorMemory training_memory(const ModelSpec& spec, const Mesh& mesh, const StepShape& workload) {
   const LayerKinds kinds(spec);
   const int64_t micro_batches = distinct_micro_batches(mesh.layout(), workload.micro_batches);
   return MemoryLedger(spec, kinds, mesh, workload.precision)

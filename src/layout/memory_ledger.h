@@ -40,6 +40,6 @@ class MemoryLedger {
 };
 
 // The peak of the mesh's own rank.
-TensorMemory training_memory(const ModelSpec& spec, const Mesh& mesh, const Workload& workload);
+TensorMemory training_memory(const ModelSpec& spec, const Mesh& mesh, const StepShape& workload);
 
 }  // namespace keel

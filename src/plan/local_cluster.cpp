@@ -44,7 +44,7 @@ std::vector<double> usual_seconds(const std::vector<Timing>& timings, double amp
 // rates that explain them best: one of arithmetic, and one at which their matrices are moved.
 void measure_products(WorkerClient& workers, const PlanRequest& request, bool is_cpu, ClusterDevice& device) {
   const TrainingJob job = request.job(find_framework("keel"));
-  const Shape& shape = job.shape;
+  const ModelShape& shape = job.shape;
   // Larger ones are no more efficient, and take long.
   const int64_t side = is_cpu ? 1024 : 8192;
   const int64_t few = std::min(request.seq_len, side / 4);

@@ -125,10 +125,10 @@ struct Checkpoint::Contents {
 };
 
 Json write_checkpoint_file(const Path& folder, const std::string& state, int64_t rank,
-                           const std::vector<Piece>& pieces, const PieceReader& read) {
+                           const std::vector<PartBox>& pieces, const PieceReader& read) {
   constexpr int64_t kNumbersAtOnce = 1 << 18;
   std::vector<TensorHeading> headings;
-  for (const Piece& piece : pieces) headings.push_back({piece.part, {piece.box.rows, piece.box.columns}});
+  for (const PartBox& piece : pieces) headings.push_back({piece.part, {piece.box.rows, piece.box.columns}});
   const std::string name = fmt::format("{}-{:05}.safetensors", state, rank);
   AtomicFile file(folder / name);
   file.write(safetensors_header(headings, DType::kFloat32));

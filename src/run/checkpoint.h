@@ -17,7 +17,7 @@ namespace keel {
 // Of each part, a checkpoint stores this state, and those that the optimizer names.
 inline constexpr const char* kWeightState = "weight";
 
-struct Piece {
+struct PartBox {
   std::string part;
   Box box;
 };
@@ -28,7 +28,7 @@ using PieceReader = std::function<void(size_t, int64_t, std::span<float>)>;
 // Writes one rank's pieces of one state into `folder`, and reads them back from the disk to check them.
 // Returns the file's entry for the manifest.
 Json write_checkpoint_file(const Path& folder, const std::string& state, int64_t rank,
-                           const std::vector<Piece>& pieces, const PieceReader& read);
+                           const std::vector<PartBox>& pieces, const PieceReader& read);
 // `tokens` is how many have been trained on; `files` lists the entries of all ranks.
 void write_checkpoint_manifest(const Path& folder, int64_t step, int64_t tokens, const Json& files,
                                const std::vector<int64_t>& skipped_steps = {});

@@ -87,7 +87,7 @@ Path change_files(const Recipe& recipe, const ModelSource& source, const ModelSp
     tokens.erase(std::ranges::unique(tokens).begin(), tokens.end());
     if (!tokens.empty() && tokens.back() >= spec.vocab_size) config["vocab_size"] = tokens.back() + 1;
     if (recipe.data->eos) {
-      const Vocabulary vocabulary = load_vocabulary(copy, recipe.data->eos, "data.eos");
+      const DataTokenizer vocabulary = load_vocabulary(copy, recipe.data->eos, "data.eos");
       write_eos_ids(copy, vocabulary.tokenizer, config, vocabulary.eos);
     }
     if (rope) scale_rope(*rope, copy, config);

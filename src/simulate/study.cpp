@@ -40,8 +40,8 @@ std::vector<Settings> sweep_settings(const std::vector<std::string>& sweeps) {
   return all;
 }
 
-std::vector<Trial> make_trials(const StudyOptions& options) {
-  std::vector<Trial> trials;
+std::vector<PolicyRun> make_trials(const StudyOptions& options) {
+  std::vector<PolicyRun> trials;
   std::map<std::string, int> uses;
   for (const std::string& name :
        options.policies.empty() ? std::vector<std::string>{"easy"} : options.policies) {
@@ -52,7 +52,8 @@ std::vector<Trial> make_trials(const StudyOptions& options) {
     for (const Settings& settings : is_recorded ? std::vector<Settings>(1) : sweep_settings(options.sweeps)) {
       std::vector<std::string> overrides = options.overrides;
       for (const auto& [key, value] : settings) overrides.push_back(key + '=' + value);
-      Trial trial = {.policy = parse_policy(text, overrides), .settings = settings, .remarks = text.remarks};
+      PolicyRun trial = {
+          .policy = parse_policy(text, overrides), .settings = settings, .remarks = text.remarks};
       trial.label = trial.policy.name;
       for (const auto& [key, value] : settings) trial.label += fmt::format(" {}={}", key, value);
       if (const int count = ++uses[trial.label]; count > 1) trial.label += fmt::format(" ({})", count);
@@ -155,17 +156,17 @@ std::vector<int32_t> find_jobs(const Workload& workload, const std::vector<std::
 }
 
 // Refusing or killing a job shortens the others' waits, so only the trials that drop the fewest take part.
-void mark_frontier(std::vector<Trial>& trials) {
-  std::vector<Trial*> rivals;
+void mark_frontier(std::vector<PolicyRun>& trials) {
+  std::vector<PolicyRun*> rivals;
   int64_t fewest = kMostJobs;
-  for (Trial& trial : trials) {
+  for (PolicyRun& trial : trials) {
     if (trial.policy.is_recorded || trial.summary.waits.jobs == 0) continue;
     rivals.push_back(&trial);
     fewest = std::min(fewest, trial.summary.dropped);
   }
-  std::erase_if(rivals, [&](const Trial* trial) { return trial->summary.dropped > fewest; });
-  for (Trial* trial : rivals) {
-    trial->is_on_frontier = std::ranges::none_of(rivals, [&](const Trial* other) {
+  std::erase_if(rivals, [&](const PolicyRun* trial) { return trial->summary.dropped > fewest; });
+  for (PolicyRun* trial : rivals) {
+    trial->is_on_frontier = std::ranges::none_of(rivals, [&](const PolicyRun* other) {
       // Sums in another order differ in their last bits.
       const int64_t gain =
           std::llround((other->summary.net_utilization() - trial->summary.net_utilization()) * 1e9);
@@ -188,7 +189,7 @@ Study run_study(const StudyOptions& options) {
   study.starved = options.starved;
   load_workload(options, study);
   const Workload& workload = study.workload;
-  const auto is_recorded = [](const Trial& trial) { return trial.policy.is_recorded; };
+  const auto is_recorded = [](const PolicyRun& trial) { return trial.policy.is_recorded; };
   if (std::ranges::any_of(study.trials, is_recorded) &&
       std::ranges::max(workload.jobs, {}, &TraceJob::recorded_wait).recorded_wait < 0) {
     refuse(
@@ -197,14 +198,14 @@ Study run_study(const StudyOptions& options) {
   }
   const Questions questions = {.stories = find_jobs(workload, options.why),
                                .first_reasons = options.lists_jobs};
-  const auto with_shares = std::ranges::find_if(study.trials, [](const Trial& trial) {
+  const auto with_shares = std::ranges::find_if(study.trials, [](const PolicyRun& trial) {
     return !trial.policy.groups.empty() || !trial.policy.users.empty();
   });
   const Teams teams =
       find_teams(workload, with_shares == study.trials.end() ? Policy() : with_shares->policy);
 
   parallel_for(study.trials.size(), options.threads, "simulating", [&](size_t number) {
-    Trial& trial = study.trials[number];
+    PolicyRun& trial = study.trials[number];
     Outcome outcome = simulate(workload, study.site, trial.policy, questions);
     trial.summary = summarize(workload, study.site, outcome, teams, std::llround(starved));
     trial.remarks.insert(trial.remarks.end(), outcome.remarks.begin(), outcome.remarks.end());
@@ -212,7 +213,8 @@ Study run_study(const StudyOptions& options) {
       trial.stories.push_back({job, outcome.jobs[job], outcome.stories[job]});
     if (options.lists_jobs) trial.job_rows = job_rows(workload, outcome, trial.label);
   });
-  if (std::ranges::all_of(study.trials, [](const Trial& trial) { return trial.summary.waits.jobs == 0; })) {
+  if (std::ranges::all_of(study.trials,
+                          [](const PolicyRun& trial) { return trial.summary.waits.jobs == 0; })) {
     std::string reasons;
     for (const auto& [reason, omission] : study.trials[0].summary.skipped)
       reasons += fmt::format("\n  {}: {}", reason, format_count(omission.count));

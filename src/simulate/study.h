@@ -36,7 +36,7 @@ struct Story {
   std::vector<Episode> episodes;
 };
 
-struct Trial {
+struct PolicyRun {
   Policy policy;
   std::string label;  // the policy's name, with the settings of a sweep
   std::vector<std::pair<std::string, std::string>> settings;
@@ -54,7 +54,7 @@ struct Study {
   std::string starved;  // as it was given
   bool is_sweep = false;
   std::vector<std::string> remarks;
-  std::vector<Trial> trials;
+  std::vector<PolicyRun> trials;
 };
 
 // Refuses bad input before it replays anything, but for a policy that does not fit the cluster.

@@ -28,15 +28,15 @@ Tensor Group::share(const Tensor& whole) const {
 }
 
 Handle Group::all_reduce(std::vector<Tensor> tensors) const {
-  return start({Call::Kind::kAllReduce, std::move(tensors)});
+  return start({GroupCall::Kind::kAllReduce, std::move(tensors)});
 }
 
 Handle Group::reduce_scatter(std::vector<Tensor> tensors) const {
-  return start({Call::Kind::kReduceScatter, std::move(tensors)});
+  return start({GroupCall::Kind::kReduceScatter, std::move(tensors)});
 }
 
 Handle Group::all_gather(std::vector<Tensor> tensors) const {
-  return start({Call::Kind::kAllGather, std::move(tensors)});
+  return start({GroupCall::Kind::kAllGather, std::move(tensors)});
 }
 
 // NCCL too makes it of sends and receives in one call, so every back end has it.
@@ -47,7 +47,7 @@ Handle Group::all_to_all(const Tensor& output, const Tensor& input, const std::v
   const std::vector<Tensor> outputs = output.split_with_sizes(output_rows);
   const std::vector<Tensor> inputs = input.split_with_sizes(input_rows);
   outputs[index_].copy_(inputs[index_]);
-  Call call{Call::Kind::kExchange};
+  GroupCall call{GroupCall::Kind::kExchange};
   for (int64_t peer = 0; peer < size_; ++peer) {
     for (const bool is_send : {true, false}) {
       const Tensor& rows = is_send ? inputs[peer] : outputs[peer];
@@ -59,11 +59,11 @@ Handle Group::all_to_all(const Tensor& output, const Tensor& input, const std::v
   return start(std::move(call));
 }
 
-Handle Group::exchange(std::vector<Tensor> tensors, std::vector<Call::Route> routes) const {
-  return start({Call::Kind::kExchange, std::move(tensors), std::move(routes)});
+Handle Group::exchange(std::vector<Tensor> tensors, std::vector<GroupCall::Route> routes) const {
+  return start({GroupCall::Kind::kExchange, std::move(tensors), std::move(routes)});
 }
 
-Handle Group::start(Call call) const {
+Handle Group::start(GroupCall call) const {
   Handle handle;
   if (size_ == 1 || call.tensors.empty()) return handle;
   for (const Tensor& tensor : call.tensors) TORCH_CHECK(tensor.is_contiguous());

@@ -13,7 +13,7 @@
 namespace keel {
 
 // What a group is asked to do.
-struct Call {
+struct GroupCall {
   enum class Kind : uint8_t { kAllReduce, kReduceScatter, kAllGather, kExchange };
   // In an exchange, each tensor has one.
   struct Route {
@@ -31,7 +31,7 @@ class Backend {
  public:
   virtual ~Backend() = default;
   // Returns what waits for the call. The caller keeps the tensors alive until then.
-  virtual std::function<void()> start(const Call& call) = 0;
+  virtual std::function<void()> start(const GroupCall& call) = 0;
 };
 
 // Makes the back ends of a rank's groups, and must outlive them.
@@ -57,7 +57,7 @@ class [[nodiscard]] Handle {
  private:
   friend class Group;
   struct Flight {
-    Call call;
+    GroupCall call;
     std::function<void()> finish;
     StepTimer& timer;
     Wait reason;
@@ -88,10 +88,10 @@ class Group {
   Handle all_to_all(const Tensor& output, const Tensor& input, const std::vector<int64_t>& output_rows,
                     const std::vector<int64_t>& input_rows) const;
   // Sends and receives all at once, since neighbours send to each other.
-  Handle exchange(std::vector<Tensor> tensors, std::vector<Call::Route> routes) const;
+  Handle exchange(std::vector<Tensor> tensors, std::vector<GroupCall::Route> routes) const;
 
  private:
-  Handle start(Call call) const;
+  Handle start(GroupCall call) const;
 
   int64_t size_ = 1;
   int64_t index_ = 0;

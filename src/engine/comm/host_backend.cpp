@@ -48,16 +48,17 @@ class Collectives {
         tag_(tag),
         unbuffered_(unbuffered) {}
 
-  void run(Call::Kind kind, const std::vector<Buffer>& tensors, const std::vector<Call::Route>& routes) {
-    if (kind == Call::Kind::kExchange) {
+  void run(GroupCall::Kind kind, const std::vector<Buffer>& tensors,
+           const std::vector<GroupCall::Route>& routes) {
+    if (kind == GroupCall::Kind::kExchange) {
       std::vector<Transfer> messages;
       for (size_t i = 0; i < tensors.size(); ++i)
         messages.push_back({tensors[i].bytes(), members_[routes[i].peer], routes[i].is_send});
       transfer(messages, tag_, unbuffered_);
       return;
     }
-    if (kind != Call::Kind::kAllGather) reduce_scatter(tensors);
-    if (kind != Call::Kind::kReduceScatter) all_gather(tensors);
+    if (kind != GroupCall::Kind::kAllGather) reduce_scatter(tensors);
+    if (kind != GroupCall::Kind::kReduceScatter) all_gather(tensors);
   }
 
  private:
@@ -152,7 +153,7 @@ class HostBackend : public Backend {
   explicit HostBackend(Collectives collectives)
       : collectives_(std::move(collectives)), thread_([this](const std::stop_token& stop) { serve(stop); }) {}
 
-  std::function<void()> start(const Call& call) override {
+  std::function<void()> start(const GroupCall& call) override {
     std::vector<Buffer> tensors;
     for (const Tensor& tensor : call.tensors)
       tensors.push_back({static_cast<std::byte*>(tensor.data_ptr()), tensor.numel(), tensor.scalar_type()});

@@ -14,8 +14,8 @@ class StagedBackend : public Backend {
   StagedBackend(std::unique_ptr<Backend> inner, int64_t size, int64_t index, bool strict)
       : inner_(std::move(inner)), size_(size), index_(index), strict_(strict) {}
 
-  std::function<void()> start(const Call& call) override {
-    Call staged = call;
+  std::function<void()> start(const GroupCall& call) override {
+    GroupCall staged = call;
     for (Tensor& tensor : staged.tensors) tensor = tensor.to(at::kCPU, tensor.scalar_type(), false, true);
     std::function<void()> finish = inner_->start(staged);
     std::vector<Tensor> as_left;
@@ -37,14 +37,14 @@ class StagedBackend : public Backend {
   }
 
  private:
-  static bool is_sent(const Call& call, size_t i) {
-    return call.kind == Call::Kind::kExchange && call.routes[i].is_send;
+  static bool is_sent(const GroupCall& call, size_t i) {
+    return call.kind == GroupCall::Kind::kExchange && call.routes[i].is_send;
   }
 
-  void poison_outputs(const Call& call, size_t i, const Tensor& result) const {
-    if (call.kind == Call::Kind::kAllGather) poison_others_shares(call.tensors[i]);
-    if (call.kind == Call::Kind::kReduceScatter) poison_others_shares(result);
-    if (call.kind != Call::Kind::kAllGather && !is_sent(call, i)) call.tensors[i].fill_(NAN);
+  void poison_outputs(const GroupCall& call, size_t i, const Tensor& result) const {
+    if (call.kind == GroupCall::Kind::kAllGather) poison_others_shares(call.tensors[i]);
+    if (call.kind == GroupCall::Kind::kReduceScatter) poison_others_shares(result);
+    if (call.kind != GroupCall::Kind::kAllGather && !is_sent(call, i)) call.tensors[i].fill_(NAN);
   }
 
   void poison_others_shares(const Tensor& tensor) const {

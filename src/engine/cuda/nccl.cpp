@@ -107,7 +107,7 @@ class NcclBackend : public Backend {
         watchdog_(watchdog),
         watched_(watchdog.add(communicator)) {}
 
-  std::function<void()> start(const Call& call) override {
+  std::function<void()> start(const GroupCall& call) override {
     const auto flight = std::make_shared<Watched::Flight>();
     flight->ready.record(c10::cuda::getCurrentCUDAStream());
     flight->ready.block(stream_);
@@ -125,16 +125,16 @@ class NcclBackend : public Backend {
 
  private:
   // NCCL works in place when a rank's share lies at its own offset within the whole.
-  ncclResult_t enqueue(const Call& call, size_t i) const {
+  ncclResult_t enqueue(const GroupCall& call, size_t i) const {
     const Tensor& tensor = call.tensors[i];
     TORCH_CHECK(tensor.is_cuda());
     const ncclDataType_t type = type_of(tensor);
     const int64_t count = tensor.numel();
     auto* whole = static_cast<std::byte*>(tensor.data_ptr());
     if (count == 0) return ncclSuccess;
-    if (call.kind == Call::Kind::kAllReduce)
+    if (call.kind == GroupCall::Kind::kAllReduce)
       return ncclAllReduce(whole, whole, count, type, ncclSum, communicator_, stream_);
-    if (call.kind == Call::Kind::kExchange) {
+    if (call.kind == GroupCall::Kind::kExchange) {
       const auto peer = static_cast<int>(call.routes[i].peer);
       return call.routes[i].is_send ? ncclSend(whole, count, type, peer, communicator_, stream_)
                                     : ncclRecv(whole, count, type, peer, communicator_, stream_);
@@ -142,7 +142,7 @@ class NcclBackend : public Backend {
     TORCH_CHECK(count % size_ == 0);
     const int64_t each = count / size_;
     std::byte* share = whole + index_ * each * tensor.element_size();
-    return call.kind == Call::Kind::kAllGather
+    return call.kind == GroupCall::Kind::kAllGather
                ? ncclAllGather(share, whole, each, type, communicator_, stream_)
                : ncclReduceScatter(whole, share, each, type, ncclSum, communicator_, stream_);
   }

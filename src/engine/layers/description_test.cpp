@@ -83,11 +83,11 @@ class CountingBackend : public Backend, public Connector {
   std::unique_ptr<Backend> connect(const std::vector<int64_t>& /*members*/, int64_t /*index*/) override {
     return std::make_unique<CountingBackend>(counts_);
   }
-  std::function<void()> start(const Call& call) override {
-    const std::map<Call::Kind, Collective::Kind> kinds = {
-        {Call::Kind::kAllReduce, Collective::Kind::kAllReduce},
-        {Call::Kind::kAllGather, Collective::Kind::kAllGather},
-        {Call::Kind::kReduceScatter, Collective::Kind::kReduceScatter}};
+  std::function<void()> start(const GroupCall& call) override {
+    const std::map<GroupCall::Kind, Collective::Kind> kinds = {
+        {GroupCall::Kind::kAllReduce, Collective::Kind::kAllReduce},
+        {GroupCall::Kind::kAllGather, Collective::Kind::kAllGather},
+        {GroupCall::Kind::kReduceScatter, Collective::Kind::kReduceScatter}};
     for (const Tensor& tensor : call.tensors)
       counts_.collective_bytes[static_cast<int>(kinds.at(call.kind))] += tensor.nbytes();
     return [] {};
@@ -118,7 +118,7 @@ struct Observed {
 
 // Runs forward, backward_input and backward_weight, and then backward after another forward. Attention's
 // calls are counted on the portable kernels, and memory on the fused ones.
-std::array<Observed, 4> observe(const ModelSpec& spec, const Mesh& mesh, const Workload& workload,
+std::array<Observed, 4> observe(const ModelSpec& spec, const Mesh& mesh, const StepShape& workload,
                                 bool fused) {
   Counts counts;
   Device device({.device = "cpu"});
@@ -165,7 +165,7 @@ std::array<Observed, 4> observe(const ModelSpec& spec, const Mesh& mesh, const W
   return observed;
 }
 
-void expect_as_described(const ModelSpec& spec, const Mesh& mesh, const Workload& workload) {
+void expect_as_described(const ModelSpec& spec, const Mesh& mesh, const StepShape& workload) {
   const BlockWork work =
       block_work(spec.blocks[0], kHidden,
                  {tensor_rank(mesh), mesh.layout().sequence, workload.recompute, workload.has_dropout});

@@ -22,7 +22,7 @@ class StageBuffers {
     const Group& group = model_.groups().pipeline;
     const TensorParallel split(model_.groups());
     std::vector<Tensor> tensors;
-    std::vector<Call::Route> routes;
+    std::vector<GroupCall::Route> routes;
     for (const Message& message : action.sends) {
       tensors.push_back(outgoing_.extract(message).mapped());
       routes.push_back({message.stage % group.size(), true});

@@ -21,7 +21,7 @@ class Saver {
  public:
   struct File {
     std::string state;
-    std::vector<Piece> pieces;
+    std::vector<PartBox> pieces;
     std::vector<Tensor> tensors;  // one a piece
   };
   // Is called from that thread. The future is ready, and throws what went wrong.

@@ -132,13 +132,13 @@ TEST(EngineMemory, IsThatOfTheFullestRank) {
     for (int i = 0; i < 150; ++i) {
       const Candidate& one = ranked[random() % ranked.size()];
       const Strategy& layout = one.layout;
-      const Workload workload{name[0] == 'g' ? Precision::kFp32 : Precision::kBf16,
-                              layout.recompute,
-                              layout.micro_batch * 1024,
-                              layout.micro_batches(request.job(platform.framework)),
-                              false,
-                              true,
-                              true};
+      const StepShape workload{name[0] == 'g' ? Precision::kFp32 : Precision::kBf16,
+                               layout.recompute,
+                               layout.micro_batch * 1024,
+                               layout.micro_batches(request.job(platform.framework)),
+                               false,
+                               true,
+                               true};
       double most = 0;
       for (int64_t rank = 0; rank < layout.ranks(); rank += layout.tensor * layout.data) {
         most = std::max(most, training_memory(request.spec, Mesh(layout, rank), workload).total());

@@ -25,7 +25,7 @@ void count(const Parameter& parameter, const ModelSpec& spec, double layers, Par
 
 }  // namespace
 
-Shape::Shape(const ModelSpec& spec)
+ModelShape::ModelShape(const ModelSpec& spec)
     : kinds(spec),
       blocks(std::ssize(spec.blocks)),
       hidden(spec.hidden_size),
@@ -59,7 +59,7 @@ void check_plannable(const ModelSpec& spec, int64_t seq_len, int64_t global_batc
            kMostPlannedBlocks);
   }
   constexpr double kMostNumbers = 1e16;
-  const double width = spec.hidden_size + Shape(spec).widest;
+  const double width = spec.hidden_size + ModelShape(spec).widest;
   if (width * seq_len * global_batch > kMostNumbers) {
     refuse(
         "a step of {} sequences of {} tokens is more than the planner takes for this model; lower one of "
@@ -69,7 +69,7 @@ void check_plannable(const ModelSpec& spec, int64_t seq_len, int64_t global_batc
 }
 
 TrainingJob make_job(const ModelSpec& spec, int64_t seq_len, int64_t global_batch, NumberFormat format) {
-  return {.shape = Shape(spec),
+  return {.shape = ModelShape(spec),
           .seq_len = seq_len,
           .global_batch = global_batch,
           .format = format,

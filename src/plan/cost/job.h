@@ -19,9 +19,9 @@ struct ParameterCounts {
 };
 
 // What the planner knows of a model.
-struct Shape {
-  Shape() = default;
-  explicit Shape(const ModelSpec& spec);
+struct ModelShape {
+  ModelShape() = default;
+  explicit ModelShape(const ModelSpec& spec);
 
   LayerKinds kinds;
   // One block of each kind, with the share of all blocks that it stands for.
@@ -48,7 +48,7 @@ enum class NumberFormat : uint8_t { kFp32, kFp16, kBf16, kFp8 };
 inline constexpr std::array kNumberFormatNames = {"fp32", "fp16", "bf16", "fp8"};
 
 struct TrainingJob {
-  Shape shape;
+  ModelShape shape;
   int64_t seq_len = 0;
   int64_t global_batch = 0;
   NumberFormat format = NumberFormat::kBf16;

@@ -214,7 +214,7 @@ class LayerModel {
   const TrainingJob& job_;
   const Strategy& layout_;
   const FrameworkTerms& software_ = platform_.software;
-  const Shape& shape_ = job_.shape;
+  const ModelShape& shape_ = job_.shape;
   double tokens_ = layout_.tokens(job_);  // of a micro-batch, on one rank
   double width_ = job_.number_bytes();    // of a number
 };

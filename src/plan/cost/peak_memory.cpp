@@ -25,7 +25,7 @@ struct Kept {
 };
 
 Kept kept_by_block(const TrainingJob& job, const Strategy& layout) {
-  const Shape& shape = job.shape;
+  const ModelShape& shape = job.shape;
   const double width = job.number_bytes();
   const double stream = static_cast<double>(shape.hidden) / (layout.sequence ? layout.tensor : 1);
   Kept kept{.input = stream * width};
@@ -47,7 +47,7 @@ Kept kept_by_block(const TrainingJob& job, const Strategy& layout) {
 PeakMemory foreign_rank(const Platform& platform, const TrainingJob& job, const Strategy& layout,
                         const RankLoad& load) {
   const FrameworkTerms& software = platform.software;
-  const Shape& shape = job.shape;
+  const ModelShape& shape = job.shape;
   const double width = job.number_bytes();
   const double parameters = load.parameters(shape.parameters) / layout.tensor;
   const auto held = [&](int64_t stage) {

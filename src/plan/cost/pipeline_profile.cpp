@@ -11,7 +11,7 @@ namespace keel {
 namespace {
 
 // In blocks, by their products alone.
-double head_cost(const Shape& shape) { return shape.parameters.head / shape.parameters.block; }
+double head_cost(const ModelShape& shape) { return shape.parameters.head / shape.parameters.block; }
 
 void keep_if_notable(std::vector<RankLoad>& loads, const RankLoad& load) {
   if (std::ranges::any_of(loads, [&](const RankLoad& other) { return other.covers(load); })) return;
@@ -20,7 +20,7 @@ void keep_if_notable(std::vector<RankLoad>& loads, const RankLoad& load) {
 }
 
 // The blocks of each rank.
-std::vector<int64_t> foreign_cut(const Framework& framework, const Shape& shape, int64_t ranks) {
+std::vector<int64_t> foreign_cut(const Framework& framework, const ModelShape& shape, int64_t ranks) {
   std::vector<int64_t> blocks(ranks);
   if (framework.cuts_by_cost) {
     // A rank takes blocks until it has passed its share of the cost.
@@ -52,7 +52,7 @@ bool RankLoad::covers(const RankLoad& other) const {
          has_head >= other.has_head;
 }
 
-PipelineProfile engine_profile(const ModelSpec& spec, const Shape& shape, const Strategy& layout,
+PipelineProfile engine_profile(const ModelSpec& spec, const ModelShape& shape, const Strategy& layout,
                                int64_t micro_batches) {
   micro_batches = distinct_micro_batches(layout, micro_batches);
   const Mesh mesh(layout);
@@ -93,7 +93,7 @@ PipelineProfile engine_profile(const ModelSpec& spec, const Shape& shape, const 
   return profile;
 }
 
-PipelineProfile foreign_profile(const Framework& framework, const Shape& shape, const Strategy& layout,
+PipelineProfile foreign_profile(const Framework& framework, const ModelShape& shape, const Strategy& layout,
                                 int64_t micro_batches) {
   const int64_t ranks = layout.pipeline;
   const int64_t chunks = ranks > 1 ? layout.chunks : 1;

@@ -34,10 +34,10 @@ struct PipelineProfile {
 };
 
 // Plays the engine's own stages and schedule through.
-PipelineProfile engine_profile(const ModelSpec& spec, const Shape& shape, const Strategy& layout,
+PipelineProfile engine_profile(const ModelSpec& spec, const ModelShape& shape, const Strategy& layout,
                                int64_t micro_batches);
 // From the closed form of 1F1B, for other frameworks.
-PipelineProfile foreign_profile(const Framework& framework, const Shape& shape, const Strategy& layout,
+PipelineProfile foreign_profile(const Framework& framework, const ModelShape& shape, const Strategy& layout,
                                 int64_t micro_batches);
 
 }  // namespace keel

@@ -120,7 +120,7 @@ std::vector<std::pair<const char*, double>> StepTime::parts() const {
 StepTime step_time(const Platform& platform, const TrainingJob& job, const Strategy& layout,
                    const LayerTimes& layers, const PipelineProfile& profile) {
   const FrameworkTerms& software = platform.software;
-  const Shape& shape = job.shape;
+  const ModelShape& shape = job.shape;
   const double stall = block_stall(platform, job, layout, layers.block.total());
   const double block = layers.block.total() + stall;
   const auto busy = [&](const RankLoad& load) {

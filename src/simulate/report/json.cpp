@@ -65,7 +65,7 @@ void add_lists(Json& json, const Summary& summary) {
 
 }  // namespace
 
-std::string trial_json(const Study& study, const Trial& trial) {
+std::string trial_json(const Study& study, const PolicyRun& trial) {
   const Summary& summary = trial.summary;
   Json json;
   json["policy"] = trial.label;

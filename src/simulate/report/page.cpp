@@ -17,7 +17,7 @@ Chart frontier(const Study& study) {
   // Policies keep the colours that they have in the other charts.
   const bool names_each = !study.is_sweep && study.trials.size() <= kChartColours;
   if (!names_each) chart.series = {{"unbeaten"}, {"others"}};
-  for (const Trial& trial : study.trials) {
+  for (const PolicyRun& trial : study.trials) {
     ChartSeries& series = names_each ? chart.series.emplace_back(ChartSeries{trial.label})
                                      : chart.series[trial.is_on_frontier ? 0 : 1];
     series.points.push_back(
@@ -26,10 +26,10 @@ Chart frontier(const Study& study) {
   return chart;
 }
 
-Chart time_series(const std::vector<const Trial*>& trials, const std::string& title,
+Chart time_series(const std::vector<const PolicyRun*>& trials, const std::string& title,
                   std::vector<double> Summary::* values) {
   Chart chart = {title, {"days after the first submission"}, {.title = "devices", .from_zero = true}};
-  for (const Trial* trial : trials) {
+  for (const PolicyRun* trial : trials) {
     ChartSeries& series =
         chart.series.emplace_back(ChartSeries{.name = trial->label, .dashed = trial->policy.is_recorded});
     const std::vector<double>& means = trial->summary.*values;
@@ -41,15 +41,15 @@ Chart time_series(const std::vector<const Trial*>& trials, const std::string& ti
   return chart;
 }
 
-BarChart by_size(const std::vector<const Trial*>& trials, const std::string& title, Time Waits::* value) {
+BarChart by_size(const std::vector<const PolicyRun*>& trials, const std::string& title, Time Waits::* value) {
   std::map<int64_t, std::string> labels;
-  for (const Trial* trial : trials) {
+  for (const PolicyRun* trial : trials) {
     for (const SizeSummary& size : trial->summary.sizes)
       labels[size.most_devices] = size_label(size) + (size.most_devices == 1 ? " device" : " devices");
   }
   BarChart chart = {title, "hours"};
   for (const auto& [devices, label] : labels) chart.categories.push_back(label);
-  for (const Trial* trial : trials) {
+  for (const PolicyRun* trial : trials) {
     BarSeries& series =
         chart.series.emplace_back(BarSeries{trial->label, std::vector<double>(labels.size())});
     for (const SizeSummary& size : trial->summary.sizes)
@@ -59,11 +59,11 @@ BarChart by_size(const std::vector<const Trial*>& trials, const std::string& tit
   return chart;
 }
 
-BarChart losses(const std::vector<const Trial*>& trials) {
+BarChart losses(const std::vector<const PolicyRun*>& trials) {
   BarChart chart = {
       .title = "The time that jobs held", .unit = "GPU hours", .series = {{"useful"}}, .stacked = true};
   for (const Loss loss : kLosses) chart.series.push_back({fmt::format("lost to {}", name_of(loss))});
-  for (const Trial* trial : trials) {
+  for (const PolicyRun* trial : trials) {
     chart.categories.push_back(trial->label);
     chart.series[0].values.push_back(trial->summary.useful_hours);
     for (size_t i = 0; i < kLosses.size(); ++i)
@@ -72,7 +72,7 @@ BarChart losses(const std::vector<const Trial*>& trials) {
   return chart;
 }
 
-BarChart shares(const Trial& trial) {
+BarChart shares(const PolicyRun& trial) {
   std::vector<TeamSummary> teams = trial.summary.teams;
   std::ranges::stable_sort(teams, std::greater(), &TeamSummary::device_hours);
   teams.resize(std::min(teams.size(), kMostTeamBars));
@@ -94,27 +94,28 @@ std::string study_page(const Study& study) {
   page.table(tables[0].rows);
   if (study.trials.size() > 1) page.scatter(frontier(study));
 
-  std::vector<const Trial*> drawn;
-  for (const Trial& trial : study.trials) {
+  std::vector<const PolicyRun*> drawn;
+  for (const PolicyRun& trial : study.trials) {
     if (drawn.size() < kChartColours && (trial.is_on_frontier || study.trials.size() <= kChartColours))
       drawn.push_back(&trial);
   }
   if (drawn.size() < study.trials.size())
     page.paragraph(fmt::format("The charts below show {} of the unbeaten settings.", drawn.size()));
-  if (std::ranges::any_of(drawn, [](const Trial* trial) { return trial->summary.lost_hours.total() > 0; }))
+  if (std::ranges::any_of(drawn,
+                          [](const PolicyRun* trial) { return trial->summary.lost_hours.total() > 0; }))
     page.bars(losses(drawn));
   page.lines(time_series(drawn, "Devices in use", &Summary::busy));
   page.lines(time_series(drawn, "Devices asked for by waiting jobs", &Summary::waiting));
   page.bars(by_size(drawn, "Median wait by size", &Waits::p50));
   page.bars(by_size(drawn, "Worst wait by size", &Waits::max));
-  for (const Trial* trial : drawn) {
+  for (const PolicyRun* trial : drawn) {
     if (trial->summary.teams.size() > 1) page.bars(shares(*trial));
   }
   for (size_t i = 1; i < tables.size(); ++i) {
     page.heading(tables[i].title);
     page.table(tables[i].rows);
   }
-  for (const Trial& trial : study.trials) {
+  for (const PolicyRun& trial : study.trials) {
     for (const Story& story : trial.stories) {
       const std::vector<std::string> lines = story_lines(study, trial, story);
       page.heading(lines[0]);

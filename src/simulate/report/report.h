@@ -15,13 +15,13 @@ std::vector<std::string> study_notes(const Study& study);
 // Of the teams, only the `most_teams` that used most.
 std::vector<Table> study_tables(const Study& study, size_t most_teams);
 // What became of a job that was asked about, a sentence a line.
-std::vector<std::string> story_lines(const Study& study, const Trial& trial, const Story& story);
+std::vector<std::string> story_lines(const Study& study, const PolicyRun& trial, const Story& story);
 // The seconds that it waited for each reason.
 std::map<Reason, Time> waits_by_reason(const Story& story);
 std::string size_label(const SizeSummary& size);
 
 // One line of JSON.
-std::string trial_json(const Study& study, const Trial& trial);
+std::string trial_json(const Study& study, const PolicyRun& trial);
 std::string study_page(const Study& study);
 
 // CSV that read_traces reads again.

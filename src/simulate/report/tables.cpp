@@ -30,14 +30,14 @@ Table overview(const Study& study) {
   Table table = {"Policies", {{""}}};
   const auto add = [&](const std::string& name, const auto& text, bool is_simulated = false) {
     Row& row = table.rows.emplace_back(Row{name});
-    for (const Trial& trial : study.trials)
+    for (const PolicyRun& trial : study.trials)
       row.push_back(is_simulated && trial.policy.is_recorded ? "-" : text(trial.summary));
   };
   const auto any_has = [&](auto figure) {
     return std::ranges::any_of(study.trials,
-                               [&](const Trial& t) { return std::invoke(figure, t.summary) > 0; });
+                               [&](const PolicyRun& t) { return std::invoke(figure, t.summary) > 0; });
   };
-  for (const Trial& trial : study.trials) table.rows[0].push_back(printable_line(trial.label));
+  for (const PolicyRun& trial : study.trials) table.rows[0].push_back(printable_line(trial.label));
   add("jobs", [](const Summary& s) { return format_count(s.waits.jobs); });
   add("skipped", [](const Summary& s) { return format_count(s.skipped_records); });
   add("allocated to jobs", [](const Summary& s) { return percent(s.allocation); });
@@ -79,7 +79,7 @@ Table sweep(const Study& study) {
       "less lost"};
   table.rows.push_back(
       {"policy", "", "utilization", "lost", "worst wait", "mean wait", "slowdown", "starved", "dropped"});
-  for (const Trial& trial : study.trials) {
+  for (const PolicyRun& trial : study.trials) {
     const Summary& s = trial.summary;
     table.rows.push_back({printable_line(trial.label), trial.is_on_frontier ? "*" : "",
                           fmt::format("{:.2f}%", 100 * s.utilization),
@@ -93,14 +93,14 @@ Table sweep(const Study& study) {
 Table losses(const Study& study) {
   Table table = {"GPU hours, useful and lost", {{"policy", "useful"}}};
   for (const Loss loss : kLosses) table.rows[0].emplace_back(name_of(loss));
-  for (const Trial& trial : study.trials) {
+  for (const PolicyRun& trial : study.trials) {
     Row& row = table.rows.emplace_back(Row{printable_line(trial.label), hours(trial.summary.useful_hours)});
     for (const Loss loss : kLosses) row.push_back(hours(trial.summary.lost_hours[loss]));
   }
   return table;
 }
 
-Row wait_row(const std::string& name, const Trial& trial, const Waits& waits) {
+Row wait_row(const std::string& name, const PolicyRun& trial, const Waits& waits) {
   return {printable_line(name),     printable_line(trial.label),
           format_count(waits.jobs), span(waits.p50),
           span(waits.p90),          span(waits.p99),
@@ -111,7 +111,7 @@ Table sizes(const Study& study) {
   Table table = {"Waits by size",
                  {{"devices", "policy", "jobs", "median", "90%", "99%", "worst", "starved"}}};
   std::map<int64_t, std::vector<Row>> rows;
-  for (const Trial& trial : study.trials) {
+  for (const PolicyRun& trial : study.trials) {
     for (const SizeSummary& size : trial.summary.sizes)
       rows[size.most_devices].push_back(wait_row(size_label(size), trial, size.waits));
   }
@@ -131,7 +131,7 @@ Table teams(const Study& study, size_t most) {
   std::ranges::stable_sort(order, std::greater(), [&](size_t team) { return all[team].device_hours; });
   order.resize(std::min(most, order.size()));
   for (const size_t number : order) {
-    for (const Trial& trial : study.trials) {
+    for (const PolicyRun& trial : study.trials) {
       const TeamSummary& team = trial.summary.teams[number];
       Row& row = table.rows.emplace_back(wait_row(team.name, trial, team.waits));
       row.insert(row.end(), {percent(team.received), percent(team.owed)});
@@ -143,7 +143,7 @@ Table teams(const Study& study, size_t most) {
 Table guarantees(const Study& study) {
   Table table = {"Guarantees",
                  {{"guarantee", "policy", "devices", "jobs covered", "missed", "GPU hours short"}}};
-  for (const Trial& trial : study.trials) {
+  for (const PolicyRun& trial : study.trials) {
     for (const GuaranteeResult& one : trial.summary.guarantees) {
       table.rows.push_back({printable_line(one.name), printable_line(trial.label), format_count(one.devices),
                             format_count(one.covered_jobs), format_count(one.missed_jobs),
@@ -163,8 +163,8 @@ std::string size_label(const SizeSummary& size) {
 
 std::vector<std::string> study_notes(const Study& study) {
   std::vector<std::string> order;
-  std::map<std::string, std::vector<const Trial*>> makers;
-  for (const Trial& trial : study.trials) {
+  std::map<std::string, std::vector<const PolicyRun*>> makers;
+  for (const PolicyRun& trial : study.trials) {
     std::vector<std::string> remarks = trial.remarks;
     for (const auto& [reason, omission] : trial.summary.skipped) {
       remarks.push_back(
@@ -177,7 +177,7 @@ std::vector<std::string> study_notes(const Study& study) {
   }
   std::vector<std::string> notes = study.remarks;
   for (const std::string& remark : order) {
-    const std::vector<const Trial*>& trials = makers[remark];
+    const std::vector<const PolicyRun*>& trials = makers[remark];
     std::string names;
     for (size_t i = 0; i < std::min<size_t>(trials.size(), 3); ++i)
       names += (i > 0 ? ", " : "") + trials[i]->label;
@@ -190,7 +190,7 @@ std::vector<std::string> study_notes(const Study& study) {
 
 std::vector<Table> study_tables(const Study& study, size_t most_teams) {
   if (study.is_sweep || study.trials.size() > kMostColumns) {
-    const auto loses = [](const Trial& trial) { return trial.summary.lost_hours.total() > 0; };
+    const auto loses = [](const PolicyRun& trial) { return trial.summary.lost_hours.total() > 0; };
     if (std::ranges::any_of(study.trials, loses)) return {sweep(study), losses(study)};
     return {sweep(study)};
   }
@@ -209,7 +209,7 @@ std::map<Reason, Time> waits_by_reason(const Story& story) {
   return waits;
 }
 
-std::vector<std::string> story_lines(const Study& study, const Trial& trial, const Story& story) {
+std::vector<std::string> story_lines(const Study& study, const PolicyRun& trial, const Story& story) {
   const TraceJob& job = study.workload.jobs[story.job];
   std::string head = fmt::format("Job {} under {}: {} device(s), submitted at {}; ", study.workload.id(job),
                                  trial.label, job.devices, format_time(job.submit));

@@ -29,7 +29,7 @@ double share_of_largest(const std::vector<Rule>& rules, const std::string& name,
 }
 
 // The fewest nodes that hold the job, or as many as the trace says.
-Shape shape_of(const TraceJob& job, const Site& site) {
+JobShape shape_of(const TraceJob& job, const Site& site) {
   const int32_t full = site.devices_per_node;
   if (full == 0) return {.devices = job.devices};
   int32_t width = std::min(job.devices, full);
@@ -51,7 +51,7 @@ struct JobTableBuilder {
   IndexOfKey associations_of_names;
   IndexOfKey buckets;
   std::map<Association, int32_t> associations;
-  std::map<std::tuple<Shape, const Access*, int32_t>, int32_t> kinds;
+  std::map<std::tuple<JobShape, const Access*, int32_t>, int32_t> kinds;
   std::map<std::pair<const LimitRule*, std::string>, int32_t> counters;
   bool counts_slots =
       std::ranges::any_of(policy.limits, [](const auto& rule) { return rule.slots < kNever; });
@@ -204,7 +204,7 @@ struct JobTableBuilder {
   }
 
   int32_t bucket(const TraceJob& job, int32_t association_number) {
-    const Shape shape = shape_of(job, site);
+    const JobShape shape = shape_of(job, site);
     const int32_t slots = counts_slots ? job.slots : 0;
     const Key key = {association_number, shape.devices, shape.width, slots};
     const auto [found, is_new] = buckets.try_emplace(key, table.buckets.size());

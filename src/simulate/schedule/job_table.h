@@ -44,7 +44,7 @@ struct Checkpoints {
 
 struct Bucket {
   int32_t association = 0;
-  Shape shape;
+  JobShape shape;
   int32_t slots = 0;  // 0 unless a limit counts them
   int32_t kind = 0;   // buckets of one kind have the same shape, access and queue, and so fit alike
   Checkpoints checkpoints;

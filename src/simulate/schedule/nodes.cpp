@@ -109,13 +109,13 @@ class Nodes final : public Machine {
   }
 
   bool could_fit(const Request& request, Time now) const override {
-    const Shape& shape = request.shape;
+    const JobShape& shape = request.shape;
     return available(request, now, shape.width) >= shape.nodes &&
            (shape.rest == 0 || available(request, now, shape.rest) > shape.nodes);
   }
 
   Time longest(const Request& request, Time now) override {
-    const Shape& shape = request.shape;
+    const JobShape& shape = request.shape;
     const Time longest = longest_for(request, now, shape.width, shape.nodes);
     return shape.rest == 0 || longest == 0
                ? longest
@@ -123,7 +123,7 @@ class Nodes final : public Machine {
   }
 
   bool place(const Request& request, Time now, Allocation& allocation) override {
-    const Shape& shape = request.shape;
+    const JobShape& shape = request.shape;
     allocation.clear();
     return could_fit(request, now) && choose(request, now, shape.width, shape.nodes, allocation) &&
            (shape.rest == 0 || choose(request, now, shape.rest, 1, allocation));
@@ -145,7 +145,7 @@ class Nodes final : public Machine {
   }
 
   VictimCounter victim_counter(const Request& request, Time now) const override {
-    const Shape& shape = request.shape;
+    const JobShape& shape = request.shape;
     int32_t wide = available(request, now, shape.width);
     int32_t narrow = shape.rest == 0 ? 0 : available(request, now, shape.rest);
     return [=, this, freed = std::vector<int32_t>(profiles_.size())](const Allocation& victim) mutable {

@@ -7,14 +7,14 @@
 namespace keel::sim {
 
 // `nodes` nodes with `width` devices each, and one more with `rest`. In a pool only `devices` matters.
-struct Shape {
+struct JobShape {
   int32_t devices = 0;
   int32_t nodes = 0;
   int32_t width = 0;
   int32_t rest = 0;
 
   int32_t all_nodes() const { return nodes + (rest > 0 ? 1 : 0); }
-  auto operator<=>(const Shape&) const = default;
+  auto operator<=>(const JobShape&) const = default;
 };
 
 // What a kind of job may use. The masks have a bit for each guarantee or reservation.
@@ -39,7 +39,7 @@ enum class Reach : uint8_t {
 };
 
 struct Request {
-  Shape shape;
+  JobShape shape;
   Time duration = 0;
   const Access* access = nullptr;
   Reach reach = Reach::kOpenLoans;

@@ -35,11 +35,11 @@ void WorkloadBuilder::remark(const std::string& text) {
   if (std::ranges::count(workload_.remarks, text) == 0) workload_.remarks.push_back(text);
 }
 
-void WorkloadBuilder::add(const Record& record, int64_t line) {
+void WorkloadBuilder::add(const TraceRecord& record, int64_t line) {
   const bool by_gpus = options_.count == "gpus";
   const int64_t devices = by_gpus ? record.gpus : options_.count == "slots" ? record.slots : record.nodes;
-  if (record.state == Record::State::kNeverStarted) return skip("never started", line);
-  if (record.state == Record::State::kRunning) return skip("still running", line);
+  if (record.state == TraceRecord::State::kNeverStarted) return skip("never started", line);
+  if (record.state == TraceRecord::State::kRunning) return skip("still running", line);
   if (record.submit < 0) return skip("no submit time", line);
   if (record.run <= 0) return skip("no run time", line);
   if (devices <= 0) return skip(by_gpus ? kNoGpu : "no size", line);

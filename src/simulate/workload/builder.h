@@ -11,7 +11,7 @@ inline constexpr std::string_view kUnreadable = "unreadable record";
 inline constexpr std::string_view kNoGpu = "asked for no GPU";
 
 // Negative numbers stand for what the record does not give.
-struct Record {
+struct TraceRecord {
   enum class State : uint8_t { kEnded, kNeverStarted, kRunning };
 
   State state = State::kEnded;
@@ -33,7 +33,7 @@ class WorkloadBuilder {
   const TraceOptions& options() const { return options_; }
   const std::string& file() const { return file_; }
   void begin_file(std::string name) { file_ = std::move(name); }
-  void add(const Record& record, int64_t line);
+  void add(const TraceRecord& record, int64_t line);
   void skip(std::string_view reason, int64_t line, std::string_view detail = {}) {
     count(workload_.skipped, reason, line, detail);
   }

@@ -243,11 +243,11 @@ class Columns::Row {
 
 void Columns::add_row(std::span<const std::string_view> cells, int64_t line, WorkloadBuilder& builder) const {
   Row row(*this, cells);
-  Record record = {.id = row.text(kId),
-                   .user = row.text(kUser),
-                   .group = row.text(kGroup),
-                   .queue = row.text(kQueue),
-                   .qos = row.text(kQos)};
+  TraceRecord record = {.id = row.text(kId),
+                        .user = row.text(kUser),
+                        .group = row.text(kGroup),
+                        .queue = row.text(kQueue),
+                        .qos = row.text(kQos)};
   if (is_sacct_ && is_step(record.id)) return builder.skip("job step", line);
   record.submit = row.time(kSubmit);
   record.eligible = row.time(kEligible);
@@ -283,10 +283,10 @@ void Columns::add_row(std::span<const std::string_view> cells, int64_t line, Wor
   const std::string state = lower_case(row.text(kState));
   const bool has_no_nodes = is_sacct_ && has(kTres) && row.text(kTres).empty();
   if (state == "pending" || (record.run <= 0 && ((has(kStart) && record.start < 0) || has_no_nodes))) {
-    record.state = Record::State::kNeverStarted;
+    record.state = TraceRecord::State::kNeverStarted;
   } else if (is_any_of(state, {"running", "suspended"}) ||
              (has(kEnd) && end < 0 && (is_sacct_ || record.run < 0))) {
-    record.state = Record::State::kRunning;
+    record.state = TraceRecord::State::kRunning;
   }
   builder.add(record, line);
 }

@@ -111,7 +111,8 @@ class JobRecord {
     const int64_t index = fields_.number(tail_ + kIndex);
     const std::string id =
         fmt::format("{}{}", fields_.text(kJobId), index > 0 ? fmt::format("[{}]", index) : "");
-    Record record = {.id = id, .user = fields_.text(kUser), .group = group(), .queue = fields_.text(kQueue)};
+    TraceRecord record = {
+        .id = id, .user = fields_.text(kUser), .group = group(), .queue = fields_.text(kQueue)};
     record.submit = fields_.number(kSubmit);
     record.eligible = fields_.number(kBegin);
     record.start = fields_.number(kStart);
@@ -120,7 +121,7 @@ class JobRecord {
     record.slots = tasks_;
     record.nodes = hosts_of_tasks(hosts_, 0, kNever);
     record.gpus = gpus();
-    if (record.start <= 0) record.state = Record::State::kNeverStarted;
+    if (record.start <= 0) record.state = TraceRecord::State::kNeverStarted;
     builder_.add(record, line_);
   }
 

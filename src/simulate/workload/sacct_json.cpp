@@ -39,7 +39,7 @@ std::string_view text(Value value) {
   return result;
 }
 
-void read_tres(Value list, Record& record) {
+void read_tres(Value list, TraceRecord& record) {
   simdjson::dom::array items;
   if (list.get(items) != simdjson::SUCCESS) return;
   int64_t plain = 0;
@@ -67,11 +67,11 @@ void read_job(Value job, int64_t line, WorkloadBuilder& builder) {
   const std::string id = array > 0 && task >= 0 ? fmt::format("{}_{}", array, task)
                          : job_id >= 0          ? std::to_string(job_id)
                                                 : "";
-  Record record = {.id = id,
-                   .user = text(job["user"]),
-                   .group = text(job["account"]),
-                   .queue = text(job["partition"]),
-                   .qos = text(job["qos"])};
+  TraceRecord record = {.id = id,
+                        .user = text(job["user"]),
+                        .group = text(job["account"]),
+                        .queue = text(job["partition"]),
+                        .qos = text(job["qos"])};
   if (record.user.empty()) record.user = text(job["association"]["user"]);
   record.submit = number(time["submission"]);
   record.eligible = number(time["eligible"]);
@@ -86,9 +86,9 @@ void read_job(Value job, int64_t line, WorkloadBuilder& builder) {
   if (record.nodes <= 0) record.nodes = number(job["allocation_nodes"]);
   const std::string_view state = text(job["state"]["current"]);
   if (record.start <= 0 || state == "PENDING" || text(job["nodes"]) == "None assigned") {
-    record.state = Record::State::kNeverStarted;
+    record.state = TraceRecord::State::kNeverStarted;
   } else if (end == 0 || state == "RUNNING" || state == "SUSPENDED") {
-    record.state = Record::State::kRunning;
+    record.state = TraceRecord::State::kRunning;
   }
   builder.add(record, line);
 }

@@ -85,7 +85,8 @@ void read_swf_job(std::string_view line, int64_t number, Time origin, WorkloadBu
   if (values[kStatus] >= 2 && values[kStatus] <= 4)
     return builder.skip("part of a job that was swapped out", number);
   const auto name = [&](Field field) { return words[field] == "-1" ? std::string_view() : words[field]; };
-  Record record = {.id = name(kId), .user = name(kUserId), .group = name(kGroup), .queue = name(kQueueId)};
+  TraceRecord record = {
+      .id = name(kId), .user = name(kUserId), .group = name(kGroup), .queue = name(kQueueId)};
   if (values[kSubmitted] >= 0) record.submit = origin + values[kSubmitted];
   if (values[kWait] >= 0) record.start = record.submit + values[kWait];
   record.run = values[kRun];
