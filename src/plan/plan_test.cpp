@@ -83,10 +83,10 @@ TEST(ChooseLayout, KeepsWhatTheRecipeSetsAndReachesTheWorkers) {
   const Strategy layout = choose_layout(recipe, *bundled_model("llama2-13b"), load_cluster("a100-40gb"), 24);
   const Recipe chosen = with_layout(recipe, layout);
   const Recipe again = parse_recipe(chosen.text, chosen.file, chosen.overrides);
-  EXPECT_EQ(again.parallel.pipeline, 2);
-  EXPECT_EQ(again.parallel.tensor * again.parallel.data, 12);
-  EXPECT_EQ(again.train.recompute, Recompute::kFull);
-  EXPECT_EQ(again.train.micro_batch, layout.micro_batch);
+  EXPECT_EQ(again.parallel->pipeline, 2);
+  EXPECT_EQ(again.parallel->tensor * again.parallel->data, 12);
+  EXPECT_EQ(again.train->recompute, Recompute::kFull);
+  EXPECT_EQ(again.train->micro_batch, layout.micro_batch);
 }
 
 TEST(RewriteRecipe, ChangesOnlyTheLinesItMust) {
