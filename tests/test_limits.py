@@ -282,7 +282,7 @@ def test_a_card_is_passed_over(tmp_path, model):
     ("name", "start", "words"),
     [
         ("a.swf.zst", "; Version: 2.2\n", "a.swf.zst:2: a line is longer than 64.0 MiB"),
-        ("a.json.zst", '{"jobs": [{"name": "', "a.json.zst:1: a job takes more than 256.0 MiB"),
+        ("a.json.zst", '{"jobs": [{"name": "', "a.json.zst:1: a record takes more than 256 MiB"),
     ],
     ids=["line", "job"],
 )
