@@ -11,8 +11,9 @@ from tokenizers import normalizers as norm
 from tokenizers import pre_tokenizers as pre
 
 from support import tokenizer_checks as checks
-from support.programs import ROOT
-from support.tokenizer_checks import GPT2, LLAMA3, QWEN, byte_level, isolate
+from support.data_rules import write_corpus
+from support.programs import ROOT, json_lines, keel
+from support.tokenizer_checks import GPT2, LLAMA3, QWEN, QWEN35, byte_level, isolate
 
 BYTE_TOKENS = [f"<0x{byte:02X}>" for byte in range(256)]
 BEHAVIORS = ["removed", "isolated", "merged_with_previous", "merged_with_next", "contiguous"]
@@ -22,6 +23,12 @@ UPPER, LOWER = r"[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]", r"[\p{Ll}\p{Lm}\p{Lo}\p{M}]"
 NEMO = (
     rf"[^\r\n\p{{L}}\p{{N}}]?{UPPER}*{LOWER}+|[^\r\n\p{{L}}\p{{N}}]?{UPPER}+{LOWER}*|\p{{N}}"
     r"| ?[^\s\p{L}\p{N}]+[\r\n/]*|\s*[\r\n]+|\s+(?!\S)|\s+"
+)
+CONTRACTION = r"(?i:'s|'t|'re|'ve|'m|'ll|'d)?"
+O200K = (
+    NEMO.replace(f"{LOWER}+|", f"{LOWER}+{CONTRACTION}|")
+    .replace(f"{LOWER}*|", f"{LOWER}*{CONTRACTION}|")
+    .replace(r"|\p{N}|", r"|\p{N}{1,3}|")
 )
 # What Oniguruma and PCRE2 would read differently, and matches that are empty.
 PATTERNS = [
@@ -76,6 +83,15 @@ def llama2_normalizer():
     return norm.Sequence([norm.Prepend("▁"), norm.Replace(" ", "▁")])
 
 
+def gemma(**options):
+    tokenizer = sentencepiece(norm.Replace(" ", "▁"), pre.Split(" ", "merged_with_previous"), **options)
+    tokenizer.decoder = decoders.Sequence(
+        [decoders.Replace("▁", " "), decoders.ByteFallback(), decoders.Fuse()]
+    )
+    tokenizer.add_tokens([AddedToken(run, normalized=False) for run in ["\n", "\n\n", "▁▁", "▁▁▁", "\t"]])
+    return tokenizer
+
+
 def llama3():
     tokenizer = train(None, byte_level(isolate(LLAMA3)), cut=False, ignore_merges=True)
     template = processors.TemplateProcessing(single="<s> $A </s>", special_tokens=[("<s>", 1), ("</s>", 2)])
@@ -98,6 +114,12 @@ FAMILIES = {
     "qwen": lambda: train(norm.NFC(), byte_level(isolate(QWEN)), cut=False),
     "llama3": llama3,
     "phi4": lambda: train(None, byte_level(pre.Split(Regex(LLAMA3), "removed", invert=True)), cut=False),
+    "qwen3.5": lambda: train(norm.NFC(), byte_level(isolate(QWEN35)), cut=False),
+    "tekken": lambda: train(None, byte_level(isolate(NEMO)), cut=False, ignore_merges=True),
+    "o200k": lambda: train(None, byte_level(pre.Split(Regex(O200K), "removed", invert=True)), cut=False),
+    "neox": lambda: train(norm.NFC(), pre.ByteLevel(add_prefix_space=False), cut=False),
+    "gemma": gemma,
+    "gemma, with tokens across spaces": lambda: gemma(train_on=pre.Metaspace(split=False)),
     "roberta": roberta,
     "falcon": lambda: train(
         None,
@@ -148,6 +170,53 @@ def test_family(family, tmp_path):
     for seed in range(3):
         add_tokens(tokenizer, random.Random(f"{family}{seed}"))
         checks.assert_same_on_random_input(checks.save(tokenizer, tmp_path), seed, 100)
+
+
+@pytest.mark.parametrize(
+    ("model_type", "named", "family", "differs"),
+    [
+        ("gemma3", "GemmaTokenizer", "gemma", False),
+        ("gemma4", "GemmaTokenizer", "gemma", False),
+        ("gemma3_text", "GemmaTokenizerFast", "llama2", True),
+        ("gpt_neox", "GPTNeoXTokenizer", "neox", False),
+        ("gpt_neox", "GPTNeoXTokenizer", "llama3", True),
+        ("gpt_neox", "PreTrainedTokenizerFast", "llama3", False),
+        ("qwen2_5_vl", "Qwen2Tokenizer", "qwen", False),
+        ("qwen3_vl", "Qwen2Tokenizer", "qwen3.5", True),
+        ("qwen3_5", "Qwen2Tokenizer", "qwen3.5", False),
+        ("qwen3_5", "PreTrainedTokenizerFast", "qwen", True),
+        ("qwen3_5_text", "Qwen3_5Tokenizer", "qwen3.5", False),
+        ("qwen3_5_text", "Qwen2Tokenizer", "qwen3.5", True),
+        ("olmo2", "GPT2Tokenizer", "phi4", False),
+        ("olmo3", "GPT2Tokenizer", "phi4", False),
+        ("granitemoehybrid", "GPT2Tokenizer", "phi4", False),
+        ("phi3", "GPT2Tokenizer", "o200k", False),
+        ("phi3", "LlamaTokenizer", "llama2", False),
+        ("mistral3", "LlamaTokenizerFast", "tekken", False),
+        ("apertus", "PreTrainedTokenizerFast", "tekken", False),
+    ],
+)
+def test_ids_are_auto_tokenizers_or_the_class_is_warned_of(model_type, named, family, differs, tmp_path):
+    from transformers import AutoTokenizer  # noqa: PLC0415 - it takes seconds
+
+    checks.save(FAMILIES[family](), tmp_path)
+    (tmp_path / "config.json").write_text(json.dumps({"model_type": model_type}))
+    (tmp_path / "tokenizer_config.json").write_text(json.dumps({"tokenizer_class": named}))
+    texts = checks.random_texts(2, 200)
+    result = keel("tokenize", tmp_path, write_corpus(tmp_path / "a.jsonl", texts))
+    assert (json_lines(result.stdout) != AutoTokenizer.from_pretrained(tmp_path)(texts).input_ids) == differs
+    assert ("Keel follows the file" in result.stderr) == differs
+
+
+def test_a_lone_token_across_a_space_is_still_merged(tmp_path):
+    file = json.loads(gemma().to_str())
+    vocabulary = file["model"]["vocab"]
+    file["added_tokens"] = []
+    vocabulary |= {"a▁": len(vocabulary), "a▁a": len(vocabulary) + 1}
+    file["model"]["merges"][:0] = [["a", "▁"], ["a▁", "a"]]
+    tokenizer = Tokenizer.from_str(json.dumps(file))
+    assert "a▁a" in tokenizer.encode("the a a").tokens
+    checks.assert_same_on_random_input(checks.save(tokenizer, tmp_path), 1, 400, ["the a a", "a▁a"])
 
 
 def random_pipeline(vocabularies, rng):

@@ -23,7 +23,8 @@ void BpeModel::index_symbols() {
   }
 }
 
-Splitter BpeModel::harmless_splitter() const {
+Splitter BpeModel::harmless_splitter(std::vector<std::string>& crossing) const {
+  constexpr size_t kMostCrossing = 4;
   const std::string& space = spelling.space;
   if (space.empty() || ignore_merges || vocabulary.find(space) == kNoToken) return Splitter::kNone;
   // A character that leaves no symbol would let its neighbours merge.
@@ -40,7 +41,14 @@ Splitter BpeModel::harmless_splitter() const {
     std::string_view token = vocabulary.spelling(id);
     letters_stand_apart &= std::ranges::adjacent_find(token, letter_meets_sign) == token.end();
     while (token.starts_with(space)) token.remove_prefix(space.size());
-    if (token.find(space) != std::string_view::npos) return Splitter::kNone;
+    if (token.find(space) == std::string_view::npos) continue;
+    // A token made of stand-ins is spelled otherwise than its text.
+    if (!drops_nothing || token.find("<0x") != std::string_view::npos || crossing.size() == kMostCrossing)
+      return Splitter::kNone;
+    std::string text(token);
+    for (size_t at = 0; (at = text.find(space, at)) != std::string::npos; ++at)
+      text.replace(at, space.size(), " ");
+    if (std::ranges::count(crossing, text) == 0) crossing.push_back(std::move(text));
   }
   return letters_stand_apart ? Splitter::kRunsOfSpacesAndLetters : Splitter::kRunsOfSpaces;
 }

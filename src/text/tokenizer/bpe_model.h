@@ -35,8 +35,9 @@ struct BpeModel {
   // Fills the two tables from the rest.
   void index_symbols();
   // For a pipeline that cuts no words: the finest splitter whose cuts no merge can cross. Short words come
-  // again, and the cache saves merging them.
-  Splitter harmless_splitter() const;
+  // again, and the cache saves merging them. A few tokens may cross them, such as Gemma's "> </". Those go to
+  // `crossing`, and a text that has one must not be cut.
+  Splitter harmless_splitter(std::vector<std::string>& crossing) const;
   // Writes the symbols of `word` and returns their count; 0 if they may not fit, or a character is unknown.
   size_t plain_symbols(std::string_view word, std::span<TokenId> symbols) const;
   // Replaces `out` with `word` as the vocabulary would spell it.

@@ -68,7 +68,12 @@ struct Encoder::State {
       ids.push_back(token.id);
       if (token.special) ++counts.special_token_strings;
     };
-    const auto take_words = [&](std::string_view text) { words.add(text, tables->splitter, ids); };
+    const auto take_words = [&](std::string_view text) {
+      const bool is_crossed = std::ranges::any_of(tables->crossing, [&](const std::string& token) {
+        return text.find(token) != std::string_view::npos;
+      });
+      words.add(text, is_crossed ? bpe::Splitter::kNone : tables->splitter, ids);
+    };
     const auto take_normalized = [&](bpe::Piece piece) { pre_tokenizer.run(piece, take_words); };
     const auto take_raw = [&](bpe::Piece piece) {
       tables->normalized_tokens.split(bpe::normalize(tables->normalizer, piece, buffers), take_normalized,

@@ -67,21 +67,31 @@ void store_added_tokens(const std::map<TokenId, AddedToken>& added, const std::s
   }
 }
 
+// Gemma's pre-tokenizer cuts at spaces, of which its normalizer has left none.
+bool cuts_only_at_spaces(const PreTokenizerStep& step) {
+  const auto* split = std::get_if<SplitStep>(&step);
+  return split != nullptr && split->pattern.is_literal() && split->pattern.text() == " " && !split->invert;
+}
+
 // Llama 2's normalizer ends by turning spaces into another character. Turning that character into spaces
 // tells the model the same, and nearly always leaves the text as it is.
 void keep_spaces(const std::map<TokenId, AddedToken>& added, Tables& tables) {
   std::vector<NormalizerStep>& steps = tables.normalizer;
-  if (steps.empty() || !tables.pre_tokenizer.empty() || tables.model.spelling.byte_level) return;
+  if (steps.empty() || !std::ranges::all_of(tables.pre_tokenizer, cuts_only_at_spaces) ||
+      tables.model.spelling.byte_level) {
+    return;
+  }
   NormalizerStep& last = steps.back();
   const std::string space = last.content;
   if (last.kind != NormalizerStep::Kind::kReplace || !last.pattern.is_literal() ||
       last.pattern.text() != " " || space.empty() || character_at(space, 0).bytes != space.size() ||
-      has_class_at(space, 0, kWordClass)) {
+      space == " " || has_class_at(space, 0, kWordClass)) {
     return;
   }
   for (const auto& [id, token] : added) {
     if (token.normalized && (token.strip_left || token.strip_right)) return;
   }
+  tables.pre_tokenizer.clear();
   tables.model.spelling.space = space;
   last = {NormalizerStep::Kind::kReplace, " ", Pattern::literal(space)};
   if (steps.size() < 2) return;
@@ -133,9 +143,10 @@ Splitter splitter_for(const SplitStep& step) {
 }
 
 // Hands the last steps of the pre-tokenizer to a written-out splitter, if one does the same.
-Splitter take_splitter(std::vector<PreTokenizerStep>& steps, const BpeModel& model) {
+Splitter take_splitter(Tables& tables) {
+  std::vector<PreTokenizerStep>& steps = tables.pre_tokenizer;
   const Splitter splitter = last_split(steps) != nullptr ? splitter_for(*last_split(steps)) : Splitter::kNone;
-  if (splitter == Splitter::kNone) return model.harmless_splitter();
+  if (splitter == Splitter::kNone) return tables.model.harmless_splitter(tables.crossing);
   steps.pop_back();
   const SplitStep* digits = last_split(steps);
   if (splitter != Splitter::kGpt2 || digits == nullptr || digits->pattern.classes() != kNumericClass ||
@@ -171,7 +182,7 @@ void finish_tables(const std::vector<AddedToken>& listed, const std::vector<Adde
   keep_spaces(added, tables);
   build_finders(added, tables);
   tables.model.index_symbols();
-  tables.splitter = take_splitter(tables.pre_tokenizer, tables.model);
+  tables.splitter = take_splitter(tables);
 }
 
 }  // namespace keel::bpe

@@ -7,6 +7,7 @@
 #include "base/note_once.h"
 #include "base/shell.h"
 #include "text/tokenizer/tables.h"
+#include "text/tokenizer/tokenizer_class.h"
 #include "text/tokenizer/tokenizer_config.h"
 
 namespace keel {
@@ -61,7 +62,9 @@ std::shared_ptr<bpe::Tables> read_tables(std::string bytes, std::string_view pla
   std::vector<AddedToken> from_config;
   int64_t rows = INT64_MAX;
   if (folder) {
-    check_prefix_space(*folder, parse_json(tables->components, place));
+    const Json components = parse_json(tables->components, place);
+    check_prefix_space(*folder, components);
+    check_tokenizer_class(*folder, components);
     from_config = read_config_tokens(*folder, listed);
     if (const Json size = read_setting(*folder / "config.json", "vocab_size"); size.is_number_unsigned())
       rows = size;

@@ -25,6 +25,7 @@ struct Tables {
   std::vector<PreTokenizerStep> pre_tokenizer;
   bool marks_opening = false;  // whether a step asks for Piece::opening_bytes
   Splitter splitter = Splitter::kNone;
+  std::vector<std::string> crossing;  // a text with one of these does not go through the splitter
   BpeModel model;
   std::vector<TokenId> ids_before, ids_after;  // what the post-processor adds
   std::vector<DecoderStep> decoder;
