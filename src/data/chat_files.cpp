@@ -79,8 +79,10 @@ void save_templates(const NamedTemplates& templates, const Path& folder) {
     fs::create_directories(file.parent_path());
     write_file_atomic(file, text.source);
   }
-  if (Json config = read_tokenizer_config(folder); config.erase("chat_template") > 0)
-    write_json_atomic(folder / "tokenizer_config.json", config);
+  for (const char* name : kTemplateConfigs) {
+    if (Json config = read_optional_object(folder / name); config.erase("chat_template") > 0)
+      write_json_atomic(folder / name, config);
+  }
 }
 
 // Where the files name no BOS or EOS, transformers would give the template another than Keel does.

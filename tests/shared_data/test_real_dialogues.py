@@ -1,5 +1,6 @@
 """Real dialogues through real chat templates and tokenizers, against transformers."""
 
+import copy
 import json
 import re
 import shutil
@@ -41,6 +42,8 @@ CASES = [
 ]
 NEMO = "mistralai-Mistral-Nemo-Instruct-2407"
 ENDLESS = "mistral-nemo"  # this copy has a template that writes nothing after the last answer
+APERTUS = "apertus-70b"  # nor does this one, but it ends the earlier answers with a token
+APERTUS_END = "<|assistant_end|>"
 EOS = {"granite3": "<|end_of_text|>", "mistral-v0.1": "</s>"}
 # Model-written.
 CALL = {"id": "abcdefghi", "type": "function", "function": {"name": "weather", "arguments": {"in": "Cuira"}}}
@@ -61,6 +64,7 @@ def real_dialogues():
 
 def model_with(folder, name, tokenizer, markers=()):
     file = SHARED / "chat-templates" / f"{name}.jinja"
+    file = file if file.exists() else SHARED / "models" / name / "chat_template.jinja"
     config = SHARED / "models" / name / "tokenizer_config.json"
     template = file.read_text() if file.exists() else json.loads(config.read_text())["chat_template"]
     folder.mkdir()
@@ -73,7 +77,8 @@ def model_with(folder, name, tokenizer, markers=()):
 def test_the_cases_leave_no_template_out():
     configs = SHARED.glob("models/*/tokenizer_config.json")
     names = {file.parent.name for file in configs if "chat_template" in json.loads(file.read_text())}
-    assert {case[0] for case in CASES} | {ENDLESS} == names | {
+    names |= {file.parent.name for file in SHARED.glob("models/*/chat_template.jinja")}
+    assert {case[0] for case in CASES} | {ENDLESS, APERTUS} == names | {
         file.stem for file in SHARED.glob("chat-templates/*")
     }
 
@@ -116,6 +121,52 @@ def test_a_template_that_never_ends_a_turn_is_rendered_but_not_trained_with(tmp_
     tokenizer = reference_tokenizer(model)
     lines = keel_json("tokenize", model, tmp_path / "chat.jsonl", "--format", "chat")
     assert lines == [reference_ids(tokenizer, record) for record in records]
+
+
+def test_that_template_is_trained_with_once_its_marker_is_a_token(tmp_path):
+    model = model_with(tmp_path / "model", ENDLESS, "smollm2", ["<extra_id_1>"])
+    records, end = [dialogue("a", "b", "c", "d")], "\n<extra_id_1>"
+    found = fed(chat_recipe(tmp_path, model, records))
+    assert trained_texts(reference_tokenizer(model), found, records, end) == [["b" + end, "d" + end]]
+
+
+@pytest.fixture
+def apertus(tmp_path):
+    source = (SHARED / "models" / APERTUS / "chat_template.jinja").read_text()
+    return model_with(tmp_path / "model", APERTUS, "smollm2", sorted(set(re.findall(r"<\|\w+\|>", source))))
+
+
+def test_apertus_learns_to_stop_after_every_answer_and_call(tmp_path, apertus):
+    records = [WITH_TOOLS, *real_dialogues()[::24]]
+    tokenizer = reference_tokenizer(apertus)
+    found = fed(chat_recipe(tmp_path, apertus, records, seq_len=8192))
+    with_tools, *texts = trained_texts(tokenizer, found, records, APERTUS_END)
+    call = '<|tools_prefix|>[{"weather": {"in": "Cuira"}}]<|tools_suffix|>'
+    assert with_tools == [call, "No." + APERTUS_END, "Yes." + APERTUS_END]
+    for trained, record in zip(texts, records[1:], strict=True):
+        assert trained == [tokenizer.decode(tokenizer.encode(a + APERTUS_END)) for a in answers(record)]
+
+    unanswered = [WITH_TOOLS | {"messages": WITH_TOOLS["messages"][:turns]} for turns in (2, 3)]
+    assert (
+        trained_texts(tokenizer, fed(chat_recipe(tmp_path, apertus, unanswered)), unanswered) == [[call]] * 2
+    )
+
+
+def test_apertus_gets_reasoning_as_blocks(tmp_path, apertus):
+    given, native = copy.deepcopy(WITH_TOOLS), copy.deepcopy(WITH_TOOLS)
+    given["messages"][1]["reasoning_content"] = "Ask."
+    given["messages"][3]["reasoning_content"] = "So."
+    blocks = {1: {"thoughts": "Ask."}, 3: {"thoughts": "So.", "response": "No."}, 5: {"response": "Yes."}}
+    for turn, texts in blocks.items():
+        native["messages"][turn]["content"] = {"blocks": [{"type": k, "text": v} for k, v in texts.items()]}
+    found = fed(chat_recipe(tmp_path, apertus, [given]))
+    assert trained_texts(reference_tokenizer(apertus), found, [native], APERTUS_END) == [
+        [
+            '<|inner_prefix|>Ask.<|tools_prefix|>[{"weather": {"in": "Cuira"}}]<|tools_suffix|>',
+            "So.<|inner_suffix|>No." + APERTUS_END,
+            "Yes." + APERTUS_END,
+        ]
+    ]
 
 
 def test_thoughts_are_trained_where_the_template_keeps_them(tmp_path):

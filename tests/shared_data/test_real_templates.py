@@ -12,6 +12,9 @@ from support.templates import assert_same
 
 def real_templates():
     found = {file.stem: file.read_text("utf-8") for file in SHARED.glob("chat-templates/*.jinja")}
+    found |= {
+        file.parent.name: file.read_text("utf-8") for file in SHARED.glob("models/*/chat_template.jinja")
+    }
     for file in SHARED.glob("models/*/tokenizer_config.json"):
         if template := json.loads(file.read_text("utf-8")).get("chat_template"):
             found[file.parent.name] = template
@@ -59,7 +62,7 @@ OPTIONS = [
 
 
 def test_the_templates_are_found():
-    assert {"Qwen-Qwen3-0.6B", "granite3"} <= set(TEMPLATES)
+    assert {"Qwen-Qwen3-0.6B", "granite3", "apertus-70b"} <= set(TEMPLATES)
 
 
 @pytest.mark.parametrize("name", sorted(TEMPLATES))

@@ -89,9 +89,10 @@ def jinja_ids(tokenizer, record):
     return tokenizer.encode(text, add_special_tokens=False)
 
 
-def trained_texts(tokenizer, found, records):
-    """For each record, the text of each trained run. The ids must be transformers'."""
-    expected = [reference_ids(tokenizer, record) for record in records]
+def trained_texts(tokenizer, found, records, closing=""):
+    """For each record, the text of each trained run. The ids must be transformers', then `closing`'s."""
+    more = tokenizer.encode(closing, add_special_tokens=False)
+    expected = [reference_ids(tokenizer, record) + more for record in records]
     assert [ids for ids, _ in found] == sorted(expected)
     runs = {tuple(ids): runs for ids, runs in found}
     decode = tokenizer.backend_tokenizer.decode

@@ -121,7 +121,7 @@ class AnswerFinder::Search {
       // Gemma 4 writes a turn's text after the results of its calls.
       const size_t content = anchors_[turn].content;
       if (content == kNone || content < before->end) refuse_lost(turn);
-      result_.answers.push_back(find_end(turn, content));
+      result_.answers.push_back(find_end(turn, content, /*may_go_on=*/true));
     }
   }
 
@@ -239,16 +239,35 @@ class AnswerFinder::Search {
     return closed.marker <= end ? closed : Answer{begin, end, end};
   }
 
-  Answer find_end(size_t turn, size_t begin) const {
+  Answer close_last_turn(size_t begin, const Closing& closing) {
+    std::string& text = result_.text;
+    if (text.ends_with(closing.replaced)) text.resize(text.size() - closing.replaced.size());
+    text_ = text += closing.text;
+    const size_t marker = text.size() - finder_.format_.tokenizer().spelling(closing.id).size();
+    return {std::min(begin, marker), marker, text.size(), closing.id};
+  }
+
+  // With `may_go_on`, the text may run into the assistant's next turn, which then ends both.
+  Answer find_end(size_t turn, size_t begin, bool may_go_on = false) {
     const size_t from = std::max(begin, anchors_[turn].last);
     size_t limit = text_.size();
     for (const Anchors& later : std::span(anchors_).subspan(turn + 1)) {
       if (later.first > from) limit = std::min(limit, later.first);
     }
+    size_t next = turn + 1;
+    while (next < messages_.size() && is_result(messages_[next])) ++next;
+    may_go_on = may_go_on && next < messages_.size() && is_to_be_learned(next);
+    if (may_go_on) limit = std::min(limit, anchors_[next].first);
     if (const Answer answer = until_marker(begin, from, limit); answer.marker_id) return answer;
-    // Gemma 4 ends a last call with the marker that awaits its result.
-    if (turn + 1 == messages_.size() && messages_[turn].contains("tool_calls") && text_.ends_with('>'))
-      return {begin, text_.size(), text_.size()};
+    if (may_go_on) return {begin, from, from};
+    if (turn + 1 == messages_.size()) {
+      const bool has_calls = messages_[turn].contains("tool_calls");
+      const TurnEnd& end = finder_.format_.turn_end();
+      if (const std::optional<Closing>& closing = has_calls ? end.after_calls : end.after_answer)
+        return close_last_turn(begin, *closing);
+      // Gemma 4 ends a last call with the marker that awaits its result.
+      if (has_calls && text_.ends_with('>')) return {begin, text_.size(), text_.size()};
+    }
     refuse(
         "the chat template writes {} after turn {}, with no {} that could stop the model. Add that to the "
         "template",

@@ -26,7 +26,7 @@ struct Answer {
 };
 
 struct RenderedDialogue {
-  std::string text;
+  std::string text;             // with the end of a last, trained turn that the template leaves open
   std::vector<Answer> answers;  // in order; not those that are empty, or have "weight": 0
   bool is_partial = false;      // the template leaves out the reasoning of a turn that is not trained
 };

@@ -6,6 +6,7 @@
 #include "base/hash.h"
 #include "base/json.h"
 #include "base/strings.h"
+#include "text/dialogue/fields.h"
 #include "text/dialogue/template_files.h"
 #include "text/dialogue/turn_end.h"
 #include "text/template/template.h"
@@ -25,12 +26,57 @@ void name_reasoning(Json& message) {
   for (const char* key : {"thinking", "reasoning"}) message[key] = reasoning;
 }
 
+// Where a template looks for a turn's reasoning: beside the content, in a part of it as Ministral 3 does, or
+// in a block of it as Apertus does.
+enum class ReasoningIn : uint8_t { kKey, kPart, kBlock };
+
+Json text_part(const char* type, const Json& text) { return {{"type", type}, {"text", text}}; }
+
+void shape_contents(Json& messages, bool wants_parts, ReasoningIn reasoning_in) {
+  const auto has_reasoning = [](const Json& turn) {
+    return turn["role"] == "assistant" && first_filled(turn, {"reasoning_content"});
+  };
+  // Apertus refuses a dialogue that has both blocks and strings in its answers.
+  const bool has_blocks = reasoning_in == ReasoningIn::kBlock && std::ranges::any_of(messages, has_reasoning);
+  for (Json& turn : messages) {
+    Json& content = turn.at("content");
+    const bool as_blocks = has_blocks && turn["role"] == "assistant";
+    const bool has_thought = reasoning_in != ReasoningIn::kKey && has_reasoning(turn);
+    if (!as_blocks && !has_thought && !(wants_parts && content.is_string())) continue;
+    Json parts = Json::array();
+    if (has_thought) {
+      const Json& thought = turn["reasoning_content"];
+      parts.push_back(as_blocks ? text_part("thoughts", thought)
+                                : Json{{"type", "thinking"}, {"thinking", thought}});
+    }
+    if (!has_thought || !string_in(content).empty())
+      parts.push_back(text_part(as_blocks ? "response" : "text", string_in(content)));
+    content = as_blocks ? Json{{"blocks", parts}} : parts;
+  }
+}
+
+// The text of one exchange whose answer is 70330, or "" if the template refuses it.
+std::string sample_exchange(const ChatFormat& format, const char* reasoning = nullptr) {
+  const Json question = {{"role", "user"}, {"content", "70110"}};
+  Json answer = {{"role", "assistant"}, {"content", "70330"}};
+  if (reasoning != nullptr) answer["reasoning_content"] = reasoning;
+  return format.try_render({{"messages", Json::array({question, answer})}}).value_or("");
+}
+
+// Words in quotes are in a part that was printed as it stands.
+bool has_as_text(std::string_view text, const std::string& words) {
+  return contains(text, words) && !contains(text, words + '\'') && !contains(text, words + '"');
+}
+
+bool writes_reasoning(const ChatFormat& format) {
+  const std::string text = sample_exchange(format, "70220");
+  return has_as_text(text, "70220") && has_as_text(text, "70330");
+}
+
 // Whether the template writes `marker` between a turn's reasoning and its answer, where a model must go on.
 bool ends_thoughts(const ChatFormat& format, const std::string& marker) {
-  const Json question = {{"role", "user"}, {"content", "70110"}};
-  const Json answer = {{"role", "assistant"}, {"content", "70330"}, {"reasoning_content", "70220"}};
-  const std::optional<std::string> text = format.try_render({{"messages", Json::array({question, answer})}});
-  return text && text->find(marker, text->find("70220")) < text->rfind("70330");
+  const std::string text = sample_exchange(format, "70220");
+  return text.find(marker, text.find("70220")) < text.rfind("70330");
 }
 
 bool needs_text_arguments(const ChatFormat& format) {
@@ -64,6 +110,8 @@ struct ChatFormat::State {
   TurnEnd turn_end;
   std::vector<TokenId> stop_ids;
   bool wants_arguments_as_text = false;
+  bool wants_parts = false;
+  ReasoningIn reasoning_in = ReasoningIn::kKey;
   std::string hash;
 };
 
@@ -85,6 +133,17 @@ std::optional<ChatFormat> ChatFormat::load(const Path& folder, const Tokenizer& 
 
   ChatFormat format;
   format.state_ = state;
+  // A dialogue is given another shape only if that brings out what the template would otherwise lose.
+  if (!contains(sample_exchange(format), "70330")) {
+    state->wants_parts = true;
+    state->wants_parts = has_as_text(sample_exchange(format), "70330");
+  }
+  if (!contains(sample_exchange(format, "70220"), "70220")) {
+    for (const ReasoningIn place : {ReasoningIn::kPart, ReasoningIn::kBlock, ReasoningIn::kKey}) {
+      state->reasoning_in = place;
+      if (writes_reasoning(format)) break;
+    }
+  }
   state->wants_arguments_as_text = needs_text_arguments(format);
   state->stop_ids = find_stop_ids(folder, tokenizer);
   state->turn_end = find_turn_end(format, end_of_turn);
@@ -93,6 +152,7 @@ std::optional<ChatFormat> ChatFormat::load(const Path& folder, const Tokenizer& 
   if (const std::vector<TokenId>& ids = state->turn_end.ids;
       ids.size() > 1 && !ends_thoughts(format, tokenizer.spelling(ids[1])))
     add_once(state->stop_ids, ids[1]);
+  if (const auto& calls = state->turn_end.after_calls) add_once(state->stop_ids, calls->id);
   std::vector<TokenId> sorted = state->stop_ids;
   std::ranges::sort(sorted);
   identity.push_back({sorted, state->turn_end.ids});
@@ -108,6 +168,7 @@ std::string ChatFormat::render(const Json& dialogue, bool add_generation_prompt,
   }
   variables["add_generation_prompt"] = add_generation_prompt;
   for (Json& message : variables["messages"] = dialogue.at("messages")) name_reasoning(message);
+  shape_contents(variables["messages"], state_->wants_parts, state_->reasoning_in);
   const bool has_tools = state_->with_tools && !variables["tools"].is_null();
   return (has_tools ? *state_->with_tools : state_->usual).render(variables, now_seconds);
 }

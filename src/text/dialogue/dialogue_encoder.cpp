@@ -115,8 +115,9 @@ EncodedDialogue DialogueEncoder::encode(std::string_view record) {
       return format_.render(some, /*add_generation_prompt=*/false);
     };
     std::string text = render(dialogue);
-    const TokensAsText as_text = special_.find_in_dialogue(encoder_, dialogue, text, render);
+    TokensAsText as_text = special_.find_in_dialogue(encoder_, dialogue, text, render);
     const RenderedDialogue rendered = finder_.find(dialogue, std::move(text), as_text);
+    if (!as_text.where.empty()) as_text.where.resize(rendered.text.size());
     encoded.is_partial = rendered.is_partial;
     encoded.counts = count_within_turns(messages, as_text.ids, encoder_);
     encoder_.encode_bare(rendered.text, encoded.ids, as_text);

@@ -12,7 +12,7 @@
 namespace keel {
 
 struct EncodedDialogue {
-  std::vector<TokenId> ids;  // as transformers' apply_chat_template gives them
+  std::vector<TokenId> ids;  // as transformers' apply_chat_template gives them, and a last turn's Closing
   std::string mask;          // a byte for each id, 1 if it is to be learned; the first never is
   int64_t labels = 0;        // how many are
   int64_t answer_bytes = 0;  // of their text, without the tokens that end the turns

@@ -90,7 +90,9 @@ void add_named_tokens(const Json& settings, Json& tokens) {
 
 NamedTemplates read_templates(const Path& folder) {
   NamedTemplates templates = templates_in_files(folder);
-  if (templates.empty()) templates = templates_in_config(folder / "tokenizer_config.json");
+  for (const char* name : kTemplateConfigs) {
+    if (templates.empty()) templates = templates_in_config(folder / name);
+  }
   if (!templates.empty() && !templates.contains(kDefaultTemplate)) {
     refuse(R"({}: none of the model's chat templates is named "{}"; save the one to use as {})",
            templates.begin()->second.place, kDefaultTemplate, kTemplateFile);

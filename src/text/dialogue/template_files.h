@@ -1,6 +1,7 @@
 // Where a model's folder keeps its chat templates, and the special tokens that they are told.
 #pragma once
 
+#include <array>
 #include <map>
 #include <string>
 #include <string_view>
@@ -13,6 +14,10 @@ namespace keel {
 
 inline constexpr const char* kTemplateFile = "chat_template.jinja";
 inline constexpr const char* kOtherTemplatesFolder = "additional_chat_templates";
+// The JSON files that may have a "chat_template", in the order that counts. The tokenizer's is followed by
+// those of a multimodal model's processor.
+inline constexpr std::array kTemplateConfigs = {"tokenizer_config.json", "processor_config.json",
+                                                "chat_template.json"};
 inline constexpr const char* kDefaultTemplate = "default";
 // What a recipe calls the bundled template.
 inline constexpr std::string_view kPlainTemplate = "plain";

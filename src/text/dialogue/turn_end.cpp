@@ -8,6 +8,7 @@
 #include "base/search.h"
 #include "base/strings.h"
 #include "text/dialogue/template_files.h"
+#include "text/dialogue/tool_calls.h"
 
 namespace keel {
 namespace {
@@ -43,6 +44,10 @@ std::vector<TokenId> ids_in_tail(const Tokenizer& tokenizer, std::string_view ta
   return bare_ids(tokenizer, fmt::format("a{}", tail));
 }
 
+bool is_special_id(const Tokenizer& tokenizer, TokenId id) {
+  return tokenizer.decode(std::span(&id, 1), /*skip_special=*/true).empty();
+}
+
 // The marker in `tail`. One that comes after other text counts only if `other` has the same, since the last
 // turn may be followed by an EOS that ends the whole dialogue.
 std::string marker_in(const ChatFormat& format, std::string_view tail, std::string_view other) {
@@ -51,7 +56,7 @@ std::string marker_in(const ChatFormat& format, std::string_view tail, std::stri
   tail = trimmed(tail);
   for (const bool only_stops : {true, false}) {
     for (const TokenId id : ids) {
-      const bool is_special = tokenizer.decode(std::span(&id, 1), /*skip_special=*/true).empty();
+      const bool is_special = is_special_id(tokenizer, id);
       if (std::ranges::count(format.stop_ids(), id) == 0 && (only_stops || !is_special)) continue;
       std::string marker = tokenizer.spelling(id);
       const size_t at = tail.find(marker);
@@ -80,10 +85,47 @@ std::string explain_split(const Tokenizer& tokenizer, const std::string& marker,
   std::string list;
   for (const std::string& token : split) list += (list.empty() ? "" : ", ") + json_line(token);
   return fmt::format(
-      "the chat template ends a turn with {}, which is not one token of this tokenizer, so the model could "
-      "not be stopped by it; set model.add_tokens = [{}], or use data.chat_template = \"{}\", which needs "
+      "the chat template ends a turn with {}, which is not one token of this tokenizer, so there is "
+      "no token that could stop the model; set model.add_tokens = [{}], or use data.chat_template = \"{}\", "
+      "which needs "
       "only EOS",
       quote(marker), list, kPlainTemplate);
+}
+
+// `last` and `earlier` are what follows the same text in a last turn and in an earlier one, which has `id`.
+Closing closing_of(const Tokenizer& tokenizer, TokenId id, std::string_view last, std::string_view earlier) {
+  const std::string marker = tokenizer.spelling(id);
+  earlier = earlier.substr(0, earlier.find(marker) + marker.size());
+  const size_t shared = std::ranges::mismatch(last, earlier).in1 - last.begin();
+  return {std::string(last.substr(shared)), std::string(earlier.substr(shared)), id};
+}
+
+// Where the model must stop for its calls to be answered: at a token that stops it anyway, or else at a
+// special token before the result, such as Apertus's <|tools_suffix|> and GLM's <|observation|>.
+std::optional<Closing> find_calls_end(const ChatFormat& format, TokenId turn_end) {
+  Json dialogue = adapted(Json::parse(R"({"messages": [{"role": "user", "content": "70110"},
+      {"role": "assistant", "content": "", "tool_calls":
+       [{"id": "123456789", "type": "function", "function": {"name": "f", "arguments": {"a": "70220"}}}]},
+      {"role": "tool", "tool_call_id": "123456789", "name": "f", "content": "70330"}]})"),
+                          format);
+  const std::string answered = format.try_render(dialogue).value_or("");
+  dialogue["messages"].erase(2);
+  const std::string unanswered = format.try_render(dialogue).value_or("");
+  if (!contains(answered, "70330") || !contains(unanswered, "70220")) return std::nullopt;
+  const Tokenizer& tokenizer = format.tokenizer();
+  const std::string_view last = tail_of(unanswered, 1);
+  const std::string_view earlier = tail_of(answered, 1);
+  const std::vector<TokenId> ids = ids_in_tail(tokenizer, earlier);
+  const auto is_special = [&](TokenId id) { return is_special_id(tokenizer, id); };
+  auto found = std::ranges::find_if(
+      ids, [&](TokenId id) { return id == turn_end || std::ranges::count(format.stop_ids(), id) > 0; });
+  if (found == ids.end()) {
+    // The first that only a result brings, or else the call's own last token.
+    const auto call_end = std::ranges::mismatch(ids, ids_in_tail(tokenizer, last)).in1;
+    found = std::find_if(call_end, ids.end(), is_special);
+    if (found == ids.end() && call_end != ids.begin() && is_special(call_end[-1])) found = call_end - 1;
+  }
+  return found == ids.end() ? std::nullopt : std::optional(closing_of(tokenizer, *found, last, earlier));
 }
 
 }  // namespace
@@ -114,7 +156,7 @@ TurnEnd find_turn_end(const ChatFormat& format, const std::optional<std::string>
   const bool is_open = trimmed(tail_of(text, 3)).empty();
   const std::string_view last = is_open ? earlier : tail_of(text, 3);
   TurnEnd end{.marker = given ? *given : marker_in(format, last, earlier)};
-  if (end.marker.empty() || (is_open && !marker_id(tokenizer, end.marker, last))) {
+  if (end.marker.empty()) {
     end.problem = fmt::format(
         "the chat template writes {} after the assistant's last turn, and no token that could stop the "
         "model; add {{{{ eos_token }}}} there, name the marker with data.end_of_turn, or use "
@@ -127,6 +169,10 @@ TurnEnd find_turn_end(const ChatFormat& format, const std::optional<std::string>
         quote(end.marker), quote(last));
   } else if (const std::optional<TokenId> id = marker_id(tokenizer, end.marker, last)) {
     end.ids.push_back(*id);
+    if (is_open) {
+      end.after_answer = closing_of(tokenizer, *id, tail_of(text, 3), earlier);
+      end.after_calls = find_calls_end(format, *id);
+    }
     const bool differs = earlier.find(end.marker) == kNone;
     const std::string other = differs ? marker_in(format, earlier, "") : "";
     // A token that also opens the dialogue starts turns, and does not end them.

@@ -28,8 +28,9 @@ std::string role_of(const Json& speaker, size_t number) {
       {"user", {"human", "prompter"}},
       {"assistant", {"gpt", "chatgpt", "bot", "model"}},
       {"tool", {"observation", "function", "function_response", "tool_response"}}};
-  static const std::set<std::string> roles = {"system",  "developer",    "user",          "assistant", "tool",
-                                              "ipython", "tool_results", "function_call", "tool_call"};
+  static const std::set<std::string> roles = {"system",        "developer", "user",         "assistant",
+                                              "tool",          "ipython",   "tool_results", "environment",
+                                              "function_call", "tool_call"};
   std::string name = lower_trimmed(string_in(speaker));
   if (roles.contains(name)) return name;
   for (const auto& [role, names] : other_names) {
@@ -189,7 +190,7 @@ Json make_turn(const char* role, std::string_view content) { return {{"role", ro
 
 bool is_result(const Json& turn) {
   const Json& role = turn.at("role");
-  return role == "tool" || role == "tool_results" || role == "ipython";
+  return role == "tool" || role == "tool_results" || role == "ipython" || role == "environment";
 }
 
 bool is_labelled_text(const Json& value) { return contains(string_in(value), kHumanLabel); }
