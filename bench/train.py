@@ -1,4 +1,4 @@
-"""Keel beside eager and compiled PyTorch on the SmolLM2-135M shape, taking turns on the same cores."""
+"""Keel beside eager and compiled PyTorch on a model's shape, taking turns on the same cores."""
 
 import argparse
 import json
@@ -8,7 +8,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from workload import BUILD, SEQ_LEN, SMOLLM2_135M, peak_gib, processor_name, run_keel, write_workload
+from workload import BUILD, SEQ_LEN, SHAPES, SMOLLM2_135M, peak_gib, processor_name, run_keel, write_workload
 
 BATCH = 4
 TOKENS = BATCH * SEQ_LEN
@@ -52,6 +52,7 @@ def product_limits(folder: Path, threads: int) -> dict[str, float]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--shape", choices=SHAPES, default="smollm2")
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--threads", type=int, default=2)
     parser.add_argument("--precision", choices=["fp32", "bf16"], default="fp32")
@@ -63,7 +64,7 @@ def main() -> None:
     memory = {"Keel": 0.0}
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
-        write_workload(folder, SMOLLM2_135M)
+        write_workload(folder, SHAPES[given.shape])
         peers = {
             f"{'PEFT' if given.lora else 'PyTorch'}, {mode}": Peer(
                 folder, mode, given.precision, given.threads, given.lora
@@ -83,7 +84,7 @@ def main() -> None:
                     min(peer.step_seconds(), peer.step_seconds()) if number == 0 else peer.step_seconds()
                 )
                 memory[label] = peak_gib(peer.process.pid)
-            if given.precision == "fp32" and not given.lora:
+            if given.precision == "fp32" and not given.lora and given.shape == "smollm2":
                 turn |= product_limits(folder, given.threads)
             print(
                 f"round {number + 1}:",

@@ -26,6 +26,36 @@ SMOLLM2_135M: dict[str, Any] = {
     "eos_token_id": 1,
 }
 
+GEMMA3_270M: dict[str, Any] = {
+    "model_type": "gemma3_text",
+    "vocab_size": 262144,
+    "hidden_size": 640,
+    "intermediate_size": 2048,
+    "num_hidden_layers": 18,
+    "num_attention_heads": 4,
+    "num_key_value_heads": 1,
+    "head_dim": 256,
+    "sliding_window": 512,
+    "eos_token_id": 1,
+}
+# The blocks of Qwen3.5-0.8B. With a third of them and an eighth of the vocabulary, the peer and Keel fit in
+# 24 GB together, and the head does not hide the delta nets.
+QWEN3_5_BLOCKS: dict[str, Any] = {
+    "model_type": "qwen3_5_text",
+    "vocab_size": 31040,
+    "hidden_size": 1024,
+    "intermediate_size": 3584,
+    "num_hidden_layers": 8,
+    "num_attention_heads": 8,
+    "num_key_value_heads": 2,
+    "head_dim": 256,
+    "linear_num_key_heads": 16,
+    "linear_num_value_heads": 16,
+    "tie_word_embeddings": True,
+    "eos_token_id": 1,
+}
+SHAPES = {"smollm2": SMOLLM2_135M, "gemma3": GEMMA3_270M, "qwen3.5": QWEN3_5_BLOCKS}
+
 RECIPE = f"""
 out = "run"
 model = {{ from = ".", init = "random" }}

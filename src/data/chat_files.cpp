@@ -138,9 +138,9 @@ void save_stop_ids(const std::vector<TokenId>& stop_ids, const Path& folder) {
   Json config = read_optional_object(file);
   if (!fs::exists(file)) {
     // Once this file is there, transformers no longer looks for them in config.json.
-    const Json model = read_optional_object(folder / "config.json");
     for (const char* key : {"bos_token_id", "pad_token_id"}) {
-      if (model.value(key, Json()).is_number_unsigned()) config[key] = model[key];
+      if (const Json id = read_setting(folder / "config.json", key); id.is_number_unsigned())
+        config[key] = id;
     }
   }
   Json ids = Json::array();

@@ -1,5 +1,7 @@
 #include "layout/layer_memory.h"
 
+#include <ranges>
+
 #include "base/units.h"
 #include "layout/rank_share.h"
 
@@ -59,7 +61,7 @@ class BranchMemory {
   void forward(MemoryChange& change) const {
     project(change);
     change.add(size_.of(cost_.kept));
-    change.touch(size_.of(cost_.forward_scratch) + size_.full);
+    change.touch(size_.of(cost_.forward_scratch) + size_.full + portable_scratch());
     size_.reduce(change);
     change.add(output());
   }
@@ -70,7 +72,7 @@ class BranchMemory {
     change.add(-output());
     const int64_t input = with_weights ? size_.gather(change, branch_.pre_norm.has_value()) : 0;
     change.add(size_.of(cost_.backward_kept));
-    change.touch(size_.of(cost_.backward_scratch));
+    change.touch(size_.of(cost_.backward_scratch) + portable_scratch());
     change.add(-size_.of(cost_.backward_freed));
     change.touch(size_.full + (with_weights ? weight_gradient() : 0));
     change.add(-input);
@@ -88,6 +90,9 @@ class BranchMemory {
  private:
   // What the norm after the sublayer took.
   int64_t output() const { return branch_.post_norm ? size_.residual : 0; }
+  int64_t portable_scratch() const {
+    return size_.workload.on_accelerator ? size_.of(cost_.portable_scratch) : 0;
+  }
   bool scales_gradient() const {
     return size_.workload.has_dropout || branch_.scale != 1 || branch_.post_norm;
   }
@@ -104,47 +109,53 @@ class BranchMemory {
 
 LayerMemory block_memory(const BlockSpec& block, int64_t hidden_size, const TensorRank& rank,
                          const Sizes& size) {
-  const BranchMemory mixer(block.mixer, block.mixer.cost(hidden_size, rank), size);
-  const BranchMemory feed_forward(block.feed_forward, block.feed_forward.cost(hidden_size, rank), size);
+  std::vector<BranchMemory> branches;
+  for (const BranchSpec* branch : block.branches())
+    branches.emplace_back(*branch, branch->cost(hidden_size, rank), size);
+  const BranchMemory& last = branches.back();
   const Recompute recompute = size.workload.recompute;
   const bool is_parallel = block.residual == Residual::kParallel;
-  // The mixer's result, as far as the feed-forward branch keeps it as its input.
+  // A branch's result, as far as the next one keeps it as its input.
   const int64_t hidden = is_parallel ? 0 : size.residual;
 
   LayerMemory layer;
   MemoryChange& forward = layer.forward;
-  mixer.forward(forward);
-  feed_forward.forward(forward);
-  forward.add(hidden - size.residual);
-  if (recompute != Recompute::kNone) forward.add(-mixer.projected() - feed_forward.projected());
-  if (recompute == Recompute::kFull) forward.add(-mixer.kept() - feed_forward.kept() - hidden);
+  for (const BranchMemory& branch : branches) {
+    branch.forward(forward);
+    if (&branch != branches.data()) forward.add(hidden - size.residual);
+  }
+  for (const BranchMemory& branch : branches) {
+    if (recompute != Recompute::kNone) forward.add(-branch.projected());
+    if (recompute == Recompute::kFull) forward.add(-branch.kept() - (&branch == &last ? 0 : hidden));
+  }
 
   const auto backward = [&](MemoryChange& change, bool with_weights) {
-    if (recompute == Recompute::kFull) {
-      mixer.forward(change);
-      change.add(hidden - size.residual);
+    for (const BranchMemory& branch : branches) {
+      if (recompute != Recompute::kFull) break;
+      if (&branch == &last && !last.needs_whole_forward()) {
+        last.project(change);
+      } else {
+        branch.forward(change);
+        change.add((&branch == &last ? 0 : hidden) - size.residual);
+      }
     }
-    if (recompute == Recompute::kFull && feed_forward.needs_whole_forward()) {
-      feed_forward.forward(change);
-      change.add(-size.residual);
-    } else if (recompute != Recompute::kNone) {
-      feed_forward.project(change);
+    // A gradient is freed once its branches are done with it, unless one keeps it for backward_weight.
+    bool keeps_first = false;
+    for (const BranchMemory& branch : branches | std::views::reverse) {
+      if (recompute == Recompute::kSelective) branch.project(change);
+      const int64_t waiting = branch.backward(change, with_weights);
+      if (with_weights) change.add(-waiting - hidden);
+      const bool keeps = !branch.replaces_gradient();
+      if (is_parallel || &branch == &last) keeps_first |= keeps;
+      if (&branch != &last && (is_parallel || with_weights || !keeps)) change.add(-size.residual);
     }
-    const int64_t waiting = feed_forward.backward(change, with_weights);
-    if (with_weights) change.add(-waiting - hidden);
-    if (recompute == Recompute::kSelective) mixer.project(change);
-    mixer.backward(change, with_weights);
-    // Of the gradient that came in and the one between the branches, each is freed unless a branch keeps it.
-    const bool keeps_first = !feed_forward.replaces_gradient() || (is_parallel && !mixer.replaces_gradient());
-    const bool keeps_second = !is_parallel && !mixer.replaces_gradient();
-    change.add(-((keeps_first ? 0 : 1) + (keeps_second ? 0 : 1)) * size.residual);
+    if (!keeps_first) change.add(-size.residual);
   };
   backward(layer.backward_input, false);
   backward(layer.backward, true);
   layer.backward.net = -forward.net;
 
-  mixer.backward_weight(layer.backward_weight);
-  feed_forward.backward_weight(layer.backward_weight);
+  for (const BranchMemory& branch : branches) branch.backward_weight(layer.backward_weight);
   layer.backward_weight.net = -forward.net - layer.backward_input.net;
   return layer;
 }
@@ -167,6 +178,14 @@ LayerMemory head_memory(const ModelSpec& spec, const Mesh& mesh, const Sizes& si
 LayerMemory embedding_memory(const ModelSpec& spec, const Sizes& size) {
   LayerMemory layer;
   size.reduce(layer.forward);
+  if (spec.per_layer_embedding) {
+    // It keeps its result, and both passes hold up to three tensors as wide as the per-layer embeddings.
+    const int64_t scratch = size.of({3 * spec.per_layer_width()}) + size.gathered;
+    layer.forward.touch(scratch);
+    layer.forward.add(size.residual);
+    layer.backward_weight.touch(scratch + size.full);
+    layer.backward_weight.add(-size.residual);
+  }
   const int64_t copy =
       size.gather(layer.backward_weight, size.workload.has_dropout || spec.embedding_scale != 1);
   layer.backward_weight.touch(size.tokens * spec.hidden_size * kFloat);
@@ -196,13 +215,16 @@ ActivationMemory activation_memory(const ModelSpec& spec, const LayerKinds& kind
   const Sizes size{workload, tokens, width, full, full / cuts, cuts > 1 ? full : 0, spec.adapter.has_value()};
 
   ActivationMemory memory{.layers = {embedding_memory(spec, size)}, .message_bytes = size.residual};
+  int64_t side_stream = spec.per_layer_width();
   for (int kind = 1; kind < kinds.head(); ++kind) {
-    memory.layers.push_back(
-        block_memory(spec.blocks[kinds.first_layers[kind] - 1], spec.hidden_size, tensor_rank(mesh), size));
+    const BlockSpec& block = spec.blocks[kinds.first_layers[kind] - 1];
+    memory.layers.push_back(block_memory(block, spec.hidden_size, tensor_rank(mesh), size));
+    side_stream += kinds.counts[kind] * block.mixer.cost(spec.hidden_size, tensor_rank(mesh)).side_stream;
   }
   memory.layers.push_back(head_memory(spec, mesh, size));
   const int64_t lists = 3 + (workload.has_dropout ? 1 : 0) + (workload.has_unlabelled_tokens ? 1 : 0);
-  memory.micro_batch_bytes = tokens * lists * 8;
+  // The side stream has a gradient, and in a pipeline one of the two may be in a message as well.
+  memory.micro_batch_bytes = tokens * lists * 8 + size.of({side_stream}) * (mesh.stages() > 1 ? 3 : 2);
   for (const RopeSpec& rope : spec.ropes)
     memory.micro_batch_bytes += tokens * 2 * std::ssize(rope.frequencies) * kFloat;
   return memory;

@@ -41,7 +41,7 @@ struct LayerMemory {
 struct ActivationMemory {
   std::vector<LayerMemory> layers;  // by kind
   int64_t message_bytes = 0;        // of what passes between layers
-  int64_t micro_batch_bytes = 0;    // of ids, labels and RoPE's tables
+  int64_t micro_batch_bytes = 0;    // of ids, labels, RoPE's tables and the side stream
 };
 
 ActivationMemory activation_memory(const ModelSpec& spec, const LayerKinds& kinds, const Mesh& mesh,

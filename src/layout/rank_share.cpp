@@ -39,7 +39,8 @@ LocalParameter localize(const Parameter& parameter, const ModelSpec& spec, const
   }
   local.frozen = parameter.frozen;
   local.zero = mesh.layout().zero;
-  if (!parameter.is_matrix || parameter.is_adapter) local.zero = std::min(local.zero, kShardsOptimizer);
+  if (!parameter.is_matrix || parameter.is_adapter || parameter.stays_whole)
+    local.zero = std::min(local.zero, kShardsOptimizer);
   if (parameter.frozen && local.zero < kShardsValues) local.zero = 0;
   local.replicas = mesh.whole(Axis::kData);
   local.owned_rows = ceil_div(local.rows, local.replicas.size);

@@ -6,8 +6,6 @@
 namespace keel {
 namespace {
 
-bool is_lookup(const Parameter& parameter) { return parameter.layer == 0; }
-
 Parameter adapter_parameter(const Parameter& adapted, std::string name) {
   return {.name = std::move(name), .layer = adapted.layer, .is_matrix = true, .is_adapter = true};
 }
@@ -42,7 +40,7 @@ void add_low_rank(const AdapterSpec& adapter, const Parameter& adapted, std::vec
 
 void add_tokens(const AdapterSpec& adapter, const Parameter& adapted, std::vector<Parameter>& table) {
   const Part& part = adapted.parts.front();
-  if (adapter.tokens.empty() || part.row_sharding != Sharding::kVocabulary ||
+  if (adapter.tokens.empty() || (adapted.name != "embedding.weight" && adapted.name != "head.weight") ||
       adapter.find(part.module()) != nullptr)
     return;
   const int64_t count = std::ssize(adapter.tokens);
@@ -88,13 +86,12 @@ std::vector<Parameter> with_adapter(const ModelSpec& spec, std::vector<Parameter
 }
 
 std::vector<std::string> linear_modules(const ModelSpec& spec) {
-  return modules_where(
-      spec, [](const Parameter& parameter) { return parameter.is_matrix && !is_lookup(parameter); });
+  return modules_where(spec, [](const Parameter& parameter) { return parameter.is_linear; });
 }
 
 std::vector<std::string> savable_modules(const ModelSpec& spec) {
   return modules_where(spec, [&](const Parameter& parameter) {
-    const bool is_in_block = !is_lookup(parameter) && parameter.layer < head_layer(spec);
+    const bool is_in_block = parameter.layer > 0 && parameter.layer < head_layer(spec);
     return parameter.name.ends_with(".weight") && !(is_in_block && parameter.is_matrix);
   });
 }

@@ -23,4 +23,17 @@ SublayerCost BranchSpec::cost(int64_t hidden_size, const TensorRank& rank) const
   return std::visit([&](const auto& spec) { return spec.cost(hidden_size, rank); }, sublayer);
 }
 
+std::vector<const BranchSpec*> BlockSpec::branches() const {
+  if (last) return {&mixer, &feed_forward, &*last};
+  return {&mixer, &feed_forward};
+}
+
+void BlockSpec::add_parameters(int64_t hidden_size, ParameterList& list) const {
+  for (const BranchSpec* branch : branches()) branch->add_parameters(hidden_size, list);
+  if (scale_tensor.empty()) return;
+  Part& scale = list.add_vector("scale", {{"scale", scale_tensor, {1}}}).parts[0];
+  scale.init_mean = 1;
+  scale.is_buffer = true;
+}
+
 }  // namespace keel

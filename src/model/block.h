@@ -1,16 +1,17 @@
-// A transformer block as data: two residual branches, each a sublayer with the norms around it.
+// A transformer block as data: residual branches, each a sublayer with the norms around it.
 #pragma once
 
-#include <array>
 #include <variant>
 
 #include "model/sublayers/attention.h"
+#include "model/sublayers/gated_delta_net.h"
 #include "model/sublayers/mlp.h"
+#include "model/sublayers/per_layer_input.h"
 
 namespace keel {
 
 // Each kind has a kName, add_parameters and cost.
-using SublayerSpec = std::variant<AttentionSpec, MlpSpec>;
+using SublayerSpec = std::variant<AttentionSpec, GatedDeltaNetSpec, MlpSpec, PerLayerInputSpec>;
 
 // residual + scale * dropout(post_norm(sublayer(pre_norm(x)))).
 struct BranchSpec {
@@ -31,16 +32,19 @@ struct BranchSpec {
 };
 
 enum class Residual : uint8_t {
-  kSequential,  // the feed-forward branch reads the mixer's result
-  kParallel,    // both read the block's input
+  kSequential,  // each branch reads the result of the one before
+  kParallel,    // all read the block's input
 };
 
 struct BlockSpec {
   BranchSpec mixer;
   BranchSpec feed_forward;
   Residual residual = Residual::kSequential;
+  std::optional<BranchSpec> last;  // a third branch
+  std::string scale_tensor;        // unless empty, the stored constant that multiplies the block's result
 
-  std::array<const BranchSpec*, 2> branches() const { return {&mixer, &feed_forward}; }
+  std::vector<const BranchSpec*> branches() const;
+  void add_parameters(int64_t hidden_size, ParameterList& list) const;
   // For code that knows the block's family.
   AttentionSpec& attention() { return std::get<AttentionSpec>(mixer.sublayer); }
   const AttentionSpec& attention() const { return std::get<AttentionSpec>(mixer.sublayer); }

@@ -3,8 +3,8 @@
 namespace keel {
 namespace {
 
-// Full recomputation repeats a mixer wholly, as its result is the next branch's input.
-void add_branch(BlockWork& work, const BranchSpec& branch, bool is_mixer, int64_t hidden_size,
+// Full recomputation repeats all but the last branch wholly, as their results are the next ones' inputs.
+void add_branch(BlockWork& work, const BranchSpec& branch, bool is_last, int64_t hidden_size,
                 const BlockSetting& setting) {
   using Kind = Collective::Kind;
   const SublayerCost cost = branch.cost(hidden_size, setting.rank);
@@ -23,6 +23,7 @@ void add_branch(BlockWork& work, const BranchSpec& branch, bool is_mixer, int64_
   };
   const auto finish = [&](PassWork& pass) {
     if (cost.attention) pass.attention.push_back(*cost.attention);
+    if (cost.delta_rule) pass.delta_rules.push_back(*cost.delta_rule);
     pass.matmuls.push_back(cost.output_projection);
     add(pass.collectives, reduction, stream);
   };
@@ -30,7 +31,7 @@ void add_branch(BlockWork& work, const BranchSpec& branch, bool is_mixer, int64_
   project(work.forward);
   finish(work.forward);
   if (setting.recompute != Recompute::kNone) project(work.recompute);
-  if (setting.recompute == Recompute::kFull && (is_mixer || branch.needs_whole_forward(cost)))
+  if (setting.recompute == Recompute::kFull && (!is_last || branch.needs_whole_forward(cost)))
     finish(work.recompute);
 
   gather(work.backward);
@@ -56,8 +57,9 @@ int64_t PassWork::matmul_size() const {
 
 BlockWork block_work(const BlockSpec& block, int64_t hidden_size, const BlockSetting& setting) {
   BlockWork work;
-  add_branch(work, block.mixer, true, hidden_size, setting);
-  add_branch(work, block.feed_forward, false, hidden_size, setting);
+  const std::vector<const BranchSpec*> branches = block.branches();
+  for (const BranchSpec* branch : branches)
+    add_branch(work, *branch, branch == branches.back(), hidden_size, setting);
   return work;
 }
 

@@ -18,6 +18,7 @@ struct Collective {
 struct PassWork {
   std::vector<Matmul> matmuls;
   std::vector<AttentionShape> attention;
+  std::vector<DeltaRuleShape> delta_rules;
   std::vector<Collective> collectives;
 
   // Multiply-adds with weights.

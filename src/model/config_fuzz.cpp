@@ -1,8 +1,8 @@
 // Any config.json gives a spec with a parameter table, or a refusal.
 #include "base/error.h"
 #include "base/json.h"
+#include "model/config_edits.h"
 #include "model/parameter_table.h"
-#include "model/rope.h"
 
 extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
   try {

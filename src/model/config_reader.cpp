@@ -11,6 +11,23 @@ namespace keel {
 ConfigReader::ConfigReader(const Json& object, Path file, std::string prefix)
     : object_(&object), file_(std::move(file)), prefix_(std::move(prefix)) {}
 
+ConfigReader ConfigReader::with(const Json& values) const {
+  Json merged = *object_;
+  merged.update(values);
+  ConfigReader reader = *this;
+  reader.copy_ = std::make_shared<const Json>(std::move(merged));
+  reader.object_ = reader.copy_.get();
+  return reader;
+}
+
+ConfigReader ConfigReader::with_defaults(const Json& values) const {
+  Json missing = Json::object();
+  for (const auto& [key, value] : values.items()) {
+    if (!is_set(key)) missing[key] = value;
+  }
+  return with(missing);
+}
+
 bool ConfigReader::has(const std::string& key) const { return object_->contains(key); }
 
 bool ConfigReader::is_set(const std::string& key) const { return find(key, false) != nullptr; }
@@ -88,7 +105,9 @@ std::optional<ConfigReader> ConfigReader::object(const std::string& key) const {
   if (value == nullptr) return {};
   if (!value->is_object()) refuse_value(key, "must be an object");
   if (value->empty()) return {};
-  return ConfigReader(*value, file_, prefix_ + key + ".");
+  ConfigReader reader(*value, file_, prefix_ + key + ".");
+  reader.copy_ = copy_;
+  return reader;
 }
 
 void ConfigReader::require_neutral(const std::string& key, const char* neutral,

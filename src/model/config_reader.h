@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <map>
+#include <memory>
 #include <optional>
 #include <string>
 #include <vector>
@@ -18,6 +19,11 @@ class ConfigReader {
  public:
   // `prefix` leads each key in messages. `object` must outlive the reader.
   ConfigReader(const Json& object, Path file, std::string prefix = {});
+
+  const Json& json() const { return *object_; }
+  // A copy in which `values` replace its own, and one in which they stand in for the keys that are not set.
+  ConfigReader with(const Json& values) const;
+  ConfigReader with_defaults(const Json& values) const;
 
   bool has(const std::string& key) const;
   bool is_set(const std::string& key) const;
@@ -35,15 +41,16 @@ class ConfigReader {
   // Both are empty if the key is not set.
   std::vector<std::string> texts(const std::string& key) const;
   std::vector<double> numbers(const std::string& key) const;
-  // The value that the key's text stands for. Refuses another text, listing those that are supported.
+  // The value that the key's text stands for. Refuses another text, listing those that are supported, and
+  // then any `advice`.
   template <class Value>
   Value choice(const std::string& key, std::optional<std::string> fallback,
-               const std::map<std::string, Value>& choices) const {
+               const std::map<std::string, Value>& choices, const std::string& advice = {}) const {
     if (const auto found = choices.find(text(key, std::move(fallback))); found != choices.end())
       return found->second;
     std::vector<std::string> names;
     for (const auto& choice : choices) names.push_back(choice.first);
-    refuse_value(key, "is not supported; use a model with " + list_choices(names));
+    refuse_value(key, "is not supported; use a model with " + list_choices(names) + advice);
   }
   // Empty if the key is not set or its object has no keys.
   std::optional<ConfigReader> object(const std::string& key) const;
@@ -57,6 +64,7 @@ class ConfigReader {
   // Null if the key is not set and need not be.
   const Json* find(const std::string& key, bool required) const;
 
+  std::shared_ptr<const Json> copy_;  // that `object_` lies in, if any
   const Json* object_;
   Path file_;
   std::string prefix_;

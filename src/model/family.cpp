@@ -5,10 +5,25 @@
 #include <cmath>
 
 namespace keel {
-namespace {
+
+ConfigReader read_text_config(const ConfigReader& config) {
+  std::optional<ConfigReader> text = config.object("text_config");
+  if (!text)
+    config.refuse_value("text_config", "must describe the text model; use the config.json saved with it");
+  return std::move(*text);
+}
+
+ModelSpec read_wrapped(const ConfigReader& config, const ConfigReader& text, const std::string& family) {
+  ModelSpec spec = read_family(text.with({{"model_type", family}}));
+  spec.names.prefix = "model.language_model.";
+  spec.names.stored_prefix.clear();
+  spec.tied = config.flag("tie_word_embeddings", spec.tied);
+  return spec;
+}
 
 AttentionSpec read_grouped_attention(const ConfigReader& config, const LlamaDefaults& defaults,
                                      int64_t hidden_size) {
+  config.require_neutral("per_layer_config", "{}", "settings that differ between layers");
   const int64_t heads = config.integer("num_attention_heads", 1, kMaxHeads);
   const std::string kv_key = "num_key_value_heads";
   const int64_t kv_heads =
@@ -30,8 +45,6 @@ AttentionSpec read_grouped_attention(const ConfigReader& config, const LlamaDefa
           .out_module = "self_attn.o_proj"};
 }
 
-}  // namespace
-
 ModelSpec read_llama_shape(const ConfigReader& config, const LlamaDefaults& defaults) {
   ModelSpec spec;
   spec.names = {.prefix = "model.", .embedding = "embed_tokens", .blocks = "layers", .head = "lm_head"};
@@ -40,7 +53,7 @@ ModelSpec read_llama_shape(const ConfigReader& config, const LlamaDefaults& defa
   spec.context = config.size("max_position_embeddings", defaults.context);
 
   const MlpSpec mlp{.size = config.size("intermediate_size"),
-                    .activation = read_activation(config, "hidden_act", "silu"),
+                    .activation = read_activation(config, defaults.activation_key, defaults.activation),
                     .gate_module = "mlp.gate_proj",
                     .up_module = "mlp.up_proj",
                     .down_module = "mlp.down_proj"};
@@ -52,7 +65,8 @@ ModelSpec read_llama_shape(const ConfigReader& config, const LlamaDefaults& defa
   spec.final_norm = {NormKind::kRms, eps, "norm"};
 
   spec.tied = config.flag("tie_word_embeddings", defaults.tied);
-  spec.ropes = {read_rope(config, attention.head_dim, spec.context, {.default_theta = defaults.rope_theta})};
+  spec.rope_keys = defaults.rope;
+  spec.ropes = {read_rope(config, attention.head_dim, spec.context, spec.rope_keys)};
   spec.init_std = spec.output_init_std = config.number("initializer_range", 0.02);
   if (config.is_set("pad_token_id") || (defaults.padding_id && !config.has("pad_token_id"))) {
     // A negative id counts from the end, as in PyTorch.
@@ -93,6 +107,33 @@ bool read_layer_types(const ConfigReader& config, int64_t window, ModelSpec& spe
   return true;
 }
 
+std::vector<bool> read_layer_pattern(const ConfigReader& config, const std::string& other, int64_t period,
+                                     const ModelSpec& spec) {
+  const std::vector<std::string> types = config.texts("layer_types");
+  if (!types.empty() && types.size() != spec.blocks.size())
+    config.refuse_value("layer_types", fmt::format("must list all {} layers", spec.blocks.size()));
+  std::vector<bool> pattern(spec.blocks.size());
+  for (size_t i = 0; i < pattern.size(); ++i) {
+    pattern[i] = types.empty() ? (i + 1) % period != 0 : types[i] == other;
+    if (!types.empty() && !pattern[i] && types[i] != kFullAttention) {
+      config.refuse_value("layer_types", fmt::format("has \"{}\", but this family has only {} and {}",
+                                                     types[i], kFullAttention, other));
+    }
+  }
+  return pattern;
+}
+
+void set_sliding_layers(const ConfigReader& config, const std::vector<bool>& is_sliding, int64_t window,
+                        ModelSpec& spec) {
+  spec.ropes.push_back(
+      read_rope(config, spec.blocks[0].attention().head_dim, spec.context, spec.rope_keys, true));
+  for (size_t i = 0; i < is_sliding.size(); ++i) {
+    if (!is_sliding[i]) continue;
+    spec.blocks[i].attention().window = window;
+    spec.blocks[i].attention().rope = 1;
+  }
+}
+
 void read_qwen_windows(const ConfigReader& config, ModelSpec& spec) {
   const int64_t window = config.flag("use_sliding_window", false) ? read_window(config) : 0;
   if (read_layer_types(config, window, spec)) return;
@@ -100,8 +141,54 @@ void read_qwen_windows(const ConfigReader& config, ModelSpec& spec) {
   for (size_t i = first; i < spec.blocks.size(); ++i) spec.blocks[i].attention().window = window;
 }
 
+void add_head_norms(ModelSpec& spec) {
+  for (BlockSpec& block : spec.blocks) {
+    block.attention().qk_norm = {spec.final_norm.of("self_attn.q_norm"),
+                                 spec.final_norm.of("self_attn.k_norm")};
+  }
+}
+
+void make_olmo(const ConfigReader& config, ModelSpec& spec) {
+  for (BlockSpec& block : spec.blocks) {
+    block.mixer.pre_norm = block.feed_forward.pre_norm = std::nullopt;
+    block.mixer.post_norm = spec.final_norm.of("post_attention_layernorm");
+    block.feed_forward.post_norm = spec.final_norm.of("post_feedforward_layernorm");
+    AttentionSpec& attention = block.attention();
+    attention.qkv_bias = attention.out_bias = config.flag("attention_bias", false);
+    attention.qk_norm = {.query = spec.final_norm.of("self_attn.q_norm"),
+                         .key = spec.final_norm.of("self_attn.k_norm"),
+                         .spans_heads = true};
+  }
+}
+
+ModelSpec read_gemma_shape(const ConfigReader& config, const RopeKeys& rope, bool has_zero_centered_norms) {
+  ModelSpec spec = read_llama_shape(
+      config.with_defaults({{"hidden_size", 2304}, {"intermediate_size", 9216}, {"num_attention_heads", 8}}),
+      {.context = 131072,
+       .kv_heads = 4,
+       .head_dim = 256,
+       .rope = rope,
+       .tied = true,
+       .padding_id = 0,
+       .activation_key = "hidden_activation",
+       .activation = "gelu_pytorch_tanh"});
+  spec.final_norm.is_zero_centered = has_zero_centered_norms;
+  spec.embedding_scale = std::sqrt(static_cast<double>(spec.hidden_size));
+  spec.logit_cap = config.number("final_logit_softcapping", 0);
+  add_head_norms(spec);
+  for (BlockSpec& block : spec.blocks) {
+    block.attention().qkv_bias = block.attention().out_bias = config.flag("attention_bias", false);
+    block.mixer.pre_norm = spec.final_norm.of("input_layernorm");
+    block.mixer.post_norm = spec.final_norm.of("post_attention_layernorm");
+    block.feed_forward.pre_norm = spec.final_norm.of("pre_feedforward_layernorm");
+    block.feed_forward.post_norm = spec.final_norm.of("post_feedforward_layernorm");
+  }
+  return spec;
+}
+
 AttentionSpec read_multi_head_attention(const ConfigReader& config, const std::string& heads_key,
                                         int64_t default_heads, int64_t hidden_size) {
+  config.require_neutral("per_layer_config", "{}", "settings that differ between layers");
   const int64_t heads = config.integer(heads_key, 1, kMaxHeads, default_heads);
   const int64_t head_dim = hidden_size / heads;
   if (hidden_size % heads != 0 || head_dim > kMaxHeadDim) {

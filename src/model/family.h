@@ -3,6 +3,7 @@
 // itself.
 #pragma once
 
+#include "base/json.h"
 #include "model/config_reader.h"
 #include "model/model_spec.h"
 #include "model/rope.h"
@@ -19,13 +20,25 @@ struct LlamaDefaults {
   std::optional<int64_t> kv_heads;  // or else as many as there are heads
   std::optional<int64_t> head_dim;  // or else the hidden size over the heads
   double norm_eps = 1e-6;
-  double rope_theta = 10000;
+  RopeKeys rope;
   bool tied = false;
   std::optional<int64_t> padding_id;
+  std::string activation_key = "hidden_act";
+  std::string activation = "silu";
 };
+
+// By its model_type.
+ModelSpec read_family(const ConfigReader& config);
+// The text_config of a model that also sees or hears.
+ConfigReader read_text_config(const ConfigReader& config);
+// The text model within such a one, which is of `family`.
+ModelSpec read_wrapped(const ConfigReader& config, const ConfigReader& text, const std::string& family);
 
 // A model with Llama's blocks and names, and no biases or windows.
 ModelSpec read_llama_shape(const ConfigReader& config, const LlamaDefaults& defaults);
+// Its attention alone.
+AttentionSpec read_grouped_attention(const ConfigReader& config, const LlamaDefaults& defaults,
+                                     int64_t hidden_size);
 // Applies attention_bias and mlp_bias.
 void read_biases(const ConfigReader& config, ModelSpec& spec);
 
@@ -33,8 +46,22 @@ void read_biases(const ConfigReader& config, ModelSpec& spec);
 int64_t read_window(const ConfigReader& config);
 // Gives `window` to the layers that layer_types lists as sliding. Returns whether the config has that list.
 bool read_layer_types(const ConfigReader& config, int64_t window, ModelSpec& spec);
+// Whether each layer is of the type `other`, and not full_attention. Without layer_types, each `period`th is
+// not.
+std::vector<bool> read_layer_pattern(const ConfigReader& config, const std::string& other, int64_t period,
+                                     const ModelSpec& spec);
+// Gives `window`, and a RoPE of their own, to the layers that are marked.
+void set_sliding_layers(const ConfigReader& config, const std::vector<bool>& is_sliding, int64_t window,
+                        ModelSpec& spec);
 // Applies use_sliding_window, and layer_types or else max_window_layers.
 void read_qwen_windows(const ConfigReader& config, ModelSpec& spec);
+
+// Gives each head's query and key a norm like the final one.
+void add_head_norms(ModelSpec& spec);
+// What OLMo 2 and 3 change in Llama's blocks.
+void make_olmo(const ConfigReader& config, ModelSpec& spec);
+// What Gemma 3 and 4 have in common.
+ModelSpec read_gemma_shape(const ConfigReader& config, const RopeKeys& rope, bool has_zero_centered_norms);
 
 // Attention with as many key-value heads as the `heads_key` gives, which share out the hidden size.
 AttentionSpec read_multi_head_attention(const ConfigReader& config, const std::string& heads_key,

@@ -2,7 +2,7 @@
 
 #include "base/error.h"
 #include "base/json.h"
-#include "model/config_reader.h"
+#include "model/family.h"
 #include "model/parameter_table.h"
 
 namespace keel {
@@ -19,33 +19,53 @@ void check_general_settings(const ConfigReader& config) {
   config.require_neutral("quantization_config", "null", "quantized weights");
   config.require_neutral("pruned_heads", "{}", "pruned attention heads");
   config.require_neutral("is_causal", "true", "attention to later tokens");
-  config.require_neutral("per_layer_config", "{}", "settings that differ between layers");
   config.require_neutral("attention_chunk_size", "null", "chunked attention");
   config.require_neutral("dual_chunk_attention_config", "null", "dual chunk attention");
   config.require_neutral("attn_logit_softcapping", "null", "capped attention scores");
-  config.require_neutral("final_logit_softcapping", "null", "capped logits");
   config.require_neutral("clip_qkv", "null", "clipped queries, keys and values");
-  for (const char* key : {"num_experts", "num_local_experts"})
-    config.require_neutral(key, "0", "a mixture of experts");
+  config.require_neutral("num_local_experts", "0", "a mixture of experts");
+  config.require_neutral("num_experts", "0", "a mixture of experts");
 }
 
 }  // namespace
 
-ModelSpec parse_model_spec(const Json& config, const Path& file) {
-  const ConfigReader reader(config, file);
-  const auto read = reader.choice<ModelSpec (*)(const ConfigReader&)>("model_type", {},
-                                                                      {
+std::string HubNames::loaded(const std::string& stored) const {
+  for (const std::string& spelling : {head, stored_head}) {
+    if (!spelling.empty() && stored.starts_with(spelling + ".")) return head + stored.substr(spelling.size());
+  }
+  // One prefix may begin with the other.
+  size_t length = 0;
+  for (const std::string& spelling : {prefix, stored_prefix}) {
+    if (stored.starts_with(spelling)) length = std::max(length, spelling.size());
+  }
+  return prefix + stored.substr(length);
+}
+
+ModelSpec read_family(const ConfigReader& config) {
+  const auto read = config.choice<ModelSpec (*)(const ConfigReader&)>(
+      "model_type", {},
+      {
 #define KEEL_FAMILY(name) {#name, read_##name},
 #include "families.inc"  // NOLINT(readability-duplicate-include)
 #undef KEEL_FAMILY
-                                                                      });
-  check_general_settings(reader);
-  ModelSpec spec = read(reader);
-  spec.family = reader.text("model_type");
+      },
+      ". CONTRIBUTING.md, in Keel's source, says how to add a family");
+  check_general_settings(config);
+  ModelSpec spec = read(config);
+  spec.family = config.text("model_type");
+  if (spec.text_family.empty()) spec.text_family = spec.family;
+  if (spec.logit_cap == 0) config.require_neutral("final_logit_softcapping", "null", "capped logits");
+  return spec;
+}
+
+ModelSpec parse_model_spec(const Json& config, const Path& file) {
+  ModelSpec spec = read_family(ConfigReader(config, file));
 
   // Keeps every count of bytes within 64 bits.
   constexpr double kMaxParameters = 1e14;
-  if (block_matmul_size(spec) + 2.0 * spec.vocab_size * spec.hidden_size > kMaxParameters) {
+  if (block_matmul_size(spec) + (2.0 * spec.hidden_size + spec.per_layer_width()) * spec.vocab_size +
+          1.0 * spec.per_layer_width() * spec.hidden_size >
+      kMaxParameters) {
     refuse("{}: these sizes give over {:g} parameters, the most that Keel handles; check them", file,
            kMaxParameters);
   }

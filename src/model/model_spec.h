@@ -11,22 +11,50 @@ namespace keel {
 struct RopeSpec {
   std::vector<float> frequencies;  // radians a position, for each pair that is rotated
   double amplitude = 1;            // multiplies the cosines and sines
+  double theta = 0;
+  int64_t original_context = 0;
+  // LongRoPE's, which a segment takes instead if it is longer than the original context.
+  std::vector<float> long_frequencies;
+  // The amplitude is multiplied by 1 + growth * log(1 + floor(position / original_context)).
+  double growth = 0;
 };
 
-// The keys of config.json that hold RoPE's settings outside rope_parameters, and their defaults.
+// How a family's config.json gives RoPE's settings.
 struct RopeKeys {
+  // The keys that hold some outside rope_parameters, and their defaults.
   std::string theta = "rope_theta";
   double default_theta = 10000;
   std::string fraction;  // of each head that is rotated; empty for a family that rotates all of it
   double default_fraction = 1;
+  // With a default for the layers that have a window, rope_parameters has an object for each type of layer.
+  std::string sliding_theta;
+  std::optional<double> default_sliding_theta;
+  std::string default_parameters;  // the JSON that stands in for rope_parameters
+  bool is_in_version_4 = true;     // of transformers
+  bool has_longrope = false;       // which it also calls "su" and "yarn"
+  bool has_growth = false;         // llama_4_scaling_beta
+  bool can_be_scaled = true;       // by a recipe
 };
 
 // The names of a family's modules in Hugging Face files. Those within a block are in its spec.
 struct HubNames {
   std::string prefix;  // of all but the head; a bare model is saved without it
   std::string embedding, positions, blocks, head;
-  std::string stored_head;  // its name in the files, where that is not its module's
-  bool transposed = false;  // a block's matrices are stored as [in, out]
+  // What files may have in place of those, which transformers renames as it loads them.
+  std::string stored_prefix, stored_head;
+  bool transposed = false;          // a block's matrices are stored as [in, out]
+  std::vector<std::string> unused;  // modules that files may hold, and that compute nothing
+
+  // The name of a stored tensor once it is loaded.
+  std::string loaded(const std::string& stored) const;
+};
+
+// An embedding of each token for each block, which travels in the side stream. It is the mean, times the root
+// of 2, of a table's row and of the normed projection of the main embedding.
+struct PerLayerEmbeddingSpec {
+  int64_t size = 0;  // for one block
+  std::string table_module, projection_module;
+  NormSpec norm;
 };
 
 // A matrix W that computes as W + scale * B * A, where A has `rank` rows.
@@ -50,7 +78,8 @@ struct AdapterSpec {
 };
 
 struct ModelSpec {
-  std::string family;  // model_type
+  std::string family;       // model_type
+  std::string text_family;  // the same, but for a model that wraps a text model
   HubNames names;
 
   int64_t vocab_size = 0;
@@ -62,9 +91,11 @@ struct ModelSpec {
   std::vector<RopeSpec> ropes;  // which its blocks refer to
   RopeKeys rope_keys;
   bool learned_positions = false;  // a table of `context` rows, added to the embedding
+  std::optional<PerLayerEmbeddingSpec> per_layer_embedding;
 
   double embedding_scale = 1;
   double logit_scale = 1;
+  double logit_cap = 0;               // unless 0, a logit x becomes cap * tanh(x / cap)
   std::optional<int64_t> padding_id;  // looking this token up sends no gradient to the embedding
 
   double init_std = 0.02;
@@ -73,6 +104,12 @@ struct ModelSpec {
   std::optional<AdapterSpec> adapter;
 
   Dim vocabulary() const { return {vocab_size, Sharding::kVocabulary}; }
+  bool is_wrapped() const { return family != text_family; }
+  bool may_carry_tensors() const { return is_wrapped() || !names.unused.empty(); }
+  // Of all blocks' per-layer embeddings together.
+  int64_t per_layer_width() const {
+    return per_layer_embedding ? per_layer_embedding->size * std::ssize(blocks) : 0;
+  }
 };
 
 // Reads config.json in `folder`. Refuses a family or a setting that is not supported, by name.

@@ -10,22 +10,31 @@ int64_t Parameter::rows() const {
 
 void ParameterList::add_linear(const std::string& name, const std::vector<Output>& outputs, Dim columns,
                                bool bias, int64_t turn_rows) {
-  add(name, ".weight", outputs, columns, 0, init_std, turn_rows);
+  add(name, ".weight", outputs, columns, 0, init_std, turn_rows).is_linear = true;
   if (bias) add(name, ".bias", outputs, {}, 0, 0, turn_rows);
 }
 
 void ParameterList::add_output_linear(const Output& output, Dim columns, bool bias) {
-  add(output.name, ".weight", {output}, columns, 0, output_init_std);
+  add(output.name, ".weight", {output}, columns, 0, output_init_std).is_linear = true;
   if (bias) add(output.name, ".bias", {output}, {}, 0, 0);
 }
 
 void ParameterList::add_norm(const std::string& name, const NormSpec& norm, Dim rows) {
-  add(name, ".weight", {{name, norm.module, rows}}, {}, 1, 0);
+  add(name, ".weight", {{name, norm.module, rows}}, {}, norm.is_zero_centered ? 0 : 1, 0);
   if (norm.kind == NormKind::kLayer) add(name, ".bias", {{name, norm.module, rows}}, {}, 0, 0);
 }
 
-void ParameterList::add(const std::string& name, const char* suffix, const std::vector<Output>& outputs,
-                        Dim columns, double mean, double spread, int64_t turn_rows) {
+Parameter& ParameterList::add_table(const std::string& name, const std::vector<Output>& outputs,
+                                    Dim columns) {
+  return add(name, ".weight", outputs, columns, 0, init_std);
+}
+
+Parameter& ParameterList::add_vector(const std::string& name, const std::vector<Output>& outputs) {
+  return add(name, "", outputs, {}, 0, 0);
+}
+
+Parameter& ParameterList::add(const std::string& name, const char* suffix, const std::vector<Output>& outputs,
+                              Dim columns, double mean, double spread, int64_t turn_rows) {
   Parameter parameter{.name = prefix + name + suffix, .layer = layer, .is_matrix = columns.size > 0};
   for (const Output& output : outputs) {
     HubPlace hub{.name = hub_prefix + output.module + suffix,
@@ -35,10 +44,10 @@ void ParameterList::add(const std::string& name, const char* suffix, const std::
       if (&other == &output) hub.first_row = stored_rows;
       if (other.module == output.module) stored_rows += other.rows.size;
     }
-    if (turn_rows > 0) {
-      hub.first_row = turn_rows * (&output - outputs.data());
+    if (turn_rows > 0 && stored_rows > output.rows.size) {
+      hub.first_row = hub.first_row / output.rows.size * turn_rows;
       hub.turn_rows = turn_rows;
-      hub.period = turn_rows * std::ssize(outputs);
+      hub.period = stored_rows / output.rows.size * turn_rows;
     }
     hub.shape = {stored_rows};
     if (parameter.is_matrix)
@@ -47,7 +56,7 @@ void ParameterList::add(const std::string& name, const char* suffix, const std::
                                std::max<int64_t>(columns.size, 1), mean, spread, hub, output.rows.sharding,
                                columns.sharding, std::max(output.rows.head_dim, columns.head_dim)});
   }
-  parameters.push_back(std::move(parameter));
+  return parameters.emplace_back(std::move(parameter));
 }
 
 }  // namespace keel

@@ -1,6 +1,7 @@
 // The rows of the parameter table, and how a layer declares them.
 #pragma once
 
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -30,6 +31,9 @@ struct Part {
   Sharding row_sharding = Sharding::kWhole;
   Sharding column_sharding = Sharding::kWhole;
   int64_t head_dim = 1;  // of the dimension that runs over heads
+  // If set, the initial numbers are the logarithms of uniform ones between these two.
+  std::optional<std::pair<double, double>> init_log_uniform;
+  bool is_buffer = false;  // a constant that the files hold; its gradient stays 0
 
   Dim row_dim() const { return dim(rows, row_sharding); }
   Dim column_dim() const { return dim(columns, column_sharding); }
@@ -51,6 +55,9 @@ struct Parameter {
   std::vector<Part> parts;
   bool frozen = false;  // it has no gradient and no optimizer state, and checkpoints leave it out
   bool is_adapter = false;
+  bool is_linear = false;  // a matrix that LoRA can adapt
+  // Like a vector, it is at hand in every pass, and so is its gradient: ZeRO shards only its optimizer state.
+  bool stays_whole = false;
 
   int64_t rows() const;
   int64_t columns() const { return parts.front().columns; }
@@ -64,7 +71,10 @@ struct NormSpec {
   NormKind kind = NormKind::kRms;
   double eps = 0;
   std::string module;
+  bool is_zero_centered = false;  // it multiplies by 1 + weight
 
+  // The same norm in another module.
+  NormSpec of(std::string other) const { return {kind, eps, std::move(other), is_zero_centered}; }
   bool operator==(const NormSpec&) const = default;
 };
 
@@ -85,17 +95,21 @@ struct ParameterList {
   double output_init_std = 0;  // for the matrices that end a residual branch
   std::vector<Parameter> parameters;
 
-  // `turn_rows` is that of the parts' HubPlace.
+  // Outputs that share a module take turns of `turn_rows` there, unless that is 0.
   void add_linear(const std::string& name, const std::vector<Output>& outputs, Dim columns, bool bias = false,
                   int64_t turn_rows = 0);
   // The matrix that ends a residual branch.
   void add_output_linear(const Output& output, Dim columns, bool bias);
   void add_norm(const std::string& name, const NormSpec& norm, Dim rows);
+  // A matrix that is not multiplied by, such as an embedding.
+  Parameter& add_table(const std::string& name, const std::vector<Output>& outputs, Dim columns);
+  // A vector that starts at 0. Here a `module` is the tensor's whole name.
+  Parameter& add_vector(const std::string& name, const std::vector<Output>& outputs);
 
  private:
   // A vector has 0 columns here.
-  void add(const std::string& name, const char* suffix, const std::vector<Output>& outputs, Dim columns,
-           double mean, double spread, int64_t turn_rows = 0);
+  Parameter& add(const std::string& name, const char* suffix, const std::vector<Output>& outputs, Dim columns,
+                 double mean, double spread, int64_t turn_rows = 0);
 };
 
 }  // namespace keel

@@ -24,13 +24,26 @@ std::vector<int64_t> signature(const ModelSpec& spec, int64_t layer) {
   const BlockSpec& block = spec.blocks[layer - 1];
   std::vector<int64_t> numbers = {static_cast<int64_t>(block.residual)};
   for (const BranchSpec* branch : block.branches()) {
-    const AttentionShape attention = branch->cost(spec.hidden_size).attention.value_or(AttentionShape());
-    numbers.insert(numbers.end(), {static_cast<int64_t>(branch->sublayer.index()), branch->pre_norm ? 1 : 0,
-                                   branch->scale == 1 ? 1 : 0, attention.head_dim, attention.window});
+    const SublayerCost cost = branch->cost(spec.hidden_size);
+    const AttentionShape attention = cost.attention.value_or(AttentionShape());
+    numbers.insert(numbers.end(),
+                   {static_cast<int64_t>(branch->sublayer.index()), branch->pre_norm ? 1 : 0,
+                    branch->scale == 1 ? 1 : 0, attention.head_dim, attention.window, cost.side_stream});
   }
   for (const Parameter& parameter : layer_parameters(spec, layer))
     numbers.insert(numbers.end(), {parameter.rows(), parameter.columns(), parameter.frozen ? 1 : 0});
   return numbers;
+}
+
+// Every tensor rank makes all of it, and takes back the gradient of its own features.
+void add_per_layer_embedding(const ModelSpec& spec, const PerLayerEmbeddingSpec& own, ParameterList& list) {
+  const int64_t width = spec.per_layer_width();
+  list.add_table("per_layer_table", {{"per_layer_table", own.table_module, spec.vocabulary()}}, {width});
+  list.add_linear("per_layer_projection",
+                  {{"per_layer_projection", own.projection_module, {width, Sharding::kOneHead}}},
+                  {spec.hidden_size});
+  list.parameters.back().stays_whole = true;
+  list.add_norm("per_layer_norm", own.norm, {own.size, Sharding::kOneHead});
 }
 
 std::vector<Part> parts_of(const ModelSpec& spec, bool with_frozen) {
@@ -43,7 +56,7 @@ std::vector<Part> parts_of(const ModelSpec& spec, bool with_frozen) {
 
 int64_t total_size(const std::vector<Part>& parts) {
   int64_t total = 0;
-  for (const Part& part : parts) total += part.rows * part.columns;
+  for (const Part& part : parts) total += part.is_buffer ? 0 : part.rows * part.columns;
   return total;
 }
 
@@ -59,9 +72,10 @@ std::vector<Parameter> layer_parameters(const ModelSpec& spec, int64_t layer) {
                      .init_std = spec.init_std,
                      .output_init_std = spec.output_init_std};
   if (layer == 0) {
-    list.add_linear("embedding", {{"embedding", names.embedding, spec.vocabulary()}}, hidden);
+    list.add_table("embedding", {{"embedding", names.embedding, spec.vocabulary()}}, hidden);
     if (spec.learned_positions)
-      list.add_linear("positions", {{"positions", names.positions, {spec.context}}}, hidden);
+      list.add_table("positions", {{"positions", names.positions, {spec.context}}}, hidden);
+    if (spec.per_layer_embedding) add_per_layer_embedding(spec, *spec.per_layer_embedding, list);
   } else if (layer == head_layer(spec)) {
     list.add_norm("final_norm", spec.final_norm, hidden);
     list.hub_prefix.clear();
@@ -70,8 +84,7 @@ std::vector<Parameter> layer_parameters(const ModelSpec& spec, int64_t layer) {
     list.prefix = block_prefix(layer - 1);
     list.hub_prefix += fmt::format("{}.{}.", names.blocks, layer - 1);
     list.transposed = names.transposed;
-    for (const BranchSpec* branch : spec.blocks[layer - 1].branches())
-      branch->add_parameters(spec.hidden_size, list);
+    spec.blocks[layer - 1].add_parameters(spec.hidden_size, list);
   }
   return with_adapter(spec, std::move(list.parameters));
 }
@@ -90,6 +103,12 @@ int64_t count_parameters(const ModelSpec& spec) { return total_size(all_parts(sp
 std::vector<Part> trained_parts(const ModelSpec& spec) { return parts_of(spec, false); }
 
 int64_t count_trained(const ModelSpec& spec) { return total_size(trained_parts(spec)); }
+
+int64_t side_stream_start(const ModelSpec& spec, const TensorRank& rank, int64_t block) {
+  int64_t start = spec.per_layer_width();
+  for (int64_t i = 0; i < block; ++i) start += spec.blocks[i].mixer.cost(spec.hidden_size, rank).side_stream;
+  return start;
+}
 
 ShardedSizes sharded_sizes(const ModelSpec& spec) {
   ShardedSizes sizes;
@@ -136,18 +155,21 @@ double block_matmul_size(const ModelSpec& spec) {
 double training_flops_per_token(const ModelSpec& spec, int64_t seq_len) {
   // Each multiplication comes with an addition, once forward and twice backward.
   constexpr double kFlopsPerProduct = 6;
-  double products = block_matmul_size(spec) + static_cast<double>(spec.vocab_size * spec.hidden_size);
+  double products = block_matmul_size(spec) +
+                    static_cast<double>((spec.vocab_size + spec.per_layer_width()) * spec.hidden_size);
   for_each_run(spec, [&](int64_t layer, int64_t count) {
-    for (const AttentionShape& shape : block_work(spec.blocks[layer - 1], spec.hidden_size).forward.attention)
+    const PassWork work = block_work(spec.blocks[layer - 1], spec.hidden_size).forward;
+    for (const AttentionShape& shape : work.attention)
       products += 2.0 * count * seq_len * shape.heads * shape.head_dim;
+    for (const DeltaRuleShape& shape : work.delta_rules) products += 1.0 * count * shape.size();
   });
   if (!spec.adapter) return kFlopsPerProduct * products;
 
   // A frozen matrix has no gradient of its own, which saves one of its three products.
   double change = 0;
   for (const Parameter& parameter : parameter_table(spec)) {
-    const bool is_product =
-        parameter.is_matrix && (parameter.layer > 0 || (spec.tied && parameter.name == "embedding.weight"));
+    const bool is_product = parameter.is_linear || (parameter.is_adapter && parameter.layer > 0) ||
+                            (spec.tied && parameter.name == "embedding.weight");
     if (is_product && parameter.frozen) change -= static_cast<double>(parameter.size()) / 3;
     if (is_product && parameter.is_adapter) change += static_cast<double>(parameter.size());
   }

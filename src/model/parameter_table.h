@@ -17,10 +17,16 @@ std::vector<Parameter> parameter_table(const ModelSpec& spec);
 // The rows of one layer.
 std::vector<Parameter> layer_parameters(const ModelSpec& spec, int64_t layer);
 std::vector<Part> all_parts(const ModelSpec& spec);
+// Without buffers, as transformers counts.
 int64_t count_parameters(const ModelSpec& spec);
 // The same of what is not frozen.
 std::vector<Part> trained_parts(const ModelSpec& spec);
 int64_t count_trained(const ModelSpec& spec);
+
+// The side stream carries what a layer makes for blocks beyond the next: first the per-layer embeddings, and
+// then what mixers leave. This is the column at which a block's begins; for one past the last, it is the
+// width.
+int64_t side_stream_start(const ModelSpec& spec, const TensorRank& rank, int64_t block);
 
 // The sizes that tensor parallelism has to split, over all blocks.
 struct ShardedSizes {

@@ -6,10 +6,17 @@
 
 namespace keel {
 
-RopeSpec read_rope(const ConfigReader& config, int64_t head_dim, int64_t context, const RopeKeys& keys = {});
+inline constexpr const char* kFullAttention = "full_attention";
+inline constexpr const char* kSlidingAttention = "sliding_attention";
+inline constexpr const char* kOriginalContext = "original_max_position_embeddings";
+inline constexpr const char* kRopeFraction = "partial_rotary_factor";
+inline constexpr const char* kRopeGrowth = "llama_4_scaling_beta";
 
-// Rewrites the rotary settings of a supported `config` so that transformers 4 and 5 read the same from it.
-// Version 4 ignores rope_parameters without a word.
-void spell_rope_for_both_versions(Json& config, const RopeKeys& keys);
+// The object with the settings, as transformers 5 puts it together from both spellings.
+std::optional<ConfigReader> find_rope_parameters(const ConfigReader& config, const RopeKeys& keys,
+                                                 bool is_sliding = false);
+
+RopeSpec read_rope(const ConfigReader& config, int64_t head_dim, int64_t context, const RopeKeys& keys = {},
+                   bool is_sliding = false);
 
 }  // namespace keel

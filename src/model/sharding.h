@@ -8,7 +8,7 @@ namespace keel {
 // What a dimension runs over, which says how it is split.
 enum class Sharding : uint8_t {
   kWhole,
-  kOneHead,  // whole too, but each rank applies it to its own heads
+  kOneHead,  // whole too, but each rank applies it to its own heads or features
   kQueryHeads,
   kKeyValueHeads,  // replicated where there are more ranks than heads
   kFeatures,       // split anywhere

@@ -55,7 +55,7 @@ std::string PlanReport::title() const {
 std::vector<std::string> PlanReport::summary() const {
   const size_t fit = fitting(ranked).size();
   std::vector<std::string> lines = {
-      fmt::format("{} parameters; a step is {} sequences of {} tokens.", whole(job.shape.parameters.all),
+      fmt::format("{} parameters; a step is {} sequences of {} tokens.", whole(job.shape.model_parameters),
                   format_count(job.global_batch), format_count(job.seq_len)),
       fmt::format("{} of {} layouts fit in memory. The best is {}.", format_count(fit),
                   format_count(ranked.size()), ranked.front().layout.describe())};
@@ -146,6 +146,7 @@ std::string PlanReport::text() const {
 
 std::string PlanReport::json(const Candidate& candidate) const {
   std::string json = '{' + layout_json_members(candidate.layout);
+  json += fmt::format(R"(,"parameters":{})", job.shape.model_parameters);
   add_number(json, "step_seconds", candidate.step_seconds);
   add_number(json, "peak_memory_gib", candidate.memory.total() / kGib);
   add_number(json, "mfu", utilization(platform, job, candidate));

@@ -62,6 +62,7 @@ bool needs_own_base(const ModelSource& source) {
   // PEFT gives new tokens random rows, which matters where the adapter does not replace them.
   return now.context != before.context ||
          !std::ranges::equal(now.ropes, before.ropes, {}, &RopeSpec::frequencies, &RopeSpec::frequencies) ||
+         (now.per_layer_embedding && now.vocab_size != before.vocab_size) ||
          (!source.adapter->tokens.empty() &&
           (needs_own_head(*source.adapter, now) || now.tied != before.tied));
 }
@@ -75,8 +76,8 @@ void write_adapter_record(const RunFolder& run, const ModelSource& source) {
   if (needs_own_base(source)) {
     const ModelSpec spec = load_model_spec(source.folder);
     if (!fs::exists(run.base_model()))
-      export_model(source.folder, *open_weights(frozen_model(source), spec), {DType::kFloat32},
-                   run.base_model());
+      export_model(source.folder, *open_weights(frozen_model(source), spec),
+                   {.carried = open_carried_tensors(source)}, run.base_model());
     base.folder = run.base_model();
   } else {
     base = *find_plain(*source.base);

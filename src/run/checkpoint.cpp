@@ -128,10 +128,11 @@ Json write_checkpoint_file(const Path& folder, const std::string& state, int64_t
                            const std::vector<PartBox>& pieces, const PieceReader& read) {
   constexpr int64_t kNumbersAtOnce = 1 << 18;
   std::vector<TensorHeading> headings;
-  for (const PartBox& piece : pieces) headings.push_back({piece.part, {piece.box.rows, piece.box.columns}});
+  for (const PartBox& piece : pieces)
+    headings.push_back(tensor_heading(piece.part, {piece.box.rows, piece.box.columns}, DType::kFloat32));
   const std::string name = fmt::format("{}-{:05}.safetensors", state, rank);
   AtomicFile file(folder / name);
-  file.write(safetensors_header(headings, DType::kFloat32));
+  file.write(safetensors_header(headings));
 
   Json entries = Json::array();
   std::vector<float> buffer(kNumbersAtOnce);

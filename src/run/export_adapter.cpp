@@ -38,6 +38,18 @@ void export_adapter(const ModelSource& source, const Path& out, const std::strin
                  {"inference_mode", true},
                  {"bias", "none"}};
   config.update(peft_settings(spec));
+  if (spec.is_wrapped()) {
+    // A tower's modules may end in the same words.
+    config["target_modules"] = Json::array();
+    for (const LoraTarget& target : source.adapter->targets)
+      config["target_modules"].push_back(target.module);
+    // The class for causal models may be another one, with other names, or there may be none.
+    if (const Json classes = read_json_object(source.folder / "config.json").value("architectures", Json());
+        classes.is_array() && !classes.empty()) {
+      config["task_type"] = nullptr;
+      config["auto_mapping"] = {{"base_model_class", classes[0]}, {"parent_library", "transformers"}};
+    }
+  }
 
   write_new_folder(out, kAdapterConfig, [&](const Path& folder) {
     copy_model_files(source.folder, folder);

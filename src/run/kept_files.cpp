@@ -20,6 +20,23 @@ namespace keel {
 namespace {
 
 constexpr const char* kChecksums = "checksums.json";
+constexpr const char* kCarried = "carried.safetensors";
+constexpr const char* kCarriedChecksum = "carried.checksum";
+
+// A run with an adapter finds them with its base.
+bool keeps_carried_tensors(const ModelSource& source) {
+  return !source.adapter && load_model_spec(source.folder).may_carry_tensors();
+}
+
+void write_carried(const ModelSource& source, const Path& folder) {
+  write_carried_tensors(open_carried_tensors(source), folder / kCarried);
+  write_file_atomic(folder / kCarriedChecksum, file_content_hash(folder / kCarried));
+}
+
+bool has_sound_carried(const Path& folder) {
+  return fs::exists(folder / kCarried) && fs::exists(folder / kCarriedChecksum) &&
+         read_file(folder / kCarriedChecksum) == file_content_hash(folder / kCarried);
+}
 
 Json model_checksums(const Path& folder) {
   Json checksums = Json::object();
@@ -82,11 +99,42 @@ void link_tree(const Path& from, const Path& to) {
 
 }  // namespace
 
-void keep_model_files(const RunFolder& run, const Path& folder) {
+void keep_model_files(const RunFolder& run, const ModelSource& source) {
   StagedFolder files(run.model_files());
-  copy_model_files(folder, files.path());
+  copy_model_files(source.folder, files.path());
+  if (keeps_carried_tensors(source)) write_carried(source, files.path());
   write_checksums(files.path());
   files.commit();
+}
+
+Path sound_carried_file(const RunFolder& run) {
+  if (!has_sound_carried(run.model_files())) {
+    refuse(
+        "{} is missing or damaged, and holds the tensors that the run does not train; put it back, which "
+        "`keel "
+        "train` does itself if the model that the run started from is at hand",
+        run.model_files() / kCarried);
+  }
+  return run.model_files() / kCarried;
+}
+
+bool lacks_carried_tensors(const RunFolder& run) {
+  return !fs::exists(run.adapter_record()) && load_model_spec(run.model_files()).may_carry_tensors() &&
+         !has_sound_carried(run.model_files());
+}
+
+void repair_carried_tensors(const RunFolder& run, const ModelSource& source) {
+  if (source.adapter || !lacks_carried_tensors(run)) return;
+  const Path folder = run.model_files();
+  const StagedFolder fresh(folder / "repair");
+  write_carried(source, fresh.path());
+  if (fs::exists(folder / kCarriedChecksum) &&
+      read_file(folder / kCarriedChecksum) != read_file(fresh.path() / kCarriedChecksum)) {
+    refuse("{} is damaged, and {} has other such tensors by now; remove {} to take those", folder / kCarried,
+           source.folder, folder / kCarriedChecksum);
+  }
+  for (const char* name : {kCarried, kCarriedChecksum}) fs::rename(fresh.path() / name, folder / name);
+  warn("{} had changed, and was copied again", folder / kCarried);
 }
 
 bool has_sound_model_files(const RunFolder& run) { return changed_files(run, run.model_files()).empty(); }

@@ -8,10 +8,12 @@
 
 namespace keel {
 
+struct ModelSource;
 struct Recipe;
 
-// Makes model-files/ a copy of the config and the tokenizer in `folder`, with their checksums.
-void keep_model_files(const RunFolder& run, const Path& folder);
+// Makes model-files/ a copy of the config and the tokenizer of `source`, and of the tensors that it carries,
+// with their checksums.
+void keep_model_files(const RunFolder& run, const ModelSource& source);
 // Whether model-files/ is as it was then. The second refuses one that is not.
 bool has_sound_model_files(const RunFolder& run);
 void check_model_files(const RunFolder& run);
@@ -19,6 +21,11 @@ void check_model_files(const RunFolder& run);
 void repair_model_files(const RunFolder& run, const Path& folder);
 // The same refusal, with nothing changed.
 void check_repairable(const RunFolder& run, const Path& folder);
+// The file there with the carried tensors. The first refuses it if it has changed. The last then writes it
+// again, unless `source` has other ones.
+Path sound_carried_file(const RunFolder& run);
+bool lacks_carried_tensors(const RunFolder& run);
+void repair_carried_tensors(const RunFolder& run, const ModelSource& source);
 
 // The checkpoint that the recipe names as RUN@STEP, if it is there.
 std::optional<Path> named_checkpoint(const Recipe& recipe);

@@ -8,6 +8,7 @@
 #include "base/json.h"
 #include "base/staged_folder.h"
 #include "data/buffered_file.h"
+#include "model/config_edits.h"
 #include "model/hub/model_folder.h"
 #include "model/rope.h"
 #include "model/weights/export.h"
@@ -50,33 +51,29 @@ Path edit_model_files(const Path& folder, const Path& cache,
 }
 
 void scale_rope(const RopeRecipe& rope, const Path& copy, Json& config) {
-  constexpr const char* kOriginal = "original_max_position_embeddings";
   const ModelSpec spec = parse_model_spec(config, copy / "config.json");
   const auto context = static_cast<double>(spec.context);
   spell_rope_for_both_versions(config, spec.rope_keys);
-  Json earlier = config.value("rope_scaling", Json());
-  if (!earlier.is_object()) earlier = Json::object();
+  const std::optional<ConfigReader> found = find_rope_parameters({text_config(config), {}}, spec.rope_keys);
+  Json earlier = found ? found->json() : Json::object();
   // The factor counts from the context of pre-training, also in a model that was scaled before.
   const double earlier_factor =
       earlier.value("factor", Json()).is_number() ? earlier["factor"].get<double>() : 1;
-  const int64_t original = rope.original_context.value_or(earlier.value(kOriginal, Json()).is_number()
-                                                              ? earlier[kOriginal].get<int64_t>()
+  const int64_t original = rope.original_context.value_or(earlier.value(kOriginalContext, Json()).is_number()
+                                                              ? earlier[kOriginalContext].get<int64_t>()
                                                               : std::llround(context / earlier_factor));
 
   Json scaling;
   if (rope.factor) scaling = {{"rope_type", rope.type}, {"factor", *rope.factor}};
-  if (rope.type == "yarn" || rope.type == "llama3") scaling[kOriginal] = original;
+  if (rope.type == "yarn" || rope.type == "llama3") scaling[kOriginalContext] = original;
   if (rope.type == "llama3") {
     scaling["low_freq_factor"] = rope.low_freq_factor.value_or(1);
     scaling["high_freq_factor"] = rope.high_freq_factor.value_or(4);
   }
-  config.erase("rope_parameters");
-  config.erase(kOriginal);
-  config["rope_scaling"] = scaling;
-  if (rope.theta) config[spec.rope_keys.theta] = *rope.theta;
+  set_rope(config, spec, scaling, rope.theta);
   const int64_t longest =
       rope.context.value_or(std::llround(static_cast<double>(original) * rope.factor.value_or(1)));
-  config["max_position_embeddings"] = longest;
+  text_config(config)["max_position_embeddings"] = longest;
 
   const Path file = copy / "tokenizer_config.json";
   if (!fs::exists(file)) return;

@@ -6,6 +6,7 @@
 #include "base/console.h"
 #include "base/error.h"
 #include "base/suggest.h"
+#include "model/hub/needed_files.h"
 #include "model/weights/derived_weights.h"
 #include "run/adapter.h"
 #include "run/adapter_record.h"
@@ -116,6 +117,17 @@ std::unique_ptr<WeightSource> open_weights(const ModelSource& source, const Mode
   std::unique_ptr<WeightSource> both = adapted_weights(base, adapter, adapted);
   if (spec.adapter) return both;
   return merged_weights(std::move(both), adapted);
+}
+
+CarriedTensors open_carried_tensors(const ModelSource& source) {
+  if (source.base) return open_carried_tensors(*source.base);
+  const ModelSpec spec = load_model_spec(source.folder);
+  if (source.random_seed || !spec.may_carry_tensors()) return {};
+  if (source.checkpoint)
+    return find_carried_tensors(spec, {sound_carried_file(run_of_step(*source.checkpoint))});
+  std::vector<Path> files;
+  for (const std::string& name : weight_files(source.folder)) files.push_back(source.folder / name);
+  return find_carried_tensors(spec, files);
 }
 
 void verify_weights(const ModelSource& source, const ModelSpec& spec) {

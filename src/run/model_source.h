@@ -7,6 +7,7 @@
 #include <string>
 
 #include "model/hub/model_folder.h"
+#include "model/weights/carried_tensors.h"
 #include "model/weights/weight_source.h"
 #include "run/run_record.h"
 
@@ -63,6 +64,8 @@ std::optional<Path> first_checkpoint(const ModelSource& source);
 
 // Checks all that can be known without reading the numbers. An adapter is merged unless `spec` has it.
 std::unique_ptr<WeightSource> open_weights(const ModelSource& source, const ModelSpec& spec);
+// What its files hold beside those weights. A run's copy is checked against its checksum.
+CarriedTensors open_carried_tensors(const ModelSource& source);
 // Checks a checkpoint's weights against their checksums; other sources have none.
 void verify_weights(const ModelSource& source, const ModelSpec& spec);
 // Of all that the weights are made from, however its files are named and split. A large folder is read again

@@ -10,6 +10,7 @@
 #include "base/json.h"
 #include "base/system.h"
 #include "model/adapter_table.h"
+#include "model/config_edits.h"
 #include "model/config_reader.h"
 #include "model/hub/names.h"
 #include "model/hub/settings.h"
@@ -218,10 +219,10 @@ ModelSource open_peft_adapter(const ModelFolder& place, ModelFiles files) {
   const Json config = read_json_object(config_file, 1 << 24);
   const ConfigReader reader(config, config_file);
   check_plain_lora(config, reader);
-  const PeftFile file(folder);
   ModelSource source{.commit = place.revision};
   source.base = std::make_shared<ModelSource>(open_adapter_base(place, reader, files));
   const ModelSpec plain = load_model_spec(source.base->folder);
+  const PeftFile file(folder, plain.names);
   const AdapterSpec adapter = read_adapter(file, config, config_file, plain);
 
   int64_t vocabulary = std::max(plain.vocab_size, adapter.tokens.empty() ? 0 : adapter.tokens.back() + 1);
@@ -242,8 +243,8 @@ ModelSource open_peft_adapter(const ModelFolder& place, ModelFiles files) {
 
   source.folder = edit_model_files(source.base->folder, cache_folder(), [&](const Path& copy, Json& model) {
     take_tokenizer(folder, copy);
-    if (vocabulary != plain.vocab_size) model["vocab_size"] = vocabulary;
-    if (unties) model["tie_word_embeddings"] = false;
+    if (vocabulary != plain.vocab_size) set_vocab_size(model, plain, vocabulary);
+    if (unties) set_tied(model, false);
   });
   source.peft_folder = folder;
   const ModelSource replaced = source;

@@ -21,7 +21,7 @@ Path weights_file(const Path& folder) {
 
 }  // namespace
 
-PeftFile::PeftFile(const Path& folder) : file_(weights_file(folder)) {
+PeftFile::PeftFile(const Path& folder, const HubNames& names) : file_(weights_file(folder)) {
   for (const auto& [stored_name, tensor] : file_.tensors()) {
     if (!stored_name.starts_with(kPeftPrefix))
       refuse("{}: {} is not named as PEFT names tensors; save the adapter with save_pretrained()", path(),
@@ -36,10 +36,7 @@ PeftFile::PeftFile(const Path& folder) : file_(weights_file(folder)) {
       if (const size_t at = name.find(wrapper); at != std::string::npos)
         name.replace(at, wrapper.size(), ".");
     }
-    for (const std::string& head : peft_module_names("lm_head")) {
-      if (name.starts_with(head + ".")) name.replace(0, head.size(), "lm_head");
-    }
-    tensors_[name] = &tensor;
+    tensors_[names.loaded(name)] = &tensor;
   }
 }
 
@@ -77,7 +74,7 @@ std::vector<int64_t> peft_token_ids(const Json& config, const Path& file, const 
 
 std::unique_ptr<WeightSource> open_peft_weights(const Path& folder, const ModelSpec& spec,
                                                 const SharedWeights& base) {
-  const auto file = std::make_shared<const PeftFile>(folder);
+  const auto file = std::make_shared<const PeftFile>(folder, spec.names);
   const Json config = read_json_object(folder / kAdapterConfig);
   // By the name of a part of tokens: the table that they belong to, and the ids of the stored rows.
   std::map<std::string, std::pair<Part, std::vector<int64_t>>> tables;

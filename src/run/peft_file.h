@@ -17,7 +17,7 @@ inline std::vector<std::string> peft_module_names(const std::string& module) {
 
 class PeftFile {
  public:
-  explicit PeftFile(const Path& folder);
+  PeftFile(const Path& folder, const HubNames& names);
 
   const Path& path() const { return file_.file().path(); }
   // Names lack PEFT's prefix and its wrappers': "lm_head.lora_A.weight", "lm_head.weight".

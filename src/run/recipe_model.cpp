@@ -3,6 +3,7 @@
 
 #include "base/console.h"
 #include "base/error.h"
+#include "base/note_once.h"
 #include "base/system.h"
 
 #include "data/chat_files.h"
@@ -11,6 +12,7 @@
 #include "data/prepared_data.h"
 #include "data/vocabulary.h"
 #include "model/adapter_table.h"
+#include "model/config_edits.h"
 #include "recipe/recipe.h"
 #include "recipe/tables/model.h"
 #include "run/adapter.h"
@@ -61,6 +63,20 @@ Path reshape_files(const Recipe& recipe, const Path& folder) {
   });
 }
 
+// Random weights are drawn for the text model alone, so a model that wraps one loses its other parts.
+Path unwrap_files(const Recipe& recipe, const Path& folder) {
+  const Path file = folder / "config.json";
+  if (read_setting(file, "vision_config").is_null() && read_setting(file, "text_config").is_null())
+    return folder;
+  const ModelSpec spec = load_model_spec(folder);
+  if (!spec.is_wrapped()) return folder;
+  note_once(fmt::format("with random weights, this {} becomes its text model, a {}", spec.family,
+                        spec.text_family));
+  return edit_model_files(folder, model_cache(recipe), [&](const Path& /*copy*/, Json& config) {
+    config = unwrapped_config(config, spec, file);
+  });
+}
+
 HeadRows head_rows(const Recipe& recipe, const ModelSource& source, const ModelSpec& spec) {
   if (!recipe.lora) return HeadRows::kAll;
   const AdapterSpec adapter = source.adapter ? *source.adapter : choose_adapter(recipe, spec, {});
@@ -75,6 +91,9 @@ Path change_files(const Recipe& recipe, const ModelSource& source, const ModelSp
   if (rope && spec.learned_positions)
     refuse("{}: a {} has a table of positions and no RoPE to scale; remove model.rope_scaling",
            recipe.place("model.rope_scaling"), spec.family);
+  if (rope && (spec.ropes.empty() || !spec.rope_keys.can_be_scaled))
+    refuse("{}: transformers cannot scale the positions of this {}; remove model.rope_scaling",
+           recipe.place("model.rope_scaling"), spec.family);
   const bool unties =
       spec.tied && recipe.lora && !source.adapter && needs_own_head(choose_adapter(recipe, spec, {}), spec);
   if (!rope && !unties && !changes_tokens(recipe)) return source.folder;
@@ -85,13 +104,13 @@ Path change_files(const Recipe& recipe, const ModelSource& source, const ModelSp
                         std::back_inserter(tokens));
     std::ranges::sort(tokens);
     tokens.erase(std::ranges::unique(tokens).begin(), tokens.end());
-    if (!tokens.empty() && tokens.back() >= spec.vocab_size) config["vocab_size"] = tokens.back() + 1;
+    if (!tokens.empty() && tokens.back() >= spec.vocab_size) set_vocab_size(config, spec, tokens.back() + 1);
     if (recipe.data->eos) {
       const DataTokenizer vocabulary = load_vocabulary(copy, recipe.data->eos, "data.eos");
       write_eos_ids(copy, vocabulary.tokenizer, config, vocabulary.eos);
     }
     if (rope) scale_rope(*rope, copy, config);
-    if (unties) config["tie_word_embeddings"] = false;
+    if (unties) set_tied(config, false);
   });
 }
 
@@ -137,6 +156,9 @@ void repair_from_source(const Recipe& recipe, const RunFolder& run, const std::s
     const ModelSource named =
         open_model(recipe.model->from, ModelFiles::kTokenizer, recipe.file.parent_path(), revision);
     repair_model_files(run, apply_recipe(recipe, named, false).folder);
+    if (lacks_carried_tensors(run))
+      repair_carried_tensors(
+          run, open_model(recipe.model->from, ModelFiles::kWeights, recipe.file.parent_path(), revision));
   } catch (const InputError& error) {
     note("{} could not be repaired from {}: {}", run.model_files(), recipe.model->from, error.what());
   }
@@ -158,7 +180,8 @@ ModelSource open_recipe_model(const Recipe& recipe, ModelFiles files, const std:
                             (record->data_version == kDataVersion || !changes_tokens(recipe)) &&
                             is_whole_model(base / model.from, model);
     if (const std::vector<int64_t> steps = run.checkpoint_steps(); !is_at_hand && !steps.empty()) {
-      if (!has_sound_model_files(run)) repair_from_source(recipe, run, revision);
+      if (!has_sound_model_files(run) || lacks_carried_tensors(run))
+        repair_from_source(recipe, run, revision);
       return apply_recipe(recipe, open_step(run, steps.back(), files), true);
     }
   }
@@ -167,7 +190,7 @@ ModelSource open_recipe_model(const Recipe& recipe, ModelFiles files, const std:
     return apply_recipe(recipe, open_model(*kept, files), false);
   if (!model.random_init) return apply_recipe(recipe, open_model(model.from, files, base, revision), false);
   const ModelSource named = open_model(model.from, std::min(files, ModelFiles::kTokenizer), base, revision);
-  const Path folder = reshape_files(recipe, named.folder);
+  const Path folder = unwrap_files(recipe, reshape_files(recipe, named.folder));
   return apply_recipe(recipe, {.folder = folder, .commit = named.commit, .random_seed = recipe.seed}, false);
 }
 

@@ -158,15 +158,17 @@ void fit_disk(TrainingPlan& plan, bool is_here) {
   const int64_t saves = policy.every_steps ? ceil_div(steps, *policy.every_steps) + snapshots : steps;
   // The oldest goes only once the new one is whole.
   const int64_t checkpoints = std::min(saves, policy.keep + 1);
-  const int64_t final_bytes =
-      count_parameters(plan.spec) * dtype_bytes(plan.export_dtype) + (plan.spec.adapter ? snapshot_bytes : 0);
+  const int64_t carried = carried_bytes(open_carried_tensors(plan.source));
+  const int64_t final_bytes = count_parameters(plan.spec) * dtype_bytes(plan.export_dtype) + carried +
+                              (plan.spec.adapter ? snapshot_bytes : 0);
   plan.disk_bytes = snapshots * snapshot_bytes +
                     std::max(checkpoints * plan.checkpoint_bytes(),
                              std::min(saves, policy.keep) * plan.checkpoint_bytes() + final_bytes);
 
   const RunFolder run(plan.recipe.out);
   if (needs_own_base(plan.source) && !fs::exists(run.base_model()))
-    plan.disk_bytes += count_parameters(plan.spec) * dtype_bytes(DType::kFloat32);
+    plan.disk_bytes += count_parameters(plan.spec) * dtype_bytes(DType::kFloat32) + carried;
+  if (!plan.spec.adapter && !fs::exists(run.model_files())) plan.disk_bytes += carried;
   if (!is_here) return;
   const std::vector<int64_t> saved = run.checkpoint_steps();
   const bool is_trained = !saved.empty() && saved.back() == plan.record.steps;

@@ -27,10 +27,14 @@ def matrix():
 
 
 def other_families():
-    """Blocks with other norms and residuals each take every fifth layout that their heads allow."""
+    """Other kinds of block each take a share of the layouts that their heads allow."""
     texts = [text for model, text in matrix() if model == "gpt2"]
     yield from (("olmo2", text) for text in texts[::5] if "t3" not in text)
     yield from (("neox", text) for text in texts[2::5] if "t4" not in text)
+    yield from (("apertus", text) for text in texts[3::5] if "t3" not in text)
+    yield from (("phi3", text) for text in texts[4::5] if "t4" not in text)
+    yield from (("gemma4", text) for text in texts[1::2])
+    yield from (("qwen3.5", text) for text in texts[::2])
 
 
 @pytest.fixture(scope="module")
@@ -54,6 +58,6 @@ def test_bf16_tracks_one_process_for_200_steps(one, tmp_path, model, text):
     assert mixed == pytest.approx(exact, rel=0.02)
 
 
-@pytest.mark.parametrize(("model", "text"), list(matrix())[::3])
+@pytest.mark.parametrize(("model", "text"), [*list(matrix())[::3], *list(other_families())[1::4]])
 def test_lora_under_a_layout_matches_one_process(tmp_path, model, text):
     assert_lora_matches(train_lora(tmp_path, model, text), train_lora(tmp_path, model, ""))

@@ -42,10 +42,10 @@ from support.reference import (
     distance,
     greedy,
     load_model,
-    make_model,
     score,
 )
 from support.runs import Run
+from support.small_models import make_model
 
 
 @pytest.fixture(scope="module")

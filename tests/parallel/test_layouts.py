@@ -29,6 +29,10 @@ def one(tmp_path_factory):
         ("olmo2", "t4 sequence selective"),
         ("olmo2", "t2 p2 zero-bubble m2 full"),
         ("neox", "t3 d2 z3 sequence m2 full"),
+        ("apertus", "t2 d3 z2 m2"),
+        ("gemma4", "t2 p3 sequence zero-bubble m2 full"),
+        ("gemma4", "p2 c3 interleaved d2 z3 m1 selective"),
+        ("qwen3.5", "t2 p2 d2 z3 sequence zero-bubble m2 selective"),
     ],
 )
 def test_a_layout_matches_one_process(one, tmp_path, model, text):

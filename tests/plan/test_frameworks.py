@@ -11,8 +11,7 @@ import pytest
 from support.programs import ROOT, keel_json, refusal
 
 MODELS = {
-    path.stem: json.loads(path.read_text())
-    for path in sorted((ROOT / "src/plan/models").glob("*.json"))
+    path.stem: json.loads(path.read_text()) for path in sorted((ROOT / "src/plan/models").glob("*.json"))
 }
 MEGATRON_CORE = ["megatron-core", "nemo", "megatron-bridge", "meta-internal", "default"]
 FSDP = ["fsdp", "composer-fsdp", "fms-fsdp"]

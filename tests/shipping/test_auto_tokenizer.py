@@ -10,8 +10,8 @@ from support.auto_tokenizer import in_both_versions
 from support.data_rules import write_corpus
 from support.dialogues import chat_recipe, fed, made_up
 from support.programs import json_lines, keel
-from support.reference import make_model
 from support.runs import Run, edit_json
+from support.small_models import make_model
 
 TEXTS = ["a11111 !a'Ll 1a", " ab  c\n", "é abc</s> a<s>a <turn> b<pad>", "a<|endoftext|>"]
 TEMPLATE = (

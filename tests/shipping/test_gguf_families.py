@@ -10,8 +10,9 @@ from support import llama_cpp
 from support.data_rules import write_corpus
 from support.dialogues import CHATML, MARKERS, made_up, reference_ids
 from support.programs import keel, keel_json, refusal
-from support.reference import ORIGINAL, distance, load_model, make_model, scaled
+from support.reference import distance, load_model
 from support.runs import Run, edit_json
+from support.small_models import ORIGINAL, make_model, scaled
 
 PLAIN_YARN = scaled("yarn", **ORIGINAL)
 ODD_YARN = scaled("yarn", beta_fast=4.0, beta_slow=2.0, truncate=False, **ORIGINAL)

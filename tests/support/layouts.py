@@ -6,8 +6,9 @@ import re
 import pytest
 from safetensors.torch import load_file
 
-from support.reference import assert_tensors_agree, changes_of, load_model, make_model
+from support.reference import assert_tensors_agree, changes_of, load_model
 from support.runs import Run
+from support.small_models import make_model
 
 STRICT = {"KEEL_STRICT_COLLECTIVES": "1"}
 
@@ -19,6 +20,19 @@ MODELS = {
     "granite": ("granite", {"num_hidden_layers": 5, "num_key_value_heads": 3}),
     "olmo2": ("olmo2", {"num_hidden_layers": 5, "num_attention_heads": 12}),
     "neox": ("neox", {"num_hidden_layers": 5}),
+    "apertus": ("apertus", {"num_hidden_layers": 5, "num_attention_heads": 12}),
+    "phi3": ("phi3", {"num_hidden_layers": 5, "num_key_value_heads": 6}),
+    "gemma4": (
+        "gemma4-small",
+        {"num_attention_heads": 12, "num_key_value_heads": 1, "attention_k_eq_v": True},
+    ),
+    # A document's first token gives each head's norm a multiple of one query times one key. With the usual eps
+    # that norm is nearly a step at 0, and transformers' second step differs by 1e-3 between fp32 and fp64.
+    "qwen3.5": (
+        "qwen3.5",
+        {"num_hidden_layers": 5, "layer_types": None, "num_attention_heads": 12, "num_key_value_heads": 1}
+        | {"linear_num_key_heads": 12, "linear_num_value_heads": 24, "rms_norm_eps": 1e-2},
+    ),
     "gpt2": ("gpt2", {"n_layer": 5, "n_head": 12, "n_inner": 77}),
 }
 SETTINGS = {"train.global_batch": 7, "train.dropout": 0.1, "data.validation": 0.05, "data.seq_len": 45}

@@ -1,4 +1,4 @@
-"""Small random models of every family, and what transformers and PyTorch make of them."""
+"""What transformers and PyTorch make of a model."""
 
 import itertools
 import json
@@ -9,124 +9,30 @@ import numpy as np
 import torch
 import transformers
 from safetensors.torch import load_file
-from transformers import AutoConfig, AutoModelForCausalLM
+from transformers import AutoConfig
 
-from support.data_rules import NO_LABEL, Model
+from support.data_rules import NO_LABEL
 from support.programs import BUILD, keel_json
+from support.small_models import auto_class
 
 transformers.logging.set_verbosity_error()
 transformers.logging.disable_progress_bar()
 torch.set_num_threads(1)
 
-# Sizes that fill no vector evenly.
-COMMON = {"vocab_size": 331, "bos_token_id": 0, "eos_token_id": 1}
-LLAMA_SHAPE = COMMON | {
-    "hidden_size": 72,
-    "intermediate_size": 100,
-    "num_hidden_layers": 2,
-    "num_attention_heads": 6,
-    "num_key_value_heads": 2,
-    "max_position_embeddings": 256,
-}
-GPT2_SHAPE = COMMON | {"n_embd": 60, "n_head": 3, "n_layer": 2, "n_positions": 160}
-
-
-def scaled(rope_type, **keys):
-    return {"rope_parameters": {"rope_type": rope_type, "rope_theta": 500.0, "factor": 4.0} | keys}
-
-
-ORIGINAL = {"original_max_position_embeddings": 64}
-VARIANTS = {
-    "llama2": ("llama", {"num_key_value_heads": 6, "pad_token_id": 222}),
-    "llama3": (
-        "llama",
-        {"tie_word_embeddings": True, "head_dim": 20}
-        | scaled("llama3", low_freq_factor=1.0, high_freq_factor=4.0, **ORIGINAL),
-    ),
-    "llama-biases": (
-        "llama",
-        {"attention_bias": True, "mlp_bias": True, "hidden_act": "gelu"} | scaled("linear"),
-    ),
-    "mistral": ("mistral", {"sliding_window": 7, "head_dim": 16}),
-    "qwen2": (
-        "qwen2",
-        {"use_sliding_window": True, "sliding_window": 9, "max_window_layers": 1}
-        | scaled("yarn", **ORIGINAL),
-    ),
-    "qwen3": (
-        "qwen3",
-        {"head_dim": 24, "tie_word_embeddings": True}
-        | scaled(
-            "yarn", beta_fast=8.0, beta_slow=2.0, mscale=2.0, mscale_all_dim=0.5, truncate=False, **ORIGINAL
-        ),
-    ),
-    "granite": (
-        "granite",
-        {
-            "embedding_multiplier": 3.0,
-            "residual_multiplier": 0.4,
-            "attention_multiplier": 0.2,
-            "logits_scaling": 2.5,
-            "tie_word_embeddings": True,
-            "pad_token_id": 222,
-        },
-    ),
-    "smollm3": ("smollm3", {"no_rope_layer_interval": 2, "pad_token_id": 222}),
-    "smollm3-listed": (
-        "smollm3",
-        {"no_rope_layers": [0, 1], "use_sliding_window": True, "sliding_window": 9, "pad_token_id": None}
-        | {"tie_word_embeddings": False, "mlp_bias": True},
-    ),
-    "olmo2": ("olmo2", {"attention_bias": True}),
-    # Five of a head's twelve numbers are rotated, which transformers rounds up to three pairs.
-    "neox": ("gpt_neox", {"num_key_value_heads": None, "rotary_pct": 0.45, "rotary_emb_base": 300}),
-    "neox-sequential": (
-        "gpt_neox",
-        {"num_key_value_heads": None, "use_parallel_residual": False, "tie_word_embeddings": True}
-        | {"attention_bias": False}
-        | scaled("yarn", partial_rotary_factor=0.7, **ORIGINAL),
-    ),
-    "gpt2": ("gpt2", {}),
-    "gpt2-untied": (
-        "gpt2",
-        {
-            "tie_word_embeddings": False,
-            "n_inner": 77,
-            "activation_function": "relu",
-            "scale_attn_by_inverse_layer_idx": True,
-        },
-    ),
-}
-
-
-def make_model(folder, variant, dtype=torch.float32, shard_size="1GB", **changes):
-    """Saves a model whose attention is sharp, and whose norms and biases are not at their neutral values."""
-    family, keys = VARIANTS[variant]
-    config = AutoConfig.for_model(
-        family, **(GPT2_SHAPE if family == "gpt2" else LLAMA_SHAPE) | keys | changes
-    )
-    torch.manual_seed(0)
-    model = AutoModelForCausalLM.from_config(config)
-    with torch.no_grad():
-        for name, tensor in model.named_parameters():
-            if tensor.dim() == 1:
-                tensor.normal_(1 if name.endswith("weight") else 0, 0.2)
-            else:
-                tensor.normal_(
-                    0,
-                    0.2 if any(part in name for part in ("q_proj", "k_proj", "c_attn", "query_key")) else 0.1,
-                )
-    Model(folder)
-    model.to(dtype).save_pretrained(folder, max_shard_size=shard_size)
-    return folder
-
 
 def load_model(folder):
-    model, report = AutoModelForCausalLM.from_pretrained(
+    model, report = auto_class(AutoConfig.from_pretrained(folder)).from_pretrained(
         folder, dtype=torch.float32, attn_implementation="eager", output_loading_info=True
     )
     assert not report["missing_keys"]
     return model.eval()
+
+
+def text_parameters(model):
+    """All but those of a vision or audio tower."""
+    is_wrapped = hasattr(model.config, "vision_config")
+    own = ("model.language_model.", "lm_head.") if is_wrapped else ""
+    return {name: tensor for name, tensor in model.named_parameters() if name.startswith(own)}
 
 
 def distance(found, expected):
@@ -171,7 +77,7 @@ class ReferenceRun:
 
     def __init__(self, run):
         model = load_model(run.settings["model.from"])
-        tensors = dict(model.named_parameters())
+        tensors = text_parameters(model)
         self.initial = {name: tensor.detach().clone() for name, tensor in tensors.items()}
         groups = [
             {
@@ -198,9 +104,8 @@ class ReferenceRun:
 
 
 def changes_of(run, initial):
-    # GPT-NeoX's files have an older name for the head than its module in transformers 5.
-    final = {name.replace("embed_out", "lm_head"): tensor for name, tensor in run.final_tensors().items()}
-    return {name: torch.tensor(tensor) - initial[name] for name, tensor in final.items()}
+    final = text_parameters(load_model(run.out / "final"))
+    return {name: tensor.detach() - initial[name] for name, tensor in final.items()}
 
 
 def checkpoint_state(folder, state):
@@ -250,23 +155,52 @@ PART_NAMES = {
     "mlp.dense_4h_to_h": ["down"],
     "final_layer_norm": ["final_norm"],
     "post_feedforward_layernorm": ["mlp_post_norm"],
+    "attention_layernorm": ["attention_norm"],
+    "feedforward_layernorm": ["mlp_norm"],
+    "pre_feedforward_layernorm": ["mlp_norm"],
+    "mlp.act_fn": ["xielu"],
+    "self_attn.qkv_proj": ["query", "key", "value"],
+    "mlp.gate_up_proj": ["gate", "up"],
+    "shared_mlp.input_linear": ["gate", "up"],
+    "shared_mlp.output_linear": ["down"],
+    "embed_tokens_per_layer": ["per_layer_table"],
+    "per_layer_model_projection": ["per_layer_projection"],
+    "per_layer_projection_norm": ["per_layer_norm"],
+    "per_layer_input_gate": ["per_layer_gate"],
+    "per_layer_projection": ["per_layer_out"],
+    "post_per_layer_input_norm": ["per_layer_post_norm"],
+    "linear_attn": ["decay"],
+    "linear_attn.in_proj_qkv": ["delta_query", "delta_key", "delta_value"],
+    "linear_attn.in_proj_z": ["delta_gate"],
+    "linear_attn.in_proj_b": ["delta_beta"],
+    "linear_attn.in_proj_a": ["delta_step"],
+    "linear_attn.conv1d": ["conv_query", "conv_key", "conv_value"],
+    "linear_attn.norm": ["delta_out_norm"],
+    "linear_attn.out_proj": ["delta_out"],
 }
-# Of the models that make_model gives.
-NEOX_HEAD_DIM = 12
+PART_KINDS = {"A_log": "log_rate", "dt_bias": "step_bias"}
+# The modules that hold each head's parts in turn, with a head's size in the models of make_model.
+BY_HEAD = {"attention.query_key_value": 12, "self_attn.q_proj": 24}
 
 
 def module_tensor(parts, module, kind):
     """What a checkpoint's parts hold of a module of transformers, such as "model.layers.0.mlp.up_proj"."""
-    path = re.sub(r"^(model|transformer|gpt_neox)\.", "", module).split(".")
+    path = re.sub(r"^(model|transformer|gpt_neox)\.(language_model\.)?", "", module).split(".")
     block, name = (f"blocks.{path[1]}.", ".".join(path[2:])) if len(path) > 1 else ("", path[0])
-    own = PART_NAMES[name][: 1 if kind == "lora_a" else 3]
-    if name == "post_attention_layernorm" and f"{block}attention_post_norm.{kind}" in parts:
-        own = ["attention_post_norm"]
+    kind = PART_KINDS.get(kind, kind)
+    other_meanings = {
+        "post_attention_layernorm": ["attention_post_norm"],
+        "input_layernorm": ["delta_net_norm"],
+        "self_attn.q_proj": ["query", "attention_gate"],
+    }
+    own = other_meanings.get(name)
+    if not own or f"{block}{own[-1]}.{kind}" not in parts:
+        own = PART_NAMES[name][: 1 if kind == "lora_a" else 3]
     pieces = [parts[f"{block}{part}.{kind}"] for part in own]
-    if name == "attention.query_key_value" and len(own) > 1:
-        by_head = [piece.unflatten(0, (-1, NEOX_HEAD_DIM)) for piece in pieces]
-        return torch.cat(by_head, 1).flatten(0, 1).squeeze(1)
-    return torch.cat(pieces).squeeze(1)
+    if name in BY_HEAD and len(own) > 1:
+        pieces = [torch.cat([piece.unflatten(0, (-1, BY_HEAD[name])) for piece in pieces], 1).flatten(0, 1)]
+    tensor = torch.cat(pieces).squeeze(1)
+    return tensor.unsqueeze(1) if name == "linear_attn.conv1d" else tensor
 
 
 def as_transformers_names(parts, names):

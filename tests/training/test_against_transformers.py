@@ -10,7 +10,6 @@ from tokenizers import Tokenizer
 from support.data_rules import documents
 from support.programs import keel_json
 from support.reference import (
-    VARIANTS,
     ReferenceRun,
     as_transformers_names,
     assert_tensors_agree,
@@ -20,13 +19,13 @@ from support.reference import (
     greedy,
     keel_logits,
     load_model,
-    make_model,
     score,
 )
 from support.runs import Run, edit_json
+from support.small_models import VARIANTS, WRAPPED, make_model
 
-BOTH_KERNELS = [(variant, "fused") for variant in VARIANTS] + [
-    (variant, "portable") for variant in ("qwen3", "gpt2", "neox")
+BOTH_KERNELS = [(variant, "fused") for variant in VARIANTS | WRAPPED] + [
+    (variant, "portable") for variant in ("qwen3", "gpt2", "neox", "apertus", "gemma4", "qwen3.5")
 ]
 
 
@@ -106,7 +105,7 @@ def test_uneven_label_counts_under_any_micro_batch(folder_of, tmp_path, micro_ba
     assert_tensors_agree(as_transformers_names(first_gradients(run), expected), expected, 1e-4)
 
 
-@pytest.mark.parametrize("variant", ["qwen3", "olmo2", "gpt2"])
+@pytest.mark.parametrize("variant", ["qwen3", "olmo2", "gpt2", "apertus", "gemma3", "qwen3.5"])
 @pytest.mark.parametrize("kernels", ["fused", "portable"])
 def test_bf16_gradients_are_near(folder_of, reference_of, tmp_path, variant, kernels):
     expected = reference_of(variant).gradients[0]
@@ -116,7 +115,7 @@ def test_bf16_gradients_are_near(folder_of, reference_of, tmp_path, variant, ker
     assert min(distance(found[name], expected[name]) for name in expected) > 1e-4
 
 
-@pytest.mark.parametrize("variant", ["mistral", "granite", "gpt2"])
+@pytest.mark.parametrize("variant", ["mistral", "granite", "gpt2", "gemma4", "gemma4-small", "qwen3.5"])
 def test_eval(folder_of, tmp_path, variant):
     texts = documents(12, longest=60)
     run = Run(tmp_path, folder_of(variant), texts=texts)
@@ -132,14 +131,14 @@ def test_eval(folder_of, tmp_path, variant):
 
 
 @pytest.mark.parametrize(
-    "variant", ["llama3", "mistral", "qwen2", "qwen3", "smollm3", "olmo2", "neox", "gpt2"]
+    "variant", [*(variant for variant in VARIANTS if "-" not in variant), "gemma4-small", "qwen2.5-vision"]
 )
 def test_greedy_text(folder_of, variant):
     prompt = documents(1, seed=3)[0][:30]
     tokenizer = Tokenizer.from_file(str(folder_of(variant) / "tokenizer.json"))
     # The rows past the tokenizer's last are padding, which Keel never chooses.
     model = load_model(folder_of(variant))
-    model.generation_config.suppress_tokens = list(range(tokenizer.get_vocab_size(), model.config.vocab_size))
+    model.generation_config.suppress_tokens = list(range(tokenizer.get_vocab_size(), 331))
     expected = greedy(model, tokenizer.encode(prompt).ids, 70)
     [found] = keel_json(
         "generate", folder_of(variant), "--prompt", prompt, "--max-tokens", 70, "--temperature", 0

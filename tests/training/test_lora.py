@@ -18,11 +18,11 @@ from support.reference import (
     greedy,
     keel_logits,
     load_model,
-    make_model,
     step_loss,
     steps_of,
 )
 from support.runs import Run, edit_json
+from support.small_models import make_model
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning:peft")
 
@@ -32,6 +32,14 @@ ADAPTERS = {
     "every layer": ("llama-biases", {"target_modules": r".*(_proj|lm_head)"}),
     "one tensor for three": ("gpt2", {"target_modules": "all-linear", "modules_to_save": ["ln_f"]}),
     "one tensor by head": ("neox", {"target_modules": ["query_key_value", "dense_4h_to_h", "lm_head"]}),
+    "fused": ("phi3", {"target_modules": "all-linear"}),
+    "per-layer embeddings": (
+        "gemma4-small",
+        {"target_modules": "all-linear", "trainable_token_indices": [1, 65]},
+    ),
+    "keys as values": ("gemma4", {"target_modules": "all-linear"}),
+    "delta nets": ("qwen3.5", {"target_modules": "all-linear"}),
+    "around a tower": ("gemma3-vision", {"target_modules": r".*language_model.*_proj"}),
     "norms after": (
         "olmo2",
         {"target_modules": ["k_proj"], "modules_to_save": ["q_norm", "post_feedforward_layernorm"]},

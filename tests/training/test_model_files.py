@@ -11,16 +11,9 @@ import torch
 from safetensors.torch import load_file, save_file
 
 from support.programs import keel, refusal
-from support.reference import (
-    VARIANTS,
-    assert_neighbours,
-    assert_tensors_agree,
-    distance,
-    keel_logits,
-    load_model,
-    make_model,
-)
+from support.reference import assert_neighbours, assert_tensors_agree, distance, keel_logits, load_model
 from support.runs import Run, edit_json
+from support.small_models import VARIANTS, WRAPPED, make_model
 
 IDS = list(range(5, 300, 3))
 
@@ -134,25 +127,29 @@ import sys, torch, transformers
 sys.modules["kernels"] = None
 assert transformers.__version__.startswith("4.")
 for folder in sys.argv[2:]:
-    model, report = transformers.AutoModelForCausalLM.from_pretrained(
+    kind = "ImageTextToText" if "vision" in folder.rpartition("/")[2] else "CausalLM"
+    model, report = getattr(transformers, "AutoModelFor" + kind).from_pretrained(
         folder, attn_implementation="eager", output_loading_info=True
     )
-    assert not any(report.values()), report
-    torch.save(model(torch.tensor([eval(sys.argv[1])])).logits[0].detach(), folder + ".logits")
+    # A tower has the names of its source, which version 5 saved.
+    assert all("vision_tower" in name for names in report.values() for name in names), report
+    torch.save(model.float()(torch.tensor([eval(sys.argv[1])])).logits[0].detach(), folder + ".logits")
 """
 
 
 def test_exports_give_the_same_logits_in_transformers_4_and_5(tmp_path):
     theta = {"rope_parameters": {"rope_type": "default", "rope_theta": 300.0}}
-    for variant in VARIANTS:
+    only_in_5 = ("ministral3", "mistral3", "gemma4", "qwen3.5")
+    variants = [variant for variant in VARIANTS | WRAPPED if not variant.startswith(only_in_5)]
+    for variant in variants:
         source = make_model(tmp_path / "source" / variant, variant, **theta if variant == "mistral" else {})
         keel("export", source, "--out", tmp_path / variant)
     older = {"PYTHONPATH": str(Path(sys.prefix) / "transformers4")}
-    folders = [tmp_path / variant for variant in VARIANTS]
+    folders = [tmp_path / variant for variant in variants]
     subprocess.run(
         [sys.executable, "-c", IN_VERSION_4, str(IDS), *folders], env=os.environ | older, check=True
     )
-    for variant in VARIANTS:
+    for variant in variants:
         expected = load_model(tmp_path / "source" / variant)(torch.tensor([IDS])).logits[0]
         assert distance(torch.load(tmp_path / f"{variant}.logits"), expected) < 1e-5, variant
         assert distance(load_model(tmp_path / variant)(torch.tensor([IDS])).logits[0], expected) < 1e-6, (
@@ -185,3 +182,20 @@ def test_random_weights_are_drawn_as_in_transformers(tmp_path, variant):
         assert tensor.std().item() == pytest.approx(expected[name].std().item(), rel=0.08, abs=1e-6), name
     starts = torch.stack([tensor.flatten()[:1500] for tensor in found.parameters() if tensor.dim() == 2])
     assert (starts.corrcoef() - torch.eye(len(starts))).abs().max() < 0.12
+
+
+@pytest.mark.parametrize("variant", ["apertus", "gemma3", "gemma4-small", "qwen3.5"])
+def test_random_vectors_and_buffers_start_as_in_transformers(tmp_path, variant):
+    source = make_model(tmp_path / "source", variant, linear_num_value_heads=240)
+    run = Run(tmp_path, source, {"model.init": "random", "train.steps": 1, "optimizer.schedule": "linear"})
+    run.train()
+    found = load_model(run.out / "final")
+    expected = type(found)(found.config).state_dict()
+    for name, tensor in found.state_dict().items():
+        if name.endswith("A_log"):
+            uniform = torch.linspace(0.01, 16, len(tensor))
+            assert (tensor.exp().sort().values - uniform).abs().max() < 0.13 * 16, "Kolmogorov's test at 0.1%"
+        elif tensor.dim() <= 1:
+            torch.testing.assert_close(tensor, expected[name], msg=name)
+        else:
+            assert tensor.std().item() == pytest.approx(expected[name].std().item(), rel=0.12), name

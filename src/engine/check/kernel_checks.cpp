@@ -1,5 +1,6 @@
 #include "engine/check/kernel_checks.h"
 
+#include <ATen/ops/cat.h>
 #include <ATen/ops/empty.h>
 
 #include "run/heartbeat.h"
@@ -50,7 +51,7 @@ KernelCase norm(NormKind kind, int64_t rows, int64_t size) {
             const Tensor sums = in.fp32({2, size});
             const Weight weight{values[0], sums[0]};
             const Weight bias = kind == NormKind::kLayer ? Weight{values[1], sums[1]} : Weight{};
-            const Norm settings{kind, 1e-2, weight, bias};
+            const Norm settings{kind, 1e-2, weight, bias, rows == 300 ? 1.0F : 0.0F};
             const Tensor gradient = in.matrix(rows, size);
             kernels.norm_backward(gradient, x, settings, size == 64 ? Tensor() : in.matrix(rows, size));
             const Tensor branch = in.matrix(rows, size);
@@ -91,11 +92,72 @@ KernelCase activation(Activation curve, bool gated, int64_t rows, int64_t column
           }};
 }
 
+KernelCase xielu(int64_t columns) {
+  return {"xIELU", fmt::format("30 x {}", columns), [=](const Kernels& kernels, CaseInputs& in) {
+            const Tensor x = in.matrix(30, columns, 3);
+            const Tensor coefficients = in.fp32({4}).abs_();
+            coefficients[3].fill_(-0.25);
+            Results results = {kernels.xielu_forward(x, coefficients), in.matrix(30, columns), x};
+            results.push_back(kernels.xielu_backward(results[1], x, coefficients));
+            return results;
+          }};
+}
+
+// Tokens' positions in segments of these lengths.
+Tensor positions_of(CaseInputs& in, const std::vector<int64_t>& lengths) {
+  std::vector<Tensor> segments;
+  for (const int64_t length : lengths) segments.push_back(in.integers(length, 1, 2).cumsum(0) - 1);
+  return at::cat(segments);
+}
+
+KernelCase convolution(int64_t columns, int64_t taps, const std::vector<int64_t>& lengths) {
+  return {"convolution", fmt::format("{} columns, {} taps", columns, taps),
+          [=](const Kernels& kernels, CaseInputs& in) {
+            const Tensor positions = positions_of(in, lengths);
+            const auto rows = [&] { return in.matrix(positions.size(0), columns); };
+            const Weight weight{in.matrix(columns, taps).contiguous(), in.fp32({columns, taps})};
+            const Tensor x = rows();
+            Results results = {kernels.causal_conv1d(x, weight.value, positions), rows(), weight.gradient};
+            kernels.causal_conv1d_backward(rows(), x, weight, positions, results[1]);
+            return results;
+          }};
+}
+
+KernelCase delta_rule(const DeltaRuleShape& shape, const std::vector<int64_t>& lengths) {
+  return {"delta rule",
+          fmt::format("{} heads of {} x {}, {} segments", shape.value_heads, shape.key_dim, shape.value_dim,
+                      lengths.size()),
+          [=](const Kernels& kernels, CaseInputs& in) {
+            const Tensor positions = positions_of(in, lengths);
+            const int64_t tokens = positions.size(0);
+            const auto keys = [&] { return in.matrix(tokens, shape.key_heads * shape.key_dim); };
+            const auto values = [&] { return in.matrix(tokens, shape.value_heads * shape.value_dim); };
+            const auto gates = [&] { return in.fp32({tokens, shape.value_heads}); };
+            const DeltaRuleInput given{
+                {keys(), keys(), values()}, gates().sigmoid_(), gates().exp_().mul_(-0.02)};
+            const DeltaRuleInput gradients{{keys(), keys(), values()}, gates(), gates()};
+            kernels.gated_delta_rule_backward(values(), given, positions, shape, gradients);
+            const Tensor state = in.fp32({shape.value_heads, shape.key_dim, shape.value_dim});
+            return Results{kernels.gated_delta_rule(given, positions, shape, {}),
+                           kernels.gated_delta_rule(given, positions + 1, shape, state),
+                           state,
+                           gradients.qkv.query,
+                           gradients.qkv.key,
+                           gradients.qkv.value,
+                           gradients.beta,
+                           gradients.log_decay};
+          }};
+}
+
 KernelCase cross_entropy(int64_t vocabulary) {
   return {"cross-entropy", fmt::format("{} logits", vocabulary), [=](const Kernels& kernels, CaseInputs& in) {
             const Tensor logits = in.matrix(9, vocabulary, 10, -20);
             Results results = {kernels.log_sum_exp(logits, 0.7), logits};
-            kernels.cross_entropy_backward(logits, results[0], in.integers(9, -1, vocabulary), 0.7, 0.1);
+            kernels.cross_entropy_backward(logits, results[0], in.integers(9, -1, vocabulary), 0.7, 0.1,
+                                           false);
+            const Tensor capped = results.emplace_back(in.matrix(9, vocabulary).tanh_());
+            kernels.cross_entropy_backward(capped, kernels.log_sum_exp(capped, 5),
+                                           in.integers(9, -1, vocabulary), 5, 0.1, true);
             return results;
           }};
 }
@@ -122,6 +184,13 @@ void add_thorough_cases(std::vector<KernelCase>& cases) {
                              attention({3, 1, 20, 2, 0.4}, {0, 1, 200, 205}),
                              attention({2, 2, 90, 131, 0.2}, {0, 70, 360}),
                              attention({4, 2, 2, 64, 0.4}, {0, 129}),
+                             convolution(700, 4, {1, 2, 40, 3}),
+                             convolution(9, 1, {5}),
+                             convolution(16, 5, {3}),
+                             delta_rule({2, 4, 128, 128}, {200, 1, 64}),
+                             delta_rule({1, 3, 10, 21}, {33, 95, 2, 130}),
+                             xielu(77),
+                             xielu(152),
                              residual(203),
                              rotation(2, 2),
                              rotation(20, 20),

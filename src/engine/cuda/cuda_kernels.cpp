@@ -7,6 +7,7 @@
 #include <c10/cuda/CUDAStream.h>
 
 #include "base/error.h"
+#include "base/note_once.h"
 #include "base/units.h"
 #include "engine/cuda/cuda.h"
 #include "engine/cuda/start.h"
@@ -32,10 +33,11 @@ std::optional<int64_t> window_left(const AttentionShape& shape) {
 bool suits_flash(const QueryKeyValue& in, const AttentionShape& shape) {
   constexpr int64_t kWidestHead = 256;
   if (in.query.scalar_type() != at::kBFloat16 || in.key.size(0) != in.query.size(0)) return false;
-  if (shape.head_dim > kWidestHead)
-    refuse(R"(flash attention takes heads of up to {} numbers, not {}; use "portable" kernels)", kWidestHead,
-           shape.head_dim);
-  return true;
+  if (shape.head_dim <= kWidestHead) return true;
+  note_once(fmt::format(
+      "flash attention takes heads of up to {} numbers, so those of {} take the slower portable form",
+      kWidestHead, shape.head_dim));
+  return false;
 }
 
 class CudaKernels : public TeamKernels {

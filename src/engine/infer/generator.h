@@ -16,11 +16,11 @@ class Generator {
 
  private:
   const Model& model_;
-  std::vector<TokenId> unread_;
+  std::vector<TokenId> text_;
   Sampling sampling_;
   uint64_t key_;
   int64_t vocabulary_;
-  KeyValueCache cache_;
+  DecodingCache cache_;
 };
 
 }  // namespace keel

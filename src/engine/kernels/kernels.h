@@ -31,6 +31,7 @@ struct Norm {
   double eps;
   const Weight& weight;
   const Weight& bias;
+  float weight_offset = 0;  // is added to the weight
 };
 
 // Also used for their gradients.
@@ -43,6 +44,13 @@ struct QueryKeyValue {
 struct AttentionOutput {
   Tensor out;          // [tokens, heads * head_dim]
   Tensor log_sum_exp;  // [heads, tokens], fp32
+};
+
+// Also used for their gradients.
+struct DeltaRuleInput {
+  QueryKeyValue qkv;  // with key heads for the first two
+  Tensor beta;        // [tokens, value_heads], fp32: how much of a value is written
+  Tensor log_decay;   // likewise: the logarithm of how much of the state is kept
 };
 
 struct Dropout {
@@ -87,12 +95,36 @@ class Kernels {
                                                      const AttentionShape& shape,
                                                      const QueryKeyValue& gradients) const;
 
+  // In the next four, a segment starts at each token whose position is 0, and sees nothing of earlier ones.
+  //
+  // y[t] is the sum of weight[:, taps - 1 - s] * x[t - s]. `weight` is [columns, taps].
+  virtual Tensor causal_conv1d(const Tensor& x, const Tensor& weight, const Tensor& positions) const;
+  // Overwrites `x_gradient`, and adds to the weight's, if any.
+  virtual void causal_conv1d_backward(const Tensor& gradient, const Tensor& x, const Weight& weight,
+                                      const Tensor& positions, const Tensor& x_gradient) const;
+  // With k and q at unit length, each head's state S [key_dim, value_dim] decays, then gains
+  // beta k (v - S^T k)^T, and gives S^T q / sqrt(key_dim). If `state` is defined, it has the heads' states
+  // before the only segment, in fp32, and is left with those after it.
+  virtual Tensor gated_delta_rule(const DeltaRuleInput& in, const Tensor& positions,
+                                  const DeltaRuleShape& shape, const Tensor& state) const;
+  // Overwrites `gradients`.
+  virtual void gated_delta_rule_backward(const Tensor& out_gradient, const DeltaRuleInput& in,
+                                         const Tensor& positions, const DeltaRuleShape& shape,
+                                         const DeltaRuleInput& gradients) const;
+
   // f(gate_up), or with `gated`, f(left half of gate_up) * right half.
   virtual Tensor activation_forward(const Tensor& gate_up, Activation activation, bool gated) const;
   // Overwrites `gate_up` with its gradient, and `gradient` with what activation_forward() gave, which is thus
   // never kept.
   virtual void activation_backward(const Tensor& gradient, const Tensor& gate_up, Activation activation,
                                    bool gated) const;
+
+  // With `coefficients` (p, n, beta, eps) in fp32, beta x + p x^2 above 0, else beta x + n (expm1(min(x,
+  // eps)) - x).
+  virtual Tensor xielu_forward(const Tensor& x, const Tensor& coefficients) const;
+  // Overwrites as activation_backward does. Returns each row's terms of the gradients of p and n: [rows, 2],
+  // fp32.
+  virtual Tensor xielu_backward(const Tensor& gradient, const Tensor& x, const Tensor& coefficients) const;
 
   // branch = residual + scale * dropout(branch). `residual` may be undefined.
   virtual void dropout_add(const Tensor& branch, const Tensor& residual, double scale,
@@ -105,9 +137,10 @@ class Kernels {
   // Of each row of scale * logits, in fp32.
   virtual Tensor log_sum_exp(const Tensor& logits, double scale) const;
   // Overwrites the logits with the gradient of `weight` times the sum of their cross-entropies. A
-  // label of -1 is in another rank's share of the vocabulary.
+  // label of -1 is in another rank's share of the vocabulary. With `is_tanh`, the logits are the tanh of
+  // something, and the gradient is that of the latter.
   virtual void cross_entropy_backward(const Tensor& logits, const Tensor& log_sum_exp, const Tensor& labels,
-                                      double scale, double weight) const;
+                                      double scale, double weight, bool is_tanh) const;
 
   // Of a flat fp32 tensor, as an fp64 scalar.
   virtual Tensor sum_squares(const Tensor& x) const;

@@ -17,6 +17,9 @@ struct AdamStep {
   double root_correction = 1;  // sqrt(1 - beta2^step)
 };
 
+// Is added to the squared length of a query or key of the delta rule.
+inline constexpr float kUnitLengthEps = 1e-6F;
+
 // A dropout mask comes from counters. With mix(x) being x ^= x >> 16, x *= A, x ^= x >> 15, x *= B, x ^= x >>
 // 15 in 32 bits, an element is dropped if mix(mix(token key ^ site key) + column * Step) is below rate *
 // 2^32. The constants are below 2^31, so that the products fit the signed integers that ATen has on every

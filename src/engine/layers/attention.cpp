@@ -1,4 +1,7 @@
 // out(attention(rope(query(x)), rope(key(x)), value(x))), on this tensor rank's heads.
+#include <ATen/ops/cat.h>
+#include <ATen/ops/sigmoid_backward.h>
+
 #include "engine/layers/qk_norm.h"
 #include "engine/layers/sublayer.h"
 
@@ -10,8 +13,11 @@ class Attention : public Sublayer {
   Attention(const AttentionSpec& spec, const LayerContext& context, int64_t block)
       : spec_(spec),
         kernels_(context.kernels),
-        block_(block),
+        kv_block_(spec.kv_lender.value_or(block)),
         shape_(spec.shape(tensor_rank(context.groups.mesh))),
+        query_size_(shape_.heads * shape_.head_dim),
+        key_size_(shape_.kv_heads * shape_.head_dim),
+        side_column_(side_stream_start(context.spec, tensor_rank(context.groups.mesh), kv_block_)),
         qkv_(context, block_prefix(block) + "qkv"),
         out_(context, block_prefix(block) + "out") {
     if (spec.qk_norm) qk_norm_.emplace(spec, context, block_prefix(block));
@@ -19,30 +25,37 @@ class Attention : public Sublayer {
 
   void project(const Tensor& input, const MicroBatch& batch, SublayerSaved& saved) const override {
     Projected& projected = saved.projected.emplace<Projected>(Projected{qkv_.forward(input, batch)});
-    if (qk_norm_) projected.before_norm = qk_norm_->forward(split(projected.qkv));
-    rope(projected.qkv, batch, false);
+    Tensor& qkv = projected.qkv;
+    if (spec_.key_is_value) qkv = at::cat({qkv, qkv.slice(1, -key_size_)}, 1);
+    if (qk_norm_) projected.before_norm = qk_norm_->forward(split(qkv, own_kv(qkv)));
+    rope(qkv, batch, false);
+    if (spec_.is_gated) gate(qkv).sigmoid_();
+    if (spec_.lends_kv) lent(batch.side_stream).copy_(own_kv(qkv));
   }
 
   Tensor forward(const MicroBatch& batch, SublayerSaved& saved) const override {
     const Tensor& qkv = std::any_cast<Projected&>(saved.projected).qkv;
-    const QueryKeyValue in = batch.cache == nullptr ? split(qkv) : extend_cache(qkv, *batch.cache);
-    const Kept& kept =
-        saved.kept.emplace<Kept>(Kept{kernels_.scaled_dot_product_attention(in, batch.offsets, shape_)});
-    return out_.forward(kept.output.out, batch);
+    const Tensor kv = batch.cache == nullptr ? used_kv(qkv, batch) : extend_cache(qkv, *batch.cache);
+    const Kept& kept = saved.kept.emplace<Kept>(
+        Kept{kernels_.scaled_dot_product_attention(split(qkv, kv), batch.offsets, shape_)});
+    return out_.forward(spec_.is_gated ? kept.output.out * gate(qkv) : kept.output.out, batch);
   }
 
   Tensor backward_input(const Tensor& gradient, const MicroBatch& batch,
                         SublayerSaved& saved) const override {
     auto projected = std::any_cast<Projected>(std::exchange(saved.projected, {}));
     auto& kept = std::any_cast<Kept&>(saved.kept);
-    kept.qkv_gradient = projected.qkv.new_empty(projected.qkv.sizes());
-    const QueryKeyValue gradients = split(kept.qkv_gradient);
-    kernels_.scaled_dot_product_attention_backward(out_.backward_input(gradient, batch), split(projected.qkv),
-                                                   kept.output, batch.offsets, shape_, gradients);
-    projected.qkv.reset();
-    rope(kept.qkv_gradient, batch, true);
+    Tensor& qkv_gradient = kept.qkv_gradient = projected.qkv.new_empty(projected.qkv.sizes());
+    attention_backward(out_.backward_input(gradient, batch), std::exchange(projected.qkv, {}), batch, kept);
+    if (spec_.lends_kv) own_kv(qkv_gradient).add_(lent(batch.side_gradient));
+    rope(qkv_gradient, batch, true);
+    const QueryKeyValue gradients = split(qkv_gradient, own_kv(qkv_gradient));
     if (qk_norm_) qk_norm_->backward(gradients, std::move(projected.before_norm));
-    return qkv_.backward_input(kept.qkv_gradient, batch);
+    if (spec_.key_is_value) {
+      gradients.key.add_(gradients.value);
+      qkv_gradient = qkv_gradient.slice(1, 0, -key_size_);
+    }
+    return qkv_.backward_input(qkv_gradient, batch);
   }
 
   void backward_weight(const Tensor& gradient, AsyncTensor input, const MicroBatch& batch,
@@ -56,7 +69,7 @@ class Attention : public Sublayer {
 
  private:
   struct Projected {
-    Tensor qkv;  // as attention takes it
+    Tensor qkv;  // the queries, any gates, and any keys and values, as attention takes them
     QkNorm::Saved before_norm;
   };
 
@@ -65,37 +78,67 @@ class Attention : public Sublayer {
     Tensor qkv_gradient;
   };
 
-  QueryKeyValue split(const Tensor& qkv) const {
-    const int64_t key_size = shape_.kv_heads * shape_.head_dim;
-    const std::vector<Tensor> parts =
-        qkv.split_with_sizes({shape_.heads * shape_.head_dim, key_size, key_size}, 1);
-    return {parts[0], parts[1], parts[2]};
+  Tensor gate(const Tensor& qkv) const { return qkv.narrow(1, query_size_, query_size_); }
+  // Keys and values side by side. A block that borrows them has none of its own.
+  Tensor own_kv(const Tensor& qkv) const { return spec_.kv_lender ? Tensor() : qkv.slice(1, -2 * key_size_); }
+  Tensor lent(const Tensor& side) const { return side.narrow(1, side_column_, 2 * key_size_); }
+  Tensor used_kv(const Tensor& qkv, const MicroBatch& batch) const {
+    return spec_.kv_lender ? lent(batch.side_stream) : own_kv(qkv);
+  }
+
+  QueryKeyValue split(const Tensor& qkv, const Tensor& kv) const {
+    const Tensor query = qkv.narrow(1, 0, query_size_);
+    if (!kv.defined()) return {query};
+    return {query, kv.narrow(1, 0, key_size_), kv.slice(1, key_size_)};
   }
 
   void rope(const Tensor& qkv, const MicroBatch& batch, bool backward) const {
     if (!spec_.rope) return;
-    const Tensor queries_and_keys = qkv.narrow(1, 0, (shape_.heads + shape_.kv_heads) * shape_.head_dim);
-    kernels_.rope(queries_and_keys, batch.rope_tables[*spec_.rope], shape_.head_dim, backward);
+    const auto rotate = [&](const Tensor& heads, size_t rope) {
+      if (heads.defined()) kernels_.rope(heads, batch.rope_tables[rope], shape_.head_dim, backward);
+    };
+    if (spec_.is_gated || spec_.kv_lender || spec_.query_rope) {
+      const QueryKeyValue heads = split(qkv, own_kv(qkv));
+      rotate(heads.query, spec_.query_rope.value_or(*spec_.rope));
+      rotate(heads.key, *spec_.rope);
+    } else {
+      rotate(qkv.narrow(1, 0, query_size_ + key_size_), *spec_.rope);
+    }
   }
 
-  QueryKeyValue extend_cache(const Tensor& qkv, KeyValueCache& cache) const {
-    const Tensor fresh = qkv.slice(1, shape_.heads * shape_.head_dim);
+  // Fills kept.qkv_gradient, and leaves in kept.output what the output projection took.
+  void attention_backward(const Tensor& gradient, const Tensor& qkv, const MicroBatch& batch,
+                          const Kept& kept) const {
+    if (spec_.is_gated) {
+      Tensor gate_gradient = gate(kept.qkv_gradient).copy_(gradient).mul_(kept.output.out);
+      at::sigmoid_backward_out(gate_gradient, gate_gradient, gate(qkv));
+      gradient.mul_(gate(qkv));
+    }
+    const Tensor kv = used_kv(qkv, batch);
+    const Tensor kv_gradient = spec_.kv_lender ? kv.new_empty(kv.sizes()) : own_kv(kept.qkv_gradient);
+    kernels_.scaled_dot_product_attention_backward(gradient, split(qkv, kv), kept.output, batch.offsets,
+                                                   shape_, split(kept.qkv_gradient, kv_gradient));
+    if (spec_.kv_lender) lent(batch.side_gradient).add_(kv_gradient);
+    if (spec_.is_gated) kept.output.out.mul_(gate(qkv));
+  }
+
+  Tensor extend_cache(const Tensor& qkv, DecodingCache& cache) const {
     const int64_t tokens = cache.tokens + qkv.size(0);
-    Tensor& stored = cache.blocks[block_];
+    Tensor& stored = cache.blocks[kv_block_].rows;
     if (!stored.defined() || stored.size(0) < tokens) {
-      const Tensor grown = qkv.new_empty({2 * tokens, fresh.size(1)});
+      const Tensor grown = qkv.new_empty({2 * tokens, 2 * key_size_});
       if (stored.defined()) grown.slice(0, 0, stored.size(0)).copy_(stored);
       stored = grown;
     }
-    stored.slice(0, cache.tokens, tokens).copy_(fresh);
-    const std::vector<Tensor> halves = stored.slice(0, 0, tokens).chunk(2, 1);
-    return {split(qkv).query, halves[0], halves[1]};
+    if (!spec_.kv_lender) stored.slice(0, cache.tokens, tokens).copy_(own_kv(qkv));
+    return stored.slice(0, 0, tokens);
   }
 
   const AttentionSpec& spec_;
   const Kernels& kernels_;
-  int64_t block_;
+  int64_t kv_block_;  // whose keys and values it uses
   AttentionShape shape_;
+  int64_t query_size_, key_size_, side_column_;
   ColumnParallelLinear qkv_;
   std::optional<QkNorm> qk_norm_;
   RowParallelLinear out_;

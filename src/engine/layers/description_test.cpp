@@ -25,12 +25,27 @@ std::map<std::string, BlockSpec> blocks() {
   normed.qk_norm = {rms, rms};
   AttentionSpec spanning = grouped;
   spanning.qk_norm = {rms, rms, true};
+  AttentionSpec gated_heads = normed;
+  gated_heads.is_gated = true;
+  AttentionSpec lending = normed;
+  lending.qk_norm = {rms, rms, false, true};
+  lending.key_is_value = lending.lends_kv = true;
+  AttentionSpec borrowing = normed;
+  borrowing.kv_lender = 0;
+  const GatedDeltaNetSpec delta_net{
+      .key_heads = 4, .value_heads = 8, .key_dim = 20, .value_dim = 24, .taps = 4};
+  const BranchSpec per_layer{.sublayer = PerLayerInputSpec{.size = 64}, .post_norm = rms};
+  const MlpSpec xielu{.size = 201, .gated = false, .xielu_module = "xielu"};
   const MlpSpec gated{.size = 352};
   const MlpSpec plain{.size = 201, .activation = Activation::kGelu, .gated = false, .bias = true};
   return {{"pre-norm", {{rms, grouped}, {rms, gated}}},
           {"scaled", {{rms, normed, {}, 0.5}, {rms, plain, {}, 0.5}}},
           {"post-norm", {{{}, spanning, rms}, {{}, gated, rms}}},
           {"both norms", {{rms, normed, rms}, {rms, gated, rms}}},
+          {"gated", {{rms, gated_heads}, {rms, xielu}}},
+          {"delta net", {{rms, delta_net}, {rms, gated}}},
+          {"lending", {{rms, lending, rms}, {rms, gated, rms}, Residual::kSequential, per_layer, "scale"}},
+          {"borrowing", {{rms, borrowing}, {rms, gated}, Residual::kSequential, per_layer}},
           {"parallel", {{rms, biased}, {rms, plain}, Residual::kParallel}}};
 }
 
@@ -59,7 +74,7 @@ class CountingAllocator : public c10::Allocator {
 // What a pass was seen or said to do, for all tokens.
 struct Counts {
   int64_t multiply_adds = 0;
-  int64_t attention_numbers = 0;  // of the queries and keys of each forward call
+  int64_t attention_numbers = 0;  // of the keys, and the queries or values, of each forward call
   std::array<int64_t, 3> collective_bytes{};
 
   void add(const std::vector<Collective>& collectives) {
@@ -70,6 +85,8 @@ struct Counts {
     multiply_adds += kTokens * work.matmul_size();
     for (const AttentionShape& shape : work.attention)
       attention_numbers += kTokens * (shape.heads + shape.kv_heads) * shape.head_dim;
+    for (const DeltaRuleShape& shape : work.delta_rules)
+      attention_numbers += kTokens * (shape.key_heads * shape.key_dim + shape.value_heads * shape.value_dim);
     add(work.collectives);
   }
   auto fields() const { return std::tuple(multiply_adds, attention_numbers, collective_bytes); }
@@ -106,6 +123,11 @@ class CountingKernels : public Kernels {
     counts_.attention_numbers += in.query.numel() + in.key.numel();
     return Kernels::scaled_dot_product_attention(in, offsets, shape);
   }
+  Tensor gated_delta_rule(const DeltaRuleInput& in, const Tensor& positions, const DeltaRuleShape& shape,
+                          const Tensor& state) const override {
+    counts_.attention_numbers += in.qkv.key.numel() + in.qkv.value.numel();
+    return Kernels::gated_delta_rule(in, positions, shape, state);
+  }
 
  private:
   Counts& counts_;
@@ -137,8 +159,9 @@ std::array<Observed, 4> observe(const ModelSpec& spec, const Mesh& mesh, const S
       {spec, share, device, fused ? device.kernels() : portable, groups, parameters, workload.recompute}, 0);
   const TensorParallel tensor(groups);
   const Sequence sequence = unlabelled_sequence(std::vector<TokenId>(kTokens));
-  const MicroBatch batch({.sequences = {&sequence, 1}, .dropout_rate = workload.has_dropout ? 0.1 : 0}, spec,
-                         device, tensor);
+  const MicroBatch batch(
+      {.sequences = {&sequence, 1}, .loss_weight = 1, .dropout_rate = workload.has_dropout ? 0.1 : 0}, spec,
+      device, tensor);
 
   // As in the model, each pass's result replaces its input.
   Tensor stream;
@@ -195,8 +218,12 @@ TEST(Description, MatchesTheAllocationsOperationsAndCollectivesOfEachKindOfBlock
   std::set<size_t> kinds;
   for (const auto& [name, block] : blocks()) {
     for (const BranchSpec* branch : block.branches()) kinds.insert(branch->sublayer.index());
-    const ModelSpec spec{
+    ModelSpec spec{
         .vocab_size = 8, .hidden_size = kHidden, .blocks = {block}, .ropes = {{std::vector<float>(12)}}};
+    // Only the first block runs. This one makes room in the side stream for the keys and values that it
+    // borrows.
+    spec.blocks.push_back(blocks().at("lending"));
+    spec.per_layer_embedding = {.size = 64, .norm = {NormKind::kRms, 1e-5}};
     for (const Layout& layout : {Layout{}, Layout{.tensor = 2}, Layout{.tensor = 4, .sequence = true}}) {
       for (const Recompute recompute : {Recompute::kNone, Recompute::kSelective, Recompute::kFull}) {
         for (const bool has_dropout : {false, true}) {

@@ -1,6 +1,7 @@
 // The first layer: looks up tokens, each tensor rank in its share of the vocabulary, and positions where the
 // model has a table of them.
 #include "engine/layers/branch.h"
+#include "engine/layers/per_layer_embedding.h"
 
 namespace keel {
 namespace {
@@ -16,28 +17,34 @@ class Embedding : public Layer {
         vocabulary_(context.share.vocabulary),
         tokens_(context.parameters.weight("embedding.weight")),
         positions_(context.parameters.weight("positions.weight")),
-        trained_(context, "embedding") {}
+        trained_(context, "embedding") {
+    if (spec_.per_layer_embedding) per_layer_.emplace(*spec_.per_layer_embedding, context);
+  }
 
-  Tensor forward(const Tensor& /*x*/, const MicroBatch& batch, Saved* /*saved*/) const override {
+  Tensor forward(const Tensor& /*x*/, const MicroBatch& batch, Saved* saved) const override {
     const auto [rows, elsewhere] = find_in_share(batch.ids, vocabulary_);
     trained_.write_into(tokens_.value);
     Tensor x = tensor_.reduce(tokens_.value.index_select(0, rows).masked_fill_(elsewhere.unsqueeze(1), 0));
     if (spec_.learned_positions) x += positions_.value.index_select(0, tensor_.own_rows(batch.positions));
     kernels_.dropout_add(x, {}, spec_.embedding_scale, batch.dropout(kDropoutSite));
+    if (per_layer_) per_layer_->forward(x, batch);
+    if (saved != nullptr) *saved = Kept{.output = per_layer_ ? x : Tensor()};
     return x;
   }
 
   Tensor backward_input(const Tensor& gradient, const MicroBatch& /*batch*/, Saved& saved) const override {
-    saved = gradient;
+    std::any_cast<Kept&>(saved).gradient = gradient;
     return {};
   }
 
   void backward_weight(const MicroBatch& batch, Saved& saved) const override {
+    const Kept& kept = std::any_cast<Kept&>(saved);
+    if (per_layer_) kept.gradient.add_(per_layer_->backward(kept.output, batch));
     // The whole tensor group must decide alike, as it gathers together.
     if (spec_.adapter && spec_.adapter->tokens.empty() && spec_.adapter->whole.empty()) return;
     const Tensor gradient = tensor_
-                                .gather(dropout_gradient(kernels_, std::any_cast<Tensor>(saved),
-                                                         spec_.embedding_scale, batch.dropout(kDropoutSite)))
+                                .gather(dropout_gradient(kernels_, kept.gradient, spec_.embedding_scale,
+                                                         batch.dropout(kDropoutSite)))
                                 .to(at::kFloat, false, true);
     if (positions_.gradient.defined())
       positions_.gradient.index_add_(0, tensor_.own_rows(batch.positions), tensor_.own_rows(gradient));
@@ -49,6 +56,10 @@ class Embedding : public Layer {
   }
 
  private:
+  struct Kept {
+    Tensor output, gradient;
+  };
+
   const ModelSpec& spec_;
   const Kernels& kernels_;
   TensorParallel tensor_;
@@ -56,6 +67,7 @@ class Embedding : public Layer {
   const Weight& tokens_;
   const Weight& positions_;
   TrainedTokens trained_;
+  std::optional<PerLayerEmbedding> per_layer_;
 };
 
 }  // namespace

@@ -8,15 +8,21 @@ Head::Head(const LayerContext& context, Objective objective)
     : kernels_(context.kernels),
       tensor_(context.groups),
       vocabulary_(context.share.vocabulary),
-      scale_(context.spec.logit_scale),
+      scale_(context.spec.logit_cap > 0 ? context.spec.logit_cap : context.spec.logit_scale),
+      is_capped_(context.spec.logit_cap > 0),
       chunk_tokens_(head_chunk_tokens(context.spec, context.groups.mesh, !context.device.is_cpu())),
       norm_(context.norm("final_norm", context.spec.final_norm)),
       linear_(context, context.spec.tied ? "embedding" : "head"),
       objective_(std::move(objective)) {}
 
+Tensor Head::unscaled_logits(const Tensor& x, const Tensor& keys) const {
+  const Tensor logits = linear_.forward(x, keys);
+  return is_capped_ ? logits.div_(scale_).tanh_() : logits;
+}
+
 Tensor Head::score_chunk(const Tensor& chunk, const Tensor& labels, const Tensor& keys,
                          std::optional<double> weight) const {
-  const Tensor logits = linear_.forward(chunk, keys);
+  const Tensor logits = unscaled_logits(chunk, keys);
   const auto [columns, elsewhere] = find_in_share(labels, vocabulary_);
   // Each tensor rank tells the others, for its share of the vocabulary, the log-sum-exp and the label's
   // logit.
@@ -29,7 +35,8 @@ Tensor Head::score_chunk(const Tensor& chunk, const Tensor& labels, const Tensor
 
   const Tensor log_sum_exp = gathered.select(1, 0).logsumexp(0);
   if (weight) {
-    kernels_.cross_entropy_backward(logits, log_sum_exp, columns.masked_fill(elsewhere, -1), scale_, *weight);
+    kernels_.cross_entropy_backward(logits, log_sum_exp, columns.masked_fill(elsewhere, -1), scale_,
+                                    is_capped_ ? *weight / scale_ : *weight, is_capped_);
     linear_.backward_weight(logits, chunk, keys);
     chunk.copy_(linear_.backward_input(logits, keys));
   }
@@ -72,7 +79,7 @@ Tensor Head::backward_input(const Tensor& /*gradient*/, const MicroBatch& /*batc
 
 Tensor Head::logits(const Tensor& x) const {
   linear_.refresh();
-  return linear_.forward(kernels_.norm_forward(x, norm_), {}).to(at::kFloat) * scale_;
+  return unscaled_logits(kernels_.norm_forward(x, norm_), {}).to(at::kFloat) * scale_;
 }
 
 }  // namespace keel

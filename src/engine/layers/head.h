@@ -21,6 +21,8 @@ class Head : public Layer {
   Tensor logits(const Tensor& x) const;
 
  private:
+  // What scale_ multiplies.
+  Tensor unscaled_logits(const Tensor& x, const Tensor& keys) const;
   // Returns the chunk's loss. With a `weight`, overwrites the chunk with this rank's term of its
   // gradient.
   Tensor score_chunk(const Tensor& chunk, const Tensor& labels, const Tensor& keys,
@@ -30,6 +32,7 @@ class Head : public Layer {
   TensorParallel tensor_;
   Range vocabulary_;
   double scale_;
+  bool is_capped_;
   int64_t chunk_tokens_;
   Norm norm_;
   Linear linear_;

@@ -42,7 +42,8 @@ struct LayerContext {
   Recompute recompute;
 
   Norm norm(const std::string& name, const NormSpec& norm) const {
-    return {norm.kind, norm.eps, parameters.weight(name + ".weight"), parameters.weight(name + ".bias")};
+    return {norm.kind, norm.eps, parameters.weight(name + ".weight"), parameters.weight(name + ".bias"),
+            norm.is_zero_centered ? 1.0F : 0.0F};
   }
 };
 

@@ -1,10 +1,12 @@
 #include "engine/layers/micro_batch.h"
 
 #include <ATen/ops/cat.h>
+#include <ATen/ops/zeros.h>
 
 #include "base/error.h"
 #include "base/hash.h"
 #include "base/units.h"
+#include "model/parameter_table.h"
 
 namespace keel {
 namespace {
@@ -27,6 +29,22 @@ TokenId checked(TokenId id, const ModelSpec& spec) {
          spec.vocab_size);
   }
   return id;
+}
+
+Tensor rope_table(const RopeSpec& rope, const MicroBatch& batch, const std::vector<int64_t>& host_positions,
+                  const Device& device) {
+  Tensor frequencies = device.upload(rope.frequencies);
+  if (!rope.long_frequencies.empty()) {
+    std::vector<int64_t> lengths;  // of each token's segment, with any tokens in the cache
+    for (const int64_t end : batch.offsets) lengths.resize(end, end == 0 ? 0 : host_positions[end - 1] + 1);
+    const Tensor is_long = device.upload(lengths).unsqueeze(1) > rope.original_context;
+    frequencies = device.upload(rope.long_frequencies).where(is_long, frequencies);
+  }
+  const Tensor positions = batch.positions.to(at::kFloat).unsqueeze(1);
+  const Tensor angles = positions * frequencies;
+  Tensor table = at::cat({angles.cos(), angles.sin()}, 1).mul_(rope.amplitude);
+  if (rope.growth == 0) return table;
+  return table.mul_(positions.div(rope.original_context, "floor").log1p_().mul_(rope.growth).add_(1));
 }
 
 }  // namespace
@@ -64,15 +82,19 @@ MicroBatch::MicroBatch(const MicroBatchInput& input, const ModelSpec& spec, cons
   };
 
   ids = upload_rows(std::move(host_ids));
-  positions = upload_rows(std::move(host_positions));
+  host_positions.resize(rows);
+  positions = device.upload(host_positions);
   labels = device.upload(host_labels);
   if (std::ssize(host_rows) < rows) labelled_rows = device.upload(host_rows);
   if (dropout_rate > 0) dropout_keys = split.own_rows(upload_rows(token_keys(input)));
   const bool is_training = loss_weight > 0;
   if (is_training && spec.adapter && spec.adapter->dropout > 0) adapter_keys = upload_rows(token_keys(input));
-  for (const RopeSpec& rope : spec.ropes) {
-    const Tensor angles = positions.to(at::kFloat).outer(device.upload(rope.frequencies));
-    rope_tables.push_back(at::cat({angles.cos(), angles.sin()}, 1).mul_(rope.amplitude));
+  for (const RopeSpec& rope : spec.ropes)
+    rope_tables.push_back(rope_table(rope, *this, host_positions, device));
+  const TensorRank rank{split.group().size(), split.group().index()};
+  if (const int64_t width = side_stream_start(spec, rank, std::ssize(spec.blocks)); width > 0) {
+    side_stream = at::zeros({rows, width}, device.compute());
+    if (is_training) side_gradient = at::zeros({rows, width}, device.compute());
   }
 }
 

@@ -11,9 +11,14 @@
 
 namespace keel {
 
-// Each block's keys and values for the tokens generated so far.
-struct KeyValueCache {
-  std::vector<Tensor> blocks;  // [capacity, 2 * kv_heads * head_dim]
+// What each block's mixer keeps of the tokens generated so far.
+struct DecodingCache {
+  struct Block {
+    Tensor rows;   // attention's keys and values, with room for more; or a convolution's last inputs
+    Tensor state;  // of the delta rule
+  };
+
+  std::vector<Block> blocks;
   int64_t tokens = 0;
 };
 
@@ -49,7 +54,10 @@ struct MicroBatch {
   double dropout_rate;
   Tensor dropout_keys;  // for this rank's rows of the residual stream
   Tensor adapter_keys;  // for all tokens; undefined unless an adapter's dropout applies
-  KeyValueCache* cache = nullptr;
+  // [tokens, width], with all tokens on every tensor rank. Layers write their columns of the first, and add
+  // their terms to the second. Both are undefined for a model that has none, and the second in inference.
+  Tensor side_stream, side_gradient;
+  DecodingCache* cache = nullptr;
 };
 
 }  // namespace keel

@@ -1,5 +1,7 @@
 #include "engine/layers/qk_norm.h"
 
+#include <ATen/ops/ones.h>
+
 namespace keel {
 namespace {
 
@@ -15,17 +17,22 @@ Tensor fp32_copy(const Tensor& x) { return x.to(at::kFloat, /*non_blocking=*/fal
 QkNorm::QkNorm(const AttentionSpec& spec, const LayerContext& context, const std::string& prefix)
     : kernels_(context.kernels),
       group_(context.groups.tensor),
-      norms_{context.norm(prefix + "query_norm", spec.qk_norm->query),
-             context.norm(prefix + "key_norm", spec.qk_norm->key)},
-      is_split_(spec.qk_norm->spans_heads && group_.size() > 1) {}
+      norms_{context.norm(prefix + "query_norm", spec.qk_norm->query)},
+      is_split_(spec.qk_norm->spans_heads && group_.size() > 1) {
+  if (spec.kv_lender) return;
+  norms_.push_back(context.norm(prefix + "key_norm", spec.qk_norm->key));
+  if (!spec.qk_norm->has_value_norm) return;
+  ones_.value = at::ones({spec.head_dim}, context.device.compute());
+  norms_.push_back({NormKind::kRms, spec.qk_norm->key.eps, ones_, none_});
+}
 
 QkNorm::Saved QkNorm::forward(const QueryKeyValue& qkv) const {
   if (is_split_) return split_forward(qkv);
+  const std::array heads = {qkv.query, qkv.key, qkv.value};
   Saved saved;
-  for (int i = 0; const Tensor& heads : {qkv.query, qkv.key}) {
-    saved.inputs[i] = as_rows(heads, norms_[i]);
-    heads.copy_(kernels_.norm_forward(saved.inputs[i], norms_[i]).view_as(heads));
-    ++i;
+  for (size_t i = 0; i < norms_.size(); ++i) {
+    saved.inputs[i] = as_rows(heads[i], norms_[i]);
+    heads[i].copy_(kernels_.norm_forward(saved.inputs[i], norms_[i]).view_as(heads[i]));
   }
   return saved;
 }
@@ -35,11 +42,11 @@ void QkNorm::backward(const QueryKeyValue& gradients, Saved saved) const {
     split_backward(gradients, std::move(saved));
     return;
   }
-  for (int i = 0; const Tensor& heads : {gradients.query, gradients.key}) {
-    const Tensor rows = as_rows(heads, norms_[i]);
+  const std::array heads = {gradients.query, gradients.key, gradients.value};
+  for (size_t i = 0; i < norms_.size(); ++i) {
+    const Tensor rows = as_rows(heads[i], norms_[i]);
     kernels_.norm_backward(rows, std::exchange(saved.inputs[i], {}), norms_[i], {});
-    heads.copy_(rows.view_as(heads));
-    ++i;
+    heads[i].copy_(rows.view_as(heads[i]));
   }
 }
 

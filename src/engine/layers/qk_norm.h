@@ -1,4 +1,4 @@
-// The norms of attention's queries and keys.
+// The norms of attention's queries and keys, and of its values where they have one.
 #pragma once
 
 #include "engine/layers/layer.h"
@@ -8,13 +8,15 @@ namespace keel {
 class QkNorm {
  public:
   struct Saved {
-    std::array<Tensor, 2> inputs;  // the queries and the keys before their norms
+    std::array<Tensor, 3> inputs;  // the queries, keys and values before their norms
     Tensor scales;                 // of split norms: [2, tokens, 1]
   };
 
   QkNorm(const AttentionSpec& spec, const LayerContext& context, const std::string& prefix);
+  QkNorm(const QkNorm&) = delete;
+  QkNorm& operator=(const QkNorm&) = delete;
 
-  // Both work in place, and leave the values alone.
+  // Both work in place.
   Saved forward(const QueryKeyValue& qkv) const;
   void backward(const QueryKeyValue& gradients, Saved saved) const;
 
@@ -27,7 +29,8 @@ class QkNorm {
 
   const Kernels& kernels_;
   const Group& group_;
-  std::array<Norm, 2> norms_;
+  Weight ones_, none_;
+  std::vector<Norm> norms_;
   bool is_split_;
 };
 

@@ -33,6 +33,10 @@ class Sublayer {
 // One for each kind of SublayerSpec.
 std::unique_ptr<Sublayer> make_sublayer(const AttentionSpec& spec, const LayerContext& context,
                                         int64_t block);
+std::unique_ptr<Sublayer> make_sublayer(const GatedDeltaNetSpec& spec, const LayerContext& context,
+                                        int64_t block);
+std::unique_ptr<Sublayer> make_sublayer(const PerLayerInputSpec& spec, const LayerContext& context,
+                                        int64_t block);
 std::unique_ptr<Sublayer> make_sublayer(const MlpSpec& spec, const LayerContext& context, int64_t block);
 
 }  // namespace keel

@@ -1,5 +1,6 @@
 #include "engine/model/pipeline.h"
 
+#include <ATen/ops/cat.h>
 #include <ATen/ops/empty.h>
 #include <ATen/ops/zeros.h>
 
@@ -14,9 +15,15 @@ using Kind = Action::Kind;
 class StageBuffers {
  public:
   StageBuffers(const Model& model, std::span<const MicroBatchInput> inputs)
-      : model_(model), inputs_(inputs) {}
+      : model_(model),
+        inputs_(inputs),
+        side_width_(side_stream_start(model.spec(), tensor_rank(model.groups().mesh),
+                                      std::ssize(model.spec().blocks))) {}
 
-  void send(const Message& message, Tensor tensor) { outgoing_[message] = std::move(tensor); }
+  // A message has the residual stream and then any side stream, or their gradients.
+  void send(const Message& message, const Tensor& stream, const Tensor& side) {
+    outgoing_[message] = side.defined() ? at::cat({stream.flatten(), side.flatten()}) : stream.flatten();
+  }
 
   void exchange(const Action& action) {
     const Group& group = model_.groups().pipeline;
@@ -28,8 +35,9 @@ class StageBuffers {
       routes.push_back({message.stage % group.size(), true});
     }
     for (const Message& message : action.receives) {
-      const int64_t rows = inputs_[message.micro_batch].rows(split) / split.cuts();
-      tensors.push_back(at::empty({rows, model_.spec().hidden_size}, model_.device().compute()));
+      const int64_t rows = inputs_[message.micro_batch].rows(split);
+      const int64_t size = rows / split.cuts() * model_.spec().hidden_size + rows * side_width_;
+      tensors.push_back(at::empty({size}, model_.device().compute()));
       routes.push_back({message.sending_stage() % group.size(), false});
       incoming_[message] = {tensors.back(), exchanges_.size() + 1};
     }
@@ -42,6 +50,16 @@ class StageBuffers {
     if (found.empty()) return {};
     finish(found.mapped().exchanges);
     return found.mapped().tensor;
+  }
+
+  // Fills `side` from what was received, and returns the rest.
+  Tensor unpack(Tensor received, const Tensor& side) const {
+    if (!received.defined()) return received;
+    if (side.defined()) {
+      side.view(-1).copy_(received.slice(0, -side.numel()));
+      received = received.slice(0, 0, -side.numel()).clone();
+    }
+    return received.view({-1, model_.spec().hidden_size});
   }
 
   void finish_all() { finish(exchanges_.size()); }
@@ -58,6 +76,7 @@ class StageBuffers {
 
   const Model& model_;
   std::span<const MicroBatchInput> inputs_;
+  int64_t side_width_;
   std::map<Message, Tensor> outgoing_;
   std::map<Message, Incoming> incoming_;
   std::vector<Handle> exchanges_;
@@ -96,18 +115,21 @@ Tensor run_pipeline(Model& model, std::span<const Action> actions, std::span<con
     const StepTimer::Span span(model.groups().timer, label(action));
     if (action.kind == Kind::kForward) {
       InFlight flight{model.pack(inputs[micro_batch])};
+      const Tensor side = flight.batch.side_stream;
+      input = buffers.unpack(std::move(input), side);
       const Tensor output =
           model.forward(stage, std::move(input), flight.batch, training ? &flight.saved : nullptr);
       if (training) flights.emplace(std::pair(micro_batch, stage), std::move(flight));
       if (stage + 1 == model.groups().mesh.stages()) {
         loss += output;
       } else {
-        buffers.send({micro_batch, stage + 1, false}, output);
+        buffers.send({micro_batch, stage + 1, false}, output, side);
       }
     } else {
       InFlight& flight = flights.at({micro_batch, stage});
+      input = buffers.unpack(std::move(input), flight.batch.side_gradient);
       const Tensor output = model.backward(stage, std::move(input), flight.batch, flight.saved, halves);
-      if (output.defined()) buffers.send({micro_batch, stage - 1, true}, output);
+      if (output.defined()) buffers.send({micro_batch, stage - 1, true}, output, flight.batch.side_gradient);
       if (halves.weights) flights.erase({micro_batch, stage});
     }
   }

@@ -7,7 +7,8 @@ namespace keel {
 
 ModelSpec read_smollm3(const ConfigReader& config) {
   ModelSpec spec = read_llama_shape(
-      config, {.context = 32768, .kv_heads = 4, .rope_theta = 2e6, .tied = true, .padding_id = 128004});
+      config,
+      {.context = 32768, .kv_heads = 4, .rope = {.default_theta = 2e6}, .tied = true, .padding_id = 128004});
   read_biases(config, spec);
 
   // Despite its name, this list has a 1 for each block that does rotate.

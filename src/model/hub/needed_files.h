@@ -23,10 +23,13 @@ inline constexpr std::array kCompanionFiles = {"added_tokens.json",
                                                "chat_template.json",
                                                "generation_config.json",
                                                "merges.txt",
+                                               "preprocessor_config.json",
+                                               "processor_config.json",
                                                "special_tokens_map.json",
                                                kHubTokenizer,
                                                "tokenizer.model",
                                                "tokenizer_config.json",
+                                               "video_preprocessor_config.json",
                                                "vocab.json"};
 
 // The files other than weights that are fetched if the model has them.

@@ -9,7 +9,8 @@ namespace keel {
 // Norms of the queries and the keys, before they are rotated.
 struct QkNormSpec {
   NormSpec query, key;
-  bool spans_heads = false;  // one RMS norm of all heads together, and not one of each
+  bool spans_heads = false;     // one RMS norm of all heads together, and not one of each
+  bool has_value_norm = false;  // of each head of the values too, with no weight
 
   bool operator==(const QkNormSpec&) const = default;
 };
@@ -20,14 +21,20 @@ struct AttentionSpec {
   int64_t heads = 0;
   int64_t kv_heads = 0;
   int64_t head_dim = 0;
-  int64_t window = 0;          // how many positions a query sees, itself included; 0 for all
-  double scale = 1;            // multiplies the scores
-  std::optional<size_t> rope;  // an index into the model's ropes
+  int64_t window = 0;                // how many positions a query sees, itself included; 0 for all
+  double scale = 1;                  // multiplies the scores
+  std::optional<size_t> rope;        // an index into the model's ropes
+  std::optional<size_t> query_rope;  // where the queries have another
   std::optional<QkNormSpec> qk_norm;
   bool qkv_bias = false;
   bool out_bias = false;
   std::string query_module, key_module, value_module, out_module;
-  bool is_stored_by_head = false;  // one tensor holds each head's query, key and value in turn
+  bool is_stored_by_head = false;  // a tensor with several of them holds each head's in turn
+  bool is_gated = false;      // the query's module also makes a gate, whose sigmoid multiplies the result
+  bool key_is_value = false;  // the values start from the keys' projection
+  // One block may lend its finished keys and values, through the side stream, to later ones that make none.
+  bool lends_kv = false;
+  std::optional<int64_t> kv_lender;
 
   Dim queries() const { return {heads * head_dim, Sharding::kQueryHeads, head_dim}; }
   Dim keys() const { return {kv_heads * head_dim, Sharding::kKeyValueHeads, head_dim}; }

@@ -26,6 +26,17 @@ struct AttentionShape {
   double scale = 1;
 };
 
+// A call of gated_delta_rule. Neighbouring value heads share a key head.
+struct DeltaRuleShape {
+  int64_t key_heads = 0;
+  int64_t value_heads = 0;
+  int64_t key_dim = 0;
+  int64_t value_dim = 0;
+
+  // Multiply-adds of a token: it reads each head's state by its key and by its query, and writes it once.
+  int64_t size() const { return 3 * value_heads * key_dim * value_dim; }
+};
+
 // The size of some tensors, as counts of their numbers.
 struct Footprint {
   int64_t numbers = 0;  // in the run's precision
@@ -40,12 +51,14 @@ struct Footprint {
 struct SublayerCost {
   std::vector<Matmul> input_projections;
   std::optional<AttentionShape> attention;
+  std::optional<DeltaRuleShape> delta_rule;
   Matmul output_projection;
   // The numbers that its other kernels read and write.
   int64_t pointwise_forward = 0;
   int64_t pointwise_backward = 0;
   // Summed over the tensor group in the first half, and again in the backward pass.
   Footprint all_reduced;
+  int64_t side_stream = 0;  // the numbers that it leaves there for later blocks
 
   Footprint projected;        // what the first half leaves
   Footprint project_scratch;  // and what it takes on top meanwhile
@@ -54,6 +67,8 @@ struct SublayerCost {
   Footprint backward_kept;    // what backward_input makes and leaves for backward_weight
   Footprint backward_scratch;
   Footprint backward_freed;  // of what the forward pass left, once backward_input is done with it
+  // What both passes take on top on an accelerator, where some of its kernels have only their portable form.
+  Footprint portable_scratch;
 };
 
 }  // namespace keel

@@ -16,6 +16,8 @@ struct MlpSpec {
   bool gated = true;
   bool bias = false;
   std::string gate_module, up_module, down_module;
+  // Unless empty, the module with the parameters of xIELU (arXiv 2411.13010), which then is the activation.
+  std::string xielu_module;
 
   Dim features() const { return {size, Sharding::kFeatures}; }
 

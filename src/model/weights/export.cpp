@@ -7,35 +7,61 @@
 #include "base/json.h"
 #include "base/signals.h"
 #include "base/staged_folder.h"
+#include "model/config_edits.h"
 #include "model/hub/needed_files.h"
-#include "model/rope.h"
 #include "model/weights/rounding.h"
 #include "model/weights/tokenizer_files.h"
 
 namespace keel {
 namespace {
 
-// The parts of one stored tensor, in order.
-using HubTensor = std::vector<Part>;
+// One stored tensor, which is made of these parts, in order, or else is carried.
+struct HubTensor {
+  TensorHeading heading;
+  std::vector<Part> parts;
+  const CarriedTensor* carried = nullptr;
+};
 
-std::vector<std::vector<HubTensor>> plan_shards(const std::vector<Part>& parts,
-                                                const ExportOptions& options) {
+std::vector<HubTensor> stored_tensors(const std::vector<Part>& parts, DType dtype,
+                                      const CarriedTensors& carried = {}) {
+  std::vector<HubTensor> tensors;
+  for (const Part& part : parts) {
+    if (part.hub.first_row == 0) tensors.push_back({tensor_heading(part.hub.name, part.hub.shape, dtype)});
+    tensors.back().parts.push_back(part);
+  }
+  for (const CarriedTensor& tensor : carried) tensors.push_back({tensor.heading, {}, &tensor});
+  return tensors;
+}
+
+std::vector<std::vector<HubTensor>> plan_shards(const std::vector<HubTensor>& tensors, int64_t shard_bytes) {
   std::vector<std::vector<HubTensor>> shards(1);
   int64_t filled_bytes = 0;
-  for (const Part& part : parts) {
-    if (part.hub.first_row > 0) {
-      shards.back().back().push_back(part);
-      continue;
-    }
-    const int64_t bytes = shape_size(part.hub.shape) * dtype_bytes(options.dtype);
-    if (filled_bytes > 0 && filled_bytes + bytes > options.shard_bytes) {
+  for (const HubTensor& tensor : tensors) {
+    if (filled_bytes > 0 && filled_bytes + tensor.heading.bytes > shard_bytes) {
       shards.emplace_back();
       filled_bytes = 0;
     }
-    shards.back().push_back({part});
-    filled_bytes += bytes;
+    shards.back().push_back(tensor);
+    filled_bytes += tensor.heading.bytes;
   }
   return shards;
+}
+
+// A wrapped model keeps the spelling that goes with its tower's.
+void use_stored_names(const ModelSpec& spec, const CarriedTensors& carried, std::vector<HubTensor>& tensors) {
+  const auto is_at_the_top = [](const CarriedTensor& tensor) {
+    return tensor.heading.name.starts_with("vision_tower.") || tensor.heading.name.starts_with("visual.");
+  };
+  const HubNames& names = spec.names;
+  if (spec.is_wrapped() && std::ranges::none_of(carried, is_at_the_top)) return;
+  for (HubTensor& tensor : tensors) {
+    if (tensor.carried != nullptr) continue;
+    if (tensor.parts.front().name == "head.weight") {
+      if (!names.stored_head.empty()) tensor.heading.name = names.stored_head + ".weight";
+    } else if (spec.is_wrapped() && !names.stored_prefix.empty()) {
+      tensor.heading.name.replace(0, names.prefix.size(), names.stored_prefix);
+    }
+  }
 }
 
 // Holds a few megabytes at a time, so that a model of any size can be written from a login node.
@@ -44,18 +70,27 @@ class TensorWriter {
   TensorWriter(const WeightSource& weights, DType dtype, int64_t total)
       : weights_(weights), dtype_(dtype), total_(total) {}
 
-  void write_file(const std::vector<HubTensor>& tensors, const Path& path) {
+  void write_file(std::vector<HubTensor> tensors, const Path& path) {
+    // With the widest numbers first, each tensor is aligned for readers that map the file.
+    std::ranges::stable_sort(tensors, std::greater(), [](const HubTensor& tensor) {
+      return tensor.heading.bytes / std::max<int64_t>(shape_size(tensor.heading.shape), 1);
+    });
     std::vector<TensorHeading> headings;
-    for (const HubTensor& tensor : tensors)
-      headings.push_back({tensor.front().hub.name, tensor.front().hub.shape});
+    for (const HubTensor& tensor : tensors) headings.push_back(tensor.heading);
     AtomicFile file(path);
-    file.write(safetensors_header(headings, dtype_));
-    for (const HubTensor& tensor : tensors) write(tensor, file);
+    file.write(safetensors_header(headings));
+    for (const HubTensor& tensor : tensors) {
+      if (tensor.carried != nullptr) {
+        tensor.carried->copy_to(file);
+      } else {
+        write(tensor.parts, file);
+      }
+    }
     file.commit();
   }
 
  private:
-  void write(const HubTensor& tensor, AtomicFile& file) {
+  void write(const std::vector<Part>& tensor, AtomicFile& file) {
     const HubPlace& hub = tensor.front().hub;
     if (hub.transposed) {
       // A stored row takes a column of every part, so the tensor is turned whole.
@@ -106,24 +141,25 @@ class TensorWriter {
 
 void write_weights(const ModelSpec& spec, const WeightSource& weights, const ExportOptions& options,
                    const Path& folder) {
-  std::vector<Part> parts = all_parts(spec);
-  if (!spec.tied && !spec.names.stored_head.empty())
-    parts.back().hub.name = spec.names.stored_head + ".weight";
-  const auto shards = plan_shards(parts, options);
-  const int64_t parameters = count_parameters(spec);
-  TensorWriter writer(weights, options.dtype, parameters);
+  std::vector<HubTensor> tensors = stored_tensors(all_parts(spec), options.dtype, options.carried);
+  use_stored_names(spec, options.carried, tensors);
+  const auto shards = plan_shards(tensors, options.shard_bytes);
+  TensorWriter writer(weights, options.dtype, count_parameters(spec));
+  int64_t bytes = 0;
   Json weight_map = Json::object();
   for (size_t i = 0; i < shards.size(); ++i) {
     const std::string name = shards.size() == 1
                                  ? std::string(kWeightsFile)
                                  : fmt::format("model-{:05}-of-{:05}.safetensors", i + 1, shards.size());
-    for (const HubTensor& tensor : shards[i]) weight_map[tensor.front().hub.name] = name;
+    for (const HubTensor& tensor : shards[i]) {
+      weight_map[tensor.heading.name] = name;
+      bytes += tensor.heading.bytes;
+    }
     writer.write_file(shards[i], folder / name);
   }
   if (shards.size() > 1) {
     write_json_atomic(folder / kWeightsIndexFile,
-                      {{"metadata", {{"total_size", parameters * dtype_bytes(options.dtype)}}},
-                       {"weight_map", weight_map}});
+                      {{"metadata", {{"total_size", bytes}}}, {"weight_map", weight_map}});
   }
 }
 
@@ -144,7 +180,12 @@ void write_tensors(const std::vector<Part>& parts, const WeightSource& weights, 
                    const Path& file) {
   int64_t total = 0;
   for (const Part& part : parts) total += whole(part).size();
-  TensorWriter(weights, dtype, total).write_file(plan_shards(parts, {dtype, INT64_MAX}).front(), file);
+  TensorWriter(weights, dtype, total).write_file(stored_tensors(parts, dtype), file);
+}
+
+void write_carried_tensors(const CarriedTensors& tensors, const Path& file) {
+  TensorWriter(*make_weights({}), DType::kFloat32, 0)
+      .write_file(stored_tensors({}, DType::kFloat32, tensors), file);
 }
 
 void copy_model_files(const Path& model_folder, const Path& out) {
@@ -162,6 +203,16 @@ void export_model(const Path& model_folder, const WeightSource& weights, const E
   Json config = read_json_object(model_folder / "config.json");
   if (!spec.ropes.empty()) spell_rope_for_both_versions(config, spec.rope_keys);
   config["dtype"] = config["torch_dtype"] = dtype_name(options.dtype);
+  // transformers 5 reads this name as its own, which version 4 refuses.
+  if (spec.family == "granitemoehybrid")
+    config["layer_types"] = std::vector<std::string>(spec.blocks.size(), "attention");
+  if (spec.is_wrapped()) {
+    // The two versions look for these in different places.
+    set_tied(config, spec.tied);
+    for (const char* key : {"dtype", "torch_dtype"}) {
+      if (text_config(config).contains(key)) text_config(config)[key] = dtype_name(options.dtype);
+    }
+  }
   // transformers 4 saves the folder that it loaded a model from.
   if (const Json origin = config.value("_name_or_path", Json());
       origin.is_string() && origin.get<std::string>().find_first_of("/.~") == 0)

@@ -1,6 +1,7 @@
 // Writes a model as a folder that transformers 4 and 5 load alike.
 #pragma once
 
+#include "model/weights/carried_tensors.h"
 #include "model/weights/weight_source.h"
 
 namespace keel {
@@ -9,6 +10,7 @@ struct ExportOptions {
   DType dtype = DType::kFloat32;
   int64_t shard_bytes = 5'000'000'000;  // a file is ended before it would pass this
   std::string card;                     // the text of README.md; empty for none
+  CarriedTensors carried;
 };
 
 // `model_folder` has the config.json and the tokenizer's files. The folder is built beside `out` and takes
@@ -23,6 +25,8 @@ void write_new_folder(const Path& out, std::string_view last, const std::functio
 // Writes parts under their Hugging Face names, as one safetensors file.
 void write_tensors(const std::vector<Part>& parts, const WeightSource& weights, DType dtype,
                    const Path& file);
+
+void write_carried_tensors(const CarriedTensors& tensors, const Path& file);
 
 // Copies config.json and the files that go with it, byte for byte.
 void copy_model_files(const Path& model_folder, const Path& out);

@@ -7,6 +7,7 @@
 #include "base/error.h"
 #include "base/shell.h"
 #include "model/hub/needed_files.h"
+#include "model/weights/carried_tensors.h"
 #include "model/weights/weight_source.h"
 
 namespace keel {
@@ -55,10 +56,7 @@ class HubWeights : public WeightSource {
     const std::string head = spec.names.head + ".weight";
     for (const SafetensorsFile& file : files_) {
       for (const auto& [name, tensor] : file.tensors()) {
-        const bool is_head = name == head || name == spec.names.stored_head + ".weight";
-        const std::string prefix = name.starts_with(spec.names.prefix) ? "" : spec.names.prefix;
-        const auto [other, added] =
-            found_.emplace(is_head ? head : prefix + name, Found{&file, &tensor, name});
+        const auto [other, added] = found_.emplace(spec.names.loaded(name), Found{&file, &tensor, name});
         if (!added) {
           refuse("{}: {} is also in {}; keep only the files of one model in the folder", file.file().path(),
                  name, other->second.file->file().path());
@@ -83,7 +81,7 @@ class HubWeights : public WeightSource {
       expected.insert(head);
     }
     for (const auto& [name, found] : found_) {
-      if (expected.contains(name) || is_constant(name)) continue;
+      if (expected.contains(name) || is_constant(name) || is_carried(spec, name)) continue;
       if (name.starts_with(spec.names.prefix + spec.names.blocks + ".") ||
           name == spec.names.head + ".bias") {
         refuse(
@@ -118,8 +116,10 @@ class HubWeights : public WeightSource {
     if (found == found_.end()) {
       refuse(
           "{}: the tensor {} is missing from its safetensors files, though config.json calls for it; "
-          "download the model again, or use the config.json saved with these weights",
-          folder_, name);
+          "download the model again, or use the config.json saved with these weights{}",
+          folder_, name,
+          name == "lm_head.weight" ? ". If the embedding is the head, set tie_word_embeddings to true there"
+                                   : "");
     }
     return found->second;
   }

@@ -101,7 +101,8 @@ void SafetensorsFile::read(const StoredTensor& tensor, const Box& box, float* ou
   const std::optional<DType> dtype = find_dtype(tensor.dtype);
   if (!dtype) fail("{}: cannot read numbers of type {}", file_.path(), tensor.dtype);
   const int64_t width = dtype_bytes(*dtype);
-  const int64_t row_bytes = (tensor.shape.size() > 1 ? tensor.shape[1] : 1) * width;
+  const int64_t row_bytes =
+      (tensor.shape.size() > 1 ? shape_size(tensor.shape) / tensor.shape[0] : 1) * width;
   // Whole rows are read, a megabyte at a time: a call a row would crawl on a network file system.
   const int64_t rows_at_once = std::min(ceil_div(1 << 20, row_bytes), box.rows);
   std::vector<char> buffer(rows_at_once * row_bytes);
@@ -115,14 +116,17 @@ void SafetensorsFile::read(const StoredTensor& tensor, const Box& box, float* ou
   }
 }
 
-std::string safetensors_header(const std::vector<TensorHeading>& tensors, DType dtype) {
+TensorHeading tensor_heading(std::string name, const std::vector<int64_t>& shape, DType dtype) {
+  return {std::move(name), shape, std::string(dtype_code(dtype)), shape_size(shape) * dtype_bytes(dtype)};
+}
+
+std::string safetensors_header(const std::vector<TensorHeading>& tensors) {
   // transformers 4 refuses a file that does not name its framework.
   std::string text = R"({"__metadata__":{"format":"pt"})";
   int64_t offset = 0;
   for (const TensorHeading& tensor : tensors) {
-    const int64_t end = offset + shape_size(tensor.shape) * dtype_bytes(dtype);
-    const Json entry = {
-        {"dtype", dtype_code(dtype)}, {"shape", tensor.shape}, {"data_offsets", {offset, end}}};
+    const int64_t end = offset + tensor.bytes;
+    const Json entry = {{"dtype", tensor.dtype}, {"shape", tensor.shape}, {"data_offsets", {offset, end}}};
     text += fmt::format(",{}:{}", json_line(tensor.name), json_line(entry));
     offset = end;
   }

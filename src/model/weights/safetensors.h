@@ -49,10 +49,14 @@ class SafetensorsFile {
 struct TensorHeading {
   std::string name;
   std::vector<int64_t> shape;
+  std::string dtype;  // as in StoredTensor
+  int64_t bytes = 0;
 };
 
+TensorHeading tensor_heading(std::string name, const std::vector<int64_t>& shape, DType dtype);
+
 // All that comes before the tensors' bytes, which must follow in the same order.
-std::string safetensors_header(const std::vector<TensorHeading>& tensors, DType dtype);
+std::string safetensors_header(const std::vector<TensorHeading>& tensors);
 
 // "[576, 1536]".
 std::string format_shape(const std::vector<int64_t>& shape);

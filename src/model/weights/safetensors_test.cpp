@@ -39,8 +39,9 @@ TEST(Safetensors, RefusesAHeaderThatDoesNotDescribeTheBytes) {
 
 TEST(Safetensors, AnyChangedByteIsRefusedOrHarmless) {
   const ScratchFolder folder;
-  const std::string clean =
-      safetensors_header({{"a", {3, 4}}, {"b", {5}}}, DType::kFloat16) + std::string(34, '\0');
+  const std::string clean = safetensors_header({tensor_heading("a", {3, 4}, DType::kFloat16),
+                                                tensor_heading("b", {5}, DType::kFloat16)}) +
+                            std::string(34, '\0');
   std::mt19937 random(1);
   int refused = 0;
   for (int trial = 0; trial < 500; ++trial) {

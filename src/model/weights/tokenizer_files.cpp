@@ -73,7 +73,7 @@ void write_special_tokens(const Path& folder, const Tokenizer& tokenizer, const 
                           const Json& config, Json& settings) {
   Json named = read_special_tokens(folder, tokenizer);
   // A template would write more than it did in training.
-  if (!settings.contains("chat_template") && !fs::exists(folder / kTemplateFile)) {
+  if (!settings.contains("chat_template") && read_templates(folder).empty()) {
     const Json bos = member(config, "bos_token_id");
     if (bos.is_number_unsigned() && bos < tokenizer.size() && !settings.contains("bos_token"))
       named.emplace("bos_token", tokenizer.spelling(bos));
@@ -84,14 +84,14 @@ void write_special_tokens(const Path& folder, const Tokenizer& tokenizer, const 
   for (const auto& [key, token] : named.items()) settings[key] = is_added(tokenizer, token) ? token : Json();
 }
 
-// Whether transformers 5's Qwen2Tokenizer builds this very pipeline.
-bool is_stock_qwen(const Json& components, const Tokenizer& tokenizer) {
+// Whether the class that transformers 5 has for a Qwen with this pattern builds this very pipeline.
+bool is_stock_qwen(const Json& components, const Tokenizer& tokenizer, std::string_view pattern) {
   const Json steps = member(member(components, "pre_tokenizer"), "pretokenizers");
   const auto has_option = [](const AddedToken& token) {
     return token.normalized || token.single_word || token.strip_left || token.strip_right;
   };
   return member(member(components, "normalizer"), "type") == "NFC" && steps.size() == 2 &&
-         member(member(steps[0], "pattern"), "Regex") == std::string(bpe::kQwenPattern) &&
+         member(member(steps[0], "pattern"), "Regex") == std::string(pattern) &&
          member(steps[0], "behavior") == "Isolated" && member(steps[1], "type") == "ByteLevel" &&
          member(steps[1], "use_regex") == false && member(steps[1], "add_prefix_space") == false &&
          member(components.at("model"), "ignore_merges") != true &&
@@ -160,9 +160,11 @@ void pin_tokenizer(const Path& folder, Json& config) {
     write_special_tokens(folder, tokenizer, components, config, settings);
     write_added_tokens_table(folder, tokenizer, settings);
     choose_plain_class(components, settings);
-    // transformers 5 gives this family its own class, whatever the settings say, unless they have an
+    // transformers 5 gives these families their own class, whatever the settings say, unless they have an
     // auto_map.
-    if (member(config, "model_type") == "qwen2" && !is_stock_qwen(components, tokenizer))
+    const Json family = member(config, "model_type");
+    if ((family == "qwen2" && !is_stock_qwen(components, tokenizer, bpe::kQwenPattern)) ||
+        (family == "qwen3_5" && !is_stock_qwen(components, tokenizer, bpe::kQwen35Pattern)))
       add_own_class(folder, settings);
     state_framing(tokenizer, settings);
     write_json_atomic(folder / "tokenizer_config.json", settings);

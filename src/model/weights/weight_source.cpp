@@ -44,15 +44,18 @@ std::vector<Box> row_blocks(const Part& part, int64_t first_row, int64_t end_row
 
 std::unique_ptr<WeightSource> random_weights(uint64_t seed) {
   return make_weights([seed](const Part& part, const Box& box, float* out) {
-    if (part.init_std == 0) {
+    if (part.init_std == 0 && !part.init_log_uniform) {
       std::fill_n(out, box.size(), static_cast<float>(part.init_mean));
       return;
     }
     const uint64_t key = hash64(part.name, seed);
     for (int64_t row = box.first_row; row < box.first_row + box.rows; ++row) {
       for (int64_t column = box.first_column; column < box.first_column + box.columns; ++column) {
-        const float normal = standard_normal(random_bits(key, row * part.columns + column));
-        *out++ = static_cast<float>(part.init_mean + part.init_std * normal);
+        const uint64_t bits = random_bits(key, row * part.columns + column);
+        const auto& range = part.init_log_uniform;
+        *out++ =
+            static_cast<float>(range ? std::log(std::lerp(range->first, range->second, unit_interval(bits)))
+                                     : part.init_mean + part.init_std * standard_normal(bits));
       }
     }
   });

@@ -6,6 +6,7 @@
 
 #include "base/error.h"
 #include "base/units.h"
+#include "model/adapter_table.h"
 #include "model/block_work.h"
 
 namespace keel {
@@ -29,6 +30,8 @@ ModelShape::ModelShape(const ModelSpec& spec)
     : kinds(spec),
       blocks(std::ssize(spec.blocks)),
       hidden(spec.hidden_size),
+      model_parameters(count_parameters(without_adapter(spec))),
+      side_stream(side_stream_start(spec, {}, blocks)),
       vocabulary(spec.vocab_size),
       tied(spec.tied) {
   for (int kind = 0; kind < kinds.size(); ++kind) {

@@ -28,8 +28,10 @@ struct ModelShape {
   std::vector<std::pair<BlockSpec, double>> block_mix;
   int64_t blocks = 0;
   int64_t hidden = 0;
-  int64_t heads = 0;   // the most in a block
-  int64_t widest = 0;  // the most outputs of a block's matrix
+  int64_t model_parameters = 0;  // as transformers counts them, without an adapter
+  int64_t side_stream = 0;       // its width on one rank
+  int64_t heads = 0;             // the most in a block
+  int64_t widest = 0;            // the most outputs of a block's matrix
   int64_t vocabulary = 0;
   bool tied = false;
   ParameterCounts parameters;

@@ -101,6 +101,7 @@ class LayerModel {
     Passes time;
     for (const AttentionShape& shape : work.attention)
       time += job_.flash ? flash_attention(shape) : plain_attention(shape);
+    for (const DeltaRuleShape& shape : work.delta_rules) time += delta_rule(shape);
     return time;
   }
 
@@ -148,6 +149,17 @@ class LayerModel {
                         (platform_.cluster.device.fp8_tflops > 0 ? software_.recent_attention : 1);
     const double product = 2 * tokens_ * shape.heads * head_dim * keys * narrowness / rate;
     return {2 * product, 5 * product};
+  }
+
+  // Assumed: the chunks' own matrices add half to the state's products, which run in fp32 at attention's
+  // share of the rate. An accelerator starts three kernels a chunk. The backward pass repeats the forward
+  // one.
+  Passes delta_rule(const DeltaRuleShape& shape) const {
+    constexpr double kChunk = 64;
+    const double rate = platform_.matmul_flops(NumberFormat::kFp32) * platform_.device.attention;
+    const double launches = platform_.is_cpu() ? 0 : 3 * tokens_ / kChunk * platform_.device.kernel_seconds;
+    const double products = 3 * tokens_ * shape.size() / rate;
+    return {products + launches, 3 * products + 2 * launches};
   }
 
   // All scores are computed and stored, masked or not.

@@ -42,6 +42,7 @@ double message_seconds(const Platform& platform, const TrainingJob& job, const S
     if (!layout.sequence) regather = all_gather_seconds(platform, {layout.tensor, 1}, bytes);
     bytes /= layout.tensor;
   }
+  bytes += layout.tokens(job) * job.shape.side_stream * job.number_bytes();
   const double wire = exchange_seconds(platform, {layout.pipeline, layout.tensor * layout.replicas()}, bytes);
   return 2 * layout.chunks *
          (platform.software.exchange_seconds + regather + wire * platform.software.pipeline_exposed);

@@ -61,9 +61,10 @@ void set_up_folder(const TrainingPlan& plan, bool starts_over) {
   const RunFolder run(plan.recipe.out);
   if (starts_over) keep_start(plan);
   if (starts_over || !fs::exists(run.model_files())) {
-    keep_model_files(run, plan.source.folder);
+    keep_model_files(run, plan.source);
   } else {
     repair_model_files(run, plan.source.folder);
+    repair_carried_tensors(run, plan.source);
   }
   if (starts_over) remove_folder_atomic(run.base_model());
   (plan.source.folder == run.model_files() ? complete_adapter_record : write_adapter_record)(run,
@@ -100,7 +101,8 @@ void export_final(const TrainingPlan& plan) {
   export_model(
       trained.folder, *open_weights(trained, load_model_spec(trained.folder)),
       {.dtype = plan.export_dtype,
-       .card = ModelCard{lineage, CardKind::kModel, std::string(dtype_name(plan.export_dtype))}.text()},
+       .card = ModelCard{lineage, CardKind::kModel, std::string(dtype_name(plan.export_dtype))}.text(),
+       .carried = open_carried_tensors(trained)},
       run.final_model());
 }
 

@@ -15,9 +15,9 @@ constexpr size_t kLargeTextBytes = size_t{1} << 20;
 
 [[noreturn]] void refuse_rowless(const bpe::Tables& tables, TokenId id) {
   refuse(
-      "the token {:?}, which the model's tokenizer files add to tokenizer.json, has the id {}, beyond the "
+      "the token {:?}, which the model's tokenizer files add, has the id {}, beyond the "
       "embedding's rows (vocab_size in config.json); list it in model.add_tokens to give it one, or remove "
-      "it from tokenizer_config.json, special_tokens_map.json and added_tokens.json",
+      "it from those files",
       std::ranges::find(tables.added, id, &AddedToken::id)->content, id);
 }
 

@@ -173,9 +173,10 @@ void finish_tables(const std::vector<AddedToken>& listed, const std::vector<Adde
   const int64_t own_size = count_ids(added, tables);
   const std::string own_tokens = describe_tokens(added);
   number_added_tokens(from_config, " in the files beside it", tables, added, renumbered);
-  tables.size = std::clamp(rows, own_size, count_ids(added, tables));
+  // Added tokens may lie beyond the embedding, as a picture's does in the small Gemma 3s.
+  tables.size = std::clamp(rows, count_ids({}, tables), count_ids(added, tables));
   const std::string all_tokens = describe_tokens(added);
-  tables.hash = all_tokens == own_tokens
+  tables.hash = all_tokens == own_tokens && tables.size == own_size
                     ? tables.file_hash
                     : content_hash(fmt::format("{} {} {}", tables.file_hash, tables.size, all_tokens));
   store_added_tokens(added, special, tables);

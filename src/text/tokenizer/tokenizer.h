@@ -47,7 +47,7 @@ class Tokenizer {
   std::optional<TokenId> find(std::string_view token) const;
   // The token as the vocabulary spells it; empty if it lacks the id.
   std::string spelling(TokenId id) const;
-  // By id. The files beside tokenizer.json may name some whose ids are not below size(), since the embedding
+  // By id. Some may have ids that are not below size(), since the embedding
   // has no row for them. Those come only `with_rowless`.
   std::span<const AddedToken> added_tokens(bool with_rowless = false) const;
   // The text of `ids`. Ids that the vocabulary lacks give nothing.

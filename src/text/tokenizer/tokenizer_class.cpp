@@ -13,9 +13,6 @@ namespace {
 
 // The starts of the model types for which transformers heeds tokenizer_class.
 constexpr std::array kTypesWithClass = {"gemma3", "gemma4", "gpt_neox", "qwen2_5_vl", "qwen3_vl", "qwen3_5"};
-constexpr std::string_view kQwen35Pattern =
-    R"((?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?[\p{L}\p{M}]+|\p{N})"
-    R"(| ?[^\s\p{L}\p{M}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+)";
 
 // The settings that a class builds, as far as they tell one pipeline from another. Null for other classes.
 Json pipeline_of_class(std::string_view name) {
@@ -29,7 +26,7 @@ Json pipeline_of_class(std::string_view name) {
   Json qwen = Json::parse(R"({"normalizer": {"type": "NFC"},
       "pre_tokenizer": {"pretokenizers": [{"type": "Split"}, {"type": "ByteLevel", "use_regex": false}]}})");
   qwen["pre_tokenizer"]["pretokenizers"][0]["pattern"]["Regex"] =
-      name.starts_with("Qwen2") ? bpe::kQwenPattern : kQwen35Pattern;
+      name.starts_with("Qwen2") ? bpe::kQwenPattern : bpe::kQwen35Pattern;
   return qwen;
 }
 

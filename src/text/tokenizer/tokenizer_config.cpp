@@ -237,7 +237,10 @@ Json read_optional_object(const Path& file) {
 }
 
 Json read_setting(const Path& file, const std::string& key) {
-  return read_optional_object(file).value(key, Json());
+  const Json settings = read_optional_object(file);
+  const Json text = settings.value("text_config", Json());
+  const Json value = settings.value(key, Json());
+  return value.is_null() && text.is_object() ? text.value(key, Json()) : value;
 }
 
 Json token_entry(const AddedToken& token) {

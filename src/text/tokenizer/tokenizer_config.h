@@ -20,7 +20,7 @@ void check_prefix_space(const Path& folder, const Json& components);
 std::optional<std::string> read_named_token(const Path& folder, const std::string& key);
 // The object in a JSON file, or an empty one if there is no such file.
 Json read_optional_object(const Path& file);
-// The value of `key` in a JSON file; null if the file or the key is not there.
+// The value of `key` in a JSON file, or else in its text_config; null if the file or the key is not there.
 Json read_setting(const Path& file, const std::string& key);
 
 // The content and the flags of a token, as tokenizer.json and tokenizer_config.json list them.

@@ -30,14 +30,23 @@ simd::Factor factor(const Tensor& x) {
 }
 
 simd::NormCall norm_call(const Tensor& x, const Norm& norm) {
-  return {plain(x), plain(norm.weight.value), plain(norm.bias.value), norm.kind == NormKind::kLayer,
-          static_cast<float>(norm.eps)};
+  return {plain(x),
+          plain(norm.weight.value),
+          plain(norm.bias.value),
+          norm.kind == NormKind::kLayer,
+          static_cast<float>(norm.eps),
+          norm.weight_offset};
 }
 
 simd::AttentionCall attention_call(const QueryKeyValue& in, const AttentionOutput& output,
                                    std::span<const int64_t> offsets, const AttentionShape& shape) {
   return {plain(in.query), plain(in.key), plain(in.value), plain(output.out), numbers(output.log_sum_exp),
           offsets,         shape};
+}
+
+simd::DeltaRuleRows delta_rule_rows(const DeltaRuleInput& in, const Tensor& out) {
+  return {plain(in.qkv.query), plain(in.qkv.key),   plain(in.qkv.value),
+          plain(in.beta),      plain(in.log_decay), plain(out)};
 }
 
 // MKL uses its fastest code only on Intel's processors; on others ours is faster.
@@ -90,6 +99,44 @@ class CpuKernels : public Kernels {
          numbers(workspace)});
   }
 
+  Tensor causal_conv1d(const Tensor& x, const Tensor& weight, const Tensor& positions) const override {
+    Tensor y = x.new_empty(x.sizes());
+    table_.causal_conv1d({plain(x), plain(weight), numbers<int64_t>(positions)}, plain(y));
+    return y;
+  }
+
+  void causal_conv1d_backward(const Tensor& gradient, const Tensor& x, const Weight& weight,
+                              const Tensor& positions, const Tensor& x_gradient) const override {
+    table_.causal_conv1d_backward({plain(x), plain(weight.value), numbers<int64_t>(positions)},
+                                  plain(gradient), plain(x_gradient), numbers(weight.gradient));
+  }
+
+  Tensor gated_delta_rule(const DeltaRuleInput& in, const Tensor& positions, const DeltaRuleShape& shape,
+                          const Tensor& state) const override {
+    Tensor out = in.qkv.value.new_empty(in.qkv.value.sizes());
+    table_.gated_delta_rule({delta_rule_rows(in, out), numbers<int64_t>(positions), shape}, numbers(state));
+    return out;
+  }
+
+  void gated_delta_rule_backward(const Tensor& out_gradient, const DeltaRuleInput& in,
+                                 const Tensor& positions, const DeltaRuleShape& shape,
+                                 const DeltaRuleInput& gradients) const override {
+    table_.gated_delta_rule_backward({delta_rule_rows(in, {}), numbers<int64_t>(positions), shape},
+                                     delta_rule_rows(gradients, out_gradient));
+  }
+
+  Tensor xielu_forward(const Tensor& x, const Tensor& coefficients) const override {
+    Tensor out = x.new_empty(x.sizes());
+    table_.xielu(plain(x), plain(out), numbers(coefficients), nullptr);
+    return out;
+  }
+
+  Tensor xielu_backward(const Tensor& gradient, const Tensor& x, const Tensor& coefficients) const override {
+    Tensor sums = at::empty({x.size(0), 2}, at::kFloat);
+    table_.xielu(plain(x), plain(gradient), numbers(coefficients), numbers(sums));
+    return sums;
+  }
+
   Tensor activation_forward(const Tensor& gate_up, Activation activation, bool gated) const override {
     Tensor out = at::empty({gate_up.size(0), gate_up.size(1) / (gated ? 2 : 1)}, gate_up.options());
     table_.activation_forward(plain(gate_up), plain(out), activation);
@@ -115,9 +162,9 @@ class CpuKernels : public Kernels {
   }
 
   void cross_entropy_backward(const Tensor& logits, const Tensor& log_sum_exp, const Tensor& labels,
-                              double scale, double weight) const override {
+                              double scale, double weight, bool is_tanh) const override {
     table_.cross_entropy_backward(plain(logits), numbers(log_sum_exp), numbers<int64_t>(labels),
-                                  static_cast<float>(scale), static_cast<float>(weight));
+                                  static_cast<float>(scale), static_cast<float>(weight), is_tanh);
   }
 
   Tensor sum_squares(const Tensor& x) const override {

@@ -35,8 +35,14 @@ inline std::vector<float> as_floats(const Matrix& vector, int64_t size) {
   return numbers;
 }
 
+inline std::vector<float> gains(const NormCall& call) {
+  std::vector<float> numbers = as_floats(call.weight, call.x.columns);
+  for (float& number : numbers) number += call.weight_offset;
+  return numbers;
+}
+
 inline void norm_forward(const NormCall& call, const Matrix& y) {
-  const std::vector<float> weight = as_floats(call.weight, y.columns);
+  const std::vector<float> weight = gains(call);
   const std::vector<float> bias = as_floats(call.bias, y.columns);
   for_each_row(y, [&](int64_t row, auto spare) HWY_ATTR {
     const UnitRow unit(call, read_row(call.x, row, spare(0)));
@@ -51,7 +57,7 @@ inline void norm_forward(const NormCall& call, const Matrix& y) {
 inline void norm_backward(const NormCall& call, const Matrix& gradient, const Matrix& skip,
                           float* weight_gradient, float* bias_gradient) {
   const int64_t size = gradient.columns;
-  const std::vector<float> weight = as_floats(call.weight, size);
+  const std::vector<float> weight = gains(call);
   // Each task sums its own rows, and the tasks' sums are added in order.
   const int64_t task_rows = rows_per_task(gradient);
   const int64_t tasks = ceil_div(gradient.rows, task_rows);

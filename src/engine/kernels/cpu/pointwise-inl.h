@@ -92,6 +92,39 @@ inline void activation_backward(const Matrix& gradient, const Matrix& gate_up, A
   });
 }
 
+inline void xielu(const Matrix& x, const Matrix& out, const float* coefficients, float* sums) {
+  for_each_row(x, [&](int64_t row, auto spare) HWY_ATTR {
+    const Vector p = all(coefficients[0]);
+    const Vector n = all(coefficients[1]);
+    const Vector beta = all(coefficients[2]);
+    const Vector eps = all(coefficients[3]);
+    float* in = read_row(x, row, spare(0));
+    float* result = sums != nullptr ? read_row(out, row, spare(1)) : row_to_fill(out, row, spare(1));
+    Vector p_sum = all(0);
+    Vector n_sum = all(0);
+    for_each_vector(x.columns, [&](auto at) HWY_ATTR {
+      const Vector number = at.read(in);
+      const auto is_above = number > all(0);
+      const Vector power = exponential(hn::Min(number, eps));
+      const Vector above = hn::IfThenElseZero(is_above, number * number);
+      const Vector below = hn::IfThenZeroElse(is_above, power - all(1) - number);
+      if (sums != nullptr) {
+        const Vector upstream = at.read(result);
+        p_sum += upstream * above;
+        n_sum += upstream * below;
+        const Vector slope_below = n * (hn::IfThenElseZero(number < eps, power) - all(1));
+        at.write(in, upstream * (beta + hn::IfThenElse(is_above, all(2) * p * number, slope_below)));
+      }
+      at.write(result, p * above + n * below + beta * number);
+    });
+    write_row(out, row, result);
+    if (sums == nullptr) return;
+    write_row(x, row, in);
+    sums[2 * row] = hn::ReduceSum(kFloats, p_sum);
+    sums[2 * row + 1] = hn::ReduceSum(kFloats, n_sum);
+  });
+}
+
 using Bits = hn::Vec<hn::ScalableTag<uint32_t>>;
 
 HWY_INLINE Bits mix(Bits x) {

@@ -34,6 +34,8 @@ HWY_BEFORE_NAMESPACE();
 #include "engine/kernels/cpu/multiply-inl.h"
 #include "engine/kernels/cpu/attention-inl.h"
 #include "engine/kernels/cpu/norm-inl.h"
+#include "engine/kernels/cpu/convolution-inl.h"
+#include "engine/kernels/cpu/delta_rule-inl.h"
 #include "engine/kernels/cpu/pointwise-inl.h"
 #include "engine/kernels/cpu/training-inl.h"
 // clang-format on
@@ -49,6 +51,11 @@ static Table table() {
           rope,
           scaled_dot_product_attention,
           scaled_dot_product_attention_backward,
+          causal_conv1d,
+          causal_conv1d_backward,
+          gated_delta_rule,
+          gated_delta_rule_backward,
+          xielu,
           activation_forward,
           activation_backward,
           dropout_add,

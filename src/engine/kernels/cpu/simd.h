@@ -40,6 +40,7 @@ struct NormCall {
   Matrix x, weight, bias;
   bool centred;
   float eps;
+  float weight_offset;
 };
 
 struct AttentionCall {
@@ -55,6 +56,22 @@ struct AttentionGradients {
 };
 
 constexpr int64_t padded_head_dim(int64_t head_dim) { return (head_dim + 15) / 16 * 16; }
+
+struct ConvCall {
+  Matrix x, weight;
+  const int64_t* positions;
+};
+
+// Also used for their gradients.
+struct DeltaRuleRows {
+  Matrix query, key, value, beta, log_decay, out;
+};
+
+struct DeltaRuleCall {
+  DeltaRuleRows rows;
+  const int64_t* positions;
+  DeltaRuleShape shape;
+};
 
 struct DropoutCall {
   const int64_t* token_keys;  // null for none
@@ -80,12 +97,19 @@ struct Table {
   void (*scaled_dot_product_attention)(const AttentionCall& call);
   void (*scaled_dot_product_attention_backward)(const AttentionCall& call,
                                                 const AttentionGradients& gradients);
+  void (*causal_conv1d)(const ConvCall& call, const Matrix& y);
+  void (*causal_conv1d_backward)(const ConvCall& call, const Matrix& gradient, const Matrix& x_gradient,
+                                 float* weight_gradient);
+  void (*gated_delta_rule)(const DeltaRuleCall& call, float* state);
+  void (*gated_delta_rule_backward)(const DeltaRuleCall& call, const DeltaRuleRows& gradients);
+  // Backward if `sums` is not null, and then `out` comes as its gradient.
+  void (*xielu)(const Matrix& x, const Matrix& out, const float* coefficients, float* sums);
   void (*activation_forward)(const Matrix& gate_up, const Matrix& out, Activation activation);
   void (*activation_backward)(const Matrix& gradient, const Matrix& gate_up, Activation activation);
   void (*dropout_add)(const Matrix& branch, const Matrix& residual, float scale, const DropoutCall& dropout);
   void (*log_sum_exp)(const Matrix& logits, float scale, float* out);
   void (*cross_entropy_backward)(const Matrix& logits, const float* log_sum_exp, const int64_t* labels,
-                                 float scale, float weight);
+                                 float scale, float weight, bool is_tanh);
   double (*sum_squares)(const float* x, int64_t size);
   void (*adamw)(const AdamCall& call, const AdamStep& step);
 };

@@ -30,15 +30,18 @@ inline void log_sum_exp(const Matrix& logits, float scale, float* out) {
 }
 
 inline void cross_entropy_backward(const Matrix& logits, const float* log_sum_exp, const int64_t* labels,
-                                   float scale, float weight) {
+                                   float scale, float weight, bool is_tanh) {
   const float factor = scale * weight;
   for_each_row(logits, [&](int64_t row, auto spare) HWY_ATTR {
     float* numbers = read_row(logits, row, spare(0));
     const Vector log_total = all(log_sum_exp[row]);
+    const float labelled = labels[row] >= 0 && is_tanh ? numbers[labels[row]] : 0;
     for_each_vector(logits.columns, [=](auto at) HWY_ATTR {
-      at.write(numbers, exponential(hn::MulSub(at.read(numbers), all(scale), log_total)) * all(factor));
+      const Vector x = at.read(numbers);
+      const Vector slope = exponential(hn::MulSub(x, all(scale), log_total)) * all(factor);
+      at.write(numbers, is_tanh ? slope * hn::NegMulAdd(x, x, all(1)) : slope);
     });
-    if (labels[row] >= 0) numbers[labels[row]] -= factor;
+    if (labels[row] >= 0) numbers[labels[row]] -= factor * (1 - labelled * labelled);
     write_row(logits, row, numbers);
   });
 }

@@ -12,8 +12,8 @@ inline constexpr int kWarp = 32;
 inline constexpr int kMostThreads = 512;
 
 struct Launch {
-  std::variant<DropoutAdd, Rope, Activate, Normalize, NormalizeBackward, LogSumExp, CrossEntropyBackward,
-               SumSquares, AdamW>
+  std::variant<DropoutAdd, Rope, Activate, Xielu, Normalize, NormalizeBackward, LogSumExp,
+               CrossEntropyBackward, SumSquares, AdamW>
       kernel;
   int64_t teams;
   int threads;  // whole warps

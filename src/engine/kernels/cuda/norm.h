@@ -9,7 +9,14 @@ struct NormInput {
   Matrix x, weight;
   int columns;
   bool centred;
-  float eps;
+  float eps, weight_offset;
+
+  template <class T, int W>
+  KEEL_DEVICE Pack<W> gain(int column) const {
+    Pack<W> pack = load<T, W>(weight, 0, column);
+    for (int i = 0; i < W; ++i) pack.at[i] += weight_offset;
+    return pack;
+  }
 
   // A row at unit size is (x - mean) * scale.
   struct Moments {
@@ -44,7 +51,7 @@ struct Normalize {
     const NormInput::Moments moments = in.moments<T, W>(team, row);
     for_packs<W>(team, in.columns, [&](int column) {
       const Pack<W> x = load<T, W>(in.x, row, column);
-      const Pack<W> weight = load<T, W>(in.weight, 0, column);
+      const Pack<W> weight = in.gain<T, W>(column);
       Pack<W> y = load<T, W>(bias, 0, column);
       for (int i = 0; i < W; ++i) y.at[i] += (x.at[i] - moments.mean) * moments.scale * weight.at[i];
       store<T, W>(out, row, column, y);
@@ -70,7 +77,7 @@ struct NormalizeBackward {
     float total = 0;
     for_packs<W>(team, in.columns, [&](int column) {
       const Pack<W> x = load<T, W>(in.x, row, column);
-      const Pack<W> weight = load<T, W>(in.weight, 0, column);
+      const Pack<W> weight = in.gain<T, W>(column);
       const Pack<W> upstream = load<T, W>(gradient, row, column);
       Pack<W> weight_sum = load<float, W>(weight_sums, team.index(), column);
       Pack<W> bias_sum = load<float, W>(bias_sums, team.index(), column);
@@ -88,7 +95,7 @@ struct NormalizeBackward {
     total = in.centred ? team.sum(total) / static_cast<float>(in.columns) : 0;
     for_packs<W>(team, in.columns, [&](int column) {
       const Pack<W> x = load<T, W>(in.x, row, column);
-      const Pack<W> weight = load<T, W>(in.weight, 0, column);
+      const Pack<W> weight = in.gain<T, W>(column);
       const Pack<W> upstream = load<T, W>(gradient, row, column);
       Pack<W> result = load<T, W>(skip, row, column);
       for (int i = 0; i < W; ++i) {

@@ -114,4 +114,45 @@ struct Activate {
   }
 };
 
+// Backward if it has `sums`, and then it overwrites as Activate does.
+struct Xielu {
+  Matrix x, out;
+  Matrix coefficients;  // fp32, padded to a whole pack
+  int columns;
+  float* sums;
+
+  template <class T, int W, class Team>
+  KEEL_DEVICE void run(const Team& team) const {
+    const int64_t row = team.index();
+    const Pack<kWide> given = load<float, kWide>(coefficients, 0, 0);
+    const float p = given.at[0];
+    const float n = given.at[1];
+    const float beta = given.at[2];
+    const float eps = given.at[3];
+    float p_sum = 0;
+    float n_sum = 0;
+    for_packs<W>(team, columns, [&](int column) {
+      Pack<W> in = load<T, W>(x, row, column);
+      Pack<W> result = load<T, W>(sums != nullptr ? out : Matrix(), row, column);
+      for (int i = 0; i < W; ++i) {
+        const float number = in.at[i];
+        const float power = expm1f(fminf(number, eps));
+        const float above = number > 0 ? number * number : 0;
+        const float below = number > 0 ? 0 : power - number;
+        p_sum += result.at[i] * above;
+        n_sum += result.at[i] * below;
+        const float slope_below = number < eps ? n * power : -n;
+        in.at[i] = result.at[i] * (beta + (number > 0 ? 2 * p * number : slope_below));
+        result.at[i] = p * above + n * below + beta * number;
+      }
+      store<T, W>(out, row, column, result);
+      if (sums != nullptr) store<T, W>(x, row, column, in);
+    });
+    if (sums == nullptr) return;
+    p_sum = team.sum(p_sum);
+    n_sum = team.sum(n_sum);
+    if (team.thread() < 2) sums[2 * row + team.thread()] = team.thread() == 0 ? p_sum : n_sum;
+  }
+};
+
 }  // namespace keel::cuda

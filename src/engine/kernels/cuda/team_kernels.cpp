@@ -58,8 +58,8 @@ class TeamKernels::Arguments {
   }
 
   cuda::NormInput norm_input(const Tensor& x, const Norm& norm) {
-    return {matrix(x), matrix(norm.weight.value), small(x.size(1)), norm.kind == NormKind::kLayer,
-            single(norm.eps)};
+    return {matrix(x),        matrix(norm.weight.value), small(x.size(1)), norm.kind == NormKind::kLayer,
+            single(norm.eps), norm.weight_offset};
   }
 
   cuda::DropoutAdd addition(const Tensor& branch, const Tensor& residual, double scale,
@@ -164,6 +164,28 @@ void TeamKernels::activation_backward(const Tensor& gradient, const Tensor& gate
                            static_cast<cuda::Curve>(activation), gated, true});
 }
 
+void TeamKernels::xielu(const Tensor& x, const Tensor& out, const Tensor& coefficients,
+                        const Tensor& sums) const {
+  const Tensor pack = coefficients.repeat(cuda::kWide / 4);
+  Arguments in(x, x.size(1));
+  in.launch(*this, x.size(0),
+            cuda::Xielu{in.matrix(x), in.matrix(out), in.matrix(pack, at::kFloat), small(x.size(1)),
+                        in.numbers<float>(sums)});
+}
+
+Tensor TeamKernels::xielu_forward(const Tensor& x, const Tensor& coefficients) const {
+  Tensor out = x.new_empty(x.sizes());
+  xielu(x, out, coefficients, {});
+  return out;
+}
+
+Tensor TeamKernels::xielu_backward(const Tensor& gradient, const Tensor& x,
+                                   const Tensor& coefficients) const {
+  Tensor sums = x.new_empty({x.size(0), 2}, at::kFloat);
+  xielu(x, gradient, coefficients, sums);
+  return sums;
+}
+
 void TeamKernels::dropout_add(const Tensor& branch, const Tensor& residual, double scale,
                               const Dropout& dropout) const {
   Arguments in(branch, branch.size(1));
@@ -179,12 +201,13 @@ Tensor TeamKernels::log_sum_exp(const Tensor& logits, double scale) const {
 }
 
 void TeamKernels::cross_entropy_backward(const Tensor& logits, const Tensor& log_sum_exp,
-                                         const Tensor& labels, double scale, double weight) const {
+                                         const Tensor& labels, double scale, double weight,
+                                         bool is_tanh) const {
   Arguments in(logits, logits.size(1));
   in.launch(
       *this, logits.size(0),
       cuda::CrossEntropyBackward{in.matrix(logits), small(logits.size(1)), single(scale), single(weight),
-                                 in.numbers<float>(log_sum_exp), in.numbers<int64_t>(labels)});
+                                 in.numbers<float>(log_sum_exp), in.numbers<int64_t>(labels), is_tanh});
 }
 
 Tensor TeamKernels::sum_squares(const Tensor& x) const {

@@ -15,13 +15,15 @@ class TeamKernels : public Kernels {
   Tensor activation_forward(const Tensor& gate_up, Activation activation, bool gated) const override;
   void activation_backward(const Tensor& gradient, const Tensor& gate_up, Activation activation,
                            bool gated) const override;
+  Tensor xielu_forward(const Tensor& x, const Tensor& coefficients) const override;
+  Tensor xielu_backward(const Tensor& gradient, const Tensor& x, const Tensor& coefficients) const override;
   void dropout_add(const Tensor& branch, const Tensor& residual, double scale,
                    const Dropout& dropout) const override;
   Tensor dropout_add_norm(const Tensor& branch, const Tensor& residual, double scale, const Dropout& dropout,
                           const Norm& norm) const override;
   Tensor log_sum_exp(const Tensor& logits, double scale) const override;
   void cross_entropy_backward(const Tensor& logits, const Tensor& log_sum_exp, const Tensor& labels,
-                              double scale, double weight) const override;
+                              double scale, double weight, bool is_tanh) const override;
   Tensor sum_squares(const Tensor& x) const override;
   void adamw(const AdamTensors& tensors, const Tensor& gradient_scale, const AdamStep& step) const override;
 
@@ -33,6 +35,8 @@ class TeamKernels : public Kernels {
 
  private:
   class Arguments;
+
+  void xielu(const Tensor& x, const Tensor& out, const Tensor& coefficients, const Tensor& sums) const;
 };
 
 }  // namespace keel

@@ -38,6 +38,7 @@ struct CrossEntropyBackward {
   float scale, weight;
   const float* log_sum_exp;
   const int64_t* labels;
+  bool is_tanh;
 
   template <class T, int W, class Team>
   KEEL_DEVICE void run(const Team& team) const {
@@ -46,8 +47,11 @@ struct CrossEntropyBackward {
     const auto label = static_cast<int>(labels[row]);
     for_packs<W>(team, columns, [&](int column) {
       Pack<W> x = load<T, W>(logits, row, column);
-      for (int i = 0; i < W; ++i)
-        x.at[i] = (expf(x.at[i] * scale - shift) - (column + i == label ? 1.0F : 0.0F)) * scale * weight;
+      for (int i = 0; i < W; ++i) {
+        const float slope = is_tanh ? 1 - x.at[i] * x.at[i] : 1;
+        x.at[i] =
+            (expf(x.at[i] * scale - shift) - (column + i == label ? 1.0F : 0.0F)) * scale * weight * slope;
+      }
       store<T, W>(logits, row, column, x);
     });
   }

@@ -1,4 +1,4 @@
-// The portable kernels, but for attention.
+// The portable kernels, but for attention and the delta rule.
 #include <ATen/ops/arange.h>
 #include <ATen/ops/cat.h>
 #include <ATen/ops/full.h>
@@ -6,6 +6,7 @@
 #include <ATen/ops/gelu_backward.h>
 #include <ATen/ops/silu.h>
 #include <ATen/ops/silu_backward.h>
+#include <ATen/ops/stack.h>
 
 #include "engine/kernels/kernels.h"
 
@@ -24,6 +25,8 @@ std::pair<Tensor, Tensor> standardize(const Tensor& x, const Norm& norm) {
   return {centred * scale, scale};
 }
 
+Tensor gain(const Norm& norm) { return fp32(norm.weight.value) + norm.weight_offset; }
+
 const char* gelu_form(Activation activation) { return activation == Activation::kGeluTanh ? "tanh" : "none"; }
 
 Tensor curve(const Tensor& x, Activation activation) {
@@ -36,6 +39,11 @@ Tensor curve_backward(const Tensor& gradient, const Tensor& x, Activation activa
   if (activation == Activation::kSilu) return at::silu_backward(gradient, x);
   if (activation == Activation::kRelu) return gradient * (x > 0);
   return at::gelu_backward(gradient, x, gelu_form(activation));
+}
+
+// What xIELU's first two coefficients multiply.
+std::pair<Tensor, Tensor> xielu_terms(const Tensor& x, const Tensor& eps) {
+  return {x.relu().square_(), x.minimum(eps).expm1_().sub_(x).masked_fill_(x > 0, 0)};
 }
 
 Tensor mix(Tensor x) {
@@ -62,7 +70,7 @@ void Kernels::matmul(const Tensor& out, const Tensor& a, const Tensor& b, bool a
 }
 
 Tensor Kernels::norm_forward(const Tensor& x, const Norm& norm) const {
-  const Tensor y = standardize(x, norm).first * norm.weight.value;
+  const Tensor y = standardize(x, norm).first * gain(norm);
   return (norm.bias.value.defined() ? y + norm.bias.value : y).to(x.scalar_type());
 }
 
@@ -71,7 +79,7 @@ void Kernels::norm_backward(const Tensor& gradient, const Tensor& x, const Norm&
   const auto [unit, scale] = standardize(x, norm);
   if (norm.weight.gradient.defined()) norm.weight.gradient.add_((fp32(gradient) * unit).sum(0));
   if (norm.bias.gradient.defined()) norm.bias.gradient.add_(fp32(gradient).sum(0));
-  const Tensor unit_gradient = fp32(gradient) * norm.weight.value;
+  const Tensor unit_gradient = fp32(gradient) * gain(norm);
   Tensor result = unit_gradient - unit * row_means(unit_gradient * unit);
   if (norm.kind == NormKind::kLayer) result -= row_means(unit_gradient);
   result *= scale;
@@ -108,6 +116,22 @@ void Kernels::activation_backward(const Tensor& gradient, const Tensor& gate_up,
   gradient.copy_(result);
 }
 
+Tensor Kernels::xielu_forward(const Tensor& x, const Tensor& coefficients) const {
+  const auto [above, below] = xielu_terms(fp32(x), coefficients[3]);
+  return (above * coefficients[0] + below * coefficients[1] + fp32(x) * coefficients[2]).to(x.scalar_type());
+}
+
+Tensor Kernels::xielu_backward(const Tensor& gradient, const Tensor& x, const Tensor& coefficients) const {
+  const Tensor result = Kernels::xielu_forward(x, coefficients);
+  const Tensor in = fp32(x);
+  const auto [above, below] = xielu_terms(in, coefficients[3]);
+  Tensor sums = at::stack({(above * gradient).sum(1), (below * gradient).sum(1)}, 1);
+  const Tensor slope_below = (in.exp().masked_fill_(in >= coefficients[3], 0) - 1) * coefficients[1];
+  x.copy_(((2 * coefficients[0] * in).where(in > 0, slope_below) + coefficients[2]) * gradient);
+  gradient.copy_(result);
+  return sums;
+}
+
 void Kernels::dropout_add(const Tensor& branch, const Tensor& residual, double scale,
                           const Dropout& dropout) const {
   Tensor result = fp32(branch) * (scale / (1 - dropout.rate));
@@ -130,9 +154,10 @@ Tensor Kernels::log_sum_exp(const Tensor& logits, double scale) const {
 }
 
 void Kernels::cross_entropy_backward(const Tensor& logits, const Tensor& log_sum_exp, const Tensor& labels,
-                                     double scale, double weight) const {
+                                     double scale, double weight, bool is_tanh) const {
   const Tensor shares = (fp32(logits) * scale).sub_(log_sum_exp.unsqueeze(1)).exp_();
   shares.scatter_add_(1, labels.clamp_min(0).unsqueeze(1), -fp32(labels >= 0).unsqueeze(1));
+  if (is_tanh) shares.mul_(1 - fp32(logits).square());
   logits.copy_(shares.mul_(scale * weight));
 }
 

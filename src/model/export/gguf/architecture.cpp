@@ -9,6 +9,7 @@
 #include "base/error.h"
 #include "base/json.h"
 #include "model/adapter_table.h"
+#include "model/config_edits.h"
 #include "model/rope.h"
 
 namespace keel::gguf {

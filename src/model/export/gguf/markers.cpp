@@ -11,6 +11,7 @@
 #include "text/dialogue/chat_format.h"
 #include "text/dialogue/template_files.h"
 #include "text/tokenizer/tables.h"
+#include "text/tokenizer/tokenizer_config.h"
 
 namespace keel::gguf {
 namespace {
@@ -26,7 +27,7 @@ std::optional<TokenId> id_of(const std::string& role, const Path& folder, const 
     if (const std::optional<TokenId> id = tokenizer.find(token.get<std::string>())) return id;
     warn("{}: its {}_token, {}, is not in tokenizer.json, and is left out", folder, role, json_line(token));
   }
-  const Json id = read_json_object(folder / "config.json").value(role + "_token_id", Json());
+  const Json id = read_setting(folder / "config.json", role + "_token_id");
   if (id.is_number_unsigned() && id < tokenizer.size()) return id.get<TokenId>();
   return {};
 }

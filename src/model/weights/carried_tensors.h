@@ -1,0 +1,27 @@
+// The stored tensors that Keel does not compute with, and that an export holds unchanged: a vision tower's,
+// say.
+#pragma once
+
+#include <memory>
+
+#include "model/model_spec.h"
+#include "model/weights/safetensors.h"
+
+namespace keel {
+
+struct CarriedTensor {
+  TensorHeading heading;
+  std::shared_ptr<const SafetensorsFile> file;
+
+  void copy_to(AtomicFile& out) const;
+};
+
+using CarriedTensors = std::vector<CarriedTensor>;
+
+// For a tensor, by its name once it is loaded, that is neither one of the model's parts nor its tied head.
+bool is_carried(const ModelSpec& spec, const std::string& name);
+// Those that the safetensors files hold.
+CarriedTensors find_carried_tensors(const ModelSpec& spec, const std::vector<Path>& files);
+int64_t carried_bytes(const CarriedTensors& tensors);
+
+}  // namespace keel
