@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from jinja2 import Template
 from safetensors.numpy import load_file, save_file
-from tokenizers import AddedToken, Tokenizer, models, normalizers, pre_tokenizers, processors
+from tokenizers import AddedToken, Regex, Tokenizer, models, normalizers, pre_tokenizers, processors
 
 from support import tokenizer_checks as checks
 from support.data_rules import Model, documents, write_corpus
@@ -23,6 +23,10 @@ TEKKEN = (
     r"[^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]*[\p{Ll}\p{Lm}\p{Lo}\p{M}]+"
     r"|[^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]+[\p{Ll}\p{Lm}\p{Lo}\p{M}]*"
     r"|\p{N}| ?[^\s\p{L}\p{N}]+[\r\n/]*|\s*[\r\n]+|\s+(?!\S)|\s+"
+)
+CONTRACTION = r"(?i:'s|'t|'re|'ve|'m|'ll|'d)?"
+O200K = TEKKEN.replace(r"{M}]+|", r"{M}]+" + CONTRACTION + "|").replace(
+    r"{M}]*|\p{N}|", r"{M}]*" + CONTRACTION + r"|\p{N}{1,3}|"
 )
 
 
@@ -143,6 +147,8 @@ TEXTS = ["a11111 !a'Ll 1a", "aB aaB!/\n!\n\n a", " 1 1  a1!a\r\n", "a'll a'S!!\n
         ("gpt-2", checks.byte_level(use_regex=True), False),
         ("smollm", checks.byte_level(pre_tokenizers.Digits(True), use_regex=True), False),
         ("qwen2", checks.byte_level(checks.isolate(checks.QWEN)), False),
+        ("qwen35", checks.byte_level(checks.isolate(checks.QWEN35)), False),
+        ("gpt-4o", checks.byte_level(pre_tokenizers.Split(Regex(O200K), "removed", invert=True)), False),
         ("llama-bpe", checks.byte_level(checks.isolate(checks.LLAMA3)), True),
         ("dbrx", checks.byte_level(checks.isolate(checks.LLAMA3)), False),
         ("tekken", checks.byte_level(checks.isolate(TEKKEN)), True),
@@ -153,8 +159,12 @@ def test_each_pipeline_is_recognised(tmp_path, name, steps, ignore_merges):
     description["model"]["vocab"]["aaa"] = len(description["model"]["vocab"])
     description["model"]["ignore_merges"] = ignore_merges
     tokenizer = Tokenizer.from_str(json.dumps(description))
-    file = export(with_tokenizer(tmp_path / "model", tokenizer), tmp_path / "model.gguf")
-    assert list(map(Loaded(file).encode, TEXTS)) == [one.ids for one in tokenizer.encode_batch(TEXTS)]
+    file = tmp_path / "model.gguf"
+    said = keel("export", with_tokenizer(tmp_path / "model", tokenizer), "--out", file).stderr
+    encode = Loaded(file).encode
+    assert list(map(encode, TEXTS)) == [one.ids for one in tokenizer.encode_batch(TEXTS)]
+    for text in ["a\u0331a !\u0331", "aÜa"]:
+        assert (encode(text) != tokenizer.encode(text).ids) == ("cuts some words differently" in said)
     assert gguf.GGUFReader(file).fields["tokenizer.ggml.pre"].contents() == name
 
 
@@ -175,6 +185,42 @@ def test_scores_follow_the_merges(tmp_path, scheme):
     loaded = Loaded(export(with_tokenizer(tmp_path / "model", tokenizer), tmp_path / "model.gguf"))
     for text in ["abc cabc ab cab", "ü\n a"]:
         assert loaded.encode(text) == tokenizer.encode(text).ids
+
+
+def gemma(*more_merges):
+    """No scores could stand for these merges, since "ab" and "c" spell a token but never join."""
+    merges = [("▁▁", "▁"), ("▁", "▁"), ("a", "b"), ("b", "c"), ("a", "bc"), ("▁", "a"), *more_merges]
+    tokens = ["<unk>", "<eos>", "<bos>", *(f"<0x{i:02X}>" for i in range(256)), *"▁abc\n", "\n\n"]
+    tokens += map("".join, merges)
+    model = models.BPE({t: i for i, t in enumerate(tokens)}, merges, unk_token="<unk>", byte_fallback=True)
+    tokenizer = Tokenizer(model)
+    tokenizer.normalizer = normalizers.Replace(" ", "▁")
+    tokenizer.pre_tokenizer = pre_tokenizers.Split(" ", "merged_with_previous")
+    tokenizer.add_special_tokens(tokens[:3])
+    tokenizer.add_tokens([AddedToken(run, normalized=False) for run in ["\n", "\n\n", "▁▁", "▁▁▁"]])
+    tokenizer.post_processor = processors.TemplateProcessing(single="<bos> $A", special_tokens=[("<bos>", 2)])
+    return tokenizer
+
+
+def test_gemmas_pipeline_follows_the_merges(tmp_path):
+    tokenizer = gemma()
+    loaded = Loaded(export(with_tokenizer(tmp_path / "model", tokenizer), tmp_path / "model.gguf"))
+    for text in ["abc bc a", " a\n\n\n      ü\tb  \n a   a"]:
+        ids = tokenizer.encode(text).ids
+        assert loaded.encode(text) == ids
+        assert loaded.pieces(ids).decode() == text
+
+    tokenizer.post_processor = None
+    source = with_tokenizer(tmp_path / "bare", tokenizer)
+    assert "with BOS" in keel("export", source, "--out", tmp_path / "bare.gguf").stderr
+
+
+def test_gemmas_pipeline_with_a_token_across_lines_takes_scores(tmp_path):
+    description = json.loads(gemma(("c", "\n")).to_str())
+    description["added_tokens"] = description["added_tokens"][:3]
+    tokenizer = Tokenizer.from_str(json.dumps(description))
+    loaded = Loaded(export(with_tokenizer(tmp_path / "model", tokenizer), tmp_path / "model.gguf"))
+    assert loaded.encode("c\n a") == tokenizer.encode("c\n a").ids
 
 
 def two_tokens_first():

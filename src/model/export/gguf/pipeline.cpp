@@ -16,6 +16,12 @@ constexpr std::string_view kTekkenPattern =
     R"([^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]*[\p{Ll}\p{Lm}\p{Lo}\p{M}]+)"
     R"(|[^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]+[\p{Ll}\p{Lm}\p{Lo}\p{M}]*)"
     R"(|\p{N}| ?[^\s\p{L}\p{N}]+[\r\n/]*|\s*[\r\n]+|\s+(?!\S)|\s+)";
+constexpr std::string_view kO200kPattern =
+    R"([^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]*[\p{Ll}\p{Lm}\p{Lo}\p{M}]+)"
+    R"((?i:'s|'t|'re|'ve|'m|'ll|'d)?)"
+    R"(|[^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]+[\p{Ll}\p{Lm}\p{Lo}\p{M}]*)"
+    R"((?i:'s|'t|'re|'ve|'m|'ll|'d)?)"
+    R"(|\p{N}{1,3}| ?[^\s\p{L}\p{N}]+[\r\n/]*|\s*[\r\n]+|\s+(?!\S)|\s+)";
 constexpr const char* kSpace = "▁";
 
 struct BuiltIn {
@@ -25,11 +31,13 @@ struct BuiltIn {
   bool ignores_merges;
 };
 
-constexpr std::array<BuiltIn, 6> kBuiltIn = {{{"gpt-2", false, bpe::kGpt2Pattern, false},
+constexpr std::array<BuiltIn, 8> kBuiltIn = {{{"gpt-2", false, bpe::kGpt2Pattern, false},
                                               {"smollm", true, bpe::kGpt2Pattern, false},
                                               {"qwen2", false, bpe::kQwenPattern, false},
+                                              {"qwen35", false, bpe::kQwen35Pattern, false},
                                               {"llama-bpe", false, bpe::kLlama3Pattern, true},
                                               {"dbrx", false, bpe::kLlama3Pattern, false},
+                                              {"gpt-4o", false, kO200kPattern, false},
                                               {"tekken", false, kTekkenPattern, true}}};
 
 Json field(const Json& object, const char* key) { return object.contains(key) ? object[key] : Json(); }
@@ -50,7 +58,7 @@ std::vector<Json> steps_of(const Json& component, const char* key) {
 [[noreturn]] void refuse_step(const Path& file, std::string_view component, const Json& step) {
   refuse(
       "{}: llama.cpp has no {} like {:.400}, so it would tokenize differently; export with --format hf, or "
-      "use a tokenizer like those of GPT-2, SmolLM2, Qwen, Llama, Granite or Mistral",
+      "use a tokenizer like those of GPT-2, SmolLM2, Qwen, Llama, Gemma, Phi or Mistral",
       file, component, json_line(step));
 }
 
@@ -83,8 +91,16 @@ Pipeline byte_level(const Json& components, std::vector<Json> steps, bool has_me
   bool is_known_pattern = false;
   for (const BuiltIn& known : kBuiltIn) {
     if (known.cuts_digits != cuts_digits || known.pattern != pattern) continue;
-    if (known.ignores_merges == ignores_merges) return {.name = std::string(known.name)};
     is_known_pattern = true;
+    if (known.ignores_merges != ignores_merges) continue;
+    if (known.pattern == kTekkenPattern || known.pattern == kO200kPattern) {
+      warn(
+          "{}: llama.cpp knows only ASCII's capitals and takes no combining mark for a letter, so it cuts "
+          "some "
+          "words differently",
+          file);
+    }
+    return {.name = std::string(known.name)};
   }
   refuse_step(file,
               is_known_pattern ? fmt::format("pre_tokenizer with ignore_merges = {}", ignores_merges)
@@ -113,6 +129,12 @@ Pipeline sentencepiece(const Json& components, const std::vector<Json>& steps, c
     }
   }
   for (const Json& step : steps) {
+    // Gemma's, which finds nothing, since no space is left.
+    if (replaces_spaces && is(step, "Split") && field(field(step, "pattern"), "String") == " " &&
+        field(step, "invert") != true) {
+      pipeline.is_gemmas = steps.size() == 1 && !pipeline.adds_space;
+      continue;
+    }
     if (!is(step, "Metaspace") || field(step, "replacement") != kSpace || steps.size() > 1)
       refuse_step(file, "pre_tokenizer", step);
     replaces_spaces = true;

@@ -13,6 +13,7 @@ struct Pipeline {
   std::string name = "default";
   bool adds_space = false;      // before the text
   bool cuts_at_spaces = false;  // which llama.cpp does not, in SentencePiece's style
+  bool is_gemmas = false;       // llama.cpp can then follow the merges themselves, within each line
 };
 
 // `components` are those of a tokenizer.json that Keel has loaded. Refuses a pipeline that llama.cpp lacks,

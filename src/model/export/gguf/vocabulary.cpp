@@ -87,7 +87,7 @@ void add_merges(const bpe::Vocabulary& vocabulary, const std::vector<Pair>& pair
   std::vector<std::string> merges;
   for (const Pair& pair : pairs) {
     const std::string_view text = vocabulary.spelling(pair.joined);
-    // Byte-level text has no plain space, so such a merge never applies.
+    // By now the text has no plain space, so such a merge never applies.
     if (pair.rank == bpe::MergeTable::kNoRank || text.find(' ') != std::string_view::npos) continue;
     merges.push_back(std::string(text).insert(pair.left_bytes, " "));
   }
@@ -140,6 +140,25 @@ void check_no_token_spans_words(const Tokens& tokens, const Path& file) {
   }
 }
 
+// llama.cpp prints an added token as it is spelled. One that merging makes too, as Gemma's runs of spaces
+// are, must be an ordinary one to be printed with spaces.
+void unmark_merged_spaces(const std::vector<Pair>& pairs, Tokens& tokens) {
+  for (const Pair& pair : pairs) {
+    if (pair.rank != bpe::MergeTable::kNoRank && tokens.kinds[pair.joined] == kUserDefined &&
+        tokens.texts[pair.joined].find("▁") != std::string::npos)
+      tokens.kinds[pair.joined] = kNormal;
+  }
+}
+
+// llama.cpp's gemma4 cuts before and after each run of line ends.
+bool merges_across_lines(const Tokens& tokens, const std::vector<Pair>& pairs) {
+  return std::ranges::any_of(pairs, [&](const Pair& pair) {
+    const std::string& text = tokens.texts[pair.joined];
+    return pair.rank != bpe::MergeTable::kNoRank && text.find('\n') != std::string::npos &&
+           text.find_first_not_of('\n') != std::string::npos;
+  });
+}
+
 }  // namespace
 
 bool strips_like_phi3(const Tokenizer& tokenizer) {
@@ -166,14 +185,20 @@ void add_vocabulary(const Path& folder, const Tokenizer& tokenizer, Metadata& ou
   Tokens tokens = list_tokens(model.vocabulary, tokenizer);
   warn_of_token_options(tokenizer, file);
   const std::vector<Pair> pairs = find_pairs(model);
-  out.add_text("tokenizer.ggml.model", pipeline.is_byte_level ? "gpt2" : "llama");
-  out.add_text("tokenizer.ggml.pre", pipeline.name);
+  const bool is_gemma4 = pipeline.is_gemmas && !merges_across_lines(tokens, pairs);
+  if (is_gemma4 && tokenizer.tables().ids_before.empty())
+    warn("{}: llama.cpp starts each text with BOS for Gemma's pipeline, where this tokenizer does not", file);
+  out.add_text("tokenizer.ggml.model", is_gemma4 ? "gemma4" : pipeline.is_byte_level ? "gpt2" : "llama");
+  out.add_text("tokenizer.ggml.pre", is_gemma4 ? "gemma4" : pipeline.name);
   out.add_flag("tokenizer.ggml.add_space_prefix", pipeline.adds_space);
-  if (pipeline.is_byte_level) {
-    add_merges(model.vocabulary, pairs, out);
-  } else {
+  if (!pipeline.is_byte_level) {
     mark_fallbacks(components, tokenizer, file, tokens, out);
     if (pipeline.cuts_at_spaces) check_no_token_spans_words(tokens, file);
+    unmark_merged_spaces(pairs, tokens);
+  }
+  if (pipeline.is_byte_level || is_gemma4) {
+    add_merges(model.vocabulary, pairs, out);
+  } else {
     add_scores(tokens, pairs, file, out);
   }
   out.add_texts("tokenizer.ggml.tokens", tokens.texts);
