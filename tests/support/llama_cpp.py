@@ -36,16 +36,25 @@ def run(program, file, *arguments):
     return result
 
 
-def complete(file, prompt, count):
+def complete(file, prompt, count, f32_cache=False):
     """The bytes of the greedy continuation."""
     options = ["--temp", 0, "-c", 256, "-no-cnv", "--no-display-prompt", "--no-warmup", "--fit", "off"]
+    if f32_cache:
+        options += ["-ctk", "f32", "-ctv", "f32", "-fa", "off"]
     return run("llama-completion", file, "-p", prompt, "-n", count, *options).stdout.removesuffix(b"\n\n")
 
 
 class Defaults(ctypes.Structure):
-    """Has room for either of the library's structures of parameters, which are passed on unchanged."""
+    """Has room for either of the library's structures of parameters, and names a few of a context's."""
 
-    _fields_ = [("words", ctypes.c_uint64 * 64)]
+    _fields_ = [
+        ("size", ctypes.c_uint32),
+        ("batching", ctypes.c_uint32 * 10),
+        ("flash_attention", ctypes.c_int32),
+        ("rope_and_callback", ctypes.c_uint64 * 6),
+        ("cache_types", ctypes.c_int32 * 2),
+        ("rest", ctypes.c_uint64 * 52),
+    ]
 
 
 class Batch(ctypes.Structure):
@@ -129,9 +138,14 @@ class Loaded:
         text = self.api.llama_model_chat_template(self.model, name and name.encode())
         return text and text.decode()
 
-    def logits(self, ids):
+    def logits(self, ids, context_size=512, f32_cache=False):
         api = self.api
-        context = api.llama_init_from_model(self.model, api.llama_context_default_params())
+        parameters = api.llama_context_default_params()
+        parameters.size = context_size
+        if f32_cache:
+            # Flash attention would round the keys and values all the same.
+            parameters.cache_types, parameters.flash_attention = (0, 0), 0
+        context = api.llama_init_from_model(self.model, parameters)
         assert context, LOG
         api.llama_set_n_threads(context, 1, 1)
         rows = []

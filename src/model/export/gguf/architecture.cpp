@@ -1,103 +1,22 @@
 #include "model/export/gguf/architecture.h"
 
 #include <algorithm>
-#include <cmath>
-#include <map>
-#include <set>
+#include <array>
 
 #include "base/console.h"
-#include "base/error.h"
-#include "base/json.h"
-#include "model/adapter_table.h"
-#include "model/config_edits.h"
-#include "model/rope.h"
+#include "model/export/gguf/dialect.h"
+#include "model/export/gguf/rotary.h"
+#include "model/export/gguf/tensors.h"
 
 namespace keel::gguf {
 namespace {
 
-// In the families that have a GGUF form, all blocks have the same sizes.
-const AttentionSpec& attention_of(const ModelSpec& spec) { return spec.blocks.front().attention(); }
-const MlpSpec& mlp_of(const ModelSpec& spec) { return spec.blocks.front().mlp(); }
-
-// Rotary positions in llama.cpp's terms.
-struct Rotary {
-  double theta = 0;
-  std::string scaling;  // "linear", "yarn", or empty
-  double factor = 1;
-  int64_t original_context = 0;
-  double amplitude = 1;         // beyond what `scaling` gives
-  std::vector<float> divisors;  // of each unscaled frequency, where `scaling` cannot give them
-};
-
-Rotary describe_rotary(const ModelSpec& spec, const Path& config_file) {
-  Json config = read_json_object(config_file);
-  spell_rope_for_both_versions(config, spec.rope_keys);
-  const auto number = [](const Json& object, const char* key, double otherwise) {
-    return object.contains(key) && object[key].is_number() ? object[key].get<double>() : otherwise;
-  };
-  Rotary rotary{.theta = number(config, "rope_theta", 10000), .amplitude = spec.ropes.front().amplitude};
-  const auto rope_with = [&](Json keys) {
-    keys["rope_theta"] = rotary.theta;
-    const Json plain = {{"rope_parameters", keys}};
-    return read_rope(ConfigReader(plain, config_file), attention_of(spec).head_dim, spec.context);
-  };
-  const auto is_the_models = [&](const RopeSpec& rope) {
-    return std::ranges::equal(rope.frequencies, spec.ropes.front().frequencies,
-                              [](float a, float b) { return std::abs(a - b) <= 1e-6F * b; });
-  };
-  const RopeSpec unscaled = rope_with(Json::object());
-  if (is_the_models(unscaled)) return rotary;
-
-  // llama.cpp knows these two by name, with every further parameter at its default.
-  const Json scaling = config.value("rope_scaling", Json());
-  const char* original_key = "original_max_position_embeddings";
-  const auto context = static_cast<double>(spec.context);
-  const double original = number(scaling, original_key, context);
-  rotary.original_context = std::llround(original);
-  rotary.factor = number(scaling, "factor", context / original);
-  for (const char* name : {"linear", "yarn"}) {
-    const RopeSpec named =
-        rope_with({{"rope_type", name}, {"factor", rotary.factor}, {original_key, rotary.original_context}});
-    if (!is_the_models(named)) continue;
-    rotary.scaling = name;
-    rotary.amplitude /= named.amplitude;
-    return rotary;
-  }
-  for (size_t pair = 0; pair < unscaled.frequencies.size(); ++pair)
-    rotary.divisors.push_back(unscaled.frequencies[pair] / spec.ropes.front().frequencies[pair]);
-  return rotary;
-}
-
-std::string choose_architecture(const ModelSpec& spec, const Rotary& rotary, const Path& config_file) {
-  const auto cannot = [&](std::string_view what) {
-    refuse("{}: llama.cpp cannot run a {} model with {}; export with --format hf", config_file, spec.family,
-           what);
-  };
-  if (spec.family == "gpt2") {
-    if (mlp_of(spec).activation != Activation::kGeluTanh) cannot("any activation_function but gelu_new");
-    return spec.family;
-  }
-  if (mlp_of(spec).activation != Activation::kSilu) cannot("any hidden_act but silu");
-  if (spec.family == "llama" || spec.family == "mistral") return "llama";
-  if (spec.family == "granite") return spec.family;
-  if (spec.family == "qwen2") {
-    if (rotary.divisors.empty()) return spec.family;
-    note(
-        "llama.cpp's qwen2 cannot follow this rope_scaling, so the file names its llama, which computes the "
-        "same");
-    return "llama";
-  }
-  if (attention_of(spec).out_bias) cannot("attention_bias");
-  if (!rotary.divisors.empty())
-    cannot("a rope_scaling other than linear, or yarn with the default beta_fast, beta_slow and truncate");
-  return spec.family;
-}
-
 // A window hides nothing from a text that is no longer than it.
-int64_t exact_context(const ModelSpec& spec, const Path& config_file) {
+int64_t exact_context(const ModelSpec& spec, const Dialect& dialect, const Path& config_file) {
   int64_t context = spec.context;
   for (const BlockSpec& block : spec.blocks) {
-    if (block.attention().window > 0) context = std::min(context, block.attention().window);
+    if (!dialect.has_windows && attention_in(block) != nullptr && block.attention().window > 0)
+      context = std::min(context, block.attention().window);
   }
   if (context < spec.context) {
     warn(
@@ -108,118 +27,143 @@ int64_t exact_context(const ModelSpec& spec, const Path& config_file) {
   return context;
 }
 
-void add_settings(const ModelSpec& spec, const Rotary& rotary, int64_t context, Architecture& out) {
-  const auto count = [&](const char* key, int64_t value) { out.settings.add_count(out.name + key, value); };
-  const auto real = [&](const char* key, double value) { out.settings.add_real(out.name + key, value); };
-  count(".block_count", std::ssize(spec.blocks));
-  count(".context_length", context);
-  count(".embedding_length", spec.hidden_size);
-  count(".feed_forward_length", mlp_of(spec).size);
-  count(".attention.head_count", attention_of(spec).heads);
-  count(".attention.head_count_kv", attention_of(spec).kv_heads);
-  count(".attention.key_length", attention_of(spec).head_dim);
-  count(".attention.value_length", attention_of(spec).head_dim);
-  real(spec.final_norm.kind == NormKind::kRms ? ".attention.layer_norm_rms_epsilon"
-                                              : ".attention.layer_norm_epsilon",
-       spec.final_norm.eps);
-  if (out.name == "granite") {
-    real(".attention.scale", attention_of(spec).scale);
-    real(".embedding_scale", spec.embedding_scale);
-    real(".residual_scale", spec.blocks.front().mixer.scale);
-    real(".logit_scale", 1 / spec.logit_scale);
+// Writes the keys that start with the architecture's name.
+struct Settings {
+  Architecture& out;
+
+  std::string key(const char* rest) const { return out.name + "." + rest; }
+  void count(const char* name, int64_t value) const { out.settings.add_count(key(name), value); }
+  void real(const char* name, double value) const { out.settings.add_real(key(name), value); }
+  void flag(const char* name, bool value) const { out.settings.add_flag(key(name), value); }
+  void text(const char* name, std::string_view value) const { out.settings.add_text(key(name), value); }
+  // One count, unless the blocks differ.
+  template <class Count>
+  void count_by_block(const char* name, const ModelSpec& spec, Count count_of) const {
+    std::vector<int32_t> counts;
+    for (const BlockSpec& block : spec.blocks) counts.push_back(static_cast<int32_t>(count_of(block)));
+    if (std::ranges::count(counts, counts[0]) == std::ssize(counts)) return count(name, counts[0]);
+    out.settings.add_integers(key(name), counts);
   }
-  if (spec.ropes.empty()) return;
-  count(".rope.dimension_count", attention_of(spec).head_dim);
-  real(".rope.freq_base", rotary.theta);
+};
+
+void add_sizes(const ModelSpec& spec, int64_t context, const Settings& add) {
+  const AttentionSpec& attention = main_attention(spec);
+  add.count("block_count", std::ssize(spec.blocks));
+  add.count("context_length", context);
+  add.count("embedding_length", spec.hidden_size);
+  add.count_by_block("feed_forward_length", spec, [](const BlockSpec& block) { return block.mlp().size; });
+  add.count("attention.head_count", attention.heads);
+  add.count_by_block("attention.head_count_kv", spec, [&](const BlockSpec& block) {
+    return (attention_in(block) == nullptr ? attention : block.attention()).kv_heads;
+  });
+  add.count("attention.key_length", attention.head_dim);
+  add.count("attention.value_length", attention.head_dim);
+  add.real(spec.final_norm.kind == NormKind::kRms ? "attention.layer_norm_rms_epsilon"
+                                                  : "attention.layer_norm_epsilon",
+           spec.final_norm.eps);
+}
+
+void add_rotary(const ModelSpec& spec, const Dialect& dialect, const Rotary& rotary, const Settings& add) {
+  const RopeSpec& rope = spec.ropes[0];
+  add.count("rope.dimension_count", 2 * std::ssize(rope.frequencies));
+  add.real("rope.freq_base", rotary.theta);
   if (!rotary.scaling.empty()) {
-    out.settings.add_text(out.name + ".rope.scaling.type", rotary.scaling);
-    real(".rope.scaling.factor", rotary.factor);
+    add.text("rope.scaling.type", rotary.scaling);
+    add.real("rope.scaling.factor", rotary.factor);
   }
-  if (rotary.scaling == "yarn") count(".rope.scaling.original_context_length", rotary.original_context);
-  if (rotary.amplitude != 1) real(".rope.scaling.attn_factor", rotary.amplitude);
+  const bool is_long = !rotary.long_divisors.empty();
+  if (is_long) {
+    add.text("rope.scaling.type", "longrope");
+    warn(
+        "llama.cpp picks LongRoPE's factors by its context size, and not by the text's length; run it with "
+        "-c {0} for texts of up to {0} tokens",
+        rope.original_context);
+  }
+  const double growth = spec.ropes.back().growth;
+  if (growth != 0) add.real("attention.temperature_scale", growth);
+  if (rotary.scaling == "yarn" || is_long || growth != 0)
+    add.count("rope.scaling.original_context_length", rope.original_context);
+  if (rotary.amplitude != 1 && !dialect.scales_by_weights)
+    add.real("rope.scaling.attn_factor", rotary.amplitude);
 }
 
-// "query" of "blocks.3.query.weight".
-std::string module_of(const std::string& name) { return stem_of(name).substr(stem_of(name).rfind('.') + 1); }
-
-std::string tensor_name(const std::string& name, int64_t layer) {
-  static const std::map<std::string, std::string> kNames = {{"embedding", "token_embd"},
-                                                            {"positions", "position_embd"},
-                                                            {"attention_norm", "attn_norm"},
-                                                            {"qkv", "attn_qkv"},
-                                                            {"query", "attn_q"},
-                                                            {"key", "attn_k"},
-                                                            {"value", "attn_v"},
-                                                            {"query_norm", "attn_q_norm"},
-                                                            {"key_norm", "attn_k_norm"},
-                                                            {"out", "attn_output"},
-                                                            {"mlp_norm", "ffn_norm"},
-                                                            {"gate", "ffn_gate"},
-                                                            {"up", "ffn_up"},
-                                                            {"down", "ffn_down"},
-                                                            {"final_norm", "output_norm"},
-                                                            {"head", "output"}};
-  return (name.starts_with("blocks.") ? fmt::format("blk.{}.", layer - 1) : "") + kNames.at(module_of(name)) +
-         name.substr(name.rfind('.'));
+void add_windows(const ModelSpec& spec, const Settings& add) {
+  const auto sliding = std::ranges::find_if(spec.blocks, is_sliding);
+  if (sliding == spec.blocks.end()) return;
+  add.count("attention.sliding_window", sliding->attention().window);
+  add.count("attention.sliding_window_pattern", full_attention_period(spec).value());
+  add.real("rope.freq_base_swa", spec.ropes[1].theta);
 }
 
-Rows rows_of(const ModelSpec& spec, const std::string& architecture, const Part& part, int64_t layer,
-             int64_t tokens) {
-  Rows rows{part, part.row_sharding == Sharding::kVocabulary ? tokens : part.rows};
-  const std::string module = module_of(part.name);
-  // These two rotate neighbouring rows, where transformers pairs a head's two halves.
-  if ((architecture == "llama" || architecture == "granite") && (module == "query" || module == "key"))
-    rows.paired_head = attention_of(spec).head_dim;
-  // This one always divides the scores by the root of the head's size, so the queries carry any other factor.
-  if (architecture == "gpt2" && module == "query") {
-    rows.scale = static_cast<float>(spec.blocks[layer - 1].attention().scale *
-                                    std::sqrt(static_cast<double>(attention_of(spec).head_dim)));
-  }
-  return rows;
+void add_gemma4(const ModelSpec& spec, const Settings& add) {
+  const AttentionSpec& attention = std::ranges::find_if(spec.blocks, is_sliding)->attention();
+  add.count("attention.sliding_window", attention.window);
+  for (const char* name :
+       {"attention.key_length_swa", "attention.value_length_swa", "rope.dimension_count_swa"})
+    add.count(name, attention.head_dim);
+  add.real("rope.freq_base_swa", spec.ropes[1].theta);
+  std::vector<bool> pattern;
+  std::ranges::transform(spec.blocks, std::back_inserter(pattern), is_sliding);
+  add.out.settings.add_flags(add.key("attention.sliding_window_pattern"), pattern);
+  add.count("attention.shared_kv_layers", std::ranges::count_if(spec.blocks, [](const BlockSpec& block) {
+              return block.attention().kv_lender.has_value();
+            }));
+  add.count("embedding_length_per_layer_input",
+            spec.per_layer_embedding ? spec.per_layer_embedding->size : 0);
 }
 
-void add_tensors(const ModelSpec& spec, int64_t tokens, TensorType matrices, Architecture& out) {
-  int64_t unblocked = 0;
-  for (const Parameter& parameter : parameter_table(spec)) {
-    // llama.cpp adds the positions to F32 numbers without converting them.
-    TensorType type =
-        parameter.is_matrix && module_of(parameter.name) != "positions" ? matrices : TensorType::kF32;
-    const bool is_unblocked = type == TensorType::kQ8 && parameter.columns() % kQ8Block != 0;
-    if (is_unblocked) type = TensorType::kF16;
-    const bool is_fused = out.name == "gpt2" && parameter.parts.size() > 1;
-    for (const Part& part : parameter.parts) {
-      if (!is_fused || &part == parameter.parts.data()) {
-        Tensor& begun = out.tensors.emplace_back();
-        begun.name = tensor_name(is_fused ? parameter.name : part.name, parameter.layer);
-        begun.type = type;
-        if (parameter.is_matrix) begun.shape.push_back(part.columns);
-        begun.shape.push_back(0);
-        if (is_unblocked) ++unblocked;
-      }
-      Tensor& tensor = out.tensors.back();
-      tensor.rows.push_back(rows_of(spec, out.name, part, parameter.layer, tokens));
-      tensor.shape.back() += tensor.rows.back().count;
-    }
-  }
-  if (unblocked > 0)
-    warn("{} matrices are stored as f16, since q8_0 needs rows that are a multiple of {}", unblocked,
-         kQ8Block);
+void add_delta_net(const ModelSpec& spec, const Settings& add) {
+  const auto& net = std::get<GatedDeltaNetSpec>(spec.blocks[0].mixer.sublayer);
+  add.count("full_attention_interval", full_attention_period(spec).value());
+  add.count("ssm.conv_kernel", net.taps);
+  add.count("ssm.state_size", net.key_dim);
+  add.count("ssm.group_count", net.key_heads);
+  add.count("ssm.time_step_rank", net.value_heads);
+  add.count("ssm.inner_size", net.value_heads * net.value_dim);
+  // The pairs go to three axes in turn, on which a text has the same position. Any left over would stand
+  // still.
+  const auto pairs = static_cast<int32_t>(spec.ropes[0].frequencies.size());
+  add.out.settings.add_integers(add.key("rope.dimension_sections"),
+                                std::array{(pairs + 2) / 3, (pairs + 1) / 3, pairs / 3, 0});
+}
+
+void add_granite(const ModelSpec& spec, const Settings& add) {
+  add.real("attention.scale", main_attention(spec).scale);
+  add.real("embedding_scale", spec.embedding_scale);
+  add.real("residual_scale", spec.blocks[0].mixer.scale);
+  add.real("logit_scale", 1 / spec.logit_scale);
+  // Despite its name, this turns RoPE off.
+  if (spec.ropes.empty()) add.flag("rope.scaling.finetuned", false);
+}
+
+void add_own_settings(const ModelSpec& spec, std::string_view name, const Settings& add) {
+  if (name == "granite") add_granite(spec, add);
+  if (name == "gptneox") add.flag("use_parallel_residual", spec.blocks[0].residual == Residual::kParallel);
+  if (name == "qwen35") add_delta_net(spec, add);
+  if (name == "gemma3" || name == "olmo2") add_windows(spec, add);
+  if (name == "gemma4") add_gemma4(spec, add);
+  // Also a cap of 0, since llama.cpp has a default of its own.
+  if (name.starts_with("gemma")) add.real("final_logit_softcapping", spec.logit_cap);
 }
 
 }  // namespace
 
 Architecture describe_architecture(const ModelSpec& spec, const Path& config_file, int64_t tokens,
                                    TensorType matrices) {
-  if (!std::set<std::string>{"gpt2", "granite", "llama", "mistral", "qwen2", "qwen3"}.contains(spec.family))
-    refuse("{}: model_type = \"{}\" has no GGUF form yet; export with --format hf", config_file, spec.family);
-  const Rotary rotary = spec.ropes.empty() ? Rotary() : describe_rotary(spec, config_file);
-  Architecture out;
-  out.name = choose_architecture(spec, rotary, config_file);
-  add_settings(spec, rotary, exact_context(spec, config_file), out);
-  if (!rotary.divisors.empty())
-    out.tensors.push_back(
-        {"rope_freqs.weight", {attention_of(spec).head_dim / 2}, TensorType::kF32, {}, rotary.divisors});
-  add_tensors(spec, tokens, matrices, out);
+  const Rotary rotary = describe_rotary(spec, config_file);
+  const Dialect& dialect = choose_dialect(spec, rotary, config_file);
+  if (spec.is_wrapped()) {
+    note(
+        "the file holds the text model of this {} alone, so it takes no pictures or sound; --format hf keeps "
+        "all",
+        spec.family);
+  }
+  Architecture out{.name = std::string(dialect.name)};
+  const Settings add{out};
+  add_sizes(spec, exact_context(spec, dialect, config_file), add);
+  add_own_settings(spec, dialect.name, add);
+  if (!spec.ropes.empty()) add_rotary(spec, dialect, rotary, add);
+  add_tensors(spec, dialect, rotary, tokens, matrices, out);
   return out;
 }
 

@@ -1,6 +1,7 @@
 // A model as one of llama.cpp's architectures: its settings, and its tensors under llama.cpp's names.
 #pragma once
 
+#include <map>
 #include <string>
 #include <vector>
 
@@ -10,13 +11,25 @@
 
 namespace keel::gguf {
 
-// The first rows of a part.
+// Takes numbers as one grid after another, whose cells are runs of `run` numbers, and transposes each grid.
+struct Shuffle {
+  int64_t rows = 1;
+  int64_t columns = 1;
+  int64_t run = 1;
+
+  int64_t size() const { return rows * columns * run; }
+  Shuffle inverse() const { return {columns, rows, run}; }
+};
+
+// Consecutive rows of a part, and what is done to them, in this order.
 struct Rows {
   Part part;
+  int64_t first = 0;
   int64_t count = 0;
-  float scale = 1;  // multiplies them
-  // Unless 0, heads have this many rows, and rows i and i + half of each are stored side by side.
-  int64_t paired_head = 0;
+  bool adds_one = false;
+  bool is_log_rate = false;  // x becomes -exp(x)
+  float scale = 1;
+  Shuffle shuffle;  // of whole rows, or within each row
 };
 
 struct Tensor {
@@ -30,6 +43,7 @@ struct Tensor {
 struct Architecture {
   std::string name;
   Metadata settings;
+  std::map<std::string, std::vector<Part>> learned_settings;  // keys that list a weight for each block
   std::vector<Tensor> tensors;
 };
 

@@ -25,33 +25,43 @@ int64_t tensor_bytes(const Tensor& tensor) { return stored_bytes(tensor.type, sh
 
 std::string padding_after(int64_t bytes) { return std::string(round_up(bytes, kAlignment) - bytes, '\0'); }
 
-// `count` whole rows from `first` on, scaled, rounded if `type` has 16 bits, and in the part's own order.
+// `count` whole rows from `first` on, converted, rounded if `type` has 16 bits, and in the part's own order.
 std::vector<float> read_rows(const WeightSource& weights, const Rows& rows, TensorType type, int64_t first,
                              int64_t count) {
   const Box box{first, count, 0, rows.part.columns};
   std::vector<float> numbers = weights.read_box(rows.part, box);
-  for (float& number : numbers) number *= rows.scale;
+  for (float& number : numbers) {
+    if (rows.adds_one) number += 1;
+    if (rows.is_log_rate) number = -std::exp(number);
+    number *= rows.scale;
+  }
   if (const std::optional<DType> plain = plain_dtype(type))
     round_stochastically(*plain, rows.part, box, numbers.data());
   return numbers;
+}
+
+[[noreturn]] void refuse_not_finite(const Part& part) {
+  refuse("{} has NaN or infinite numbers; export an earlier checkpoint", part.hub.name);
 }
 
 std::string encoded(const Rows& rows, TensorType type, std::span<const float> numbers) {
   std::string stored;
   if (encode(type, numbers, stored)) return stored;
   if (!std::ranges::all_of(numbers, [](float number) { return std::isfinite(number); }))
-    refuse("{} has NaN or infinite numbers; export an earlier checkpoint", rows.part.hub.name);
+    refuse_not_finite(rows.part);
   refuse("{} has numbers too large for {}; use --dtype bf16 or f32", rows.part.hub.name, type_name(type));
 }
 
-std::vector<float> pair_halves(const std::vector<float>& numbers, int64_t head_rows, int64_t columns) {
-  std::vector<float> paired(numbers.size());
-  for (int64_t row = 0; row < std::ssize(numbers) / columns; ++row) {
-    const int64_t within = row % head_rows;
-    const int64_t from = row - within + within / 2 + within % 2 * (head_rows / 2);
-    std::copy_n(&numbers[from * columns], columns, &paired[row * columns]);
+std::vector<float> shuffled(std::vector<float> numbers, const Shuffle& shuffle) {
+  if (shuffle.rows == 1 || shuffle.columns == 1) return numbers;
+  const int64_t cells = shuffle.rows * shuffle.columns;
+  std::vector<float> moved(numbers.size());
+  for (int64_t cell = 0; cell < std::ssize(numbers) / shuffle.run; ++cell) {
+    const int64_t within = cell % cells;
+    const int64_t from = cell - within + within % shuffle.rows * shuffle.columns + within / shuffle.rows;
+    std::copy_n(&numbers[from * shuffle.run], shuffle.run, &moved[cell * shuffle.run]);
   }
-  return paired;
+  return moved;
 }
 
 // llama.cpp changes the tokenizer of a model whose name has "phi3" or "phi-3" in it, and may then not load.
@@ -98,7 +108,7 @@ int64_t File::bytes() const {
   return total;
 }
 
-std::string File::header(const Card& card) const {
+std::string File::header(const WeightSource& weights, const Card& card) const {
   Metadata metadata;
   metadata.add_text("general.architecture", architecture_.name);
   metadata.add_text("general.type", "model");
@@ -108,6 +118,14 @@ std::string File::header(const Card& card) const {
                     harmless_name(card.name) + (strips_like_phi3_ ? " (Phi-3 tokenizer)" : ""));
   add_card(card, metadata);
   metadata.add_all(architecture_.settings);
+  for (const auto& [key, parts] : architecture_.learned_settings) {
+    std::vector<float> numbers;
+    for (const Part& part : parts) {
+      numbers.push_back(weights.read_box(part, whole(part)).at(0));
+      if (!std::isfinite(numbers.back())) refuse_not_finite(part);
+    }
+    metadata.add_reals(key, numbers);
+  }
   metadata.add_all(tokenizer_);
 
   std::string bytes = "GGUF";
@@ -124,7 +142,7 @@ std::string File::header(const Card& card) const {
 
 void File::write(const WeightSource& weights, const Card& card, const Path& out) const {
   AtomicFile file(out);
-  file.write(header(card));
+  file.write(header(weights, card));
   Progress progress("exporting");
   const auto total = static_cast<double>(bytes());
   double written = 0;
@@ -135,13 +153,12 @@ void File::write(const WeightSource& weights, const Card& card, const Path& out)
     for (const Rows& rows : tensor.rows) {
       const int64_t columns = rows.part.columns;
       const int64_t at_once =
-          round_up(ceil_div(kNumbersAtOnce, columns), std::max<int64_t>(rows.paired_head, 1));
+          round_up(ceil_div(kNumbersAtOnce, columns), ceil_div(rows.shuffle.size(), columns));
       for (int64_t first = 0; first < rows.count; first += at_once) {
         throw_if_stop_requested();
         std::vector<float> numbers =
-            read_rows(weights, rows, tensor.type, first, std::min(at_once, rows.count - first));
-        if (rows.paired_head > 0) numbers = pair_halves(numbers, rows.paired_head, columns);
-        stored = encoded(rows, tensor.type, numbers);
+            read_rows(weights, rows, tensor.type, rows.first + first, std::min(at_once, rows.count - first));
+        stored = encoded(rows, tensor.type, shuffled(std::move(numbers), rows.shuffle));
         file.write(stored);
         written += static_cast<double>(stored.size());
         progress.update(written / total, tensor.name);
@@ -155,12 +172,17 @@ void File::write(const WeightSource& weights, const Card& card, const Path& out)
 std::unique_ptr<WeightSource> File::rounded(const WeightSource& weights) const {
   std::map<std::string, std::pair<const Rows*, TensorType>> places;
   for (const Tensor& tensor : architecture_.tensors) {
+    if (tensor.type == TensorType::kF32) continue;
     for (const Rows& rows : tensor.rows) places[rows.part.name] = {&rows, tensor.type};
   }
   return make_weights([places, &weights](const Part& part, const Box& box, float* out) {
+    if (!places.contains(part.name)) return weights.read(part, box, out);
     const auto [rows, type] = places.at(part.name);
-    std::vector<float> numbers = read_rows(weights, *rows, type, box.first_row, box.rows);
+    // Only the order within a row decides which numbers share a block of q8_0.
+    const Shuffle shuffle = rows->shuffle.size() <= part.columns ? rows->shuffle : Shuffle();
+    std::vector<float> numbers = shuffled(read_rows(weights, *rows, type, box.first_row, box.rows), shuffle);
     decode(type, encoded(*rows, type, numbers), numbers);
+    numbers = shuffled(std::move(numbers), shuffle.inverse());
     for (int64_t row = 0; row < box.rows; ++row) {
       for (int64_t column = box.first_column; column < box.first_column + box.columns; ++column)
         *out++ = numbers[row * part.columns + column] / rows->scale;

@@ -35,7 +35,7 @@ class File {
   std::unique_ptr<WeightSource> rounded(const WeightSource& weights) const;
 
  private:
-  std::string header(const Card& card) const;
+  std::string header(const WeightSource& weights, const Card& card) const;
 
   TensorType matrices_;
   Architecture architecture_;

@@ -6,6 +6,7 @@
 #include <string>
 #include <string_view>
 #include <utility>
+#include <vector>
 
 #include "base/error.h"
 
@@ -39,6 +40,9 @@ class Metadata {
   void add_text(std::string_view key, std::string_view value) { add(key, Kind::kString, value); }
   void add_texts(std::string_view key, std::span<const std::string> values) {
     add(key, Kind::kArray, Kind::kString, uint64_t{values.size()}, values);
+  }
+  void add_flags(std::string_view key, const std::vector<bool>& values) {
+    add(key, Kind::kArray, Kind::kBool, uint64_t{values.size()}, values);
   }
   void add_integers(std::string_view key, std::span<const int32_t> values) {
     add(key, Kind::kArray, Kind::kInt32, uint64_t{values.size()}, values);
