@@ -56,6 +56,15 @@ void add_to_config(Json& config, const AddedToken& added, const std::string& pla
   if (std::ranges::count(list, Json(token)) == 0) list.push_back(token);
 }
 
+// A tokenizer leaves out the added tokens that config.json has no rows for.
+void make_room(const Path& folder, int64_t rows) {
+  const Path file = folder / "config.json";
+  if (const Json size = read_setting(file, "vocab_size"); !size.is_number_unsigned() || size >= rows) return;
+  Json config = read_json_object(file);
+  config["vocab_size"] = rows;
+  write_json_atomic(file, config);
+}
+
 }  // namespace
 
 Json read_tokenizer_config(const Path& folder) {
@@ -67,6 +76,16 @@ Tokenizer add_special_tokens(const Path& folder, const std::vector<std::string>&
                              const std::string& place) {
   constexpr int64_t kMostFileBytes = int64_t{256} << 20;
   Tokenizer before = Tokenizer::load(folder);
+  if (std::ranges::none_of(tokens, [&](const std::string& token) { return needs_entry(before, token); }))
+    return before;
+  // Those that tokenizer.json lists keep their ids.
+  Json file = read_json_object(folder / "tokenizer.json", kMostFileBytes);
+  int64_t listed = 0;
+  for (const Json& token : file["added_tokens"]) listed = std::max(listed, token.value("id", int64_t{0}) + 1);
+  if (listed > before.size()) {
+    make_room(folder, listed);
+    before = Tokenizer::load(folder);
+  }
   std::vector<AddedToken> added;
   auto next_id = static_cast<TokenId>(before.size());
   for (const std::string& token : tokens) {
@@ -78,7 +97,6 @@ Tokenizer add_special_tokens(const Path& folder, const std::vector<std::string>&
   }
   if (added.empty()) return before;
 
-  Json file = read_json_object(folder / "tokenizer.json", kMostFileBytes);
   // The tokens that come from the other files must be listed too, or the new ones would take their ids.
   if (before.hash() != before.tables().file_hash) {
     file["added_tokens"] = Json::array();
@@ -92,6 +110,7 @@ Tokenizer add_special_tokens(const Path& folder, const std::vector<std::string>&
   }
   write_json_atomic(folder / "tokenizer.json", file);
   write_json_atomic(folder / "tokenizer_config.json", config);
+  make_room(folder, next_id);
 
   Tokenizer after = Tokenizer::load(folder);
   for (const AddedToken& token : added) {

@@ -219,6 +219,8 @@ ModelSource open_peft_adapter(const ModelFolder& place, ModelFiles files) {
   const Json config = read_json_object(config_file, 1 << 24);
   const ConfigReader reader(config, config_file);
   check_plain_lora(config, reader);
+  // A damaged file is refused before its base is fetched.
+  const PeftFile unnamed(folder, {});
   ModelSource source{.commit = place.revision};
   source.base = std::make_shared<ModelSource>(open_adapter_base(place, reader, files));
   const ModelSpec plain = load_model_spec(source.base->folder);

@@ -42,6 +42,9 @@ def ending(process):
 
 def stop_after_restart(run, process):
     wait_until(lambda: len(run.events("start")) == 2 or process.poll() is not None)
+    # A run that is stopped before its first step has nothing to save.
+    steps = len(run.metrics())
+    wait_until(lambda: len(run.metrics()) > steps or process.poll() is not None)
     process.terminate()
     said = process.communicate()[1]
     assert process.returncode == 75, said

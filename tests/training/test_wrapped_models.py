@@ -180,5 +180,12 @@ def test_a_small_gemma_whose_tokenizer_has_a_picture_token_beyond_the_embedding(
     )
     assert load_model(run.out / "final").config.vocab_size == 320
     assert AutoTokenizer.from_pretrained(run.out / "final").encode("a<image_soft_token>")[-1] == 320
+    more = Run(tmp_path / "more", source, {"train.steps": 1, "model.add_tokens": ["<|new|>"]})
+    more.train()
+    assert load_model(more.out / "final").config.vocab_size == 322
+    assert AutoTokenizer.from_pretrained(more.out / "final").encode("<image_soft_token><|new|>")[-2:] == [
+        320,
+        321,
+    ]
     prompt = ("--prompt", "a<image_soft_token>", "--special-tokens", "tokens")
     assert "beyond the embedding" in refusal("generate", run.out / "final", *prompt)
