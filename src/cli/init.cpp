@@ -123,7 +123,8 @@ ChosenLength fit_dialogues(const Recipe& recipe) {
     const SpecialTokens special(chat.tokenizer(), chat, {.special_tokens = "tokens"});
     Encoder encoder(chat.tokenizer());
     measure(sample, [&](std::string_view record) {
-      return std::ssize(dialogue_ids(chat, special, encoder, record, {})) + (chat.turn_end().after_answer ? 1 : 0);
+      return std::ssize(dialogue_ids(chat, special, encoder, record, {})) +
+             (chat.turn_end().after_answer ? 1 : 0);
     });
   } else {
     measure(sample,

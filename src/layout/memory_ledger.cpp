@@ -60,7 +60,7 @@ TensorMemory MemoryLedger::peak(const ActivationMemory& activations,
       memory.activations += static_cast<double>(saved) * activations.layers[kind].forward.net +
                             static_cast<double>(deferred) * activations.layers[kind].backward_input.net;
     }
-    if (memory.total() > fullest.total()) fullest = memory;
+    if (memory.bytes() > fullest.bytes()) fullest = memory;
   }
   return fullest;
 }

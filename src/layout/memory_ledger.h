@@ -17,7 +17,7 @@ struct TensorMemory {
   int64_t pipeline_rank = 0;
 
   double state() const { return weights + gradients + optimizer; }
-  double total() const { return state() + activations + working; }
+  double bytes() const { return state() + activations + working; }
 };
 
 class MemoryLedger {

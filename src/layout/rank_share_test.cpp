@@ -111,7 +111,7 @@ TEST(MemoryLedger, CountsEachKindOfBlockWhereItIs) {
   const auto memory = [](const ModelSpec& spec, int64_t rank) {
     const Mesh mesh({.pipeline = 2}, rank);
     EXPECT_EQ(balance_stages(spec, mesh).front().count, 3);
-    return training_memory(spec, mesh, {Precision::kFp32, Recompute::kNone, 64, 4}).total();
+    return training_memory(spec, mesh, {Precision::kFp32, Recompute::kNone, 64, 4}).bytes();
   };
   EXPECT_EQ(memory(mixed, 0), memory(narrow, 0));
   EXPECT_EQ(memory(mixed, 1), memory(wide, 1));

@@ -58,7 +58,7 @@ TEST(Search, ListsOnlyWhatTheEngineTakesOnceEachAndInOrder) {
     const std::vector<Candidate> ranked = rank_or_advise(platform, request);
     std::set<std::string> seen;
     for (const Candidate& one : ranked) {
-      static_cast<Layout&>(edit(recipe.parallel)) = one.layout;
+      static_cast<Layout&>(edit(recipe.parallel)) = static_cast<const Layout&>(one.layout);
       check_layout(*recipe.parallel, request.spec, recipe.places);
       ASSERT_EQ(one.layout.ranks(), request.devices);
       ASSERT_TRUE(seen.insert(one.layout.describe()).second) << one.layout.describe();

@@ -27,7 +27,7 @@ struct ScriptedRank : StepLoop::Rank {
   std::optional<Packet> receive(bool wait) override {
     if (controls.empty() && wait) throw WouldWait();
     if (controls.empty()) return {};
-    const Packet first = Packet::of(controls.front());
+    Packet first = Packet::of(controls.front());
     controls.pop_front();
     return first;
   }

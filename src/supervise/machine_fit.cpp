@@ -75,7 +75,7 @@ Need tightest_need(const std::vector<TensorMemory>& memory, const std::vector<Ra
   for (size_t rank = 0; rank < ranks.size(); ++rank) {
     const RankFacts& facts = ranks[rank];
     const DeviceFacts& device = devices[rank];
-    const int64_t tensor_bytes = std::llround(memory[rank].total());
+    const int64_t tensor_bytes = std::llround(memory[rank].bytes());
     const int64_t overhead = overhead_bytes(device, tensor_bytes);
     Need own{facts.host, std::llround(memory[rank].state()) + overhead, tensor_bytes + overhead,
              facts.memory_bytes};
@@ -130,7 +130,7 @@ void fit_memory(TrainingPlan& plan, const std::vector<RankFacts>& ranks,
   const auto fits = [&](int64_t micro_batch) { return need(micro_batch, train.recompute).fits(); };
   settle_micro_batch(plan, fits);
   plan.memory = ledgers(plan, plan.record.micro_batch, train.recompute);
-  const int64_t tensor_bytes = std::ranges::max_element(plan.memory, {}, &TensorMemory::total)->total();
+  const int64_t tensor_bytes = std::ranges::max_element(plan.memory, {}, &TensorMemory::bytes)->bytes();
   plan.memory_bytes = tensor_bytes + overhead_bytes(plan.device, tensor_bytes);
   // With ZeRO 0 the ranks still share the writing. Pinned memory comes in powers of two.
   const int64_t snapshot_bytes =

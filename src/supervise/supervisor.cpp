@@ -263,7 +263,7 @@ void Supervisor::begin(const SoundCheckpoint& found, const ModelSource& start) {
                   {"device", record.device},
                   {"micro_batch", record.micro_batch}};
   for (const RankFacts& rank : workers_->facts()) {
-    details["planned_tensor_bytes"].push_back(std::llround(plan_.memory[ranks.size()].total()));
+    details["planned_tensor_bytes"].push_back(std::llround(plan_.memory[ranks.size()].bytes()));
     if (rank.local_rank == 0) details["hosts"].push_back(rank.host);
     ranks.push_back({std::ssize(ranks), rank.host, rank.pid});
   }

@@ -26,7 +26,7 @@ MODELS = {
         "gemma4-small",
         {"num_attention_heads": 12, "num_key_value_heads": 1, "attention_k_eq_v": True},
     ),
-    # A document's first token gives each head's norm a multiple of one query times one key. With the usual eps
+    # A document's first token gives each head's norm a multiple of one query times one key. At the usual eps
     # that norm is nearly a step at 0, and transformers' second step differs by 1e-3 between fp32 and fp64.
     "qwen3.5": (
         "qwen3.5",

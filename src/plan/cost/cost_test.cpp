@@ -141,7 +141,7 @@ TEST(EngineMemory, IsThatOfTheFullestRank) {
                                true};
       double most = 0;
       for (int64_t rank = 0; rank < layout.ranks(); rank += layout.tensor * layout.data) {
-        most = std::max(most, training_memory(request.spec, Mesh(layout, rank), workload).total());
+        most = std::max(most, training_memory(request.spec, Mesh(layout, rank), workload).bytes());
       }
       EXPECT_NEAR((one.memory.total() - one.memory.runtime) / most, 1, 1e-3)
           << name << ": " << layout.describe();

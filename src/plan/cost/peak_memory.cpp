@@ -110,7 +110,7 @@ ActivationMemory engine_activations(const Platform& platform, const ModelSpec& s
 
 PeakMemory with_runtime(const Platform& platform, const TensorMemory& tensors) {
   return {tensors, static_cast<double>(
-                       overhead_bytes({.is_cpu = platform.is_cpu()}, std::min(tensors.total(), 1e18)))};
+                       overhead_bytes({.is_cpu = platform.is_cpu()}, std::min(tensors.bytes(), 1e18)))};
 }
 
 PeakMemory foreign_memory(const Platform& platform, const TrainingJob& job, const Strategy& layout,

@@ -10,7 +10,7 @@ namespace keel {
 struct PeakMemory : TensorMemory {
   double runtime = 0;  // the bytes of the program, its libraries' buffers, and the allocator's waste
 
-  double total() const { return TensorMemory::total() + runtime; }
+  double total() const { return bytes() + runtime; }
   // They sum to total(). The names are those of the JSON fields.
   std::vector<std::pair<const char*, double>> parts() const;
 };

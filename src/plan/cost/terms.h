@@ -10,7 +10,7 @@ namespace keel {
 
 // The terms of one kind, which start at their priors.
 template <class Terms>
-struct TermSet {
+struct TermSet {  // NOLINT(bugprone-crtp-constructor-accessibility): it stays an aggregate
   using Self = Terms;
   enum Kind : uint8_t { kTime, kTimeShare, kMemory, kMemoryShare };
 

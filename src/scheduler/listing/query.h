@@ -9,7 +9,7 @@
 #include "scheduler/listing/fields.h"
 
 namespace simdjson::dom {
-class object;
+class object;  // NOLINT(readability-identifier-naming)
 }
 
 namespace keel {
