@@ -4,6 +4,7 @@ import json
 
 from support.browser import browser, chromium  # noqa: F401
 from support.judging import Comparison, numbered
+from support.runs import wait_until
 
 
 def saved(page, path):
@@ -41,6 +42,12 @@ def test_a_judge_votes_by_keyboard_reloads_and_is_scored(tmp_path, browser):  # 
     assert {"judge": "test 12", "a_wins": 7, "b_wins": 1, "ties": 1}.items() <= judge.items()
 
 
+def await_storage(tab, other):
+    """The browser hands one tab's changes to the others a moment later."""
+    stored = other.evaluate("JSON.stringify(localStorage)")
+    wait_until(lambda: tab.evaluate("JSON.stringify(localStorage)") == stored)
+
+
 def test_judges_choose_a_language_and_share_a_browser(tmp_path, browser):  # noqa: F811
     languages = ["de", "rm"]
     made = Comparison(tmp_path / "one", numbered(4, "good", languages), numbered(4, "poor", languages))
@@ -49,7 +56,10 @@ def test_judges_choose_a_language_and_share_a_browser(tmp_path, browser):  # noq
     prefer(page, "poor")
     tab = page.context.new_page()
     tab.goto(page.url)
+    await_storage(tab, page)
+    tab.reload()
     page.get_by_role("button", name="Tie").click()
+    await_storage(tab, page)
     tab.keyboard.press("ArrowLeft")
     assert tab.inner_text("#count") == "2 of 2 judged"
     first = saved(tab, tmp_path / "first.json")
