@@ -17,9 +17,14 @@ TOKENS = BATCH * SEQ_LEN
 class Peer:
     """Stays loaded between its turns, so that it compiles once."""
 
-    def __init__(self, folder: Path, mode: str, precision: str, threads: int, lora_rank: int) -> None:
+    def __init__(
+        self, folder: Path, mode: str, precision: str, threads: int, lora_rank: int, lr: float = 1e-4
+    ) -> None:
         script = Path(__file__).with_name("train_peer.py")
-        command = [sys.executable, *map(str, (script, folder, mode, precision, BATCH, threads, lora_rank))]
+        command = [
+            sys.executable,
+            *map(str, (script, folder, mode, precision, BATCH, threads, lora_rank, lr)),
+        ]
         self.process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
         self.step_seconds()
 

@@ -16,8 +16,8 @@ def load_model(folder: str) -> Any:
     return AutoModelForCausalLM.from_config(config, attn_implementation="sdpa").train()
 
 
-def make_optimizer(model: Any) -> Any:
-    return torch.optim.AdamW(model.parameters(), 1e-4, (0.9, 0.95), weight_decay=0.1, fused=True)
+def make_optimizer(model: Any, lr: float = 1e-4) -> Any:
+    return torch.optim.AdamW(model.parameters(), lr, (0.9, 0.95), weight_decay=0.1, fused=True)
 
 
 def take_step(model: Any, forward: Any, optimizer: Any, batch: int, precision: str) -> None:
@@ -31,14 +31,14 @@ def take_step(model: Any, forward: Any, optimizer: Any, batch: int, precision: s
 
 
 def main() -> None:
-    folder, mode, precision, batch, threads, lora_rank = sys.argv[1:]
+    folder, mode, precision, batch, threads, lora_rank, lr = sys.argv[1:]
     torch.set_num_threads(int(threads))
     model = load_model(folder)
     if int(lora_rank):
         rank = int(lora_rank)
         model = get_peft_model(model, LoraConfig(r=rank, lora_alpha=2 * rank, target_modules="all-linear"))
     forward = torch.compile(model) if mode == "compiled" else model
-    optimizer = make_optimizer(model)
+    optimizer = make_optimizer(model, float(lr))
     for _ in sys.stdin:
         start = time.perf_counter()
         take_step(model, forward, optimizer, int(batch), precision)

@@ -70,10 +70,12 @@ files = ["text.jsonl"]
 """
 
 
-def write_workload(folder: Path, config: dict[str, Any]) -> None:
+def write_workload(
+    folder: Path, config: dict[str, Any], alphabet: str = "abcdefghijklmnopqrstuvwxyz "
+) -> None:
     (folder / "config.json").write_text(json.dumps(config))
     shutil.copy(ROOT / "tests" / "fixtures" / "tiny-llama" / "tokenizer.json", folder)
-    letters = random.Random(0).choices("abcdefghijklmnopqrstuvwxyz ", k=200_000)
+    letters = random.Random(0).choices(alphabet, k=200_000)
     (folder / "text.jsonl").write_text(json.dumps({"text": "".join(letters)}) + "\n")
     (folder / "recipe.toml").write_text(RECIPE)
 

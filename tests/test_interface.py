@@ -223,7 +223,7 @@ def test_metrics_labels_and_routes(tmp_path):
         "scontrol-reservation", "ReservationName=r StartTime=1 EndTime=2 NodeCnt=1 TRES=cpu=8 State=ACTIVE\n"
     )
     commands.write("sshare-all", " team1||0.25|0.75|\n  team1|user1|1.0|1.0|0.125\n")
-    publish(tmp_path / "status" / "run.json", mfu=0.4)
+    publish(tmp_path / "status" / "run.json", mfu=0.4, expert_load=1.2)
     sources = ["--slurm", "--lsf", "--runs", tmp_path / "status"]
     with Exporter(tmp_path, *sources, env=commands.env) as exporter:
         exporter.fresh()

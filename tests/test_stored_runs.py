@@ -76,3 +76,12 @@ def test_a_lora_run_is_bound_to_all_of_its_base_from_its_next_start(tmp_path):
     )
     keel("train", fixtures / "lora-v1" / "recipe.toml", "--stop-after", 3)
     assert "weights_checksum" in json.loads((fixtures / "lora-v1" / "run" / "lora.json").read_text())["base"]
+
+
+def test_a_run_with_experts_goes_on_as_it_would_have(tmp_path):
+    """Its fixture has the losses of the same run without a stop, and no model but the run's own files."""
+    stored = shutil.copytree(ROOT / "tests" / "fixtures" / "experts-v2", tmp_path / "stored")
+    keel("train", stored / "recipe.toml")
+    losses = [line["loss"] for line in recorded(stored, "run/metrics.jsonl")]
+    assert losses == pytest.approx(json.loads((stored / "losses.json").read_text()), rel=1e-5)
+    assert b"mlp.experts.gate_up_proj" in (stored / "run" / "final" / "model.safetensors").read_bytes()

@@ -185,6 +185,7 @@ def test_family(family, tmp_path):
         ("qwen3_vl", "Qwen2Tokenizer", "qwen3.5", True),
         ("qwen3_5", "Qwen2Tokenizer", "qwen3.5", False),
         ("qwen3_5", "PreTrainedTokenizerFast", "qwen", True),
+        ("qwen3_5_moe_text", "PreTrainedTokenizerFast", "qwen", True),
         ("qwen3_5_text", "Qwen3_5Tokenizer", "qwen3.5", False),
         ("qwen3_5_text", "Qwen2Tokenizer", "qwen3.5", True),
         ("olmo2", "GPT2Tokenizer", "phi4", False),

@@ -72,6 +72,7 @@ void write_folder(const ExportArguments& given) {
       ModelCard{lineage_of(source), CardKind::kModel, std::string(dtype_name(options.dtype))}.text();
   if (given.shard_gb) options.shard_bytes = static_cast<int64_t>(*given.shard_gb * 1e9);
   options.carried = open_carried_tensors(source);
+  options.form = source_form(source);
   const int64_t bytes = count_parameters(spec) * dtype_bytes(options.dtype) + carried_bytes(options.carried);
   check_room(given.out, bytes, "the model");
   export_model(source.folder, *open_weights(source, spec), options, given.out);

@@ -236,6 +236,8 @@ void add_plan(CommandLine& line) {
       .range(1, kMostPlannedDevices)
       .argument("--data", fixed.data, "Only with this data degree")
       .range(1, kMostPlannedDevices)
+      .argument("--expert", fixed.expert, "Only with this expert degree")
+      .range(1, kMostPlannedDevices)
       .argument("--zero", fixed.zero, "Only with this ZeRO stage")
       .range(0, 3)
       .choice<Schedule>("--schedule", fixed.schedule, kScheduleNames, "Only with this schedule")

@@ -18,7 +18,7 @@ std::string tensor_problem(const ModelSpec& spec, const ShardedSizes& sizes, int
     if (heads % degree != 0 && degree % heads != 0)
       return fmt::format("cannot split the model's {} key-value heads", heads);
   }
-  if (degree > std::min(*sizes.features.begin(), spec.vocab_size))
+  if (degree > spec.vocab_size || (!sizes.features.empty() && degree > *sizes.features.begin()))
     return "is more than the model's MLP or vocabulary has rows";
   return {};
 }
@@ -34,6 +34,15 @@ std::vector<int64_t> tensor_degrees(const ModelSpec& spec) {
   return degrees;
 }
 
+std::vector<int64_t> expert_degrees(const ModelSpec& spec, int64_t data) {
+  const int64_t most = spec.experts() == nullptr ? 1 : spec.experts()->count;
+  std::vector<int64_t> degrees;
+  for (int64_t degree = 1; degree <= std::min(most, data); ++degree) {
+    if (data % degree == 0) degrees.push_back(degree);
+  }
+  return degrees;
+}
+
 void check_layout(const Layout& given, const ModelSpec& spec, const KeyPlaces& places) {
   const Mesh mesh(given);
   const Layout& layout = mesh.layout();
@@ -43,6 +52,19 @@ void check_layout(const Layout& given, const ModelSpec& spec, const KeyPlaces& p
     for (const int64_t degree : tensor_degrees(spec)) choices.push_back(std::to_string(degree));
     refuse("{}: parallel.tensor = {} {}; use {}", places.of("parallel.tensor"), layout.tensor, problem,
            list_choices(choices));
+  }
+  if (const std::vector<int64_t> degrees = expert_degrees(spec, layout.data);
+      std::ranges::count(degrees, layout.expert) == 0) {
+    const std::string place = places.of("parallel.expert");
+    if (spec.experts() == nullptr)
+      refuse("{}: parallel.expert = {}, but this {} has no experts; remove the key", place, layout.expert,
+             spec.family);
+    std::vector<std::string> choices;
+    for (const int64_t degree : degrees) choices.push_back(std::to_string(degree));
+    refuse(
+        "{}: parallel.expert = {} must divide parallel.data = {}, and be at most the model's {} experts; use "
+        "{}",
+        place, layout.expert, layout.data, spec.experts()->count, list_choices(choices));
   }
   if (layout.chunks > 1 && layout.schedule == Schedule::kOneFOneB) {
     refuse(

@@ -9,6 +9,8 @@ namespace keel {
 struct KeyPlaces;
 
 std::vector<int64_t> tensor_degrees(const ModelSpec& spec);
+// Likewise, with so many data ranks.
+std::vector<int64_t> expert_degrees(const ModelSpec& spec, int64_t data);
 
 // Refuses a layout that cannot work for the model, listing what would.
 void check_layout(const Layout& given, const ModelSpec& spec, const KeyPlaces& places);

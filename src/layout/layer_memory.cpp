@@ -51,15 +51,15 @@ class BranchMemory {
   // Whether the backward pass keeps a gradient of its own in place of the one that it was given.
   bool replaces_gradient() const { return scales_gradient() || size_.gathered > 0; }
 
-  void project(MemoryChange& change) const {
+  void project(MemoryChange& change, bool is_first = false) const {
     const int64_t input = size_.gather(change, branch_.pre_norm.has_value());
-    change.add(projected());
+    change.add(projected() + (is_first ? size_.of(cost_.decided) : 0));
     change.touch(size_.of(cost_.project_scratch));
     change.add(-input);
   }
 
-  void forward(MemoryChange& change) const {
-    project(change);
+  void forward(MemoryChange& change, bool is_first = false) const {
+    project(change, is_first);
     change.add(size_.of(cost_.kept));
     change.touch(size_.of(cost_.forward_scratch) + size_.full + portable_scratch());
     size_.reduce(change);
@@ -71,19 +71,18 @@ class BranchMemory {
     const int64_t gradient = size_.gather(change, scales_gradient());
     change.add(-output());
     const int64_t input = with_weights ? size_.gather(change, branch_.pre_norm.has_value()) : 0;
-    change.add(size_.of(cost_.backward_kept));
-    change.touch(size_.of(cost_.backward_scratch) + portable_scratch());
-    change.add(-size_.of(cost_.backward_freed));
-    change.touch(size_.full + (with_weights ? weight_gradient() : 0));
+    change.touch(size_.of(cost_.backward_kept + cost_.backward_scratch) + portable_scratch());
+    change.add(size_.of(cost_.backward_kept) - size_.of(cost_.backward_freed));
+    change.touch(size_.full + (with_weights ? weight_scratch() : 0));
     change.add(-input);
     size_.reduce(change);
-    return gradient + projected() + size_.of(cost_.kept) + size_.of(cost_.backward_kept) -
-           size_.of(cost_.backward_freed);
+    return gradient + size_.of(cost_.decided) + projected() + size_.of(cost_.kept) +
+           size_.of(cost_.backward_kept) - size_.of(cost_.backward_freed);
   }
 
   void backward_weight(MemoryChange& change) const {
     const int64_t input = size_.gather(change, branch_.pre_norm.has_value());
-    change.touch(weight_gradient());
+    change.touch(weight_scratch());
     change.add(-input);
   }
 
@@ -96,10 +95,12 @@ class BranchMemory {
   bool scales_gradient() const {
     return size_.workload.has_dropout || branch_.scale != 1 || branch_.post_norm;
   }
-  int64_t weight_gradient() const {
-    int64_t largest = cost_.output_projection.size();
-    for (const Matmul& matmul : cost_.input_projections) largest = std::max(largest, matmul.size());
-    return size_.weight_gradient(largest);
+  int64_t weight_scratch() const {
+    int64_t weights = 0;
+    for (const auto* matmuls : {&cost_.input_projections, &cost_.output_projections}) {
+      for (const Matmul& matmul : *matmuls) weights = std::max(weights, matmul.inputs * matmul.outputs);
+    }
+    return size_.weight_gradient(weights) + size_.of(cost_.weight_scratch);
   }
 
   const BranchSpec& branch_;
@@ -121,7 +122,7 @@ LayerMemory block_memory(const BlockSpec& block, int64_t hidden_size, const Tens
   LayerMemory layer;
   MemoryChange& forward = layer.forward;
   for (const BranchMemory& branch : branches) {
-    branch.forward(forward);
+    branch.forward(forward, /*is_first=*/true);
     if (&branch != branches.data()) forward.add(hidden - size.residual);
   }
   for (const BranchMemory& branch : branches) {
@@ -222,7 +223,8 @@ ActivationMemory activation_memory(const ModelSpec& spec, const LayerKinds& kind
     side_stream += kinds.counts[kind] * block.mixer.cost(spec.hidden_size, tensor_rank(mesh)).side_stream;
   }
   memory.layers.push_back(head_memory(spec, mesh, size));
-  const int64_t lists = 3 + (workload.has_dropout ? 1 : 0) + (workload.has_unlabelled_tokens ? 1 : 0);
+  const int64_t lists = (spec.experts() != nullptr ? 4 : 3) + (workload.has_dropout ? 1 : 0) +
+                        (workload.has_unlabelled_tokens ? 1 : 0);
   // The side stream has a gradient, and in a pipeline one of the two may be in a message as well.
   memory.micro_batch_bytes = tokens * lists * 8 + size.of({side_stream}) * (mesh.stages() > 1 ? 3 : 2);
   for (const RopeSpec& rope : spec.ropes)

@@ -7,12 +7,12 @@ namespace keel {
 MemoryLedger::MemoryLedger(const ModelSpec& spec, const LayerKinds& kinds, const Mesh& mesh,
                            Precision precision) {
   constexpr double kFloatBytes = 4;
-  const double width = precision_bytes(precision);
-  // Two moments, and master weights unless those are the values themselves.
-  const double optimizer_bytes = (width == kFloatBytes ? 2 : 3) * kFloatBytes;
   for (const int64_t layer : kinds.first_layers) {
     LayerState& state = kinds_.emplace_back();
     for (const LocalParameter& parameter : local_parameters(spec, mesh, layer)) {
+      const double width = parameter.is_fp32 ? kFloatBytes : precision_bytes(precision);
+      // Two moments, and master weights unless those are the values themselves.
+      const double optimizer_bytes = (width == kFloatBytes ? 2 : 3) * kFloatBytes;
       const double whole = parameter.padded_rows * parameter.columns;
       if (parameter.zero >= kShardsValues) state.whole_weights += whole * width;
       if (parameter.zero >= kShardsGradients && !parameter.frozen)

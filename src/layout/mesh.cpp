@@ -43,6 +43,7 @@ std::string Mesh::describe() const {
                         layout_.chunks > 1 ? fmt::format(", {} chunks", layout_.chunks) : "");
   }
   if (layout_.data > 1) text += fmt::format(", data {} (ZeRO {})", layout_.data, layout_.zero);
+  if (layout_.expert > 1) text += fmt::format(", expert {}", layout_.expert);
   return fmt::format("{} ranks:{}", ranks(), text.substr(1));
 }
 

@@ -36,6 +36,9 @@ class Mesh {
   int64_t stride(Axis axis) const;
 
   MeshGroup whole(Axis axis) const { return {axis, size(axis)}; }
+  // The neighbouring data ranks that share out the experts, and the data ranks that hold the same ones.
+  MeshGroup expert_group() const { return {Axis::kData, layout_.expert}; }
+  MeshGroup expert_replicas() const { return {Axis::kData, layout_.data / layout_.expert, layout_.expert}; }
   // The ranks of this rank's group, in order. Empty for a rank that is left over at the end of the axis.
   std::vector<int64_t> members(const MeshGroup& group) const;
   // This rank's place among them.

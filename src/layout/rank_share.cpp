@@ -38,11 +38,13 @@ LocalParameter localize(const Parameter& parameter, const ModelSpec& spec, const
     local.columns = added.box.columns;
   }
   local.frozen = parameter.frozen;
-  local.zero = mesh.layout().zero;
-  if (!parameter.is_matrix || parameter.is_adapter || parameter.stays_whole)
+  local.is_fp32 = parameter.is_routing;
+  const bool has_experts = parameter.parts.front().row_sharding == Sharding::kExperts;
+  local.replicas = has_experts ? mesh.expert_replicas() : mesh.whole(Axis::kData);
+  local.zero = local.replicas.size > 1 ? mesh.layout().zero : 0;
+  if (!parameter.is_matrix || parameter.is_adapter || parameter.stays_whole || parameter.is_routing)
     local.zero = std::min(local.zero, kShardsOptimizer);
   if (parameter.frozen && local.zero < kShardsValues) local.zero = 0;
-  local.replicas = mesh.whole(Axis::kData);
   local.owned_rows = ceil_div(local.rows, local.replicas.size);
   local.first_owned_row = local.owned_rows * mesh.index(local.replicas);
   local.padded_rows = local.owned_rows * local.replicas.size;
@@ -77,7 +79,8 @@ std::vector<LocalParameter> local_parameters(const ModelSpec& spec, const Mesh& 
   std::vector<LocalParameter> parameters;
   for (const Parameter& parameter : table) {
     LocalParameter local = localize(parameter, spec, mesh);
-    if (local.rows == 0) continue;
+    // A rank may hold no expert, and takes part in routing all the same.
+    if (local.rows == 0 && parameter.parts.front().row_sharding != Sharding::kExperts) continue;
     if (is_tied(parameter) && mesh.size(Axis::kPipeline) > 1) {
       local.layer = layer;
       // The first and the last pipeline rank both hold it.

@@ -30,6 +30,7 @@ struct LocalParameter {
   int64_t columns = 0;
   std::vector<LocalPart> parts;
   bool frozen = false;
+  bool is_fp32 = false;  // in any precision
 
   // The ranks that train the same numbers on other data. They sum its gradient, and ZeRO shards it over them.
   MeshGroup replicas;
@@ -53,7 +54,8 @@ inline constexpr int64_t kShardsGradients = 2;
 inline constexpr int64_t kShardsValues = 3;
 
 inline TensorRank tensor_rank(const Mesh& mesh) {
-  return {mesh.size(Axis::kTensor), mesh.index(Axis::kTensor)};
+  return {mesh.size(Axis::kTensor), mesh.index(Axis::kTensor), true, mesh.layout().expert,
+          mesh.index(mesh.expert_group())};
 }
 
 // What a layer computes with on the mesh's rank, if that holds it. Without a pipeline a tied head borrows the

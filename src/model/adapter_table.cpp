@@ -7,11 +7,38 @@ namespace keel {
 namespace {
 
 Parameter adapter_parameter(const Parameter& adapted, std::string name) {
-  return {.name = std::move(name), .layer = adapted.layer, .is_matrix = true, .is_adapter = true};
+  return {.name = std::move(name),
+          .layer = adapted.layer,
+          .is_matrix = true,
+          .is_adapter = true,
+          .is_routing = adapted.is_routing};
 }
 
 HubPlace peft_place(const Part& part, std::string_view suffix, int64_t rows, int64_t columns) {
   return {std::string(kPeftPrefix) + part.module() + std::string(suffix), {rows, columns}};
+}
+
+// That of PEFT's uniform numbers.
+double spread_of_a(const Part& adapted) { return 1 / std::sqrt(3.0 * static_cast<double>(adapted.columns)); }
+
+void add_experts_low_rank(const AdapterSpec& adapter, const Parameter& adapted,
+                          std::vector<Parameter>& table) {
+  const Part& part = adapted.parts.front();
+  const LoraTarget* target = adapter.find(part.module());
+  if (target == nullptr) return;
+  const int64_t ranks = part.hub.experts * target->rank;
+  const auto add = [&](const char* suffix, int64_t each, int64_t columns, double spread,
+                       const HubPlace& place) {
+    Parameter& added = table.emplace_back(adapter_parameter(adapted, stem_of(adapted.name) + suffix));
+    added.parts = {{added.name, part.hub.experts * each, columns, 0, spread, place, Sharding::kExperts,
+                    Sharding::kWhole, each}};
+  };
+  HubPlace b = peft_place(part, kPeftB, part.head_dim, ranks);
+  b.experts = part.hub.experts;
+  b.has_experts_last = true;
+  add(".lora_b", part.head_dim, target->rank, 0, b);
+  add(".lora_a", target->rank, part.columns, spread_of_a(part),
+      peft_place(part, kPeftA, ranks, part.columns));
 }
 
 void add_low_rank(const AdapterSpec& adapter, const Parameter& adapted, std::vector<Parameter>& table) {
@@ -21,9 +48,7 @@ void add_low_rank(const AdapterSpec& adapter, const Parameter& adapted, std::vec
     if (target == nullptr) continue;
     const std::string stem = stem_of(part.name);
     if (part.hub.first_row == 0) {
-      // The spread of PEFT's uniform numbers.
-      const double spread = 1 / std::sqrt(3.0 * static_cast<double>(part.columns));
-      a.parts.push_back({stem + ".lora_a", target->rank, part.columns, 0, spread,
+      a.parts.push_back({stem + ".lora_a", target->rank, part.columns, 0, spread_of_a(part),
                          peft_place(part, kPeftA, target->rank, part.columns), Sharding::kLoraRank,
                          part.column_sharding, part.head_dim});
       table.push_back(adapter_parameter(adapted, stem + ".lora_b"));
@@ -79,7 +104,8 @@ std::vector<Parameter> with_adapter(const ModelSpec& spec, std::vector<Parameter
     const bool frozen = !spec.adapter->has_whole(parameter.parts.front().module());
     table.emplace_back(parameter).frozen = frozen;
     if (!frozen || !parameter.is_matrix) continue;
-    add_low_rank(*spec.adapter, parameter, table);
+    (parameter.parts.front().hub.experts > 0 ? add_experts_low_rank : add_low_rank)(*spec.adapter, parameter,
+                                                                                    table);
     add_tokens(*spec.adapter, parameter, table);
   }
   return table;
@@ -94,6 +120,16 @@ std::vector<std::string> savable_modules(const ModelSpec& spec) {
     const bool is_in_block = parameter.layer > 0 && parameter.layer < head_layer(spec);
     return parameter.name.ends_with(".weight") && !(is_in_block && parameter.is_matrix);
   });
+}
+
+std::map<std::string, std::string> parameter_modules(const ModelSpec& spec) {
+  std::map<std::string, std::string> names;
+  for (const Parameter& parameter : parameter_table(without_adapter(spec))) {
+    const Part& part = parameter.parts.front();
+    if (parameter.is_linear && (parameter.is_routing || part.hub.experts > 0))
+      names[part.module()] = part.hub.name;
+  }
+  return names;
 }
 
 bool needs_own_head(const AdapterSpec& adapter, const ModelSpec& spec) {

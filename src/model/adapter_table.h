@@ -2,7 +2,10 @@
 //   NAME.lora_a   [ranks, in]: each targeted module's A, one below the other
 //   PART.lora_b   [out, rank]: the B of the module that begins with that part
 //   NAME.tokens   [tokens, hidden]: rows that stand in for those of the embedding or the head
+// For a stack of experts, both have every expert's in turn.
 #pragma once
+
+#include <map>
 
 #include "model/parameter_table.h"
 
@@ -24,6 +27,9 @@ std::vector<Parameter> with_adapter(const ModelSpec& spec, std::vector<Parameter
 // train in full.
 std::vector<std::string> linear_modules(const ModelSpec& spec);
 std::vector<std::string> savable_modules(const ModelSpec& spec);
+// Those of the first that PEFT knows as parameters and not as linear layers, with its names of them: the
+// stacks of experts, and the routers.
+std::map<std::string, std::string> parameter_modules(const ModelSpec& spec);
 inline std::string embedding_module(const ModelSpec& spec) {
   return spec.names.prefix + spec.names.embedding;
 }

@@ -4,14 +4,17 @@
 #include <variant>
 
 #include "model/sublayers/attention.h"
+#include "model/sublayers/experts.h"
 #include "model/sublayers/gated_delta_net.h"
+#include "model/sublayers/latent_attention.h"
 #include "model/sublayers/mlp.h"
 #include "model/sublayers/per_layer_input.h"
 
 namespace keel {
 
 // Each kind has a kName, add_parameters and cost.
-using SublayerSpec = std::variant<AttentionSpec, GatedDeltaNetSpec, MlpSpec, PerLayerInputSpec>;
+using SublayerSpec = std::variant<AttentionSpec, LatentAttentionSpec, GatedDeltaNetSpec, MlpSpec, ExpertsSpec,
+                                  PerLayerInputSpec>;
 
 // residual + scale * dropout(post_norm(sublayer(pre_norm(x)))).
 struct BranchSpec {
@@ -50,6 +53,8 @@ struct BlockSpec {
   const AttentionSpec& attention() const { return std::get<AttentionSpec>(mixer.sublayer); }
   MlpSpec& mlp() { return std::get<MlpSpec>(feed_forward.sublayer); }
   const MlpSpec& mlp() const { return std::get<MlpSpec>(feed_forward.sublayer); }
+  // Null for a dense block.
+  const ExpertsSpec* experts() const { return std::get_if<ExpertsSpec>(&feed_forward.sublayer); }
 
   bool operator==(const BlockSpec&) const = default;
 };

@@ -10,7 +10,8 @@ void add_branch(BlockWork& work, const BranchSpec& branch, bool is_last, int64_t
   const SublayerCost cost = branch.cost(hidden_size, setting.rank);
   const Footprint stream{hidden_size};
   const auto add = [&](std::vector<Collective>& list, Kind kind, Footprint size) {
-    if (setting.rank.size > 1 && !size.empty()) list.push_back({kind, size});
+    const int64_t ranks = kind == Kind::kAllToAll ? setting.rank.expert_size : setting.rank.size;
+    if (ranks > 1 && !size.empty()) list.push_back({kind, size});
   };
   const auto gather = [&](std::vector<Collective>& list) {
     if (setting.sequence_parallel) add(list, Kind::kAllGather, stream);
@@ -20,11 +21,14 @@ void add_branch(BlockWork& work, const BranchSpec& branch, bool is_last, int64_t
     gather(pass.collectives);
     pass.matmuls.insert(pass.matmuls.end(), cost.input_projections.begin(), cost.input_projections.end());
     add(pass.collectives, Kind::kAllReduce, cost.all_reduced);
+    add(pass.collectives, Kind::kAllToAll, cost.dispatched);
   };
   const auto finish = [&](PassWork& pass) {
     if (cost.attention) pass.attention.push_back(*cost.attention);
     if (cost.delta_rule) pass.delta_rules.push_back(*cost.delta_rule);
-    pass.matmuls.push_back(cost.output_projection);
+    pass.matmuls.insert(pass.matmuls.end(), cost.output_projections.begin(), cost.output_projections.end());
+    add(pass.collectives, Kind::kAllToAll, cost.combined);
+    add(pass.collectives, Kind::kAllReduce, cost.output_reduced);
     add(pass.collectives, reduction, stream);
   };
 
@@ -36,6 +40,7 @@ void add_branch(BlockWork& work, const BranchSpec& branch, bool is_last, int64_t
 
   gather(work.backward);
   add(work.backward, Kind::kAllReduce, cost.all_reduced);
+  for (const Footprint& size : {cost.combined, cost.dispatched}) add(work.backward, Kind::kAllToAll, size);
   add(work.input_gradient_sums, reduction, stream);
   gather(work.input_gathers);
 

@@ -7,12 +7,12 @@
 
 namespace keel {
 
-// Over the tensor group.
+// An all-to-all is over the expert group, and the others are over the tensor group.
 struct Collective {
-  enum class Kind : uint8_t { kAllReduce, kAllGather, kReduceScatter };
+  enum class Kind : uint8_t { kAllReduce, kAllGather, kReduceScatter, kAllToAll };
 
   Kind kind;
-  Footprint size;  // of the whole tensor
+  Footprint size;  // of the whole tensor; in an all-to-all, of one rank's
 };
 
 struct PassWork {

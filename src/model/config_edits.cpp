@@ -37,6 +37,7 @@ Json unwrapped_config(const Json& config, const ModelSpec& spec, const Path& fil
   for (const char* key : {"architectures", "vision_config"}) text.erase(key);
   text["model_type"] = spec.text_family;
   text["tie_word_embeddings"] = spec.tied;
+  if (spec.family == "qwen3_vl_moe") text["norm_topk_prob"] = true;
   if (Json scaling = text.value("rope_scaling", Json());
       scaling.contains(kSections) && spec.rope_keys.is_in_version_4) {
     for (const char* key : {kSections, "mrope_interleaved"}) scaling.erase(key);
@@ -89,12 +90,29 @@ void spell_rope_for_both_versions(Json& config, const RopeKeys& keys) {
   text["rope_scaling"] = is_plain ? Json() : scaling;
 }
 
+void spell_experts_for_transformers(Json& config, const ModelSpec& spec) {
+  Json& text = text_config(config);
+  // Version 5 saves this count under a key that version 4 does not read.
+  if (spec.text_family == "qwen3_moe") text["num_experts"] = spec.experts()->count;
+  if (spec.family == "kimi_k2") config["model_type"] = "deepseek_v3";
+  text.erase("auto_map");
+  config.erase("auto_map");
+}
+
 void set_rope(Json& config, const ModelSpec& spec, Json scaling, std::optional<double> theta) {
   const RopeKeys& keys = spec.rope_keys;
   spell_rope_for_both_versions(config, keys);
   Json& text = text_config(config);
   const Json earlier = rope_parameters(text, keys);
   if (!keys.has_longrope) text.erase(kOriginalContext);
+  // DeepSeek and gpt-oss were trained with these, and DeepSeek's attention takes its scale from one of them.
+  const auto is_yarn = [](const Json& rope) {
+    return rope.is_object() && rope.value("rope_type", rope.value("type", Json())) == "yarn";
+  };
+  for (const char* key : {"mscale", "mscale_all_dim", "truncate", "beta_fast", "beta_slow"}) {
+    if (spec.experts() != nullptr && is_yarn(scaling) && is_yarn(earlier) && earlier.contains(key))
+      scaling[key] = earlier[key];
+  }
   if (keys.is_in_version_4 && keys.default_parameters.empty() && !keys.default_sliding_theta &&
       !earlier.contains(kSections)) {
     text.erase("rope_parameters");

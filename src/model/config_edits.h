@@ -18,5 +18,7 @@ void set_tied(Json& config, bool tied);
 void spell_rope_for_both_versions(Json& config, const RopeKeys& keys);
 // Gives the layers without a window `scaling`, which is null for none, and any new `theta`.
 void set_rope(Json& config, const ModelSpec& spec, Json scaling, std::optional<double> theta);
+// So that a mixture of experts loads in both versions, without its maker's own code.
+void spell_experts_for_transformers(Json& config, const ModelSpec& spec);
 
 }  // namespace keel

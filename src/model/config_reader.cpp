@@ -32,6 +32,8 @@ bool ConfigReader::has(const std::string& key) const { return object_->contains(
 
 bool ConfigReader::is_set(const std::string& key) const { return find(key, false) != nullptr; }
 
+bool ConfigReader::is_nonzero(const std::string& key) const { return is_set(key) && json()[key] != 0; }
+
 std::vector<std::string> ConfigReader::keys() const {
   std::vector<std::string> keys;
   for (const auto& item : object_->items()) keys.push_back(item.key());

@@ -27,6 +27,8 @@ class ConfigReader {
 
   bool has(const std::string& key) const;
   bool is_set(const std::string& key) const;
+  // Set, and not 0.
+  bool is_nonzero(const std::string& key) const;
   std::vector<std::string> keys() const;
 
   // Without a fallback the key is required.

@@ -141,6 +141,39 @@ void read_qwen_windows(const ConfigReader& config, ModelSpec& spec) {
   for (size_t i = first; i < spec.blocks.size(); ++i) spec.blocks[i].attention().window = window;
 }
 
+ExpertsSpec read_experts(const ConfigReader& config, const ExpertDefaults& defaults, ModelSpec& spec) {
+  config.require_neutral("router_jitter_noise", "0", "noise in the router's input");
+  const char* alias = "num_local_experts";
+  const int64_t count =
+      config.integer(config.is_set(alias) ? alias : defaults.count_key, 1, kMaxExperts, defaults.count);
+  if (config.integer(defaults.count_key, 1, kMaxExperts, count) != count)
+    config.refuse_value(defaults.count_key,
+                        fmt::format("contradicts the {} of {}; make them equal", count, alias));
+  const int64_t top_k = config.size(defaults.top_k_key, defaults.top_k);
+  if (top_k > count)
+    config.refuse_value(defaults.top_k_key, fmt::format("must be at most the {} experts", count));
+  const char* balance = "router_aux_loss_coef";
+  spec.expert_balance =
+      config.is_set(balance) && !config.is_nonzero(balance) ? 0 : config.number(balance, defaults.balance);
+  spec.names.usual_form = {.separate_experts = true};
+  const MlpSpec& mlp = spec.blocks[0].mlp();
+  return {.count = count,
+          .top_k = top_k,
+          .size = mlp.size,
+          .gating = {mlp.activation},
+          .router = {"mlp.gate"},
+          .module = "mlp.experts",
+          .expert_modules = {"gate_proj", "up_proj", "down_proj"}};
+}
+
+MlpSpec shared_expert(MlpSpec mlp, int64_t size, const std::string& module) {
+  mlp.size = size;
+  mlp.gate_module = module + ".gate_proj";
+  mlp.up_module = module + ".up_proj";
+  mlp.down_module = module + ".down_proj";
+  return mlp;
+}
+
 void add_head_norms(ModelSpec& spec) {
   for (BlockSpec& block : spec.blocks) {
     block.attention().qk_norm = {spec.final_norm.of("self_attn.q_norm"),
@@ -148,16 +181,21 @@ void add_head_norms(ModelSpec& spec) {
   }
 }
 
+void add_spanning_norms(const ConfigReader& config, ModelSpec& spec) {
+  add_head_norms(spec);
+  for (BlockSpec& block : spec.blocks) {
+    AttentionSpec& attention = block.attention();
+    attention.qkv_bias = attention.out_bias = config.flag("attention_bias", false);
+    if (attention.qk_norm) attention.qk_norm->spans_heads = true;
+  }
+}
+
 void make_olmo(const ConfigReader& config, ModelSpec& spec) {
+  add_spanning_norms(config, spec);
   for (BlockSpec& block : spec.blocks) {
     block.mixer.pre_norm = block.feed_forward.pre_norm = std::nullopt;
     block.mixer.post_norm = spec.final_norm.of("post_attention_layernorm");
     block.feed_forward.post_norm = spec.final_norm.of("post_feedforward_layernorm");
-    AttentionSpec& attention = block.attention();
-    attention.qkv_bias = attention.out_bias = config.flag("attention_bias", false);
-    attention.qk_norm = {.query = spec.final_norm.of("self_attn.q_norm"),
-                         .key = spec.final_norm.of("self_attn.k_norm"),
-                         .spans_heads = true};
   }
 }
 

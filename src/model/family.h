@@ -13,6 +13,7 @@ namespace keel {
 inline constexpr int64_t kMaxBlocks = 4096;
 inline constexpr int64_t kMaxHeads = 4096;
 inline constexpr int64_t kMaxHeadDim = 4096;
+inline constexpr int64_t kMaxExperts = 65536;
 
 // What transformers assumes for a key that config.json leaves out.
 struct LlamaDefaults {
@@ -56,8 +57,24 @@ void set_sliding_layers(const ConfigReader& config, const std::vector<bool>& is_
 // Applies use_sliding_window, and layer_types or else max_window_layers.
 void read_qwen_windows(const ConfigReader& config, ModelSpec& spec);
 
+// What transformers assumes for a mixture of experts.
+struct ExpertDefaults {
+  int64_t count = 0;
+  int64_t top_k = 0;
+  std::string count_key = "num_experts";  // which num_local_experts stands in for
+  std::string top_k_key = "num_experts_per_tok";
+  double balance = 0.001;
+};
+// Experts as wide as the MLP of the first block, under Qwen's names. Also sets the strength of their
+// balancing.
+ExpertsSpec read_experts(const ConfigReader& config, const ExpertDefaults& defaults, ModelSpec& spec);
+// An MLP like `mlp` that lies in `module`.
+MlpSpec shared_expert(MlpSpec mlp, int64_t size, const std::string& module);
+
 // Gives each head's query and key a norm like the final one.
 void add_head_norms(ModelSpec& spec);
+// Gives the queries and the keys each one norm over all heads, and applies attention_bias.
+void add_spanning_norms(const ConfigReader& config, ModelSpec& spec);
 // What OLMo 2 and 3 change in Llama's blocks.
 void make_olmo(const ConfigReader& config, ModelSpec& spec);
 // What Gemma 3 and 4 have in common.

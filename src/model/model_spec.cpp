@@ -16,15 +16,32 @@ namespace {
 
 // Settings that change the mathematics in any family.
 void check_general_settings(const ConfigReader& config) {
-  config.require_neutral("quantization_config", "null", "quantized weights");
   config.require_neutral("pruned_heads", "{}", "pruned attention heads");
   config.require_neutral("is_causal", "true", "attention to later tokens");
   config.require_neutral("attention_chunk_size", "null", "chunked attention");
   config.require_neutral("dual_chunk_attention_config", "null", "dual chunk attention");
   config.require_neutral("attn_logit_softcapping", "null", "capped attention scores");
   config.require_neutral("clip_qkv", "null", "clipped queries, keys and values");
-  config.require_neutral("num_local_experts", "0", "a mixture of experts");
-  config.require_neutral("num_experts", "0", "a mixture of experts");
+}
+
+std::optional<QuantizationSpec> read_quantization(const ConfigReader& config) {
+  const std::optional<ConfigReader> given = config.object("quantization_config");
+  if (!given) return {};
+  if (const std::string method = given->text("quant_method", ""); method != "fp8" && method != "mxfp4") {
+    config.refuse_value(
+        "quantization_config",
+        R"(is not supported; use the unquantized model, or one whose quant_method is "fp8" or "mxfp4")");
+  }
+  const char* key = "weight_block_size";
+  const std::vector<double> block = given->has(key) ? given->numbers(key) : std::vector<double>{128, 128};
+  if (block.empty()) return QuantizationSpec();
+  if (block.size() != 2 || !(std::ranges::min(block) >= 1 && std::ranges::max(block) <= 1 << 26))
+    given->refuse_value(key, "must give a block's rows and columns, such as [128, 128]");
+  return QuantizationSpec{std::llround(block[0]), std::llround(block[1])};
+}
+
+void replace_part(std::string& name, const std::string& part, const std::string& by) {
+  if (const size_t at = name.find(part); at != std::string::npos) name.replace(at, part.size(), by);
 }
 
 }  // namespace
@@ -38,7 +55,19 @@ std::string HubNames::loaded(const std::string& stored) const {
   for (const std::string& spelling : {prefix, stored_prefix}) {
     if (stored.starts_with(spelling)) length = std::max(length, spelling.size());
   }
-  return prefix + stored.substr(length);
+  std::string name = prefix + stored.substr(length);
+  for (const auto& [before, now] : renamed) replace_part(name, before, now);
+  return name;
+}
+
+std::string HubNames::older(std::string name) const {
+  for (const auto& [before, now] : renamed) replace_part(name, now, before);
+  return name;
+}
+
+const ExpertsSpec* ModelSpec::experts() const {
+  const auto found = std::ranges::find_if(blocks, &BlockSpec::experts);
+  return found == blocks.end() ? nullptr : found->experts();
 }
 
 ModelSpec read_family(const ConfigReader& config) {
@@ -55,17 +84,28 @@ ModelSpec read_family(const ConfigReader& config) {
   spec.family = config.text("model_type");
   if (spec.text_family.empty()) spec.text_family = spec.family;
   if (spec.logit_cap == 0) config.require_neutral("final_logit_softcapping", "null", "capped logits");
+  if (!spec.quantization) spec.quantization = read_quantization(config);
   return spec;
 }
 
 ModelSpec parse_model_spec(const Json& config, const Path& file) {
-  ModelSpec spec = read_family(ConfigReader(config, file));
+  const ConfigReader reader(config, file);
+  ModelSpec spec = read_family(reader);
+  const ExpertsSpec* experts = spec.experts();
+  for (const char* key : {"num_local_experts", "num_experts"}) {
+    if (experts == nullptr && spec.text_family != "gemma4_text")
+      reader.require_neutral(key, "0", "experts in this family");
+  }
 
   // Keeps every count of bytes within 64 bits.
   constexpr double kMaxParameters = 1e14;
-  if (block_matmul_size(spec) + (2.0 * spec.hidden_size + spec.per_layer_width()) * spec.vocab_size +
-          1.0 * spec.per_layer_width() * spec.hidden_size >
-      kMaxParameters) {
+  const double in_experts =
+      experts == nullptr ? 0
+                         : 3.0 * experts->count * experts->size * spec.hidden_size * std::ssize(spec.blocks);
+  if (in_experts > kMaxParameters ||
+      block_matmul_size(spec) + (2.0 * spec.hidden_size + spec.per_layer_width()) * spec.vocab_size +
+              1.0 * spec.per_layer_width() * spec.hidden_size >
+          kMaxParameters) {
     refuse("{}: these sizes give over {:g} parameters, the most that Keel handles; check them", file,
            kMaxParameters);
   }

@@ -4,6 +4,7 @@
 #include "base/json_fwd.h"
 #include "base/path.h"
 #include "model/block.h"
+#include "model/stored_form.h"
 
 namespace keel {
 
@@ -44,9 +45,14 @@ struct HubNames {
   std::string stored_prefix, stored_head;
   bool transposed = false;          // a block's matrices are stored as [in, out]
   std::vector<std::string> unused;  // modules that files may hold, and that compute nothing
+  std::vector<std::pair<std::string, std::string>>
+      renamed;            // parts of names: an older one, and what it became
+  StoredForm usual_form;  // that of the family's published files
 
   // The name of a stored tensor once it is loaded.
   std::string loaded(const std::string& stored) const;
+  // With the older spelling of each part that was renamed.
+  std::string older(std::string name) const;
 };
 
 // An embedding of each token for each block, which travels in the side stream. It is the mean, times the root
@@ -77,6 +83,13 @@ struct AdapterSpec {
   bool has_whole(const std::string& module) const;
 };
 
+// Of weights that are stored in fp8 or MXFP4, and are widened as they are read.
+struct QuantizationSpec {
+  // How many rows and columns share a scale in fp8; 0 for all of a matrix's.
+  int64_t block_rows = 0;
+  int64_t block_columns = 0;
+};
+
 struct ModelSpec {
   std::string family;       // model_type
   std::string text_family;  // the same, but for a model that wraps a text model
@@ -101,8 +114,12 @@ struct ModelSpec {
   double init_std = 0.02;
   double output_init_std = 0.02;  // for the matrices that end a residual branch
 
+  double expert_balance = 0;  // what a recipe's experts.balance is by default
+  std::optional<QuantizationSpec> quantization;
   std::optional<AdapterSpec> adapter;
 
+  // Those of the first block that has any. All such blocks have the same.
+  const ExpertsSpec* experts() const;
   Dim vocabulary() const { return {vocab_size, Sharding::kVocabulary}; }
   bool is_wrapped() const { return family != text_family; }
   bool may_carry_tensors() const { return is_wrapped() || !names.unused.empty(); }

@@ -29,6 +29,16 @@ Parameter& ParameterList::add_table(const std::string& name, const std::vector<O
   return add(name, ".weight", outputs, columns, 0, init_std);
 }
 
+Part& ParameterList::add_experts(const Output& output, int64_t columns, double spread) {
+  Parameter& parameter = add(output.name, "", {output}, {columns}, 0, spread);
+  parameter.is_linear = parameter.is_matrix;
+  Part& part = parameter.parts.front();
+  part.hub.experts = output.rows.heads();
+  part.hub.shape = {part.hub.experts, output.rows.head_dim};
+  if (parameter.is_matrix) part.hub.shape.push_back(columns);
+  return part;
+}
+
 Parameter& ParameterList::add_vector(const std::string& name, const std::vector<Output>& outputs) {
   return add(name, "", outputs, {}, 0, 0);
 }

@@ -18,6 +18,11 @@ struct HubPlace {
   // Unless 0, the tensor's parts take turns of this many rows, and a part's turns lie `period` rows apart.
   int64_t turn_rows = 0;
   int64_t period = 0;
+  // Unless 0, the tensor is a stack of this many experts' matrices or vectors, which share the part's rows.
+  int64_t experts = 0;
+  std::vector<std::string> expert_modules;  // of one expert, in files that hold the experts one by one
+  bool has_experts_last = false;            // the stack runs along the innermost dimension, as in PEFT's B
+  bool is_fp32 = false;                     // whatever the type of the other tensors
 };
 
 // A tensor as checkpoints know it, whatever it is fused with. A matrix is [out, in]; a vector is one column.
@@ -37,12 +42,13 @@ struct Part {
 
   Dim row_dim() const { return dim(rows, row_sharding); }
   Dim column_dim() const { return dim(columns, column_sharding); }
-  // Hugging Face's name of the module that it belongs to.
-  std::string module() const { return hub.name.substr(0, hub.name.rfind('.')); }
+  // Hugging Face's name of the module that it belongs to. A stack of experts counts as one by itself.
+  std::string module() const { return hub.experts > 0 ? hub.name : hub.name.substr(0, hub.name.rfind('.')); }
 
  private:
   Dim dim(int64_t size, Sharding sharding) const {
-    const bool has_heads = sharding == Sharding::kQueryHeads || sharding == Sharding::kKeyValueHeads;
+    const bool has_heads = sharding == Sharding::kQueryHeads || sharding == Sharding::kKeyValueHeads ||
+                           sharding == Sharding::kExperts;
     return {size, sharding, has_heads ? head_dim : 1};
   }
 };
@@ -58,6 +64,7 @@ struct Parameter {
   bool is_linear = false;  // a matrix that LoRA can adapt
   // Like a vector, it is at hand in every pass, and so is its gradient: ZeRO shards only its optimizer state.
   bool stays_whole = false;
+  bool is_routing = false;  // it stays whole, and is used in fp32 in any precision
 
   int64_t rows() const;
   int64_t columns() const { return parts.front().columns; }
@@ -103,6 +110,8 @@ struct ParameterList {
   void add_norm(const std::string& name, const NormSpec& norm, Dim rows);
   // A matrix that is not multiplied by, such as an embedding.
   Parameter& add_table(const std::string& name, const std::vector<Output>& outputs, Dim columns);
+  // A matrix for each expert, or with 0 columns a vector. Here a `module` is the tensor's whole name.
+  Part& add_experts(const Output& output, int64_t columns, double spread);
   // A vector that starts at 0. Here a `module` is the tensor's whole name.
   Parameter& add_vector(const std::string& name, const std::vector<Output>& outputs);
 

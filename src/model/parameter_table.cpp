@@ -60,6 +60,12 @@ int64_t total_size(const std::vector<Part>& parts) {
   return total;
 }
 
+// The share of a parameter that one token meets.
+double active_share(const Parameter& parameter, const ModelSpec& spec) {
+  if (parameter.parts.front().row_sharding != Sharding::kExperts) return 1;
+  return 1.0 * spec.experts()->top_k / spec.experts()->count;
+}
+
 }  // namespace
 
 std::string block_prefix(int64_t block) { return fmt::format("blocks.{}.", block); }
@@ -99,6 +105,13 @@ std::vector<Parameter> parameter_table(const ModelSpec& spec) {
 std::vector<Part> all_parts(const ModelSpec& spec) { return parts_of(spec, true); }
 
 int64_t count_parameters(const ModelSpec& spec) { return total_size(all_parts(spec)); }
+
+int64_t count_active_parameters(const ModelSpec& spec) {
+  int64_t total = 0;
+  for (const Parameter& parameter : parameter_table(spec))
+    total += std::llround(total_size(parameter.parts) * active_share(parameter, spec));
+  return total;
+}
 
 std::vector<Part> trained_parts(const ModelSpec& spec) { return parts_of(spec, false); }
 
@@ -160,7 +173,7 @@ double training_flops_per_token(const ModelSpec& spec, int64_t seq_len) {
   for_each_run(spec, [&](int64_t layer, int64_t count) {
     const PassWork work = block_work(spec.blocks[layer - 1], spec.hidden_size).forward;
     for (const AttentionShape& shape : work.attention)
-      products += 2.0 * count * seq_len * shape.heads * shape.head_dim;
+      products += 1.0 * count * seq_len * shape.heads * (2 * shape.head_dim - shape.value_padding);
     for (const DeltaRuleShape& shape : work.delta_rules) products += 1.0 * count * shape.size();
   });
   if (!spec.adapter) return kFlopsPerProduct * products;
@@ -170,8 +183,9 @@ double training_flops_per_token(const ModelSpec& spec, int64_t seq_len) {
   for (const Parameter& parameter : parameter_table(spec)) {
     const bool is_product = parameter.is_linear || (parameter.is_adapter && parameter.layer > 0) ||
                             (spec.tied && parameter.name == "embedding.weight");
-    if (is_product && parameter.frozen) change -= static_cast<double>(parameter.size()) / 3;
-    if (is_product && parameter.is_adapter) change += static_cast<double>(parameter.size());
+    const double size = parameter.size() * active_share(parameter, spec);
+    if (is_product && parameter.frozen) change -= size / 3;
+    if (is_product && parameter.is_adapter) change += size;
   }
   return kFlopsPerProduct * (products + change);
 }

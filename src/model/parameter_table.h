@@ -19,6 +19,8 @@ std::vector<Parameter> layer_parameters(const ModelSpec& spec, int64_t layer);
 std::vector<Part> all_parts(const ModelSpec& spec);
 // Without buffers, as transformers counts.
 int64_t count_parameters(const ModelSpec& spec);
+// Those that one token meets: of the experts, only as many as it is sent to.
+int64_t count_active_parameters(const ModelSpec& spec);
 // The same of what is not frozen.
 std::vector<Part> trained_parts(const ModelSpec& spec);
 int64_t count_trained(const ModelSpec& spec);

@@ -53,7 +53,7 @@ void scale_yarn(const ConfigReader& scaling, double theta, double original_conte
   }
 
   const auto sharpening = [&](double weight) { return 1 + 0.1 * weight * std::log(std::max(factor, 1.0)); };
-  const bool is_ratio = scaling.is_set("mscale") && scaling.is_set("mscale_all_dim");
+  const bool is_ratio = scaling.is_nonzero("mscale") && scaling.is_nonzero("mscale_all_dim");
   rope.amplitude =
       scaling.number("attention_factor", is_ratio ? sharpening(scaling.number("mscale")) /
                                                         sharpening(scaling.number("mscale_all_dim"))

@@ -38,6 +38,8 @@ void add_run(const RunFile& file, const JobInfo* job, const std::string& id, con
   add("keel_run_validation_loss", "The last validation's loss.", status.validation_loss);
   add("keel_run_tokens_per_second", "Its throughput.", status.tokens_per_second);
   add("keel_run_mfu_ratio", "Its share of the devices' peak arithmetic.", status.mfu);
+  add("keel_run_expert_load_ratio", "The last step's tokens of its fullest expert, over the mean.",
+      status.expert_load);
   add("keel_run_effective_time_ratio", "The share of its time in steps that were kept.",
       status.effective_time);
   add("keel_run_devices", "The ranks that it trains on.", status.devices);

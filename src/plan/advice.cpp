@@ -111,6 +111,20 @@ std::vector<std::string> degree_cures(const Platform& platform, const PlanReques
   const int64_t longest = std::ssize(request.spec.blocks) + 2;
   if (fixed.tensor && std::ranges::count(allowed_tensor_degrees(platform, request), *fixed.tensor) == 0)
     refuse_tensor_degree(platform, request);
+  if (fixed.expert > 1) {
+    const ExpertsSpec* experts = request.spec.experts();
+    if (experts == nullptr)
+      refuse("an expert degree of {} was asked for, but this {} has no experts; leave it out", *fixed.expert,
+             request.spec.family);
+    PlanRequest open = request;
+    open.fixed.expert.reset();
+    if (valid_degrees(platform, request).empty() && !valid_degrees(platform, open).empty()) {
+      refuse(
+          "an expert degree of {} must divide the data degree, and be at most the model's {} experts; leave "
+          "it to the planner",
+          *fixed.expert, experts->count);
+    }
+  }
   if (fixed.pipeline.value_or(1) * fixed.chunks.value_or(1) > longest) {
     refuse(
         "{} pipeline stages are more than the model's {} layers, counting its embedding and head; lower the "

@@ -42,6 +42,7 @@ const char* broken_degree_rule(const Framework& framework, const ModelSpec& spec
                                const Strategy& layout) {
   if (framework.is_keel()) return nullptr;
   const int64_t blocks = std::ssize(spec.blocks);
+  if (layout.expert > 1 && framework.pipeliner == Pipeliner::kNone) return "has no expert parallelism";
   if (layout.pipeline > 1) {
     if (framework.pipeliner == Pipeliner::kNone) return "has no pipeline parallelism";
     if (layout.pipeline > blocks) return "needs a block for each pipeline rank";

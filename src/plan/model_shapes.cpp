@@ -17,14 +17,14 @@ const std::map<std::string, std::string_view> kBundledConfigs = {
 #include "bundled_models.inc"
 };
 
-ModelSpec read_shape(const Path& file) {
+}  // namespace
+
+ModelSpec read_model_shape(const Path& file) {
   Json config = read_json_object(file);
   if (config.erase("quantization_config") + text_config(config).erase("quantization_config") > 0)
     note("{} has quantization_config; the plan is for the same model without it", file);
   return parse_model_spec(config, file);
 }
-
-}  // namespace
 
 std::vector<std::string> bundled_models() {
   std::vector<std::string> names;
@@ -44,7 +44,7 @@ std::optional<ModelSpec> bundled_model(const std::string& name) {
 
 ModelSpec find_model_spec(const std::string& name) {
   std::error_code ignored;
-  if (fs::is_regular_file(name, ignored)) return read_shape(name);
+  if (fs::is_regular_file(name, ignored)) return read_model_shape(name);
   if (!fs::exists(name, ignored) && name.find_first_of("/@") == std::string::npos) {
     if (const std::optional<ModelSpec> spec = bundled_model(name)) return *spec;
     const std::optional<std::string> near = nearest_word(name, bundled_models());
@@ -52,7 +52,8 @@ ModelSpec find_model_spec(const std::string& name) {
            "use " + near.value_or(list_choices(bundled_models())));
   }
   const Path folder = open_model(name, ModelFiles::kConfig).folder;
-  return fs::exists(folder / "config.json") ? read_shape(folder / "config.json") : load_model_spec(folder);
+  return fs::exists(folder / "config.json") ? read_model_shape(folder / "config.json")
+                                            : load_model_spec(folder);
 }
 
 }  // namespace keel

@@ -50,7 +50,7 @@ PlanRequest recipe_request(const Recipe& recipe, const ModelSpec& spec, Precisio
            given("parallel.zero", parallel.zero),
            given("train.micro_batch", recipe.train->micro_batch.value_or(1)),
            given("parallel.schedule", parallel.schedule), given("train.recompute", recipe.train->recompute),
-           given("parallel.sequence", parallel.sequence)}};
+           given("parallel.sequence", parallel.sequence), given("parallel.expert", parallel.expert)}};
 }
 
 Strategy choose_layout(const Recipe& recipe, const ModelSpec& spec, const Cluster& cluster, int64_t devices) {

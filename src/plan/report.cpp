@@ -71,6 +71,7 @@ std::vector<std::string> PlanReport::summary() const {
 TableRows PlanReport::layout_table() const {
   TableRows rows = {{"tensor", "pipeline", "data", "ZeRO", "schedule", "chunks", "sequence", "recompute",
                      "micro", "step s", "tokens/s", "GiB", "MFU"}};
+  if (job.shape.experts > 0) rows[0].insert(rows[0].begin() + 3, "expert");
   if (tokens) rows[0].emplace_back("days");
   for (const Candidate& one : shown) {
     const Strategy& layout = one.layout;
@@ -81,6 +82,7 @@ TableRows PlanReport::layout_table() const {
          std::to_string(layout.chunks), layout.sequence ? "yes" : "no", recompute_name(layout.recompute),
          std::to_string(layout.micro_batch), figure(one.step_seconds), whole(job.tokens() / one.step_seconds),
          figure(one.memory.total() / kGib) + (one.fits ? "" : " (too much)"), mfu ? percent(*mfu) : "-"});
+    if (job.shape.experts > 0) rows.back().insert(rows.back().begin() + 3, std::to_string(layout.expert));
     if (tokens) rows.back().push_back(figure(plan_campaign(platform.cluster, job, one, *tokens).days));
   }
   return rows;
@@ -146,7 +148,8 @@ std::string PlanReport::text() const {
 
 std::string PlanReport::json(const Candidate& candidate) const {
   std::string json = '{' + layout_json_members(candidate.layout);
-  json += fmt::format(R"(,"parameters":{})", job.shape.model_parameters);
+  json += fmt::format(R"(,"parameters":{},"active_parameters":{})", job.shape.model_parameters,
+                      job.shape.active_parameters);
   add_number(json, "step_seconds", candidate.step_seconds);
   add_number(json, "peak_memory_gib", candidate.memory.total() / kGib);
   add_number(json, "mfu", utilization(platform, job, candidate));
@@ -185,6 +188,7 @@ std::vector<std::string> layout_overrides(const Strategy& layout) {
   return {fmt::format("parallel.tensor={}", layout.tensor),
           fmt::format("parallel.pipeline={}", layout.pipeline),
           fmt::format("parallel.data={}", layout.data),
+          fmt::format("parallel.expert={}", layout.expert),
           fmt::format("parallel.zero={}", layout.zero),
           fmt::format("parallel.sequence={}", layout.sequence),
           fmt::format("parallel.schedule={}", schedule_name(layout.schedule)),
@@ -195,9 +199,9 @@ std::vector<std::string> layout_overrides(const Strategy& layout) {
 
 std::string layout_json_members(const Strategy& layout) {
   return fmt::format(
-      R"("tensor":{},"pipeline":{},"data":{},"zero":{},"chunks":{},"schedule":"{}","sequence":{},"recompute":"{}","micro_batch":{})",
-      layout.tensor, layout.pipeline, layout.data, layout.zero, layout.chunks, schedule_name(layout.schedule),
-      layout.sequence, recompute_name(layout.recompute), layout.micro_batch);
+      R"("tensor":{},"pipeline":{},"data":{},"expert":{},"zero":{},"chunks":{},"schedule":"{}","sequence":{},"recompute":"{}","micro_batch":{})",
+      layout.tensor, layout.pipeline, layout.data, layout.expert, layout.zero, layout.chunks,
+      schedule_name(layout.schedule), layout.sequence, recompute_name(layout.recompute), layout.micro_batch);
 }
 
 }  // namespace keel

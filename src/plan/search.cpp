@@ -47,7 +47,13 @@ std::vector<Strategy> multiplying_degrees(const Platform& platform, const PlanRe
       if (fixed.tensor.value_or(tensor) != tensor || fixed.pipeline.value_or(pipeline) != pipeline ||
           fixed.data.value_or(data) != data)
         continue;
-      layouts.push_back({{.tensor = tensor, .pipeline = pipeline, .data = data, .zero = 0}});
+      for (const int64_t expert : expert_degrees(request.spec, data)) {
+        // Unless it is asked for, no rank gets more experts than another.
+        const bool is_even = expert == 1 || request.spec.experts()->count % (tensor * expert) == 0;
+        if (fixed.expert ? *fixed.expert == expert : is_even)
+          layouts.push_back(
+              {{.tensor = tensor, .pipeline = pipeline, .data = data, .zero = 0, .expert = expert}});
+      }
     }
   }
   return layouts;

@@ -5,6 +5,7 @@
 #include "base/json.h"
 #include "data/data_recipe.h"
 #include "data/data_request.h"
+#include "recipe/tables/experts.h"
 #include "recipe/tables/job.h"
 #include "recipe/tables/model.h"
 #include "recipe/tables/optimizer.h"
@@ -57,6 +58,7 @@ Recipe::Recipe(const TableReader& root) {
   if (std::optional<LoraRecipe> given = read_lora(root)) lora = shared(*std::move(given));
   data = shared(read_data(root.table("data")));
   train = shared(read_train(root.table("train")));
+  experts = shared(read_experts_table(root.table("experts")));
   optimizer = shared(read_optimizer(root.table("optimizer")));
   parallel = shared(read_parallel(root.table("parallel")));
   eval = shared(read_eval(root.table("eval")));

@@ -16,6 +16,7 @@ struct ModelRecipe;
 struct LoraRecipe;
 struct DataRecipe;
 struct TrainRecipe;
+struct ExpertsRecipe;
 struct OptimizerRecipe;
 struct ParallelRecipe;
 struct EvalRecipe;
@@ -39,6 +40,7 @@ struct Recipe {
   std::shared_ptr<const LoraRecipe> lora;  // null without [lora]
   std::shared_ptr<const DataRecipe> data;
   std::shared_ptr<const TrainRecipe> train;
+  std::shared_ptr<const ExpertsRecipe> experts;
   std::shared_ptr<const OptimizerRecipe> optimizer;
   std::shared_ptr<const ParallelRecipe> parallel;
   std::shared_ptr<const EvalRecipe> eval;

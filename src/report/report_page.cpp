@@ -176,6 +176,8 @@ void add_learning(HtmlPage& page, Runs runs) {
       page, metric_chart(runs, &StepTable::grad_norm, "Gradient norm", {.title = "norm before clipping"}));
   add_metric_chart(page,
                    metric_chart(runs, &StepTable::lr, "Learning rate", {.title = "rate", .from_zero = true}));
+  add_metric_chart(page, metric_chart(runs, &StepTable::expert_load, "Load of the experts",
+                                      {.title = "fullest expert over the mean"}));
   if (charts.size() > kMostCharts) page.paragraph("The other sources have no chart, but are in this table.");
   if (charts.empty()) return page.paragraph("Nothing was validated; data.validation holds documents out.");
   if (runs.size() > 1) return add_compared_validation(page, runs);

@@ -77,7 +77,7 @@ void write_adapter_record(const RunFolder& run, const ModelSource& source) {
     const ModelSpec spec = load_model_spec(source.folder);
     if (!fs::exists(run.base_model()))
       export_model(source.folder, *open_weights(frozen_model(source), spec),
-                   {.carried = open_carried_tensors(source)}, run.base_model());
+                   {.carried = open_carried_tensors(source), .form = source_form(source)}, run.base_model());
     base.folder = run.base_model();
   } else {
     base = *find_plain(*source.base);

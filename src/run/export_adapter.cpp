@@ -16,12 +16,33 @@ std::vector<Part> stored_parts(const ModelSpec& spec) {
   std::vector<Part> parts;
   for (Part part : trained_parts(spec)) {
     if (!part.hub.name.starts_with(kPeftPrefix)) part.hub.name.insert(0, kPeftPrefix);
+    part.hub.name = peft_stored_name(part.hub.name, spec);
     parts.push_back(part);
     if (!spec.tied || part.name != "embedding.weight") continue;
     part.hub.name = fmt::format("{}{}.weight", kPeftPrefix, spec.names.head);
     parts.push_back(part);
   }
   return parts;
+}
+
+// A tower's modules may end in the same words, and PEFT takes an MLP's short names to mean the experts too.
+void name_targets_in_full(const ModelSpec& spec, const AdapterSpec& adapter, Json& config) {
+  const std::map<std::string, std::string> parameters = parameter_modules(spec);
+  config["target_modules"] = Json::array();
+  for (const LoraTarget& target : adapter.targets) {
+    const auto parameter = parameters.find(target.module);
+    if (parameter == parameters.end()) {
+      config["target_modules"].push_back(target.module);
+      continue;
+    }
+    config["target_parameters"].push_back(parameter->second);
+    // PEFT refuses any other rate beside these.
+    config["lora_dropout"] = 0.0;
+    for (const char* key : {"rank_pattern", "alpha_pattern"}) {
+      if (config.contains(key) && config[key].contains(target.module))
+        config[key][parameter->second] = Json(config[key][target.module]);
+    }
+  }
 }
 
 }  // namespace
@@ -38,11 +59,8 @@ void export_adapter(const ModelSource& source, const Path& out, const std::strin
                  {"inference_mode", true},
                  {"bias", "none"}};
   config.update(peft_settings(spec));
+  if (spec.is_wrapped() || spec.experts() != nullptr) name_targets_in_full(spec, *source.adapter, config);
   if (spec.is_wrapped()) {
-    // A tower's modules may end in the same words.
-    config["target_modules"] = Json::array();
-    for (const LoraTarget& target : source.adapter->targets)
-      config["target_modules"].push_back(target.module);
     // The class for causal models may be another one, with other names, or there may be none.
     if (const Json classes = read_json_object(source.folder / "config.json").value("architectures", Json());
         classes.is_array() && !classes.empty()) {

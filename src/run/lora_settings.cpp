@@ -27,6 +27,16 @@ bool is_named_by(std::string_view module, std::string_view ending) {
          (module.size() == ending.size() || module[module.size() - ending.size() - 1] == '.');
 }
 
+// As in PEFT, the name of one expert's projection stands for the stack that holds it.
+bool names_stack(std::string_view module, const std::string& ending, const ExpertsSpec& experts) {
+  const auto is_any = [&](std::initializer_list<const char*> names) {
+    return std::ranges::count(names, ending) > 0;
+  };
+  return (is_any({"gate_proj", "up_proj", "w1", "w3"}) &&
+          is_named_by(module, experts.module + ".gate_up_proj")) ||
+         (ending == "w2" && is_named_by(module, experts.module + ".down_proj"));
+}
+
 void add_once(NameList& names, const std::string& name) {
   if (std::ranges::count(names, name) == 0) names.push_back(name);
 }
@@ -34,9 +44,11 @@ void add_once(NameList& names, const std::string& name) {
 // Those of `modules` that `endings` name, in their own order.
 NameList select(const Recipe& recipe, const std::string& key, const NameList& endings,
                 const NameList& modules, const ModelSpec& spec) {
+  const ExpertsSpec* experts = spec.experts();
   const auto selects = [&](const std::string& ending, const std::string& module) {
-    return ending == kAllLinear && key == "lora.targets" ? module != spec.names.head
-                                                         : is_named_by(module, ending);
+    if (ending != kAllLinear || key != "lora.targets")
+      return is_named_by(module, ending) || (experts != nullptr && names_stack(module, ending, *experts));
+    return module != spec.names.head && (experts == nullptr || !is_named_by(module, experts->router.module));
   };
   for (const std::string& ending : endings) {
     if (std::ranges::any_of(modules, [&](const std::string& module) { return selects(ending, module); }))

@@ -138,6 +138,17 @@ void verify_weights(const ModelSource& source, const ModelSpec& spec) {
   checkpoint.verify_weights();
 }
 
+StoredForm source_form(const ModelSource& source) {
+  const ModelSpec spec = load_model_spec(source.folder);
+  if (spec.experts() == nullptr) return {};
+  if (source.checkpoint)
+    return read_run_record(run_of_step(*source.checkpoint))
+        .value_or(RunRecord())
+        .model.form.value_or(spec.names.usual_form);
+  if (source.base) return source_form(*source.base);
+  return source.random_seed ? spec.names.usual_form : hub_weights_form(source.folder, spec);
+}
+
 DType source_dtype(const ModelSource& source, const ModelSpec& spec) {
   Json name;
   if (source.checkpoint) {

@@ -73,5 +73,7 @@ void verify_weights(const ModelSource& source, const ModelSpec& spec);
 std::string weights_checksum(const ModelSource& source);
 // The type that the model was published in.
 DType source_dtype(const ModelSource& source, const ModelSpec& spec);
+// How those files hold its experts. Random weights take the family's usual form.
+StoredForm source_form(const ModelSource& source);
 
 }  // namespace keel

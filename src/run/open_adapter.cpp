@@ -82,8 +82,8 @@ void check_plain_lora(const Json& config, const ConfigReader& reader) {
   if (reader.text("peft_type") != "LORA")
     reader.refuse_value("peft_type", fmt::format("is not LoRA; {}", kCure));
   for (const char* key :
-       {"use_dora", "use_qalora", "lora_bias", "layer_replication", "target_parameters",
-        "alora_invocation_tokens", "use_bdlora", "arrow_config", "kasa_config", "monteclora_config"}) {
+       {"use_dora", "use_qalora", "lora_bias", "layer_replication", "alora_invocation_tokens", "use_bdlora",
+        "arrow_config", "kasa_config", "monteclora_config"}) {
     const Json value = config.value(key, Json());
     if (!value.empty() && value != false)
       reader.refuse_value(key, fmt::format("is not supported; {}", kCure));
@@ -94,7 +94,9 @@ void check_plain_lora(const Json& config, const ConfigReader& reader) {
 }
 
 // PEFT takes the first key that matches the end of the name, as a regular expression.
-double alpha_for(const std::string& module, const ConfigReader& reader) {
+double alpha_for(const std::string& module, const std::string& parameter, const ConfigReader& reader) {
+  std::vector<std::string> names = peft_module_names(module);
+  names.push_back(parameter);
   const std::optional<ConfigReader> patterns = reader.object("alpha_pattern");
   for (const std::string& key : patterns ? patterns->keys() : std::vector<std::string>()) {
     std::string expression = fmt::format(R"(^(.*\.)?({})$)", key);
@@ -104,9 +106,8 @@ double alpha_for(const std::string& module, const ConfigReader& reader) {
     if (key.size() > 200 || key.find('{') != std::string::npos ||
         regcomp(&compiled, expression.c_str(), REG_EXTENDED | REG_NOSUB) != 0)
       patterns->refuse_value(key, "has a pattern that Keel cannot read; name the modules one by one");
-    const bool matches = std::ranges::any_of(peft_module_names(module), [&](const std::string& name) {
-      return regexec(&compiled, name.c_str(), 0, nullptr, 0) == 0;
-    });
+    const bool matches = std::ranges::any_of(
+        names, [&](const std::string& name) { return regexec(&compiled, name.c_str(), 0, nullptr, 0) == 0; });
     regfree(&compiled);
     if (matches) return patterns->number(key);
   }
@@ -117,13 +118,18 @@ AdapterSpec read_adapter(const PeftFile& file, const Json& config, const Path& c
                          const ModelSpec& spec) {
   const ConfigReader reader(config, config_file);
   AdapterSpec adapter;
+  const std::map<std::string, std::string> parameters = parameter_modules(spec);
   for (const std::string& module : linear_modules(spec)) {
-    const StoredTensor* a = file.find(module + std::string(kPeftA));
-    if (a == nullptr || a->shape.size() != 2 || a->shape[0] == 0) continue;
-    const auto rank = static_cast<double>(a->shape[0]);
+    const HubTensor* a = file.find(module + std::string(kPeftA));
+    if (a == nullptr || a->shape.size() != 2) continue;
+    const std::string name = parameters.contains(module) ? parameters.at(module) : module;
+    const int64_t rank =
+        a->shape[0] / (parameters.contains(module) && name == module ? spec.experts()->count : 1);
+    if (rank == 0) continue;
+    const auto size = static_cast<double>(rank);
     adapter.targets.push_back(
-        {module, a->shape[0],
-         alpha_for(module, reader) / (reader.flag("use_rslora", false) ? std::sqrt(rank) : rank)});
+        {module, rank,
+         alpha_for(module, name, reader) / (reader.flag("use_rslora", false) ? std::sqrt(size) : size)});
   }
   if (adapter.targets.empty())
     refuse("{} adapts no linear layer of a {}; check base_model_name_or_path in {}", file.path(), spec.family,
@@ -153,14 +159,14 @@ AdapterSpec read_adapter(const PeftFile& file, const Json& config, const Path& c
 
 // Returns whether the file replaces any frozen tensor.
 bool check_tensors(const PeftFile& file, const Json& config, const Path& config_file, const ModelSpec& spec) {
-  std::set<const StoredTensor*> known;
+  std::set<const HubTensor*> known;
   bool replaces = false;
   for (const Parameter& parameter : parameter_table(spec)) {
     for (const Part& part : parameter.parts) {
       std::vector<int64_t> shape = part.hub.shape;
       if (part.row_sharding == Sharding::kTokens)
         shape[0] = std::ssize(peft_token_ids(config, config_file, spec, part.name == "head.tokens"));
-      const StoredTensor* tensor = file.find(part.hub.name);
+      const HubTensor* tensor = file.find(part.hub.name);
       if (tensor == nullptr && (parameter.frozen || shape[0] == 0)) continue;
       if (tensor == nullptr)
         refuse("{} lacks {}; use the adapter as it was saved", file.path(), part.hub.name);
@@ -173,7 +179,7 @@ bool check_tensors(const PeftFile& file, const Json& config, const Path& config_
     }
   }
   for (const auto& [name, tensor] : file.tensors()) {
-    if (known.contains(tensor) || (spec.tied && name.starts_with(spec.names.head + "."))) continue;
+    if (known.contains(&tensor) || (spec.tied && name.starts_with(spec.names.head + "."))) continue;
     refuse(
         "{} holds {}, which is no LoRA of a linear layer of the base model; check base_model_name_or_path, "
         "or merge the adapter in PEFT with merge_and_unload()",
@@ -224,13 +230,12 @@ ModelSource open_peft_adapter(const ModelFolder& place, ModelFiles files) {
   ModelSource source{.commit = place.revision};
   source.base = std::make_shared<ModelSource>(open_adapter_base(place, reader, files));
   const ModelSpec plain = load_model_spec(source.base->folder);
-  const PeftFile file(folder, plain.names);
+  const PeftFile file(folder, plain);
   const AdapterSpec adapter = read_adapter(file, config, config_file, plain);
 
   int64_t vocabulary = std::max(plain.vocab_size, adapter.tokens.empty() ? 0 : adapter.tokens.back() + 1);
   for (const std::string& module : {plain.names.head, embedding_module(plain)}) {
-    if (const StoredTensor* table = file.find(module + ".weight");
-        table != nullptr && table->shape.size() == 2)
+    if (const HubTensor* table = file.find(module + ".weight"); table != nullptr && table->shape.size() == 2)
       vocabulary = table->shape[0];
   }
   if (!adapter.tokens.empty() && adapter.tokens.back() >= vocabulary)

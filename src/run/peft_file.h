@@ -5,6 +5,7 @@
 #include <memory>
 
 #include "model/hub/needed_files.h"
+#include "model/weights/hub_tensor.h"
 #include "model/weights/weight_source.h"
 
 namespace keel {
@@ -17,20 +18,24 @@ inline std::vector<std::string> peft_module_names(const std::string& module) {
 
 class PeftFile {
  public:
-  PeftFile(const Path& folder, const HubNames& names);
+  PeftFile(const Path& folder, const ModelSpec& spec);
 
-  const Path& path() const { return file_.file().path(); }
-  // Names lack PEFT's prefix and its wrappers': "lm_head.lora_A.weight", "lm_head.weight".
-  const std::map<std::string, const StoredTensor*>& tensors() const { return tensors_; }
+  const Path& path() const { return path_; }
+  // Names lack PEFT's prefix and its wrappers': "lm_head.lora_A.weight", "lm_head.weight". A stack of
+  // experts is named as if it were a module.
+  const std::map<std::string, HubTensor>& tensors() const { return tensors_; }
   // Null if it is not there. `name` may have PEFT's prefix.
-  const StoredTensor* find(std::string_view name) const;
+  const HubTensor* find(std::string_view name) const;
   // Refuses numbers that are not finite.
-  void read(const HubPlace& place, const Box& box, float* out) const;
+  void read(const Part& part, const Box& box, float* out) const;
 
  private:
-  SafetensorsFile file_;
-  std::map<std::string, const StoredTensor*> tensors_;
+  Path path_;
+  std::map<std::string, HubTensor> tensors_;
 };
+
+// What PEFT calls the tensor that Keel names so, in the adapter of `spec`.
+std::string peft_stored_name(std::string name, const ModelSpec& spec);
 
 // The ids that trainable_token_indices in `config` gives the embedding or the head, in the order of its
 // stored rows.

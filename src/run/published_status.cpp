@@ -23,6 +23,9 @@ constexpr double kMostNumber = 1e18;
 // A name of 255 bytes, each of which may have become U+FFFD.
 constexpr size_t kMostNameBytes = 765;
 
+// The one field that a file may lack.
+constexpr const char* kExpertLoad = "expert_load";
+
 using Names = std::span<const std::string_view>;
 using Amounts = std::map<std::string, double>;
 
@@ -33,7 +36,7 @@ bool is_id_character(char c) {
   return std::isalnum(static_cast<unsigned char>(c)) != 0 || c == '_' || c == '-' || c == '.';
 }
 
-// The one list of the fields, for writing and for reading.
+// The one list of the other fields, for writing and for reading.
 template <class Status, class Visitor>
 void visit_fields(Status& status, Visitor&& field) {
   field("run", status.run);
@@ -146,6 +149,7 @@ std::string published_name(const RunFolder& run, const PublishedStatus& status) 
 std::string published_text(const PublishedStatus& status) {
   Json document = {{"version", kPublishedVersion}};
   visit_fields(status, FieldWriter{document});
+  if (status.expert_load) FieldWriter{document}(kExpertLoad, status.expert_load);
   return json_line(document) + "\n";
 }
 
@@ -175,6 +179,7 @@ PublishedStatus parse_published_status(std::string_view text, const Path& place)
   PublishedStatus status;
   const FieldReader reader{document, place};
   visit_fields(status, reader);
+  if (document.contains(kExpertLoad)) reader(kExpertLoad, status.expert_load);
   reader.require(!status.run.empty(), "run", "a folder's name");
   reader.require(is_among(kRunStates, status.state), "state", "a run's state");
   reader.require(status.effective_time <= 1, "effective_time", "from 0 to 1");

@@ -51,6 +51,7 @@ struct PublishedStatus {
   std::optional<double> validation_loss;
   std::optional<double> tokens_per_second;
   std::optional<double> mfu;
+  std::optional<double> expert_load;
   std::map<std::string, double> step_seconds;  // of the last step, by kStepParts; they add up to it
   int64_t stragglers = 0;                      // ranks that were found slow since the ranks were started
   std::optional<double> last_checkpoint_at;

@@ -4,6 +4,7 @@
 #include "base/console.h"
 #include "base/error.h"
 #include "base/note_once.h"
+#include "base/strings.h"
 #include "base/system.h"
 
 #include "data/chat_files.h"
@@ -146,6 +147,10 @@ ModelSource apply_recipe(const Recipe& recipe, ModelSource source, bool is_own_s
     source.random_seed = recipe.seed;
   }
   adapter.dropout = recipe.lora->dropout.value_or(adapter.dropout);
+  if (adapter.dropout > 0 && std::ranges::any_of(adapter.targets, [](const LoraTarget& target) {
+        return contains(target.module, ".experts.");
+      }))
+    note_once("lora.dropout does not apply to the experts' adapters, which have none in PEFT either");
   source.adapter = std::move(adapter);
   return source;
 }

@@ -31,6 +31,7 @@ struct RankTimes {
   double data_communication_seconds = 0;  // the part of that along the data axis
   double bubble_seconds = 0;              // waiting for other pipeline stages
   std::vector<TraceSpan> spans;
+  double routed_seconds = 0;  // the part of computing that depends on how many tokens the rank's experts got
 };
 
 // What a GPU says of itself; -1 where it does not.
@@ -73,6 +74,9 @@ struct StepResult {
   bool is_within_limits = false;
   StepVotes votes;
   std::vector<RankResult> ranks;  // a worker gives only its own
+  // Both are 0 without experts.
+  double balance_loss = 0;
+  double expert_load = 0;  // the fullest expert's tokens over the mean
 };
 
 struct StepRequest {

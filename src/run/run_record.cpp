@@ -8,6 +8,7 @@
 namespace keel {
 
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(ModelRecord, from, revision, commit, dtype, config_hash, weights_hash)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(StoredForm, separate_experts, transposed_experts, older_names)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(ParentRecord, run, step)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(RunRecord, model, settings, data, steps, layout, micro_batch, device)
 
@@ -42,6 +43,7 @@ std::optional<RunRecord> read_run_record(const RunFolder& run) {
     if (document.contains("parent")) record.parent = document["parent"].get<ParentRecord>();
     if (document.at("version") == 1) return record;
     record.model.weights_checksum = document.at("model").at("weights_checksum");
+    if (document["model"].contains("form")) record.model.form = document["model"]["form"].get<StoredForm>();
     record.start = data_position_from_json(document.at("start"));
     record.data_version = document.at("data_version");
     return record;
@@ -55,6 +57,7 @@ void write_run_record(const RunFolder& run, const RunRecord& record) {
   document.update(record);
   if (record.parent) document["parent"] = *record.parent;
   document["model"]["weights_checksum"] = record.model.weights_checksum;
+  if (record.model.form) document["model"]["form"] = *record.model.form;
   document["data_version"] = record.data_version;
   document["start"] = to_json(record.start.value());
   write_json_atomic(run.record(), document);

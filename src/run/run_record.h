@@ -8,6 +8,7 @@
 #include "base/json.h"
 #include "data/data_position.h"
 #include "model/precision.h"
+#include "model/stored_form.h"
 #include "run/run_folder.h"
 
 namespace keel {
@@ -21,8 +22,9 @@ struct ModelRecord {
   std::string commit;  // the hub's; empty for any other model
   std::string dtype;   // of its weights
   std::string config_hash;
-  std::string weights_hash;      // of a few rows of each; "random" for random ones
-  std::string weights_checksum;  // of all of them; empty if they have not been read whole
+  std::string weights_hash;        // of a few rows of each; "random" for random ones
+  std::string weights_checksum;    // of all of them; empty if they have not been read whole
+  std::optional<StoredForm> form;  // of its files, if it has experts
 };
 
 // The checkpoint that a run branched from.

@@ -71,6 +71,7 @@ struct Train {
 struct CheckResult {
   Check known_answer;
   uint64_t replica_checksum = 0;
+  uint64_t experts_checksum = 0;
   double seconds = 0;
   enum class Then : uint8_t { kTrain, kSaveInBackground, kSaveAndWait } then = Then::kTrain;
 };

@@ -21,11 +21,8 @@ std::vector<Path> files_in(const Path& folder, bool (*is_wanted)(const std::stri
 }
 
 std::string hash_part(const WeightSource& weights, const Part& part) {
-  // Any rows of a transposed tensor take a pass over all of it.
-  const std::vector<Box> boxes =
-      part.hub.transposed ? std::vector{whole(part)} : row_blocks(part, 0, part.rows);
   ContentHasher hasher;
-  for (const Box& box : boxes) {
+  for (const Box& box : row_blocks(part, 0, part.rows)) {
     const std::vector<float> numbers = weights.read_box(part, box);
     hasher.add({reinterpret_cast<const char*>(numbers.data()), numbers.size() * sizeof(float)});
   }

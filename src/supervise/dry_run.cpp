@@ -34,6 +34,7 @@ DryRunReport dry_run_on_cluster(const Recipe& recipe, const std::optional<std::s
   const bool is_piped = parallel.pipeline > 1;
   FixedChoices& fixed = request.fixed;
   fixed = {parallel.tensor, parallel.pipeline, parallel.data};
+  fixed.expert = parallel.expert;
   fixed.recompute = recipe.train->recompute;
   if (parallel.tensor > 1) fixed.sequence = parallel.sequence;
   if (parallel.data > 1) fixed.zero = parallel.zero;

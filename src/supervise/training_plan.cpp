@@ -16,6 +16,7 @@
 #include "data/data_request.h"
 #include "model/adapter_table.h"
 #include "model/hub/needed_files.h"
+#include "recipe/tables/experts.h"
 #include "recipe/tables/model.h"
 #include "recipe/tables/optimizer.h"
 #include "recipe/tables/outputs.h"
@@ -46,6 +47,7 @@ ModelRecord record_model(const TrainingPlan& plan, const std::optional<RunRecord
     if (!stored) return record;
     if (is_own) record.commit = stored->model.commit;
     record.dtype = stored->model.dtype;
+    record.form = stored->model.form;
     if (!model.random_init) record.weights_hash = stored->model.weights_hash;
     if (!model.random_init && record.weights_hash == "random") record.weights_hash = "pretrained";
     return record;
@@ -54,7 +56,18 @@ ModelRecord record_model(const TrainingPlan& plan, const std::optional<RunRecord
   const ModelSpec merged = without_adapter(plan.spec);
   if (!model.random_init) record.weights_hash = weights_fingerprint(*open_weights(source, merged), merged);
   record.dtype = dtype_name(source_dtype(source, plan.spec));
+  if (plan.spec.experts() != nullptr) record.form = source_form(source);
   return record;
+}
+
+void add_expert_settings(TrainingPlan& plan) {
+  const std::optional<double>& balance = plan.recipe.experts->balance;
+  if (plan.spec.experts() != nullptr) {
+    plan.record.settings["experts.balance"] = balance.value_or(plan.spec.expert_balance);
+  } else if (balance > 0) {
+    refuse("{}: experts.balance is set, but this {} has no experts; remove the key",
+           plan.recipe.place("experts.balance"), plan.spec.family);
+  }
 }
 
 bool checks_weights(const TrainingPlan& plan, PlanMode mode) {
@@ -164,6 +177,7 @@ TrainingPlan plan_training(const Recipe& recipe, PlanMode mode) {
   }
   plan.record.settings = fixed_settings(plan.recipe);
   add_fixed_lora_settings(plan.spec, plan.record.settings);
+  add_expert_settings(plan);
   plan.record.data = data_identity(plan.data);
   if (stored) check_continues(plan, *stored);
   return plan;

@@ -5,6 +5,7 @@ import itertools
 import pytest
 
 from support.layouts import OneProcess, assert_lora_matches, layout, train_lora
+from support.small_models import MIXTURES
 
 DEGREES = [
     (t, p, d)
@@ -37,12 +38,29 @@ def other_families():
     yield from (("qwen3.5", text) for text in texts[::2])
 
 
+def mixtures():
+    """Each layout with two or more data ranks under each of its expert degrees, and a third of the others."""
+    models = itertools.cycle(MIXTURES)
+    for number, text in enumerate(text for model, text in matrix() if model == "gpt2"):
+        settings = layout(text)
+        data = settings["parallel.data"]
+        for expert in range(1, data + 1):
+            if data % expert == 0 and (expert > 1 or number % 3 == 0):
+                model = next(models)
+                # Only these have heads that three ranks can share, and eight experts.
+                model = "deepseek" if settings["parallel.tensor"] == 3 or expert > 4 else model
+                if settings["parallel.pipeline"] * settings.get("parallel.chunks", 1) <= 6:
+                    yield model, f"{text} e{expert}"
+
+
 @pytest.fixture(scope="module")
 def one(tmp_path_factory):
     return OneProcess(tmp_path_factory)
 
 
-@pytest.mark.parametrize(("model", "text"), [*matrix(), *other_families(), ("llama-16", "t8 sequence")])
+@pytest.mark.parametrize(
+    ("model", "text"), [*matrix(), *other_families(), *mixtures(), ("llama-16", "t8 sequence")]
+)
 def test_a_layout_matches_one_process(one, tmp_path, model, text):
     one.assert_matches(one.train(tmp_path, model, layout(text)), model)
 
@@ -58,6 +76,8 @@ def test_bf16_tracks_one_process_for_200_steps(one, tmp_path, model, text):
     assert mixed == pytest.approx(exact, rel=0.02)
 
 
-@pytest.mark.parametrize(("model", "text"), [*list(matrix())[::3], *list(other_families())[1::4]])
+@pytest.mark.parametrize(
+    ("model", "text"), [*list(matrix())[::3], *list(other_families())[1::4], *list(mixtures())[::4]]
+)
 def test_lora_under_a_layout_matches_one_process(tmp_path, model, text):
     assert_lora_matches(train_lora(tmp_path, model, text), train_lora(tmp_path, model, ""))

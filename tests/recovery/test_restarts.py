@@ -154,9 +154,13 @@ def test_a_checkpoint_written_in_the_background_holds_its_own_step(tmp_path, mod
     assert snapshot(busy.checkpoint(2)) == snapshot(still.checkpoint(2))
 
 
-@pytest.mark.parametrize("cure", ["spare", "shrink", "none"])
+@pytest.mark.parametrize("cure", ["spare", "shrink", "shrink experts", "none"])
 def test_a_host_with_a_broken_gpu_is_left(tmp_path, model, cure):
-    run = Run(tmp_path / "far", model, SETTINGS | layout("d2") | {"recovery.shrink": cure == "shrink"})
+    settings = SETTINGS | layout("d2") | {"recovery.shrink": "shrink" in cure}
+    if "experts" in cure:
+        edit_json(model / "config.json", model_type="mixtral", num_local_experts=2)
+        settings |= {"model.init": "random", "parallel.expert": 2}
+    run = Run(tmp_path / "far", model, settings)
     hosts = "10.7.0.2:2,10.7.0.1:2" if cure == "spare" else "10.7.0.1:1,10.7.0.2:1"
     with Running(run, "--hosts", hosts, **two_hosts(tmp_path)) as running:
         pid = running.pids_of_attempt(1)[1]
@@ -173,7 +177,7 @@ def test_a_host_with_a_broken_gpu_is_left(tmp_path, model, cure):
     expected = {"host": "second", "device": "0000:09:00", "xid": [79], "category": "GPU", "action": "exclude"}
     assert expected.items() <= told.items()
     assert run.events("start")[1]["hosts"] == ["first"]
-    assert_as_if_undisturbed(run, **({"rel": 1e-4} if cure == "shrink" else {}))
+    assert_as_if_undisturbed(run, **({"rel": 1e-4} if "shrink" in cure else {}))
 
 
 def test_hosts_that_are_down_or_on_the_sites_list_are_passed_over(tmp_path, model):

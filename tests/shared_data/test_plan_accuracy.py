@@ -11,6 +11,7 @@ import pytest
 from support.programs import BUILD, ROOT, SHARED, keel_json
 
 RUNS = SHARED / "runs" / "runs.csv"
+MORE_RUNS = SHARED / "runs" / "more-runs.csv"
 
 
 @pytest.fixture(scope="module")
@@ -82,7 +83,8 @@ def test_no_prediction_depends_on_labels_or_measurements(runs, tmp_path):
 
 
 def test_the_bundled_terms_are_what_the_tool_fits(tmp_path):
-    subprocess.run([BUILD / "keel-fit", RUNS, tmp_path / "fitted.toml"], check=True, capture_output=True)
+    command = [BUILD / "keel-fit", RUNS, MORE_RUNS, tmp_path / "fitted.toml"]
+    subprocess.run(command, check=True, capture_output=True)
     fitted = tomllib.loads((tmp_path / "fitted.toml").read_text())
     bundled = tomllib.loads((ROOT / "src" / "plan" / "cost" / "fitted.toml").read_text())
     for section in ("device", "network", "framework"):
@@ -121,3 +123,21 @@ def test_bundled_devices_have_the_published_figures():
 def test_bundled_shapes_plan_as_the_real_configs_do(folder, name):
     options = ["--cluster", "h100", "--devices", 32, "--seq-len", 2048, "--global-batch", 32, "--top", 3]
     assert keel_json("plan", SHARED / "models" / folder, *options) == keel_json("plan", name, *options)
+
+
+def test_runs_with_experts_on_bundled_devices():
+    with open(MORE_RUNS) as file:
+        pairs = zip(csv.DictReader(file), keel_json("plan", "--runs", MORE_RUNS), strict=True)
+        found = [
+            abs(
+                line["step_seconds"]
+                * float(row["tokens_per_second"])
+                / int(row["global_batch"])
+                / int(row["seq_len"])
+                - 1
+            )
+            for row, line in pairs
+            if row["config"] and "300" not in row["accelerator"]
+        ]
+    assert len(found) == 30
+    assert statistics.median(found) < 0.12

@@ -1,14 +1,18 @@
 """Runs under a parallel layout, held to the same run in one process."""
 
 import functools
+import itertools
+import json
 import re
 
 import pytest
+import torch
 from safetensors.torch import load_file
+from tokenizers import Tokenizer
 
-from support.reference import assert_tensors_agree, changes_of, load_model
+from support.reference import assert_tensors_agree, changes_of, load_model, score
 from support.runs import Run
-from support.small_models import make_model
+from support.small_models import MIXTURES, make_model
 
 STRICT = {"KEEL_STRICT_COLLECTIVES": "1"}
 
@@ -34,6 +38,20 @@ MODELS = {
         | {"linear_num_key_heads": 12, "linear_num_value_heads": 24, "rms_norm_eps": 1e-2},
     ),
     "gpt2": ("gpt2", {"n_layer": 5, "n_head": 12, "n_inner": 77}),
+    **{
+        name: (name, {"num_hidden_layers": 4, "num_attention_heads": 12, "router_aux_loss_coef": 0.1} | keys)
+        for name, keys in {
+            "mixtral": {},
+            "qwen3-moe": {},
+            "olmoe": {},
+            "granite-moe": {},
+            "qwen3.5-moe": {"layer_types": None, "linear_num_key_heads": 12, "linear_num_value_heads": 24},
+            "gemma4-moe": {"layer_types": ["sliding_attention", "full_attention"] * 2},
+            "gpt-oss": {},
+            "deepseek": {"num_key_value_heads": 12},
+            "deepseek-lite": {"num_key_value_heads": 12},
+        }.items()
+    },
 }
 SETTINGS = {"train.global_batch": 7, "train.dropout": 0.1, "data.validation": 0.05, "data.seq_len": 45}
 WORDS = {
@@ -50,6 +68,7 @@ NUMBERS = {
     "t": "parallel.tensor",
     "p": "parallel.pipeline",
     "d": "parallel.data",
+    "e": "parallel.expert",
     "z": "parallel.zero",
     "c": "parallel.chunks",
     "m": "train.micro_batch",
@@ -62,6 +81,24 @@ def layout(text):
     for word in text.split():
         settings |= {NUMBERS[word[0]]: int(word[1:])} if re.fullmatch(r"[a-z]\d+", word) else WORDS[word]
     return settings
+
+
+def scores_under_rounding(folder, run):
+    """transformers' validation losses with each weight moved by a few units in its last place.
+
+    A router's choice is a step. Where two experts tie within rounding, as for one held-out token of
+    "deepseek" (5e-8 apart in fp64), each choice is right and has a loss of its own.
+    """
+    lines = (run.out / "validation" / "text.jsonl").read_text().splitlines()
+    tokenizer = Tokenizer.from_file(str(folder / "tokenizer.json"))
+    noise = torch.Generator().manual_seed(0)
+    for _ in range(16):
+        model = load_model(folder)
+        ids = [[*tokenizer.encode(json.loads(line)["text"]).ids, model.config.eos_token_id] for line in lines]
+        for tensor in model.parameters():
+            tensor.data *= 1 + 3e-7 * torch.randn(tensor.shape, generator=noise)
+        total, labels = score(model, ids, run.settings["data.seq_len"])
+        yield total / labels
 
 
 class OneProcess:
@@ -84,10 +121,17 @@ class OneProcess:
         assert run.metrics("tokens") == expected.metrics("tokens")
         for key in ("loss", "grad_norm"):
             assert run.metrics(key) == pytest.approx(expected.metrics(key), rel=1e-5)
-        scores = [[event["loss"] for event in one.events("eval")] for one in (run, expected)]
-        assert scores[0] == pytest.approx(scores[1], rel=1e-5)
+        for key in {"balance_loss", "expert_load"} & expected.metrics()[0].keys():
+            assert run.metrics(key) == pytest.approx(expected.metrics(key), rel=1e-5)
+        folders = [self.model(name), expected.out / "final"]
+        for found, wanted, folder in zip(run.events("eval"), expected.events("eval"), folders, strict=True):
+            tied = scores_under_rounding(folder, expected) if name in MIXTURES else []
+            right = itertools.chain([wanted["loss"]], tied)
+            assert any(found["loss"] == pytest.approx(loss, rel=1e-5) for loss in right)
         initial = load_model(self.model(name)).state_dict()
         assert_tensors_agree(changes_of(run, initial), changes_of(expected, initial), 3e-4)
+        found, wanted = (one.final_tensors() for one in (run, expected))
+        assert all((found[name] == wanted[name]).all() for name in wanted if "correction_bias" in name)
 
 
 def train_lora(folder, name, text):

@@ -178,6 +178,57 @@ VARIANTS = {
     ),
 }
 
+FEW = {"num_experts": 6, "num_experts_per_tok": 2, "moe_intermediate_size": 21}
+DEEPSEEK = {
+    "num_hidden_layers": 3,
+    "first_k_dense_replace": 1,
+    "num_key_value_heads": 6,
+    "n_routed_experts": 12,
+    "num_experts_per_tok": 3,
+    "n_group": 4,
+    "topk_group": 2,
+    "n_shared_experts": 2,
+    "moe_intermediate_size": 21,
+    "q_lora_rank": 30,
+    "kv_lora_rank": 22,
+    "qk_rope_head_dim": 6,
+    "qk_nope_head_dim": 10,
+    "v_head_dim": 14,
+}
+GEMMA4_EXPERTS = GEMMA4 | {
+    "enable_moe_block": True,
+    "num_experts": 6,
+    "top_k_experts": 2,
+    "moe_intermediate_size": 21,
+}
+QWEN3_5_EXPERTS = QWEN3_5 | FEW | {"shared_expert_intermediate_size": 37, "rms_norm_eps": 1e-2}
+MIXTURES = {
+    "mixtral": ("mixtral", {"num_local_experts": 4, "intermediate_size": 40, "sliding_window": 9}),
+    "qwen3-moe": (
+        "qwen3_moe",
+        FEW | {"num_hidden_layers": 3, "mlp_only_layers": [1], "head_dim": 16, "norm_topk_prob": True},
+    ),
+    "olmoe": ("olmoe", {"num_experts": 7, "num_experts_per_tok": 3, "intermediate_size": 36}),
+    "granite-moe": ("granitemoe", VARIANTS["granite"][1] | {"num_local_experts": 5, "intermediate_size": 30}),
+    "qwen3.5-moe": ("qwen3_5_moe_text", QWEN3_5_EXPERTS),
+    "gemma4-moe": ("gemma4_text", GEMMA4_EXPERTS),
+    # Both clamps act on about one number in 300. The gradient jumps at the limit, so with one that
+    # many numbers are near, rounding puts some on the other side of it.
+    "gpt-oss": (
+        "gpt_oss",
+        {"num_local_experts": 5, "num_experts_per_tok": 2, "intermediate_size": 40, "head_dim": 16}
+        | {"sliding_window": 9, "swiglu_limit": 2.5}
+        | scaled("yarn", truncate=False, **ORIGINAL),
+    ),
+    "deepseek": ("deepseek_v3", DEEPSEEK | scaled("yarn", mscale=1.0, mscale_all_dim=0.7, **ORIGINAL)),
+    "deepseek-lite": (
+        "deepseek_v3",
+        DEEPSEEK
+        | {"q_lora_rank": None, "v_head_dim": 20, "rope_interleave": False, "attention_bias": True}
+        | {"n_group": 1, "topk_group": 1, "norm_topk_prob": False},
+    ),
+}
+
 TOWER = {"hidden_size": 16, "intermediate_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2}
 PICTURES = {"image_size": 28, "patch_size": 14}
 QWEN_TOWER = {"hidden_size": 16, "intermediate_size": 16, "depth": 1, "num_heads": 2, "out_hidden_size": 72}
@@ -203,22 +254,30 @@ WRAPPED = {
     ),
     "qwen2.5-vision": ("qwen2_5_vl", SECTIONS, QWEN_TOWER | {"fullatt_block_indexes": [0]}),
 }
+WRAPPED_MIXTURES = {
+    "gemma4-moe-vision": ("gemma4", GEMMA4_EXPERTS, WRAPPED["gemma4-vision"][2]),
+    "qwen3.5-moe-vision": ("qwen3_5_moe", QWEN3_5_EXPERTS, WRAPPED["qwen3.5-vision"][2]),
+    "qwen3-moe-vision": ("qwen3_vl_moe", WRAPPED["qwen3-vision"][1] | FEW, WRAPPED["qwen3-vision"][2]),
+    "kimi-vision": ("kimi_k25", DEEPSEEK | {"tie_word_embeddings": False}, TOWER),
+}
 
 
 def small_config(variant, changes):
     """transformers fills in the rotary settings that it is given, so it gets copies."""
-    if variant in VARIANTS:
-        family, keys = copy.deepcopy(VARIANTS[variant])
+    if variant in VARIANTS | MIXTURES:
+        family, keys = copy.deepcopy((VARIANTS | MIXTURES)[variant])
         return AutoConfig.for_model(
             family, **(GPT2_SHAPE if family == "gpt2" else LLAMA_SHAPE) | keys | changes
         )
-    family, keys, tower = copy.deepcopy(WRAPPED[variant])
+    family, keys, tower = copy.deepcopy((WRAPPED | WRAPPED_MIXTURES)[variant])
     text = LLAMA_SHAPE | keys | changes
     outer = {key: text[key] for key in ["tie_word_embeddings"] if key in text}
     if family == "gemma3":
         outer["mm_tokens_per_image"] = 4
     if family == "gemma4":
         outer |= {f"{kind}_token_id": 328 + i for i, kind in enumerate(["image", "video", "audio"])}
+    if family == "kimi_k25":
+        outer["projection_hidden_size"] = 16
     return AutoConfig.for_model(family, text_config=text, vision_config=tower, **outer)
 
 
@@ -244,13 +303,15 @@ def make_model(folder, variant, dtype=torch.float32, shard_size="1GB", **changes
                 # transformers in fp32 end a hundredth away from its own in fp64.
                 tensor.normal_(0.5, 0.1)
             elif tensor.dim() == 1:
-                is_gain = name.endswith("weight") and tensor.mean() != 0
+                is_gain = name.endswith(("weight", "scale")) and tensor.mean() != 0
                 tensor.normal_(1 if is_gain else 0, 0.2)
             else:
                 tensor.normal_(0, 0.2 if is_sharp else 0.1)
         for name, tensor in model.named_buffers():
             if name.endswith(("layer_scalar", "act_fn.beta")):
                 tensor.uniform_(0.3, 0.9)
+            if name.endswith("e_score_correction_bias"):
+                tensor.normal_(0, 0.1)
         for name, tensor in model.state_dict().items():
             # transformers 4 loads these in bf16, whatever it is told.
             if ".act_fn." in name:

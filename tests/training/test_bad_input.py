@@ -60,7 +60,7 @@ BAD_MODELS = {
         config(vocab_size=300),
         "the tokenizer has 320 tokens, but the embedding has only 300",
     ),
-    "other family": (config(model_type="mixtral"), 'model_type = "mixtral" is not supported'),
+    "other family": (config(model_type="jamba"), 'model_type = "jamba" is not supported'),
     "other rope": (config(rope_scaling={"type": "dynamic", "factor": 2}), 'rope_scaling.type = "dynamic"'),
     "two ropes": (
         config(rope_scaling={"type": "linear", "factor": 2}, rope_parameters={"rope_theta": 5e5}),

@@ -52,3 +52,14 @@ def test_a_recipe_scales_rope_and_the_export_records_it(tmp_path, variant, keys,
     assert run.metrics("loss") != pytest.approx([step_loss(load_model(base), rows).item()], rel=1e-4)
     if "type" in keys:
         assert distance(logits(load_adapter(run.out / "adapter"), IDS), logits(model, IDS)) < 1e-4
+
+
+@pytest.mark.parametrize("variant", ["deepseek", "gpt-oss"])
+def test_the_yarn_that_a_model_has_already_changes_nothing(tmp_path, variant):
+    base = make_model(tmp_path / "base", variant)
+    settings = {"model.rope_scaling.rope_type": "yarn", "model.rope_scaling.factor": 4.0}
+    run = Run(
+        tmp_path, base, settings | {"train.steps": 1, "optimizer.schedule": "linear", "experts.balance": 0}
+    )
+    run.train()
+    assert distance(logits(load_model(run.out / "final"), IDS), logits(load_model(base), IDS)) < 1e-6

@@ -16,6 +16,9 @@ namespace {
 constexpr const char* kSmallModel = R"({"model_type": "mistral", "vocab_size": 256, "hidden_size": 128,
   "intermediate_size": 256, "num_hidden_layers": 2, "num_attention_heads": 2, "num_key_value_heads": 1,
   "sliding_window": 40, "initializer_range": 0.1})";
+constexpr const char* kSmallMixture = R"({"model_type": "mixtral", "vocab_size": 256, "hidden_size": 128,
+  "intermediate_size": 64, "num_hidden_layers": 1, "num_attention_heads": 2, "num_key_value_heads": 1,
+  "num_local_experts": 4, "num_experts_per_tok": 3, "initializer_range": 0.1})";
 
 // Two documents, and a token with no label between them.
 Sequence made_up_sequence(int64_t index) {
@@ -31,12 +34,13 @@ Sequence made_up_sequence(int64_t index) {
 }
 
 // Each step's loss and gradient norm.
-std::vector<double> train_small_model(const Device& device) {
+std::vector<double> train_small_model(const Device& device, const char* config) {
   constexpr int64_t kSteps = 4;
   const auto optimizer = std::make_shared<OptimizerRecipe>(OptimizerRecipe{.lr = 3e-3, .eps = 1e-4});
-  const TrainerSettings settings{.global_batch = 4, .seq_len = 96, .dropout = 0.1, .optimizer = optimizer};
+  const TrainerSettings settings{
+      .global_batch = 4, .seq_len = 96, .dropout = 0.1, .optimizer = optimizer, .expert_balance = 0.01};
   Groups groups(Mesh(), nullptr, device.place().is_meta() ? at::kCPU : device.place());
-  Model model(parse_model_spec(Json::parse(kSmallModel), "config.json"), device, groups, *random_weights(1),
+  Model model(parse_model_spec(Json::parse(config), "config.json"), device, groups, *random_weights(1),
               Recompute::kSelective);
   Trainer trainer(model, settings, made_up_sequence, kSteps, 2);
   const bool is_watched = device.place().is_cuda() && is_built_with_cuda();
@@ -49,6 +53,12 @@ std::vector<double> train_small_model(const Device& device) {
     const StepResult result = trainer.take_step({step});
     figures.insert(figures.end(), {result.loss, result.grad_norm});
   }
+  return figures;
+}
+
+std::vector<double> train_small_models(const Device& device) {
+  std::vector<double> figures = train_small_model(device, kSmallModel);
+  std::ranges::copy(train_small_model(device, kSmallMixture), std::back_inserter(figures));
   return figures;
 }
 
@@ -141,8 +151,8 @@ Check check_known_answer(const Device& device, uint64_t seed) {
 
 Check check_training(const Device& device, int64_t threads) {
   const std::vector<double> expected =
-      train_small_model(Device({.device = "cpu", .kernels = "portable", .threads = threads}));
-  const std::vector<double> found = train_small_model(device);
+      train_small_models(Device({.device = "cpu", .kernels = "portable", .threads = threads}));
+  const std::vector<double> found = train_small_models(device);
   const double tolerance = device.compute().dtype() == at::kFloat ? 1e-4 : 3e-2;
   double worst = 0;
   for (size_t i = 0; i < expected.size() && worst < tolerance; ++i) {

@@ -103,6 +103,36 @@ KernelCase xielu(int64_t columns) {
           }};
 }
 
+// The three products of a stack of experts, and one that adds to its result.
+KernelCase grouped_products(const std::vector<int64_t>& offsets, int64_t inputs, int64_t outputs) {
+  return {"grouped products",
+          fmt::format("{} rows in {} groups, {} x {}", offsets.back(), offsets.size() - 1, inputs, outputs),
+          [=](const Kernels& kernels, CaseInputs& in) {
+            const int64_t groups = std::ssize(offsets) - 1;
+            const Tensor x = in.matrix(offsets.back(), inputs);
+            const Tensor weights = in.matrix(groups * outputs, inputs).unflatten(0, {groups, outputs});
+            const Tensor upstream = in.matrix(offsets.back(), outputs);
+            return Results{
+                kernels.grouped_matmul({{}, x, weights.mT(), offsets}),
+                kernels.grouped_matmul({{}, upstream, weights, offsets}),
+                kernels.grouped_matmul({in.matrix(offsets.back(), inputs), upstream, weights, offsets}),
+                kernels.grouped_matmul({in.fp32({groups, outputs, inputs}), upstream.t(), x, offsets})};
+          }};
+}
+
+KernelCase experts(const Gating& gating, int64_t rows, int64_t columns) {
+  return {"experts", fmt::format("{} x {}, limit {}", rows, columns, gating.limit),
+          [=](const Kernels& kernels, CaseInputs& in) {
+            const Tensor x = in.matrix(rows, 2 * columns, 3);
+            const Tensor weights = in.fp32({rows});
+            Results results = {kernels.expert_activation(x, weights, gating), in.matrix(rows, columns), x};
+            results.push_back(kernels.expert_activation_backward(results[1], x, weights, gating));
+            results.push_back(kernels.sum_rows(
+                in.matrix(rows, columns), in.integers(60, -rows - 1, rows).clamp_min_(-1).view({20, 3})));
+            return results;
+          }};
+}
+
 // Tokens' positions in segments of these lengths.
 Tensor positions_of(CaseInputs& in, const std::vector<int64_t>& lengths) {
   std::vector<Tensor> segments;
@@ -189,6 +219,16 @@ void add_thorough_cases(std::vector<KernelCase>& cases) {
                              convolution(16, 5, {3}),
                              delta_rule({2, 4, 128, 128}, {200, 1, 64}),
                              delta_rule({1, 3, 10, 21}, {33, 95, 2, 130}),
+                             grouped_products({0, 40, 40, 41, 200, 200}, 64, 48),
+                             grouped_products({0, 1700, 1703}, 19, 7),
+                             grouped_products({0, 3, 100}, 700, 650),
+                             grouped_products({0, 5, 9}, 1, 8),
+                             grouped_products({0, 0}, 8, 8),
+                             experts({}, 300, 77),
+                             experts({Activation::kGeluTanh}, 30, 152),
+                             experts({.limit = 2, .sharpness = 1.7F}, 30, 77),
+                             experts({.limit = 2, .sharpness = 1.7F}, 30, 80),
+                             experts({}, 0, 8),
                              xielu(77),
                              xielu(152),
                              residual(203),

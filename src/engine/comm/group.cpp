@@ -46,7 +46,6 @@ Handle Group::all_to_all(const Tensor& output, const Tensor& input, const std::v
               output_rows[index_] == input_rows[index_]);
   const std::vector<Tensor> outputs = output.split_with_sizes(output_rows);
   const std::vector<Tensor> inputs = input.split_with_sizes(input_rows);
-  outputs[index_].copy_(inputs[index_]);
   GroupCall call{GroupCall::Kind::kExchange};
   for (int64_t peer = 0; peer < size_; ++peer) {
     for (const bool is_send : {true, false}) {
@@ -56,7 +55,9 @@ Handle Group::all_to_all(const Tensor& output, const Tensor& input, const std::v
       call.routes.push_back({peer, is_send});
     }
   }
-  return start(std::move(call));
+  Handle handle = start(std::move(call));
+  outputs[index_].copy_(inputs[index_]);
+  return handle;
 }
 
 Handle Group::exchange(std::vector<Tensor> tensors, std::vector<GroupCall::Route> routes) const {

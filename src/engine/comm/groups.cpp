@@ -9,6 +9,7 @@ Groups::Groups(const Mesh& own_mesh, std::unique_ptr<Connector> own_connector, a
   tensor = join(mesh.whole(Axis::kTensor), Wait::kTensor);
   data = join(mesh.whole(Axis::kData), Wait::kData);
   pipeline = join(mesh.whole(Axis::kPipeline), Wait::kBubble);
+  expert = join(mesh.expert_group(), Wait::kExpert);
 }
 
 Group Groups::join(const MeshGroup& group, Wait reason) {

@@ -26,7 +26,8 @@ class Groups {
   Mesh mesh;
   mutable StepTimer timer;
   std::unique_ptr<Connector> connector;
-  Group tensor, data, pipeline;
+  // The expert group is never the data group itself, so tokens do not queue behind gradients.
+  Group tensor, data, pipeline, expert;
 
  private:
   Group join(const MeshGroup& group, Wait reason);

@@ -17,8 +17,9 @@ double now() {
   return start + since_start.seconds();
 }
 
-constexpr std::array<const char*, 4> kWaitNames = {"tensor communication", "data communication",
-                                                   "pipeline communication", "bubble"};
+constexpr std::array<const char*, 6> kWaitNames = {"tensor communication",   "data communication",
+                                                   "pipeline communication", "bubble",
+                                                   "expert communication",   "experts"};
 
 }  // namespace
 
@@ -87,7 +88,8 @@ RankTimes StepTimer::finish_step() {
     const double seconds = marks[record.last_mark] - marks[record.first_mark];
     if (traced_)
       times.spans.push_back({std::move(record.name), host_marks_[0] + marks[record.first_mark], seconds});
-    if (!record.wait) continue;
+    if (record.wait == Wait::kRoutedWork) times.routed_seconds += seconds;
+    if (!record.wait || record.wait == Wait::kRoutedWork) continue;
     times.compute_seconds -= seconds;
     (record.wait == Wait::kBubble ? times.bubble_seconds : times.communication_seconds) += seconds;
     if (record.wait == Wait::kData) times.data_communication_seconds += seconds;

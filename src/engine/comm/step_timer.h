@@ -13,8 +13,8 @@
 
 namespace keel {
 
-// What the computation may be waiting for.
-enum class Wait : uint8_t { kTensor, kData, kPipeline, kBubble };
+// What the computation may be waiting for. The last is no wait, but work whose amount the router decides.
+enum class Wait : uint8_t { kTensor, kData, kPipeline, kBubble, kExpert, kRoutedWork };
 
 class StepTimer {
  public:

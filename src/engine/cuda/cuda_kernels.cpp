@@ -78,6 +78,17 @@ class CudaKernels : public TeamKernels {
     }
   }
 
+  // On other devices than these, ATen's own would wait for the host. Weights' gradients go through cuBLAS, an
+  // expert at a time, as ATen can neither add to its result nor give it in fp32.
+  Tensor grouped_matmul(const GroupedMatmul& call) const override {
+    constexpr size_t kMostGroups = 1023;
+    const int major = at::cuda::getCurrentDeviceProperties()->major;
+    if ((major != 9 && major != 10) || call.a.scalar_type() != at::kBFloat16 ||
+        call.offsets.size() > kMostGroups + 1 || !suits_library(call))
+      return Kernels::grouped_matmul(call);
+    return library_grouped_matmul(call, copy_to(call.a.device(), call.offsets.subspan(1)).to(at::kInt));
+  }
+
  protected:
   void launch(const cuda::Launch& launch) const override {
     C10_CUDA_CHECK(cuda::start(launch, c10::cuda::getCurrentCUDAStream()));

@@ -14,7 +14,7 @@ namespace keel {
 
 class Device {
  public:
-  using MatmulFunction = std::function<void(const Tensor&, const Tensor&, const Tensor&, bool)>;
+  using MatmulFunction = GroupedMatmul::Matmul;
   // It is given the function that it wraps, and then that function's arguments.
   using MatmulWrapper =
       std::function<void(const MatmulFunction&, const Tensor&, const Tensor&, const Tensor&, bool)>;
@@ -29,7 +29,12 @@ class Device {
   void matmul(const Tensor& out, const Tensor& a, const Tensor& b, bool accumulate) const {
     matmul_(out, a, b, accumulate);
   }
+  // Wrappers see each group by itself.
+  Tensor grouped_matmul(const GroupedMatmul& call) const {
+    return is_wrapped_ ? call.for_each_group(matmul_) : kernels_->grouped_matmul(call);
+  }
   void wrap_matmul(MatmulWrapper wrapper) {
+    is_wrapped_ = true;
     matmul_ = std::bind_front(std::move(wrapper), std::move(matmul_));
   }
   at::Device place() const { return place_; }
@@ -57,6 +62,7 @@ class Device {
   bool is_deterministic_;
   std::unique_ptr<Kernels> kernels_;
   MatmulFunction matmul_ = std::bind_front(&Kernels::matmul, kernels_.get());
+  bool is_wrapped_ = false;
   DeviceFacts facts_;
   std::unique_ptr<NvmlMonitor> monitor_;
 };

@@ -8,12 +8,13 @@
 #include <ATen/TensorOperators.h>
 #include <ATen/core/Tensor.h>
 
+#include <functional>
 #include <memory>
 #include <span>
 #include <string>
 
 #include "engine/kernels/settings.h"
-#include "model/sublayers/mlp.h"
+#include "model/sublayers/experts.h"
 
 namespace keel {
 
@@ -64,6 +65,19 @@ struct AdamTensors {
   Tensor weight, gradient, moment1, moment2, rounded;
 };
 
+// Many small matrix multiplications, one for each group of rows between neighbouring `offsets`. A group may
+// be empty. It is one of two kinds, and the tensor with three dimensions has a matrix for each group:
+//   out[rows] = a[rows] b[group]     out[group] = a[:, rows] b[rows]
+struct GroupedMatmul {
+  Tensor out;  // in the first kind, it may be undefined, and is then made; otherwise it is added to
+  Tensor a, b;
+  std::span<const int64_t> offsets;
+
+  using Matmul = std::function<void(const Tensor& out, const Tensor& a, const Tensor& b, bool accumulate)>;
+  // Calls `matmul` for each group that has rows, and returns the result.
+  Tensor for_each_group(const Matmul& matmul) const;
+};
+
 class Kernels {
  public:
   virtual ~Kernels() = default;
@@ -72,6 +86,7 @@ class Kernels {
 
   // out = a b, or out += a b. Either factor may be transposed, and `out` may be fp32 when they are not.
   virtual void matmul(const Tensor& out, const Tensor& a, const Tensor& b, bool accumulate) const;
+  virtual Tensor grouped_matmul(const GroupedMatmul& call) const;
 
   virtual Tensor norm_forward(const Tensor& x, const Norm& norm) const;
   // Overwrites `gradient` with that of x, plus `skip` if it is defined, and adds to the norm's own gradients,
@@ -119,6 +134,14 @@ class Kernels {
   virtual void activation_backward(const Tensor& gradient, const Tensor& gate_up, Activation activation,
                                    bool gated) const;
 
+  // An expert's gated activation, with each row times its weight, which is fp32.
+  virtual Tensor expert_activation(const Tensor& gate_up, const Tensor& weights, const Gating& gating) const;
+  // Overwrites as activation_backward does, and returns the weights' gradient.
+  virtual Tensor expert_activation_backward(const Tensor& gradient, const Tensor& gate_up,
+                                            const Tensor& weights, const Gating& gating) const;
+  // For each row of `places`, the sum of the rows that it names, in that order. A place of -1 names none.
+  virtual Tensor sum_rows(const Tensor& rows, const Tensor& places) const;
+
   // With `coefficients` (p, n, beta, eps) in fp32, beta x + p x^2 above 0, else beta x + n (expm1(min(x,
   // eps)) - x).
   virtual Tensor xielu_forward(const Tensor& x, const Tensor& coefficients) const;
@@ -150,6 +173,11 @@ class Kernels {
  protected:
   static AttentionOutput empty_output(const QueryKeyValue& in, const AttentionShape& shape);
 };
+
+// The first kind of grouped_matmul as one call of ATen's, which takes `ends`, the offsets but the first, in
+// int32 on the device. It cannot add to a result, and needs rows that start on 16 bytes.
+bool suits_library(const GroupedMatmul& call);
+Tensor library_grouped_matmul(const GroupedMatmul& call, const Tensor& ends);
 
 // The fused form for the CPU, in the best vector instructions that it has.
 std::unique_ptr<Kernels> fused_cpu_kernels();

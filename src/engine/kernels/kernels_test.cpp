@@ -8,6 +8,7 @@
 #include <ATen/ops/ones.h>
 #include <ATen/ops/randint.h>
 #include <ATen/ops/randn.h>
+#include <ATen/ops/tensor.h>
 #include <ATen/ops/zeros.h>
 #include <gtest/gtest.h>
 #include <hwy/targets.h>
@@ -138,11 +139,30 @@ TEST_P(Fused, AgreeWithThePortableOnesWhateverTheThreads) {
     SCOPED_TRACE(one.kernel + ", " + one.shape);
     // A library's products may depend on the threads.
     if (one.kernel == "products") continue;
+    if (one.kernel == "grouped products" && (type() != at::kFloat || simd::best_table().lanes < 8)) {
+      EXPECT_TRUE(check_kernel(one, *fused_cpu_kernels(), type()).ok);
+      continue;
+    }
     expect_agreement([&](const Kernels& kernels) {
       CaseInputs inputs(type());
       return one.compute(kernels, inputs);
     });
   }
+}
+
+// A GPU takes this path, and ATen runs the same call on the CPU.
+TEST(GroupedMatmul, TheLibrarysIsTheLoopOverTheGroups) {
+  const std::vector<int64_t> offsets = {0, 0, 17, 18, 18, 50, 50};
+  const Tensor ends = at::tensor(at::IntArrayRef(offsets).slice(1)).to(at::kInt);
+  const Tensor x = at::randn({50, 24}, at::kBFloat16);
+  const Tensor weights = at::randn({6, 24, 40}, at::kBFloat16);
+  for (const Tensor& stack : {weights, weights.mT().contiguous().mT()}) {
+    const GroupedMatmul call{{}, x, stack, offsets};
+    ASSERT_TRUE(suits_library(call));
+    EXPECT_LT(distance(library_grouped_matmul(call, ends), Kernels().grouped_matmul(call)), 1e-2);
+  }
+  EXPECT_FALSE(suits_library({{}, x.narrow(1, 0, 20).contiguous(), weights.narrow(1, 0, 20), offsets}));
+  EXPECT_FALSE(suits_library({x, x, weights, offsets}));
 }
 
 TEST_P(Fused, DropoutIsUnbiasedAndUncorrelated) {

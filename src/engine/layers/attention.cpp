@@ -1,5 +1,6 @@
 // out(attention(rope(query(x)), rope(key(x)), value(x))), on this tensor rank's heads.
 #include <ATen/ops/cat.h>
+#include <ATen/ops/log_sigmoid.h>
 #include <ATen/ops/sigmoid_backward.h>
 
 #include "engine/layers/qk_norm.h"
@@ -19,7 +20,8 @@ class Attention : public Sublayer {
         key_size_(shape_.kv_heads * shape_.head_dim),
         side_column_(side_stream_start(context.spec, tensor_rank(context.groups.mesh), kv_block_)),
         qkv_(context, block_prefix(block) + "qkv"),
-        out_(context, block_prefix(block) + "out") {
+        out_(context, block_prefix(block) + "out"),
+        sinks_(context.parameters.weight(block_prefix(block) + "sinks")) {
     if (spec.qk_norm) qk_norm_.emplace(spec, context, block_prefix(block));
   }
 
@@ -35,9 +37,11 @@ class Attention : public Sublayer {
 
   Tensor forward(const MicroBatch& batch, SublayerSaved& saved) const override {
     const Tensor& qkv = std::any_cast<Projected&>(saved.projected).qkv;
-    const Tensor kv = batch.cache == nullptr ? used_kv(qkv, batch) : extend_cache(qkv, *batch.cache);
+    const Tensor kv =
+        batch.cache == nullptr ? used_kv(qkv, batch) : batch.cache->extend(kv_block_, used_kv(qkv, batch));
     const Kept& kept = saved.kept.emplace<Kept>(
         Kept{kernels_.scaled_dot_product_attention(split(qkv, kv), batch.offsets, shape_)});
+    if (sinks_.value.defined()) add_sinks(kept.output);
     return out_.forward(spec_.is_gated ? kept.output.out * gate(qkv) : kept.output.out, batch);
   }
 
@@ -114,6 +118,7 @@ class Attention : public Sublayer {
       at::sigmoid_backward_out(gate_gradient, gate_gradient, gate(qkv));
       gradient.mul_(gate(qkv));
     }
+    if (sinks_.gradient.defined()) add_sinks_gradient(gradient, kept.output);
     const Tensor kv = used_kv(qkv, batch);
     const Tensor kv_gradient = spec_.kv_lender ? kv.new_empty(kv.sizes()) : own_kv(kept.qkv_gradient);
     kernels_.scaled_dot_product_attention_backward(gradient, split(qkv, kv), kept.output, batch.offsets,
@@ -122,16 +127,17 @@ class Attention : public Sublayer {
     if (spec_.is_gated) kept.output.out.mul_(gate(qkv));
   }
 
-  Tensor extend_cache(const Tensor& qkv, DecodingCache& cache) const {
-    const int64_t tokens = cache.tokens + qkv.size(0);
-    Tensor& stored = cache.blocks[kv_block_].rows;
-    if (!stored.defined() || stored.size(0) < tokens) {
-      const Tensor grown = qkv.new_empty({2 * tokens, 2 * key_size_});
-      if (stored.defined()) grown.slice(0, 0, stored.size(0)).copy_(stored);
-      stored = grown;
-    }
-    if (!spec_.kv_lender) stored.slice(0, cache.tokens, tokens).copy_(own_kv(qkv));
-    return stored.slice(0, 0, tokens);
+  // A sink is one more term of the softmax's sum. With that in the log-sum-exp, the usual backward pass is
+  // right.
+  void add_sinks(const AttentionOutput& output) const {
+    const Tensor margin = output.log_sum_exp - sinks_.value.unsqueeze(1);
+    output.log_sum_exp.sub_(at::log_sigmoid(margin));
+    output.out.unflatten(1, {shape_.heads, -1}).mul_(margin.sigmoid_().t().unsqueeze(2));
+  }
+
+  void add_sinks_gradient(const Tensor& gradient, const AttentionOutput& output) const {
+    const Tensor along = (gradient * output.out).unflatten(1, {shape_.heads, -1}).sum(2, false, at::kFloat);
+    sinks_.gradient.sub_((sinks_.value.unsqueeze(1) - output.log_sum_exp).exp_().mul_(along.t()).sum(1));
   }
 
   const AttentionSpec& spec_;
@@ -142,6 +148,7 @@ class Attention : public Sublayer {
   ColumnParallelLinear qkv_;
   std::optional<QkNorm> qk_norm_;
   RowParallelLinear out_;
+  const Weight& sinks_;
 };
 
 }  // namespace

@@ -22,7 +22,8 @@ class Block : public Layer {
     if (scale_.value.defined()) y.mul_(scale_.value);
     for (Branch::Saved& own : kept) {
       if (recompute_ == Recompute::kSelective) own.sublayer.projected.reset();
-      if (recompute_ == Recompute::kFull) own = {.input = &own == kept.data() ? x : Tensor()};
+      if (recompute_ == Recompute::kFull)
+        own = {.input = &own == kept.data() ? x : Tensor(), .sublayer = {std::move(own.sublayer.decided)}};
     }
     if (saved != nullptr) *saved = std::move(kept);
     return y;

@@ -38,7 +38,30 @@ std::map<std::string, BlockSpec> blocks() {
   const MlpSpec xielu{.size = 201, .gated = false, .xielu_module = "xielu"};
   const MlpSpec gated{.size = 352};
   const MlpSpec plain{.size = 201, .activation = Activation::kGelu, .gated = false, .bias = true};
-  return {{"pre-norm", {{rms, grouped}, {rms, gated}}},
+  const LatentAttentionSpec latent{.heads = 4,
+                                   .query_rank = 40,
+                                   .kv_rank = 32,
+                                   .rope_dim = 24,
+                                   .plain_dim = 20,
+                                   .value_dim = 28,
+                                   .norm = rms};
+  LatentAttentionSpec plain_queries = latent;
+  plain_queries.query_rank = 0;
+  AttentionSpec with_sinks = grouped;
+  with_sinks.sinks_tensor = "sinks";
+  // Every token takes every expert, so each rank's load is known beforehand.
+  const ExpertsSpec routed{.count = 8, .top_k = 8, .size = 40};
+  ExpertsSpec shared = routed;
+  shared.shared = gated;
+  shared.shared_gate_module = "gate";
+  shared.router = {.selection_bias_tensor = "bias", .groups = 2, .top_groups = 2};
+  ExpertsSpec own_norms = routed;
+  own_norms.shared = gated;
+  own_norms.norms = {rms, rms, rms, rms};
+  return {{"experts", {{rms, with_sinks}, {rms, routed}}},
+          {"latent", {{rms, latent}, {rms, shared}}},
+          {"experts with norms", {{rms, plain_queries, rms}, {{}, own_norms, rms}}},
+          {"pre-norm", {{rms, grouped}, {rms, gated}}},
           {"scaled", {{rms, normed, {}, 0.5}, {rms, plain, {}, 0.5}}},
           {"post-norm", {{{}, spanning, rms}, {{}, gated, rms}}},
           {"both norms", {{rms, normed, rms}, {rms, gated, rms}}},
@@ -75,7 +98,7 @@ class CountingAllocator : public c10::Allocator {
 struct Counts {
   int64_t multiply_adds = 0;
   int64_t attention_numbers = 0;  // of the keys, and the queries or values, of each forward call
-  std::array<int64_t, 3> collective_bytes{};
+  std::array<int64_t, 4> collective_bytes{};
 
   void add(const std::vector<Collective>& collectives) {
     for (const auto& [kind, size] : collectives)
@@ -92,7 +115,8 @@ struct Counts {
   auto fields() const { return std::tuple(multiply_adds, attention_numbers, collective_bytes); }
 };
 
-// Stands in for the other tensor ranks. It moves no numbers, as none of the counts depends on them.
+// Stands in for the other ranks, which route their tokens as this one does. It moves no other numbers, as
+// none of the counts depends on them.
 class CountingBackend : public Backend, public Connector {
  public:
   explicit CountingBackend(Counts& counts) : counts_(counts) {}
@@ -104,9 +128,16 @@ class CountingBackend : public Backend, public Connector {
     const std::map<GroupCall::Kind, Collective::Kind> kinds = {
         {GroupCall::Kind::kAllReduce, Collective::Kind::kAllReduce},
         {GroupCall::Kind::kAllGather, Collective::Kind::kAllGather},
-        {GroupCall::Kind::kReduceScatter, Collective::Kind::kReduceScatter}};
-    for (const Tensor& tensor : call.tensors)
-      counts_.collective_bytes[static_cast<int>(kinds.at(call.kind))] += tensor.nbytes();
+        {GroupCall::Kind::kReduceScatter, Collective::Kind::kReduceScatter},
+        // Between two ranks, what is sent and what is received add up to one rank's whole tensor.
+        {GroupCall::Kind::kExchange, Collective::Kind::kAllToAll}};
+    for (const Tensor& tensor : call.tensors) {
+      if (tensor.scalar_type() == at::kDouble) {
+        tensor[1].copy_(tensor[0]);
+      } else {
+        counts_.collective_bytes[static_cast<int>(kinds.at(call.kind))] += tensor.nbytes();
+      }
+    }
     return [] {};
   }
 
@@ -224,7 +255,9 @@ TEST(Description, MatchesTheAllocationsOperationsAndCollectivesOfEachKindOfBlock
     // borrows.
     spec.blocks.push_back(blocks().at("lending"));
     spec.per_layer_embedding = {.size = 64, .norm = {NormKind::kRms, 1e-5}};
-    for (const Layout& layout : {Layout{}, Layout{.tensor = 2}, Layout{.tensor = 4, .sequence = true}}) {
+    std::vector<Layout> layouts = {{}, {.tensor = 2}, {.tensor = 4, .sequence = true}};
+    if (block.experts() != nullptr) layouts.push_back({.tensor = 2, .data = 2, .zero = 0, .expert = 2});
+    for (const Layout& layout : layouts) {
       for (const Recompute recompute : {Recompute::kNone, Recompute::kSelective, Recompute::kFull}) {
         for (const bool has_dropout : {false, true}) {
           const Mesh mesh(layout, layout.tensor - 1);

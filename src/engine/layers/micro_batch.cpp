@@ -47,7 +47,35 @@ Tensor rope_table(const RopeSpec& rope, const MicroBatch& batch, const std::vect
   return table.mul_(positions.div(rope.original_context, "floor").log1p_().mul_(rope.growth).add_(1));
 }
 
+void describe_sequences(const MicroBatchInput& input, const Device& device, MicroBatch& batch) {
+  std::vector<int64_t> owners;
+  std::vector<float> weights;
+  for (const Sequence& sequence : input.sequences) {
+    owners.insert(owners.end(), sequence.tokens, std::ssize(weights));
+    const auto tokens = static_cast<float>(std::max<int64_t>(sequence.tokens, 1));
+    weights.push_back(
+        static_cast<float>(std::ssize(sequence.labels) - std::ranges::count(sequence.labels, kNoLabel)) /
+        (tokens * tokens));
+  }
+  owners.resize(batch.ids.size(0), std::ssize(weights));
+  weights.push_back(0);
+  batch.sequence_of_row = device.upload(owners);
+  batch.sequence_weights = device.upload(weights);
+}
+
 }  // namespace
+
+Tensor DecodingCache::extend(int64_t block, const Tensor& keys_and_values) {
+  const int64_t end = tokens + keys_and_values.size(0);
+  Tensor& stored = blocks[block].rows;
+  if (!stored.defined() || stored.size(0) < end) {
+    const Tensor grown = keys_and_values.new_empty({2 * end, keys_and_values.size(1)});
+    if (stored.defined()) grown.slice(0, 0, stored.size(0)).copy_(stored);
+    stored = grown;
+  }
+  stored.slice(0, tokens, end).copy_(keys_and_values);
+  return stored.slice(0, 0, end);
+}
 
 int64_t MicroBatchInput::rows(const TensorParallel& split) const {
   int64_t tokens = 0;
@@ -57,7 +85,7 @@ int64_t MicroBatchInput::rows(const TensorParallel& split) const {
 
 MicroBatch::MicroBatch(const MicroBatchInput& input, const ModelSpec& spec, const Device& device,
                        const TensorParallel& split)
-    : loss_weight(input.loss_weight), dropout_rate(input.dropout_rate) {
+    : loss_weight(input.loss_weight), dropout_rate(input.dropout_rate), tally(input.tally) {
   std::vector<int64_t> host_ids;
   std::vector<int64_t> host_positions;
   std::vector<int64_t> host_labels;
@@ -91,6 +119,7 @@ MicroBatch::MicroBatch(const MicroBatchInput& input, const ModelSpec& spec, cons
   if (is_training && spec.adapter && spec.adapter->dropout > 0) adapter_keys = upload_rows(token_keys(input));
   for (const RopeSpec& rope : spec.ropes)
     rope_tables.push_back(rope_table(rope, *this, host_positions, device));
+  if (tally != nullptr) describe_sequences(input, device, *this);
   const TensorRank rank{split.group().size(), split.group().index()};
   if (const int64_t width = side_stream_start(spec, rank, std::ssize(spec.blocks)); width > 0) {
     side_stream = at::zeros({rows, width}, device.compute());

@@ -18,8 +18,22 @@ struct DecodingCache {
     Tensor state;  // of the delta rule
   };
 
+  // Stores the new tokens' keys and values, and gives those of all tokens.
+  Tensor extend(int64_t block, const Tensor& keys_and_values);
+
   std::vector<Block> blocks;
   int64_t tokens = 0;
+};
+
+// What a step's micro-batches tell of their routers, and are told by the trainer.
+struct RoutingTally {
+  double balance = 0;  // the weight of one block's balancing loss
+  Tensor loss;    // [1], fp64: the sum of those losses, unweighted, with each sequence's once for each label
+  Tensor counts;  // [blocks, experts], fp64: the tokens that chose each
+  int64_t micro_batch_tokens = 0;  // of a full one
+  // The most that this rank's experts got at once, over their even share, if that was more than planned.
+  double fullest_load = 0;
+  int64_t fullest_block = 0;
 };
 
 // What a micro-batch is made from. It may have no sequences.
@@ -29,7 +43,8 @@ struct MicroBatchInput {
   // A token's dropout masks are keyed by the seed and by its place in the run, whatever the layout.
   double dropout_rate = 0;
   uint64_t seed = 0;
-  int64_t first_index = 0;  // the number of the first sequence in the run
+  int64_t first_index = 0;        // the number of the first sequence in the run
+  RoutingTally* tally = nullptr;  // in training, if the model has experts
 
   // The rows of the micro-batch: at least one, and as many for each share of the split. The surplus have no
   // label.
@@ -58,6 +73,11 @@ struct MicroBatch {
   // their terms to the second. Both are undefined for a model that has none, and the second in inference.
   Tensor side_stream, side_gradient;
   DecodingCache* cache = nullptr;
+
+  // The rest is there only with a tally. The rows that fill up the micro-batch count as one more sequence.
+  RoutingTally* tally;
+  Tensor sequence_of_row;   // [tokens]
+  Tensor sequence_weights;  // fp32: each one's labels, over the square of its tokens
 };
 
 }  // namespace keel

@@ -7,6 +7,7 @@ namespace keel {
 
 // What a sublayer keeps of one micro-batch between its passes.
 struct SublayerSaved {
+  std::any decided;    // by the first project(), for any later one
   std::any projected;  // by project(); recomputation drops it, and calls that again
   std::any kept;       // by forward() and backward_input()
 };
@@ -33,6 +34,9 @@ class Sublayer {
 // One for each kind of SublayerSpec.
 std::unique_ptr<Sublayer> make_sublayer(const AttentionSpec& spec, const LayerContext& context,
                                         int64_t block);
+std::unique_ptr<Sublayer> make_sublayer(const LatentAttentionSpec& spec, const LayerContext& context,
+                                        int64_t block);
+std::unique_ptr<Sublayer> make_sublayer(const ExpertsSpec& spec, const LayerContext& context, int64_t block);
 std::unique_ptr<Sublayer> make_sublayer(const GatedDeltaNetSpec& spec, const LayerContext& context,
                                         int64_t block);
 std::unique_ptr<Sublayer> make_sublayer(const PerLayerInputSpec& spec, const LayerContext& context,

@@ -54,14 +54,16 @@ Parameters::Parameters(const RankShare& share, const Device& device, const Group
       unreduced_squares_(at::zeros({1}, device.fp32().dtype(at::kDouble))),
       gathering_updated_(share.used_by.size()),
       fetching_(share.used_by.size()) {
-  const std::vector<Tensor> values = allocate(kShardsValues, device.compute());
+  std::vector<Tensor> values = allocate(kShardsValues, device.compute(), false);
   const bool has_own_master = trainable && values.front().scalar_type() != at::kFloat;
-  std::vector<Tensor> masters = has_own_master ? allocate(kShardsOptimizer, device.fp32()) : values;
+  std::vector<Tensor> masters = has_own_master ? allocate(kShardsOptimizer, device.fp32(), false) : values;
+  const std::vector<Tensor> always_fp32 = allocate(kShardsValues, device.fp32(), true);
   const std::vector<Tensor> gradients =
       trainable ? allocate(kShardsGradients, device.fp32()) : std::vector<Tensor>(values.size());
   slots_.reserve(values.size());
   for (size_t i = 0; i < values.size(); ++i) {
     const LocalParameter& parameter = share.parameters[i];
+    if (parameter.is_fp32) values[i] = masters[i] = always_fp32[i];
     Slot& slot = slots_.emplace_back(Slot{parameter, values[i], gradients[i]});
     slot.master = masters[i] = parameter.frozen ? values[i] : slot.updated(masters[i]);
     if (parameter.zero < kShardsValues) slot.weight.value = shaped(slot.values, parameter);
@@ -82,9 +84,13 @@ const Weight& Parameters::weight(const std::string& name) const {
   return found == named_.end() ? missing_ : found->second->weight;
 }
 
-std::vector<Tensor> Parameters::allocate(int64_t stage, const at::TensorOptions& options) const {
+std::vector<Tensor> Parameters::allocate(int64_t stage, const at::TensorOptions& options,
+                                         std::optional<bool> is_fp32) const {
   std::vector<int64_t> sizes(share_.parameters.size());
-  for (size_t i = 0; i < sizes.size(); ++i) sizes[i] = share_.parameters[i].held_size(stage);
+  for (size_t i = 0; i < sizes.size(); ++i) {
+    const LocalParameter& parameter = share_.parameters[i];
+    if (is_fp32.value_or(parameter.is_fp32) == parameter.is_fp32) sizes[i] = parameter.held_size(stage);
+  }
   return flat_zeros(sizes, options);
 }
 
@@ -93,14 +99,14 @@ void Parameters::fill(const std::vector<Tensor>& pieces, const WeightSource& sou
   for (size_t i = 0; i < slots_.size(); ++i) {
     if (pieces[i].numel() == 0) continue;
     for (const LocalPart& part : slots_[i].updated_parts()) {
-      // Any rows of a transposed tensor take a pass over all of it.
-      const int64_t rows_at_once =
-          part.part.hub.transposed ? part.box.rows : ceil_div(1 << 20, part.box.columns);
-      for (int64_t row = 0; row < part.box.rows; row += rows_at_once) {
+      // The boxes end where whole steps do, so that none takes two passes over a transposed matrix.
+      const int64_t step =
+          part.part.hub.transposed ? rows_at_once(part.part) : ceil_div(1 << 20, part.box.columns);
+      for (int64_t row = 0; row < part.box.rows; row += reads.back().first.box.rows) {
         LocalPart some = part;
         some.first_row += row;
         some.box.first_row += row;
-        some.box.rows = std::min(rows_at_once, part.box.rows - row);
+        some.box.rows = std::min(step - some.box.first_row % step, part.box.rows - row);
         reads.emplace_back(some, slots_[i].numbers(pieces[i], some));
       }
     }
@@ -184,7 +190,7 @@ void Parameters::finish_gradients(int64_t layer) {
 }
 
 void Parameters::add_unreduced(const Slot& slot, const Tensor& gradient, ByGroup& tensors) {
-  if (groups_.data.size() > 1) unreduced_squares_ += kernels_.sum_squares(gradient);
+  if (slot.parameter.replicas.size > 1) unreduced_squares_ += kernels_.sum_squares(gradient);
   tensors[slot.parameter.replicas].push_back(gradient);
 }
 
@@ -192,14 +198,8 @@ void Parameters::discard_gradients() {
   for (const Slot& slot : slots_) slot.gradients.zero_();
 }
 
-std::vector<Tensor> Parameters::replicated_values() {
+void Parameters::await_update() {
   for (Handles& handles : gathering_updated_) wait_all(handles);
-  std::vector<Tensor> values;
-  for (const Slot& slot : slots_) {
-    if (slot.parameter.zero < kShardsValues && slot.parameter.replicas == groups_.mesh.whole(Axis::kData))
-      values.push_back(slot.values);
-  }
-  return values;
 }
 
 void Parameters::await_gradients() {

@@ -44,9 +44,7 @@ class Parameters {
   const LocalParameter& local(const std::string& name) const { return named_.at(name)->parameter; }
   const std::vector<Slot>& slots() const { return slots_; }
 
-  // One flat buffer of zeros, cut into a piece a slot, for something that ZeRO shards from `stage` on.
-  std::vector<Tensor> allocate(int64_t stage, const at::TensorOptions& options) const;
-  // Reads the updated parts into such pieces.
+  // Reads the updated parts into `pieces`, one for each slot.
   void fill(const std::vector<Tensor>& pieces, const WeightSource& source) const;
 
   // A layer may compute with its weights between await_values and release_values. Fetching early hides the
@@ -71,14 +69,18 @@ class Parameters {
   Tensor take_unreduced_squares() {
     return std::exchange(unreduced_squares_, unreduced_squares_.new_zeros({1}));
   }
-  // The values that every rank of the data group holds, once they have arrived.
-  std::vector<Tensor> replicated_values();
+  // Waits for the updated values of the other replicas.
+  void await_update();
 
  private:
   // Tensors by the group that they travel in, and the calls that are under way for them.
   using ByGroup = std::map<MeshGroup, std::vector<Tensor>>;
   using Handles = std::vector<Handle>;
 
+  // One flat buffer of zeros, cut into a piece a slot, for something that ZeRO shards from `stage` on. With
+  // `is_fp32`, only for the parameters that have that value of it.
+  std::vector<Tensor> allocate(int64_t stage, const at::TensorOptions& options,
+                               std::optional<bool> is_fp32 = {}) const;
   Handles start(Handle (Group::*collective)(std::vector<Tensor>) const, ByGroup tensors) const;
   void await_sharded_gradients();
   // Notes a gradient that is about to be summed over its replicas.

@@ -35,7 +35,9 @@ void Optimizer::update(int64_t step, double lr, double scale, double norm) const
   for (size_t i = 0; i < parameters_.slots().size(); ++i) {
     const Parameters::Slot& slot = parameters_.slots()[i];
     if (slot.parameter.frozen) continue;
-    settings.decay_factor = slot.parameter.is_matrix ? 1 - lr * recipe_->weight_decay : 1;
+    // The experts' biases are stored as one matrix.
+    const bool decays = slot.parameter.is_matrix || slot.parameter.parts.front().part.hub.experts > 0;
+    settings.decay_factor = decays ? 1 - lr * recipe_->weight_decay : 1;
     const Tensor rounded = slot.values.scalar_type() == at::kFloat ? Tensor() : slot.updated(slot.values);
     kernels_.adamw({slot.master, slot.updated(slot.gradients), state_.get(kFirstMoment, i),
                     state_.get(kSecondMoment, i), rounded},

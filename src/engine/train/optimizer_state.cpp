@@ -15,12 +15,11 @@ OptimizerState::OptimizerState(const Parameters& parameters, const Device& devic
   for (const auto& [name, of_slots] : sizes) states_[name] = flat_zeros(of_slots, device.fp32());
 }
 
-std::vector<Tensor> OptimizerState::tensors() const {
+std::vector<Tensor> OptimizerState::tensors(size_t index) const {
   std::vector<Tensor> all;
-  for (const Parameters::Slot& slot : parameters_.slots()) {
-    if (!slot.master.is_alias_of(slot.values)) all.push_back(slot.master);
-  }
-  for (const auto& [name, tensors] : states_) all.insert(all.end(), tensors.begin(), tensors.end());
+  if (const Parameters::Slot& slot = parameters_.slots()[index]; !slot.master.is_alias_of(slot.values))
+    all.push_back(slot.master);
+  for (const auto& [name, tensors] : states_) all.push_back(tensors[index]);
   return all;
 }
 

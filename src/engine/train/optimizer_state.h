@@ -14,8 +14,8 @@ class OptimizerState {
 
   // Flat, like the slot's master. Empty if that parameter has no such state.
   const Tensor& get(const std::string& name, size_t slot) const { return states_.at(name)[slot]; }
-  // All of them, but for master weights that are the very values that the layers compute with.
-  std::vector<Tensor> tensors() const;
+  // All of one slot's, but for master weights that are the very values that the layers compute with.
+  std::vector<Tensor> tensors(size_t index) const;
   // What this rank saves: a file of the weights, and one for each state.
   std::vector<Saver::File> files() const;
   // Reads all but the weights.

@@ -29,7 +29,9 @@ TEST(OptimizerState, ACheckpointHoldsWhateverIsNamedForEachParameter) {
     ++i;
   }
   EXPECT_EQ(state.get("momentum", 0).numel() + state.get(kFirstMoment, 0).numel(), 0);
-  for (const Tensor& tensor : state.tensors()) tensor.uniform_();
+  for (size_t slot = 0; slot < model.parameters().slots().size(); ++slot) {
+    for (const Tensor& tensor : state.tensors(slot)) tensor.uniform_();
+  }
 
   const ScratchFolder folder;
   std::future<SavedFiles> saved;

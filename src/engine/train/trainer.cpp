@@ -38,6 +38,8 @@ struct Trainer::Sums {
   double labels, tokens;
   // This rank's own.
   double local_squared_norm;
+  // Over all ranks again, and only with experts.
+  double balance_loss, expert_load;
 };
 
 Trainer::Trainer(Model& model, const TrainerSettings& settings, Feeder feeder, int64_t steps,
@@ -49,7 +51,10 @@ Trainer::Trainer(Model& model, const TrainerSettings& settings, Feeder feeder, i
       micro_batch_(micro_batch),
       micro_batches_(count_micro_batches(model.groups().mesh, settings_.global_batch, micro_batch)),
       actions_(make_schedule(model.groups().mesh, micro_batches_)[model.groups().pipeline.index()]),
-      optimizer_(settings_.optimizer, model.parameters(), model.device()) {}
+      optimizer_(settings_.optimizer, model.parameters(), model.device()) {
+  if (const ExpertsSpec* experts = model.spec().experts())
+    balancer_.emplace(model, *experts, settings.expert_balance, micro_batch * settings.seq_len);
+}
 
 Range Trainer::own_sequences(int64_t step) const {
   const Group& data = model_.groups().data;
@@ -73,6 +78,16 @@ std::vector<Sequence> Trainer::take_sequences(int64_t step) {
   return sequences;
 }
 
+Tensor Trainer::run_micro_batches(std::span<const MicroBatchInput> inputs) try {
+  return run_pipeline(model_, actions_, inputs, true);
+} catch (const std::bad_alloc&) {
+  if (balancer_) balancer_->blame_imbalance();
+  throw;
+} catch (const c10::OutOfMemoryError&) {
+  if (balancer_) balancer_->blame_imbalance();
+  throw;
+}
+
 Trainer::Sums Trainer::compute_gradients(int64_t step, const std::function<StepVotes()>& vote) {
   const Groups& groups = model_.groups();
   const Range own = own_sequences(step);
@@ -86,13 +101,14 @@ Trainer::Sums Trainer::compute_gradients(int64_t step, const std::function<StepV
   // Every label has the same weight, however many its micro-batch or its rank has. No rank knows their number
   // yet, so the weight is that of a full batch, and the optimizer makes up the difference.
   const double weight = 1 / static_cast<double>(settings_.global_batch * settings_.seq_len);
+  RoutingTally* tally = balancer_ ? balancer_->start_step() : nullptr;
   std::vector<MicroBatchInput> inputs;
   for (int64_t i = 0; i < micro_batches_; ++i) {
     const int64_t first = std::min(i * micro_batch_, own.count);
     inputs.push_back({std::span(sequences).subspan(first, std::min(micro_batch_, own.count - first)), weight,
-                      settings_.dropout, settings_.seed, own.first + first});
+                      settings_.dropout, settings_.seed, own.first + first, tally});
   }
-  const Tensor loss_sum = run_pipeline(model_, actions_, inputs, true);
+  const Tensor loss_sum = run_micro_batches(inputs);
 
   Parameters& parameters = model_.parameters();
   groups.pipeline.all_reduce({loss_sum}).wait();
@@ -111,7 +127,7 @@ Trainer::Sums Trainer::compute_gradients(int64_t step, const std::function<StepV
     groups.pipeline.all_reduce({replica_sums}).wait();
     const Tensor sums = at::cat({loss_sum, replica_sums, device.upload(labels_and_tokens).to(at::kDouble)});
     groups.data.all_reduce({sums}).wait();
-    all = at::cat({sums, local_squares});
+    all = at::cat({sums, local_squares, balancer_ ? balancer_->finish_step() : sums.new_zeros({2})});
   }
   groups.timer.mark();
   Sums sums{};
@@ -134,7 +150,9 @@ StepResult Trainer::take_step(const StepRequest& request, const std::function<St
                     .lr = learning_rate(*settings_.optimizer, request.step, steps_),
                     .tokens = std::llround(sums.tokens),
                     .votes = {std::llround(sums.voters), std::llround(sums.pause_votes),
-                              std::llround(sums.save_votes), std::llround(sums.check_votes)}};
+                              std::llround(sums.save_votes), std::llround(sums.check_votes)},
+                    .balance_loss = sums.balance_loss / labels,
+                    .expert_load = sums.expert_load};
   result.is_within_limits = std::isfinite(result.loss + result.grad_norm) &&
                             result.loss <= request.limits.max_loss &&
                             result.grad_norm <= request.limits.max_grad_norm;
@@ -142,6 +160,7 @@ StepResult Trainer::take_step(const StepRequest& request, const std::function<St
     const StepTimer::Span span(timer, "optimizer");
     if (saver_) saver_->finish_snapshot();
     optimizer_.update(request.step, result.lr, scale, result.grad_norm);
+    if (balancer_) balancer_->update_biases();
     model_.parameters().finish_update();
   } else {
     model_.parameters().discard_gradients();
@@ -156,15 +175,23 @@ void Trainer::start_saving(const Path& folder, bool in_background, Saver::OnWrit
                  in_background, std::move(on_written));
 }
 
-uint64_t Trainer::replica_checksum() {
-  std::vector<Tensor> tensors = model_.parameters().replicated_values();
-  if (model_.groups().mesh.layout().zero == 0)
-    std::ranges::copy(optimizer_.state().tensors(), std::back_inserter(tensors));
-  return checksum(tensors, model_.device());
+uint64_t Trainer::replica_checksum(bool of_experts) {
+  model_.parameters().await_update();
+  const std::vector<Parameters::Slot>& slots = model_.parameters().slots();
+  std::vector<Tensor> tensors;
+  for (size_t i = 0; i < slots.size(); ++i) {
+    const LocalParameter& parameter = slots[i].parameter;
+    if (parameter.replicas.size == 1 || parameter.zero >= kShardsValues ||
+        (parameter.parts.front().part.row_sharding == Sharding::kExperts) != of_experts)
+      continue;
+    tensors.push_back(slots[i].values);
+    if (parameter.zero == 0) std::ranges::copy(optimizer_.state().tensors(i), std::back_inserter(tensors));
+  }
+  return tensors.empty() ? 0 : checksum(tensors, model_.device());
 }
 
 void Trainer::flip_weight(uint64_t place, int bit) {
-  model_.parameters().replicated_values();
+  model_.parameters().await_update();
   if (saver_) saver_->finish_snapshot();
   const std::vector<Parameters::Slot>& slots = model_.parameters().slots();
   flip_bit(slots[place % slots.size()].values, place / slots.size(), bit);

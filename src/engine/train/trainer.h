@@ -4,6 +4,7 @@
 #include <future>
 
 #include "engine/model/pipeline.h"
+#include "engine/train/balancer.h"
 #include "engine/train/optimizer.h"
 #include "run/results.h"
 
@@ -15,6 +16,7 @@ struct TrainerSettings {
   double dropout = 0;
   uint64_t seed = 0;
   std::shared_ptr<const OptimizerRecipe> optimizer;
+  double expert_balance = 0;
 };
 
 class Trainer {
@@ -34,8 +36,9 @@ class Trainer {
   // Steps may go on meanwhile only if it is `in_background`.
   void start_saving(const Path& folder, bool in_background, Saver::OnWritten on_written);
 
-  // Of all that the ranks of the data group must hold alike.
-  uint64_t replica_checksum();
+  // Of all that this rank's replicas must hold alike: of its experts, or of the rest. 0 if it has no
+  // replicas.
+  uint64_t replica_checksum(bool of_experts);
   // For drills: flips a bit of some weight that this rank computes with.
   void flip_weight(uint64_t place, int bit);
 
@@ -44,6 +47,7 @@ class Trainer {
 
   Range own_sequences(int64_t step) const;
   std::vector<Sequence> take_sequences(int64_t step);
+  Tensor run_micro_batches(std::span<const MicroBatchInput> inputs);
   Sums compute_gradients(int64_t step, const std::function<StepVotes()>& vote);
 
   Model& model_;
@@ -54,6 +58,7 @@ class Trainer {
   int64_t micro_batches_;
   std::vector<Action> actions_;
   Optimizer optimizer_;
+  std::optional<Balancer> balancer_;
   std::optional<Saver> saver_;
   int64_t step_ahead_ = 0;
   std::future<std::vector<Sequence>> ahead_;

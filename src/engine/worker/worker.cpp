@@ -20,6 +20,7 @@
 #include "engine/train/trainer.h"
 #include "model/weights/rounding.h"
 #include "recipe/recipe.h"
+#include "recipe/tables/experts.h"
 #include "recipe/tables/train.h"
 #include "run/heartbeat.h"
 #include "run/protocol.h"
@@ -144,8 +145,9 @@ class Worker final : private StepLoop::Rank {
       Model& model = model_.emplace(spec, started(device_), started(groups_), *open_weights(source, spec),
                                     request.recompute);
       const Batches batches(data_request(recipe), request.data, request.start);
-      const TrainerSettings settings{recipe.global_batch(), recipe.seq_len(), recipe.train->dropout,
-                                     recipe.seed, recipe.optimizer};
+      const TrainerSettings settings{
+          recipe.global_batch(), recipe.seq_len(), recipe.train->dropout,
+          recipe.seed,           recipe.optimizer, recipe.experts->balance.value_or(spec.expert_balance)};
       const Trainer& trainer = trainer_.emplace(
           model, settings, [batches](int64_t index) { return batches.sequence(index); }, batches.steps(),
           request.micro_batch);
@@ -205,8 +207,9 @@ class Worker final : private StepLoop::Rank {
   }
 
   CheckResult check(int64_t step) override {
-    return {check_known_answer(started(device_), step),
-            started(groups_).data.size() > 1 ? started(trainer_).replica_checksum() : 0};
+    return {.known_answer = check_known_answer(started(device_), step),
+            .replica_checksum = started(trainer_).replica_checksum(false),
+            .experts_checksum = started(trainer_).replica_checksum(true)};
   }
 
   void start_saving(const Path& folder, bool in_background) override {

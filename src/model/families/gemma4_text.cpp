@@ -1,5 +1,6 @@
 // Gemma 4: Gemma 3 with wider heads in the layers that see everything, a norm of the values, and a stored
-// scale a block. The small ones have per-layer embeddings, and their last layers borrow keys and values.
+// scale a block. The small ones have per-layer embeddings, and their last layers borrow keys and values. One
+// has experts beside each MLP.
 #include <fmt/format.h>
 
 #include <array>
@@ -68,10 +69,31 @@ void read_per_layer_embedding(const ConfigReader& config, ModelSpec& spec) {
   }
 }
 
+void add_experts_beside_mlps(const ConfigReader& config, ModelSpec& spec) {
+  for (const char* key : {"num_experts", "top_k_experts"}) config.size(key);
+  ExpertsSpec experts = read_experts(config, {.top_k_key = "top_k_experts"}, spec);
+  experts.size = config.size("moe_intermediate_size");
+  experts.router.module = "router.proj";
+  experts.module = "experts";
+  experts.expert_modules.clear();
+  spec.names.usual_form = {};
+  const NormSpec& norm = spec.final_norm;
+  experts.norms = {norm.of("pre_feedforward_layernorm"),
+                   norm.of("post_feedforward_layernorm_1"),
+                   norm.of("pre_feedforward_layernorm_2"),
+                   norm.of("post_feedforward_layernorm_2"),
+                   "router.scale",
+                   "router.per_expert_scale"};
+  for (BlockSpec& block : spec.blocks) {
+    experts.shared = block.mlp();
+    block.feed_forward.pre_norm.reset();
+    block.feed_forward.sublayer = experts;
+  }
+}
+
 }  // namespace
 
 ModelSpec read_gemma4_text(const ConfigReader& config) {
-  config.require_neutral("enable_moe_block", "false", "a mixture of experts");
   if (config.text("use_bidirectional_attention", "") == "all")
     config.require_neutral("use_bidirectional_attention", "null", "attention to later tokens");
   const ConfigReader general =
@@ -110,6 +132,7 @@ ModelSpec read_gemma4_text(const ConfigReader& config) {
   }
   read_shared_layers(config, is_sliding, spec);
   read_per_layer_embedding(config, spec);
+  if (config.flag("enable_moe_block", false)) add_experts_beside_mlps(config, spec);
   return spec;
 }
 

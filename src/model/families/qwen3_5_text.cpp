@@ -11,6 +11,7 @@ ModelSpec read_qwen3_5_text(const ConfigReader& config) {
                .head_dim = 256,
                .rope = {.fraction = kRopeFraction, .default_fraction = 0.25, .is_in_version_4 = false}});
   spec.names.stored_prefix = "model.language_model.";
+  spec.names.unused = {"mtp"};
   spec.final_norm.is_zero_centered = true;
   add_head_norms(spec);
 

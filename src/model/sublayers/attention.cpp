@@ -20,6 +20,9 @@ void AttentionSpec::add_parameters(int64_t hidden_size, ParameterList& list) con
     list.add_norm("query_norm", qk_norm->query, qk_norm->spans_heads ? queries() : one_head);
     if (!kv_lender) list.add_norm("key_norm", qk_norm->key, qk_norm->spans_heads ? keys() : one_head);
   }
+  if (!sinks_tensor.empty())
+    list.add_vector("sinks", {{"sinks", sinks_tensor, {heads, Sharding::kQueryHeads}}}).parts[0].init_std =
+        list.init_std;
   list.add_output_linear({"out", out_module, {hidden_size}}, queries(), out_bias);
 }
 
@@ -38,7 +41,7 @@ SublayerCost AttentionSpec::cost(int64_t hidden_size, const TensorRank& rank) co
   return {
       .input_projections = {{hidden_size, qkv - (key_is_value ? key : 0)}},
       .attention = own,
-      .output_projection = {query, hidden_size},
+      .output_projections = {{query, hidden_size}},
       .pointwise_forward = 2 * (query + key) + 5 * gate,
       .pointwise_backward = 2 * (query + key) + 12 * gate,
       .all_reduced = {.floats = shares_norms ? 2 : 0},

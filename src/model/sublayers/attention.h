@@ -35,6 +35,8 @@ struct AttentionSpec {
   // One block may lend its finished keys and values, through the side stream, to later ones that make none.
   bool lends_kv = false;
   std::optional<int64_t> kv_lender;
+  std::string sinks_tensor;  // unless empty, a score for each head that takes a share of the softmax, and has
+                             // no value
 
   Dim queries() const { return {heads * head_dim, Sharding::kQueryHeads, head_dim}; }
   Dim keys() const { return {kv_heads * head_dim, Sharding::kKeyValueHeads, head_dim}; }

@@ -46,7 +46,7 @@ SublayerCost GatedDeltaNetSpec::cost(int64_t hidden_size, const TensorRank& rank
   const int64_t all = channels + values + 2 * own.value_heads;
   return {.input_projections = {{hidden_size, all}},
           .delta_rule = own,
-          .output_projection = {values, hidden_size},
+          .output_projections = {{values, hidden_size}},
           .pointwise_forward = 5 * channels + 10 * values,
           .pointwise_backward = 11 * channels + 20 * values,
           .projected = {all + channels},  // and the convolution's activation

@@ -33,7 +33,7 @@ SublayerCost MlpSpec::cost(int64_t hidden_size, const TensorRank& rank) const {
   const int64_t activated = rank.share(features()).count;
   const int64_t gate_up = (gated ? 2 : 1) * activated;
   return {.input_projections = {{hidden_size, gate_up}},
-          .output_projection = {activated, hidden_size},
+          .output_projections = {{activated, hidden_size}},
           .pointwise_forward = gate_up + activated,
           .pointwise_backward = 2 * gate_up + activated,
           .projected = {gate_up},

@@ -3,19 +3,30 @@
 #include <algorithm>
 #include <set>
 
+#include "base/error.h"
 #include "base/signals.h"
+#include "base/units.h"
 #include "model/parameter_table.h"
 
 namespace keel {
 
 void CarriedTensor::copy_to(AtomicFile& out) const {
   constexpr int64_t kBytesAtOnce = 1 << 22;
-  const StoredTensor& tensor = file->tensors().at(heading.name);
+  const int64_t row_bytes = source.is_quantized() ? source.shape.back() * dtype_bytes(DType::kBfloat16) : 1;
   std::string bytes;
-  for (int64_t done = 0; done < tensor.bytes; done += kBytesAtOnce) {
+  for (int64_t done = 0; done < heading.bytes; done += std::ssize(bytes)) {
     throw_if_stop_requested();
-    bytes.resize(std::min(kBytesAtOnce, tensor.bytes - done));
-    file->file().read(tensor.offset + done, bytes.data(), std::ssize(bytes));
+    bytes.resize(std::min(round_up(kBytesAtOnce, row_bytes), heading.bytes - done));
+    if (source.is_quantized()) {
+      const Box box{done / row_bytes, std::ssize(bytes) / row_bytes, 0, source.shape.back()};
+      std::vector<float> numbers(box.size());
+      source.read(box.columns, box, numbers.data());
+      if (!from_float32(DType::kBfloat16, numbers, bytes.data()))
+        refuse("{}: {} holds NaN or infinite numbers; use an undamaged copy of the model", source.path(),
+               source.name);
+    } else {
+      source.numbers.file->file().read(source.numbers.stored.offset + done, bytes.data(), std::ssize(bytes));
+    }
     out.write(bytes);
   }
 }
@@ -32,12 +43,15 @@ CarriedTensors find_carried_tensors(const ModelSpec& spec, const std::vector<Pat
   std::set<std::string> parts;
   for (const Part& part : all_parts(spec)) parts.insert(part.hub.name);
   CarriedTensors carried;
-  for (const Path& path : files) {
-    const auto file = std::make_shared<const SafetensorsFile>(path);
-    for (const auto& [stored, tensor] : file->tensors()) {
-      if (const std::string name = spec.names.loaded(stored); !parts.contains(name) && is_carried(spec, name))
-        carried.push_back({{stored, tensor.shape, tensor.dtype, tensor.bytes}, file});
-    }
+  for (const HubTensor& tensor : open_hub_tensors(files, spec.quantization)) {
+    if (const std::string name = spec.names.loaded(tensor.name);
+        parts.contains(name) || !is_carried(spec, name))
+      continue;
+    const StoredTensor& stored = tensor.numbers.stored;
+    carried.push_back({tensor.is_quantized()
+                           ? tensor_heading(tensor.name, tensor.shape, DType::kBfloat16)
+                           : TensorHeading{tensor.name, stored.shape, stored.dtype, stored.bytes},
+                       tensor});
   }
   return carried;
 }

@@ -1,17 +1,14 @@
 // The stored tensors that Keel does not compute with, and that an export holds unchanged: a vision tower's,
-// say.
+// say. Quantized ones are widened to bf16, as the export's config.json says nothing of quantization.
 #pragma once
 
-#include <memory>
-
-#include "model/model_spec.h"
-#include "model/weights/safetensors.h"
+#include "model/weights/hub_tensor.h"
 
 namespace keel {
 
 struct CarriedTensor {
   TensorHeading heading;
-  std::shared_ptr<const SafetensorsFile> file;
+  HubTensor source;
 
   void copy_to(AtomicFile& out) const;
 };

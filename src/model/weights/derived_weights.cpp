@@ -77,7 +77,7 @@ class Merged : public WeightSource {
         adapter_(spec.adapter.value_or(AdapterSpec())),
         trained_(by_name(trained_parts(spec))) {
     for (const auto& [name, part] : trained_) {
-      if (part.row_sharding == Sharding::kLoraRank) a_by_hub_name_.emplace(part.hub.name, part);
+      if (name.ends_with(".lora_a")) a_by_hub_name_.emplace(part.hub.name, part);
     }
   }
 
@@ -92,12 +92,16 @@ class Merged : public WeightSource {
  private:
   void add_low_rank(const LoraTarget& target, const Part& part, const Box& box, float* out) const {
     const Part& a_part = a_by_hub_name_.at(std::string(kPeftPrefix) + target.module + std::string(kPeftA));
-    const std::vector<float> a = adapted_->read_box(a_part, {0, target.rank, box.first_column, box.columns});
-    const std::vector<float> b = adapted_->read_box(trained_.at(stem_of(part.name) + ".lora_b"),
-                                                    {box.first_row, box.rows, 0, target.rank});
-    for (int64_t row = 0; row < box.rows; ++row)
-      add_low_rank_row(out + row * box.columns, &b[row * target.rank], a, box.columns,
-                       static_cast<float>(target.scale));
+    const int64_t each = part.rows / std::max<int64_t>(part.hub.experts, 1);  // the rows that share an A
+    for (int64_t first = box.first_row, rows = 0; first < box.first_row + box.rows; first += rows) {
+      rows = std::min(each - first % each, box.first_row + box.rows - first);
+      const std::vector<float> a = adapted_->read_box(
+          a_part, {first / each * target.rank, target.rank, box.first_column, box.columns});
+      const std::vector<float> b =
+          adapted_->read_box(trained_.at(stem_of(part.name) + ".lora_b"), {first, rows, 0, target.rank});
+      for (int64_t row = 0; row < rows; ++row, out += box.columns)
+        add_low_rank_row(out, &b[row * target.rank], a, box.columns, static_cast<float>(target.scale));
+    }
   }
 
   void replace_tokens(const Part& tokens, const Box& box, float* out) const {

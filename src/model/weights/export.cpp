@@ -15,28 +15,37 @@
 namespace keel {
 namespace {
 
-// One stored tensor, which is made of these parts, in order, or else is carried.
-struct HubTensor {
+// One stored tensor, which is made of some rows of these parts, in order, or else is carried.
+struct ExportedTensor {
   TensorHeading heading;
   std::vector<Part> parts;
   const CarriedTensor* carried = nullptr;
+  StoredRows stored;  // of the first part
 };
 
-std::vector<HubTensor> stored_tensors(const std::vector<Part>& parts, DType dtype,
-                                      const CarriedTensors& carried = {}) {
-  std::vector<HubTensor> tensors;
+std::vector<ExportedTensor> stored_tensors(const std::vector<Part>& parts, DType dtype,
+                                           const CarriedTensors& carried = {}, const StoredForm& form = {}) {
+  std::vector<ExportedTensor> tensors;
   for (const Part& part : parts) {
-    if (part.hub.first_row == 0) tensors.push_back({tensor_heading(part.hub.name, part.hub.shape, dtype)});
-    tensors.back().parts.push_back(part);
+    if (part.hub.first_row > 0) tensors.back().parts.push_back(part);
+    for (StoredRows stored; part.hub.first_row == 0 && stored.rows.end() < part.rows;) {
+      stored = stored_rows(part, form, stored.rows.end());
+      tensors.push_back(
+          {tensor_heading(stored.place.name, stored.place.shape, part.hub.is_fp32 ? DType::kFloat32 : dtype),
+           {part},
+           nullptr,
+           stored});
+    }
   }
   for (const CarriedTensor& tensor : carried) tensors.push_back({tensor.heading, {}, &tensor});
   return tensors;
 }
 
-std::vector<std::vector<HubTensor>> plan_shards(const std::vector<HubTensor>& tensors, int64_t shard_bytes) {
-  std::vector<std::vector<HubTensor>> shards(1);
+std::vector<std::vector<ExportedTensor>> plan_shards(const std::vector<ExportedTensor>& tensors,
+                                                     int64_t shard_bytes) {
+  std::vector<std::vector<ExportedTensor>> shards(1);
   int64_t filled_bytes = 0;
-  for (const HubTensor& tensor : tensors) {
+  for (const ExportedTensor& tensor : tensors) {
     if (filled_bytes > 0 && filled_bytes + tensor.heading.bytes > shard_bytes) {
       shards.emplace_back();
       filled_bytes = 0;
@@ -48,13 +57,14 @@ std::vector<std::vector<HubTensor>> plan_shards(const std::vector<HubTensor>& te
 }
 
 // A wrapped model keeps the spelling that goes with its tower's.
-void use_stored_names(const ModelSpec& spec, const CarriedTensors& carried, std::vector<HubTensor>& tensors) {
+void use_stored_names(const ModelSpec& spec, const CarriedTensors& carried,
+                      std::vector<ExportedTensor>& tensors) {
   const auto is_at_the_top = [](const CarriedTensor& tensor) {
     return tensor.heading.name.starts_with("vision_tower.") || tensor.heading.name.starts_with("visual.");
   };
   const HubNames& names = spec.names;
   if (spec.is_wrapped() && std::ranges::none_of(carried, is_at_the_top)) return;
-  for (HubTensor& tensor : tensors) {
+  for (ExportedTensor& tensor : tensors) {
     if (tensor.carried != nullptr) continue;
     if (tensor.parts.front().name == "head.weight") {
       if (!names.stored_head.empty()) tensor.heading.name = names.stored_head + ".weight";
@@ -67,23 +77,24 @@ void use_stored_names(const ModelSpec& spec, const CarriedTensors& carried, std:
 // Holds a few megabytes at a time, so that a model of any size can be written from a login node.
 class TensorWriter {
  public:
-  TensorWriter(const WeightSource& weights, DType dtype, int64_t total)
-      : weights_(weights), dtype_(dtype), total_(total) {}
+  TensorWriter(const WeightSource& weights, int64_t total) : weights_(weights), total_(total) {}
 
-  void write_file(std::vector<HubTensor> tensors, const Path& path) {
+  void write_file(std::vector<ExportedTensor> tensors, const Path& path) {
     // With the widest numbers first, each tensor is aligned for readers that map the file.
-    std::ranges::stable_sort(tensors, std::greater(), [](const HubTensor& tensor) {
+    std::ranges::stable_sort(tensors, std::greater(), [](const ExportedTensor& tensor) {
       return tensor.heading.bytes / std::max<int64_t>(shape_size(tensor.heading.shape), 1);
     });
     std::vector<TensorHeading> headings;
-    for (const HubTensor& tensor : tensors) headings.push_back(tensor.heading);
+    for (const ExportedTensor& tensor : tensors) headings.push_back(tensor.heading);
     AtomicFile file(path);
     file.write(safetensors_header(headings));
-    for (const HubTensor& tensor : tensors) {
+    for (const ExportedTensor& tensor : tensors) {
       if (tensor.carried != nullptr) {
         tensor.carried->copy_to(file);
       } else {
-        write(tensor.parts, file);
+        dtype_ = find_dtype(tensor.heading.dtype).value_or(DType::kFloat32);
+        tensor.parts.front().hub.experts > 0 ? write_experts(tensor.parts.front(), tensor.stored, file)
+                                             : write(tensor.parts, file);
       }
     }
     file.commit();
@@ -111,6 +122,24 @@ class TensorWriter {
     }
   }
 
+  void write_experts(const Part& part, const StoredRows& stored, AtomicFile& file) {
+    const HubPlace& place = stored.place;
+    const auto append_turned = [&](const Box& box, int64_t rows) {
+      std::vector<float> turned(box.size());
+      transpose(read(part, box).data(), rows, box.size() / rows, turned.data(), rows);
+      append(place.name, turned, file);
+    };
+    if (place.has_experts_last) {
+      append_turned(whole(part), place.experts);
+    } else if (place.transposed) {
+      for (int64_t row = 0; row < part.rows; row += part.head_dim)
+        append_turned({row, part.head_dim, 0, part.columns}, part.head_dim);
+    } else {
+      for (const Box& box : row_blocks(part, stored.rows.first, stored.rows.end()))
+        append(place.name, read(part, box), file);
+    }
+  }
+
   std::span<const float> read(const Part& part, const Box& box) {
     numbers_.resize(box.size());
     weights_.read(part, box, numbers_.data());
@@ -131,7 +160,7 @@ class TensorWriter {
   }
 
   const WeightSource& weights_;
-  DType dtype_;
+  DType dtype_ = DType::kFloat32;  // of the tensor that is being written
   int64_t total_;
   int64_t written_ = 0;
   std::vector<float> numbers_;
@@ -141,17 +170,22 @@ class TensorWriter {
 
 void write_weights(const ModelSpec& spec, const WeightSource& weights, const ExportOptions& options,
                    const Path& folder) {
-  std::vector<HubTensor> tensors = stored_tensors(all_parts(spec), options.dtype, options.carried);
+  std::vector<ExportedTensor> tensors =
+      stored_tensors(all_parts(spec), options.dtype, options.carried, options.form);
+  for (ExportedTensor& tensor : tensors) {
+    if (options.form.older_names && tensor.carried == nullptr)
+      tensor.heading.name = spec.names.older(tensor.heading.name);
+  }
   use_stored_names(spec, options.carried, tensors);
   const auto shards = plan_shards(tensors, options.shard_bytes);
-  TensorWriter writer(weights, options.dtype, count_parameters(spec));
+  TensorWriter writer(weights, count_parameters(spec));
   int64_t bytes = 0;
-  Json weight_map = Json::object();
+  std::map<std::string, std::string> weight_map;
   for (size_t i = 0; i < shards.size(); ++i) {
     const std::string name = shards.size() == 1
                                  ? std::string(kWeightsFile)
                                  : fmt::format("model-{:05}-of-{:05}.safetensors", i + 1, shards.size());
-    for (const HubTensor& tensor : shards[i]) {
+    for (const ExportedTensor& tensor : shards[i]) {
       weight_map[tensor.heading.name] = name;
       bytes += tensor.heading.bytes;
     }
@@ -159,7 +193,8 @@ void write_weights(const ModelSpec& spec, const WeightSource& weights, const Exp
   }
   if (shards.size() > 1) {
     write_json_atomic(folder / kWeightsIndexFile,
-                      {{"metadata", {{"total_size", bytes}}}, {"weight_map", weight_map}});
+                      {{"metadata", {{"total_size", bytes}}},
+                       {"weight_map", Json::object_t(weight_map.begin(), weight_map.end())}});
   }
 }
 
@@ -180,12 +215,11 @@ void write_tensors(const std::vector<Part>& parts, const WeightSource& weights, 
                    const Path& file) {
   int64_t total = 0;
   for (const Part& part : parts) total += whole(part).size();
-  TensorWriter(weights, dtype, total).write_file(stored_tensors(parts, dtype), file);
+  TensorWriter(weights, total).write_file(stored_tensors(parts, dtype), file);
 }
 
 void write_carried_tensors(const CarriedTensors& tensors, const Path& file) {
-  TensorWriter(*make_weights({}), DType::kFloat32, 0)
-      .write_file(stored_tensors({}, DType::kFloat32, tensors), file);
+  TensorWriter(*make_weights({}), 0).write_file(stored_tensors({}, DType::kFloat32, tensors), file);
 }
 
 void copy_model_files(const Path& model_folder, const Path& out) {
@@ -203,9 +237,12 @@ void export_model(const Path& model_folder, const WeightSource& weights, const E
   Json config = read_json_object(model_folder / "config.json");
   if (!spec.ropes.empty()) spell_rope_for_both_versions(config, spec.rope_keys);
   config["dtype"] = config["torch_dtype"] = dtype_name(options.dtype);
+  config.erase("quantization_config");
+  text_config(config).erase("quantization_config");
   // transformers 5 reads this name as its own, which version 4 refuses.
   if (spec.family == "granitemoehybrid")
     config["layer_types"] = std::vector<std::string>(spec.blocks.size(), "attention");
+  if (spec.experts() != nullptr) spell_experts_for_transformers(config, spec);
   if (spec.is_wrapped()) {
     // The two versions look for these in different places.
     set_tied(config, spec.tied);

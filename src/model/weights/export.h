@@ -11,6 +11,7 @@ struct ExportOptions {
   int64_t shard_bytes = 5'000'000'000;  // a file is ended before it would pass this
   std::string card;                     // the text of README.md; empty for none
   CarriedTensors carried;
+  StoredForm form;
 };
 
 // `model_folder` has the config.json and the tokenizer's files. The folder is built beside `out` and takes

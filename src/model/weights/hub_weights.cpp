@@ -6,6 +6,8 @@
 #include "base/console.h"
 #include "base/error.h"
 #include "base/shell.h"
+#include "base/strings.h"
+#include "model/adapter_table.h"
 #include "model/hub/needed_files.h"
 #include "model/weights/carried_tensors.h"
 #include "model/weights/weight_source.h"
@@ -33,13 +35,12 @@ namespace {
       folder, kWeightsFile, kWeightsIndexFile);
 }
 
-std::vector<SafetensorsFile> open_hub_files(const Path& folder) {
+std::vector<Path> hub_files(const Path& folder) {
   if (!has_weights(folder)) refuse_without_weights(folder);
-  std::vector<SafetensorsFile> files;
+  std::vector<Path> files;
   for (const std::string& name : weight_files(folder)) {
-    if (!fs::exists(folder / name))
+    if (!fs::exists(files.emplace_back(folder / name)))
       refuse("{} lists {}, which is missing; download or copy it again", folder / kWeightsIndexFile, name);
-    files.emplace_back(folder / name);
   }
   return files;
 }
@@ -52,17 +53,15 @@ bool is_constant(std::string_view name) {
 
 class HubWeights : public WeightSource {
  public:
-  HubWeights(const Path& folder, const ModelSpec& spec) : folder_(folder), files_(open_hub_files(folder)) {
+  HubWeights(const Path& folder, const ModelSpec& spec) : folder_(folder) {
     const std::string head = spec.names.head + ".weight";
-    for (const SafetensorsFile& file : files_) {
-      for (const auto& [name, tensor] : file.tensors()) {
-        const auto [other, added] = found_.emplace(spec.names.loaded(name), Found{&file, &tensor, name});
-        if (!added) {
-          refuse("{}: {} is also in {}; keep only the files of one model in the folder", file.file().path(),
-                 name, other->second.file->file().path());
-        }
+    for (const HubTensor& tensor : open_hub_tensors(hub_files(folder), spec.quantization)) {
+      if (const auto [other, added] = found_.emplace(spec.names.loaded(tensor.name), tensor); !added) {
+        refuse("{}: {} is also in {}; keep only the files of one model in the folder", tensor.path(),
+               tensor.name, other->second.path());
       }
     }
+    if (spec.experts() != nullptr) find_form(spec);
     embedding_ = spec.names.prefix + spec.names.embedding + ".weight";
     // Of two tied tensors, safetensors' own writer may keep either.
     if (spec.tied && found_.contains(head)) found_.emplace(embedding_, found_.at(head));
@@ -72,13 +71,26 @@ class HubWeights : public WeightSource {
     const std::vector<Part> parts = all_parts(spec);
     std::set<std::string> expected;
     for (const Part& part : parts) {
-      check_tensor(part.hub.name, part.hub.shape);
-      expected.insert(part.hub.name);
+      for (StoredRows stored; stored.rows.end() < part.rows;) {
+        stored = locate(part, stored.rows.end());
+        check_tensor(stored.place.name, stored.place.shape);
+        expected.insert(stored.place.name);
+      }
     }
     if (const std::string head = spec.names.head + ".weight"; spec.tied && found_.contains(head)) {
       check_tensor(head, parts.front().hub.shape);
       check_equal(found_.at(head), parts.front());
       expected.insert(head);
+    }
+    for (const std::string& unused : spec.names.unused) {
+      // A layer for multi-token prediction is a block with one more matrix.
+      const std::string module = spec.names.prefix + unused;
+      if (found_.contains(module + ".self_attn.o_proj.weight") &&
+          !found_.contains(module + ".eh_proj.weight"))
+        refuse(
+            "{} holds {}, which the model in config.json does not have; use the config.json saved with these "
+            "weights",
+            folder_, module);
     }
     for (const auto& [name, found] : found_) {
       if (expected.contains(name) || is_constant(name) || is_carried(spec, name)) continue;
@@ -87,31 +99,54 @@ class HubWeights : public WeightSource {
         refuse(
             "{} holds {}, which the model in config.json does not have; use the config.json saved with these "
             "weights",
-            found.file->file().path(), found.name);
+            found.path(), found.name);
       }
-      warn("{} holds {}, which is no part of a language model and is left out", found.file->file().path(),
-           found.name);
+      warn("{} holds {}, which is no part of a language model and is left out", found.path(), found.name);
     }
   }
 
-  DType dtype() const { return find_dtype(find(embedding_).tensor->dtype).value_or(DType::kFloat32); }
+  DType dtype() const { return find_dtype(find(embedding_).numbers.stored.dtype).value_or(DType::kFloat32); }
+  const StoredForm& form() const { return form_; }
 
   void read(const Part& part, const Box& box, float* out) const override {
-    const Found& found = find(part.hub.name);
-    if (!read_hub_box(*found.file, *found.tensor, part.hub, box, out)) {
-      refuse("{}: {} holds NaN or infinite numbers; use an undamaged copy of the model",
-             found.file->file().path(), found.name);
+    for (int64_t row = box.first_row, rows = 0; row < box.first_row + box.rows; row += rows) {
+      const StoredRows stored = locate(part, row);
+      rows = std::min(stored.rows.end(), box.first_row + box.rows) - row;
+      const HubTensor& tensor = find(stored.place.name);
+      if (!read_hub_box(tensor, part, stored.place,
+                        {row - stored.rows.first, rows, box.first_column, box.columns},
+                        out + (row - box.first_row) * box.columns))
+        refuse("{}: {} holds NaN or infinite numbers; use an undamaged copy of the model", tensor.path(),
+               tensor.name);
     }
   }
 
  private:
-  struct Found {
-    const SafetensorsFile* file;
-    const StoredTensor* tensor;
-    std::string name;  // as stored
-  };
+  // By the first block with experts.
+  void find_form(const ModelSpec& spec) {
+    const int64_t block = std::ranges::find_if(spec.blocks, &BlockSpec::experts) - spec.blocks.begin();
+    for (const Parameter& parameter : layer_parameters(without_adapter(spec), block + 1)) {
+      const Part& part = parameter.parts.front();
+      if (part.hub.experts == 0 || !parameter.is_matrix) continue;
+      if (!found_.contains(part.hub.name)) form_.separate_experts = true;
+      const HubTensor& tensor = find(stored_rows(part, form_, 0).place.name);
+      for (const auto& [older, now] : spec.names.renamed) form_.older_names |= contains(tensor.name, older);
+      // Of the two stacks, at least one is not square.
+      if (!tensor.is_mxfp4() && tensor.shape != part.hub.shape &&
+          tensor.shape == stored_rows(part, {.transposed_experts = true}, 0).place.shape)
+        form_.transposed_experts = true;
+    }
+  }
 
-  const Found& find(const std::string& name) const {
+  StoredRows locate(const Part& part, int64_t row) const {
+    StoredRows stored = stored_rows(part, form_, row);
+    // MXFP4's blocks always run along the inputs.
+    if (stored.place.transposed && part.hub.experts > 0 && find(stored.place.name).is_mxfp4())
+      return stored_rows(part, {.transposed_experts = true}, row);
+    return stored;
+  }
+
+  const HubTensor& find(const std::string& name) const {
     const auto found = found_.find(name);
     if (found == found_.end()) {
       refuse(
@@ -125,60 +160,41 @@ class HubWeights : public WeightSource {
   }
 
   void check_tensor(const std::string& name, const std::vector<int64_t>& shape) const {
-    const Found& found = find(name);
-    if (!find_dtype(found.tensor->dtype)) {
-      refuse("{}: {} is stored as {}; Keel reads F32, F16 and BF16, so use the unquantized model",
-             found.file->file().path(), found.name, found.tensor->dtype);
+    const HubTensor& found = find(name);
+    if (!found.is_quantized() && !find_dtype(found.numbers.stored.dtype)) {
+      refuse(
+          "{}: {} is stored as {}; Keel reads F32, F16 and BF16, and fp8 or MXFP4 where config.json has "
+          "their "
+          "quantization_config, so use the unquantized model",
+          found.path(), found.name, found.numbers.stored.dtype);
     }
-    if (found.tensor->shape != shape) {
+    if (found.shape != shape) {
       refuse(
           "{}: {} has shape {}, but config.json calls for {}; use the config.json saved with these weights",
-          found.file->file().path(), found.name, format_shape(found.tensor->shape), format_shape(shape));
+          found.path(), found.name, format_shape(found.shape), format_shape(shape));
     }
   }
 
-  void check_equal(const Found& head, const Part& embedding) const {
+  void check_equal(const HubTensor& head, const Part& embedding) const {
     for (const Box& box : row_blocks(embedding, 0, embedding.rows)) {
       std::vector<float> stored(box.size());
-      head.file->read(*head.tensor, box, stored.data(), box.columns);
+      head.read(box.columns, box, stored.data());
       if (stored != read_box(embedding, box)) {
         refuse(
             "{}: {} differs from the embedding, but config.json ties them; set tie_word_embeddings to false "
             "there",
-            head.file->file().path(), head.name);
+            head.path(), head.name);
       }
     }
   }
 
   Path folder_;
-  std::vector<SafetensorsFile> files_;
-  std::map<std::string, Found> found_;  // by the name with the family's prefix
+  StoredForm form_;
+  std::map<std::string, HubTensor> found_;  // by the name with the family's prefix
   std::string embedding_;
 };
 
 }  // namespace
-
-bool read_hub_box(const SafetensorsFile& file, const StoredTensor& tensor, const HubPlace& place,
-                  const Box& box, float* out) {
-  const int64_t first_row = place.first_row + box.first_row;
-  if (place.turn_rows > 0) {
-    for (int64_t row = box.first_row, rows = 0; row < box.first_row + box.rows; row += rows) {
-      rows = std::min(place.turn_rows - row % place.turn_rows, box.first_row + box.rows - row);
-      const int64_t stored_row =
-          place.first_row + row / place.turn_rows * place.period + row % place.turn_rows;
-      file.read(tensor, {stored_row, rows, box.first_column, box.columns},
-                out + (row - box.first_row) * box.columns, box.columns);
-    }
-  } else if (place.transposed) {
-    std::vector<float> stored(box.size());
-    file.read(tensor, {box.first_column, box.columns, first_row, box.rows}, stored.data(), box.rows);
-    transpose(stored.data(), box.columns, box.rows, out, box.columns);
-  } else {
-    file.read(tensor, {first_row, box.rows, box.first_column, box.columns}, out, box.columns);
-  }
-  // Counted, not searched, so that the loop is vectorised.
-  return std::count_if(out, out + box.size(), [](float number) { return !std::isfinite(number); }) == 0;
-}
 
 std::unique_ptr<WeightSource> open_hub_weights(const Path& folder, const ModelSpec& spec) {
   auto weights = std::make_unique<HubWeights>(folder, spec);
@@ -187,7 +203,11 @@ std::unique_ptr<WeightSource> open_hub_weights(const Path& folder, const ModelSp
 }
 
 DType hub_weights_dtype(const Path& folder, const ModelSpec& spec) {
-  return HubWeights(folder, spec).dtype();
+  return spec.quantization ? DType::kBfloat16 : HubWeights(folder, spec).dtype();
+}
+
+StoredForm hub_weights_form(const Path& folder, const ModelSpec& spec) {
+  return HubWeights(folder, spec).form();
 }
 
 }  // namespace keel

@@ -30,7 +30,7 @@ float round_to_bfloat(float size, uint32_t noise) {
 }  // namespace
 
 void round_stochastically(DType dtype, const Part& part, const Box& box, float* numbers) {
-  if (dtype == DType::kFloat32) return;
+  if (dtype == DType::kFloat32 || part.hub.is_fp32) return;
   // From here on, the nearest number is infinite.
   const float too_large = dtype == DType::kFloat16 ? 65520 : 0x1.FFp127F;
   const uint64_t key = hash64(part.name, kRoundingSeed);

@@ -12,6 +12,7 @@
 #include "text/dialogue/template_files.h"
 #include "text/tokenizer/eos_ids.h"
 #include "text/tokenizer/tables.h"
+#include "text/tokenizer/tokenizer_class.h"
 #include "text/tokenizer/tokenizer_config.h"
 
 namespace keel {
@@ -164,7 +165,8 @@ void pin_tokenizer(const Path& folder, Json& config) {
     // auto_map.
     const Json family = member(config, "model_type");
     if ((family == "qwen2" && !is_stock_qwen(components, tokenizer, bpe::kQwenPattern)) ||
-        (family == "qwen3_5" && !is_stock_qwen(components, tokenizer, bpe::kQwen35Pattern)))
+        (family.is_string() && is_forced_to_qwen3_5(family) &&
+         !is_stock_qwen(components, tokenizer, bpe::kQwen35Pattern)))
       add_own_class(folder, settings);
     state_framing(tokenizer, settings);
     write_json_atomic(folder / "tokenizer_config.json", settings);

@@ -1,5 +1,7 @@
 #include "model/weights/weight_source.h"
 
+#include <fmt/format.h>
+
 #include <algorithm>
 #include <cmath>
 #include <numbers>
@@ -34,8 +36,31 @@ std::unique_ptr<WeightSource> make_weights(std::function<void(const Part&, const
   return source;
 }
 
+StoredRows stored_rows(const Part& part, const StoredForm& form, int64_t row) {
+  HubPlace place = part.hub;
+  const int64_t modules = std::ssize(place.expert_modules);
+  if (form.separate_experts && modules > 0) {
+    const int64_t rows = part.head_dim / modules;
+    const int64_t index = row / rows;
+    return {{index * rows, rows},
+            {fmt::format("{}.{}.{}.weight", place.name.substr(0, place.name.rfind('.')), index / modules,
+                         place.expert_modules[index % modules]),
+             {rows, part.columns}}};
+  }
+  if (form.transposed_experts && place.experts > 0 && place.shape.size() == 3) {
+    place.transposed = !place.transposed;
+    std::swap(place.shape[1], place.shape[2]);
+  }
+  return {{0, part.rows}, place};
+}
+
+int64_t rows_at_once(const Part& part) {
+  return part.hub.transposed ? part.rows / std::max<int64_t>(part.hub.experts, 1)
+                             : ceil_div(1 << 20, part.columns);
+}
+
 std::vector<Box> row_blocks(const Part& part, int64_t first_row, int64_t end_row) {
-  const int64_t rows = ceil_div(1 << 20, part.columns);
+  const int64_t rows = rows_at_once(part);
   std::vector<Box> boxes;
   for (int64_t row = first_row; row < end_row; row += rows)
     boxes.push_back({row, std::min(rows, end_row - row), 0, part.columns});

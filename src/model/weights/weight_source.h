@@ -26,16 +26,26 @@ using SharedWeights = std::shared_ptr<const WeightSource>;
 std::unique_ptr<WeightSource> make_weights(std::function<void(const Part&, const Box&, float*)> read);
 
 inline Box whole(const Part& part) { return {0, part.rows, 0, part.columns}; }
-// Those rows of a part, in boxes of a few megabytes.
+// How many of a part's rows to read at once: a few megabytes, or all that take one pass over a transposed
+// matrix.
+int64_t rows_at_once(const Part& part);
+// Those rows of a part, in such boxes.
 std::vector<Box> row_blocks(const Part& part, int64_t first_row, int64_t end_row);
 
 // The safetensors files of a Hugging Face folder. Refuses files that do not hold exactly the model of `spec`.
 std::unique_ptr<WeightSource> open_hub_weights(const Path& folder, const ModelSpec& spec);
-// The type that the embedding is stored in there.
+// The type that the embedding is stored in there, or bf16 if they are quantized.
 DType hub_weights_dtype(const Path& folder, const ModelSpec& spec);
-// Fills `out` with a box of the part that lies at `place` within `tensor`. False if a number is not finite.
-bool read_hub_box(const SafetensorsFile& file, const StoredTensor& tensor, const HubPlace& place,
-                  const Box& box, float* out);
+StoredForm hub_weights_form(const Path& folder, const ModelSpec& spec);
+
+// Some rows of a part, and the tensor that holds them.
+struct StoredRows {
+  Range rows;
+  HubPlace place;
+};
+// Those among which `row` lies, in files of that form. They are all rows, unless experts are stored one by
+// one.
+StoredRows stored_rows(const Part& part, const StoredForm& form, int64_t row);
 
 // Initial weights, each a function of the seed, its part's name and its index.
 std::unique_ptr<WeightSource> random_weights(uint64_t seed);

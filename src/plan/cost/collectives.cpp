@@ -83,6 +83,24 @@ double all_reduce_seconds(const Platform& platform, RankGroup group, double byte
   return 2 * pass_seconds(platform, group, bytes, true);
 }
 
+double all_to_all_seconds(const Platform& platform, RankGroup group, double bytes) {
+  if (group.size == 1) return 0;
+  const int64_t on_card = members_within(group, platform.cluster.network.devices_per_card);
+  const int64_t on_node = members_within(group, domain_devices(platform.cluster));
+  const double each = bytes / group.size;
+  double inside = on_card > 1 ? each * (on_card - 1) / card_rate(platform) : 0;
+  if (on_node > on_card)
+    inside += each * (on_node - on_card) / link_rate(platform, ceil_div(on_node, on_card) - 1);
+  const double own_step = platform.cluster.network.link_microseconds * 1e-6;
+  const double latency =
+      (own_step > 0 ? own_step : platform.device.link_seconds) * platform.software.link_latency;
+  if (on_node == group.size) return latency + inside;
+  // Unlike a ring's, all that leaves the node goes through the rank's own NIC.
+  const double between =
+      each * (group.size - on_node) / nic_rate(platform, group) * platform.software.dispatch_network;
+  return latency + platform.network.hop_seconds * platform.software.latency + std::max(inside, between);
+}
+
 double exchange_seconds(const Platform& platform, RankGroup group, double bytes) {
   if (group.size == 1) return 0;
   const int64_t span = group.size * group.stride;

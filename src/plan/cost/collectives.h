@@ -15,6 +15,8 @@ struct RankGroup {
 // `bytes` is the whole tensor's. A reduce-scatter takes as long as an all-gather.
 double all_gather_seconds(const Platform& platform, RankGroup group, double bytes);
 double all_reduce_seconds(const Platform& platform, RankGroup group, double bytes);
+// Each rank has `bytes`, and sends an equal share of them to each.
+double all_to_all_seconds(const Platform& platform, RankGroup group, double bytes);
 // Each rank sends `bytes` to its neighbour in the group.
 double exchange_seconds(const Platform& platform, RankGroup group, double bytes);
 

@@ -47,6 +47,12 @@ const std::vector<Framework>& frameworks() {
        .shards_everything = true,
        .pipeliner = Pipeliner::kTorch,
        .zero_stages = {0, 2, 3}},
+      {.name = "nemo-automodel",
+       .parent = "torchtitan",
+       .selective = Selective::kHalf,
+       .shards_everything = true,
+       .pipeliner = Pipeliner::kTorch,
+       .zero_stages = {3}},
   };
   return all;
 }
@@ -55,6 +61,7 @@ const Framework& find_framework(std::string_view name) {
   // A part of a name, and whose relative that makes it. The first that matches counts.
   constexpr auto kRelatives = std::to_array<std::pair<std::string_view, std::string_view>>(
       {{"bridge", "megatron-bridge"},
+       {"automodel", "nemo-automodel"},
        {"nemo", "nemo"},
        {"mcore", "megatron-core"},
        {"megatroncore", "megatron-core"},

@@ -18,6 +18,8 @@ void count(const Parameter& parameter, const ModelSpec& spec, double layers, Par
   counts.all += size;
   if (parameter.layer > 0 && parameter.layer < head_layer(spec)) {
     counts.block += size / std::ssize(spec.blocks);
+    if (parameter.parts.front().row_sharding == Sharding::kExperts)
+      counts.experts += size / std::ssize(spec.blocks);
     return;
   }
   if (parameter.layer == 0) counts.embedding += size;
@@ -31,6 +33,8 @@ ModelShape::ModelShape(const ModelSpec& spec)
       blocks(std::ssize(spec.blocks)),
       hidden(spec.hidden_size),
       model_parameters(count_parameters(without_adapter(spec))),
+      active_parameters(count_active_parameters(without_adapter(spec))),
+      experts(spec.experts() == nullptr ? 0 : spec.experts()->count),
       side_stream(side_stream_start(spec, {}, blocks)),
       vocabulary(spec.vocab_size),
       tied(spec.tied) {
@@ -40,12 +44,14 @@ ModelShape::ModelShape(const ModelSpec& spec)
       count(parameter, spec, layers, parameters);
       if (!parameter.frozen) count(parameter, spec, layers, trained);
       for (const Part& part : parameter.parts) {
-        const bool is_a = part.row_sharding == Sharding::kLoraRank;
-        if (!is_a && part.column_sharding != Sharding::kLoraRank) continue;
+        const bool is_a = part.name.ends_with(".lora_a");
+        if (!is_a && !part.name.ends_with(".lora_b")) continue;
+        const bool is_stack = part.row_sharding == Sharding::kExperts;
+        const int64_t rows = is_stack ? part.head_dim : part.rows;
         const Dim side = is_a ? part.column_dim() : part.row_dim();
-        (side.sharding == Sharding::kWhole ? lora_whole_sides : lora_split_sides) +=
-            side.size * layers / blocks;
-        lora_rank = std::max<double>(lora_rank, is_a ? part.rows : part.columns);
+        (side.sharding == Sharding::kWhole && !is_stack ? lora_whole_sides : lora_split_sides) +=
+            (is_a ? part.columns : rows) * (is_stack ? spec.experts()->top_k : 1) * layers / blocks;
+        lora_rank = std::max<double>(lora_rank, is_a ? rows : part.columns);
       }
     }
     if (!kinds.is_block(kind)) continue;
@@ -96,6 +102,7 @@ std::string Strategy::describe() const {
   }
   text += fmt::format(", data {}", data);
   if (data > 1) text += fmt::format(" (ZeRO {})", zero);
+  if (expert > 1) text += fmt::format(", expert {}", expert);
   return text + fmt::format(", micro-batch {}, recompute {}", micro_batch, recompute_name(recompute));
 }
 

@@ -16,6 +16,7 @@ struct ParameterCounts {
   double block = 0;
   double head = 0;
   double all = 0;
+  double experts = 0;  // the part of a block that expert ranks share out
 };
 
 // What the planner knows of a model.
@@ -28,10 +29,12 @@ struct ModelShape {
   std::vector<std::pair<BlockSpec, double>> block_mix;
   int64_t blocks = 0;
   int64_t hidden = 0;
-  int64_t model_parameters = 0;  // as transformers counts them, without an adapter
-  int64_t side_stream = 0;       // its width on one rank
-  int64_t heads = 0;             // the most in a block
-  int64_t widest = 0;            // the most outputs of a block's matrix
+  int64_t model_parameters = 0;   // as transformers counts them, without an adapter
+  int64_t active_parameters = 0;  // those of them that one token meets
+  int64_t experts = 0;            // in a block that has any
+  int64_t side_stream = 0;        // its width on one rank
+  int64_t heads = 0;              // the most in a block
+  int64_t widest = 0;             // the most outputs of a block's matrix
   int64_t vocabulary = 0;
   bool tied = false;
   ParameterCounts parameters;

@@ -16,6 +16,10 @@ constexpr double kSmallKernels = 10;
 // Assumed: how much longer a product takes if a side is no multiple of 8.
 constexpr double kMisalignedProduct = 2;
 
+// Assumed: how much more than its even share of tokens the busiest rank's experts get. The published runs
+// force an even load, and Keel does not.
+constexpr double kBusiestExperts = 1.15;
+
 struct Passes {
   double forward = 0;
   double backward = 0;
@@ -33,7 +37,8 @@ class LayerModel {
       : platform_(platform), job_(job), layout_(layout) {}
 
   LayerTime mean_block() const {
-    const BlockSetting setting{{layout_.tensor, 0, false}, layout_.sequence, layout_.recompute, job_.dropout};
+    const BlockSetting setting{
+        {layout_.tensor, 0, false, layout_.expert}, layout_.sequence, layout_.recompute, job_.dropout};
     LayerTime mean;
     for (const auto& [spec, share] : shape_.block_mix)
       mean.add(block(block_work(spec, shape_.hidden, setting)), share);
@@ -65,18 +70,24 @@ class LayerModel {
     const Passes small = pointwise(work);
     const double forward_products = weights.forward + lora.forward;
     const bool is_full = layout_.recompute == Recompute::kFull;
-    LayerTime time{.products = weights.total() + lora.total(),
-                   .attention = attend.total(),
-                   .pointwise = small.total() + accumulate(shape_.trained.block),
-                   .context = (is_full ? 4 : 3) * context_wait(work.forward, attend.forward)};
+    LayerTime time{
+        .products = weights.total() + lora.total(),
+        .attention = attend.total(),
+        .pointwise = small.total() +
+                     accumulate(shape_.trained.block - shape_.trained.experts * (1 - 1.0 / layout_.expert)),
+        .context = (is_full ? 4 : 3) * context_wait(work.forward, attend.forward)};
+    time.routed_blocks = std::ranges::any_of(work.forward.matmuls, &Matmul::is_fp32) ? 1 : 0;
+    time.expert = dispatch(work.forward.collectives) + dispatch(work.backward);
 
     if (platform_.framework.is_keel()) {
+      time.expert = (time.expert + dispatch(work.recompute.collectives)) * imbalance();
       time.tensor = engine_tensor_wait(work, shape_.is_frozen() ? lora.backward : forward_products);
       time.recompute = matmuls(work.recompute).forward + attention(work.recompute).forward;
       if (layout_.recompute != Recompute::kNone)
         time.recompute += is_full ? lora.forward + small.forward : small.forward / 2;
       return time;
     }
+    time.expert *= (is_full ? 1.5 : 1) * software_.dispatch_exposed;
     time.tensor = (is_full ? 2 : 1) * wait(work.forward.collectives) + wait(work.backward) +
                   wait(work.input_gradient_sums);
     if (is_full) {
@@ -92,9 +103,43 @@ class LayerModel {
 
   Passes matmuls(const PassWork& work) const {
     Passes time;
-    for (const Matmul& matmul : work.matmuls)
-      time += linear(matmul.inputs, matmul.outputs, job_.format, !shape_.is_frozen());
+    for (const Matmul& matmul : work.matmuls) {
+      // Other frameworks multiply by a router in their usual precision, or in TF32.
+      const NumberFormat routing = platform_.framework.is_keel() ? NumberFormat::kFp32 : wide_format();
+      time += matmul.experts > 0 ? grouped(matmul)
+                                 : linear(matmul.inputs, matmul.outputs,
+                                          matmul.is_fp32 ? routing : job_.format, !shape_.is_frozen());
+    }
     return time;
+  }
+
+  double imbalance() const {
+    return platform_.framework.is_keel() && layout_.tensor * layout_.expert > 1 ? kBusiestExperts : 1;
+  }
+
+  // All experts' tiles fill the device together, but each has its own weights to read.
+  Passes grouped(const Matmul& matmul) const {
+    const double rows = tokens_ * matmul.rows * imbalance();
+    const double in = matmul.inputs;
+    const double out = matmul.outputs;
+    const auto seconds = [&](double down, double across, double depth) {
+      return software_.grouped_matmul *
+             product_seconds(platform_, job_.format, down, across, depth, matmul.experts);
+    };
+    const double each = rows / matmul.experts;
+    Passes time{seconds(each, out, in), seconds(each, in, out)};
+    if (!shape_.is_frozen()) time.backward += seconds(out, in, round_up(std::ceil(each), 8));
+    return with_casts(time, rows, in, out, job_.format);
+  }
+
+  double dispatch(const std::vector<Collective>& collectives) const {
+    double seconds = 0;
+    for (const auto& [kind, size] : collectives) {
+      if (kind == Collective::Kind::kAllToAll)
+        seconds += all_to_all_seconds(platform_, {layout_.expert, layout_.tensor},
+                                      tokens_ * size.bytes(static_cast<int64_t>(width_)));
+    }
+    return seconds;
   }
 
   Passes attention(const PassWork& work) const {
@@ -115,9 +160,13 @@ class LayerModel {
     Passes time{product_seconds(platform_, format, tokens_, out, in),
                 product_seconds(platform_, format, tokens_, in, out)};
     if (trains) time.backward += product_seconds(platform_, format, out, in, tokens_);
+    return with_casts(time, tokens_, in, out, format);
+  }
+
+  Passes with_casts(Passes time, double rows, double in, double out, NumberFormat format) const {
     if (format == NumberFormat::kFp8) {
-      time.forward += traffic(tokens_ * in * software_.cast_bytes);
-      time.backward += traffic(tokens_ * out * software_.cast_bytes);
+      time.forward += traffic(rows * in * software_.cast_bytes);
+      time.backward += traffic(rows * out * software_.cast_bytes);
     }
     return time;
   }
@@ -139,7 +188,9 @@ class LayerModel {
   // Two products forward, and five backward, as the scores are computed again.
   Passes flash_attention(const AttentionShape& shape) const {
     const DeviceTerms& device = platform_.device;
-    const double head_dim = round_up(shape.head_dim, platform_.is_cpu() ? 16 : 32);
+    // Other frameworks' kernels take values that are narrower than the keys.
+    const int64_t spared = platform_.framework.is_keel() ? 0 : shape.value_padding / 2;
+    const double head_dim = round_up(shape.head_dim - spared, platform_.is_cpu() ? 16 : 32);
     const double narrowness = std::pow(device.narrow_heads, std::max(std::log2(128 / head_dim), 0.0));
     // A query sees half the sequence on average, or less under a window.
     const double window = shape.window > 0 ? std::min(shape.window, job_.seq_len) : job_.seq_len;
@@ -185,6 +236,7 @@ class LayerModel {
     const RankGroup group{layout_.tensor, 1};
     double seconds = 0;
     for (const auto& [kind, size] : collectives) {
+      if (kind == Collective::Kind::kAllToAll) continue;
       const double bytes = tokens_ * size.bytes(static_cast<int64_t>(width_));
       seconds += kind == Collective::Kind::kAllReduce ? all_reduce_seconds(platform_, group, bytes)
                                                       : all_gather_seconds(platform_, group, bytes);
@@ -240,24 +292,26 @@ void LayerTime::add(const LayerTime& layer, double times) {
   recompute += times * layer.recompute;
   tensor += times * layer.tensor;
   context += times * layer.context;
+  expert += times * layer.expert;
+  routed_blocks += times * layer.routed_blocks;
 }
 
 double product_seconds(const Platform& platform, NumberFormat format, double rows, double columns,
-                       double depth) {
+                       double depth, double count) {
   const DeviceTerms& device = platform.device;
-  double arithmetic = 2 * rows * columns * depth / platform.matmul_flops(format);
+  double arithmetic = 2 * count * rows * columns * depth / platform.matmul_flops(format);
   if (const double units = platform.cluster.device.units; units > 0) {
     // Each unit takes a tile of the result at a time, and those without one in the last wave are idle.
     constexpr double kTile = 128 * 256;
-    const double filled = rows * columns / kTile / units;
-    const double waves = std::ceil(std::ceil(rows / 128) * std::ceil(columns / 128) / 2 / units);
+    const double filled = count * rows * columns / kTile / units;
+    const double waves = std::ceil(count * std::ceil(rows / 128) * std::ceil(columns / 128) / 2 / units);
     arithmetic *= 1 + device.wave_loss * (waves / filled - 1);
     if (((static_cast<int64_t>(columns) | static_cast<int64_t>(depth)) & 7) != 0)
       arithmetic *= kMisalignedProduct;
   }
   const double width = format == NumberFormat::kFp32 ? 4 : 2;
-  const double operands =
-      (rows + columns) * depth * (format == NumberFormat::kFp8 ? 1 : width) + rows * columns * width;
+  const double operands = count * ((rows + columns) * depth * (format == NumberFormat::kFp8 ? 1 : width) +
+                                   rows * columns * width);
   const ClusterDevice& sheet = platform.cluster.device;
   if (sheet.operand_gb_per_s > 0)
     return arithmetic + operands * sheet.shared_by / (1e9 * sheet.operand_gb_per_s);

@@ -10,10 +10,12 @@ struct LayerTime {
   double attention = 0;
   double pointwise = 0;  // norms, activations, the loss and other memory-bound work
   double recompute = 0;
-  double tensor = 0;   // waiting for the tensor group
-  double context = 0;  // and for other ranks' keys and values
+  double tensor = 0;         // waiting for the tensor group
+  double context = 0;        // and for other ranks' keys and values
+  double expert = 0;         // and for the expert group
+  double routed_blocks = 0;  // no time, but how many blocks with experts these figures cover
 
-  double total() const { return products + attention + pointwise + recompute + tensor + context; }
+  double total() const { return products + attention + pointwise + recompute + tensor + context + expert; }
   void add(const LayerTime& layer, double times);
 };
 
@@ -21,12 +23,13 @@ struct LayerTimes {
   LayerTime embedding, block, head;  // the block is the mean one
 };
 
-// They depend on the tensor and context degrees, the micro-batch, recomputation and sequence parallelism.
+// They depend on the tensor, context and expert degrees, the micro-batch, recomputation and sequence
+// parallelism.
 LayerTimes layer_times(const Platform& platform, const TrainingJob& job, const Strategy& layout);
 
-// Of [rows, depth] times [depth, columns].
+// Of [rows, depth] times [depth, columns], `count` times in one kernel.
 double product_seconds(const Platform& platform, NumberFormat format, double rows, double columns,
-                       double depth);
+                       double depth, double count = 1);
 
 // Whether attention's scaling, mask and softmax are one kernel.
 bool fuses_softmax(const TrainingJob& job, const Strategy& layout);

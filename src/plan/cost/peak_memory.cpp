@@ -32,9 +32,10 @@ Kept kept_by_block(const TrainingJob& job, const Strategy& layout) {
   for (const auto& [block, share] : shape.block_mix) {
     for (const BranchSpec* branch : block.branches()) {
       // The stream before and after the norm, and all that lies between the matrices.
-      const SublayerCost cost = branch->cost(shape.hidden, {layout.tensor, 0, false});
-      double numbers = 2 * stream + cost.output_projection.inputs;
-      for (const Matmul& matmul : cost.input_projections) numbers += matmul.outputs;
+      const SublayerCost cost = branch->cost(shape.hidden, {layout.tensor, 0, false, layout.expert});
+      double numbers = 2 * stream + cost.dispatched.numbers;
+      for (const Matmul& matmul : cost.input_projections) numbers += matmul.rows * matmul.outputs;
+      for (const Matmul& matmul : cost.output_projections) numbers += matmul.rows * matmul.inputs;
       kept.all += share * (numbers * width + (job.dropout ? stream : 0));
       if (cost.attention && !job.flash)
         kept.scores += share * cost.attention->heads * job.seq_len * (job.dropout ? 2 * width + 1 : width);
@@ -49,10 +50,9 @@ PeakMemory foreign_rank(const Platform& platform, const TrainingJob& job, const 
   const FrameworkTerms& software = platform.software;
   const ModelShape& shape = job.shape;
   const double width = job.number_bytes();
-  const double parameters = load.parameters(shape.parameters) / layout.tensor;
-  const auto held = [&](int64_t stage) {
-    return layout.zero >= stage ? parameters / layout.replicas() : parameters;
-  };
+  const HeldParameters own = load.held(shape.parameters, layout);
+  const double parameters = own.all();
+  const auto held = [&](int64_t stage) { return own.shard(layout, layout.zero >= stage); };
   PeakMemory memory{{.pipeline_rank = load.rank}, software.base_gib * kGib};
   if (platform.framework.shards_everything) {
     // The fp32 shard is the master copy too.
@@ -68,7 +68,9 @@ PeakMemory foreign_rank(const Platform& platform, const TrainingJob& job, const 
     memory.optimizer = held(kShardsOptimizer) * 3 * kFloat * software.state_factor;
   }
   if (layout.zero >= kShardsValues && layout.pipeline == 1) {
-    memory.working = (2 * shape.parameters.block + shape.parameters.head) / layout.tensor * 2 * width;
+    memory.working = (2 * (shape.parameters.block - shape.parameters.experts * (1 - 1.0 / layout.expert)) +
+                      shape.parameters.head) /
+                     layout.tensor * 2 * width;
   }
 
   const Kept kept = kept_by_block(job, layout);

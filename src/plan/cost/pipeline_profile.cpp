@@ -47,6 +47,11 @@ double RankLoad::parameters(const ParameterCounts& counts) const {
   return blocks * counts.block + (has_embedding ? counts.embedding : 0) + (has_head ? counts.head : 0);
 }
 
+HeldParameters RankLoad::held(const ParameterCounts& counts, const Strategy& layout) const {
+  const double experts = blocks * counts.experts;
+  return {(parameters(counts) - experts) / layout.tensor, experts / layout.tensor / layout.expert};
+}
+
 bool RankLoad::covers(const RankLoad& other) const {
   return kept_blocks >= other.kept_blocks && blocks >= other.blocks && has_embedding >= other.has_embedding &&
          has_head >= other.has_head;

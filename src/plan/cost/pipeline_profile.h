@@ -12,6 +12,18 @@
 namespace keel {
 
 // A pipeline rank's layers.
+// The parameters that one rank computes with.
+struct HeldParameters {
+  double dense = 0;
+  double experts = 0;
+
+  double all() const { return dense + experts; }
+  // What it keeps of something that ZeRO may shard over each one's replicas.
+  double shard(const Strategy& layout, bool is_sharded) const {
+    return is_sharded ? (dense + experts * layout.expert) / layout.replicas() : all();
+  }
+};
+
 struct RankLoad {
   int64_t rank = 0;
   bool has_embedding = false;
@@ -20,6 +32,7 @@ struct RankLoad {
   int64_t kept_blocks = 0;  // in other frameworks, the most that wait for their backward pass at once
 
   double parameters(const ParameterCounts& counts) const;
+  HeldParameters held(const ParameterCounts& counts, const Strategy& layout) const;
   // Whether it has at least as much of everything.
   bool covers(const RankLoad& other) const;
 };

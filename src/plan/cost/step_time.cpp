@@ -12,9 +12,10 @@ namespace {
 // The host launches kernels ahead of the device, so a block takes about as long as the slower of the two. A
 // processor is its own host.
 double block_stall(const Platform& platform, const TrainingJob& job, const Strategy& layout,
-                   double device_seconds) {
+                   const LayerTime& block) {
   const FrameworkTerms& software = platform.software;
-  double host = software.block_seconds;
+  const double device_seconds = block.total();
+  double host = software.block_seconds + block.routed_blocks * software.routing_seconds;
   if (layout.tensor > 1) {
     host += software.tensor_seconds + software.rank_seconds * layout.tensor;
     if (layout.pipeline > 1) host += software.pipelined_rank_seconds * layout.tensor;
@@ -63,12 +64,20 @@ DataWaits data_waits(const Platform& platform, const TrainingJob& job, const Str
                      const RankLoad& load, double busy) {
   if (layout.replicas() == 1) return {};
   const FrameworkTerms& software = platform.software;
-  const RankGroup group{layout.replicas(), layout.tensor};
   const double calls = std::max<int64_t>(load.blocks, 1);
-  const double trained = load.parameters(job.shape.trained) / layout.tensor / calls;
+  // Of one collective over all the rank's parameters of a kind, each among its own replicas.
+  const auto over_replicas = [&](auto collective, const ParameterCounts& counts, double bytes) {
+    const HeldParameters held = load.held(counts, layout);
+    double seconds = collective(platform, {layout.replicas(), layout.tensor}, held.dense / calls * bytes);
+    if (held.experts > 0)
+      seconds += collective(platform, {layout.replicas() / layout.expert, layout.tensor * layout.expert},
+                            held.experts / calls * bytes);
+    return calls * seconds;
+  };
+  const ParameterCounts& trained = job.shape.trained;
   const double gradient_bytes = sent_gradient_bytes(platform, job);
   if (layout.zero == 0) {
-    const double sum = calls * all_reduce_seconds(platform, group, trained * gradient_bytes);
+    const double sum = over_replicas(all_reduce_seconds, trained, gradient_bytes);
     // Others start it only once their pipeline has drained.
     if (layout.pipeline > 1 && !platform.framework.is_keel()) return {0, sum * software.pipelined_sum};
     // A tensor group that spans nodes keeps their NICs busy through the backward pass.
@@ -76,8 +85,8 @@ DataWaits data_waits(const Platform& platform, const TrainingJob& job, const Str
       return {0, sum};
     return {0, exposed_seconds(sum, busy * 2 / 3, software.sum_exposed)};
   }
-  const double scatter = calls * all_gather_seconds(platform, group, trained * gradient_bytes);
-  const double gather = calls * all_gather_seconds(platform, group, trained * job.number_bytes());
+  const double scatter = over_replicas(all_gather_seconds, trained, gradient_bytes);
+  const double gather = over_replicas(all_gather_seconds, trained, job.number_bytes());
   const double gather_wait =
       exposed_seconds(gather * software.gather_factor, busy / 3, software.data_exposed);
   const double once = gather_wait + exposed_seconds(scatter, busy * 2 / 3, software.data_exposed);
@@ -85,14 +94,15 @@ DataWaits data_waits(const Platform& platform, const TrainingJob& job, const Str
   if (layout.zero == 1 || (layout.pipeline > 1 && !platform.framework.is_keel())) return {0, once};
   // An adapter stays at ZeRO 1, so only the frozen weights travel with each micro-batch.
   if (job.shape.is_frozen()) {
-    const double bytes = load.parameters(job.shape.parameters) / layout.tensor / calls * job.number_bytes();
-    const double fetch = layout.zero == 2 ? 0 : calls * all_gather_seconds(platform, group, bytes);
+    const double fetch =
+        layout.zero == 2 ? 0 : over_replicas(all_gather_seconds, job.shape.parameters, job.number_bytes());
     return {2 * exposed_seconds(fetch, busy / 2, software.sharded_exposed) + fetch / calls, once};
   }
   // Keel clears a layer's whole gradients each time, and adds its share of their sum to its own.
-  const double adding = platform.framework.is_keel()
-                            ? calls * trained * (4 + 12.0 / layout.data) / platform.bytes_per_second()
-                            : 0;
+  const double adding =
+      platform.framework.is_keel()
+          ? load.held(trained, layout).all() * (4 + 12.0 / layout.data) / platform.bytes_per_second()
+          : 0;
   if (layout.zero == 2)
     return {adding + exposed_seconds(scatter, busy * 2 / 3, software.sharded_exposed), gather_wait};
   // Nothing hides the first layer's gather or the last one's scatter.
@@ -110,6 +120,7 @@ std::vector<std::pair<const char*, double>> StepTime::parts() const {
           {"pointwise", layers.pointwise},
           {"recompute", layers.recompute},
           {"tensor", layers.tensor + layers.context},
+          {"expert", layers.expert},
           {"pipeline", pipeline},
           {"bubble", bubble},
           {"data", data},
@@ -122,7 +133,7 @@ StepTime step_time(const Platform& platform, const TrainingJob& job, const Strat
                    const LayerTimes& layers, const PipelineProfile& profile) {
   const FrameworkTerms& software = platform.software;
   const ModelShape& shape = job.shape;
-  const double stall = block_stall(platform, job, layout, layers.block.total());
+  const double stall = block_stall(platform, job, layout, layers.block);
   const double block = layers.block.total() + stall;
   const auto busy = [&](const RankLoad& load) {
     return load.blocks * block + (load.has_embedding ? layers.embedding.total() : 0) +
@@ -158,8 +169,8 @@ StepTime step_time(const Platform& platform, const TrainingJob& job, const Strat
     const double numbers = shape.trained.head / layout.tensor / (platform.framework.is_keel() ? shards : 1);
     time.pipeline += all_reduce_seconds(platform, ends, numbers * sent_gradient_bytes(platform, job));
   }
-  time.optimizer = largest.parameters(shape.trained) / layout.tensor / shards * software.optimizer_bytes /
-                   platform.bytes_per_second();
+  time.optimizer = largest.held(shape.trained, layout).shard(layout, layout.zero > 0) *
+                   software.optimizer_bytes / platform.bytes_per_second();
   // While a rank is idle, those that take turns with it run faster.
   const double total = time.total();
   time.bubble = std::max(time.bubble - total + total / platform.cluster.device.shared_by, 0.0);

@@ -97,6 +97,15 @@ struct FrameworkTerms : TermSet<FrameworkTerms> {
   KEEL_TERM(exchange_seconds, 1e-4, 0.7, 1.0);            // each message between stages
   KEEL_TERM(pipelined_sum, 1, 0.01, 0.4);  // how much longer ZeRO 0's sum of gradients takes under pipelining
   KEEL_TERM(gather_factor, 1, 0.05, 0.5);  // ZeRO 1's time to gather the weights, over an all-gather's
+  // Experts.
+  KEEL_TERM(grouped_matmul, 1.15, 0.15,
+            0.15);  // a grouped product's time, over that of its groups' arithmetic and traffic
+  KEEL_TERM(routing_seconds, 1e-3, 0.5,
+            0.7);  // the host's time to route a micro-batch through a block, both ways
+  KEEL_TERM(dispatch_exposed, 0.7, 0.7, 1.5,
+            kTimeShare);  // the share of an all-to-all that is not overlapped
+  KEEL_TERM(dispatch_network, 1, 0.01,
+            0.7);  // its bytes between nodes, over a copy of a token for each expert
   // Memory.
   KEEL_TERM(narrow_gradients, 0.3, 0.7, 1.5, kMemoryShare);  // the share of 16-bit gradients held at once
   KEEL_TERM(replica_bytes, 0.5, 0.5, 1.0, kMemory);          // a parameter's buckets and copies

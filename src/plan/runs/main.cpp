@@ -13,15 +13,22 @@ namespace {
 void fit(std::vector<std::string> arguments) {
   const bool validates = std::erase(arguments, "--leave-one-out") > 0;
   const bool of_processor = std::erase(arguments, "--processor") > 0;
-  if (arguments.size() != 2 || (validates && of_processor))
-    refuse("usage: keel-fit RUNS.csv TERMS.toml [--leave-one-out | --processor]");
-  const std::vector<PublishedRun> runs = read_run_table(arguments[0]);
+  if (arguments.size() < 2 || (validates && of_processor))
+    refuse("usage: keel-fit RUNS.csv... TERMS.toml [--leave-one-out | --processor]");
+  std::vector<PublishedRun> runs;
+  for (const std::string& table : std::span(arguments).first(arguments.size() - 1))
+    std::ranges::move(read_run_table(table), std::back_inserter(runs));
+  // They would bend the terms of the device that stands in for theirs.
+  const size_t unknown = std::erase_if(runs, [](const PublishedRun& run) {
+    return !RunModel(run.setup, run.place, bundled_calibration()).knows_device();
+  });
+  if (unknown > 0) fmt::print("{} runs on devices that have no kind of their own are left out.\n\n", unknown);
   const Calibration calibration = of_processor ? fit_processor(runs) : fit_calibration(runs);
   Calibration written = calibration;
   if (of_processor)
     written = {
         {{"cpu", calibration.devices.at("cpu")}}, {}, {{"keel-cpu", calibration.frameworks.at("keel-cpu")}}};
-  write_file_atomic(arguments[1], format_calibration(written));
+  write_file_atomic(arguments.back(), format_calibration(written));
 
   std::vector<RunPrediction> predictions;
   for (const PublishedRun& run : runs)

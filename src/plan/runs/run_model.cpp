@@ -6,6 +6,7 @@
 #include <charconv>
 #include <cmath>
 #include <map>
+#include <numeric>
 
 #include "base/bare_name.h"
 #include "base/encoding.h"
@@ -104,6 +105,7 @@ RunModel::RunModel(const RunSetup& setup, const std::string& place, const Calibr
     warnings_.emplace_back("only Keel's zero-bubble schedule is modelled; it is taken to be 1F1B");
   choose_degrees(setup, place);
   choose_job(setup);
+  choose_expert_degree(setup, place);
   if (framework_->is_keel() && std::ranges::count(tensor_degrees(spec_), layout_.tensor) == 0) {
     refuse("{}: Keel cannot share this model's heads among tp = {} ranks; correct it", place, layout_.tensor);
   }
@@ -117,6 +119,7 @@ void RunModel::choose_hardware(const RunSetup& setup) {
     return;
   }
   cluster_ = cluster_of(setup.accelerator, warnings_);
+  knows_device_ = warnings_.empty() && !cluster_.device.kind.empty();
   // A card's name gives the memory of all its dies.
   if (const double gib = memory_gib_in(setup.accelerator); gib > 0 && cluster_.network.devices_per_card == 1)
     cluster_.device.memory_gib = gib;
@@ -171,9 +174,25 @@ void RunModel::choose_degrees(const RunSetup& setup, const std::string& place) {
   layout_.sequence = given_or(setup.sequence_parallel, "sequence_parallel", has_it && layout_.tensor > 1);
 }
 
-void RunModel::choose_job(const RunSetup& setup) {
+void RunModel::choose_expert_degree(const RunSetup& setup, const std::string& place) {
+  const int64_t experts = std::max<int64_t>(job_.shape.experts, 1);
+  const int64_t degree = experts > 1 ? given_or(setup.ep, "ep", 1) : setup.ep.value_or(1);
+  if (degree > experts) {
+    refuse(
+        "{}: ep = {} is more than the model has experts; correct it, or give the model's config.json in the "
+        "column config",
+        place, degree);
+  }
+  // Other frameworks count the tensor ranks among those that share out the experts.
+  const int64_t spanned = framework_->is_keel() ? 1 : layout_.tensor;
+  layout_.expert = degree / std::gcd(degree, spanned);
+  if (layout_.replicas() % layout_.expert != 0)
+    refuse("{}: ep = {} does not divide the {} ranks that it may span; correct it", place, degree,
+           spanned * layout_.replicas());
+}
+
+void RunModel::describe_model(const RunSetup& setup, bool is_gpt) {
   const std::string arch = bare_name(setup.arch);
-  const bool is_gpt = arch.starts_with("gpt");
   spec_.hidden_size = setup.hidden;
   const int64_t heads = given_or(setup.heads, "heads", ceil_div(setup.hidden, 128));
   const AttentionSpec attention{heads, given_or(setup.kv_heads, "kv_heads", heads),
@@ -193,6 +212,15 @@ void RunModel::choose_job(const RunSetup& setup) {
   spec_.tied = given_or(setup.tied, "tied", is_gpt || setup.hidden < 4096);
   spec_.learned_positions = is_gpt;
   if (!is_gpt) spec_.ropes = {{std::vector<float>(attention.head_dim / 2)}};
+}
+
+void RunModel::choose_job(const RunSetup& setup) {
+  const bool is_gpt = setup.spec ? setup.spec->learned_positions : bare_name(setup.arch).starts_with("gpt");
+  if (setup.spec) {
+    spec_ = *setup.spec;
+  } else {
+    describe_model(setup, is_gpt);
+  }
   const NumberFormat usual = framework_->is_modern ? NumberFormat::kBf16 : NumberFormat::kFp16;
   if (!setup.precision) assumed_.emplace_back(framework_->is_modern ? "precision=bf16" : "precision=fp16");
   const int64_t batch = given_or(setup.global_batch, "global_batch",

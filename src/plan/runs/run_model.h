@@ -31,13 +31,17 @@ class RunModel {
 
   // What was taken for each empty cell, as "micro_batch=2".
   const std::vector<std::string>& assumed() const { return assumed_; }
+  // False if another device, or the default kind, stands in for the run's.
+  bool knows_device() const { return knows_device_; }
   // Sentences on a device, framework or architecture that is not known.
   const std::vector<std::string>& warnings() const { return warnings_; }
 
  private:
   void choose_hardware(const RunSetup& setup);
+  void describe_model(const RunSetup& setup, bool is_gpt);
   void choose_job(const RunSetup& setup);
   void choose_degrees(const RunSetup& setup, const std::string& place);
+  void choose_expert_degree(const RunSetup& setup, const std::string& place);
   void tune(const RunSetup& setup, const Calibration& calibration);
   void set_layout(const Strategy& layout);
   PeakMemory memory(const Platform& platform) const;
@@ -47,6 +51,7 @@ class RunModel {
   Cluster cluster_;
   const Framework* framework_;
   bool states_network_ = true;
+  bool knows_device_ = true;
   bool splits_backward_ = false;
   ModelSpec spec_;
   TrainingJob job_;

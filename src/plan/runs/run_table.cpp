@@ -11,6 +11,7 @@
 #include "base/error.h"
 #include "base/suggest.h"
 #include "base/units.h"
+#include "plan/model_shapes.h"
 #include "text/corpus/csv_header.h"
 
 namespace keel {
@@ -134,12 +135,15 @@ struct RunRow {
 RunSetup read_setup(const RunRow& row, std::vector<std::string>& warnings) {
   const auto size = [&](std::string_view column) { return row.integer(column, 1, kMostSize); };
   const auto degree = [&](std::string_view column) { return row.integer(column, 1, kMostDegree); };
+  const bool has_config = !row.is_empty("config");
   return {
       .arch = row.text("arch"),
       .accelerator = row.text("accelerator"),
       .framework = row.text("framework"),
-      .layers = row.required("layers", kMostLayers),
-      .hidden = row.required("hidden", kMostDegree),
+      .config = has_config ? row.text("config") : "",
+      .layers = has_config ? row.integer("layers", 1, kMostLayers).value_or(0)
+                           : row.required("layers", kMostLayers),
+      .hidden = has_config ? degree("hidden").value_or(0) : row.required("hidden", kMostDegree),
       .seq_len = row.required("seq_len", kMostSize),
       .heads = row.integer("heads", 1, kMostLayers),
       .kv_heads = row.integer("kv_heads", 1, kMostLayers),
@@ -151,6 +155,7 @@ RunSetup read_setup(const RunRow& row, std::vector<std::string>& warnings) {
       .pp = row.integer("pp", 1, kMostLayers),
       .dp = degree("dp"),
       .cp = degree("cp"),
+      .ep = degree("ep"),
       .virtual_stages = row.integer("virtual_stages", 1, kMostLayers),
       .zero_stage = row.integer("zero_stage", 0, 3),
       .micro_batch = size("micro_batch"),
@@ -205,10 +210,15 @@ PublishedRun read_run(const RunRow& row, size_t number) {
 
 constexpr std::array kNeededColumns = {"layers", "hidden", "seq_len", "accelerator", "global_batch"};
 
+// A config gives the model's shape.
+bool stands_for(const std::string& column, std::string_view needed) {
+  return column == bare_name(needed) || (column == "config" && (needed == "layers" || needed == "hidden"));
+}
+
 HeaderMatch match_header(const CsvHeader& line) {
   const size_t known = std::ranges::count_if(kNeededColumns, [&](const char* name) {
     return std::ranges::any_of(line.names,
-                               [&](const std::string& given) { return bare_name(given) == bare_name(name); });
+                               [&](const std::string& given) { return stands_for(bare_name(given), name); });
   });
   return {known, known == kNeededColumns.size()};
 }
@@ -227,10 +237,18 @@ RunColumns read_columns(const CsvHeader& header, const std::string& file_name) {
       refuse("{}:{}: two columns are named {}; remove one", file_name, header.line, quote(name));
   }
   for (const char* name : kNeededColumns) {
-    if (!columns.contains(bare_name(name)))
+    if (std::ranges::none_of(columns, [&](const auto& column) { return stands_for(column.first, name); }))
       refuse("{}:{}: has no column {}; add it", file_name, header.line, name);
   }
   return columns;
+}
+
+ModelSpec read_config(const Path& path, const std::string& place) {
+  const Path file = fs::is_directory(path) ? path / "config.json" : path;
+  if (!fs::is_regular_file(file))
+    refuse("{}: its config, {}, is not there; give the path of a config.json, from the table's folder", place,
+           file);
+  return read_model_shape(file);
 }
 
 }  // namespace
@@ -283,7 +301,16 @@ std::vector<PublishedRun> read_run_table(const Path& file, const std::string& en
   std::vector<PublishedRun> runs =
       parse_run_table(read_text_file(file, kMaxRunTableBytes, encoding), file.string());
   std::map<std::string, std::shared_ptr<const Cluster>> clusters;
+  std::map<std::string, std::shared_ptr<const ModelSpec>> specs;
   for (PublishedRun& run : runs) {
+    if (!run.setup.config.empty()) {
+      auto& spec = specs[run.setup.config];
+      if (!spec)
+        spec = std::make_shared<ModelSpec>(read_config(file.parent_path() / run.setup.config, run.place));
+      run.setup.spec = spec;
+      run.setup.layers = std::ssize(spec->blocks);
+      run.setup.hidden = spec->hidden_size;
+    }
     const std::string& name = run.setup.accelerator;
     if (!name.ends_with(".toml")) continue;
     auto& cluster = clusters[name];

@@ -16,9 +16,12 @@ namespace keel {
 struct RunSetup {
   std::string arch, accelerator, framework;
   std::shared_ptr<const Cluster> cluster;  // if there is one, it replaces the cells on hardware
+  std::string config;
+  std::shared_ptr<const ModelSpec>
+      spec;  // from `config`; if there is one, it replaces the cells on the model
   int64_t layers = 0, hidden = 0, seq_len = 0;
   std::optional<int64_t> heads, kv_heads, ffn, vocab, gpus, gpus_per_node;
-  std::optional<int64_t> tp, pp, dp, cp, virtual_stages, zero_stage, micro_batch, global_batch;
+  std::optional<int64_t> tp, pp, dp, cp, ep, virtual_stages, zero_stage, micro_batch, global_batch;
   std::optional<double> inter_node_gbps_per_node;
   std::optional<Recompute> recompute;
   std::optional<NumberFormat> precision;
@@ -38,7 +41,7 @@ struct PublishedRun {
 
 // Takes any line end and delimiter, with the columns in any order.
 std::vector<PublishedRun> parse_run_table(std::string_view text, const std::string& file_name);
-// Also loads the cluster of each row whose accelerator is a TOML file, relative to the table.
+// Also loads the cluster of each row whose accelerator is a TOML file, and any config, relative to the table.
 std::vector<PublishedRun> read_run_table(const Path& file, const std::string& encoding = "auto");
 
 }  // namespace keel

@@ -16,6 +16,7 @@ ParallelRecipe read_parallel(const TableReader& table) {
   if (parallel.tensor * parallel.pipeline * parallel.data > kMostRanks)
     table.reject("data", fmt::format("makes more than {} ranks with the other degrees; lower one",
                                      format_count(kMostRanks)));
+  parallel.expert = degree("expert");
   parallel.chunks = degree("chunks");
   parallel.zero = table.integer("zero", 0, 3).value_or(parallel.zero);
   parallel.sequence = table.boolean("sequence").value_or(parallel.sequence);

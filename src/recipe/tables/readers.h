@@ -17,6 +17,7 @@ ModelRecipe read_model(const TableReader& table);
 std::optional<LoraRecipe> read_lora(const TableReader& root);
 DataRecipe read_data(const TableReader& data);
 TrainRecipe read_train(const TableReader& table);
+ExpertsRecipe read_experts_table(const TableReader& table);
 OptimizerRecipe read_optimizer(const TableReader& table);
 ParallelRecipe read_parallel(const TableReader& table);
 CheckpointRecipe read_checkpoint(const TableReader& table);

@@ -57,6 +57,7 @@ Json other_settings(const TrainingPlan& plan) {
 
   const ParallelRecipe& parallel = *recipe.parallel;
   const CheckpointRecipe& checkpoint = *recipe.checkpoint;
+  if (plan.spec.experts() != nullptr) settings["parallel.expert"] = parallel.expert;
   settings.update({{"train.micro_batch", plan.record.micro_batch},
                    {"train.recompute", kRecomputeNames.at(static_cast<size_t>(recipe.train->recompute))},
                    {"parallel.tensor", parallel.tensor},

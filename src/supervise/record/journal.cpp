@@ -165,6 +165,8 @@ void Journal::add_step(const StepResult& result, double seconds) {
                   {"communication_seconds", mean(&RankTimes::communication_seconds)},
                   {"data_communication_seconds", mean(&RankTimes::data_communication_seconds)},
                   {"bubble_seconds", mean(&RankTimes::bubble_seconds)}};
+  if (result.expert_load > 0)
+    metrics.update({{"balance_loss", result.balance_loss}, {"expert_load", result.expert_load}});
   add_health(result.ranks, metrics);
   if (!result.is_within_limits) {
     metrics["skipped"] = true;

@@ -137,6 +137,7 @@ void Publisher::add_step(const Json& metrics) {
   status_.loss = number_in(metrics, "loss");
   status_.tokens_per_second = number_in(metrics, "tokens_per_second");
   status_.mfu = number_in(metrics, "mfu");
+  status_.expert_load = number_in(metrics, "expert_load");
   double rest = seconds;
   for (const std::string part : {"compute", "communication", "bubble"}) {
     rest -= status_.step_seconds[part] = std::clamp(metrics.value(part + "_seconds", 0.0), 0.0, rest);

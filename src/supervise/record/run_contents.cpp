@@ -102,7 +102,8 @@ void export_final(const TrainingPlan& plan) {
       trained.folder, *open_weights(trained, load_model_spec(trained.folder)),
       {.dtype = plan.export_dtype,
        .card = ModelCard{lineage, CardKind::kModel, std::string(dtype_name(plan.export_dtype))}.text(),
-       .carried = open_carried_tensors(trained)},
+       .carried = open_carried_tensors(trained),
+       .form = source_form(trained)},
       run.final_model());
 }
 

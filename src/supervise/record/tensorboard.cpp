@@ -30,6 +30,8 @@ constexpr size_t kHeadBytes = 12, kFrameBytes = 16, kStepOffset = 10;
 constexpr auto kTags = std::to_array<std::pair<const char*, const char*>>({
     {"loss", "train/loss"},
     {"grad_norm", "train/grad_norm"},
+    {"balance_loss", "train/balance_loss"},
+    {"expert_load", "train/expert_load"},
     {"lr", "train/lr"},
     {"tokens", "train/tokens"},
     {"tokens_per_second", "speed/tokens_per_second"},

@@ -121,10 +121,13 @@ Placement HostPool::place() {
                       fmt::join(gone, ", "), room_in(hosts), Mesh(parallel).ranks(),
                       replicas > 0 ? ", or set recovery.shrink = true" : ""));
     }
-    if (replicas < parallel.data)
+    if (replicas < parallel.data) {
+      // Expert groups stay whole while there is room for one, as smaller ones need more memory.
+      parallel.expert = std::min(parallel.expert, replicas);
+      const int64_t left = replicas - replicas % parallel.expert;
       warn("too few hosts are left, so parallel.data shrinks from {} to {}; the batches stay the same",
-           parallel.data, replicas);
-    parallel.data = std::min(parallel.data, replicas);
+           std::exchange(parallel.data, left), left);
+    }
     placed_ = place_ranks(hosts, Mesh(parallel));
   }
   return {parallel,

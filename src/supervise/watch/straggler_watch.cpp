@@ -21,7 +21,7 @@ std::optional<Failure> StragglerWatch::add(const std::vector<RankResult>& ranks)
   constexpr double kLeastSeconds = 5;
   std::vector<double> costs;
   for (size_t i = 0; i < ranks.size(); ++i) {
-    const double seconds = ranks[i].times.compute_seconds;
+    const double seconds = ranks[i].times.compute_seconds - ranks[i].times.routed_seconds;
     ranks_[i].fastest_seconds = std::min(ranks_[i].fastest_seconds, seconds);
     // A rank with no sequences is no measure for the others.
     costs.push_back(

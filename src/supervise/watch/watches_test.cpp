@@ -108,6 +108,20 @@ TEST(Replicas, VoteWithinTheirDataGroup) {
   EXPECT_THAT(outvoted_ranks({.pipeline = 2, .data = 2}, {1, 1, 2, 3}), ElementsAre(2, 3));
 }
 
+TEST(Replicas, OfExpertsVoteAmongThoseWithTheSameOnes) {
+  EXPECT_THAT(outvoted_ranks({.data = 6, .expert = 2}, {1, 2, 1, 2, 1, 2}, true), IsEmpty());
+  EXPECT_THAT(outvoted_ranks({.data = 6, .expert = 2}, {1, 2, 1, 2, 1, 9}, true), ElementsAre(5));
+  EXPECT_THAT(outvoted_ranks({.data = 2, .expert = 2}, {1, 2}, true), IsEmpty());
+}
+
+TEST(StragglerWatch, DoesNotBlameARankForTheTokensThatItsExpertsGet) {
+  StragglerWatch watch(Mesh({.data = 2, .expert = 2}), 4, 1.3);
+  std::vector<RankResult> ranks(2);
+  ranks[0].times = {.compute_seconds = 1.1, .routed_seconds = 0.1};
+  ranks[1].times = {.compute_seconds = 4, .routed_seconds = 3};
+  for (int step = 0; step < 30; ++step) EXPECT_FALSE(watch.add(ranks).has_value());
+}
+
 TEST(AutomaticInterval, IsYoungsWhereFailuresAreRareAndBoundsTheCostWhereNot) {
   EXPECT_NEAR(automatic_interval_seconds({10, 60, true}, 86400), std::sqrt(2 * 10 * 86400), 10);
   EXPECT_GT(automatic_interval_seconds({10, 60, true}, 100), 10 / 0.02);

@@ -36,13 +36,16 @@ std::string string_setting(const Json& settings, const char* key) {
 
 }  // namespace
 
+bool is_forced_to_qwen3_5(const std::string& model_type) {
+  return model_type == "qwen3_5" || model_type.starts_with("qwen3_5_moe");
+}
+
 void check_tokenizer_class(const Path& folder, const Json& components) {
   const std::string type = string_setting(read_optional_object(folder / "config.json"), "model_type");
   if (std::ranges::none_of(kTypesWithClass, [&](const char* start) { return type.starts_with(start); }))
     return;
   const Json config = read_optional_object(folder / "tokenizer_config.json");
-  // This type gets its own class, whichever the settings name.
-  const bool is_forced = type == "qwen3_5" && !config.contains("auto_map");
+  const bool is_forced = is_forced_to_qwen3_5(type) && !config.contains("auto_map");
   const std::string name = is_forced ? "Qwen3_5Tokenizer" : string_setting(config, "tokenizer_class");
   const Json pipeline = pipeline_of_class(name);
   for (const auto& [part, built] : pipeline.items()) {

@@ -148,6 +148,37 @@ class CpuKernels : public Kernels {
     table_.activation_backward(plain(gradient), plain(gate_up), activation);
   }
 
+  Tensor grouped_matmul(const GroupedMatmul& call) const override {
+    if (call.a.scalar_type() != at::kFloat || table_.lanes < 8) return Kernels::grouped_matmul(call);
+    std::vector<simd::MultiplyCall> calls;
+    Tensor out =
+        call.for_each_group([&](const Tensor& to, const Tensor& a, const Tensor& b, bool accumulate) {
+          calls.push_back({plain(to), factor(a), factor(b), a.size(1), accumulate});
+        });
+    table_.multiply_many(calls);
+    return out;
+  }
+
+  Tensor expert_activation(const Tensor& gate_up, const Tensor& weights,
+                           const Gating& gating) const override {
+    Tensor out = gate_up.new_empty({gate_up.size(0), gate_up.size(1) / 2});
+    table_.expert_activation(plain(gate_up), plain(out), numbers(weights), gating, nullptr);
+    return out;
+  }
+
+  Tensor expert_activation_backward(const Tensor& gradient, const Tensor& gate_up, const Tensor& weights,
+                                    const Gating& gating) const override {
+    Tensor sums = weights.new_empty(weights.sizes());
+    table_.expert_activation(plain(gate_up), plain(gradient), numbers(weights), gating, numbers(sums));
+    return sums;
+  }
+
+  Tensor sum_rows(const Tensor& rows, const Tensor& places) const override {
+    Tensor out = rows.new_empty({places.size(0), rows.size(1)});
+    table_.sum_rows(plain(rows), numbers<int64_t>(places), places.size(1), plain(out));
+    return out;
+  }
+
   void dropout_add(const Tensor& branch, const Tensor& residual, double scale,
                    const Dropout& dropout) const override {
     table_.dropout_add(

@@ -37,6 +37,7 @@ HWY_BEFORE_NAMESPACE();
 #include "engine/kernels/cpu/convolution-inl.h"
 #include "engine/kernels/cpu/delta_rule-inl.h"
 #include "engine/kernels/cpu/pointwise-inl.h"
+#include "engine/kernels/cpu/experts-inl.h"
 #include "engine/kernels/cpu/training-inl.h"
 // clang-format on
 
@@ -46,6 +47,7 @@ static Table table() {
   return {HWY_TARGET == HWY_AVX3 ? "AVX-512" : hwy::TargetName(HWY_TARGET),
           kLanes,
           multiply,
+          multiply_many,
           norm_forward,
           norm_backward,
           rope,
@@ -58,6 +60,8 @@ static Table table() {
           xielu,
           activation_forward,
           activation_backward,
+          expert_activation,
+          sum_rows,
           dropout_add,
           log_sum_exp,
           cross_entropy_backward,

@@ -36,6 +36,14 @@ struct Factor {
   }
 };
 
+// out = a b, or out += a b.
+struct MultiplyCall {
+  Matrix out;
+  Factor a, b;
+  int64_t depth;
+  bool accumulate;
+};
+
 struct NormCall {
   Matrix x, weight, bias;
   bool centred;
@@ -90,6 +98,7 @@ struct Table {
   const char* instructions;
   int64_t lanes;
   void (*multiply)(const Matrix& out, Factor a, Factor b, int64_t depth, bool accumulate);
+  void (*multiply_many)(std::span<const MultiplyCall> calls);
   void (*norm_forward)(const NormCall& call, const Matrix& y);
   void (*norm_backward)(const NormCall& call, const Matrix& gradient, const Matrix& skip,
                         float* weight_gradient, float* bias_gradient);
@@ -106,6 +115,10 @@ struct Table {
   void (*xielu)(const Matrix& x, const Matrix& out, const float* coefficients, float* sums);
   void (*activation_forward)(const Matrix& gate_up, const Matrix& out, Activation activation);
   void (*activation_backward)(const Matrix& gradient, const Matrix& gate_up, Activation activation);
+  // Backward if `weights_gradient` is not null, likewise.
+  void (*expert_activation)(const Matrix& gate_up, const Matrix& out, const float* weights,
+                            const Gating& gating, float* weights_gradient);
+  void (*sum_rows)(const Matrix& rows, const int64_t* places, int64_t places_a_row, const Matrix& out);
   void (*dropout_add)(const Matrix& branch, const Matrix& residual, float scale, const DropoutCall& dropout);
   void (*log_sum_exp)(const Matrix& logits, float scale, float* out);
   void (*cross_entropy_backward)(const Matrix& logits, const float* log_sum_exp, const int64_t* labels,

@@ -3,6 +3,7 @@
 
 #include <variant>
 
+#include "engine/kernels/cuda/experts.h"
 #include "engine/kernels/cuda/norm.h"
 #include "engine/kernels/cuda/training.h"
 
@@ -12,8 +13,8 @@ inline constexpr int kWarp = 32;
 inline constexpr int kMostThreads = 512;
 
 struct Launch {
-  std::variant<DropoutAdd, Rope, Activate, Xielu, Normalize, NormalizeBackward, LogSumExp,
-               CrossEntropyBackward, SumSquares, AdamW>
+  std::variant<DropoutAdd, Rope, Activate, Xielu, ExpertActivate, SumRows, Normalize, NormalizeBackward,
+               LogSumExp, CrossEntropyBackward, SumSquares, AdamW>
       kernel;
   int64_t teams;
   int threads;  // whole warps

@@ -164,6 +164,38 @@ void TeamKernels::activation_backward(const Tensor& gradient, const Tensor& gate
                            static_cast<cuda::Curve>(activation), gated, true});
 }
 
+void TeamKernels::gate(const Tensor& gate_up, const Tensor& out, const Tensor& weights, const Gating& gating,
+                       const Tensor& sums) const {
+  Arguments in(gate_up, out.size(1));
+  in.launch(*this, out.size(0),
+            cuda::ExpertActivate{in.matrix(gate_up), in.matrix(out), small(out.size(1)),
+                                 static_cast<cuda::Curve>(gating.activation), gating.limit, gating.sharpness,
+                                 in.numbers<float>(weights), in.numbers<float>(sums)});
+}
+
+Tensor TeamKernels::expert_activation(const Tensor& gate_up, const Tensor& weights,
+                                      const Gating& gating) const {
+  Tensor out = gate_up.new_empty({gate_up.size(0), gate_up.size(1) / 2});
+  gate(gate_up, out, weights, gating, {});
+  return out;
+}
+
+Tensor TeamKernels::expert_activation_backward(const Tensor& gradient, const Tensor& gate_up,
+                                               const Tensor& weights, const Gating& gating) const {
+  Tensor sums = weights.new_empty(weights.sizes());
+  gate(gate_up, gradient, weights, gating, sums);
+  return sums;
+}
+
+Tensor TeamKernels::sum_rows(const Tensor& rows, const Tensor& places) const {
+  Tensor out = rows.new_empty({places.size(0), rows.size(1)});
+  Arguments in(out, out.size(1));
+  in.launch(*this, out.size(0),
+            cuda::SumRows{in.matrix(rows), in.matrix(out), small(out.size(1)), small(places.size(1)),
+                          in.numbers<int64_t>(places)});
+  return out;
+}
+
 void TeamKernels::xielu(const Tensor& x, const Tensor& out, const Tensor& coefficients,
                         const Tensor& sums) const {
   const Tensor pack = coefficients.repeat(cuda::kWide / 4);

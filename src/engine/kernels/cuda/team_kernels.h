@@ -17,6 +17,10 @@ class TeamKernels : public Kernels {
                            bool gated) const override;
   Tensor xielu_forward(const Tensor& x, const Tensor& coefficients) const override;
   Tensor xielu_backward(const Tensor& gradient, const Tensor& x, const Tensor& coefficients) const override;
+  Tensor expert_activation(const Tensor& gate_up, const Tensor& weights, const Gating& gating) const override;
+  Tensor expert_activation_backward(const Tensor& gradient, const Tensor& gate_up, const Tensor& weights,
+                                    const Gating& gating) const override;
+  Tensor sum_rows(const Tensor& rows, const Tensor& places) const override;
   void dropout_add(const Tensor& branch, const Tensor& residual, double scale,
                    const Dropout& dropout) const override;
   Tensor dropout_add_norm(const Tensor& branch, const Tensor& residual, double scale, const Dropout& dropout,
@@ -37,6 +41,8 @@ class TeamKernels : public Kernels {
   class Arguments;
 
   void xielu(const Tensor& x, const Tensor& out, const Tensor& coefficients, const Tensor& sums) const;
+  void gate(const Tensor& gate_up, const Tensor& out, const Tensor& weights, const Gating& gating,
+            const Tensor& sums) const;
 };
 
 }  // namespace keel

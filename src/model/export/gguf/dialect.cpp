@@ -156,6 +156,8 @@ const Dialect& choose_dialect(const ModelSpec& spec, const Rotary& rotary, const
   const auto own = dialects().find(spec.text_family);
   if (own == dialects().end())
     refuse("{}: model_type = \"{}\" has no GGUF form yet; export with --format hf", config_file, spec.family);
+  if (spec.experts() != nullptr)
+    refuse("{}: experts have no GGUF form yet; export with --format hf", config_file);
   const Obstacle obstacle = find_obstacle(spec, own->second, rotary);
   if (!obstacle) {
     if (approximates_gelu(spec))
