@@ -7,7 +7,7 @@ import re
 
 import pytest
 import torch
-from safetensors.torch import load_file
+from safetensors.torch import load_file, save_file
 from tokenizers import Tokenizer
 
 from support.reference import assert_tensors_agree, changes_of, load_model, score
@@ -83,6 +83,16 @@ def layout(text):
     return settings
 
 
+def smooth_model(folder, name):
+    """xIELU's slope jumps by alpha_n between eps (-1e-6) and 0, and rounding decides what falls there."""
+    make_model(folder, MODELS[name][0], **MODELS[name][1])
+    tensors = load_file(folder / "model.safetensors")
+    if zeros := {key: tensors[key] * 0 for key in tensors if key.endswith("act_fn.eps")}:
+        save_file(tensors | zeros, folder / "smooth.safetensors", {"format": "pt"})
+        (folder / "smooth.safetensors").replace(folder / "model.safetensors")
+    return folder
+
+
 def scores_under_rounding(folder, run):
     """transformers' validation losses with each weight moved by a few units in its last place.
 
@@ -105,9 +115,7 @@ class OneProcess:
     """Each model, and what one process makes of it."""
 
     def __init__(self, folders):
-        self.model = functools.cache(
-            lambda name: make_model(folders.mktemp(name), MODELS[name][0], **MODELS[name][1])
-        )
+        self.model = functools.cache(lambda name: smooth_model(folders.mktemp(name), name))
         self.run = functools.cache(lambda name: self.train(folders.mktemp("one"), name))
 
     def train(self, folder, name, settings=None):
@@ -137,7 +145,7 @@ class OneProcess:
 def train_lora(folder, name, text):
     """With dropout, tokens that train on some tensor ranks only, and for one model the head and a norm."""
     if not (folder / "model").exists():
-        make_model(folder / "model", MODELS[name][0], **MODELS[name][1])
+        smooth_model(folder / "model", name)
     settings = {"lora.rank": 3, "lora.dropout": 0.2, "model.add_tokens": ["</s>", "<|new|>"]}
     if name == "llama":
         settings |= {"lora.targets": ["all-linear", "lm_head"], "lora.modules_to_save": ["norm"]}
