@@ -1,6 +1,5 @@
 """Every family computes and trains as transformers does."""
 
-import functools
 import random
 
 import pytest
@@ -27,18 +26,6 @@ from support.small_models import VARIANTS, WRAPPED, make_model
 BOTH_KERNELS = [(variant, "fused") for variant in VARIANTS | WRAPPED] + [
     (variant, "portable") for variant in ("qwen3", "gpt2", "neox", "apertus", "gemma4", "qwen3.5")
 ]
-
-
-@pytest.fixture(scope="module")
-def folder_of(tmp_path_factory):
-    return functools.cache(lambda variant: make_model(tmp_path_factory.mktemp(variant), variant))
-
-
-@pytest.fixture(scope="module")
-def reference_of(folder_of, tmp_path_factory):
-    return functools.cache(
-        lambda variant: ReferenceRun(Run(tmp_path_factory.mktemp("run"), folder_of(variant)))
-    )
 
 
 def random_ids(count):

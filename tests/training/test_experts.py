@@ -1,6 +1,5 @@
 """Mixtures of experts compute, train and balance as transformers does."""
 
-import functools
 import random
 
 import pytest
@@ -12,7 +11,6 @@ from transformers.models.mixtral.modeling_mixtral import load_balancing_loss_fun
 from support.data_rules import NO_LABEL, documents
 from support.programs import keel, keel_json, refusal
 from support.reference import (
-    ReferenceRun,
     assert_tensors_agree,
     changes_of,
     distance,
@@ -37,18 +35,6 @@ PLAIN_STEP = {
     "optimizer.lr": 1e3,
     "optimizer.weight_decay": 0,
 }
-
-
-@pytest.fixture(scope="module")
-def folder_of(tmp_path_factory):
-    return functools.cache(lambda variant: make_model(tmp_path_factory.mktemp(variant), variant))
-
-
-@pytest.fixture(scope="module")
-def reference_of(folder_of, tmp_path_factory):
-    return functools.cache(
-        lambda variant: ReferenceRun(Run(tmp_path_factory.mktemp("run"), folder_of(variant)))
-    )
 
 
 @pytest.mark.parametrize(("variant", "kernels"), BOTH_KERNELS)

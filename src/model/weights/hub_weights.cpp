@@ -35,6 +35,13 @@ namespace {
       folder, kWeightsFile, kWeightsIndexFile);
 }
 
+[[noreturn]] void refuse_surplus(const Path& place, const std::string& name) {
+  refuse(
+      "{} holds {}, which the model in config.json does not have; use the config.json saved with these "
+      "weights",
+      place, name);
+}
+
 std::vector<Path> hub_files(const Path& folder) {
   if (!has_weights(folder)) refuse_without_weights(folder);
   std::vector<Path> files;
@@ -87,19 +94,13 @@ class HubWeights : public WeightSource {
       const std::string module = spec.names.prefix + unused;
       if (found_.contains(module + ".self_attn.o_proj.weight") &&
           !found_.contains(module + ".eh_proj.weight"))
-        refuse(
-            "{} holds {}, which the model in config.json does not have; use the config.json saved with these "
-            "weights",
-            folder_, module);
+        refuse_surplus(folder_, module);
     }
     for (const auto& [name, found] : found_) {
       if (expected.contains(name) || is_constant(name) || is_carried(spec, name)) continue;
       if (name.starts_with(spec.names.prefix + spec.names.blocks + ".") ||
           name == spec.names.head + ".bias") {
-        refuse(
-            "{} holds {}, which the model in config.json does not have; use the config.json saved with these "
-            "weights",
-            found.path(), found.name);
+        refuse_surplus(found.path(), found.name);
       }
       warn("{} holds {}, which is no part of a language model and is left out", found.path(), found.name);
     }

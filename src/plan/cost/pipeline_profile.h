@@ -11,7 +11,6 @@
 
 namespace keel {
 
-// A pipeline rank's layers.
 // The parameters that one rank computes with.
 struct HeldParameters {
   double dense = 0;
@@ -24,6 +23,7 @@ struct HeldParameters {
   }
 };
 
+// A pipeline rank's layers.
 struct RankLoad {
   int64_t rank = 0;
   bool has_embedding = false;
