@@ -66,6 +66,14 @@ void check_layout(const Layout& given, const ModelSpec& spec, const KeyPlaces& p
         "{}",
         place, layout.expert, layout.data, spec.experts()->count, list_choices(choices));
   }
+  if (given.shard > 0 && given.data % given.shard != 0) {
+    std::vector<std::string> choices;
+    for (int64_t degree = 1; degree <= given.data; ++degree) {
+      if (given.data % degree == 0) choices.push_back(std::to_string(degree));
+    }
+    refuse("{}: parallel.shard = {} must divide parallel.data = {}; use {}", places.of("parallel.shard"),
+           given.shard, given.data, list_choices(choices));
+  }
   if (layout.chunks > 1 && layout.schedule == Schedule::kOneFOneB) {
     refuse(
         R"({}: parallel.chunks = {} needs parallel.schedule = "interleaved" or "zero-bubble"; set that, or use 1 chunk)",

@@ -163,7 +163,7 @@ LayerMemory block_memory(const BlockSpec& block, int64_t hidden_size, const Tens
 
 LayerMemory head_memory(const ModelSpec& spec, const Mesh& mesh, const Sizes& size) {
   const int64_t chunk = std::min(size.tokens, head_chunk_tokens(spec, mesh, size.workload.on_accelerator));
-  const int64_t logits = tensor_rank(mesh).share(spec.vocabulary()).count;
+  const int64_t logits = round_up(tensor_rank(mesh).share(spec.vocabulary()).count, kVocabularyAlignment);
   LayerMemory layer;
   MemoryChange& forward = layer.forward;
   size.gather(forward, true);
@@ -210,7 +210,7 @@ int64_t head_chunk_tokens(const ModelSpec& spec, const Mesh& mesh, bool on_accel
 ActivationMemory activation_memory(const ModelSpec& spec, const LayerKinds& kinds, const Mesh& mesh,
                                    const StepShape& workload) {
   const int64_t cuts = mesh.layout().sequence ? mesh.size(Axis::kTensor) : 1;
-  const int64_t tokens = round_up(workload.tokens, cuts);
+  const int64_t tokens = round_up(ceil_div(workload.tokens, mesh.size(Axis::kContext)), cuts);
   const int64_t width = precision_bytes(workload.precision);
   const int64_t full = tokens * spec.hidden_size * width;
   const Sizes size{workload, tokens, width, full, full / cuts, cuts > 1 ? full : 0, spec.adapter.has_value()};

@@ -11,7 +11,7 @@ namespace keel {
 struct StepShape {
   Precision precision;
   Recompute recompute;
-  int64_t tokens;  // of a micro-batch
+  int64_t tokens;  // of a micro-batch, over all its context ranks
   int64_t micro_batches;
   bool has_dropout = false;
   bool has_unlabelled_tokens = false;
@@ -49,6 +49,13 @@ ActivationMemory activation_memory(const ModelSpec& spec, const LayerKinds& kind
 
 // How many tokens the head holds logits for at a time.
 int64_t head_chunk_tokens(const ModelSpec& spec, const Mesh& mesh, bool on_accelerator = false);
+
+// Into how many pieces a micro-batch's rows are cut, so that the tensor group's collectives overlap their
+// products. A product of fewer than `least_rows` would be slow.
+inline constexpr int64_t kPieceRows = 1024;
+constexpr int64_t tensor_pieces(int64_t rows, int64_t least_rows = kPieceRows) {
+  return std::clamp<int64_t>(rows / least_rows, 1, 4);
+}
 
 constexpr int64_t precision_bytes(Precision precision) { return precision == Precision::kFp32 ? 4 : 2; }
 

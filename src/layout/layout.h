@@ -23,8 +23,9 @@ struct Layout {
   bool sequence = false;
   Schedule schedule = Schedule::kOneFOneB;
   int64_t chunks = 1;
-  int64_t context = 1;  // above 1 only in other frameworks' runs, which the planner models
+  int64_t context = 1;  // how many ranks share each sequence
   int64_t expert = 1;   // how many data ranks share out the experts
+  int64_t shard = 0;    // how many data ranks ZeRO spreads over; 0 for all
 
   int64_t ranks() const { return tensor * context * data * pipeline; }
 };

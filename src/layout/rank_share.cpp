@@ -40,24 +40,31 @@ LocalParameter localize(const Parameter& parameter, const ModelSpec& spec, const
   local.frozen = parameter.frozen;
   local.is_fp32 = parameter.is_routing;
   const bool has_experts = parameter.parts.front().row_sharding == Sharding::kExperts;
-  local.replicas = has_experts ? mesh.expert_replicas() : mesh.whole(Axis::kData);
-  local.zero = local.replicas.size > 1 ? mesh.layout().zero : 0;
+  local.zero = mesh.shards(has_experts).size > 1 ? mesh.layout().zero : 0;
   if (!parameter.is_matrix || parameter.is_adapter || parameter.stays_whole || parameter.is_routing)
     local.zero = std::min(local.zero, kShardsOptimizer);
   if (parameter.frozen && local.zero < kShardsValues) local.zero = 0;
-  local.owned_rows = ceil_div(local.rows, local.replicas.size);
-  local.first_owned_row = local.owned_rows * mesh.index(local.replicas);
-  local.padded_rows = local.owned_rows * local.replicas.size;
+  local.replicas = mesh.replicas(has_experts);
+  local.shards = local.zero > 0 ? mesh.shards(has_experts) : MeshGroup();
+  local.shard_replicas = local.zero > 0 ? mesh.shard_replicas(has_experts) : local.replicas;
+  const bool is_head = parameter.name == (spec.tied ? "embedding.weight" : "head.weight");
+  local.aligned_rows = is_head ? round_up(local.rows, kVocabularyAlignment) : local.rows;
+  local.owned_rows = ceil_div(local.aligned_rows, local.shards.size);
+  local.first_owned_row = local.owned_rows * mesh.index(local.shards);
+  local.padded_rows = local.owned_rows * local.shards.size;
+  const int64_t saved = ceil_div(local.owned_rows, local.shard_replicas.size);
+  const int64_t before = saved * mesh.index(local.shard_replicas);
+  local.saved_rows = {local.first_owned_row + before, std::clamp<int64_t>(local.owned_rows - before, 0, saved)};
   return local;
 }
 
 }  // namespace
 
-std::vector<LocalPart> LocalParameter::owned_parts() const {
+std::vector<LocalPart> LocalParameter::parts_within(Range some_rows) const {
   std::vector<LocalPart> owned;
   for (LocalPart part : parts) {
-    const int64_t first = std::max(part.first_row, first_owned_row);
-    part.box.rows = std::min(part.first_row + part.box.rows, first_owned_row + owned_rows) - first;
+    const int64_t first = std::max(part.first_row, some_rows.first);
+    part.box.rows = std::min(part.first_row + part.box.rows, some_rows.end()) - first;
     part.box.first_row += first - std::exchange(part.first_row, first);
     if (part.box.rows > 0) owned.push_back(std::move(part));
   }
@@ -97,7 +104,7 @@ std::set<MeshGroup> parameter_groups(const ModelSpec& spec, const Mesh& mesh) {
   const LayerKinds kinds(spec);
   for (const int64_t layer : kinds.first_layers) {
     for (const LocalParameter& parameter : local_parameters(spec, mesh, layer)) {
-      groups.insert(parameter.replicas);
+      groups.insert({parameter.shards, parameter.shard_replicas});
       for (const LocalPart& part : parameter.parts) groups.insert(part.copies);
     }
   }

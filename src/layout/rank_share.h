@@ -32,18 +32,25 @@ struct LocalParameter {
   bool frozen = false;
   bool is_fp32 = false;  // in any precision
 
-  // The ranks that train the same numbers on other data. They sum its gradient, and ZeRO shards it over them.
-  MeshGroup replicas;
+  // The ranks that train the same numbers on other tokens, and so sum its gradient. They do it first among
+  // those that ZeRO shards it over, and then among those that hold the same shard.
+  MeshGroup replicas, shards, shard_replicas;
   // Its ZeRO stage. Vectors and adapters stay at 1 or below: they are too small to be worth gathering. A
   // frozen one has only values to shard, so it is at 3 or 0.
   int64_t zero = 0;
-  // Each replica owns this many rows; the last ones' may be padding.
+  // Each shard has this many rows; the last ones' may be padding.
   int64_t owned_rows = 0;
   int64_t first_owned_row = 0;
   int64_t padded_rows = 0;
+  // Those that layers see. Rows of zeros fill a vocabulary up to the length that fast kernels need.
+  int64_t aligned_rows = 0;
+  // This rank's share of the owned rows, among the shard's replicas: it saves them, and counts them in the
+  // gradient's norm.
+  Range saved_rows;
 
-  // The owned rows, without padding.
-  std::vector<LocalPart> owned_parts() const;
+  // Without padding.
+  std::vector<LocalPart> owned_parts() const { return parts_within({first_owned_row, owned_rows}); }
+  std::vector<LocalPart> parts_within(Range some_rows) const;
   // How many numbers stay in memory, of something that ZeRO shards from `stage` on.
   int64_t held_size(int64_t stage) const;
 };
@@ -53,6 +60,9 @@ inline constexpr int64_t kShardsOptimizer = 1;
 inline constexpr int64_t kShardsGradients = 2;
 inline constexpr int64_t kShardsValues = 3;
 
+// A row of logits is a whole number of 16-byte accesses in bf16.
+inline constexpr int64_t kVocabularyAlignment = 8;
+
 inline TensorRank tensor_rank(const Mesh& mesh) {
   return {mesh.size(Axis::kTensor), mesh.index(Axis::kTensor), true, mesh.layout().expert,
           mesh.index(mesh.expert_group())};
@@ -61,7 +71,7 @@ inline TensorRank tensor_rank(const Mesh& mesh) {
 // What a layer computes with on the mesh's rank, if that holds it. Without a pipeline a tied head borrows the
 // embedding's, which keep their own layer.
 std::vector<LocalParameter> local_parameters(const ModelSpec& spec, const Mesh& mesh, int64_t layer);
-// The groups of replicas and of copies that any rank's parameters name. All ranks get the same.
+// The groups of shards, their replicas and copies that any rank's parameters name. All ranks get the same.
 std::set<MeshGroup> parameter_groups(const ModelSpec& spec, const Mesh& mesh);
 
 struct RankShare {

@@ -1,6 +1,7 @@
 #include "layout/rank_share.h"
 
 #include <map>
+#include <numeric>
 #include <random>
 
 #include "base/json.h"
@@ -40,6 +41,8 @@ TEST(RankShare, EveryNumberHasOneOwnerAndNamesAllRanksThatHoldIt) {
                     .pipeline = up_to(4),
                     .data = up_to(7),
                     .zero = up_to(4) - 1};
+    parallel.context = up_to(3);
+    parallel.shard = std::gcd(parallel.data, up_to(12));
     parallel.chunks = up_to((head_layer(spec) + 1) / parallel.pipeline);
 
     std::map<std::string, std::vector<int>> owners;
@@ -59,7 +62,7 @@ TEST(RankShare, EveryNumberHasOneOwnerAndNamesAllRanksThatHoldIt) {
             std::ranges::copy(Mesh(parallel, replica).members(held.copies),
                               std::inserter(named, named.end()));
         }
-        for (const LocalPart& owned : parameter.owned_parts()) {
+        for (const LocalPart& owned : parameter.parts_within(parameter.saved_rows)) {
           const Box& box = owned.box;
           for (int64_t i = 0; i < box.size() && owned.is_first_copy; ++i) {
             ++owners[owned.part.name].at((box.first_row + i / box.columns) * owned.part.columns +
@@ -73,6 +76,28 @@ TEST(RankShare, EveryNumberHasOneOwnerAndNamesAllRanksThatHoldIt) {
       ASSERT_EQ(std::ranges::count(counts, 1), counts.size()) << name << ", " << Mesh(parallel).describe();
     }
   }
+}
+
+TEST(Mesh, ShardsAndTheirReplicasMakeUpAllReplicas) {
+  for (const auto& [shard, expert] : {std::pair(0, 1), {1, 3}, {2, 3}, {4, 2}, {2, 4}, {6, 4}, {12, 12}}) {
+    const Layout layout{.tensor = 2, .pipeline = 2, .data = 12, .context = 3, .expert = expert, .shard = shard};
+    for (int64_t rank = 0; rank < layout.ranks(); ++rank) {
+      const Mesh mesh(layout, rank);
+      for (const bool of_experts : {false, true}) {
+        std::multiset<int64_t> reached;
+        for (const int64_t replica : mesh.members(mesh.shard_replicas(of_experts))) {
+          const Mesh other(layout, replica);
+          ASSERT_EQ(other.index(other.shards(of_experts)), mesh.index(mesh.shards(of_experts)));
+          std::ranges::copy(other.members(other.shards(of_experts)), std::inserter(reached, reached.end()));
+        }
+        ASSERT_THAT(reached, testing::ElementsAreArray(mesh.members(mesh.replicas(of_experts))));
+        ASSERT_EQ(reached.size(), 3 * 12 / (of_experts ? expert : 1));
+      }
+    }
+  }
+  const Mesh mesh({.tensor = 2, .data = 4, .context = 2, .shard = 2}, 11);
+  EXPECT_THAT(mesh.members(mesh.shards()), ElementsAre(9, 11, 13, 15));
+  EXPECT_THAT(mesh.members(mesh.shard_replicas()), ElementsAre(3, 11));
 }
 
 TEST(RankShare, TheHeadsStageGetsFewerBlocks) {

@@ -70,8 +70,7 @@ struct Train {
 
 struct CheckResult {
   Check known_answer;
-  uint64_t replica_checksum = 0;
-  uint64_t experts_checksum = 0;
+  std::vector<uint64_t> replica_checksums;  // for each of Mesh::replica_groups
   double seconds = 0;
   enum class Then : uint8_t { kTrain, kSaveInBackground, kSaveAndWait } then = Then::kTrain;
 };

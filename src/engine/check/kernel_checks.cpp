@@ -26,19 +26,19 @@ KernelCase products(int64_t tokens, int64_t inputs, int64_t outputs) {
           }};
 }
 
-KernelCase attention(const AttentionShape& shape, const std::vector<int64_t>& offsets) {
+KernelCase attention(const AttentionShape& shape, const Segments& segments) {
+  const int64_t tokens = segments.queries.back();
+  const int64_t keys = segments.keys.back();
   return {"attention",
-          fmt::format("{} heads of {} on {}, window {}, {} tokens", shape.heads, shape.head_dim,
-                      shape.kv_heads, shape.window, offsets.back()),
+          fmt::format("{} heads of {} on {}, window {}, {} queries, {} keys", shape.heads, shape.head_dim,
+                      shape.kv_heads, shape.window, tokens, keys),
           [=](const Kernels& kernels, CaseInputs& in) {
-            const auto heads = [&](int64_t count) {
-              return in.matrix(offsets.back(), count * shape.head_dim);
-            };
-            const QueryKeyValue given{heads(shape.heads), heads(shape.kv_heads), heads(shape.kv_heads)};
-            const QueryKeyValue gradients{heads(shape.heads), heads(shape.kv_heads), heads(shape.kv_heads)};
-            const AttentionOutput output = kernels.scaled_dot_product_attention(given, offsets, shape);
-            kernels.scaled_dot_product_attention_backward(heads(shape.heads), given, output, offsets, shape,
-                                                          gradients);
+            const auto queries = [&] { return in.matrix(tokens, shape.heads * shape.head_dim); };
+            const auto kv = [&] { return in.matrix(keys, shape.kv_heads * shape.head_dim); };
+            const QueryKeyValue given{queries(), kv(), kv()};
+            const QueryKeyValue gradients{queries(), kv(), kv()};
+            const AttentionOutput output = kernels.scaled_dot_product_attention(given, segments, shape);
+            kernels.scaled_dot_product_attention_backward(queries(), given, output, segments, shape, gradients);
             return Results{output.out, output.log_sum_exp, gradients.query, gradients.key, gradients.value};
           }};
 }
@@ -209,11 +209,13 @@ void add_thorough_cases(std::vector<KernelCase>& cases) {
                              products(5, 9, 1),
                              products(131, 203, 77),
                              products(256, 512, 384),
-                             attention({1, 1, 64, 0, 0.4}, {0, 1}),
-                             attention({6, 2, 128, 0, 0.1}, {0, 300, 301, 390}),
-                             attention({3, 1, 20, 2, 0.4}, {0, 1, 200, 205}),
-                             attention({2, 2, 90, 131, 0.2}, {0, 70, 360}),
-                             attention({4, 2, 2, 64, 0.4}, {0, 129}),
+                             attention({1, 1, 64, 0, 0.4}, {{0, 1}}),
+                             attention({6, 2, 128, 0, 0.1}, {{0, 300, 301, 390}}),
+                             attention({3, 1, 20, 2, 0.4}, {{0, 1, 200, 205}}),
+                             attention({2, 2, 90, 131, 0.2}, {{0, 70, 360}}),
+                             attention({4, 2, 2, 64, 0.4}, {{0, 129}}),
+attention({4, 2, 64, 0, 0.2}, {{0, 70, 71, 200}, {0, 300, 305, 434}}),
+attention({2, 1, 20, 50, 0.4}, {{0, 100, 130}, {0, 149, 400}}),
                              convolution(700, 4, {1, 2, 40, 3}),
                              convolution(9, 1, {5}),
                              convolution(16, 5, {3}),
@@ -277,7 +279,7 @@ Tensor CaseInputs::integers(int64_t count, int64_t lowest, int64_t end) {
 
 std::vector<KernelCase> kernel_cases(bool thorough) {
   std::vector<KernelCase> cases = {products(24, 64, 40),
-                                   attention({2, 1, 64, 9, 0.2}, {0, 1, 17, 40}),
+                                   attention({2, 1, 64, 9, 0.2}, {{0, 1, 17, 40}, {0, 1, 22, 45}}),
                                    norm(NormKind::kRms, 9, 64),
                                    norm(NormKind::kLayer, 9, 64),
                                    residual(64),

@@ -1,5 +1,11 @@
 #include "engine/comm/group.h"
 
+#include <ATen/ops/cat.h>
+
+#include <numeric>
+
+#include "base/units.h"
+
 namespace keel {
 
 Handle& Handle::operator=(Handle&& other) noexcept {
@@ -29,6 +35,39 @@ Tensor Group::share(const Tensor& whole) const {
 
 Handle Group::all_reduce(std::vector<Tensor> tensors) const {
   return start({GroupCall::Kind::kAllReduce, std::move(tensors)});
+}
+
+void Group::sum_in_order(const std::vector<Tensor>& tensors) const {
+  if (size_ <= 2) return all_reduce(tensors).wait();
+  // In rounds, to take little memory.
+  constexpr int64_t kRoundNumbers = int64_t{1} << 22;
+  std::vector<Tensor> round;
+  std::vector<int64_t> sizes;
+  const auto finish_round = [&] {
+    const int64_t count = std::reduce(sizes.begin(), sizes.end());
+    const int64_t each = ceil_div(count, size_);
+    round.push_back(round[0].new_zeros({each * size_ - count}));
+    const Tensor flat = at::cat(round);
+    const Tensor terms = flat.new_empty({size_, each});
+    const std::vector<int64_t> shares(size_, each);
+    all_to_all(terms.view(-1), flat, shares, shares).wait();
+    const Tensor sum = share(flat).copy_(terms[0]);
+    for (int64_t member = 1; member < size_; ++member) sum.add_(terms[member]);
+    all_gather({flat}).wait();
+    for (size_t i = 0; const Tensor& summed : flat.narrow(0, 0, count).split_with_sizes(sizes)) round[i++].copy_(summed);
+    round.clear();
+    sizes.clear();
+  };
+  for (int64_t filled = 0; const Tensor& tensor : tensors) {
+    for (const Tensor& piece : tensor.split(kRoundNumbers)) {
+      round.push_back(piece);
+      filled += sizes.emplace_back(piece.numel());
+      if (filled < kRoundNumbers) continue;
+      finish_round();
+      filled = 0;
+    }
+  }
+  if (!round.empty()) finish_round();
 }
 
 Handle Group::reduce_scatter(std::vector<Tensor> tensors) const {

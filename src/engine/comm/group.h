@@ -79,6 +79,9 @@ class Group {
 
   // Sums in place. Every rank gets the same bits.
   Handle all_reduce(std::vector<Tensor> tensors) const;
+  // The same at once, and in the order of the members, so that other groups with the same terms get the same
+  // bits too. A library's order depends on where the ranks are. The tensors are flat, and of one type.
+  void sum_in_order(const std::vector<Tensor>& tensors) const;
   // Leaves the sums in this rank's share of each, and nothing of use in the rest.
   Handle reduce_scatter(std::vector<Tensor> tensors) const;
   // Fills each from every rank's share of it.

@@ -7,7 +7,8 @@ namespace keel {
 Groups::Groups(const Mesh& own_mesh, std::unique_ptr<Connector> own_connector, at::Device place)
     : mesh(own_mesh), timer(place), connector(std::move(own_connector)) {
   tensor = join(mesh.whole(Axis::kTensor), Wait::kTensor);
-  data = join(mesh.whole(Axis::kData), Wait::kData);
+  context = join(mesh.whole(Axis::kContext), Wait::kContext);
+  data = join(mesh.replicas(), Wait::kData);
   pipeline = join(mesh.whole(Axis::kPipeline), Wait::kBubble);
   expert = join(mesh.expert_group(), Wait::kExpert);
 }
@@ -21,7 +22,7 @@ Group Groups::join(const MeshGroup& group, Wait reason) {
 
 const Groups& Groups::add(const std::set<MeshGroup>& groups) {
   for (const MeshGroup& group : groups) {
-    if (group == mesh.whole(Axis::kTensor) || group == mesh.whole(Axis::kData) || added_.contains(group))
+    if (group == mesh.whole(Axis::kTensor) || group == mesh.replicas() || added_.contains(group))
       continue;
     const Wait reason = group.axis == Axis::kPipeline ? Wait::kPipeline : Wait::kData;
     added_[group] = join(group, group.axis == Axis::kTensor ? Wait::kTensor : reason);
@@ -31,7 +32,7 @@ const Groups& Groups::add(const std::set<MeshGroup>& groups) {
 
 const Group& Groups::operator[](const MeshGroup& group) const {
   if (group == mesh.whole(Axis::kTensor)) return tensor;
-  return group == mesh.whole(Axis::kData) ? data : added_.at(group);
+  return group == mesh.replicas() ? data : added_.at(group);
 }
 
 }  // namespace keel

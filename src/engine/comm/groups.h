@@ -26,8 +26,9 @@ class Groups {
   Mesh mesh;
   mutable StepTimer timer;
   std::unique_ptr<Connector> connector;
-  // The expert group is never the data group itself, so tokens do not queue behind gradients.
-  Group tensor, data, pipeline, expert;
+  // The data group takes in the context ranks too, as they also have other tokens. The context and expert
+  // groups are never groups of parameters, so tokens do not queue behind gradients.
+  Group tensor, context, data, pipeline, expert;
 
  private:
   Group join(const MeshGroup& group, Wait reason);

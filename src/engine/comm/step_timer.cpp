@@ -17,9 +17,9 @@ double now() {
   return start + since_start.seconds();
 }
 
-constexpr std::array<const char*, 6> kWaitNames = {"tensor communication",   "data communication",
+constexpr std::array<const char*, 7> kWaitNames = {"tensor communication",   "data communication",
                                                    "pipeline communication", "bubble",
-                                                   "expert communication",   "experts"};
+                                                   "expert communication", "context communication", "experts"};
 
 }  // namespace
 

@@ -14,7 +14,7 @@
 namespace keel {
 
 // What the computation may be waiting for. The last is no wait, but work whose amount the router decides.
-enum class Wait : uint8_t { kTensor, kData, kPipeline, kBubble, kExpert, kRoutedWork };
+enum class Wait : uint8_t { kTensor, kData, kPipeline, kBubble, kExpert, kContext, kRoutedWork };
 
 class StepTimer {
  public:

@@ -32,7 +32,7 @@ std::optional<int64_t> window_left(const AttentionShape& shape) {
 // It has no fp32 form, and generation's single query gains nothing from it.
 bool suits_flash(const QueryKeyValue& in, const AttentionShape& shape) {
   constexpr int64_t kWidestHead = 256;
-  if (in.query.scalar_type() != at::kBFloat16 || in.key.size(0) != in.query.size(0)) return false;
+  if (in.query.scalar_type() != at::kBFloat16 || in.query.size(0) == 1) return false;
   if (shape.head_dim <= kWidestHead) return true;
   note_once(fmt::format(
       "flash attention takes heads of up to {} numbers, so those of {} take the slower portable form",
@@ -44,32 +44,30 @@ class CudaKernels : public TeamKernels {
  public:
   std::string name() const override { return "fused CUDA"; }
 
-  AttentionOutput scaled_dot_product_attention(const QueryKeyValue& in, std::span<const int64_t> offsets,
+  AttentionOutput scaled_dot_product_attention(const QueryKeyValue& in, const Segments& segments,
                                                const AttentionShape& shape) const override {
-    if (!suits_flash(in, shape)) return Kernels::scaled_dot_product_attention(in, offsets, shape);
-    const Segments& segments = upload(offsets, in.query.device());
+    if (!suits_flash(in, shape)) return Kernels::scaled_dot_product_attention(in, segments, shape);
+    const Uploaded& uploaded = upload(segments, in.query.device());
     const auto results = at::_flash_attention_forward(
-        by_heads(in.query, shape), by_heads(in.key, shape), by_heads(in.value, shape), segments.on_device,
-        segments.on_device, segments.longest, segments.longest, /*dropout_p=*/0, /*is_causal=*/true,
+        by_heads(in.query, shape), by_heads(in.key, shape), by_heads(in.value, shape), uploaded.queries.offsets, uploaded.keys.offsets, uploaded.queries.longest, uploaded.keys.longest, /*dropout_p=*/0, /*is_causal=*/true,
         /*return_debug_mask=*/false, shape.scale, window_left(shape), /*window_size_right=*/0);
     return {std::get<0>(results).narrow(2, 0, shape.head_dim).contiguous().flatten(1), std::get<1>(results)};
   }
 
   void scaled_dot_product_attention_backward(const Tensor& out_gradient, const QueryKeyValue& in,
-                                             const AttentionOutput& output, std::span<const int64_t> offsets,
+                                             const AttentionOutput& output, const Segments& segments,
                                              const AttentionShape& shape,
                                              const QueryKeyValue& gradients) const override {
     if (!suits_flash(in, shape)) {
-      Kernels::scaled_dot_product_attention_backward(out_gradient, in, output, offsets, shape, gradients);
+      Kernels::scaled_dot_product_attention_backward(out_gradient, in, output, segments, shape, gradients);
       return;
     }
-    const Segments& segments = upload(offsets, in.query.device());
+    const Uploaded& uploaded = upload(segments, in.query.device());
     // Read only with dropout.
     const Tensor generator_state = in.query.new_empty({2}, at::kUInt64);
     const auto [query, key, value] = at::_flash_attention_backward(
         by_heads(out_gradient, shape), by_heads(in.query, shape), by_heads(in.key, shape),
-        by_heads(in.value, shape), by_heads(output.out, shape), output.log_sum_exp, segments.on_device,
-        segments.on_device, segments.longest, segments.longest, /*dropout_p=*/0, /*is_causal=*/true,
+        by_heads(in.value, shape), by_heads(output.out, shape), output.log_sum_exp, uploaded.queries.offsets, uploaded.keys.offsets, uploaded.queries.longest, uploaded.keys.longest, /*dropout_p=*/0, /*is_causal=*/true,
         generator_state, generator_state, shape.scale, window_left(shape),
         /*window_size_right=*/0);
     for (const auto& [to, from] : {std::pair(gradients.query, query), std::pair(gradients.key, key),
@@ -113,23 +111,28 @@ class CudaKernels : public TeamKernels {
   }
 
  private:
-  struct Segments {
-    std::vector<int64_t> offsets;
-    Tensor on_device;  // int32
-    int64_t longest = 0;
+  struct Side {
+    Tensor offsets;  // int32
+    // With a longest of 1, flash attention takes a path for generation, which lays its results out otherwise.
+    int64_t longest = 2;
+  };
+  struct Uploaded {
+    Segments segments;
+    Side queries, keys;
   };
 
   // One block after another asks for the same.
-  const Segments& upload(std::span<const int64_t> offsets, at::Device place) const {
-    if (std::ranges::equal(offsets, last_.offsets)) return last_;
-    // With a longest of 1, flash attention takes a path for generation, which lays its results out otherwise.
-    last_ = {{offsets.begin(), offsets.end()}, copy_to(place, offsets).to(at::kInt), 2};
-    for (size_t i = 1; i < offsets.size(); ++i)
-      last_.longest = std::max(last_.longest, offsets[i] - offsets[i - 1]);
+  const Uploaded& upload(const Segments& segments, at::Device place) const {
+    const auto side = [&](std::span<const int64_t> offsets) {
+      Side result{copy_to(place, offsets).to(at::kInt)};
+      for (size_t i = 1; i < offsets.size(); ++i) result.longest = std::max(result.longest, offsets[i] - offsets[i - 1]);
+      return result;
+    };
+    if (segments != last_.segments) last_ = {segments, side(segments.queries), side(segments.keys)};
     return last_;
   }
 
-  mutable Segments last_;
+  mutable Uploaded last_;
 };
 
 }  // namespace

@@ -72,9 +72,9 @@ Score Scorer::next() {
   std::vector<WindowScore> scores;
   std::vector<std::vector<Sequence>> batches;
   while (std::ssize(batches) < groups.pipeline.size() && find_window()) {
-    for (int64_t rank = 0; rank < groups.data.size(); ++rank) {
+    for (int64_t rank = 0; rank < groups.mesh.size(Axis::kData); ++rank) {
       std::vector<Sequence> batch = next_batch(batch_tokens_, scores);
-      if (rank == groups.data.index()) batches.push_back(std::move(batch));
+      if (rank == groups.mesh.index(Axis::kData)) batches.push_back(std::move(batch));
     }
   }
   Score score{batches.empty() ? 0 : sum_losses(batches)};

@@ -42,6 +42,15 @@ struct QueryKeyValue {
   Tensor value;
 };
 
+// Where each segment's queries start and where the last one's end, and the same for its keys. A segment may
+// have more keys than queries, and its queries are then its last tokens.
+struct Segments {
+  std::vector<int64_t> queries;
+  std::vector<int64_t> keys = queries;
+
+  bool operator==(const Segments&) const = default;
+};
+
 struct AttentionOutput {
   Tensor out;          // [tokens, heads * head_dim]
   Tensor log_sum_exp;  // [heads, tokens], fp32
@@ -98,15 +107,14 @@ class Kernels {
   // of that, in fp32, has its cosines and then its sines.
   virtual void rope(const Tensor& x, const Tensor& rotation, int64_t head_dim, bool backward) const;
 
-  // Causal attention within each segment of tokens between neighbouring `offsets`. With a single segment
-  // there may be more keys than queries, and the queries are the last tokens.
+  // Causal attention within each segment.
   virtual AttentionOutput scaled_dot_product_attention(const QueryKeyValue& in,
-                                                       std::span<const int64_t> offsets,
+                                                       const Segments& segments,
                                                        const AttentionShape& shape) const;
   // Overwrites `gradients`.
   virtual void scaled_dot_product_attention_backward(const Tensor& out_gradient, const QueryKeyValue& in,
                                                      const AttentionOutput& output,
-                                                     std::span<const int64_t> offsets,
+                                                     const Segments& segments,
                                                      const AttentionShape& shape,
                                                      const QueryKeyValue& gradients) const;
 

@@ -40,7 +40,7 @@ class Attention : public Sublayer {
     const Tensor kv =
         batch.cache == nullptr ? used_kv(qkv, batch) : batch.cache->extend(kv_block_, used_kv(qkv, batch));
     const Kept& kept = saved.kept.emplace<Kept>(
-        Kept{kernels_.scaled_dot_product_attention(split(qkv, kv), batch.offsets, shape_)});
+        Kept{kernels_.scaled_dot_product_attention(split(qkv, kv), batch.cache == nullptr ? batch.segments : Segments{batch.segments.queries, {0, kv.size(0)}}, shape_)});
     if (sinks_.value.defined()) add_sinks(kept.output);
     return out_.forward(spec_.is_gated ? kept.output.out * gate(qkv) : kept.output.out, batch);
   }
@@ -121,7 +121,7 @@ class Attention : public Sublayer {
     if (sinks_.gradient.defined()) add_sinks_gradient(gradient, kept.output);
     const Tensor kv = used_kv(qkv, batch);
     const Tensor kv_gradient = spec_.kv_lender ? kv.new_empty(kv.sizes()) : own_kv(kept.qkv_gradient);
-    kernels_.scaled_dot_product_attention_backward(gradient, split(qkv, kv), kept.output, batch.offsets,
+    kernels_.scaled_dot_product_attention_backward(gradient, split(qkv, kv), kept.output, batch.segments,
                                                    shape_, split(kept.qkv_gradient, kv_gradient));
     if (spec_.kv_lender) lent(batch.side_gradient).add_(kv_gradient);
     if (spec_.is_gated) kept.output.out.mul_(gate(qkv));

@@ -149,10 +149,10 @@ class CountingKernels : public Kernels {
  public:
   explicit CountingKernels(Counts& counts) : counts_(counts) {}
 
-  AttentionOutput scaled_dot_product_attention(const QueryKeyValue& in, std::span<const int64_t> offsets,
+  AttentionOutput scaled_dot_product_attention(const QueryKeyValue& in, const Segments& segments,
                                                const AttentionShape& shape) const override {
     counts_.attention_numbers += in.query.numel() + in.key.numel();
-    return Kernels::scaled_dot_product_attention(in, offsets, shape);
+    return Kernels::scaled_dot_product_attention(in, segments, shape);
   }
   Tensor gated_delta_rule(const DeltaRuleInput& in, const Tensor& positions, const DeltaRuleShape& shape,
                           const Tensor& state) const override {

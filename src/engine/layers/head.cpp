@@ -23,6 +23,8 @@ Tensor Head::unscaled_logits(const Tensor& x, const Tensor& keys) const {
 Tensor Head::score_chunk(const Tensor& chunk, const Tensor& labels, const Tensor& keys,
                          std::optional<double> weight) const {
   const Tensor logits = unscaled_logits(chunk, keys);
+  // The columns that only align the rows must count for nothing.
+  const Tensor padding = logits.slice(1, vocabulary_.count).fill_(-0x1p50 / scale_);
   const auto [columns, elsewhere] = find_in_share(labels, vocabulary_);
   // Each tensor rank tells the others, for its share of the vocabulary, the log-sum-exp and the label's
   // logit.
@@ -37,6 +39,7 @@ Tensor Head::score_chunk(const Tensor& chunk, const Tensor& labels, const Tensor
   if (weight) {
     kernels_.cross_entropy_backward(logits, log_sum_exp, columns.masked_fill(elsewhere, -1), scale_,
                                     is_capped_ ? *weight / scale_ : *weight, is_capped_);
+    padding.zero_();
     linear_.backward_weight(logits, chunk, keys);
     chunk.copy_(linear_.backward_input(logits, keys));
   }
@@ -79,7 +82,7 @@ Tensor Head::backward_input(const Tensor& /*gradient*/, const MicroBatch& /*batc
 
 Tensor Head::logits(const Tensor& x) const {
   linear_.refresh();
-  return unscaled_logits(kernels_.norm_forward(x, norm_), {}).to(at::kFloat) * scale_;
+  return unscaled_logits(kernels_.norm_forward(x, norm_), {}).slice(1, 0, vocabulary_.count).to(at::kFloat) * scale_;
 }
 
 }  // namespace keel

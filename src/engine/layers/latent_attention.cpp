@@ -94,7 +94,7 @@ class LatentAttention : public Sublayer {
       in = {in.query, all.slice(1, 0, width_), all.slice(1, width_)};
     }
     const auto& output =
-        saved.kept.emplace<AttentionOutput>(kernels_.scaled_dot_product_attention(in, batch.offsets, shape_));
+        saved.kept.emplace<AttentionOutput>(kernels_.scaled_dot_product_attention(in, batch.cache == nullptr ? batch.segments : Segments{batch.segments.queries, {0, in.key.size(0)}}, shape_));
     return out_.forward(values_of(output.out).flatten(1), batch);
   }
 
@@ -184,7 +184,7 @@ class LatentAttention : public Sublayer {
     values_of(out_gradient).copy_(of_heads(out_.backward_input(gradient, batch), 0, spec_.value_dim));
     Tensor qkv_gradient = qkv.new_empty(qkv.sizes());
     kernels_.scaled_dot_product_attention_backward(out_gradient, split(std::exchange(qkv, {})), output,
-                                                   batch.offsets, shape_, split(qkv_gradient));
+                                                   batch.segments, shape_, split(qkv_gradient));
     kernels_.rope(qkv_gradient.narrow(1, 0, 2 * width_), batch.rope_tables[0], shape_.head_dim, true);
     values = values_of(output.out).contiguous().flatten(1);
     return qkv_gradient;

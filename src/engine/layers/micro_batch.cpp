@@ -36,7 +36,7 @@ Tensor rope_table(const RopeSpec& rope, const MicroBatch& batch, const std::vect
   Tensor frequencies = device.upload(rope.frequencies);
   if (!rope.long_frequencies.empty()) {
     std::vector<int64_t> lengths;  // of each token's segment, with any tokens in the cache
-    for (const int64_t end : batch.offsets) lengths.resize(end, end == 0 ? 0 : host_positions[end - 1] + 1);
+    for (const int64_t end : batch.segments.queries) lengths.resize(end, end == 0 ? 0 : host_positions[end - 1] + 1);
     const Tensor is_long = device.upload(lengths).unsqueeze(1) > rope.original_context;
     frequencies = device.upload(rope.long_frequencies).where(is_long, frequencies);
   }
@@ -90,6 +90,7 @@ MicroBatch::MicroBatch(const MicroBatchInput& input, const ModelSpec& spec, cons
   std::vector<int64_t> host_positions;
   std::vector<int64_t> host_labels;
   std::vector<int64_t> host_rows;
+  std::vector<int64_t> offsets;
   for (const Sequence& sequence : input.sequences) {
     for (int64_t i = 0; i < sequence.tokens; ++i) {
       if (i == 0 || sequence.position_ids[i] == 0) offsets.push_back(std::ssize(host_ids));
@@ -104,6 +105,7 @@ MicroBatch::MicroBatch(const MicroBatchInput& input, const ModelSpec& spec, cons
   const int64_t rows = input.rows(split);
   if (rows > std::ssize(host_ids)) offsets.push_back(std::ssize(host_ids));
   offsets.push_back(rows);
+  segments = {offsets};
   const auto upload_rows = [&](std::vector<int64_t> numbers) {
     numbers.resize(rows);
     return device.upload(numbers);

@@ -61,7 +61,7 @@ struct MicroBatch {
   Tensor ids;                       // [tokens]
   Tensor positions;                 // [tokens]
   std::vector<Tensor> rope_tables;  // for each of the model's ropes, a row a token
-  std::vector<int64_t> offsets;     // where each segment starts, and where the last ends
+  Segments segments;
   Tensor labels;                    // only those that exist
   Tensor labelled_rows;             // whose they are; undefined if every token has one
 

@@ -14,8 +14,8 @@ int64_t whole_size(const LocalParameter& parameter) { return parameter.padded_ro
 
 // As a layer sees it.
 Tensor shaped(const Tensor& whole, const LocalParameter& parameter) {
-  const Tensor numbers = whole.narrow(0, 0, parameter.rows * parameter.columns);
-  return parameter.is_matrix ? numbers.view({parameter.rows, parameter.columns}) : numbers;
+  const Tensor numbers = whole.narrow(0, 0, parameter.aligned_rows * parameter.columns);
+  return parameter.is_matrix ? numbers.view({parameter.aligned_rows, parameter.columns}) : numbers;
 }
 
 void wait_all(std::vector<Handle>& handles) {
@@ -98,7 +98,7 @@ void Parameters::fill(const std::vector<Tensor>& pieces, const WeightSource& sou
   std::vector<std::pair<LocalPart, Tensor>> reads;
   for (size_t i = 0; i < slots_.size(); ++i) {
     if (pieces[i].numel() == 0) continue;
-    for (const LocalPart& part : slots_[i].updated_parts()) {
+    for (const LocalPart& part : slots_[i].parameter.owned_parts()) {
       // The boxes end where whole steps do, so that none takes two passes over a transposed matrix.
       const int64_t step =
           part.part.hub.transposed ? rows_at_once(part.part) : ceil_div(1 << 20, part.box.columns);
@@ -134,16 +134,26 @@ void Parameters::fetch_values(int64_t layer) {
     Slot& slot = slots_[index];
     if (slot.parameter.zero < kShardsValues) continue;
     const Tensor whole = slot.values.new_empty({whole_size(slot.parameter)});
-    groups_[slot.parameter.replicas].share(whole).copy_(slot.values);
+    groups_[slot.parameter.shards].share(whole).copy_(slot.values);
     slot.weight.value = shaped(whole, slot.parameter);
-    wholes[slot.parameter.replicas].push_back(whole);
+    wholes[slot.parameter.shards].push_back(whole);
   }
   fetching_[layer] = start(&Group::all_gather, std::move(wholes));
 }
 
+void Parameters::gather_updated(int64_t last_layer) {
+  while (!stale_.empty() && stale_.begin()->first <= last_layer) {
+    auto next = stale_.extract(stale_.begin());
+    gathering_updated_[next.key()] = start(&Group::all_gather, std::move(next.mapped()));
+  }
+}
+
+// Only one layer's gather is under way, as a device starts the other groups' collectives behind it.
 void Parameters::await_values(int64_t layer) {
+  gather_updated(layer);
   wait_all(gathering_updated_[layer]);
   wait_all(fetching_[layer]);
+  if (!stale_.empty()) gather_updated(stale_.begin()->first);
 }
 
 void Parameters::release_values(int64_t layer) {
@@ -175,23 +185,42 @@ void Parameters::close_gradients() {
 void Parameters::await_sharded_gradients() {
   wait_all(reducing_);
   for (const auto& [slot, whole] : std::exchange(being_reduced_, {}))
-    slot->gradients.add_(groups_[slot->parameter.replicas].share(whole));
+    slot->gradients.add_(groups_[slot->parameter.shards].share(whole));
 }
 
 void Parameters::finish_gradients(int64_t layer) {
   ByGroup wholes;
-  for (const size_t index : share_.used_by[layer]) {
-    const Slot& slot = slots_[index];
-    if (slot.parameter.layer == layer && slot.parameter.zero < kShardsGradients && !slot.parameter.frozen)
-      add_unreduced(slot, slot.gradients, wholes);
-  }
-  const auto sum = groups_.mesh.layout().zero == 0 ? &Group::all_reduce : &Group::reduce_scatter;
-  std::ranges::move(start(sum, std::move(wholes)), std::back_inserter(finishing_));
+  const auto finish = [&](bool is_scattered_now) {
+    for (const size_t index : share_.used_by[layer]) {
+      const Slot& slot = slots_[index];
+      const LocalParameter& parameter = slot.parameter;
+      if (parameter.layer != layer || parameter.frozen || (parameter.zero == kShardsOptimizer) != is_scattered_now)
+        continue;
+      if (parameter.zero < kShardsGradients) add_unreduced(slot, slot.gradients, wholes);
+      if (parameter.shard_replicas.size > 1) finished_.push_back(&slot);
+    }
+  };
+  // The layer before has had this one's backward pass to scatter its gradients.
+  if (!finished_.empty()) wait_all(scattering_);
+  finish(false);
+  sum_over_replicas();
+  finish(true);
+  std::ranges::move(start(&Group::reduce_scatter, std::move(wholes)), std::back_inserter(scattering_));
+}
+
+void Parameters::sum_over_replicas() {
+  ByGroup shards;
+  std::erase_if(finished_, [&](const Slot* slot) {
+    if (std::ranges::any_of(being_reduced_, [&](const auto& held) { return held.first == slot; })) return false;
+    shards[slot->parameter.shard_replicas].push_back(slot->updated(slot->gradients));
+    return true;
+  });
+  std::ranges::move(start(&Group::all_reduce, std::move(shards)), std::back_inserter(finishing_));
 }
 
 void Parameters::add_unreduced(const Slot& slot, const Tensor& gradient, ByGroup& tensors) {
   if (slot.parameter.replicas.size > 1) unreduced_squares_ += kernels_.sum_squares(gradient);
-  tensors[slot.parameter.replicas].push_back(gradient);
+  tensors[slot.parameter.shards].push_back(gradient);
 }
 
 void Parameters::discard_gradients() {
@@ -199,11 +228,14 @@ void Parameters::discard_gradients() {
 }
 
 void Parameters::await_update() {
+  gather_updated(INT64_MAX);
   for (Handles& handles : gathering_updated_) wait_all(handles);
 }
 
 void Parameters::await_gradients() {
   await_sharded_gradients();
+  wait_all(scattering_);
+  sum_over_replicas();
   wait_all(finishing_);
 }
 
@@ -211,28 +243,28 @@ void Parameters::sum_over_copies() {
   ByGroup shared;
   for (const Slot& slot : slots_) {
     if (slot.parameter.frozen) continue;
-    for (const LocalPart& part : slot.updated_parts()) {
+    for (const LocalPart& part : slot.parameter.owned_parts()) {
       if (part.copies.size == 1) continue;
       const Tensor& gradient = shared[part.copies].emplace_back(slot.numbers(slot.gradients, part));
       if (part.averages) gradient.div_(part.copies.size);
     }
   }
-  for (auto& [group, gradients] : shared) groups_[group].all_reduce(std::move(gradients)).wait();
+  for (auto& [group, gradients] : shared) groups_[group].sum_in_order(gradients);
 }
 
 void Parameters::finish_update() {
-  std::map<int64_t, ByGroup> wholes;
   for (const Slot& slot : slots_) {
     const LocalParameter& parameter = slot.parameter;
     if (parameter.zero >= kShardsOptimizer && parameter.zero < kShardsValues)
-      wholes[parameter.layer][parameter.replicas].push_back(slot.values);
+      stale_[parameter.layer][parameter.shards].push_back(slot.values);
     if (parameter.zero == kShardsOptimizer && slot.gradients.defined()) {
       slot.gradients.slice(0, 0, parameter.first_owned_row * parameter.columns).zero_();
       slot.gradients.slice(0, (parameter.first_owned_row + parameter.owned_rows) * parameter.columns).zero_();
     }
   }
-  for (auto& [layer, tensors] : wholes)
-    gathering_updated_[layer] = start(&Group::all_gather, std::move(tensors));
+  // A later pipeline rank has nothing else to do until its first input comes.
+  const int64_t stage = groups_.pipeline.index();
+  gather_updated(stage == 0 ? 0 : share_.stages[stage].end() - 1);
 }
 
 }  // namespace keel

@@ -28,9 +28,6 @@ class Parameters {
     // Of such a buffer: what this rank's optimizer updates, and a part's numbers.
     Tensor updated(const Tensor& held) const;
     Tensor numbers(const Tensor& held, const LocalPart& part) const;
-    std::vector<LocalPart> updated_parts() const {
-      return parameter.zero > 0 ? parameter.owned_parts() : parameter.parts;
-    }
   };
 
   // With `trainable`, there are fp32 master weights and gradients. Each rank reads only what it updates.
@@ -69,7 +66,7 @@ class Parameters {
   Tensor take_unreduced_squares() {
     return std::exchange(unreduced_squares_, unreduced_squares_.new_zeros({1}));
   }
-  // Waits for the updated values of the other replicas.
+  // Gathers all the updated values of the other shards. All ranks call it together.
   void await_update();
 
  private:
@@ -83,6 +80,10 @@ class Parameters {
                                std::optional<bool> is_fp32 = {}) const;
   Handles start(Handle (Group::*collective)(std::vector<Tensor>) const, ByGroup tensors) const;
   void await_sharded_gradients();
+  // Starts to sum, over their replicas, the shards of finished gradients that no call holds.
+  void sum_over_replicas();
+  // Starts to gather the updated values of the layers up to this one.
+  void gather_updated(int64_t last_layer);
   // Notes a gradient that is about to be summed over its replicas.
   void add_unreduced(const Slot& slot, const Tensor& gradient, ByGroup& tensors);
 
@@ -94,8 +95,10 @@ class Parameters {
   std::map<std::string, const Slot*> named_;
   Weight missing_;
 
+  std::map<int64_t, ByGroup> stale_;  // by layer: values whose other shards have been updated
   std::vector<Handles> gathering_updated_, fetching_;  // by layer
-  Handles finishing_, reducing_;
+  Handles scattering_, finishing_, reducing_;
+  std::vector<const Slot*> finished_;  // whose gradients are yet to be summed over the shard's replicas
   std::vector<std::pair<Slot*, Tensor>> open_, being_reduced_;  // whole gradients, under ZeRO 2 and 3
 };
 

@@ -35,7 +35,7 @@ void Balancer::update_biases() const {
     if (strength_ == 0 || parameter.frozen || !parameter.name.ends_with(".selection_bias")) continue;
     const Tensor counts = tally_.counts[parameter.layer - 1];
     const Tensor signs = (counts.sum() - counts * counts.size(0)).sign_().to(at::kFloat);
-    for (const LocalPart& part : slot.updated_parts())
+    for (const LocalPart& part : parameter.owned_parts())
       slot.numbers(slot.values, part).add_(signs.narrow(0, part.box.first_row, part.box.rows), strength_);
   }
 }

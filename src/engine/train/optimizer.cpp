@@ -16,7 +16,7 @@ Tensor Optimizer::sum_squares() const {
   Tensor sum = parameters_.slots().front().gradients.new_zeros({1}, at::kDouble);
   for (const Parameters::Slot& slot : parameters_.slots()) {
     if (slot.parameter.frozen) continue;
-    for (const LocalPart& part : slot.parameter.owned_parts()) {
+    for (const LocalPart& part : slot.parameter.parts_within(slot.parameter.saved_rows)) {
       if (part.is_first_copy) sum += kernels_.sum_squares(slot.numbers(slot.gradients, part));
     }
   }

@@ -28,7 +28,7 @@ Saver::File OptimizerState::file_of(const std::string& name, const std::vector<T
   for (size_t i = 0; i < tensors.size(); ++i) {
     const Parameters::Slot& slot = parameters_.slots()[i];
     if (tensors[i].numel() == 0) continue;
-    for (const LocalPart& part : slot.parameter.owned_parts()) {
+    for (const LocalPart& part : slot.parameter.parts_within(slot.parameter.saved_rows)) {
       if (!part.is_first_copy) continue;
       file.pieces.push_back({part.part.name, part.box});
       file.tensors.push_back(slot.numbers(tensors[i], part));

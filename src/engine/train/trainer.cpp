@@ -57,8 +57,8 @@ Trainer::Trainer(Model& model, const TrainerSettings& settings, Feeder feeder, i
 }
 
 Range Trainer::own_sequences(int64_t step) const {
-  const Group& data = model_.groups().data;
-  const Range own = even_share(settings_.global_batch, data.size(), data.index());
+  const Mesh& mesh = model_.groups().mesh;
+  const Range own = even_share(settings_.global_batch, mesh.size(Axis::kData), mesh.index(Axis::kData));
   return {(step - 1) * settings_.global_batch + own.first, own.count};
 }
 
@@ -94,6 +94,7 @@ Trainer::Sums Trainer::compute_gradients(int64_t step, const std::function<StepV
   const std::vector<Sequence> sequences = take_sequences(step);
   std::array<int64_t, 2> labels_and_tokens{};
   for (const Sequence& sequence : sequences) {
+    if (groups.context.index() > 0) break;
     labels_and_tokens[0] += std::ssize(sequence.labels) - std::ranges::count(sequence.labels, kNoLabel);
     labels_and_tokens[1] += sequence.tokens;
   }
@@ -175,23 +176,25 @@ void Trainer::start_saving(const Path& folder, bool in_background, Saver::OnWrit
                  in_background, std::move(on_written));
 }
 
-uint64_t Trainer::replica_checksum(bool of_experts) {
+std::vector<uint64_t> Trainer::replica_checksums() {
   model_.parameters().await_update();
   const std::vector<Parameters::Slot>& slots = model_.parameters().slots();
-  std::vector<Tensor> tensors;
-  for (size_t i = 0; i < slots.size(); ++i) {
-    const LocalParameter& parameter = slots[i].parameter;
-    if (parameter.replicas.size == 1 || parameter.zero >= kShardsValues ||
-        (parameter.parts.front().part.row_sharding == Sharding::kExperts) != of_experts)
-      continue;
-    tensors.push_back(slots[i].values);
-    if (parameter.zero == 0) std::ranges::copy(optimizer_.state().tensors(i), std::back_inserter(tensors));
+  std::vector<uint64_t> checksums;
+  for (const MeshGroup& group : model_.groups().mesh.replica_groups()) {
+    std::vector<Tensor> tensors;
+    for (size_t i = 0; i < slots.size(); ++i) {
+      const LocalParameter& parameter = slots[i].parameter;
+      if (group == (parameter.zero < kShardsValues ? parameter.replicas : parameter.shard_replicas))
+        tensors.push_back(slots[i].values);
+      if (group == parameter.shard_replicas)
+        std::ranges::copy(optimizer_.state().tensors(i), std::back_inserter(tensors));
+    }
+    checksums.push_back(checksum(tensors, model_.device()));
   }
-  return tensors.empty() ? 0 : checksum(tensors, model_.device());
+  return checksums;
 }
 
 void Trainer::flip_weight(uint64_t place, int bit) {
-  model_.parameters().await_update();
   if (saver_) saver_->finish_snapshot();
   const std::vector<Parameters::Slot>& slots = model_.parameters().slots();
   flip_bit(slots[place % slots.size()].values, place / slots.size(), bit);

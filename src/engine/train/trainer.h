@@ -36,10 +36,9 @@ class Trainer {
   // Steps may go on meanwhile only if it is `in_background`.
   void start_saving(const Path& folder, bool in_background, Saver::OnWritten on_written);
 
-  // Of all that this rank's replicas must hold alike: of its experts, or of the rest. 0 if it has no
-  // replicas.
-  uint64_t replica_checksum(bool of_experts);
-  // For drills: flips a bit of some weight that this rank computes with.
+  // For each of Mesh::replica_groups, of all that its members must hold alike. All ranks call it together.
+  std::vector<uint64_t> replica_checksums();
+  // For drills: flips a bit of some weight that this rank computes with, after Parameters::await_update.
   void flip_weight(uint64_t place, int bit);
 
  private:

@@ -159,6 +159,7 @@ class Worker final : private StepLoop::Rank {
     on<StepRequest>([this](const StepRequest& request) { return take_step(request, {}); });
     on<CheckRank>([this](const CheckRank& request) { return check(request.step); });
     on<InjectFault>([this](const InjectFault& request) {
+      started(model_).parameters().await_update();
       if (request.rank != opened_.rank) return;
       if (request.target == InjectFault::Target::kWeight) {
         started(trainer_).flip_weight(request.place, request.bit);
@@ -208,8 +209,7 @@ class Worker final : private StepLoop::Rank {
 
   CheckResult check(int64_t step) override {
     return {.known_answer = check_known_answer(started(device_), step),
-            .replica_checksum = started(trainer_).replica_checksum(false),
-            .experts_checksum = started(trainer_).replica_checksum(true)};
+            .replica_checksums = started(trainer_).replica_checksums()};
   }
 
   void start_saving(const Path& folder, bool in_background) override {

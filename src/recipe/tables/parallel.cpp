@@ -13,9 +13,15 @@ ParallelRecipe read_parallel(const TableReader& table) {
   parallel.tensor = degree("tensor");
   parallel.pipeline = degree("pipeline");
   parallel.data = degree("data");
-  if (parallel.tensor * parallel.pipeline * parallel.data > kMostRanks)
-    table.reject("data", fmt::format("makes more than {} ranks with the other degrees; lower one",
-                                     format_count(kMostRanks)));
+  const auto limit_ranks = [&](const std::string& key) {
+    if (parallel.ranks() > kMostRanks)
+      table.reject(key, fmt::format("makes more than {} ranks with the other degrees; lower one",
+                                    format_count(kMostRanks)));
+  };
+  limit_ranks("data");
+  parallel.context = degree("context");
+  limit_ranks("context");
+  parallel.shard = table.integer("shard", 1, kMostRanks).value_or(0);
   parallel.expert = degree("expert");
   parallel.chunks = degree("chunks");
   parallel.zero = table.integer("zero", 0, 3).value_or(parallel.zero);

@@ -58,6 +58,8 @@ Json other_settings(const TrainingPlan& plan) {
   const ParallelRecipe& parallel = *recipe.parallel;
   const CheckpointRecipe& checkpoint = *recipe.checkpoint;
   if (plan.spec.experts() != nullptr) settings["parallel.expert"] = parallel.expert;
+  if (parallel.context > 1) settings["parallel.context"] = parallel.context;
+  if (parallel.shard > 0) settings["parallel.shard"] = parallel.shard;
   settings.update({{"train.micro_batch", plan.record.micro_batch},
                    {"train.recompute", kRecomputeNames.at(static_cast<size_t>(recipe.train->recompute))},
                    {"parallel.tensor", parallel.tensor},

@@ -3,6 +3,7 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
+#include <numeric>
 
 #include <span>
 #include "base/console.h"
@@ -110,7 +111,7 @@ Placement HostPool::place() {
   const std::vector<Host> hosts = usable();
   Layout parallel = *recipe_.parallel;  // NOLINT(cppcoreguidelines-slicing): the rest is for the planner
   if (hosts.size() < hosts_.size()) {
-    const int64_t replicas = room_in(hosts) / (parallel.tensor * parallel.pipeline);
+    const int64_t replicas = room_in(hosts) / (parallel.ranks() / parallel.data);
     if (replicas < parallel.data && (!recipe_.recovery->shrink || replicas == 0)) {
       std::vector<std::string> gone;
       for (const Host& host : hosts_) {
@@ -124,7 +125,9 @@ Placement HostPool::place() {
     if (replicas < parallel.data) {
       // Expert groups stay whole while there is room for one, as smaller ones need more memory.
       parallel.expert = std::min(parallel.expert, replicas);
-      const int64_t left = replicas - replicas % parallel.expert;
+      // So do shard groups, and without room for one ZeRO spreads over all that is left.
+      if (std::lcm(parallel.expert, parallel.shard) > replicas) parallel.shard = 0;
+      const int64_t left = replicas - replicas % std::lcm(parallel.expert, std::max<int64_t>(parallel.shard, 1));
       warn("too few hosts are left, so parallel.data shrinks from {} to {}; the batches stay the same",
            std::exchange(parallel.data, left), left);
     }

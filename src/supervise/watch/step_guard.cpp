@@ -23,12 +23,11 @@ bool agree(double a, double b, double tolerance) {
 
 }  // namespace
 
-std::vector<int64_t> outvoted_ranks(const Layout& parallel, const std::vector<uint64_t>& checksums,
-                                    bool of_experts) {
+std::vector<int64_t> outvoted_ranks(const Layout& parallel, const MeshGroup& replicas,
+ const std::vector<uint64_t>& checksums) {
   std::vector<int64_t> outvoted;
   for (int64_t first = 0; first < std::ssize(checksums); ++first) {
     const Mesh mesh(parallel, first);
-    const MeshGroup replicas = of_experts ? mesh.expert_replicas() : mesh.whole(Axis::kData);
     if (mesh.index(replicas) > 0) continue;
     const std::vector<int64_t> members = mesh.members(replicas);
     std::map<uint64_t, int64_t> votes;
@@ -135,16 +134,15 @@ void StepGuard::compare_answers(int64_t step, const StepResult& first, const Ste
 
 void StepGuard::require_sound(const std::vector<CheckResult>& results) {
   std::vector<std::vector<Check>> checks;
-  std::vector<uint64_t> checksums;
-  std::vector<uint64_t> of_experts;
-  for (const CheckResult& result : results) {
-    checks.push_back({result.known_answer});
-    checksums.push_back(result.replica_checksum);
-    of_experts.push_back(result.experts_checksum);
-  }
+  for (const CheckResult& result : results) checks.push_back({result.known_answer});
   workers_.require_passed(checks);
-  std::vector<int64_t> outvoted = outvoted_ranks(*plan_.recipe.parallel, checksums);
-  if (outvoted.empty()) outvoted = outvoted_ranks(*plan_.recipe.parallel, of_experts, true);
+  std::vector<int64_t> outvoted;
+  for (size_t i = 0; const MeshGroup& replicas : Mesh(*plan_.recipe.parallel).replica_groups()) {
+    std::vector<uint64_t> checksums;
+    for (const CheckResult& result : results) checksums.push_back(result.replica_checksums.at(i));
+    if (outvoted.empty()) outvoted = outvoted_ranks(*plan_.recipe.parallel, replicas, checksums);
+    ++i;
+  }
   if (outvoted.size() == 1)
     workers_.blame({"corruption", outvoted.front(),
                     fmt::format("the weights of {} differ from those of its replicas",

@@ -8,8 +8,7 @@ namespace keel {
 
 // The ranks whose checksum differs from that of most of their data group; all of a group that has no
 // majority.
-std::vector<int64_t> outvoted_ranks(const Layout& parallel, const std::vector<uint64_t>& checksums,
-                                    bool of_experts = false);
+std::vector<int64_t> outvoted_ranks(const Layout& parallel, const MeshGroup& replicas, const std::vector<uint64_t>& checksums);
 
 class StepGuard {
  public:

@@ -102,16 +102,20 @@ TEST(StragglerWatch, ComparesLikeWithLike) {
       ElementsAre(0));
 }
 
+std::vector<int64_t> outvoted(const Layout& layout, const std::vector<uint64_t>& checksums, bool of_experts = false) {
+  return outvoted_ranks(layout, Mesh(layout).replicas(of_experts), checksums);
+}
+
 TEST(Replicas, VoteWithinTheirDataGroup) {
-  EXPECT_THAT(outvoted_ranks({.tensor = 2, .data = 3}, {1, 2, 1, 2, 1, 2}), IsEmpty());
-  EXPECT_THAT(outvoted_ranks({.tensor = 2, .data = 3}, {1, 2, 1, 9, 1, 2}), ElementsAre(3));
-  EXPECT_THAT(outvoted_ranks({.pipeline = 2, .data = 2}, {1, 1, 2, 3}), ElementsAre(2, 3));
+  EXPECT_THAT(outvoted({.tensor = 2, .data = 3}, {1, 2, 1, 2, 1, 2}), IsEmpty());
+  EXPECT_THAT(outvoted({.tensor = 2, .data = 3}, {1, 2, 1, 9, 1, 2}), ElementsAre(3));
+  EXPECT_THAT(outvoted({.pipeline = 2, .data = 2}, {1, 1, 2, 3}), ElementsAre(2, 3));
 }
 
 TEST(Replicas, OfExpertsVoteAmongThoseWithTheSameOnes) {
-  EXPECT_THAT(outvoted_ranks({.data = 6, .expert = 2}, {1, 2, 1, 2, 1, 2}, true), IsEmpty());
-  EXPECT_THAT(outvoted_ranks({.data = 6, .expert = 2}, {1, 2, 1, 2, 1, 9}, true), ElementsAre(5));
-  EXPECT_THAT(outvoted_ranks({.data = 2, .expert = 2}, {1, 2}, true), IsEmpty());
+  EXPECT_THAT(outvoted({.data = 6, .expert = 2}, {1, 2, 1, 2, 1, 2}, true), IsEmpty());
+  EXPECT_THAT(outvoted({.data = 6, .expert = 2}, {1, 2, 1, 2, 1, 9}, true), ElementsAre(5));
+  EXPECT_THAT(outvoted({.data = 2, .expert = 2}, {1, 2}, true), IsEmpty());
 }
 
 TEST(StragglerWatch, DoesNotBlameARankForTheTokensThatItsExpertsGet) {

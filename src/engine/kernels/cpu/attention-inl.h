@@ -16,12 +16,16 @@ class HeadTask {
         head_(head),
         first_token_(call.offsets[segment]),
         tokens_(call.offsets[segment + 1] - first_token_),
+        first_key_(call.key_offsets[segment]),
+        earlier_(call.key_offsets[segment + 1] - first_key_ - tokens_),
         dim_(call.shape.head_dim),
         width_(padded_head_dim(dim_)),
-        window_(call.shape.window > 0 ? call.shape.window : tokens_) {
-    free_ = thread_scratch(2 * tokens_ * width_ + (5 * width_ + 2 * kBlockKeys + 2) * kBandQueries);
-    keys_ = take(tokens_ * width_);
-    values_ = take(tokens_ * width_);
+        window_(call.shape.window > 0 ? call.shape.window : earlier_ + tokens_) {
+    const int64_t size = (earlier_ + tokens_) * width_;
+    free_ = thread_scratch(2 * size + (5 * width_ + 2 * kBlockKeys + 2) * kBandQueries);
+    keys_ = take(size) + earlier_ * width_;
+    values_ = take(size) + earlier_ * width_;
+    copy_keys(-earlier_, 0);
   }
 
   void forward() {
@@ -60,8 +64,9 @@ class HeadTask {
     float* slopes = take(kBlockKeys * kBandQueries);
     float* logs = take(kBandQueries);
     float* means = take(kBandQueries);
-    float* key_sums = gradients.workspace + (head_ * call_.query.rows + first_token_) * width_;
-    float* value_sums = key_sums + call_.shape.heads * call_.query.rows * width_;
+    float* key_sums = gradients.workspace + (head_ * call_.key.rows + first_key_ + earlier_) * width_;
+    float* value_sums = key_sums + call_.shape.heads * call_.key.rows * width_;
+    for (float* sums : {key_sums, value_sums}) std::fill(sums - earlier_ * width_, sums, 0.0F);
     touched_ = {heads_part(call_.query),
                 own_keys(call_.key),
                 own_keys(call_.value),
@@ -123,20 +128,24 @@ class HeadTask {
     first_query_ += queries_;
     queries_ = std::min(kBandQueries, tokens_ - first_query_);
     fetched_ = first_query_ + queries_;
+    copy_keys(first_query_, fetched_);
+    return queries_ > 0;
+  }
+
+  void copy_keys(int64_t first, int64_t end) const {
     const Matrix keys = own_keys(call_.key);
     const Matrix values = own_keys(call_.value);
-    for (int64_t token = first_query_; token < fetched_; ++token) {
+    for (int64_t token = first; token < end; ++token) {
       copy_row(keys, token, keys_ + token * width_);
       copy_row(values, token, values_ + token * width_);
     }
-    return queries_ > 0;
   }
 
   Matrix heads_part(const Matrix& matrix) const {
     return matrix.part(first_token_, tokens_, head_ * dim_, dim_);
   }
   Matrix own_keys(const Matrix& matrix) const {
-    return matrix.part(first_token_, tokens_, head_ / (call_.shape.heads / call_.shape.kv_heads) * dim_,
+    return matrix.part(first_key_ + earlier_, tokens_, head_ / (call_.shape.heads / call_.shape.kv_heads) * dim_,
                        dim_);
   }
   Matrix band_of(const Matrix& matrix) const {
@@ -151,7 +160,7 @@ class HeadTask {
   void for_each_block(Visit visit) const {
     constexpr int64_t kHalf = kBandQueries / 2;
     const int64_t end = first_query_ + std::min(queries_, kHalf);
-    for (int64_t key = std::max<int64_t>(first_query_ - window_ + 1, 0); key < end; key += kBlockKeys) {
+    for (int64_t key = std::max<int64_t>(first_query_ - window_ + 1, -earlier_); key < end; key += kBlockKeys) {
       visit(Block{key, std::min(kBlockKeys, end - key), 0});
     }
     if (queries_ > kHalf) visit(Block{end, queries_ - kHalf, kHalf});
@@ -266,13 +275,16 @@ class HeadTask {
   }
 
   const AttentionCall& call_;
-  int64_t head_, first_token_, tokens_, dim_, width_, window_;
+  int64_t head_, first_token_, tokens_;
+  // Keys are numbered as the queries are, so the `earlier_` ones before the first query have numbers below 0.
+  int64_t first_key_, earlier_;
+  int64_t dim_, width_, window_;
   int64_t first_query_ = 0;
   int64_t queries_ = 0;
   std::array<Matrix, 8> touched_;  // what is read or written for each token
   int64_t fetched_ = 0;            // the tokens whose rows of those have been asked for
   float* free_ = nullptr;
-  float* keys_ = nullptr;  // [tokens_, width_]
+  float* keys_ = nullptr;  // a row of width_ for each
   float* values_ = nullptr;
 };
 
@@ -297,7 +309,7 @@ inline void scaled_dot_product_attention_backward(const AttentionCall& call,
 
   const AttentionShape& shape = call.shape;
   const int64_t width = padded_head_dim(shape.head_dim);
-  const int64_t head_size = call.query.rows * width;
+  const int64_t head_size = call.key.rows * width;
   const int64_t group = shape.heads / shape.kv_heads;
   for_each_row(gradients.key, [&](int64_t token, auto spare) HWY_ATTR {
     const float* shares = gradients.workspace + token * width;

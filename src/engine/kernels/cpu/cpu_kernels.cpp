@@ -39,9 +39,9 @@ simd::NormCall norm_call(const Tensor& x, const Norm& norm) {
 }
 
 simd::AttentionCall attention_call(const QueryKeyValue& in, const AttentionOutput& output,
-                                   std::span<const int64_t> offsets, const AttentionShape& shape) {
+                                   const Segments& segments, const AttentionShape& shape) {
   return {plain(in.query), plain(in.key), plain(in.value), plain(output.out), numbers(output.log_sum_exp),
-          offsets,         shape};
+          segments.queries, segments.keys, shape};
 }
 
 simd::DeltaRuleRows delta_rule_rows(const DeltaRuleInput& in, const Tensor& out) {
@@ -78,23 +78,23 @@ class CpuKernels : public Kernels {
     table_.rope(plain(x), plain(rotation), head_dim, backward);
   }
 
-  AttentionOutput scaled_dot_product_attention(const QueryKeyValue& in, std::span<const int64_t> offsets,
+  AttentionOutput scaled_dot_product_attention(const QueryKeyValue& in, const Segments& segments,
                                                const AttentionShape& shape) const override {
     // The fused form puts a query in each lane, and generation has only one.
-    if (in.key.size(0) != in.query.size(0)) return Kernels::scaled_dot_product_attention(in, offsets, shape);
+    if (in.query.size(0) == 1 && in.key.size(0) > 1) return Kernels::scaled_dot_product_attention(in, segments, shape);
     AttentionOutput output = empty_output(in, shape);
-    table_.scaled_dot_product_attention(attention_call(in, output, offsets, shape));
+    table_.scaled_dot_product_attention(attention_call(in, output, segments, shape));
     return output;
   }
 
   void scaled_dot_product_attention_backward(const Tensor& out_gradient, const QueryKeyValue& in,
-                                             const AttentionOutput& output, std::span<const int64_t> offsets,
+                                             const AttentionOutput& output, const Segments& segments,
                                              const AttentionShape& shape,
                                              const QueryKeyValue& gradients) const override {
     const Tensor workspace =
-        at::empty({2, shape.heads, in.query.size(0), simd::padded_head_dim(shape.head_dim)}, at::kFloat);
+        at::empty({2, shape.heads, in.key.size(0), simd::padded_head_dim(shape.head_dim)}, at::kFloat);
     table_.scaled_dot_product_attention_backward(
-        attention_call(in, output, offsets, shape),
+        attention_call(in, output, segments, shape),
         {plain(out_gradient), plain(gradients.query), plain(gradients.key), plain(gradients.value),
          numbers(workspace)});
   }

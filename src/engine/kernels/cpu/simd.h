@@ -54,13 +54,13 @@ struct NormCall {
 struct AttentionCall {
   Matrix query, key, value, out;
   float* log_sum_exp;
-  std::span<const int64_t> offsets;
+  std::span<const int64_t> offsets, key_offsets;
   AttentionShape shape;
 };
 
 struct AttentionGradients {
   Matrix out, query, key, value;
-  float* workspace;  // [2, heads, tokens, padded_head_dim]
+  float* workspace;  // [2, heads, keys, padded_head_dim]
 };
 
 constexpr int64_t padded_head_dim(int64_t head_dim) { return (head_dim + 15) / 16 * 16; }

@@ -16,17 +16,16 @@ struct Band {
   int64_t keys;
 };
 
-std::vector<Band> split_into_bands(const QueryKeyValue& in, std::span<const int64_t> offsets,
-                                   int64_t window) {
+std::vector<Band> split_into_bands(const Segments& segments, int64_t window) {
   constexpr int64_t kQueries = 256;
-  const int64_t earlier_keys = in.key.size(0) - in.query.size(0);
+  const auto& [offsets, keys] = segments;
   std::vector<Band> bands;
   for (size_t i = 0; i + 1 < offsets.size(); ++i) {
     for (int64_t first = offsets[i]; first < offsets[i + 1]; first += kQueries) {
       const int64_t queries = std::min(kQueries, offsets[i + 1] - first);
-      const int64_t first_key =
-          window > 0 ? std::max(offsets[i], earlier_keys + first - window + 1) : offsets[i];
-      bands.push_back({first, queries, first_key, earlier_keys + first + queries - first_key});
+      const int64_t own_key = first + keys[i + 1] - offsets[i + 1];
+      const int64_t first_key = window > 0 ? std::max(keys[i], own_key - window + 1) : keys[i];
+      bands.push_back({first, queries, first_key, own_key + queries - first_key});
     }
   }
   return bands;
@@ -76,10 +75,10 @@ AttentionOutput Kernels::empty_output(const QueryKeyValue& in, const AttentionSh
 }
 
 AttentionOutput Kernels::scaled_dot_product_attention(const QueryKeyValue& in,
-                                                      std::span<const int64_t> offsets,
+                                                      const Segments& segments,
                                                       const AttentionShape& shape) const {
   AttentionOutput result = empty_output(in, shape);
-  for (const Band& band : split_into_bands(in, offsets, shape.window)) {
+  for (const Band& band : split_into_bands(segments, shape.window)) {
     const Tensor scores =
         masked_scores(read_queries(in.query, band, shape), key_rows(in.key, band, shape), band, shape);
     const Tensor log_sum_exp = scores.logsumexp(2, true);
@@ -92,12 +91,12 @@ AttentionOutput Kernels::scaled_dot_product_attention(const QueryKeyValue& in,
 
 void Kernels::scaled_dot_product_attention_backward(const Tensor& out_gradient, const QueryKeyValue& in,
                                                     const AttentionOutput& output,
-                                                    std::span<const int64_t> offsets,
+                                                    const Segments& segments,
                                                     const AttentionShape& shape,
                                                     const QueryKeyValue& gradients) const {
   const Tensor key_sums = at::zeros(in.key.sizes(), in.key.options().dtype(at::kFloat));
   const Tensor value_sums = at::zeros(in.key.sizes(), key_sums.options());
-  for (const Band& band : split_into_bands(in, offsets, shape.window)) {
+  for (const Band& band : split_into_bands(segments, shape.window)) {
     const Tensor query = read_queries(in.query, band, shape);
     const Tensor key = key_rows(in.key, band, shape);
     const Tensor upstream = read_queries(out_gradient, band, shape);
