@@ -5,7 +5,7 @@
 #include <set>
 
 #include "engine/comm/group.h"
-#include "layout/mesh.h"
+#include "layout/layer_memory.h"
 
 namespace keel {
 
@@ -24,6 +24,7 @@ class Groups {
   const Group& operator[](const MeshGroup& group) const;
 
   Mesh mesh;
+  int64_t piece_rows = kPieceRows;  // fewer in tests, so that small models take pieces too
   mutable StepTimer timer;
   std::unique_ptr<Connector> connector;
   // The data group takes in the context ranks too, as they also have other tokens. The context and expert

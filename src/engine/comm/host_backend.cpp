@@ -41,12 +41,12 @@ void add_up(const std::vector<const std::byte*>& terms, const Buffer& out) {
 
 class Collectives {
  public:
-  Collectives(std::vector<int64_t> members, int64_t index, int tag, bool unbuffered)
+  Collectives(std::vector<int64_t> members, int64_t index, int tag, bool strict)
       : members_(std::move(members)),
         size_(std::ssize(members_)),
         index_(index),
         tag_(tag),
-        unbuffered_(unbuffered) {}
+        strict_(strict) {}
 
   void run(GroupCall::Kind kind, const std::vector<Buffer>& tensors,
            const std::vector<GroupCall::Route>& routes) {
@@ -54,7 +54,7 @@ class Collectives {
       std::vector<Transfer> messages;
       for (size_t i = 0; i < tensors.size(); ++i)
         messages.push_back({tensors[i].bytes(), members_[routes[i].peer], routes[i].is_send});
-      transfer(messages, tag_, unbuffered_);
+      transfer(messages, tag_, strict_);
       return;
     }
     if (kind != GroupCall::Kind::kAllGather) reduce_scatter(tensors);
@@ -110,7 +110,7 @@ class Collectives {
         messages.push_back({share(slice.tensor, member, slice.range).bytes(), members_[member], true});
       }
     }
-    transfer(messages, tag_, unbuffered_);
+    transfer(messages, tag_, strict_);
     note_progress();
 
     std::vector<const std::byte*> terms(size_);
@@ -118,6 +118,7 @@ class Collectives {
       const Buffer own = share(slice.tensor, index_, slice.range);
       for (int64_t member = 0; member < size_; ++member)
         terms[member] = member == index_ ? own.data : arrival(slice, member);
+      if (strict_ && members_.front() > 0) std::ranges::reverse(terms);
       if (own.type == at::kFloat) {
         add_up<float>(terms, own);
       } else if (own.type == at::kDouble) {
@@ -138,13 +139,13 @@ class Collectives {
         messages.push_back({share(tensor, index_).bytes(), members_[member], true});
       }
     }
-    transfer(messages, tag_, unbuffered_);
+    transfer(messages, tag_, strict_);
   }
 
   std::vector<int64_t> members_;
   int64_t size_, index_;
   int tag_;
-  bool unbuffered_;
+  bool strict_;
   std::vector<std::byte> inbox_;
 };
 
@@ -190,8 +191,8 @@ class HostBackend : public Backend {
 
 }  // namespace
 
-std::unique_ptr<Backend> host_backend(std::vector<int64_t> members, int64_t index, int tag, bool unbuffered) {
-  return std::make_unique<HostBackend>(Collectives(std::move(members), index, tag, unbuffered));
+std::unique_ptr<Backend> host_backend(std::vector<int64_t> members, int64_t index, int tag, bool strict) {
+  return std::make_unique<HostBackend>(Collectives(std::move(members), index, tag, strict));
 }
 
 }  // namespace keel

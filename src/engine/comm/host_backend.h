@@ -8,6 +8,7 @@
 namespace keel {
 
 // `members` are ranks, of which this one is number `index`. Groups that share two ranks need different tags.
-std::unique_ptr<Backend> host_backend(std::vector<int64_t> members, int64_t index, int tag, bool unbuffered);
+// If it is `strict`, a send lasts until it is received, and groups do not all add in the same order.
+std::unique_ptr<Backend> host_backend(std::vector<int64_t> members, int64_t index, int tag, bool strict);
 
 }  // namespace keel

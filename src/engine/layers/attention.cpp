@@ -25,7 +25,7 @@ class Attention : public Sublayer {
     if (spec.qk_norm) qk_norm_.emplace(spec, context, block_prefix(block));
   }
 
-  void project(const Tensor& input, const MicroBatch& batch, SublayerSaved& saved) const override {
+  void project(AsyncTensor& input, const MicroBatch& batch, SublayerSaved& saved) const override {
     Projected& projected = saved.projected.emplace<Projected>(Projected{qkv_.forward(input, batch)});
     Tensor& qkv = projected.qkv;
     if (spec_.key_is_value) qkv = at::cat({qkv, qkv.slice(1, -key_size_)}, 1);
@@ -35,17 +35,17 @@ class Attention : public Sublayer {
     if (spec_.lends_kv) lent(batch.side_stream).copy_(own_kv(qkv));
   }
 
-  Tensor forward(const MicroBatch& batch, SublayerSaved& saved) const override {
+  AsyncTensor forward(const MicroBatch& batch, SublayerSaved& saved) const override {
     const Tensor& qkv = std::any_cast<Projected&>(saved.projected).qkv;
     const Tensor kv =
         batch.cache == nullptr ? used_kv(qkv, batch) : batch.cache->extend(kv_block_, used_kv(qkv, batch));
     const Kept& kept = saved.kept.emplace<Kept>(
-        Kept{kernels_.scaled_dot_product_attention(split(qkv, kv), batch.cache == nullptr ? batch.segments : Segments{batch.segments.queries, {0, kv.size(0)}}, shape_)});
+        Kept{batch.context.scaled_dot_product_attention(kernels_, split(qkv, kv), shape_)});
     if (sinks_.value.defined()) add_sinks(kept.output);
-    return out_.forward(spec_.is_gated ? kept.output.out * gate(qkv) : kept.output.out, batch);
+    return out_.reduced_forward(spec_.is_gated ? kept.output.out * gate(qkv) : kept.output.out, batch);
   }
 
-  Tensor backward_input(const Tensor& gradient, const MicroBatch& batch,
+  AsyncTensor backward_input(AsyncTensor& gradient, const MicroBatch& batch,
                         SublayerSaved& saved) const override {
     auto projected = std::any_cast<Projected>(std::exchange(saved.projected, {}));
     auto& kept = std::any_cast<Kept&>(saved.kept);
@@ -59,7 +59,7 @@ class Attention : public Sublayer {
       gradients.key.add_(gradients.value);
       qkv_gradient = qkv_gradient.slice(1, 0, -key_size_);
     }
-    return qkv_.backward_input(qkv_gradient, batch);
+    return qkv_.reduced_backward_input(qkv_gradient, batch);
   }
 
   void backward_weight(const Tensor& gradient, AsyncTensor input, const MicroBatch& batch,
@@ -121,7 +121,7 @@ class Attention : public Sublayer {
     if (sinks_.gradient.defined()) add_sinks_gradient(gradient, kept.output);
     const Tensor kv = used_kv(qkv, batch);
     const Tensor kv_gradient = spec_.kv_lender ? kv.new_empty(kv.sizes()) : own_kv(kept.qkv_gradient);
-    kernels_.scaled_dot_product_attention_backward(gradient, split(qkv, kv), kept.output, batch.segments,
+    batch.context.scaled_dot_product_attention_backward(kernels_, gradient, split(qkv, kv), kept.output,
                                                    shape_, split(kept.qkv_gradient, kv_gradient));
     if (spec_.kv_lender) lent(batch.side_gradient).add_(kv_gradient);
     if (spec_.is_gated) kept.output.out.mul_(gate(qkv));

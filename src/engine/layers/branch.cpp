@@ -20,12 +20,16 @@ Tensor Branch::pre_norm(const Tensor& x) const {
   return pre_norm_ ? kernels_.norm_forward(x, *pre_norm_) : x;
 }
 
+void Branch::project(Tensor normed, const MicroBatch& batch, Saved& saved) const {
+  AsyncTensor x = tensor_.start_gather(std::move(normed));
+  sublayer_->project(x, batch, saved.sublayer);
+}
+
 Hidden Branch::forward(Hidden input, const Tensor& residual, const MicroBatch& batch, Saved& saved,
                        const Branch* next) const {
   saved.input = input.value;
-  Tensor x = tensor_.gather(input.normed.defined() ? std::move(input.normed) : pre_norm(input.value));
-  sublayer_->project(std::exchange(x, {}), batch, saved.sublayer);
-  Tensor y = tensor_.reduce(sublayer_->forward(batch, saved.sublayer));
+  project(input.normed.defined() ? std::move(input.normed) : pre_norm(input.value), batch, saved);
+  Tensor y = sublayer_->forward(batch, saved.sublayer).wait();
   if (post_norm_) {
     saved.output = y;
     y = kernels_.norm_forward(y, *post_norm_);
@@ -57,14 +61,11 @@ AsyncTensor Branch::regather_input(const Saved& saved) const {
 
 Tensor Branch::backward(const Tensor& gradient, const Tensor& skip, const MicroBatch& batch, Saved& saved,
                         bool with_weights) const {
-  if (!saved.sublayer.projected.has_value()) {
-    const Tensor x = tensor_.gather(pre_norm(saved.input));
-    sublayer_->project(x, batch, saved.sublayer);
-  }
-  saved.output_gradient = tensor_.gather(output_gradient(gradient, batch, saved));
+  if (!saved.sublayer.projected.has_value()) project(pre_norm(saved.input), batch, saved);
+  AsyncTensor arriving = tensor_.start_gather(output_gradient(gradient, batch, saved));
+  saved.output_gradient = arriving.buffer();
   AsyncTensor input = with_weights ? regather_input(saved) : AsyncTensor();
-  AsyncTensor sum =
-      tensor_.start_reduce(sublayer_->backward_input(saved.output_gradient, batch, saved.sublayer));
+  AsyncTensor sum = sublayer_->backward_input(arriving, batch, saved.sublayer);
   // The weights' gradients are computed while the tensor group sums the input's.
   if (with_weights)
     sublayer_->backward_weight(saved.output_gradient, std::move(input), batch, saved.sublayer);

@@ -36,6 +36,7 @@ class Branch {
 
  private:
   Tensor pre_norm(const Tensor& x) const;
+  void project(Tensor normed, const MicroBatch& batch, Saved& saved) const;
   Tensor output_gradient(const Tensor& gradient, const MicroBatch& batch, Saved& saved) const;
   AsyncTensor regather_input(const Saved& saved) const;
 

@@ -192,7 +192,7 @@ std::array<Observed, 4> observe(const ModelSpec& spec, const Mesh& mesh, const S
   const Sequence sequence = unlabelled_sequence(std::vector<TokenId>(kTokens));
   const MicroBatch batch(
       {.sequences = {&sequence, 1}, .loss_weight = 1, .dropout_rate = workload.has_dropout ? 0.1 : 0}, spec,
-      device, tensor);
+      device, groups);
 
   // As in the model, each pass's result replaces its input.
   Tensor stream;

@@ -76,31 +76,33 @@ struct ExpertsKept {
 class Experts : public Sublayer {
  public:
   Experts(const ExpertsSpec& spec, const LayerContext& context, int64_t block)
-      : routed_(spec, context, block) {
+      : tensor_(context.groups), routed_(spec, context, block) {
     if (spec.shared) shared_.emplace(spec, context, block_prefix(block));
   }
 
-  void project(const Tensor& input, const MicroBatch& batch, SublayerSaved& saved) const override {
+  void project(AsyncTensor& arriving, const MicroBatch& batch, SublayerSaved& saved) const override {
+    const Tensor& input = arriving.whole_buffer();
     saved.projected = ExpertsProjected{shared_ ? shared_->project(input, batch) : SharedExpert::Projected(),
                                        routed_.project(input, input, batch, saved.decided)};
   }
 
-  Tensor forward(const MicroBatch& batch, SublayerSaved& saved) const override {
+  AsyncTensor forward(const MicroBatch& batch, SublayerSaved& saved) const override {
     const auto& projected = std::any_cast<ExpertsProjected&>(saved.projected);
     const Tensor shared = shared_ ? shared_->forward(projected.shared, batch) : Tensor();
     const Tensor y = routed_.forward(projected.routed, saved.decided);
-    return shared_ ? y.add_(shared) : y;
+    return tensor_.start_reduce(shared_ ? y.add_(shared) : y);
   }
 
-  Tensor backward_input(const Tensor& gradient, const MicroBatch& batch,
+  AsyncTensor backward_input(AsyncTensor& arriving, const MicroBatch& batch,
                         SublayerSaved& saved) const override {
+    const Tensor& gradient = arriving.whole_buffer();
     const auto& projected = std::any_cast<ExpertsProjected&>(saved.projected);
     auto& kept = saved.kept.emplace<ExpertsKept>();
     const Tensor shared =
         shared_ ? shared_->backward_input(gradient, batch, projected.shared, kept.shared) : Tensor();
     const Tensor sum = routed_.backward_input(gradient, batch, projected.routed, saved.decided, kept.routed);
     if (shared_) sum.add_(shared);
-    return sum.add_(routed_.router().backward_input(kept.routed.logits_gradient, batch));
+    return tensor_.start_reduce(sum.add_(routed_.router().backward_input(kept.routed.logits_gradient, batch)));
   }
 
   void backward_weight(const Tensor& gradient, AsyncTensor input, const MicroBatch& batch,
@@ -118,6 +120,7 @@ class Experts : public Sublayer {
   }
 
  private:
+  TensorParallel tensor_;
   RoutedExperts routed_;
   std::optional<SharedExpert> shared_;
 };
@@ -129,7 +132,7 @@ class NormedExperts : public Sublayer {
   NormedExperts(const ExpertsSpec& spec, const ExpertNormsSpec& norms, const LayerContext& context,
                 int64_t block, const std::string& prefix)
       : kernels_(context.kernels),
-        tensor_(context.groups.tensor),
+        tensor_(context.groups),
         routed_(spec, context, block),
         shared_(spec, context, prefix),
         shared_input_(context.norm(prefix + "shared_input_norm", norms.shared_input)),
@@ -138,30 +141,32 @@ class NormedExperts : public Sublayer {
         outputs_{context.norm(prefix + "shared_output_norm", norms.shared_output),
                  context.norm(prefix + "routed_output_norm", norms.routed_output)} {}
 
-  void project(const Tensor& input, const MicroBatch& batch, SublayerSaved& saved) const override {
+  void project(AsyncTensor& arriving, const MicroBatch& batch, SublayerSaved& saved) const override {
+    const Tensor& input = arriving.whole_buffer();
     auto& projected = saved.projected.emplace<ExpertsProjected>(ExpertsProjected{.input = input.clone()});
     projected.shared = shared_.project(kernels_.norm_forward(input, shared_input_), batch);
     projected.routed = routed_.project(kernels_.norm_forward(input, routed_input_),
                                        kernels_.norm_forward(input, router_input_), batch, saved.decided);
   }
 
-  Tensor forward(const MicroBatch& batch, SublayerSaved& saved) const override {
+  AsyncTensor forward(const MicroBatch& batch, SublayerSaved& saved) const override {
     const auto& projected = std::any_cast<ExpertsProjected&>(saved.projected);
     const Tensor& input = projected.input;
     const Tensor& sums = saved.kept.emplace<Tensor>(input.new_empty({2, input.size(0), input.size(1)}));
     sums[0].copy_(shared_.forward(projected.shared, batch));
     sums[1].copy_(routed_.forward(projected.routed, saved.decided));
-    tensor_.all_reduce({sums}).wait();
-    if (tensor_.index() > 0) return input.new_zeros(input.sizes());
-    return kernels_.norm_forward(sums[0], outputs_[0]).add_(kernels_.norm_forward(sums[1], outputs_[1]));
+    tensor_.group().all_reduce({sums}).wait();
+    if (tensor_.group().index() > 0) return tensor_.start_reduce(input.new_zeros(input.sizes()));
+    return tensor_.start_reduce(kernels_.norm_forward(sums[0], outputs_[0]).add_(kernels_.norm_forward(sums[1], outputs_[1])));
   }
 
-  Tensor backward_input(const Tensor& gradient, const MicroBatch& batch,
+  AsyncTensor backward_input(AsyncTensor& arriving, const MicroBatch& batch,
                         SublayerSaved& saved) const override {
+    const Tensor& gradient = arriving.whole_buffer();
     const auto& projected = std::any_cast<ExpertsProjected&>(saved.projected);
     std::array gradients = {gradient.clone(), gradient.clone()};
     for (int i = 0; const Norm& norm : outputs_) {
-      const Weight weight{norm.weight.value, tensor_.index() == 0 ? norm.weight.gradient : Tensor()};
+      const Weight weight{norm.weight.value, tensor_.group().index() == 0 ? norm.weight.gradient : Tensor()};
       kernels_.norm_backward(gradients.at(i), std::any_cast<Tensor&>(saved.kept)[i],
                              {norm.kind, norm.eps, weight, norm.bias, norm.weight_offset}, {});
       ++i;
@@ -177,7 +182,7 @@ class NormedExperts : public Sublayer {
         routed_input_);
     add(routed_.router().backward_input(kept.routed.logits_gradient, batch).to(sum.scalar_type()),
         router_input_);
-    return sum;
+    return tensor_.start_reduce(std::move(sum));
   }
 
   void backward_weight(const Tensor& /*gradient*/, AsyncTensor input, const MicroBatch& batch,
@@ -196,7 +201,7 @@ class NormedExperts : public Sublayer {
 
  private:
   const Kernels& kernels_;
-  const Group& tensor_;
+  TensorParallel tensor_;
   RoutedExperts routed_;
   SharedExpert shared_;
   Norm shared_input_, routed_input_, router_input_;

@@ -23,30 +23,30 @@ class GatedDeltaNet : public Sublayer {
         norm_(context.norm(block_prefix(block) + "delta_out_norm", spec.norm())),
         out_(context, block_prefix(block) + "delta_out") {}
 
-  void project(const Tensor& input, const MicroBatch& batch, SublayerSaved& saved) const override {
+  void project(AsyncTensor& input, const MicroBatch& batch, SublayerSaved& saved) const override {
     const Columns in = split(in_.forward(input, batch));
     const Tensor mixed = batch.cache == nullptr
-                             ? kernels_.causal_conv1d(in.qkv, convolution_.value, batch.positions)
+                             ? batch.context.causal_conv1d(kernels_, in.qkv, convolution_.value, batch.positions)
                              : convolve_with_cache(in.qkv, batch.positions, batch.cache->blocks[block_]);
     saved.projected = Projected{in, kernels_.activation_forward(mixed, spec_.activation, false)};
   }
 
-  Tensor forward(const MicroBatch& batch, SublayerSaved& saved) const override {
+  AsyncTensor forward(const MicroBatch& batch, SublayerSaved& saved) const override {
     const auto& projected = std::any_cast<Projected&>(saved.projected);
     const Tensor state = batch.cache == nullptr ? Tensor() : batch.cache->blocks[block_].state;
     const Kept& kept = saved.kept.emplace<Kept>(
-        Kept{kernels_.gated_delta_rule(rule_input(projected), batch.positions, shape_, state)});
+        Kept{batch.context.gated_delta_rule(kernels_, rule_input(projected), batch.positions, shape_, state)});
     const Tensor gated =
         kernels_.activation_forward(gate_and_norm(projected, kept.output), Activation::kSilu, true);
-    return out_.forward(gated, batch);
+    return out_.reduced_forward(gated, batch);
   }
 
-  Tensor backward_input(const Tensor& gradient, const MicroBatch& batch,
+  AsyncTensor backward_input(AsyncTensor& gradient, const MicroBatch& batch,
                         SublayerSaved& saved) const override {
     auto& kept = std::any_cast<Kept&>(saved.kept);
     kept.in_gradient = backward_to_projection(
         gradient, batch, std::any_cast<Projected>(std::exchange(saved.projected, {})), kept);
-    return in_.backward_input(kept.in_gradient, batch);
+    return in_.reduced_backward_input(kept.in_gradient, batch);
   }
 
   void backward_weight(const Tensor& gradient, AsyncTensor input, const MicroBatch& batch,
@@ -115,7 +115,7 @@ class GatedDeltaNet : public Sublayer {
         .slice(0, spec_.taps - 1);
   }
 
-  Tensor backward_to_projection(const Tensor& gradient, const MicroBatch& batch, const Projected& projected,
+  Tensor backward_to_projection(AsyncTensor& gradient, const MicroBatch& batch, const Projected& projected,
                                 Kept& kept) const {
     const Columns result = split(projected.in.all.new_empty(projected.in.all.sizes()));
     const Tensor output = std::exchange(kept.output, out_.backward_input(gradient, batch));
@@ -127,9 +127,9 @@ class GatedDeltaNet : public Sublayer {
       kernels_.norm_backward(by_head(output_gradient), by_head(output), norm_, {});
       rule_backward(output_gradient, batch, projected, result);
     }
-    const Tensor mixed = kernels_.causal_conv1d(projected.in.qkv, convolution_.value, batch.positions);
+    const Tensor mixed = batch.context.causal_conv1d(kernels_, projected.in.qkv, convolution_.value, batch.positions);
     kernels_.activation_backward(result.qkv, mixed, spec_.activation, false);
-    kernels_.causal_conv1d_backward(mixed, projected.in.qkv, convolution_, batch.positions, result.qkv);
+    batch.context.causal_conv1d_backward(kernels_, mixed, projected.in.qkv, convolution_, batch.positions, result.qkv);
     return result.all;
   }
 
@@ -139,7 +139,7 @@ class GatedDeltaNet : public Sublayer {
     const DeltaRuleInput in = rule_input(projected);
     const DeltaRuleInput gradients{split_heads(result.qkv), in.beta.new_empty(in.beta.sizes()),
                                    in.beta.new_empty(in.beta.sizes())};
-    kernels_.gated_delta_rule_backward(gradient, in, batch.positions, shape_, gradients);
+    batch.context.gated_delta_rule_backward(kernels_, gradient, in, batch.positions, shape_, gradients);
     result.beta.copy_(at::sigmoid_backward(gradients.beta, in.beta));
     const Tensor step_gradient = steps(projected.in).sigmoid_().mul_(rates()).mul_(gradients.log_decay);
     result.step.copy_(step_gradient);

@@ -23,7 +23,7 @@ class LowRank {
   };
 
   bool trains_input() const { return down_.trains(); }
-  Tensor latent(const Tensor& input, const MicroBatch& batch) const { return down_.forward(input, batch); }
+  Tensor latent(AsyncTensor& input, const MicroBatch& batch) const { return down_.forward(input, batch); }
   Tensor wide(const Tensor& latent, const MicroBatch& batch) const {
     return up_.forward(normed(latent), batch);
   }
@@ -59,6 +59,7 @@ class LatentAttention : public Sublayer {
                   const std::string& prefix)
       : spec_(spec),
         kernels_(context.kernels),
+        tensor_(context.groups),
         block_(block),
         shape_(spec.shape(tensor_rank(context.groups.mesh))),
         width_(shape_.heads * shape_.head_dim),
@@ -71,9 +72,9 @@ class LatentAttention : public Sublayer {
     }
   }
 
-  void project(const Tensor& input, const MicroBatch& batch, SublayerSaved& saved) const override {
+  void project(AsyncTensor& input, const MicroBatch& batch, SublayerSaved& saved) const override {
     Projected& projected =
-        saved.projected.emplace<Projected>(Projected{input.new_zeros({input.size(0), 3 * width_})});
+        saved.projected.emplace<Projected>(Projected{input.buffer().new_zeros({input.buffer().size(0), 3 * width_})});
     const QueryKeyValue heads = split(projected.qkv);
     const auto copy = [](const Tensor& padded, const Tensor& stored) { padded.copy_(stored); };
     if (query_) projected.query_latent = query_->latent(input, batch);
@@ -86,7 +87,7 @@ class LatentAttention : public Sublayer {
     kernels_.rope(projected.qkv.narrow(1, 0, 2 * width_), batch.rope_tables[0], shape_.head_dim, false);
   }
 
-  Tensor forward(const MicroBatch& batch, SublayerSaved& saved) const override {
+  AsyncTensor forward(const MicroBatch& batch, SublayerSaved& saved) const override {
     const Tensor& qkv = std::any_cast<Projected&>(saved.projected).qkv;
     QueryKeyValue in = split(qkv);
     if (batch.cache != nullptr) {
@@ -94,11 +95,11 @@ class LatentAttention : public Sublayer {
       in = {in.query, all.slice(1, 0, width_), all.slice(1, width_)};
     }
     const auto& output =
-        saved.kept.emplace<AttentionOutput>(kernels_.scaled_dot_product_attention(in, batch.cache == nullptr ? batch.segments : Segments{batch.segments.queries, {0, in.key.size(0)}}, shape_));
-    return out_.forward(values_of(output.out).flatten(1), batch);
+        saved.kept.emplace<AttentionOutput>(batch.context.scaled_dot_product_attention(kernels_, in, shape_));
+    return out_.reduced_forward(values_of(output.out).flatten(1), batch);
   }
 
-  Tensor backward_input(const Tensor& gradient, const MicroBatch& batch,
+  AsyncTensor backward_input(AsyncTensor& gradient, const MicroBatch& batch,
                         SublayerSaved& saved) const override {
     auto projected = std::any_cast<Projected>(std::exchange(saved.projected, {}));
     Kept kept;
@@ -106,7 +107,7 @@ class LatentAttention : public Sublayer {
       const Tensor qkv_gradient =
           attention_backward(gradient, std::move(projected.qkv), batch, saved, kept.values);
       const QueryKeyValue heads = split(qkv_gradient);
-      const auto empty = [&](int64_t columns) { return gradient.new_empty({gradient.size(0), columns}); };
+      const auto empty = [&](int64_t columns) { return qkv_gradient.new_empty({qkv_gradient.size(0), columns}); };
       kept.query = {empty(shape_.heads * (spec_.plain_dim + spec_.rope_dim)), empty(spec_.query_rank)};
       kept.kv = {empty(shape_.heads * (spec_.plain_dim + spec_.value_dim)),
                  empty(spec_.kv_rank + spec_.rope_dim)};
@@ -118,9 +119,9 @@ class LatentAttention : public Sublayer {
     if (query_) query_->backward_to_latent(kept.query, std::exchange(projected.query_latent, {}), batch);
     kv_.backward_to_latent(kept.kv, std::exchange(projected.kv_latent, {}), batch);
     saved.kept = kept;
-    return kv_.backward_input(kept.kv, batch)
+    return tensor_.start_reduce(kv_.backward_input(kept.kv, batch)
         .add_(query_ ? query_->backward_input(kept.query, batch)
-                     : plain_query_->backward_input(kept.query.wide, batch));
+                     : plain_query_->backward_input(kept.query.wide, batch)));
   }
 
   void backward_weight(const Tensor& gradient, AsyncTensor input, const MicroBatch& batch,
@@ -177,14 +178,14 @@ class LatentAttention : public Sublayer {
   }
 
   // The gradient of `qkv` before it was rotated. Frees what the forward pass kept, but for `values`.
-  Tensor attention_backward(const Tensor& gradient, Tensor qkv, const MicroBatch& batch, SublayerSaved& saved,
+  Tensor attention_backward(AsyncTensor& gradient, Tensor qkv, const MicroBatch& batch, SublayerSaved& saved,
                             Tensor& values) const {
     const auto output = std::any_cast<AttentionOutput>(std::exchange(saved.kept, {}));
     const Tensor out_gradient = output.out.new_zeros(output.out.sizes());
     values_of(out_gradient).copy_(of_heads(out_.backward_input(gradient, batch), 0, spec_.value_dim));
     Tensor qkv_gradient = qkv.new_empty(qkv.sizes());
-    kernels_.scaled_dot_product_attention_backward(out_gradient, split(std::exchange(qkv, {})), output,
-                                                   batch.segments, shape_, split(qkv_gradient));
+    batch.context.scaled_dot_product_attention_backward(kernels_, out_gradient, split(std::exchange(qkv, {})), output,
+                                                    shape_, split(qkv_gradient));
     kernels_.rope(qkv_gradient.narrow(1, 0, 2 * width_), batch.rope_tables[0], shape_.head_dim, true);
     values = values_of(output.out).contiguous().flatten(1);
     return qkv_gradient;
@@ -192,6 +193,7 @@ class LatentAttention : public Sublayer {
 
   const LatentAttentionSpec& spec_;
   const Kernels& kernels_;
+  TensorParallel tensor_;
   int64_t block_;
   AttentionShape shape_;
   int64_t width_;  // of all heads of the queries, the keys or the values

@@ -16,18 +16,28 @@ Linear::Linear(const LayerContext& context, const std::string& name)
       tokens_(context, name),
       trains_(!context.parameters.local(name + ".weight").frozen || !lora_.empty() || !tokens_.empty()) {}
 
+void Linear::forward(const Tensor& y, Range rows, const Tensor& x, const Tensor& keys, const Tensor& bias) const {
+  const Tensor some = rows_of(y, rows);
+  if (bias.defined()) some.copy_(bias);
+  device_.matmul(some, rows_of(x, rows), weight_.value.t(), bias.defined());
+  lora_.add_forward(some, rows_of(x, rows), rows_of(keys, rows));
+}
+
 Tensor Linear::forward(const Tensor& x, const Tensor& keys, const Tensor& bias) const {
-  Tensor y = x.new_empty({x.size(0), weight_.value.size(0)});
-  if (bias.defined()) y.copy_(bias);
-  device_.matmul(y, x, weight_.value.t(), bias.defined());
-  lora_.add_forward(y, x, keys);
+  Tensor y = empty_output(x);
+  forward(y, {0, x.size(0)}, x, keys, bias);
   return y;
 }
 
+void Linear::backward_input(const Tensor& x_gradient, Range rows, const Tensor& gradient, const Tensor& keys) const {
+  const Tensor some = rows_of(x_gradient, rows);
+  device_.matmul(some, rows_of(gradient, rows), weight_.value, false);
+  lora_.add_backward_input(some, rows_of(gradient, rows), rows_of(keys, rows));
+}
+
 Tensor Linear::backward_input(const Tensor& gradient, const Tensor& keys) const {
-  Tensor x_gradient = gradient.new_empty({gradient.size(0), weight_.value.size(1)});
-  device_.matmul(x_gradient, gradient, weight_.value, false);
-  lora_.add_backward_input(x_gradient, gradient, keys);
+  Tensor x_gradient = empty_input(gradient);
+  backward_input(x_gradient, {0, gradient.size(0)}, gradient, keys);
   return x_gradient;
 }
 
@@ -37,6 +47,17 @@ void Linear::backward_weight(const Tensor& gradient, const Tensor& x, const Tens
   tokens_.backward_product(gradient, x);
 }
 
+Tensor ColumnParallelLinear::forward(AsyncTensor& x, const MicroBatch& batch) const {
+  Tensor y = linear_.empty_output(x.buffer());
+  x.for_each_piece([&](Range rows) { linear_.forward(y, rows, x.buffer(), batch.adapter_keys, bias_.value); });
+  return y;
+}
+
+AsyncTensor ColumnParallelLinear::reduced_backward_input(const Tensor& gradient, const MicroBatch& batch) const {
+  const Tensor terms = linear_.empty_input(gradient);
+  return tensor_.start_reduce(terms, [&](Range rows) { linear_.backward_input(terms, rows, gradient, batch.adapter_keys); });
+}
+
 void ColumnParallelLinear::backward_weight(const Tensor& gradient, const Tensor& x,
                                            const MicroBatch& batch) const {
   if (!trains()) return;
@@ -44,15 +65,21 @@ void ColumnParallelLinear::backward_weight(const Tensor& gradient, const Tensor&
   add_bias_gradient(bias_, gradient);
 }
 
-Tensor RowParallelLinear::forward(const Tensor& x, const MicroBatch& batch) const {
-  // One term carries the bias.
-  return linear_.forward(x, batch.adapter_keys, tensor_.group().index() == 0 ? bias_.value : Tensor());
+AsyncTensor RowParallelLinear::reduced_forward(const Tensor& x, const MicroBatch& batch) const {
+  const Tensor terms = linear_.empty_output(x);
+  return tensor_.start_reduce(terms, [&](Range rows) { linear_.forward(terms, rows, x, batch.adapter_keys, own_bias()); });
+}
+
+Tensor RowParallelLinear::backward_input(AsyncTensor& gradient, const MicroBatch& batch) const {
+  Tensor x_gradient = linear_.empty_input(gradient.buffer());
+  gradient.for_each_piece([&](Range rows) { linear_.backward_input(x_gradient, rows, gradient.buffer(), batch.adapter_keys); });
+  return x_gradient;
 }
 
 void RowParallelLinear::backward_weight(const Tensor& gradient, const Tensor& x,
                                         const MicroBatch& batch) const {
   linear_.backward_weight(gradient, x, batch.adapter_keys);
-  add_bias_gradient(bias_, tensor_.own_rows(gradient));
+  if (bias_.gradient.defined()) add_bias_gradient(bias_, tensor_.own_rows(gradient));
 }
 
 }  // namespace keel

@@ -8,7 +8,6 @@
 namespace keel {
 namespace {
 
-Tensor rows_of(const Tensor& x, Range range) { return x.narrow(0, range.first, range.count); }
 Tensor columns_of(const Tensor& x, Range range) { return x.narrow(1, range.first, range.count); }
 
 }  // namespace

@@ -11,17 +11,25 @@
 namespace keel {
 namespace {
 
-std::vector<int64_t> token_keys(const MicroBatchInput& input) {
-  const uint64_t run_key = hash64("dropout", input.seed);
-  std::vector<int64_t> keys;
-  for (int64_t i = 0; i < std::ssize(input.sequences); ++i) {
-    const uint64_t sequence_key = random_bits(run_key, input.first_index + i);
-    for (int64_t token = 0; token < input.sequences[i].tokens; ++token) {
-      keys.push_back(static_cast<int64_t>(random_bits(sequence_key, token) >> 32));
+// Where each document starts, and where the last ends.
+std::vector<int64_t> document_offsets(const MicroBatchInput& input) {
+  std::vector<int64_t> offsets;
+  int64_t tokens = 0;
+  for (const Sequence& sequence : input.sequences) {
+    for (int64_t i = 0; i < sequence.tokens; ++i, ++tokens) {
+      if (i == 0 || sequence.position_ids[i] == 0) offsets.push_back(tokens);
     }
   }
-  return keys;
+  offsets.push_back(tokens);
+  return offsets;
 }
+
+// What each of this rank's rows holds. A row that only fills up has zeros, and the sequence after the last.
+struct HostRows {
+  std::vector<int64_t> ids, positions, sequences, dropout_keys;
+  std::vector<int64_t> lengths;  // of its document, with any tokens in the cache
+  std::vector<int64_t> labels, labelled_rows;
+};
 
 TokenId checked(TokenId id, const ModelSpec& spec) {
   if (id < 0 || id >= spec.vocab_size) {
@@ -31,13 +39,38 @@ TokenId checked(TokenId id, const ModelSpec& spec) {
   return id;
 }
 
-Tensor rope_table(const RopeSpec& rope, const MicroBatch& batch, const std::vector<int64_t>& host_positions,
-                  const Device& device) {
+HostRows read_rows(const MicroBatchInput& input, const std::vector<int64_t>& tokens, const ModelSpec& spec) {
+  const uint64_t run_key = hash64("dropout", input.seed);
+  const std::vector<int64_t> offsets = document_offsets(input);
+  HostRows rows;
+  auto document_end = offsets.begin();
+  int64_t index = 0;
+  int64_t first = 0;  // that sequence's first token
+  for (const int64_t token : tokens) {
+    if (token >= offsets.back()) break;
+    while (token >= first + input.sequences[index].tokens) first += input.sequences[index++].tokens;
+    while (token >= *document_end) ++document_end;
+    const Sequence& sequence = input.sequences[index];
+    const int64_t i = token - first;
+    if (sequence.labels[i] != kNoLabel) {
+      rows.labels.push_back(checked(sequence.labels[i], spec));
+      rows.labelled_rows.push_back(std::ssize(rows.ids));
+    }
+    rows.ids.push_back(checked(sequence.input_ids[i], spec));
+    rows.positions.push_back(sequence.position_ids[i]);
+    rows.sequences.push_back(index);
+    rows.dropout_keys.push_back(static_cast<int64_t>(random_bits(random_bits(run_key, input.first_index + index), i) >> 32));
+    rows.lengths.push_back(sequence.position_ids[*document_end - 1 - first] + 1);
+  }
+  for (std::vector<int64_t>* numbers : {&rows.ids, &rows.positions, &rows.dropout_keys, &rows.lengths}) numbers->resize(tokens.size());
+  rows.sequences.resize(tokens.size(), std::ssize(input.sequences));
+  return rows;
+}
+
+Tensor rope_table(const RopeSpec& rope, const MicroBatch& batch, const HostRows& rows, const Device& device) {
   Tensor frequencies = device.upload(rope.frequencies);
   if (!rope.long_frequencies.empty()) {
-    std::vector<int64_t> lengths;  // of each token's segment, with any tokens in the cache
-    for (const int64_t end : batch.segments.queries) lengths.resize(end, end == 0 ? 0 : host_positions[end - 1] + 1);
-    const Tensor is_long = device.upload(lengths).unsqueeze(1) > rope.original_context;
+    const Tensor is_long = device.upload(rows.lengths).unsqueeze(1) > rope.original_context;
     frequencies = device.upload(rope.long_frequencies).where(is_long, frequencies);
   }
   const Tensor positions = batch.positions.to(at::kFloat).unsqueeze(1);
@@ -47,20 +80,16 @@ Tensor rope_table(const RopeSpec& rope, const MicroBatch& batch, const std::vect
   return table.mul_(positions.div(rope.original_context, "floor").log1p_().mul_(rope.growth).add_(1));
 }
 
-void describe_sequences(const MicroBatchInput& input, const Device& device, MicroBatch& batch) {
-  std::vector<int64_t> owners;
+std::vector<float> weigh_sequences(const MicroBatchInput& input) {
   std::vector<float> weights;
   for (const Sequence& sequence : input.sequences) {
-    owners.insert(owners.end(), sequence.tokens, std::ssize(weights));
     const auto tokens = static_cast<float>(std::max<int64_t>(sequence.tokens, 1));
     weights.push_back(
         static_cast<float>(std::ssize(sequence.labels) - std::ranges::count(sequence.labels, kNoLabel)) /
         (tokens * tokens));
   }
-  owners.resize(batch.ids.size(0), std::ssize(weights));
   weights.push_back(0);
-  batch.sequence_of_row = device.upload(owners);
-  batch.sequence_weights = device.upload(weights);
+  return weights;
 }
 
 }  // namespace
@@ -77,52 +106,31 @@ Tensor DecodingCache::extend(int64_t block, const Tensor& keys_and_values) {
   return stored.slice(0, 0, end);
 }
 
-int64_t MicroBatchInput::rows(const TensorParallel& split) const {
+int64_t MicroBatchInput::rows(const Groups& groups) const {
   int64_t tokens = 0;
   for (const Sequence& sequence : sequences) tokens += sequence.tokens;
-  return round_up(std::max<int64_t>(tokens, 1), split.cuts());
+  return round_up(ceil_div(std::max<int64_t>(tokens, 1), groups.context.size()), TensorParallel(groups).cuts());
 }
 
 MicroBatch::MicroBatch(const MicroBatchInput& input, const ModelSpec& spec, const Device& device,
-                       const TensorParallel& split)
-    : loss_weight(input.loss_weight), dropout_rate(input.dropout_rate), tally(input.tally) {
-  std::vector<int64_t> host_ids;
-  std::vector<int64_t> host_positions;
-  std::vector<int64_t> host_labels;
-  std::vector<int64_t> host_rows;
-  std::vector<int64_t> offsets;
-  for (const Sequence& sequence : input.sequences) {
-    for (int64_t i = 0; i < sequence.tokens; ++i) {
-      if (i == 0 || sequence.position_ids[i] == 0) offsets.push_back(std::ssize(host_ids));
-      if (sequence.labels[i] != kNoLabel) {
-        host_labels.push_back(checked(sequence.labels[i], spec));
-        host_rows.push_back(std::ssize(host_ids));
-      }
-      host_ids.push_back(checked(sequence.input_ids[i], spec));
-      host_positions.push_back(sequence.position_ids[i]);
-    }
-  }
-  const int64_t rows = input.rows(split);
-  if (rows > std::ssize(host_ids)) offsets.push_back(std::ssize(host_ids));
-  offsets.push_back(rows);
-  segments = {offsets};
-  const auto upload_rows = [&](std::vector<int64_t> numbers) {
-    numbers.resize(rows);
-    return device.upload(numbers);
-  };
-
-  ids = upload_rows(std::move(host_ids));
-  host_positions.resize(rows);
-  positions = device.upload(host_positions);
-  labels = device.upload(host_labels);
-  if (std::ssize(host_rows) < rows) labelled_rows = device.upload(host_rows);
-  if (dropout_rate > 0) dropout_keys = split.own_rows(upload_rows(token_keys(input)));
+                       const Groups& groups)
+    : context(groups.context, device, document_offsets(input), input.rows(groups)),
+      loss_weight(input.loss_weight), dropout_rate(input.dropout_rate), tally(input.tally) {
+  const HostRows host = read_rows(input, context.own_tokens(), spec);
+  const int64_t rows = std::ssize(host.ids);
+  ids = device.upload(host.ids);
+  positions = device.upload(host.positions);
+  labels = device.upload(host.labels);
+  if (std::ssize(host.labelled_rows) < rows) labelled_rows = device.upload(host.labelled_rows);
+  if (dropout_rate > 0) dropout_keys = TensorParallel(groups).own_rows(device.upload(host.dropout_keys));
   const bool is_training = loss_weight > 0;
-  if (is_training && spec.adapter && spec.adapter->dropout > 0) adapter_keys = upload_rows(token_keys(input));
-  for (const RopeSpec& rope : spec.ropes)
-    rope_tables.push_back(rope_table(rope, *this, host_positions, device));
-  if (tally != nullptr) describe_sequences(input, device, *this);
-  const TensorRank rank{split.group().size(), split.group().index()};
+  if (is_training && spec.adapter && spec.adapter->dropout > 0) adapter_keys = device.upload(host.dropout_keys);
+  for (const RopeSpec& rope : spec.ropes) rope_tables.push_back(rope_table(rope, *this, host, device));
+  if (tally != nullptr) {
+    sequence_of_row = device.upload(host.sequences);
+    sequence_weights = device.upload(weigh_sequences(input));
+  }
+  const TensorRank rank{groups.tensor.size(), groups.tensor.index()};
   if (const int64_t width = side_stream_start(spec, rank, std::ssize(spec.blocks)); width > 0) {
     side_stream = at::zeros({rows, width}, device.compute());
     if (is_training) side_gradient = at::zeros({rows, width}, device.compute());

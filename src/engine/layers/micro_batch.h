@@ -6,6 +6,7 @@
 
 #include "data/sequence.h"
 #include "engine/device/device.h"
+#include "engine/layers/context_parallel.h"
 #include "engine/layers/tensor_parallel.h"
 #include "model/model_spec.h"
 
@@ -46,22 +47,23 @@ struct MicroBatchInput {
   int64_t first_index = 0;        // the number of the first sequence in the run
   RoutingTally* tally = nullptr;  // in training, if the model has experts
 
-  // The rows of the micro-batch: at least one, and as many for each share of the split. The surplus have no
-  // label.
-  int64_t rows(const TensorParallel& split) const;
+  // The rows that each context rank has of it: at least one, and as many for each tensor rank's share. The
+  // surplus have no label.
+  int64_t rows(const Groups& groups) const;
 };
 
+// This context rank's tokens of it.
 struct MicroBatch {
   MicroBatch(const MicroBatchInput& input, const ModelSpec& spec, const Device& device,
-             const TensorParallel& split);
+             const Groups& groups);
 
   // The mask for one place in the model.
   Dropout dropout(int64_t site) const;
 
+  ContextParallel context;
   Tensor ids;                       // [tokens]
   Tensor positions;                 // [tokens]
   std::vector<Tensor> rope_tables;  // for each of the model's ropes, a row a token
-  Segments segments;
   Tensor labels;                    // only those that exist
   Tensor labelled_rows;             // whose they are; undefined if every token has one
 

@@ -16,20 +16,20 @@ class Mlp : public Sublayer {
         down_(context, prefix + "down"),
         xielu_(context.parameters.weight(prefix + "xielu")) {}
 
-  void project(const Tensor& input, const MicroBatch& batch, SublayerSaved& saved) const override {
+  void project(AsyncTensor& input, const MicroBatch& batch, SublayerSaved& saved) const override {
     saved.projected = gate_up_.forward(input, batch);
   }
 
-  Tensor forward(const MicroBatch& batch, SublayerSaved& saved) const override {
+  AsyncTensor forward(const MicroBatch& batch, SublayerSaved& saved) const override {
     const auto& gate_up = std::any_cast<Tensor&>(saved.projected);
-    return down_.forward(xielu_.value.defined()
+    return down_.reduced_forward(xielu_.value.defined()
                              ? kernels_.xielu_forward(gate_up, xielu_coefficients())
                              : kernels_.activation_forward(gate_up, spec_.activation, spec_.gated),
                          batch);
   }
 
   // Turns the projection into its gradient, and the activation's gradient into the activation.
-  Tensor backward_input(const Tensor& gradient, const MicroBatch& batch,
+  AsyncTensor backward_input(AsyncTensor& gradient, const MicroBatch& batch,
                         SublayerSaved& saved) const override {
     const auto& gate_up = std::any_cast<Tensor&>(saved.projected);
     const Tensor& activated = saved.kept.emplace<Tensor>(down_.backward_input(gradient, batch));
@@ -40,7 +40,7 @@ class Mlp : public Sublayer {
       xielu_.gradient.slice(0, 0, 2).addcmul_(sums.sum(0),
                                               xielu_.value.slice(0, 0, 2).to(at::kFloat).sigmoid());
     }
-    return gate_up_.backward_input(gate_up, batch);
+    return gate_up_.reduced_backward_input(gate_up, batch);
   }
 
   void backward_weight(const Tensor& gradient, AsyncTensor input, const MicroBatch& batch,

@@ -18,22 +18,22 @@ class PerLayerInput : public Sublayer {
   }
 
   // The gate and the embedding lie side by side, as a gated activation takes them.
-  void project(const Tensor& input, const MicroBatch& batch, SublayerSaved& saved) const override {
+  void project(AsyncTensor& input, const MicroBatch& batch, SublayerSaved& saved) const override {
     saved.projected = at::cat({gate_.forward(input, batch), own(batch.side_stream)}, 1);
   }
 
-  Tensor forward(const MicroBatch& batch, SublayerSaved& saved) const override {
+  AsyncTensor forward(const MicroBatch& batch, SublayerSaved& saved) const override {
     const auto& both = std::any_cast<Tensor&>(saved.projected);
-    return out_.forward(kernels_.activation_forward(both, activation_, true), batch);
+    return out_.reduced_forward(kernels_.activation_forward(both, activation_, true), batch);
   }
 
-  Tensor backward_input(const Tensor& gradient, const MicroBatch& batch,
+  AsyncTensor backward_input(AsyncTensor& gradient, const MicroBatch& batch,
                         SublayerSaved& saved) const override {
     const auto& both = std::any_cast<Tensor&>(saved.projected);
     const Tensor& activated = saved.kept.emplace<Tensor>(out_.backward_input(gradient, batch));
     kernels_.activation_backward(activated, both, activation_, true);
     own(batch.side_gradient).copy_(both.slice(1, columns_.count));
-    return gate_.backward_input(both.slice(1, 0, columns_.count), batch);
+    return gate_.reduced_backward_input(both.slice(1, 0, columns_.count), batch);
   }
 
   void backward_weight(const Tensor& gradient, AsyncTensor input, const MicroBatch& batch,

@@ -50,6 +50,7 @@ void Router::tally(const Tensor& scores, const MicroBatch& batch, Decision& deci
   counts.view(-1).index_add_(0, cells, scores.new_ones({1}).expand(cells.sizes()));
   batch.tally->counts[block_].add_(counts.slice(0, 0, -1).sum(0));
   if (is_sigmoid() || batch.tally->balance == 0) return;
+  batch.context.group().all_reduce({counts}).wait();
   counts.mul_(batch.sequence_weights.unsqueeze(1) * spec_.count);
   batch.tally->loss.add_(counts.index_select(0, batch.sequence_of_row).mul_(scores).sum(1).sum(at::kDouble));
   decision.pressure = counts.mul_(batch.tally->balance * batch.loss_weight);

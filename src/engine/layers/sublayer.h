@@ -12,18 +12,18 @@ struct SublayerSaved {
   std::any kept;       // by forward() and backward_input()
 };
 
-// Its inputs have all of the micro-batch's tokens. Its results are this tensor rank's terms, which the branch
-// sums.
+// Its inputs have all of the micro-batch's tokens, which may still be on their way. It starts the sum of its
+// results over the tensor group.
 class Sublayer {
  public:
   virtual ~Sublayer() = default;
 
   // The two halves of the forward pass. The input is freed between them.
-  virtual void project(const Tensor& input, const MicroBatch& batch, SublayerSaved& saved) const = 0;
-  virtual Tensor forward(const MicroBatch& batch, SublayerSaved& saved) const = 0;
+  virtual void project(AsyncTensor& input, const MicroBatch& batch, SublayerSaved& saved) const = 0;
+  virtual AsyncTensor forward(const MicroBatch& batch, SublayerSaved& saved) const = 0;
 
   // `gradient` is the output's, in both.
-  virtual Tensor backward_input(const Tensor& gradient, const MicroBatch& batch,
+  virtual AsyncTensor backward_input(AsyncTensor& gradient, const MicroBatch& batch,
                                 SublayerSaved& saved) const = 0;
   // `input` is made again only if `trains_input_projection`, and may still be on its way.
   virtual void backward_weight(const Tensor& gradient, AsyncTensor input, const MicroBatch& batch,

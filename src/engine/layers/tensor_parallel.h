@@ -1,63 +1,61 @@
 // Where the residual stream meets products that are split over the tensor group. With sequence parallelism
 // each rank holds only its share of the stream's tokens; without, all of them.
+//
+// The tokens travel in a few pieces, so that a product works on one while the next is on its way. Each piece
+// is shared out by itself, and so a rank's rows are its share of one piece after another.
 #pragma once
 
 #include "engine/comm/groups.h"
 
 namespace keel {
 
-// The result of a collective that may still be under way.
+// The result of collectives that may still be under way, one for each piece of its rows.
 class [[nodiscard]] AsyncTensor {
  public:
   AsyncTensor() = default;
-  // With `cut_by`, the result is this rank's share of `buffer`.
-  AsyncTensor(Handle handle, Tensor buffer, const Group* cut_by = nullptr)
-      : handle_(std::move(handle)), buffer_(std::move(buffer)), cut_by_(cut_by) {}
+  AsyncTensor(Handle handle, Tensor buffer);
 
-  // Gives it once.
-  Tensor wait() {
-    handle_.wait();
-    Tensor buffer = std::move(buffer_);
-    return cut_by_ == nullptr ? buffer : cut_by_->share(buffer).clone();
-  }
+  // Whose rows may not be there yet.
+  const Tensor& buffer() const { return buffer_; }
+  // Calls `visit` as each piece of the buffer comes.
+  void for_each_piece(const std::function<void(Range)>& visit);
+  const Tensor& whole_buffer();
+  // Gives the result once.
+  Tensor wait();
 
  private:
-  Handle handle_;
+  friend class TensorParallel;
   Tensor buffer_;
-  const Group* cut_by_ = nullptr;
+  std::vector<std::pair<Range, Handle>> pieces_;
+  const Group* cut_by_ = nullptr;  // if the result is only this rank's rows of the buffer
 };
 
 class TensorParallel {
  public:
-  explicit TensorParallel(const Groups& groups)
-      : group_(groups.tensor), cuts_tokens_(groups.mesh.layout().sequence) {}
+  explicit TensorParallel(const Groups& groups) : groups_(groups) {}
 
-  const Group& group() const { return group_; }
+  const Group& group() const { return groups_.tensor; }
   // Into how many shares the tokens are cut.
-  int64_t cuts() const { return cuts_tokens_ ? group_.size() : 1; }
+  int64_t cuts() const { return groups_.mesh.layout().sequence ? group().size() : 1; }
   // This rank's rows of something that has a row for every token.
-  Tensor own_rows(const Tensor& all) const { return cuts_tokens_ ? group_.share(all) : all; }
+  Tensor own_rows(const Tensor& all) const;
 
   // From the stream to all tokens.
-  AsyncTensor start_gather(Tensor rows) const {
-    if (!cuts_tokens_) return {Handle(), std::move(rows)};
-    const Tensor all = rows.new_empty({rows.size(0) * group_.size(), rows.size(1)});
-    group_.share(all).copy_(rows);
-    rows.reset();
-    return {group_.all_gather({all}), all};
-  }
+  AsyncTensor start_gather(Tensor rows) const;
   Tensor gather(Tensor rows) const { return start_gather(std::move(rows)).wait(); }
 
-  // From each rank's term for all tokens, which is used up, to their sum in the stream.
-  AsyncTensor start_reduce(const Tensor& terms) const {
-    if (cuts_tokens_) return {group_.reduce_scatter({terms}), terms, &group_};
-    return {group_.all_reduce({terms}), terms};
-  }
-  Tensor reduce(Tensor terms) const { return start_reduce(std::exchange(terms, {})).wait(); }
+  // From each rank's term for all tokens, which is used up, to their sum in the stream. If `compute` is
+  // given, it is called to fill each piece of the terms.
+  AsyncTensor start_reduce(Tensor terms, const std::function<void(Range)>& compute = {}) const;
+  Tensor reduce(Tensor terms) const { return start_reduce(std::move(terms)).wait(); }
 
  private:
-  const Group& group_;
-  bool cuts_tokens_;
+  std::vector<Range> pieces(int64_t rows) const;
+
+  const Groups& groups_;
 };
+
+// Undefined if `x` is.
+inline Tensor rows_of(const Tensor& x, Range rows) { return x.defined() ? x.narrow(0, rows.first, rows.count) : x; }
 
 }  // namespace keel

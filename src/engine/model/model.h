@@ -21,7 +21,7 @@ class Model {
   const Groups& groups() const { return groups_; }
   Parameters& parameters() { return parameters_; }
   MicroBatch pack(const MicroBatchInput& input) const {
-    return {input, spec_, device_, TensorParallel(groups_)};
+    return {input, spec_, device_, groups_};
   }
 
   // The first stage takes no input, and the last gives the objective's loss. `saved` is null when no

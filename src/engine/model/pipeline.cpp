@@ -35,7 +35,7 @@ class StageBuffers {
       routes.push_back({message.stage % group.size(), true});
     }
     for (const Message& message : action.receives) {
-      const int64_t rows = inputs_[message.micro_batch].rows(split);
+      const int64_t rows = inputs_[message.micro_batch].rows(model_.groups());
       const int64_t size = rows / split.cuts() * model_.spec().hidden_size + rows * side_width_;
       tensors.push_back(at::empty({size}, model_.device().compute()));
       routes.push_back({message.sending_stage() % group.size(), false});

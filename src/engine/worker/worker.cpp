@@ -104,6 +104,7 @@ class Worker final : private StepLoop::Rank {
                                              : mpi_connector(opened_.rank, opened_.ranks, staging);
       }
       groups_.emplace(Mesh(request.parallel, opened_.rank), std::move(connector), device.place());
+      if (request.has_strict_collectives) groups_->piece_rows = 16;
     });
     on<RunChecks>([this](const RunChecks& request) -> std::vector<Check> {
       const Device& device = started(device_);
