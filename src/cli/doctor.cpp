@@ -54,7 +54,7 @@ void add_doctor(CommandLine& line) {
                 "Which kernels to check (default: fused where the device has them)")
       .choices({"auto", "fused", "portable"})
       .argument("--collectives", given->device.collectives, "Use \"staged\" to pass them through host memory")
-      .choices({"auto", "staged"})
+      .choices({"auto", "staged", "gloo"})
       .argument("--hosts", given->hosts, "A host file or a list (default: the job's hosts, or this machine)")
       .argument("--ranks", given->ranks, "On each host (default: one an accelerator, or two on the CPU)")
       .range(1, 4096)

@@ -1,13 +1,5 @@
-# Torch's own CMake package insists on protobuf and MKL development files; the headers and three libraries suffice.
-# For a pip wheel, put its torch folder on CMAKE_PREFIX_PATH.
-find_path(TORCH_INCLUDE_DIR ATen/ATen.h REQUIRED)
-foreach(library torch torch_cpu c10)
-  # The libraries beside those headers come before any other LibTorch's.
-  find_library(TORCH_${library}_LIBRARY ${library} PATHS ${TORCH_INCLUDE_DIR}/../lib NO_DEFAULT_PATH)
-  find_library(TORCH_${library}_LIBRARY ${library} REQUIRED)
-endforeach()
-# So they must at run time, or a wheel's CUDA half would meet the CPU half that lies with the other libraries.
-cmake_path(GET TORCH_torch_LIBRARY PARENT_PATH torch_folder)
+# At run time too LibTorch's own folder comes first, or a wheel's CUDA half would meet the CPU half that lies with the
+# other libraries.
 string(PREPEND CMAKE_EXE_LINKER_FLAGS "-Wl,-rpath,${torch_folder} ")
 find_package(OpenMP REQUIRED COMPONENTS CXX)
 add_library(keel_aten INTERFACE)
@@ -31,11 +23,12 @@ endif()
 if(KEEL_CUDA)
   set(other_cuda absent)
 else()
-  set(other_cuda "cuda_kernels|nccl")
+  set(other_cuda cuda_kernels)
 endif()
 keel_library(engine PUBLIC keel_aten keel_simd keel_run keel_layout keel_data PRIVATE OpenMP::OpenMP_CXX ${CMAKE_DL_LIBS}
-             EXCLUDE "(cpu/simd|cpu/tasks|transport_${other_transport}|engine/cuda/(${other_cuda}))\\.cpp$")
+             EXCLUDE "(cpu/simd|cpu/tasks|c10d/vendor_.*|transport_${other_transport}|engine/cuda/(${other_cuda}))\\.cpp$")
 keel_compile_alone(layers/*.cpp)
+include(comm/c10d/c10d.cmake)
 if(KEEL_CUDA)
   include(cuda/cuda.cmake)
 endif()

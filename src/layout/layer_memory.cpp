@@ -1,8 +1,10 @@
 #include "layout/layer_memory.h"
 
 #include <ranges>
+#include <set>
 
 #include "base/units.h"
+#include "layout/context_split.h"
 #include "layout/rank_share.h"
 
 namespace keel {
@@ -19,7 +21,13 @@ struct Sizes {
   int64_t residual;  // this rank's rows of that
   int64_t gathered;  // `full` under sequence parallelism, else 0
   bool is_frozen;
+  int64_t context;
 
+  // The most keys that a context rank fetches. Its two chunks of a long document each bring their own.
+  int64_t keys(int64_t window) const {
+    const int64_t all = tokens * context + tokens / 2;
+    return window == 0 ? all : std::min(all, tokens + 2 * kShortDocumentsInShare * context * window);
+  }
   int64_t of(Footprint footprint) const { return tokens * footprint.bytes(width); }
   // The CPU makes a bf16 product whole before it adds it to fp32 gradients.
   int64_t weight_gradient(int64_t weights) const {
@@ -60,6 +68,7 @@ class BranchMemory {
 
   void forward(MemoryChange& change, bool is_first = false) const {
     project(change, is_first);
+    change.touch(context_scratch().forward);
     change.add(size_.of(cost_.kept));
     change.touch(size_.of(cost_.forward_scratch) + size_.full + portable_scratch());
     size_.reduce(change);
@@ -71,7 +80,7 @@ class BranchMemory {
     const int64_t gradient = size_.gather(change, scales_gradient());
     change.add(-output());
     const int64_t input = with_weights ? size_.gather(change, branch_.pre_norm.has_value()) : 0;
-    change.touch(size_.of(cost_.backward_kept + cost_.backward_scratch) + portable_scratch());
+    change.touch(size_.of(cost_.backward_kept + cost_.backward_scratch) + portable_scratch() + context_scratch().backward);
     change.add(size_.of(cost_.backward_kept) - size_.of(cost_.backward_freed));
     change.touch(size_.full + (with_weights ? weight_scratch() : 0));
     change.add(-input);
@@ -90,7 +99,30 @@ class BranchMemory {
   // What the norm after the sublayer took.
   int64_t output() const { return branch_.post_norm ? size_.residual : 0; }
   int64_t portable_scratch() const {
-    return size_.workload.on_accelerator ? size_.of(cost_.portable_scratch) : 0;
+    return size_.workload.on_accelerator ? of_own_heads(size_.of(cost_.portable_scratch)) : 0;
+  }
+  // A context rank takes all tokens of some of the delta rule's heads, which may be more than its even share.
+  int64_t of_own_heads(int64_t bytes) const {
+    const int64_t heads = cost_.delta_rule ? cost_.delta_rule->key_heads : size_.context;
+    return bytes * round_up(heads, size_.context) / heads;
+  }
+  struct PassBytes {
+    int64_t forward = 0, backward = 0;
+  };
+  // What it holds of the other context ranks' tokens.
+  PassBytes context_scratch() const {
+    if (size_.context > 1 && cost_.attention) {
+      const AttentionShape& shape = *cost_.attention;
+      const int64_t keys = size_.keys(shape.window);
+      const int64_t key_bytes = 2 * shape.kv_heads * shape.head_dim * size_.width;
+      const int64_t workspace = 2 * shape.heads * round_up(shape.head_dim, 16) * kFloat;
+      return {(size_.tokens + 2 * keys) * key_bytes, 2 * keys * key_bytes + (keys - size_.tokens) * workspace};
+    }
+    if (size_.context == 1 || !cost_.delta_rule) return {};
+    const DeltaRuleShape& shape = *cost_.delta_rule;
+    const int64_t output = size_.of({shape.value_heads * shape.value_dim});
+    const int64_t inputs = output + size_.of({2 * shape.key_heads * shape.key_dim, 2 * shape.value_heads});
+    return {of_own_heads(inputs + output), of_own_heads(2 * inputs + output)};
   }
   bool scales_gradient() const {
     return size_.workload.has_dropout || branch_.scale != 1 || branch_.post_norm;
@@ -213,20 +245,25 @@ ActivationMemory activation_memory(const ModelSpec& spec, const LayerKinds& kind
   const int64_t tokens = round_up(ceil_div(workload.tokens, mesh.size(Axis::kContext)), cuts);
   const int64_t width = precision_bytes(workload.precision);
   const int64_t full = tokens * spec.hidden_size * width;
-  const Sizes size{workload, tokens, width, full, full / cuts, cuts > 1 ? full : 0, spec.adapter.has_value()};
+  const Sizes size{workload, tokens, width, full, full / cuts, cuts > 1 ? full : 0, spec.adapter.has_value(), mesh.size(Axis::kContext)};
 
   ActivationMemory memory{.layers = {embedding_memory(spec, size)}, .message_bytes = size.residual};
   int64_t side_stream = spec.per_layer_width();
+  std::set<int64_t> windows;
   for (int kind = 1; kind < kinds.head(); ++kind) {
     const BlockSpec& block = spec.blocks[kinds.first_layers[kind] - 1];
     memory.layers.push_back(block_memory(block, spec.hidden_size, tensor_rank(mesh), size));
-    side_stream += kinds.counts[kind] * block.mixer.cost(spec.hidden_size, tensor_rank(mesh)).side_stream;
+    const SublayerCost mixer = block.mixer.cost(spec.hidden_size, tensor_rank(mesh));
+    side_stream += kinds.counts[kind] * mixer.side_stream;
+    if (size.context > 1) windows.insert(mixer.attention ? mixer.attention->window : 0);
   }
   memory.layers.push_back(head_memory(spec, mesh, size));
   const int64_t lists = (spec.experts() != nullptr ? 4 : 3) + (workload.has_dropout ? 1 : 0) +
                         (workload.has_unlabelled_tokens ? 1 : 0);
   // The side stream has a gradient, and in a pipeline one of the two may be in a message as well.
   memory.micro_batch_bytes = tokens * lists * 8 + size.of({side_stream}) * (mesh.stages() > 1 ? 3 : 2);
+  // The rows that are sent and received, and the places of each row's copies.
+  for (const int64_t window : windows) memory.micro_batch_bytes += 4 * size.keys(window) * 8;
   for (const RopeSpec& rope : spec.ropes)
     memory.micro_batch_bytes += tokens * 2 * std::ssize(rope.frequencies) * kFloat;
   return memory;

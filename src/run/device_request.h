@@ -18,13 +18,18 @@ struct DeviceRequest {
   std::string collectives = "auto";
 };
 
+struct Collectives {
+  std::string library;     // "MPI", "Gloo", "NCCL", "RCCL" or "XCCL"
+  bool is_staged = false;  // tensors are copied to host memory and back
+};
+
 struct DeviceFacts {
   std::string description;  // "cpu, 2 threads, fp32, fused AVX2 kernels"
   std::string name;         // "NVIDIA H100 80GB HBM3"; empty if it is not known
   std::string address;      // on the PCI bus, as in the kernel's log; empty likewise
   bool is_cpu = true;
   Precision precision = Precision::kFp32;
-  bool uses_nccl = false;
+  Collectives collectives;
   int64_t devices = 0;       // accelerators on its host
   int64_t memory_bytes = 0;  // free on an accelerator; 0 if that is not known
 };

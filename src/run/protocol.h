@@ -24,15 +24,11 @@ struct OpenDevice {
   };
 };
 
-struct NewNcclId {
-  bool is_wanted = false;
-  using Answer = std::vector<uint8_t>;
-};
-
 struct JoinGroups {
   Layout parallel;
   bool has_strict_collectives = false;
-  std::vector<uint8_t> nccl_id;
+  std::string address;  // at which the other ranks reach this one
+  int64_t local_rank = 0, local_ranks = 1;
   using Answer = Done;
 };
 

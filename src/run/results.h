@@ -13,6 +13,16 @@ namespace keel {
 // The answer to a request that has no result.
 struct Done {};
 
+// While groups are formed, a rank sends these two out of turn. The second is answered with the first, once
+// some rank has sent that.
+struct PublishAddress {
+  std::string key;
+  std::vector<uint8_t> value;
+};
+struct LookUpAddress {
+  std::string key;
+};
+
 struct WorkerError {
   std::string message;
   bool is_bad_input = false;

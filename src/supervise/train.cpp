@@ -22,11 +22,6 @@ std::string dry_run_here(TrainingPlan& plan, const Placement& placement) {
   const int64_t count = Mesh(placement.layout).ranks();
   const bool is_local =
       placement.hosts.empty() && plan.recipe.job->gpus_per_node == 0 && !plan.recipe.job->nodes;
-  if (is_local && count > 1 && mpirun_program().empty() && plan.recipe.train->device == "cpu") {
-    refuse(
-        "this Keel was built without MPI, so on the CPU it trains in one process; use degrees of 1 in "
-        "[parallel]");
-  }
   const int64_t share = std::max<int64_t>(available_processors() / (is_local ? count : 1), 1);
   WorkerClient worker(1, std::vector<Host>(), plan.recipe.train->threads.value_or(share));
   plan.use_device(worker.open_devices(device_request(plan.recipe, /*has_gpus=*/false)).front());

@@ -1,10 +1,10 @@
-"""Every combination of the three axes up to eight ranks, with each ZeRO stage and schedule in turn."""
+"""Every combination of the axes up to eight ranks, with each ZeRO stage and schedule in turn."""
 
 import itertools
 
 import pytest
 
-from support.layouts import OneProcess, assert_lora_matches, layout, train_lora
+from support.layouts import MODELS, OneProcess, assert_lora_matches, layout, train_lora
 from support.small_models import MIXTURES
 
 DEGREES = [
@@ -53,20 +53,42 @@ def mixtures():
                     yield model, f"{text} e{expert}"
 
 
+def contexts_and_shards():
+    """Each mix with a context degree or with ZeRO on some data ranks only, and the models in turn."""
+    models = itertools.cycle(name for name in MODELS if name != "llama-16")
+    schedules = itertools.cycle(["", "zero-bubble", "c2 interleaved"])
+    extras = itertools.cycle(["m7", "m2 selective sequence", "m1 full", "m3 portable sequence", "m4"])
+    zeros = itertools.cycle([3, 1, 2, 0, 3, 2, 1])
+    for t, x, p, d in itertools.product([1, 2], range(1, 9), range(1, 4), range(1, 9)):
+        for shard in (
+            s for s in range(1, d + 1) if d % s == 0 and (x > 1 or 1 < s < d) and t * x * p * d <= 8
+        ):
+            for model in itertools.islice(models, 3):
+                expert = 2 if model in MIXTURES and d % 2 == 0 else 1
+                schedule = next(schedules) if p == 2 else ""
+                yield (
+                    model,
+                    f"t{t} x{x} p{p} d{d} s{shard} e{expert} z{next(zeros)} {schedule} {next(extras)}",
+                )
+
+
 @pytest.fixture(scope="module")
 def one(tmp_path_factory):
     return OneProcess(tmp_path_factory)
 
 
+@pytest.mark.parametrize("library", ["", "gloo"])
 @pytest.mark.parametrize(
-    ("model", "text"), [*matrix(), *other_families(), *mixtures(), ("llama-16", "t8 sequence")]
+    ("model", "text"),
+    [*matrix(), *other_families(), *mixtures(), *contexts_and_shards(), ("llama-16", "t8 sequence")],
 )
-def test_a_layout_matches_one_process(one, tmp_path, model, text):
-    one.assert_matches(one.train(tmp_path, model, layout(text)), model)
+def test_a_layout_matches_one_process(one, tmp_path, model, text, library):
+    one.assert_matches(one.train(tmp_path, model, layout(f"{text} {library}")), model)
 
 
 @pytest.mark.parametrize(
-    ("model", "text"), [("llama", "t2 d2 z3 sequence"), ("gpt2", "p2 d2 z1 zero-bubble m2")]
+    ("model", "text"),
+    [("llama", "t2 d2 z3 sequence"), ("gpt2", "p2 d2 z1 zero-bubble m2"), ("llama", "t2 x2 d2 s1 z2 gloo")],
 )
 def test_bf16_tracks_one_process_for_200_steps(one, tmp_path, model, text):
     settings = {"train.steps": 200, "optimizer.lr": 1e-3}
@@ -77,7 +99,13 @@ def test_bf16_tracks_one_process_for_200_steps(one, tmp_path, model, text):
 
 
 @pytest.mark.parametrize(
-    ("model", "text"), [*list(matrix())[::3], *list(other_families())[1::4], *list(mixtures())[::4]]
+    ("model", "text"),
+    [
+        *list(matrix())[::3],
+        *list(other_families())[1::4],
+        *list(mixtures())[::4],
+        *list(contexts_and_shards())[::5],
+    ],
 )
 def test_lora_under_a_layout_matches_one_process(tmp_path, model, text):
     assert_lora_matches(train_lora(tmp_path, model, text), train_lora(tmp_path, model, ""))

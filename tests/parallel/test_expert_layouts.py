@@ -29,6 +29,9 @@ def one(tmp_path_factory):
         ("gpt-oss", "t4 d2 z3 selective"),
         ("deepseek", "t2 p2 d2 e2 z1 c2 interleaved sequence m1"),
         ("deepseek-lite", "t2 d4 e2 z0 m1"),
+        ("deepseek", "x2 d3 e3 z2 m2 gloo"),
+        ("gpt-oss", "t2 x3 sequence m7 full"),
+        ("olmoe", "d6 e2 s3 z3 m1"),
     ],
 )
 def test_a_layout_matches_one_process(one, tmp_path, model, text):
@@ -36,7 +39,12 @@ def test_a_layout_matches_one_process(one, tmp_path, model, text):
 
 
 @pytest.mark.parametrize(
-    ("model", "text"), [("deepseek", "t2 d4 e2 z3 sequence"), ("gpt-oss", "p2 d3 e3 zero-bubble m1")]
+    ("model", "text"),
+    [
+        ("deepseek", "t2 d4 e2 z3 sequence"),
+        ("gpt-oss", "p2 d3 e3 zero-bubble m1"),
+        ("mixtral", "x2 d4 s2 z3"),
+    ],
 )
 def test_lora_under_a_layout_matches_one_process(tmp_path, model, text):
     assert_lora_matches(train_lora(tmp_path, model, text), train_lora(tmp_path, model, ""))
@@ -45,7 +53,7 @@ def test_lora_under_a_layout_matches_one_process(tmp_path, model, text):
 @pytest.mark.parametrize("model", ["deepseek", "gpt-oss"])
 def test_each_layout_resumes_the_checkpoint_of_another(one, tmp_path, model):
     run = Run(tmp_path, one.model(model), SETTINGS)
-    for step, text in enumerate(["d4 e4 z1", "t2 d3 z3", "", "p2 d4 e2 z2"], 1):
+    for step, text in enumerate(["d4 e4 z1", "t2 d3 z3", "x2", "p2 d4 e2 s2 z2"], 1):
         run.train("--stop-after", step, changes=layout(text), env=STRICT)
     run.train(changes=layout("t3 d2 e2" if model == "deepseek" else "d5 e5"), env=STRICT)
     one.assert_matches(run, model)

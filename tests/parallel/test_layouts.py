@@ -33,6 +33,16 @@ def one(tmp_path_factory):
         ("gemma4", "t2 p3 sequence zero-bubble m2 full"),
         ("gemma4", "p2 c3 interleaved d2 z3 m1 selective"),
         ("qwen3.5", "t2 p2 d2 z3 sequence zero-bubble m2 selective"),
+        ("llama", "x2 m7"),
+        ("gpt2", "x4 z3 m1 portable"),
+        ("phi3", "x3 z0 m3 full"),
+        ("gemma4", "t2 x2 p2 z2 sequence zero-bubble m4 gloo"),
+        ("qwen3.5", "t4 x2 m7 selective"),
+        ("qwen3.5", "x5 z3 m2"),
+        ("llama", "d4 s2 z1 m1 gloo"),
+        ("gpt2", "d6 s3 z2 m1"),
+        ("qwen3", "x2 d4 s2 z3 m1"),
+        ("gpt2", "p2 d4 s2 z3 c2 zero-bubble m1"),
     ],
 )
 def test_a_layout_matches_one_process(one, tmp_path, model, text):
@@ -78,10 +88,35 @@ def test_zero_stages_and_the_strict_mode_change_no_bit(one, tmp_path):
 
 @pytest.mark.parametrize(
     ("model", "text"),
-    [("llama", "t2 p2 d2 z3 sequence m1"), ("gpt2", "t2 p2 d2 z2 m2 portable staged")],
+    [
+        ("llama", "t2 p2 d2 z3 sequence m1"),
+        ("gpt2", "t2 p2 d2 z2 m2 portable staged"),
+        ("llama", "t2 p2 d2 z1 sequence m1 gloo"),
+        ("mixtral", "x2 d4 s2 e2 z3 m1 gloo"),
+    ],
 )
 def test_without_the_strict_mode_where_communication_overlaps(one, tmp_path, model, text):
-    """The second takes the path of Intel's and AMD's accelerators."""
+    """Gloo takes the path of NCCL, RCCL and XCCL."""
     run = Run(tmp_path, one.model(model), SETTINGS | layout(text))
-    assert ("staged through the host" in run.train().stderr) == ("staged" in text)
+    said = run.train().stderr
+    assert ("staged through the host" in said, "Gloo" in said) == ("staged" in text, "gloo" in text)
     one.assert_matches(run, model)
+
+
+@pytest.mark.parametrize("text", ["t3 d2 z0 sequence", "t3 d2 s1 z3 sequence gloo"])
+def test_replicas_stay_alike_when_tensor_groups_add_in_different_orders(one, tmp_path, text):
+    """In the strict mode the second group adds backwards. Replicas are compared before each checkpoint."""
+    run = one.train(tmp_path, "gpt2", layout(text) | {"checkpoint.every": 1})
+    assert run.events("failure") == []
+    one.assert_matches(run, "gpt2")
+
+
+def test_long_documents_over_context_ranks_with_tensor_collectives_in_pieces(one, tmp_path):
+    """One document fills a sequence that is long enough for pieces outside the strict mode."""
+    settings = {"data.seq_len": 4201, "train.global_batch": 1, "train.steps": 2, "data.validation": None}
+    texts = [" ".join(documents(400)), *documents(9)]
+    runs = [Run(tmp_path / name, one.model("gemma4"), SETTINGS | settings, texts) for name in ("one", "many")]
+    for run, text in zip(runs, ("", "t2 x2 sequence gloo"), strict=True):
+        run.train(changes=layout(text))
+    for key in ("loss", "grad_norm"):
+        assert runs[1].metrics(key) == pytest.approx(runs[0].metrics(key), rel=1e-5)

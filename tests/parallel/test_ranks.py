@@ -161,6 +161,9 @@ def test_times_add_up_and_the_trace_has_every_pass(tmp_path, model):
         "p2 d2 z2 zero-bubble m1",
         "p2 c2 interleaved m1",
         "d4 z1 m2",
+        "d4 s2 z3 m1",
+        "x2 z3 m1",
+        "t2 x4 m1 sequence full",
         "m2 bf16",
         "d2 z1 m1 bf16",
         "d2 z3 m1 bf16",
@@ -179,7 +182,12 @@ def test_the_memory_ledger_is_near_each_ranks_peak(tmp_path, model, text):
         tmp_path,
         model,
         {"model.init": "random", "train.steps": 2, "data.seq_len": 256, "train.global_batch": 6}
-        | layout(text),
+        | layout(text)
+        | (
+            {"data.seq_len": 2048, "data.isolate_documents": False, "train.global_batch": 1}
+            if "x" in text
+            else {}
+        ),
     )
     if "emulated" in run.train().stderr:
         pytest.skip("emulating bf16 takes a few megabytes more, which this small a model would show")
@@ -188,10 +196,13 @@ def test_the_memory_ledger_is_near_each_ranks_peak(tmp_path, model, text):
     )
 
 
-def test_two_hosts_over_tcp(tmp_path, model):
+@pytest.mark.parametrize(("library", "launcher"), [("", "mpirun"), ("gloo", "ssh")])
+def test_two_hosts_over_tcp(tmp_path, model, library, launcher):
     (tmp_path / "hosts").write_text("10.7.0.1 slots=2\n10.7.0.2 slots=2\n")
-    spread, together = (Run(tmp_path / name, model, layout("t2 d2 z2")) for name in ("spread", "together"))
-    process = spread.start("--hosts", "hosts", **two_hosts(tmp_path))
+    spread, together = (
+        Run(tmp_path / name, model, layout(f"t2 d2 z2 {library}")) for name in ("spread", "together")
+    )
+    process = spread.start("--hosts", "hosts", **two_hosts(tmp_path, KEEL_LAUNCHER=launcher))
     message = process.communicate()[1]
     assert process.returncode == 0, message
     assert spread.events("start")[0]["hosts"] == ["first", "second"]

@@ -19,9 +19,10 @@ nsenter --target $SECOND --net sh -c 'ip address add 10.7.0.2/24 dev far; ip lin
 nsenter --target $SECOND --net ip link set lo up
 "$@"
 """
-# Stands in for ssh. Any host but the second is down, and the second has a kernel log of its own.
+# Stands in for ssh. Any other host is down, and the second has a kernel log of its own.
 SSH = """#!/bin/sh
 while [ "${1#-}" != "$1" ]; do shift; done
+[ "$1" != 10.7.0.1 ] || { shift; exec sh -c "$*"; }
 [ "$1" = 10.7.0.2 ] || { echo "ssh: connect to host $1: No route to host" >&2; exit 255; }
 shift
 unset KEEL_RANK_SECRET

@@ -62,12 +62,15 @@ WORDS = {
     "full": {"train.recompute": "full"},
     "portable": {"train.kernels": "portable"},
     "staged": {"train.collectives": "staged"},
+    "gloo": {"train.collectives": "gloo"},
     "bf16": {"train.precision": "bf16"},
 }
 NUMBERS = {
     "t": "parallel.tensor",
     "p": "parallel.pipeline",
     "d": "parallel.data",
+    "x": "parallel.context",
+    "s": "parallel.shard",
     "e": "parallel.expert",
     "z": "parallel.zero",
     "c": "parallel.chunks",

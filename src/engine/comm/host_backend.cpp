@@ -39,9 +39,9 @@ void add_up(const std::vector<const std::byte*>& terms, const Buffer& out) {
   }
 }
 
-class Collectives {
+class MessageCollectives {
  public:
-  Collectives(std::vector<int64_t> members, int64_t index, int tag, bool strict)
+  MessageCollectives(std::vector<int64_t> members, int64_t index, int tag, bool strict)
       : members_(std::move(members)),
         size_(std::ssize(members_)),
         index_(index),
@@ -151,7 +151,7 @@ class Collectives {
 
 class HostBackend : public Backend {
  public:
-  explicit HostBackend(Collectives collectives)
+  explicit HostBackend(MessageCollectives collectives)
       : collectives_(std::move(collectives)), thread_([this](const std::stop_token& stop) { serve(stop); }) {}
 
   std::function<void()> start(const GroupCall& call) override {
@@ -182,7 +182,7 @@ class HostBackend : public Backend {
     }
   }
 
-  Collectives collectives_;
+  MessageCollectives collectives_;
   std::mutex mutex_;
   std::condition_variable_any changed_;
   std::deque<std::packaged_task<void()>> queue_;
@@ -192,7 +192,7 @@ class HostBackend : public Backend {
 }  // namespace
 
 std::unique_ptr<Backend> host_backend(std::vector<int64_t> members, int64_t index, int tag, bool strict) {
-  return std::make_unique<HostBackend>(Collectives(std::move(members), index, tag, strict));
+  return std::make_unique<HostBackend>(MessageCollectives(std::move(members), index, tag, strict));
 }
 
 }  // namespace keel

@@ -1,8 +1,6 @@
 #include "engine/comm/staged_backend.h"
 
 #include "base/error.h"
-#include "engine/comm/host_backend.h"
-#include "engine/comm/transport.h"
 
 namespace keel {
 namespace {
@@ -58,29 +56,10 @@ class StagedBackend : public Backend {
   bool strict_;
 };
 
-class MpiConnector : public Connector {
- public:
-  explicit MpiConnector(Staging staging) : staging_(staging) {}
-
-  std::unique_ptr<Backend> connect(const std::vector<int64_t>& members, int64_t index) override {
-    ++tag_;
-    if (members.empty()) return nullptr;
-    const bool strict = staging_ == Staging::kStrict;
-    std::unique_ptr<Backend> host = host_backend(members, index, tag_, strict);
-    if (staging_ == Staging::kNone) return host;
-    return std::make_unique<StagedBackend>(std::move(host), std::ssize(members), index, strict);
-  }
-
- private:
-  Staging staging_;
-  int tag_ = 0;
-};
-
 }  // namespace
 
-std::unique_ptr<Connector> mpi_connector(int64_t rank, int64_t ranks, Staging staging) {
-  open_transport(rank, ranks);
-  return std::make_unique<MpiConnector>(staging);
+std::unique_ptr<Backend> staged_backend(std::unique_ptr<Backend> inner, int64_t size, int64_t index, bool strict) {
+  return std::make_unique<StagedBackend>(std::move(inner), size, index, strict);
 }
 
 }  // namespace keel

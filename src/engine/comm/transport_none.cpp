@@ -7,7 +7,7 @@ namespace keel {
 std::string transport_version() { return "none"; }
 
 void open_transport(int64_t /*rank*/, int64_t /*ranks*/) {
-  refuse("this Keel was built without MPI, so it trains in one process; build it with -DKEEL_MPI=ON");
+  fail("this Keel was built without MPI");
 }
 
 void transfer(std::span<const Transfer> /*messages*/, int /*tag*/, bool /*unbuffered*/) {

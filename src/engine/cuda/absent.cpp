@@ -5,7 +5,7 @@ namespace keel {
 namespace {
 
 [[noreturn]] void refuse_cuda() {
-  refuse("this Keel was built without CUDA's kernels and NCCL; use `./run build cuda`");
+  refuse("this Keel was built without CUDA's kernels; use `./run build cuda`");
 }
 
 }  // namespace
@@ -19,12 +19,5 @@ bool cuda_has_bf16() { refuse_cuda(); }
 void identify_cuda_device(DeviceFacts& /*facts*/) { refuse_cuda(); }
 
 void forbid_cuda_waits(bool /*is_forbidden*/) { refuse_cuda(); }
-
-std::vector<uint8_t> new_nccl_id() { refuse_cuda(); }
-
-std::unique_ptr<Connector> nccl_connector(const std::vector<uint8_t>& /*id*/, int64_t /*rank*/,
-                                          int64_t /*ranks*/) {
-  refuse_cuda();
-}
 
 }  // namespace keel

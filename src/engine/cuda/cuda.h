@@ -4,7 +4,7 @@
 #include <memory>
 #include <string>
 
-#include "engine/comm/group.h"
+#include "engine/kernels/kernels.h"
 #include "run/device_request.h"
 
 namespace keel {
@@ -18,9 +18,5 @@ bool cuda_has_bf16();
 void identify_cuda_device(DeviceFacts& facts);
 // While it is on, an ATen operation that waits for the device is an error.
 void forbid_cuda_waits(bool is_forbidden);
-
-// One rank makes it, and all connect with it.
-std::vector<uint8_t> new_nccl_id();
-std::unique_ptr<Connector> nccl_connector(const std::vector<uint8_t>& id, int64_t rank, int64_t ranks);
 
 }  // namespace keel

@@ -12,6 +12,7 @@
 #include "base/console.h"
 #include "base/error.h"
 #include "base/system.h"
+#include "engine/comm/connector.h"
 #include "engine/cuda/cuda.h"
 #include "engine/device/cpu_allocator.h"
 #include "engine/kernels/cpu/simd.h"
@@ -121,7 +122,7 @@ Device::Device(const DeviceRequest& request)
 
 void Device::describe(const DeviceRequest& request) {
   facts_.is_cpu = is_cpu();
-  facts_.uses_nccl = has_cuda_code(place_) && request.collectives != "staged";
+  facts_.collectives = choose_collectives(request.collectives, place_);
   if (has_cuda_code(place_)) identify_cuda_device(facts_);
   if (is_accelerator(place_)) {
     facts_.devices = static_cast<uint8_t>(at::accelerator::deviceCount());
@@ -139,8 +140,8 @@ void Device::describe(const DeviceRequest& request) {
   text += fmt::format(", {} kernels", kernels_->name());
   if (!is_cpu() && !is_bf16 && kernels_->name() != "portable")
     text += " with portable attention, as flash attention needs bf16";
-  if (!facts_.uses_nccl && (!is_cpu() || request.collectives == "staged"))
-    text += ", collectives staged through the host";
+  if (facts_.collectives.library != "MPI") text += ", " + facts_.collectives.library;
+  if (facts_.collectives.is_staged) text += ", collectives staged through the host";
 }
 
 void Device::force_determinism(bool forced) const {

@@ -15,7 +15,7 @@ std::vector<std::string> mixed_states(const std::string& parameter, bool is_matr
 
 TEST(OptimizerState, ACheckpointHoldsWhateverIsNamedForEachParameter) {
   const ModelSpec spec =
-      parse_model_spec(Json::parse(R"({"model_type": "llama", "vocab_size": 20, "hidden_size": 16,
+      parse_model_spec(Json::parse(R"({"model_type": "llama", "vocab_size": 24, "hidden_size": 16,
       "intermediate_size": 24, "num_hidden_layers": 1, "num_attention_heads": 2})"),
                        "config.json");
   const Device device({.device = "cpu"});

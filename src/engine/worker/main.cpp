@@ -6,6 +6,7 @@
 
 #include "base/console.h"
 #include "base/error.h"
+#include "engine/comm/connector.h"
 #include "engine/comm/transport.h"
 #include "engine/kernels/kernels.h"
 #include "engine/worker/worker.h"
@@ -17,8 +18,8 @@ namespace {
 int print_version() {
   // What LibTorch was built for, whether or not this machine has one.
   const std::optional<c10::DeviceType> accelerator = at::getAccelerator();
-  fmt::print("LibTorch: {}\nAccelerator: {}\nMPI: {}\nCPU kernels: {}", TORCH_VERSION,
-             accelerator ? c10::DeviceTypeName(*accelerator, true) : "none", transport_version(),
+  fmt::print("LibTorch: {}\nAccelerator: {}\nMPI: {}\nCollectives: {}\nCPU kernels: {}", TORCH_VERSION,
+             accelerator ? c10::DeviceTypeName(*accelerator, true) : "none", transport_version(), built_collectives(),
              fused_cpu_kernels()->name());
   return 0;
 }

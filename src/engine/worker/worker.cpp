@@ -13,8 +13,7 @@
 #include "engine/check/fault_injection.h"
 #include "engine/check/kernel_checks.h"
 #include "engine/check/timings.h"
-#include "engine/comm/staged_backend.h"
-#include "engine/cuda/cuda.h"
+#include "engine/comm/connector.h"
 #include "engine/infer/generator.h"
 #include "engine/infer/scorer.h"
 #include "engine/train/trainer.h"
@@ -48,7 +47,7 @@ Packet answer_or_error(const std::function<Packet()>& answer) {
   }
 }
 
-class Worker final : private StepLoop::Rank {
+class Worker final : private StepLoop::Rank, private AddressBook {
  public:
   explicit Worker(Channel supervisor) : supervisor_(std::move(supervisor)) {
     handle_setup();
@@ -91,18 +90,11 @@ class Worker final : private StepLoop::Rank {
         return {.error = error.what()};
       }
     });
-    on<NewNcclId>(
-        [](const NewNcclId& request) { return request.is_wanted ? new_nccl_id() : std::vector<uint8_t>(); });
     on<JoinGroups>([this](const JoinGroups& request) {
       const Device& device = started(device_);
-      Staging staging =
-          device.is_cpu() && opened_.device.collectives != "staged" ? Staging::kNone : Staging::kCopies;
-      if (request.has_strict_collectives) staging = Staging::kStrict;
       std::unique_ptr<Connector> connector;
-      if (const Waiting waiting; opened_.ranks > 1) {
-        connector = device.facts().uses_nccl ? nccl_connector(request.nccl_id, opened_.rank, opened_.ranks)
-                                             : mpi_connector(opened_.rank, opened_.ranks, staging);
-      }
+      if (const Waiting waiting; opened_.ranks > 1)
+        connector = make_connector(device.facts().collectives, opened_, request, device.place(), *this);
       groups_.emplace(Mesh(request.parallel, opened_.rank), std::move(connector), device.place());
       if (request.has_strict_collectives) groups_->piece_rows = 16;
     });
@@ -202,6 +194,14 @@ class Worker final : private StepLoop::Rank {
     // Calls to peers may be outstanding, so nothing is unwound.
     if (wait ? !message : !supervisor_.read_some()) _exit(0);
     return wait ? message : supervisor_.next();
+  }
+
+  void publish(const PublishAddress& entry) override { send(Packet::of(entry)); }
+
+  // Groups are formed within a request, so nothing else comes meanwhile.
+  std::vector<uint8_t> look_up(const std::string& key) override {
+    send(Packet::of(LookUpAddress{key}));
+    return receive(true)->as<PublishAddress>().value;
   }
 
   StepResult take_step(const StepRequest& request, const std::function<StepVotes()>& vote) override {

@@ -20,7 +20,7 @@ TrainRecipe read_train(const TableReader& table) {
   train.recompute = table.enumeration("recompute", kRecomputeNames, train.recompute);
   train.device = table.choice("device", {"auto", "cpu", "cuda", "xpu"}).value_or(train.device);
   train.kernels = table.choice("kernels", {"auto", "fused", "portable"}).value_or(train.kernels);
-  train.collectives = table.choice("collectives", {"auto", "staged"}).value_or(train.collectives);
+  train.collectives = table.choice("collectives", {"auto", "staged", "gloo"}).value_or(train.collectives);
   train.dropout = table.number("dropout", kBelowOne).value_or(train.dropout);
   train.deterministic = table.boolean("deterministic");
   train.threads = table.integer("threads", 1, 4096);

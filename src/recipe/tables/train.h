@@ -22,7 +22,7 @@ struct TrainRecipe {
   Recompute recompute = Recompute::kNone;
   std::string device = "auto";       // "cpu", "cuda", "xpu"
   std::string kernels = "auto";      // "fused", "portable"
-  std::string collectives = "auto";  // "staged"
+  std::string collectives = "auto";  // "staged" or "gloo"
   double dropout = 0;
   std::optional<bool> deterministic;  // unset: true on the CPU
   std::optional<int64_t> threads;

@@ -166,8 +166,28 @@ bool Ranks::note_failure(int64_t rank, const Packet& message) {
   return true;
 }
 
+std::vector<std::string> Ranks::addresses() const {
+  std::vector<int> sockets;
+  for (const Channel& channel : channels_) sockets.push_back(channel.descriptor());
+  return reachable_addresses(sockets);
+}
+
+void Ranks::pass_on_address(int64_t rank, const Packet& message) {
+  const bool is_question = message.is<LookUpAddress>();
+  const std::string key = is_question ? message.as<LookUpAddress>().key : message.as<PublishAddress>().key;
+  if (is_question) {
+    looking_up_.emplace(key, rank);
+  } else {
+    published_.insert_or_assign(key, message);
+  }
+  if (!published_.contains(key)) return;
+  while (const auto asked = looking_up_.extract(key)) send(asked.mapped(), published_.at(key));
+}
+
 void Ranks::receive(int64_t rank, Packet& message) {
-  if (message.is<ParentSignalled>()) {
+  if (message.is<PublishAddress>() || message.is<LookUpAddress>()) {
+    pass_on_address(rank, message);
+  } else if (message.is<ParentSignalled>()) {
     // A SIGTERM may only be a launcher's, that is clearing up after a failure.
     if (message.as<ParentSignalled>().cause == StopCause::kTimeLimit) request_stop(StopCause::kTimeLimit);
     if (!std::exchange(was_signalled_, true)) stop_if_evicted();

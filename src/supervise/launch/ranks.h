@@ -66,6 +66,8 @@ class Ranks {
   [[noreturn]] void blame(Failure failure);
 
  protected:
+  // At which each is reached by the others.
+  std::vector<std::string> addresses() const;
   // Once a host has some, what its kernel reports of other devices is passed over.
   void note_own_device(int64_t rank, const std::string& address) {
     own_devices_[facts_.at(rank).host].insert(address);
@@ -90,6 +92,7 @@ class Ranks {
   // Passes on the messages that come within `seconds`, and ConnectionLost at a connection's end.
   void listen(double seconds, const Listener& listener);
   void receive(int64_t rank, Packet& message);
+  void pass_on_address(int64_t rank, const Packet& message);
   std::vector<Packet> await(Inbox& inbox, const HangLimits& limits,
                             const std::function<void()>& while_waiting);
   // Whether the message reports a failure. If it does, `failure_` is then the likelier cause of the two.
@@ -102,6 +105,8 @@ class Ranks {
   std::vector<bool> owes_heartbeat_;
   Descriptor poller_;
   Inbox in_turn_, saved_files_;
+  std::map<std::string, Packet> published_;
+  std::multimap<std::string, int64_t> looking_up_;
   std::optional<Failure> failure_;
   std::vector<RankFacts> facts_;
   std::optional<double> usual_seconds_;

@@ -126,6 +126,26 @@ std::vector<Descriptor> Rendezvous::gather(int64_t ranks, const std::function<vo
   return sockets;
 }
 
+std::vector<std::string> reachable_addresses(const std::vector<int>& sockets) {
+  const auto address = [](int socket, auto* of_end) -> std::string {
+    sockaddr_in end{};
+    socklen_t length = sizeof end;
+    if (of_end(socket, reinterpret_cast<sockaddr*>(&end), &length) != 0 || end.sin_family != AF_INET) return {};
+    return inet_ntoa(end.sin_addr);
+  };
+  // A rank on this host reaches any of its addresses, so it takes the one that a rank elsewhere has reached.
+  std::string here = "127.0.0.1";
+  std::vector<std::string> addresses;
+  for (const int socket : sockets) {
+    const std::string near = address(socket, getsockname);
+    const std::string far = address(socket, getpeername);
+    if (far != near) here = near;
+    addresses.push_back(far == near ? "" : far);
+  }
+  std::ranges::replace(addresses, "", here);
+  return addresses;
+}
+
 Descriptor join_supervisor(const std::string& endpoint, const std::string& secret, int64_t rank) {
   const std::string handshake = fmt::format("{:{}}{:08}", secret, kSecretBytes, rank);
   std::istringstream list(endpoint);

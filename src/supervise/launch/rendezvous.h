@@ -30,6 +30,9 @@ class Rendezvous {
   std::string secret_;
 };
 
+// For each of those connections, an address of its rank's host that the other ranks can reach.
+std::vector<std::string> reachable_addresses(const std::vector<int>& sockets);
+
 // Tries each address in turn, and fails if none admits this rank.
 Descriptor join_supervisor(const std::string& endpoint, const std::string& secret, int64_t rank);
 

@@ -44,10 +44,13 @@ const std::vector<DeviceFacts>& WorkerClient::open_devices(DeviceRequest request
 }
 
 void WorkerClient::join(const Layout& parallel) {
-  JoinGroups request{parallel, environment("KEEL_STRICT_COLLECTIVES") == "1"};
-  if (devices_.size() > 1 && devices_.front().uses_nccl)
-    request.nccl_id = ask_each([](int64_t rank) { return NewNcclId{rank == 0}; }).front();
-  ask(request);
+  const std::vector<std::string> own = addresses();
+  std::map<std::string, int64_t> ranks_by_host;
+  for (const RankFacts& rank : facts()) ++ranks_by_host[rank.host];
+  const bool is_strict = environment("KEEL_STRICT_COLLECTIVES") == "1";
+  ask_each([&](int64_t rank) {
+    return JoinGroups{parallel, is_strict, own[rank], facts()[rank].local_rank, ranks_by_host[facts()[rank].host]};
+  });
 }
 
 void WorkerClient::log_to(const Path& file) {

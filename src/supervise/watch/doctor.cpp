@@ -58,7 +58,7 @@ class Doctor {
     }
     WorkerClient first(1, hosts_.empty() ? hosts_ : std::vector(1, Host{hosts_.front().name, 1}), 1);
     const DeviceFacts device = first.open_devices(options_.device).front();
-    const int64_t on_cpu = mpirun_program().empty() || hosts_.size() > 1 ? 1 : 2;
+    const int64_t on_cpu = hosts_.size() > 1 ? 1 : 2;
     const int64_t each = options_.ranks.value_or(device.is_cpu ? on_cpu : device.devices);
     count_ = hosts_.empty() ? each : 0;
     for (Host& host : hosts_) count_ += host.ranks = host.ranks > 0 && !options_.ranks ? host.ranks : each;

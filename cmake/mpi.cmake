@@ -1,0 +1,27 @@
+# Finds Open MPI, which starts the ranks of a CPU build and carries their collectives.
+string(COMPARE EQUAL "${KEEL_VENDOR_COLLECTIVES}" "" wants_mpi)
+option(KEEL_MPI "Use Open MPI between CPU ranks, and not Gloo" ${wants_mpi})
+if(NOT KEEL_ENGINE OR NOT KEEL_MPI)
+  return()
+endif()
+
+set(cure "put Open MPI first on PATH in a new build folder, or use Gloo with -DKEEL_MPI=OFF")
+set(MPI_CXX_SKIP_MPICXX ON)
+find_package(MPI COMPONENTS CXX)
+if(NOT MPI_FOUND)
+  message(FATAL_ERROR "Open MPI was not found; ${cure}")
+endif()
+
+# Keel gives mpirun options that only Open MPI's has, and that starts only programs of its own library.
+include(CheckCXXSymbolExists)
+set(CMAKE_REQUIRED_LIBRARIES MPI::MPI_CXX)
+check_cxx_symbol_exists(OPEN_MPI mpi.h KEEL_MPI_IS_OPEN_MPI)
+unset(CMAKE_REQUIRED_LIBRARIES)
+if(NOT KEEL_MPI_IS_OPEN_MPI)
+  message(FATAL_ERROR "${MPI_CXX_LIBRARIES} is not Open MPI, so Keel cannot launch it; ${cure}")
+endif()
+cmake_path(REPLACE_FILENAME MPIEXEC_EXECUTABLE mpirun OUTPUT_VARIABLE mpirun)
+execute_process(COMMAND ${mpirun} --version OUTPUT_VARIABLE mpirun_version ERROR_QUIET)
+if(NOT mpirun_version MATCHES "Open MPI|OpenRTE")
+  message(FATAL_ERROR "${mpirun} does not run or is not Open MPI's, so Keel cannot launch ranks with it; ${cure}")
+endif()
