@@ -6,6 +6,7 @@
 
 #include "base/error.h"
 #include "base/units.h"
+#include "layout/mesh.h"
 #include "model/adapter_table.h"
 #include "model/block_work.h"
 
@@ -85,6 +86,12 @@ TrainingJob make_job(const ModelSpec& spec, int64_t seq_len, int64_t global_batc
           .flops_per_token = training_flops_per_token(spec, seq_len)};
 }
 
+int64_t Strategy::shards(bool of_experts) const {
+  // In other frameworks' runs the expert group may span context ranks, which a Mesh cannot express.
+  if (shard == 0 && zero > 0) return replicas() / (of_experts ? expert : 1);
+  return Mesh(*this).shards(of_experts).size;
+}
+
 int64_t Strategy::micro_batches(const TrainingJob& job) const {
   return ceil_div(ceil_div(job.global_batch, data), micro_batch);
 }
@@ -94,14 +101,16 @@ double Strategy::tokens(const TrainingJob& job) const {
 }
 
 std::string Strategy::describe() const {
-  std::string text =
-      fmt::format("tensor {}{}, pipeline {}", tensor, sequence ? " (and sequence)" : "", pipeline);
+  std::string text = fmt::format("tensor {}{}", tensor, sequence ? " (and sequence)" : "");
+  if (context > 1) text += fmt::format(", context {}", context);
+  text += fmt::format(", pipeline {}", pipeline);
   if (pipeline > 1) {
     text +=
         fmt::format(" ({}{})", schedule_name(schedule), chunks > 1 ? fmt::format(", {} chunks", chunks) : "");
   }
   text += fmt::format(", data {}", data);
-  if (data > 1) text += fmt::format(" (ZeRO {})", zero);
+  if (replicas() > 1)
+    text += fmt::format(" (ZeRO {}{})", zero, data_shards() < data ? fmt::format(", shard {}", shard) : "");
   if (expert > 1) text += fmt::format(", expert {}", expert);
   return text + fmt::format(", micro-batch {}, recompute {}", micro_batch, recompute_name(recompute));
 }

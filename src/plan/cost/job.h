@@ -80,6 +80,9 @@ struct Strategy : Layout {
 
   // The ranks that hold the same weights.
   int64_t replicas() const { return data * context; }
+  // Those among them that ZeRO shards a parameter over, or one of an expert.
+  int64_t shards(bool of_experts = false) const;
+  int64_t data_shards() const { return shard > 0 ? shard : data; }
   int64_t micro_batches(const TrainingJob& job) const;
   // Of a micro-batch, on one rank.
   double tokens(const TrainingJob& job) const;

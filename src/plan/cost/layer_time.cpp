@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "base/units.h"
+#include "layout/layer_memory.h"
 #include "model/block_work.h"
 #include "plan/cost/collectives.h"
 
@@ -74,19 +75,20 @@ class LayerModel {
         .products = weights.total() + lora.total(),
         .attention = attend.total(),
         .pointwise = small.total() +
-                     accumulate(shape_.trained.block - shape_.trained.experts * (1 - 1.0 / layout_.expert)),
-        .context = (is_full ? 4 : 3) * context_wait(work.forward, attend.forward)};
+                     accumulate(shape_.trained.block - shape_.trained.experts * (1 - 1.0 / layout_.expert))};
     time.routed_blocks = std::ranges::any_of(work.forward.matmuls, &Matmul::is_fp32) ? 1 : 0;
     time.expert = dispatch(work.forward.collectives) + dispatch(work.backward);
 
     if (platform_.framework.is_keel()) {
       time.expert = (time.expert + dispatch(work.recompute.collectives)) * imbalance();
       time.tensor = engine_tensor_wait(work, shape_.is_frozen() ? lora.backward : forward_products);
+      time.context = engine_context_wait(work);
       time.recompute = matmuls(work.recompute).forward + attention(work.recompute).forward;
       if (layout_.recompute != Recompute::kNone)
         time.recompute += is_full ? lora.forward + small.forward : small.forward / 2;
       return time;
     }
+    time.context = (is_full ? 4 : 3) * ring_wait(work.forward, attend.forward);
     time.expert *= (is_full ? 1.5 : 1) * software_.dispatch_exposed;
     time.tensor = (is_full ? 2 : 1) * wait(work.forward.collectives) + wait(work.backward) +
                   wait(work.input_gradient_sums);
@@ -106,9 +108,10 @@ class LayerModel {
     for (const Matmul& matmul : work.matmuls) {
       // Other frameworks multiply by a router in their usual precision, or in TF32.
       const NumberFormat routing = platform_.framework.is_keel() ? NumberFormat::kFp32 : wide_format();
-      time += matmul.experts > 0 ? grouped(matmul)
-                                 : linear(matmul.inputs, matmul.outputs,
-                                          matmul.is_fp32 ? routing : job_.format, !shape_.is_frozen());
+      time += matmul.experts > 0
+                  ? grouped(matmul)
+                  : linear(matmul.inputs, matmul.outputs, matmul.is_fp32 ? routing : job_.format,
+                           !shape_.is_frozen(), pieces_);
     }
     return time;
   }
@@ -133,10 +136,11 @@ class LayerModel {
   }
 
   double dispatch(const std::vector<Collective>& collectives) const {
+    const int64_t stride = layout_.tensor * (platform_.framework.is_keel() ? layout_.context : 1);
     double seconds = 0;
     for (const auto& [kind, size] : collectives) {
       if (kind == Collective::Kind::kAllToAll)
-        seconds += all_to_all_seconds(platform_, {layout_.expert, layout_.tensor},
+        seconds += all_to_all_seconds(platform_, {layout_.expert, stride},
                                       tokens_ * size.bytes(static_cast<int64_t>(width_)));
     }
     return seconds;
@@ -156,9 +160,9 @@ class LayerModel {
     return traffic(parameters / layout_.tensor * software_.accumulate_bytes);
   }
 
-  Passes linear(double in, double out, NumberFormat format, bool trains) const {
-    Passes time{product_seconds(platform_, format, tokens_, out, in),
-                product_seconds(platform_, format, tokens_, in, out)};
+  Passes linear(double in, double out, NumberFormat format, bool trains, double pieces = 1) const {
+    Passes time{pieces * product_seconds(platform_, format, tokens_ / pieces, out, in),
+                pieces * product_seconds(platform_, format, tokens_ / pieces, in, out)};
     if (trains) time.backward += product_seconds(platform_, format, out, in, tokens_);
     return with_casts(time, tokens_, in, out, format);
   }
@@ -194,12 +198,18 @@ class LayerModel {
     const double narrowness = std::pow(device.narrow_heads, std::max(std::log2(128 / head_dim), 0.0));
     // A query sees half the sequence on average, or less under a window.
     const double window = shape.window > 0 ? std::min(shape.window, job_.seq_len) : job_.seq_len;
-    const double keys =
-        window * (1 - window / (2.0 * job_.seq_len)) + device.attention_ramp * layout_.context;
+    // A ring calls the kernel once for each context rank's keys.
+    const int64_t calls = platform_.framework.is_keel() ? 1 : layout_.context;
+    const double keys = window * (1 - window / (2.0 * job_.seq_len)) + device.attention_ramp * calls;
     const double rate = platform_.matmul_flops(wide_format()) * device.attention * software_.attention *
                         (platform_.cluster.device.fp8_tflops > 0 ? software_.recent_attention : 1);
     const double product = 2 * tokens_ * shape.heads * head_dim * keys * narrowness / rate;
     return {2 * product, 5 * product};
+  }
+
+  // Of a gated delta net's heads, the share for which the busiest context rank takes all tokens.
+  double head_share(const DeltaRuleShape& shape) const {
+    return static_cast<double>(ceil_div(shape.key_heads, layout_.context)) / shape.key_heads;
   }
 
   // Assumed: the chunks' own matrices add half to the state's products, which run in fp32 at attention's
@@ -208,8 +218,9 @@ class LayerModel {
   Passes delta_rule(const DeltaRuleShape& shape) const {
     constexpr double kChunk = 64;
     const double rate = platform_.matmul_flops(NumberFormat::kFp32) * platform_.device.attention;
-    const double launches = platform_.is_cpu() ? 0 : 3 * tokens_ / kChunk * platform_.device.kernel_seconds;
-    const double products = 3 * tokens_ * shape.size() / rate;
+    const double launches =
+        platform_.is_cpu() ? 0 : 3 * all_tokens_ / kChunk * platform_.device.kernel_seconds;
+    const double products = 3 * all_tokens_ * head_share(shape) * shape.size() / rate;
     return {products + launches, 3 * products + 2 * launches};
   }
 
@@ -232,17 +243,17 @@ class LayerModel {
     return {gaps + seconds * work.pointwise_forward, 2 * gaps + seconds * work.pointwise_backward};
   }
 
-  double wait(const std::vector<Collective>& collectives) const {
+  double wait(const std::vector<Collective>& collectives, double pieces = 1) const {
     const RankGroup group{layout_.tensor, 1};
     double seconds = 0;
     for (const auto& [kind, size] : collectives) {
       if (kind == Collective::Kind::kAllToAll) continue;
-      const double bytes = tokens_ * size.bytes(static_cast<int64_t>(width_));
+      const double bytes = tokens_ / pieces * size.bytes(static_cast<int64_t>(width_));
       seconds += kind == Collective::Kind::kAllReduce ? all_reduce_seconds(platform_, group, bytes)
                                                       : all_gather_seconds(platform_, group, bytes);
     }
     // What Keel hides is counted call by call.
-    return platform_.framework.is_keel() ? seconds : seconds * software_.tensor_exposed;
+    return seconds * (platform_.framework.is_keel() ? pieces : software_.tensor_exposed);
   }
 
   // The wait for one sum of the residual stream over the tensor group.
@@ -252,19 +263,62 @@ class LayerModel {
                             : wait({{Collective::Kind::kAllReduce, stream}});
   }
 
+  // The wait for collectives that run piece by piece beside the pass's products. One piece of each has no
+  // product beside it. Nor has any piece of the routed experts', which are taken to be half of their block's.
+  double overlapped_wait(const std::vector<Collective>& collectives, const PassWork& pass) const {
+    if (pieces_ == 1) return wait(collectives);
+    PassWork dense{pass.matmuls};
+    const double routed =
+        std::erase_if(dense.matmuls, [](const Matmul& one) { return one.experts > 0; }) > 0 ? 0.5 : 0;
+    const double piece = (1 - routed) * wait(collectives, pieces_) / pieces_;
+    // A sum overlaps one side of a branch, and only a gather the other.
+    const double beside = matmuls(dense).forward / pieces_ / (layout_.sequence ? 1 : 2);
+    return routed * wait(collectives) + piece +
+           (pieces_ - 1) * exposed_seconds(piece, beside, software_.sum_exposed);
+  }
+
   // The gathers for the weights' gradients pass while those are computed, and so do the sums of the inputs'
   // gradients, unless the schedule defers that work.
   double engine_tensor_wait(const BlockWork& work, double weight_seconds) const {
     const bool defers = layout_.pipeline > 1 && layout_.schedule == Schedule::kZeroBubble;
-    const double sums = wait(work.input_gradient_sums);
-    return wait(work.forward.collectives) + wait(work.recompute.collectives) + wait(work.backward) +
-           (defers ? sums : 0) +
-           exposed_seconds(wait(work.input_gathers) + (defers ? 0 : sums), weight_seconds,
-                           software_.sum_exposed);
+    std::vector<Collective> backward = work.backward;
+    std::vector<Collective> hidden = work.input_gathers;
+    std::ranges::copy(work.input_gradient_sums, std::back_inserter(defers ? backward : hidden));
+    return overlapped_wait(work.forward.collectives, work.forward) +
+           overlapped_wait(work.recompute.collectives, work.recompute) +
+           overlapped_wait(backward, work.forward) +
+           exposed_seconds(wait(hidden), weight_seconds, software_.sum_exposed);
   }
 
-  // Keys and values go round a ring while attention works on those that have come.
-  double context_wait(const PassWork& work, double attention_seconds) const {
+  // Keel's all-to-alls overlap nothing. The backward pass fetches the inputs again, and returns their
+  // gradients.
+  double engine_context_wait(const BlockWork& work) const {
+    if (layout_.context == 1) return 0;
+    const auto exchange = [&](double numbers) {
+      return all_to_all_seconds(platform_, {layout_.context, layout_.tensor}, numbers * width_);
+    };
+    const auto seconds = [&](const PassWork& pass, int input_trips, int output_trips) {
+      double sum = 0;
+      for (const AttentionShape& shape : pass.attention) {
+        // Under a window, each of a sequence's two chunks lacks only the keys just before it.
+        const double lacking = 2.0 * shape.window * layout_.micro_batch;
+        const double tokens =
+            shape.window > 0 ? std::min(all_tokens_, lacking / (1 - 1.0 / layout_.context)) : all_tokens_;
+        sum += input_trips * exchange(tokens * 2 * shape.kv_heads * shape.head_dim);
+      }
+      for (const DeltaRuleShape& shape : pass.delta_rules) {
+        const double tokens = all_tokens_ * head_share(shape);
+        const double values = shape.value_heads * shape.value_dim;
+        sum += input_trips * exchange(tokens * (2 * shape.key_heads * shape.key_dim + values)) +
+               output_trips * exchange(tokens * values);
+      }
+      return sum;
+    };
+    return seconds(work.forward, 3, 2) + seconds(work.recompute, 1, 1);
+  }
+
+  // In other frameworks, keys and values go round a ring while attention works on those that have come.
+  double ring_wait(const PassWork& work, double attention_seconds) const {
     if (layout_.context == 1) return 0;
     double hop = 0;
     for (const AttentionShape& shape : work.attention) {
@@ -280,7 +334,12 @@ class LayerModel {
   const FrameworkTerms& software_ = platform_.software;
   const ModelShape& shape_ = job_.shape;
   double tokens_ = layout_.tokens(job_);  // of a micro-batch, on one rank
-  double width_ = job_.number_bytes();    // of a number
+  double all_tokens_ = tokens_ * layout_.context;
+  double width_ = job_.number_bytes();  // of a number
+  // Into which the rows are cut. Only an accelerator gains by that.
+  double pieces_ = platform_.framework.is_keel() && !platform_.is_cpu() && layout_.tensor > 1
+                       ? tensor_pieces(static_cast<int64_t>(tokens_))
+                       : 1;
 };
 
 }  // namespace

@@ -11,7 +11,7 @@ struct LayerTime {
   double pointwise = 0;  // norms, activations, the loss and other memory-bound work
   double recompute = 0;
   double tensor = 0;         // waiting for the tensor group
-  double context = 0;        // and for other ranks' keys and values
+  double context = 0;        // and for the context group
   double expert = 0;         // and for the expert group
   double routed_blocks = 0;  // no time, but how many blocks with experts these figures cover
 
@@ -23,8 +23,8 @@ struct LayerTimes {
   LayerTime embedding, block, head;  // the block is the mean one
 };
 
-// They depend on the tensor, context and expert degrees, the micro-batch, recomputation and sequence
-// parallelism.
+// They depend on the tensor, context and expert degrees, the micro-batch, recomputation, sequence
+// parallelism, and whether the schedule is zero-bubble.
 LayerTimes layer_times(const Platform& platform, const TrainingJob& job, const Strategy& layout);
 
 // Of [rows, depth] times [depth, columns], `count` times in one kernel.

@@ -17,9 +17,9 @@ struct HeldParameters {
   double experts = 0;
 
   double all() const { return dense + experts; }
-  // What it keeps of something that ZeRO may shard over each one's replicas.
+  // What it keeps of something that ZeRO may shard.
   double shard(const Strategy& layout, bool is_sharded) const {
-    return is_sharded ? (dense + experts * layout.expert) / layout.replicas() : all();
+    return is_sharded ? dense / layout.shards() + experts / layout.shards(true) : all();
   }
 };
 

@@ -65,19 +65,25 @@ DataWaits data_waits(const Platform& platform, const TrainingJob& job, const Str
   if (layout.replicas() == 1) return {};
   const FrameworkTerms& software = platform.software;
   const double calls = std::max<int64_t>(load.blocks, 1);
-  // Of one collective over all the rank's parameters of a kind, each among its own replicas.
-  const auto over_replicas = [&](auto collective, const ParameterCounts& counts, double bytes) {
+  // Of one collective over all the rank's parameters: among the ranks that ZeRO shards each over, or among
+  // those that hold the same shard.
+  enum Among : uint8_t { kShards, kShardReplicas };
+  const auto seconds = [&](Among among, const ParameterCounts& counts, double bytes) {
+    const auto one_call = [&](double parameters, bool of_experts) {
+      const int64_t step = of_experts ? layout.expert : 1;
+      const int64_t shards = layout.shards(of_experts);
+      const double size = parameters / calls * bytes;
+      if (among == kShards) return all_gather_seconds(platform, {shards, layout.tensor * step}, size);
+      return all_reduce_seconds(platform, {layout.replicas() / step / shards, layout.tensor * step * shards},
+                                size / shards);
+    };
     const HeldParameters held = load.held(counts, layout);
-    double seconds = collective(platform, {layout.replicas(), layout.tensor}, held.dense / calls * bytes);
-    if (held.experts > 0)
-      seconds += collective(platform, {layout.replicas() / layout.expert, layout.tensor * layout.expert},
-                            held.experts / calls * bytes);
-    return calls * seconds;
+    return calls * (one_call(held.dense, false) + (held.experts > 0 ? one_call(held.experts, true) : 0));
   };
   const ParameterCounts& trained = job.shape.trained;
   const double gradient_bytes = sent_gradient_bytes(platform, job);
+  const double sum = seconds(kShardReplicas, trained, gradient_bytes);
   if (layout.zero == 0) {
-    const double sum = over_replicas(all_reduce_seconds, trained, gradient_bytes);
     // Others start it only once their pipeline has drained.
     if (layout.pipeline > 1 && !platform.framework.is_keel()) return {0, sum * software.pipelined_sum};
     // A tensor group that spans nodes keeps their NICs busy through the backward pass.
@@ -85,31 +91,35 @@ DataWaits data_waits(const Platform& platform, const TrainingJob& job, const Str
       return {0, sum};
     return {0, exposed_seconds(sum, busy * 2 / 3, software.sum_exposed)};
   }
-  const double scatter = over_replicas(all_gather_seconds, trained, gradient_bytes);
-  const double gather = over_replicas(all_gather_seconds, trained, job.number_bytes());
+  const double scatter = seconds(kShards, trained, gradient_bytes);
+  const double gather = seconds(kShards, trained, job.number_bytes());
   const double gather_wait =
       exposed_seconds(gather * software.gather_factor, busy / 3, software.data_exposed);
-  const double once = gather_wait + exposed_seconds(scatter, busy * 2 / 3, software.data_exposed);
+  const double once = gather_wait + exposed_seconds(scatter + sum, busy * 2 / 3, software.data_exposed);
   // Other frameworks keep a pipeline stage's weights and gradients whole for the step.
   if (layout.zero == 1 || (layout.pipeline > 1 && !platform.framework.is_keel())) return {0, once};
   // An adapter stays at ZeRO 1, so only the frozen weights travel with each micro-batch.
   if (job.shape.is_frozen()) {
-    const double fetch =
-        layout.zero == 2 ? 0 : over_replicas(all_gather_seconds, job.shape.parameters, job.number_bytes());
+    const double fetch = layout.zero == 2 ? 0 : seconds(kShards, job.shape.parameters, job.number_bytes());
     return {2 * exposed_seconds(fetch, busy / 2, software.sharded_exposed) + fetch / calls, once};
   }
   // Keel clears a layer's whole gradients each time, and adds its share of their sum to its own.
   const double adding =
       platform.framework.is_keel()
-          ? load.held(trained, layout).all() * (4 + 12.0 / layout.data) / platform.bytes_per_second()
+          ? load.held(trained, layout).all() * (4 + 12.0 / layout.shards()) / platform.bytes_per_second()
           : 0;
-  if (layout.zero == 2)
-    return {adding + exposed_seconds(scatter, busy * 2 / 3, software.sharded_exposed), gather_wait};
+  const double backward = layout.zero == 2 ? scatter : gather + scatter;
+  const double each = exposed_seconds(backward, busy * 2 / 3, software.sharded_exposed);
+  // The sum over a shard's replicas joins the traffic of the last backward pass, a layer behind it.
+  const double last =
+      sum == 0 ? 0
+               : exposed_seconds(backward + sum - sum / calls, busy * 2 / 3, software.sharded_exposed) -
+                     each + sum / calls;
+  if (layout.zero == 2) return {adding + each, gather_wait + last};
   // Nothing hides the first layer's gather or the last one's scatter.
-  return {adding + exposed_seconds(gather, busy / 3, software.sharded_exposed) +
-              exposed_seconds(gather + scatter, busy * 2 / 3, software.sharded_exposed) +
+  return {adding + exposed_seconds(gather, busy / 3, software.sharded_exposed) + each +
               (platform.is_cpu() ? 0 : (gather + scatter) / calls),
-          0};
+          last};
 }
 
 }  // namespace
@@ -119,7 +129,8 @@ std::vector<std::pair<const char*, double>> StepTime::parts() const {
           {"attention", layers.attention},
           {"pointwise", layers.pointwise},
           {"recompute", layers.recompute},
-          {"tensor", layers.tensor + layers.context},
+          {"tensor", layers.tensor},
+          {"context", layers.context},
           {"expert", layers.expert},
           {"pipeline", pipeline},
           {"bubble", bubble},
@@ -163,10 +174,10 @@ StepTime step_time(const Platform& platform, const TrainingJob& job, const Strat
   time.bubble = profile.idle.at(static_cast<size_t>(layout.recompute)) *
                 (mean - spared + messages + software.micro_batch_seconds + waits.each_micro_batch);
 
-  const double shards = layout.zero > 0 ? layout.replicas() : 1;
   if (shape.tied && layout.pipeline > 1) {
     const RankGroup ends{2, layout.tensor * layout.replicas() * (layout.pipeline - 1)};
-    const double numbers = shape.trained.head / layout.tensor / (platform.framework.is_keel() ? shards : 1);
+    const double numbers =
+        shape.trained.head / layout.tensor / (platform.framework.is_keel() ? layout.shards() : 1);
     time.pipeline += all_reduce_seconds(platform, ends, numbers * sent_gradient_bytes(platform, job));
   }
   time.optimizer = largest.held(shape.trained, layout).shard(layout, layout.zero > 0) *

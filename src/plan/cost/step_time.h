@@ -14,7 +14,7 @@ struct StepTime {
   double host = 0;      // the device waits for kernels to be launched
   double pipeline = 0;  // messages between stages
   double bubble = 0;
-  double data = 0;  // gradients and weights, along the data axis
+  double data = 0;  // gradients and weights, along the data and context axes
   double optimizer = 0;
   double stragglers = 0;  // the slowest of many nodes sets the pace
 

@@ -186,9 +186,10 @@ void RunModel::choose_expert_degree(const RunSetup& setup, const std::string& pl
   // Other frameworks count the tensor ranks among those that share out the experts.
   const int64_t spanned = framework_->is_keel() ? 1 : layout_.tensor;
   layout_.expert = degree / std::gcd(degree, spanned);
-  if (layout_.replicas() % layout_.expert != 0)
+  const int64_t ranks = framework_->is_keel() ? layout_.data : layout_.replicas();
+  if (ranks % layout_.expert != 0)
     refuse("{}: ep = {} does not divide the {} ranks that it may span; correct it", place, degree,
-           spanned * layout_.replicas());
+           spanned * ranks);
 }
 
 void RunModel::describe_model(const RunSetup& setup, bool is_gpt) {
