@@ -81,8 +81,9 @@ std::vector<std::string> degree_cures(const Platform& platform, const PlanReques
   for (const int64_t direction : {-1, 1}) {
     PlanRequest changed = request;
     changed.devices =
-        std::min(request.devices,
-                 request.global_batch * allowed_tensor_degrees(platform, request).back() * longest + 1);
+        std::min(request.devices, request.global_batch * allowed_tensor_degrees(platform, request).back() *
+                                          request.most_context() * longest +
+                                      1);
     for (int tries = 0; tries < 1 << 14 && can_plan_for(platform.cluster, changed.devices += direction);
          ++tries) {
       if (valid_degrees(platform, changed).empty()) continue;
@@ -102,7 +103,8 @@ std::vector<std::string> degree_cures(const Platform& platform, const PlanReques
   }
   if (least) cures.push_back(fmt::format("raise the global batch to {}", format_count(*least)));
   const FixedChoices& fixed = request.fixed;
-  if (fixed.tensor || fixed.pipeline || fixed.data) cures.emplace_back("leave the degrees to the planner");
+  if (fixed.tensor || fixed.context || fixed.pipeline || fixed.data || fixed.shard)
+    cures.emplace_back("leave the degrees to the planner");
   return cures;
 }
 
@@ -123,6 +125,24 @@ std::vector<std::string> degree_cures(const Platform& platform, const PlanReques
           "an expert degree of {} must divide the data degree, and be at most the model's {} experts; leave "
           "it to the planner",
           *fixed.expert, experts->count);
+    }
+  }
+  if (request.devices % fixed.context.value_or(1) != 0) {
+    refuse(
+        "a context degree of {} does not divide the {} devices; use one that does, or leave it to the "
+        "planner",
+        *fixed.context, format_count(request.devices));
+  }
+  if (fixed.shard && valid_degrees(platform, request).empty()) {
+    PlanRequest open = request;
+    open.fixed.shard.reset();
+    std::set<int64_t> degrees;
+    for (const Strategy& layout : valid_degrees(platform, open)) degrees.insert(layout.data);
+    if (!degrees.empty() && platform.framework.is_keel()) {
+      refuse(
+          "a shard degree of {} must divide the data degree, which can be {}; use one that does, or leave it "
+          "to the planner",
+          *fixed.shard, fmt::join(degrees, ", "));
     }
   }
   if (fixed.pipeline.value_or(1) * fixed.chunks.value_or(1) > longest) {
@@ -146,9 +166,10 @@ std::vector<std::string> degree_cures(const Platform& platform, const PlanReques
         "the schedule and the chunks to the planner");
   }
   refuse(
-      "no tensor, pipeline and data degrees multiply to {} devices, with a pipeline of at most {} and a "
+      "no tensor, context, pipeline and data degrees multiply to {} devices, with a context degree of at "
+      "most {}, a pipeline of at most {} and a "
       "sequence of the {} for each data rank; {}",
-      format_count(request.devices), longest, format_count(request.global_batch),
+      format_count(request.devices), request.most_context(), longest, format_count(request.global_batch),
       list_choices(degree_cures(platform, request)));
 }
 

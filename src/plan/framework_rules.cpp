@@ -43,6 +43,10 @@ const char* broken_degree_rule(const Framework& framework, const ModelSpec& spec
   if (framework.is_keel()) return nullptr;
   const int64_t blocks = std::ssize(spec.blocks);
   if (layout.expert > 1 && framework.pipeliner == Pipeliner::kNone) return "has no expert parallelism";
+  if (layout.context > 1 && framework.pipeliner != Pipeliner::kMegatron &&
+      framework.pipeliner != Pipeliner::kTorch)
+    return "is planned without context parallelism";
+  if (layout.data_shards() < layout.data) return "is planned with ZeRO over all data ranks";
   if (layout.pipeline > 1) {
     if (framework.pipeliner == Pipeliner::kNone) return "has no pipeline parallelism";
     if (layout.pipeline > blocks) return "needs a block for each pipeline rank";
@@ -76,11 +80,13 @@ const char* broken_choice_rule(const Framework& framework, const TrainingJob& jo
     return "needs a micro-batch that divides a data rank's sequences";
   if (!framework.accumulates && layout.micro_batches(job) > 1)
     return "takes all of a rank's sequences as one micro-batch";
-  if (layout.sequence && job.seq_len % layout.tensor != 0)
+  if (layout.context > 1 && job.seq_len % (2 * layout.context) != 0)
+    return "has context parallelism only where twice its degree divides the sequence's length";
+  if (layout.sequence && job.seq_len / layout.context % layout.tensor != 0)
     return "has sequence parallelism only where the tensor degree divides the sequence's length";
   if (layout.recompute == Recompute::kSelective && !framework.recomputes_selectively)
     return "recomputes whole blocks or nothing";
-  if (layout.data > 1 && std::ranges::count(framework.zero_stages, layout.zero) == 0)
+  if (layout.replicas() > 1 && std::ranges::count(framework.zero_stages, layout.zero) == 0)
     return "has no such ZeRO stage";
   if (layout.pipeline == 1) return nullptr;
   if (layout.zero >= kShardsGradients && !framework.shards_everything)

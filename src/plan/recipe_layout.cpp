@@ -1,6 +1,7 @@
 #include "plan/recipe_layout.h"
 
 #include <algorithm>
+#include <charconv>
 
 #include "base/console.h"
 #include "base/error.h"
@@ -18,6 +19,18 @@
 #include "supervise/launch/worker_client.h"
 
 namespace keel {
+namespace {
+
+// The number after `name` in what Mesh::describe wrote.
+std::optional<int64_t> described_degree(const std::string& layout, const std::string& name) {
+  const size_t at = layout.find(name);
+  int64_t degree = 0;
+  if (at != std::string::npos)
+    std::from_chars(&layout[at + name.size()], layout.data() + layout.size(), degree);
+  return degree > 0 ? std::optional(degree) : std::nullopt;
+}
+
+}  // namespace
 
 Precision local_precision(const std::string& device) {
   return WorkerClient(1, {}, 1)
@@ -50,19 +63,25 @@ PlanRequest recipe_request(const Recipe& recipe, const ModelSpec& spec, Precisio
            given("parallel.zero", parallel.zero),
            given("train.micro_batch", recipe.train->micro_batch.value_or(1)),
            given("parallel.schedule", parallel.schedule), given("train.recompute", recipe.train->recompute),
-           given("parallel.sequence", parallel.sequence), given("parallel.expert", parallel.expert)}};
+           given("parallel.sequence", parallel.sequence), given("parallel.expert", parallel.expert),
+           given("parallel.context", parallel.context), given("parallel.shard", parallel.shard)}};
 }
 
 Strategy choose_layout(const Recipe& recipe, const ModelSpec& spec, const Cluster& cluster, int64_t devices) {
-  const std::vector<Candidate> ranked = rank_or_advise(
-      Platform(cluster), recipe_request(recipe, spec, recipe_precision(recipe, cluster), devices, false));
+  const Platform platform(cluster);
+  const PlanRequest request = recipe_request(recipe, spec, recipe_precision(recipe, cluster), devices, false);
   if (const std::optional<RunRecord> stored = read_run_record(RunFolder(recipe.out))) {
+    // An open search leaves out many context and shard degrees that a run may have begun with.
+    PlanRequest same = request;
+    if (!same.fixed.context) same.fixed.context = described_degree(stored->layout, "context ").value_or(1);
+    if (!same.fixed.shard) same.fixed.shard = described_degree(stored->layout, "shard ");
+    const std::vector<Candidate> ranked = rank_layouts(platform, same);
     for (const Candidate& one : fitting(ranked)) {
       if (one.layout.micro_batch == stored->micro_batch && Mesh(one.layout).describe() == stored->layout)
         return one.layout;
     }
   }
-  return ranked.front().layout;
+  return rank_or_advise(platform, request).front().layout;
 }
 
 Recipe with_layout(const Recipe& recipe, const Strategy& layout) {

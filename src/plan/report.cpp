@@ -3,7 +3,9 @@
 #include <fmt/compile.h>
 #include <fmt/ranges.h>
 
+#include <algorithm>
 #include <cmath>
+#include <functional>
 
 #include "base/table.h"
 #include "base/units.h"
@@ -71,7 +73,6 @@ std::vector<std::string> PlanReport::summary() const {
 TableRows PlanReport::layout_table() const {
   TableRows rows = {{"tensor", "pipeline", "data", "ZeRO", "schedule", "chunks", "sequence", "recompute",
                      "micro", "step s", "tokens/s", "GiB", "MFU"}};
-  if (job.shape.experts > 0) rows[0].insert(rows[0].begin() + 3, "expert");
   if (tokens) rows[0].emplace_back("days");
   for (const Candidate& one : shown) {
     const Strategy& layout = one.layout;
@@ -82,9 +83,19 @@ TableRows PlanReport::layout_table() const {
          std::to_string(layout.chunks), layout.sequence ? "yes" : "no", recompute_name(layout.recompute),
          std::to_string(layout.micro_batch), figure(one.step_seconds), whole(job.tokens() / one.step_seconds),
          figure(one.memory.total() / kGib) + (one.fits ? "" : " (too much)"), mfu ? percent(*mfu) : "-"});
-    if (job.shape.experts > 0) rows.back().insert(rows.back().begin() + 3, std::to_string(layout.expert));
     if (tokens) rows.back().push_back(figure(plan_campaign(platform.cluster, job, one, *tokens).days));
   }
+  const auto insert_column = [&](int at, const char* name, auto degree) {
+    rows[0].insert(rows[0].begin() + at, name);
+    for (size_t i = 0; i < shown.size(); ++i)
+      rows[i + 1].insert(rows[i + 1].begin() + at, std::to_string(std::invoke(degree, shown[i].layout)));
+  };
+  if (std::ranges::any_of(shown,
+                          [](const Candidate& one) { return one.layout.data_shards() < one.layout.data; }))
+    insert_column(4, "shard", &Strategy::data_shards);
+  if (job.shape.experts > 0) insert_column(3, "expert", &Strategy::expert);
+  if (std::ranges::any_of(shown, [](const Candidate& one) { return one.layout.context > 1; }))
+    insert_column(1, "context", &Strategy::context);
   return rows;
 }
 
@@ -186,10 +197,12 @@ std::string compare_with(const Cluster& other, const Framework& framework, const
 
 std::vector<std::string> layout_overrides(const Strategy& layout) {
   return {fmt::format("parallel.tensor={}", layout.tensor),
+          fmt::format("parallel.context={}", layout.context),
           fmt::format("parallel.pipeline={}", layout.pipeline),
           fmt::format("parallel.data={}", layout.data),
           fmt::format("parallel.expert={}", layout.expert),
           fmt::format("parallel.zero={}", layout.zero),
+          fmt::format("parallel.shard={}", layout.data_shards()),
           fmt::format("parallel.sequence={}", layout.sequence),
           fmt::format("parallel.schedule={}", schedule_name(layout.schedule)),
           fmt::format("parallel.chunks={}", layout.chunks),
@@ -199,9 +212,10 @@ std::vector<std::string> layout_overrides(const Strategy& layout) {
 
 std::string layout_json_members(const Strategy& layout) {
   return fmt::format(
-      R"("tensor":{},"pipeline":{},"data":{},"expert":{},"zero":{},"chunks":{},"schedule":"{}","sequence":{},"recompute":"{}","micro_batch":{})",
-      layout.tensor, layout.pipeline, layout.data, layout.expert, layout.zero, layout.chunks,
-      schedule_name(layout.schedule), layout.sequence, recompute_name(layout.recompute), layout.micro_batch);
+      R"("tensor":{},"context":{},"pipeline":{},"data":{},"expert":{},"zero":{},"shard":{},"chunks":{},"schedule":"{}","sequence":{},"recompute":"{}","micro_batch":{})",
+      layout.tensor, layout.context, layout.pipeline, layout.data, layout.expert, layout.zero,
+      layout.data_shards(), layout.chunks, schedule_name(layout.schedule), layout.sequence,
+      recompute_name(layout.recompute), layout.micro_batch);
 }
 
 }  // namespace keel

@@ -17,8 +17,10 @@ BarChart stacked(const char* title, const char* unit_name, double unit, std::spa
   constexpr size_t kMostParts = 7;
   BarChart chart{.title = title, .unit = unit_name, .stacked = true};
   for (const Candidate& one : layouts.first(std::min(layouts.size(), kMostBars))) {
-    chart.categories.push_back(fmt::format("{}. tensor {}, pipeline {}, data {}", chart.categories.size() + 1,
-                                           one.layout.tensor, one.layout.pipeline, one.layout.data));
+    const Strategy& layout = one.layout;
+    chart.categories.push_back(fmt::format(
+        "{}. tensor {}{}, pipeline {}, data {}", chart.categories.size() + 1, layout.tensor,
+        layout.context > 1 ? fmt::format(", context {}", layout.context) : "", layout.pipeline, layout.data));
     for (size_t i = 0; const auto& [name, value] : parts_of(one)) {
       if (i == chart.series.size()) chart.series.push_back({name});
       chart.series[i++].values.push_back(value / unit);

@@ -9,6 +9,7 @@
 #include "base/signals.h"
 #include "base/units.h"
 #include "layout/check_layout.h"
+#include "layout/rank_share.h"
 #include "plan/framework_rules.h"
 
 namespace keel {
@@ -42,17 +43,27 @@ std::vector<Strategy> multiplying_degrees(const Platform& platform, const PlanRe
   std::vector<Strategy> layouts;
   for (const int64_t tensor : allowed_tensor_degrees(platform, request)) {
     for (int64_t pipeline = 1; pipeline <= longest; ++pipeline) {
-      const int64_t data = request.devices / (tensor * pipeline);
-      if (tensor * pipeline * data != request.devices || data > request.global_batch) continue;
-      if (fixed.tensor.value_or(tensor) != tensor || fixed.pipeline.value_or(pipeline) != pipeline ||
-          fixed.data.value_or(data) != data)
+      if (request.devices % (tensor * pipeline) != 0 || fixed.tensor.value_or(tensor) != tensor ||
+          fixed.pipeline.value_or(pipeline) != pipeline)
         continue;
-      for (const int64_t expert : expert_degrees(request.spec, data)) {
-        // Unless it is asked for, no rank gets more experts than another.
-        const bool is_even = expert == 1 || request.spec.experts()->count % (tensor * expert) == 0;
-        if (fixed.expert ? *fixed.expert == expert : is_even)
-          layouts.push_back(
-              {{.tensor = tensor, .pipeline = pipeline, .data = data, .zero = 0, .expert = expert}});
+      const int64_t replicas = request.devices / (tensor * pipeline);
+      for (int64_t context = fixed.context.value_or(1); context <= request.most_context(); ++context) {
+        const int64_t data = replicas / context;
+        if (context * data != replicas || data > request.global_batch || fixed.data.value_or(data) != data ||
+            data % fixed.shard.value_or(1) != 0)
+          continue;
+        for (const int64_t expert : expert_degrees(request.spec, data)) {
+          // Unless it is asked for, no rank gets more experts than another.
+          const bool is_even = expert == 1 || request.spec.experts()->count % (tensor * expert) == 0;
+          if (fixed.expert ? *fixed.expert != expert : !is_even) continue;
+          layouts.push_back({{.tensor = tensor,
+                              .pipeline = pipeline,
+                              .data = data,
+                              .zero = 0,
+                              .context = context,
+                              .expert = expert,
+                              .shard = fixed.shard.value_or(0)}});
+        }
       }
     }
   }
@@ -95,16 +106,15 @@ class Search {
   }
 
   void add_degrees(Strategy layout) {
-    const std::vector<int64_t> micro_batches = sizes(layout);
+    shard_limits_ = shard_limits(layout);
     for (const bool sequence : sequence_choices(layout)) {
-      for (const int64_t zero : zero_stages(layout)) {
-        layout.sequence = sequence;
-        layout.zero = zero;
-        std::optional<MemoryLedger> ledger;
-        if (framework_.is_keel()) ledger = engine_ledger(request_.spec, job_, layout);
-        for (const int64_t size : micro_batches) {
-          layout.micro_batch = size;
-          add_schedules(layout, ledger);
+      layout.sequence = sequence;
+      ledgers_.clear();
+      for (const int64_t size : sizes(layout)) {
+        layout.micro_batch = size;
+        for (const Recompute recompute : recomputes()) {
+          layout.recompute = recompute;
+          add_schedules(layout);
         }
       }
     }
@@ -134,8 +144,10 @@ class Search {
 
   std::vector<int64_t> sizes(const Strategy& layout) const {
     const int64_t sequences = ceil_div(job_.global_batch, layout.data);
-    return fixed_.micro_batch ? std::vector{std::min(*fixed_.micro_batch, sequences)}
-                              : micro_batch_sizes(sequences);
+    if (fixed_.micro_batch) return {std::min(*fixed_.micro_batch, sequences)};
+    // Half the context ranks with half the sequences would each have the same tokens, and exchange less.
+    if (layout.context > 1 && !fixed_.context && !fixed_.data) return {1};
+    return micro_batch_sizes(sequences);
   }
 
   std::vector<bool> sequence_choices(const Strategy& layout) const {
@@ -144,7 +156,7 @@ class Search {
   }
 
   std::vector<int64_t> zero_stages(const Strategy& layout) const {
-    if (layout.data == 1) return {0};
+    if (layout.context * layout.data_shards() == 1) return {0};
     if (framework_.is_keel()) return narrowed({0, 1, 2, 3}, fixed_.zero);
     return framework_.shards_everything ? narrowed({2, 3}, fixed_.zero) : narrowed({0, 1}, fixed_.zero);
   }
@@ -194,27 +206,74 @@ class Search {
     return entry->second;
   }
 
-  void add_schedules(Strategy layout, const std::optional<MemoryLedger>& ledger) {
-    const std::vector<Pipelining>& choices = pipelinings(layout);
-    for (const Recompute recompute : recomputes()) {
-      layout.recompute = recompute;
-      const LayerTimes times = layer_times(platform_, job_, layout);
-      const ActivationMemory activations =
-          ledger ? engine_activations(platform_, request_.spec, job_, layout) : ActivationMemory();
-      for (const Pipelining& choice : choices) {
-        layout.schedule = choice.schedule;
-        layout.chunks = choice.chunks;
+  // The largest shard degrees that keep ZeRO within one node, two, four and so on. The widest is first.
+  std::vector<int64_t> shard_limits(const Strategy& layout) const {
+    if (!framework_.is_keel() || fixed_.shard) return {};
+    const Cluster& cluster = platform_.cluster;
+    std::set<int64_t, std::greater<>> limits;
+    for (int64_t span = cluster.devices_per_node * cluster.network.nodes_per_domain;
+         span < layout.tensor * layout.replicas(); span *= 2) {
+      int64_t shard = std::max<int64_t>(span / (layout.tensor * layout.context), 1);
+      while (layout.data % shard != 0) --shard;
+      if (shard < layout.data && shard * layout.context > 1) limits.insert(shard);
+    }
+    return {limits.begin(), limits.end()};
+  }
+
+  Candidate cost(const Strategy& layout, const LayerTimes& times, const ActivationMemory& activations,
+                 const PipelineProfile& profile) {
+    Candidate candidate{layout, step_time(platform_, job_, layout, times, profile)};
+    if (framework_.is_keel()) {
+      auto ledger = ledgers_.find({layout.zero, layout.shard});
+      if (ledger == ledgers_.end())
+        ledger =
+            ledgers_.emplace(std::pair(layout.zero, layout.shard), engine_ledger(request_.spec, job_, layout))
+                .first;
+      candidate.memory = with_runtime(platform_, ledger->second.peak(activations, profile.moments));
+    } else {
+      candidate.memory = foreign_memory(platform_, job_, layout, profile);
+    }
+    candidate.step_seconds = candidate.time.total();
+    candidate.fits = candidate.memory.total() <= usable_bytes(platform_);
+    return candidate;
+  }
+
+  // A limited shard takes more memory, and pays only where ZeRO communicates with each micro-batch. So only
+  // the fastest is added, and only if it gains something.
+  void add_shards(Strategy layout, const LayerTimes& times, const ActivationMemory& activations,
+                  const PipelineProfile& profile) {
+    constexpr double kLeastGain = 0.01;
+    const Candidate& whole = found_.emplace_back(cost(layout, times, activations, profile));
+    if (!whole.fits || layout.zero < kShardsGradients || whole.time.data < kLeastGain * whole.step_seconds)
+      return;
+    Candidate best = whole;
+    for (const int64_t shard : shard_limits_) {
+      layout.shard = shard;
+      const Candidate limited = cost(layout, times, activations, profile);
+      if (!limited.fits) break;
+      if (limited.step_seconds < best.step_seconds) best = limited;
+    }
+    if (best.step_seconds < (1 - kLeastGain) * whole.step_seconds) found_.push_back(best);
+  }
+
+  void add_schedules(Strategy layout) {
+    const ActivationMemory activations = framework_.is_keel()
+                                             ? engine_activations(platform_, request_.spec, job_, layout)
+                                             : ActivationMemory();
+    std::array<std::optional<LayerTimes>, 2> all_times;  // without and with the zero-bubble schedule
+    const std::vector<int64_t> stages = zero_stages(layout);
+    for (const Pipelining& choice : pipelinings(layout)) {
+      layout.schedule = choice.schedule;
+      layout.chunks = choice.chunks;
+      std::optional<LayerTimes>& times = all_times[choice.schedule == Schedule::kZeroBubble ? 1 : 0];
+      if (!times) times = layer_times(platform_, job_, layout);
+      for (const int64_t zero : stages) {
+        layout.zero = zero;
         if (const char* rule = broken_choice_rule(framework_, job_, layout)) {
           broken_rules_.insert(rule);
-          continue;
+        } else {
+          add_shards(layout, *times, activations, choice.profile);
         }
-        Candidate candidate{layout, step_time(platform_, job_, layout, times, choice.profile),
-                            ledger
-                                ? with_runtime(platform_, ledger->peak(activations, choice.profile.moments))
-                                : foreign_memory(platform_, job_, layout, choice.profile)};
-        candidate.step_seconds = candidate.time.total();
-        candidate.fits = candidate.memory.total() <= usable_bytes(platform_);
-        found_.push_back(candidate);
       }
     }
   }
@@ -225,6 +284,9 @@ class Search {
   const FixedChoices& fixed_;
   TrainingJob job_;
   std::map<std::pair<int64_t, int64_t>, std::vector<Pipelining>> pipelinings_;  // by degree and micro-batches
+  // Of the degrees at hand. The ledgers are by ZeRO stage and shard degree.
+  std::vector<int64_t> shard_limits_;
+  std::map<std::pair<int64_t, int64_t>, MemoryLedger> ledgers_;
   std::deque<Candidate> found_;
   std::set<std::string_view> broken_rules_;
 };
@@ -236,6 +298,13 @@ TrainingJob PlanRequest::job(const Framework& framework) const {
   job.flash = framework.is_modern;
   job.dropout = dropout || (!framework.is_modern && spec.learned_positions);
   return job;
+}
+
+int64_t PlanRequest::most_context() const {
+  // Splitting further gains little, and each degree adds to the search.
+  constexpr int64_t kLongestWhole = 8192;
+  constexpr int64_t kLeastRankTokens = 4096;
+  return fixed.context.value_or(seq_len <= kLongestWhole ? 1 : seq_len / kLeastRankTokens);
 }
 
 std::vector<int64_t> allowed_tensor_degrees(const Platform& platform, const PlanRequest& request) {
@@ -291,11 +360,12 @@ std::vector<Candidate> varied_best(std::span<const Candidate> ranked, size_t cou
   // One that is this much slower than the best will not win, however different it is.
   constexpr double kHopeless = 1.5;
   ranked = fitting(ranked);
-  std::set<std::pair<int64_t, int64_t>> seen;
+  std::set<std::array<int64_t, 3>> seen;
   std::set<size_t> chosen;
   for (size_t i = 0; i < ranked.size() && chosen.size() < count; ++i) {
     if (ranked[i].step_seconds > kHopeless * ranked.front().step_seconds) break;
-    if (seen.emplace(ranked[i].layout.tensor, ranked[i].layout.pipeline).second) chosen.insert(i);
+    const Strategy& layout = ranked[i].layout;
+    if (seen.insert({layout.tensor, layout.context, layout.pipeline}).second) chosen.insert(i);
   }
   for (size_t i = 0; i < ranked.size() && chosen.size() < count; ++i) chosen.insert(i);
   std::vector<Candidate> best;

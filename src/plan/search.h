@@ -17,7 +17,7 @@ struct FixedChoices {
   std::optional<Schedule> schedule;
   std::optional<Recompute> recompute;
   std::optional<bool> sequence;
-  std::optional<int64_t> expert;
+  std::optional<int64_t> expert, context, shard;
 
   bool operator==(const FixedChoices&) const = default;
 };
@@ -32,6 +32,8 @@ struct PlanRequest {
   FixedChoices fixed;
 
   TrainingJob job(const Framework& framework) const;
+  // The highest context degree that is searched.
+  int64_t most_context() const;
 };
 
 struct Candidate {
@@ -53,8 +55,7 @@ std::vector<Candidate> varied_best(std::span<const Candidate> ranked, size_t cou
 // The rules of the framework by which layouts with the request's devices and choices are left out. Where some
 // degrees keep them all, only those that the other choices break.
 std::set<std::string_view> broken_rules(const Platform& platform, const PlanRequest& request);
-// The tensor, pipeline, data and expert degrees that use exactly the request's devices, and that the
-// framework can run.
+// The degrees that use exactly the request's devices, and that the framework can run.
 std::vector<Strategy> valid_degrees(const Platform& platform, const PlanRequest& request);
 // The tensor degrees that the model, the framework and the cluster's nodes allow. Another framework's group
 // may span nodes if the request fixes its degree.

@@ -35,9 +35,11 @@ DryRunReport dry_run_on_cluster(const Recipe& recipe, const std::optional<std::s
   FixedChoices& fixed = request.fixed;
   fixed = {parallel.tensor, parallel.pipeline, parallel.data};
   fixed.expert = parallel.expert;
+  fixed.context = parallel.context;
+  fixed.shard = Mesh(parallel).layout().shard;
   fixed.recompute = recipe.train->recompute;
   if (parallel.tensor > 1) fixed.sequence = parallel.sequence;
-  if (parallel.data > 1) fixed.zero = parallel.zero;
+  fixed.zero = Mesh(parallel).layout().zero;
   if (is_piped) fixed.chunks = parallel.chunks;
   if (is_piped) fixed.schedule = parallel.schedule;
   // The planner's account of memory decides, as no rank is there to ask.

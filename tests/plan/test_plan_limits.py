@@ -24,7 +24,13 @@ def request(devices, batch):
 
 def test_ten_times_the_largest_published_job():
     (best,) = keel_json(*request(163_840, 20_480), "--top", 1, preexec_fn=cap_memory)
-    assert best["tensor"] * best["pipeline"] * best["data"] == 163_840
+    assert best["tensor"] * best["context"] * best["pipeline"] * best["data"] == 163_840
+
+
+def test_long_sequences_on_a_count_of_devices_with_many_divisors():
+    job = "plan llama3-70b --cluster h100 --seq-len 524288 --devices 5760 --global-batch 360"
+    (best,) = keel_json(*job.split(), "--top", 1, preexec_fn=cap_memory)
+    assert best["context"] > 1
 
 
 def test_a_search_that_is_too_wide_is_refused_with_a_cure_that_works():

@@ -7,7 +7,18 @@ import tomllib
 from support.programs import ROOT, keel, keel_json, refusal
 from support.runs import Run
 
-LAYOUT = ["tensor", "pipeline", "data", "expert", "zero", "sequence", "schedule", "chunks"]
+LAYOUT = [
+    "tensor",
+    "context",
+    "pipeline",
+    "data",
+    "expert",
+    "zero",
+    "shard",
+    "sequence",
+    "schedule",
+    "chunks",
+]
 # Any cluster ranks layouts, and a bundled one needs no measurement.
 QUICK = ["--cluster", "a100", "--steps", 2]
 

@@ -84,6 +84,73 @@ TEST(EngineProfile, HasThePublishedBubbles) {
   }
 }
 
+// On links without latency, with one sequence for each data rank.
+StepTime ideal_time(const ModelSpec& spec, int64_t devices, int64_t seq_len, FixedChoices fixed) {
+  Calibration calibration = ideal();
+  FrameworkTerms& software = calibration.frameworks["default"];
+  software.data_exposed = software.sharded_exposed = 1;
+  software.sum_exposed = 0;
+  const Cluster h100 = load_cluster("h100");
+  fixed.pipeline = 1;
+  fixed.tensor = fixed.tensor.value_or(1);
+  fixed.context = fixed.context.value_or(1);
+  fixed.recompute = fixed.recompute.value_or(Recompute::kNone);
+  const int64_t data = devices / *fixed.tensor / *fixed.context;
+  return rank_layouts(Platform(h100, find_framework("keel"), calibration),
+                      {spec, devices, seq_len, data, NumberFormat::kBf16, false, fixed})
+      .at(0)
+      .time;
+}
+
+TEST(ContextParallelism, ARankFetchesTheKeysAndValuesThatItSees) {
+  ModelSpec spec = *bundled_model("llama3-8b");
+  // A token has 8 keys and 8 values of 128 numbers in each of 32 blocks. They come twice, and their gradients
+  // go once.
+  const double token = 32 * 2 * 8 * 128 * 2 / 450e9;
+  const auto wait = [&](Recompute recompute) {
+    return ideal_time(spec, 4, 65536, {.recompute = recompute, .context = 4}).layers.context;
+  };
+  EXPECT_NEAR(wait(Recompute::kNone), 3 * 49152 * token, 1e-9);
+  EXPECT_NEAR(wait(Recompute::kFull), 4 * 49152 * token, 1e-9);
+  for (BlockSpec& block : spec.blocks) std::get<AttentionSpec>(block.mixer.sublayer).window = 1000;
+  EXPECT_NEAR(wait(Recompute::kNone), 3 * 2000 * token, 1e-9);
+}
+
+TEST(ContextParallelism, AGatedDeltaNetTradesTokensForHeads) {
+  ModelSpec spec = *bundled_model("llama3-8b");
+  for (BlockSpec& block : spec.blocks)
+    block.mixer.sublayer =
+        GatedDeltaNetSpec{.key_heads = 16, .value_heads = 32, .key_dim = 128, .value_dim = 128};
+  // The busiest of 3 ranks has 6 key heads, and lacks 2,000 of their tokens. A head's query, key and two
+  // values travel three times, and its two outputs twice.
+  EXPECT_NEAR(ideal_time(spec, 3, 3000, {.context = 3}).layers.context,
+              32 * 6 * 2000 * (3 * 4 + 2 * 2) * 128 * 2 / 450e9, 1e-9);
+}
+
+TEST(LimitedShard, OnlyARanksShareOfTheGradientsLeavesItsNode) {
+  constexpr double kParameters = 8'030'261'248;
+  // bf16 weights and fp32 gradients go round a node. An eighth of the latter is summed over 4 nodes.
+  const double expected = kParameters * ((2 + 4) * 7.0 / 8 / 450e9 + 4.0 / 8 * 2 * 3 / 4 / 50e9);
+  const ModelSpec spec = *bundled_model("llama3-8b");
+  EXPECT_NEAR(ideal_time(spec, 32, 1024, {.zero = 1, .shard = 8}).data, expected, 1e-6);
+  // ZeRO 2 sends the same for one micro-batch, and clears and adds gradients in memory.
+  EXPECT_NEAR(ideal_time(spec, 32, 1024, {.zero = 2, .shard = 8}).data,
+              expected + kParameters * (4 + 12.0 / 8) / (0.8 * 3350e9), 1e-6);
+}
+
+TEST(TensorParallelism, AllButOnePieceOfACollectiveCanBeHidden) {
+  // Each block gathers and scatters twice forward, and gathers twice backward before it can compute.
+  const auto exposed_share = [](int64_t tokens) {
+    const double all = 80 * 6 * tokens * 8192 * 2 / 2.0 / 450e9;
+    return ideal_time(*bundled_model("llama3-70b"), 2, tokens, {.tensor = 2, .sequence = true})
+               .layers.tensor /
+           all;
+  };
+  EXPECT_NEAR(exposed_share(1024), 1, 0.02);
+  EXPECT_NEAR(exposed_share(2048), 0.5, 0.02);
+  EXPECT_NEAR(exposed_share(8192), 0.25, 0.02);
+}
+
 // Rank 8 on the queries and the values.
 ModelSpec with_lora(ModelSpec spec) {
   AdapterSpec adapter;
@@ -99,7 +166,8 @@ TEST(Lora, FrozenWeightsHaveNoGradientsToComputeSendOrApply) {
   const Platform platform(vela);
   const ModelSpec spec = *bundled_model("llama2-7b");
   const auto plan = [&](const ModelSpec& model, int64_t zero) {
-    const FixedChoices fixed{.data = 16, .zero = zero, .micro_batch = 1, .recompute = Recompute::kNone};
+    const FixedChoices fixed{
+        .data = 16, .zero = zero, .micro_batch = 1, .recompute = Recompute::kNone, .shard = 16};
     return rank_layouts(platform, {model, 16, 4096, 16, NumberFormat::kBf16, false, fixed}).at(0);
   };
   const Candidate full = plan(spec, 0);
@@ -121,26 +189,28 @@ TEST(EngineMemory, IsThatOfTheFullestRank) {
   const Platform platform(h100);
   for (const char* name : {"gpt2-124m", "llama3.2-1b", "llama3-8b", "mistral-7b"}) {
     const ModelSpec spec = name[0] == 'm' ? with_lora(*bundled_model(name)) : *bundled_model(name);
-    const PlanRequest request{spec, 12, 1024, 48, name[0] == 'g' ? NumberFormat::kFp32 : NumberFormat::kBf16};
+    const int64_t seq_len = name[0] == 'g' ? 1024 : 12288;
+    const PlanRequest request{spec, 12, seq_len, 48,
+                              name[0] == 'g' ? NumberFormat::kFp32 : NumberFormat::kBf16};
     std::vector<Candidate> ranked = rank_layouts(platform, request);
     // The sample must not change with the fitted terms.
     std::ranges::sort(ranked, {}, [](const Candidate& one) {
       const Strategy& l = one.layout;
       return std::tuple(l.tensor, l.pipeline, l.chunks, l.zero, l.micro_batch, l.schedule, l.recompute,
-                        l.sequence);
+                        l.sequence, l.context, l.shard);
     });
     for (int i = 0; i < 150; ++i) {
       const Candidate& one = ranked[random() % ranked.size()];
       const Strategy& layout = one.layout;
       const StepShape workload{name[0] == 'g' ? Precision::kFp32 : Precision::kBf16,
                                layout.recompute,
-                               layout.micro_batch * 1024,
+                               layout.micro_batch * seq_len,
                                layout.micro_batches(request.job(platform.framework)),
                                false,
                                true,
                                true};
       double most = 0;
-      for (int64_t rank = 0; rank < layout.ranks(); rank += layout.tensor * layout.data) {
+      for (int64_t rank = 0; rank < layout.ranks(); rank += layout.tensor * layout.replicas()) {
         most = std::max(most, training_memory(request.spec, Mesh(layout, rank), workload).bytes());
       }
       EXPECT_NEAR((one.memory.total() - one.memory.runtime) / most, 1, 1e-3)
