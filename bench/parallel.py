@@ -26,6 +26,7 @@ LAYOUTS: dict[str, dict[str, Any]] = {
     DATA: {"parallel.data": 2},
     ONE: {},
     "Tensor": {"parallel.tensor": 2, "parallel.sequence": True},
+    "Context": {"parallel.context": 2},
     "Pipeline, zero-bubble": {"parallel.pipeline": 2, "parallel.schedule": "zero-bubble"},
     "Pipeline, 1F1B": {"parallel.pipeline": 2},
     "Data, ZeRO 3": {"parallel.data": 2, "parallel.zero": 3},

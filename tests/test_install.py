@@ -73,6 +73,19 @@ def test_the_version_names_what_keel_computes_with():
 
 
 @pytest.mark.skipif(not shutil.which("cmake"), reason="needs the cmake of ./run test")
+def test_an_mpi_that_keel_cannot_launch_is_refused_when_the_build_is_configured(tmp_path):
+    for name in ("mpiexec", "mpirun"):
+        (tmp_path / name).write_text("#!/bin/sh\necho 'HYDRA build details:'\n")
+        (tmp_path / name).chmod(0o755)
+    command = ["cmake", "-S", ROOT, "-B", tmp_path / "build", f"-DMPIEXEC_EXECUTABLE={tmp_path}/mpiexec"]
+    result = subprocess.run(command, capture_output=True, text=True, check=False)
+    assert result.returncode != 0
+    assert re.search(
+        "mpirun does not run or is not Open MPI's.*-DKEEL_MPI=OFF", " ".join(result.stderr.split())
+    )
+
+
+@pytest.mark.skipif(not shutil.which("cmake"), reason="needs the cmake of ./run test")
 def test_an_installed_keel_trains_on_two_ranks_without_the_checkout(tmp_path, model):
     if subprocess.run(["unshare", "-rm", "true"], check=False).returncode != 0:
         pytest.skip("needs a mount namespace, to hide the checkout")

@@ -10,6 +10,7 @@ import pytest
 from support.data_rules import snapshot
 from support.hosts import two_hosts
 from support.layouts import layout
+from support.programs import keel
 from support.runs import Run, edit_json, is_alive, wait_until
 
 
@@ -107,6 +108,21 @@ def test_ranks_end_with_their_supervisor(endless):
     wait_until(lambda: not any(map(is_alive, pids)) and not scratch.exists())
 
 
+def test_gloo_listens_only_on_loopback_while_all_ranks_are_here(tmp_path, model):
+    run = Run(tmp_path, model, {"train.steps": 10**7} | layout("d2 gloo"))
+    # The first host has a name that stands for no address, and an address on a network.
+    process = run.start(**two_hosts(tmp_path, KEEL_LAUNCHER="ssh"))
+    try:
+        wait_until(lambda: run.metrics() or process.poll() is not None)
+        table = Path(f"/proc/{run.status()['ranks'][0]['pid']}/net/tcp").read_text().splitlines()[1:]
+        assert [line.split()[1].split(":")[0] for line in table if line.split()[3] == "0A"] == [
+            "0100007F"
+        ] * 2
+    finally:
+        keel("stop", run.out)
+        process.communicate()
+
+
 def test_one_rank_needs_no_mpi_and_a_broken_launcher_is_reported(tmp_path, model):
     broken = {"KEEL_MPIRUN": str(tmp_path / "no-mpirun")}
     assert "no-mpirun" in Run(tmp_path / "two", model, layout("d2")).train(env=broken, status=1).stderr
@@ -120,6 +136,9 @@ def test_one_rank_needs_no_mpi_and_a_broken_launcher_is_reported(tmp_path, model
         ("p5", "set parallel.pipeline to at most 4"),
         ("p2 c3 interleaved", "set parallel.chunks to at most 2"),
         ("p2 c2", "needs parallel.schedule"),
+        ("d4 s3", "parallel.shard = 3 must divide parallel.data = 4; use 1, 2 or 4"),
+        ("s2", "parallel.shard = 2 must divide parallel.data = 1; use 1"),
+        ("d1024 x1025", "makes more than 1,048,576 ranks"),
     ],
 )
 def test_a_layout_that_cannot_work_is_refused(tmp_path, model, text, words):
@@ -191,9 +210,10 @@ def test_the_memory_ledger_is_near_each_ranks_peak(tmp_path, model, text):
     )
     if "emulated" in run.train().stderr:
         pytest.skip("emulating bf16 takes a few megabytes more, which this small a model would show")
-    assert run.events("start")[0]["planned_tensor_bytes"] == pytest.approx(
-        run.status()["peak_tensor_bytes"], rel=0.05
-    )
+    peaks = run.status()["peak_tensor_bytes"]
+    # Which context rank fetches the most keys depends on the documents, so each is planned as the fullest.
+    expected = [max(peaks)] * len(peaks) if "x" in text else peaks
+    assert run.events("start")[0]["planned_tensor_bytes"] == pytest.approx(expected, rel=0.05)
 
 
 @pytest.mark.parametrize(("library", "launcher"), [("", "mpirun"), ("gloo", "ssh")])

@@ -71,7 +71,7 @@ def blame(run):
     return [(event["cause"], event["rank"], event["action"]) for event in run.events("failure")]
 
 
-@pytest.mark.parametrize("text", ["d1", "p2", "t2 d2 z3"])
+@pytest.mark.parametrize("text", ["d1", "p2", "t2 d2 z3", "x2 p2 gloo"])
 def test_a_kill_and_a_freeze_are_named_and_leave_no_trace(tmp_path, model, text):
     run = Run(tmp_path, model, SETTINGS | layout(text))
     with Running(run) as running:
@@ -154,9 +154,11 @@ def test_a_checkpoint_written_in_the_background_holds_its_own_step(tmp_path, mod
     assert snapshot(busy.checkpoint(2)) == snapshot(still.checkpoint(2))
 
 
-@pytest.mark.parametrize("cure", ["spare", "shrink", "shrink experts", "none"])
+@pytest.mark.parametrize("cure", ["spare", "shrink", "shrink experts", "shrink shards", "none"])
 def test_a_host_with_a_broken_gpu_is_left(tmp_path, model, cure):
     settings = SETTINGS | layout("d2") | {"recovery.shrink": "shrink" in cure}
+    if "shards" in cure:
+        settings |= layout("s2 z3")
     if "experts" in cure:
         edit_json(model / "config.json", model_type="mixtral", num_local_experts=2)
         settings |= {"model.init": "random", "parallel.expert": 2}
