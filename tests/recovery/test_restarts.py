@@ -83,6 +83,7 @@ def test_a_kill_and_a_freeze_are_named_and_leave_no_trace(tmp_path, model, text)
         assert not any(map(is_alive, first + second))
         running.stop()
     assert blame(run) == [("crash", 0, "retry"), ("hang", len(first) - 1, "retry")]
+    assert run.events("failure")[0]["category"] == "Unknown"
     told = [json.loads(line) for line in (tmp_path / "hook.jsonl").read_text().splitlines()]
     assert [(line["cause"], line["host"], line["run"]) for line in told] == [
         (cause, os.uname().nodename, str(run.out)) for cause in ("crash", "hang")

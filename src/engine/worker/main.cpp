@@ -24,6 +24,18 @@ int print_version() {
   return 0;
 }
 
+// c10d's watchdog reports NCCL's errors by throwing in its own thread. That is an error with a message, and
+// often a peer's fault, so it must not look like this rank's crash.
+[[noreturn]] void report_uncaught() {
+  try {
+    if (const std::exception_ptr uncaught = std::current_exception()) std::rethrow_exception(uncaught);
+  } catch (const std::exception& error) {
+    print_note(error.what());
+    exit_with_error(error.what());
+  }
+  std::abort();
+}
+
 int serve() {
   struct stat connection{};
   if (fstat(kChannelDescriptor, &connection) != 0 || !S_ISSOCK(connection.st_mode)) {
@@ -31,6 +43,7 @@ int serve() {
     return kExitBadInput;
   }
   start_heartbeat();
+  std::set_terminate(report_uncaught);
   serve_supervisor(Channel(Descriptor(kChannelDescriptor)));
 }
 
