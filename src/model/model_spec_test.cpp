@@ -43,6 +43,12 @@ TEST(ModelSpec, CountsPublishedFlops) {
             12.0 * 96 * 12288 * 2048);
 }
 
+TEST(ModelSpec, CountsNoFlopsBeyondAWindow) {
+  const ModelSpec mistral = llama_with(R"({"model_type": "mistral", "sliding_window": 64})");
+  EXPECT_EQ(training_flops_per_token(mistral, 4096), training_flops_per_token(mistral, 64));
+  EXPECT_GT(training_flops_per_token(mistral, 64), training_flops_per_token(mistral, 63));
+}
+
 TEST(ModelSpec, TellsAMissingWindowFromANullOne) {
   const auto window = [](const char* keys) { return llama_with(keys).blocks[0].attention().window; };
   EXPECT_EQ(window(R"({"model_type": "mistral"})"), 4096);

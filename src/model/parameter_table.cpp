@@ -172,8 +172,10 @@ double training_flops_per_token(const ModelSpec& spec, int64_t seq_len) {
                     static_cast<double>((spec.vocab_size + spec.per_layer_width()) * spec.hidden_size);
   for_each_run(spec, [&](int64_t layer, int64_t count) {
     const PassWork work = block_work(spec.blocks[layer - 1], spec.hidden_size).forward;
-    for (const AttentionShape& shape : work.attention)
-      products += 1.0 * count * seq_len * shape.heads * (2 * shape.head_dim - shape.value_padding);
+    for (const AttentionShape& shape : work.attention) {
+      const int64_t keys = shape.window > 0 ? std::min(shape.window, seq_len) : seq_len;
+      products += 1.0 * count * keys * shape.heads * (2 * shape.head_dim - shape.value_padding);
+    }
     for (const DeltaRuleShape& shape : work.delta_rules) products += 1.0 * count * shape.size();
   });
   if (!spec.adapter) return kFlopsPerProduct * products;

@@ -53,7 +53,8 @@ struct LayerKinds {
 
 // Multiply-adds of a token with all blocks' weights.
 double block_matmul_size(const ModelSpec& spec);
-// Floating-point operations to train on one token, with attention over `seq_len` positions counted in full.
+// Floating-point operations to train on one token, with attention over `seq_len` positions or the window,
+// and no causal mask.
 double training_flops_per_token(const ModelSpec& spec, int64_t seq_len);
 
 }  // namespace keel

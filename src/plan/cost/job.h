@@ -59,7 +59,7 @@ struct TrainingJob {
   NumberFormat format = NumberFormat::kBf16;
   bool flash = true;  // attention never holds its scores
   bool dropout = false;
-  double flops_per_token = 0;  // with attention counted in full
+  double flops_per_token = 0;  // with attention counted without its causal mask
 
   double tokens() const { return static_cast<double>(seq_len) * static_cast<double>(global_batch); }
   // Of an activation or a weight. Under fp8 only the products' inputs are narrower.
