@@ -7,9 +7,9 @@
 #include "base/error.h"
 #include "base/file_blocks.h"
 #include "base/hash.h"
+#include "base/parallel_for.h"
 #include "base/signals.h"
 #include "base/units.h"
-#include "data/parallel_for.h"
 
 namespace keel {
 namespace {

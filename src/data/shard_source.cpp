@@ -5,9 +5,9 @@
 #include <set>
 
 #include "base/error.h"
+#include "base/parallel_for.h"
 #include "base/units.h"
 #include "data/buffered_file.h"
-#include "data/parallel_for.h"
 #include "data/shard_list.h"
 #include "text/corpus/corpus_reader.h"
 

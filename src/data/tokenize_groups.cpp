@@ -7,8 +7,8 @@
 
 #include "base/console.h"
 #include "base/error.h"
+#include "base/parallel_for.h"
 #include "data/chunk_pipeline.h"
-#include "data/parallel_for.h"
 #include "data/shard_writer.h"
 #include "text/dialogue/dialogue_encoder.h"
 

@@ -2,9 +2,9 @@
 #include <algorithm>
 
 #include "base/hash.h"
+#include "base/parallel_for.h"
 #include "base/system.h"
 #include "data/file_group.h"
-#include "data/parallel_for.h"
 #include "run/checkpoint.h"
 #include "run/model_source.h"
 

@@ -5,8 +5,8 @@
 
 #include "base/encoding.h"
 #include "base/error.h"
+#include "base/parallel_for.h"
 #include "base/units.h"
-#include "data/parallel_for.h"
 #include "hardware/cluster.h"
 #include "simulate/report/report.h"
 #include "simulate/schedule/faults.h"
