@@ -74,7 +74,7 @@ class SimulatedRank : public StepLoop::Rank {
 
   // Its vote was taken before, with all the others.
   StepResult take_step(const StepRequest& /*request*/, const std::function<StepVotes()>& /*vote*/) override {
-    if (std::exchange(is_saving_, false)) send(Packet::of(SavedFiles{"[]"}));
+    if (std::exchange(is_saving_, false)) send(Packet::of(SavedFiles()));
     return {2.5,
             0.5,
             1e-4,

@@ -16,7 +16,7 @@ from support.data_rules import batches, snapshot
 from support.exporter import Commands, Exporter
 from support.judging import Comparison
 from support.programs import ROOT, json_lines, keel, keel_json, refusal
-from support.runs import edit_json
+from support.runs import edit_json, flip_bit
 
 FIXTURES = ROOT / "tests" / "fixtures"
 RUN = "run-whole-v1/run"
@@ -47,6 +47,10 @@ def test_the_table_of_formats_has_every_fixture():
         (f"{RUN}/lineage.json", EXPORT),
         (f"{RUN}/checkpoints/step-00000002/manifest.json", EXPORT),
         (f"{RUN}/snapshots/step-00000001/manifest.json", ["export", f"{RUN}@1", "--out", "exported"]),
+        (
+            "checkpoint-v2/run/checkpoints/step-00000002/manifest.json",
+            ["export", "checkpoint-v2/run@2", "--out", "exported"],
+        ),
         ("lora-v1/run/lora.json", ["export", "lora-v1/run@2", "--out", "exported"]),
         ("dialogues-v2/shards/00000-chat.keel.json", ["batches", "dialogues-v2/recipe.toml"]),
         ("comparison-v1/key.json", SCORE),
@@ -93,6 +97,18 @@ def test_a_run_is_shown_and_continued(stored):
     # From lineage.json, and from the first attempt's events.
     card = (run / "final" / "README.md").read_text()
     assert "Random weights" in card and "485.1" in card
+
+
+def test_a_checkpoint_of_six_ranks_is_continued_by_one(stored):
+    folder = stored / "checkpoint-v2"
+    assert "from the checkpoint of step 2" in keel("train", folder / "recipe.toml").stderr
+    losses = [line["loss"] for line in json_lines((folder / "run" / "metrics.jsonl").read_text())]
+    assert losses == pytest.approx(json.loads((folder / "losses.json").read_text()), rel=1e-5)
+
+
+def test_a_damaged_checkpoint_of_version_1_is_refused(stored):
+    flip_bit(stored / RUN / "checkpoints" / "step-00000002" / "weight-00000.safetensors", -1)
+    assert "weight-00000.safetensors does not match its checksum" in refusal(*EXPORT, cwd=stored)
 
 
 def test_a_snapshot_gives_the_weights_that_it_holds(stored):

@@ -41,7 +41,7 @@ void fuzz(std::string_view input) {
   const std::string model = chosen.starts_with("adapter") ? "lora-v1/run/adapter" : "lora-v1/run@2";
   const ModelSource source = open_model(model, ModelFiles::kWeights, models.path());
   const ModelSpec spec = load_model_spec(source.folder);
-  verify_weights(source, spec);
+  verify_weights(source, spec, 1);
   weights_fingerprint(*open_weights(source, spec), spec);
 }
 

@@ -93,10 +93,14 @@ ModelSpec training_spec(const ModelSource& source) {
   return spec;
 }
 
-std::unique_ptr<WeightSource> open_weights(const ModelSource& source, const ModelSpec& spec) {
+std::unique_ptr<WeightSource> open_weights(const ModelSource& source, const ModelSpec& spec,
+                                           const Checkpoint* opened) {
+  const auto saved = [&](const Path& folder) {
+    return (opened != nullptr ? *opened : Checkpoint(folder)).open(kWeightState);
+  };
   if (!source.base) {
     if (source.random_seed) return random_weights(*source.random_seed);
-    if (source.checkpoint) return Checkpoint(*source.checkpoint).open(kWeightState);
+    if (source.checkpoint) return saved(*source.checkpoint);
     return open_hub_weights(source.folder, spec);
   }
   const ModelSpec base_spec = load_model_spec(source.base->folder);
@@ -108,7 +112,7 @@ std::unique_ptr<WeightSource> open_weights(const ModelSource& source, const Mode
   const ModelSpec adapted = training_spec(source);
   SharedWeights adapter;
   if (source.checkpoint) {
-    adapter = Checkpoint(*source.checkpoint).open(kWeightState);
+    adapter = saved(*source.checkpoint);
   } else if (source.peft_folder) {
     adapter = open_peft_weights(*source.peft_folder, adapted, base);
   } else {
@@ -130,12 +134,12 @@ CarriedTensors open_carried_tensors(const ModelSource& source) {
   return find_carried_tensors(spec, files);
 }
 
-void verify_weights(const ModelSource& source, const ModelSpec& spec) {
-  if (source.base) verify_weights(*source.base, load_model_spec(source.base->folder));
+void verify_weights(const ModelSource& source, const ModelSpec& spec, int64_t threads) {
+  if (source.base) verify_weights(*source.base, load_model_spec(source.base->folder), threads);
   if (!source.checkpoint) return;
   const Checkpoint checkpoint(*source.checkpoint);
   checkpoint.check_complete(source.adapter ? training_spec(source) : spec);
-  checkpoint.verify_weights();
+  checkpoint.verify_weights(threads);
 }
 
 StoredForm source_form(const ModelSource& source) {

@@ -6,12 +6,15 @@
 #include <optional>
 #include <string>
 
+#include "base/system.h"
 #include "model/hub/model_folder.h"
 #include "model/weights/carried_tensors.h"
 #include "model/weights/weight_source.h"
 #include "run/run_record.h"
 
 namespace keel {
+
+class Checkpoint;
 
 struct Recipe;
 
@@ -63,11 +66,14 @@ ModelSpec training_spec(const ModelSource& source);
 std::optional<Path> first_checkpoint(const ModelSource& source);
 
 // Checks all that can be known without reading the numbers. An adapter is merged unless `spec` has it.
-std::unique_ptr<WeightSource> open_weights(const ModelSource& source, const ModelSpec& spec);
+// `opened` is the source's checkpoint, if the caller has read its manifest already.
+std::unique_ptr<WeightSource> open_weights(const ModelSource& source, const ModelSpec& spec,
+                                           const Checkpoint* opened = nullptr);
 // What its files hold beside those weights. A run's copy is checked against its checksum.
 CarriedTensors open_carried_tensors(const ModelSource& source);
 // Checks a checkpoint's weights against their checksums; other sources have none.
-void verify_weights(const ModelSource& source, const ModelSpec& spec);
+void verify_weights(const ModelSource& source, const ModelSpec& spec,
+                    int64_t threads = available_processors());
 // Of all that the weights are made from, however its files are named and split. A large folder is read again
 // only once the system reports a change to it. A checkpoint counts by its manifest; see verify_weights.
 std::string weights_checksum(const ModelSource& source);

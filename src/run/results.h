@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "base/json_fwd.h"
+#include "run/rank_files.h"
 
 namespace keel {
 
@@ -89,8 +90,8 @@ struct StepRequest {
 
 // One rank's part of a checkpoint, once it is on the disk.
 struct SavedFiles {
-  std::string manifest_entries;  // as a JSON array
-  double copy_seconds = 0;       // for which a step stood still, to copy what was not yet written
+  RankFiles files;
+  double copy_seconds = 0;  // for which a step stood still, to copy what was not yet written
   double cpu_seconds = 0;
 };
 

@@ -260,5 +260,5 @@ def test_a_damaged_version_is_told_from_a_newer_one(tmp_path, model):
     sound = manifest.read_text()
     edit_json(manifest, version=3, checksum="of the newer format")
     assert "upgrade Keel" in run.train(status=2).stderr
-    manifest.write_text(sound.replace('"version":1', '"version":3'))
+    manifest.write_text(sound.replace('"version":2', '"version":3'))
     assert "from the checkpoint of step 2" in run.train().stderr

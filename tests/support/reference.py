@@ -1,5 +1,6 @@
 """What transformers and PyTorch make of a model."""
 
+import functools
 import itertools
 import json
 import re
@@ -115,11 +116,13 @@ def changes_of(run, initial):
 def checkpoint_state(folder, state):
     """Each part of a state, put together from its pieces as the manual describes."""
     parts = {}
-    for file in json.loads((folder / "manifest.json").read_text())["files"]:
-        if file["state"] == state:
-            tensors = load_file(folder / file["name"])
-            for piece in file["pieces"]:
-                parts.setdefault(piece["part"], []).append((piece["box"], tensors[piece["part"]]))
+    read = functools.cache(lambda rank: load_file(folder / f"{state}-{rank:05}.safetensors"))
+    for group in json.loads((folder / "manifest.json").read_text())["pieces"]:
+        for name, stacks in group["parts"].items() if state in group["states"] else ():
+            for row, rows, column, columns, rank, count, stride in stacks:
+                parts.setdefault(name, []).extend(
+                    ((row + i * rows, rows, column, columns), read(rank + i * stride)[name]) for i in range(count)
+                )
     whole = {}
     for name, pieces in parts.items():
         whole[name] = torch.full([max(box[i] + box[i + 1] for box, _ in pieces) for i in (0, 2)], torch.nan)

@@ -180,6 +180,7 @@ DAMAGE = {
     "flipped moment": lambda folder: flip_bit(folder / "moment2-00000.safetensors", -5000),
     "flipped header": lambda folder: flip_bit(folder / "moment1-00000.safetensors", 50),
     "flipped manifest": lambda folder: flip_bit(folder / "manifest.json", 34),
+    "unlisted file": lambda folder: (folder / "checksums.txt").write_text(("-" * 32 + "\n") * 3),
     "truncated": lambda folder: os.truncate(folder / "moment1-00000.safetensors", 20000),
     "missing": lambda folder: (folder / "weight-00000.safetensors").unlink(),
 }

@@ -1,6 +1,5 @@
 #include "engine/train/optimizer_state.h"
 
-#include "base/json.h"
 #include "engine/model/model.h"
 #include "support/helpers.h"
 
@@ -39,7 +38,7 @@ TEST(OptimizerState, ACheckpointHoldsWhateverIsNamedForEachParameter) {
     const Saver saver(folder.path(), 0, state.files(), device.place(), false,
                       [&](std::future<SavedFiles> written) { saved = std::move(written); });
   }
-  write_checkpoint_manifest(folder.path(), 1, 1, Json::parse(saved.get().manifest_entries));
+  write_manifest(folder.path(), 1, 1, {saved.get().files});
   const Checkpoint checkpoint(folder.path());
   checkpoint.check_complete(spec, mixed_states);
   checkpoint.verify(0, 1);

@@ -3,7 +3,6 @@
 #include <ATen/ops/from_blob.h>
 #include <c10/core/StreamGuard.h>
 
-#include "base/json.h"
 #include "engine/device/device.h"
 #include "run/heartbeat.h"
 
@@ -77,14 +76,15 @@ SavedFiles Saver::write(const Path& folder, int64_t rank) {
   if (!place_.is_cpu()) c10::impl::VirtualGuardImpl(place_.type()).setDevice(place_);
   if (copied_) copied_->synchronize();
   fs::create_directories(folder);
-  Json entries = Json::array();
+  RankFiles written;
   for (File& file : files_) {
-    entries.push_back(write_checkpoint_file(
+    write_checkpoint_file(
         folder, file.state, rank, file.pieces,
-        [&](size_t piece, int64_t first, std::span<float> out) { read(file.tensors[piece], first, out); }));
+        [&](size_t piece, int64_t first, std::span<float> out) { read(file.tensors[piece], first, out); },
+        written);
   }
   const std::scoped_lock lock(mutex_);
-  return {entries.dump(), copy_seconds_, thread_cpu_seconds()};
+  return {written, copy_seconds_, thread_cpu_seconds()};
 }
 
 }  // namespace keel

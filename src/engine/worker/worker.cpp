@@ -132,7 +132,7 @@ class Worker final : private StepLoop::Rank {
   void handle_training() {
     on<VerifyCheckpoint>([this](const VerifyCheckpoint& request) -> VerifyCheckpoint::Answer {
       try {
-        Checkpoint(request.folder).verify(opened_.rank, opened_.ranks);
+        verified_.emplace(request.folder).verify(opened_.rank, opened_.ranks);
         return {};
       } catch (const std::runtime_error& error) {
         return error.what();
@@ -142,8 +142,12 @@ class Worker final : private StepLoop::Rank {
       const Recipe recipe = parse_recipe(request.recipe_text, request.recipe_file, request.overrides);
       const ModelSource& source = request.model;
       const ModelSpec spec = training_spec(source);
-      Model& model = model_.emplace(spec, started(device_), started(groups_), *open_weights(source, spec),
-                                    request.recompute);
+      std::optional<Checkpoint> checkpoint = std::exchange(verified_, {});
+      if (checkpoint && checkpoint->folder() != source.checkpoint) checkpoint.reset();
+      if (!checkpoint && source.checkpoint) checkpoint.emplace(*source.checkpoint);
+      Model& model =
+          model_.emplace(spec, started(device_), started(groups_),
+                         *open_weights(source, spec, checkpoint ? &*checkpoint : nullptr), request.recompute);
       const Batches batches(data_request(recipe), request.data, request.start);
       const TrainerSettings settings{
           recipe.global_batch(), recipe.seq_len(), recipe.train->dropout,
@@ -151,7 +155,7 @@ class Worker final : private StepLoop::Rank {
       const Trainer& trainer = trainer_.emplace(
           model, settings, [batches](int64_t index) { return batches.sequence(index); }, batches.steps(),
           request.micro_batch);
-      if (source.checkpoint && request.resumes) trainer.restore(Checkpoint(*source.checkpoint));
+      if (checkpoint && request.resumes) trainer.restore(*checkpoint);
     });
     on<Train>([this](const Train& request) {
       for (steps_.start(request); !steps_.is_done();) steps_.advance();
@@ -224,6 +228,7 @@ class Worker final : private StepLoop::Rank {
   OpenDevice opened_;
   std::optional<Device> device_;
   std::optional<Groups> groups_;
+  std::optional<Checkpoint> verified_;  // kept until it is loaded, so that its manifest is read once
   std::optional<Model> model_;
   std::optional<Trainer> trainer_;
   StepLoop steps_{*this};

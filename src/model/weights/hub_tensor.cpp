@@ -160,7 +160,7 @@ void HubTensor::read(int64_t columns, const Box& box, float* out) const {
   if (is_quantized()) return read_widened(*this, box, out);
   StoredTensor matrix = numbers.stored;
   matrix.shape = {shape_size(shape) / columns, columns};
-  numbers.file->read(matrix, box, out, box.columns);
+  read_stored_box(numbers.file->file(), matrix, box, out, box.columns);
 }
 
 std::vector<HubTensor> open_hub_tensors(const std::vector<Path>& files,

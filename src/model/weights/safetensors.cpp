@@ -97,18 +97,21 @@ SafetensorsFile::SafetensorsFile(const Path& path) : file_(path) {
   }
 }
 
-void SafetensorsFile::read(const StoredTensor& tensor, const Box& box, float* out, int64_t out_stride) const {
+void read_stored_box(const InputFile& file, const StoredTensor& tensor, const Box& box, float* out,
+                     int64_t out_stride) {
   const std::optional<DType> dtype = find_dtype(tensor.dtype);
-  if (!dtype) fail("{}: cannot read numbers of type {}", file_.path(), tensor.dtype);
+  if (!dtype) fail("{}: cannot read numbers of type {}", file.path(), tensor.dtype);
   const int64_t width = dtype_bytes(*dtype);
   const int64_t row_bytes =
       (tensor.shape.size() > 1 ? shape_size(tensor.shape) / tensor.shape[0] : 1) * width;
+  if (dtype == DType::kFloat32 && box.columns == out_stride && box.columns * width == row_bytes)
+    return file.read(tensor.offset + box.first_row * row_bytes, out, box.rows * row_bytes);
   // Whole rows are read, a megabyte at a time: a call a row would crawl on a network file system.
   const int64_t rows_at_once = std::min(ceil_div(1 << 20, row_bytes), box.rows);
   std::vector<char> buffer(rows_at_once * row_bytes);
   for (int64_t first = 0; first < box.rows; first += rows_at_once) {
     const int64_t rows = std::min(rows_at_once, box.rows - first);
-    file_.read(tensor.offset + (box.first_row + first) * row_bytes, buffer.data(), rows * row_bytes);
+    file.read(tensor.offset + (box.first_row + first) * row_bytes, buffer.data(), rows * row_bytes);
     for (int64_t row = 0; row < rows; ++row) {
       to_float32(*dtype, &buffer[row * row_bytes + box.first_column * width],
                  {out + (first + row) * out_stride, static_cast<size_t>(box.columns)});

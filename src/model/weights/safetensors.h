@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "base/file.h"
+#include "model/weights/box.h"
 #include "model/weights/dtype.h"
 
 namespace keel {
@@ -18,17 +19,6 @@ struct StoredTensor {
   int64_t bytes = 0;
 };
 
-// A rectangle of a matrix. A vector is one column.
-struct Box {
-  int64_t first_row = 0;
-  int64_t rows = 0;
-  int64_t first_column = 0;
-  int64_t columns = 0;
-
-  int64_t size() const { return rows * columns; }
-  bool operator==(const Box&) const = default;
-};
-
 class SafetensorsFile {
  public:
   // Refuses a file that is truncated or whose header does not describe its bytes exactly. The header may have
@@ -37,14 +27,18 @@ class SafetensorsFile {
 
   const InputFile& file() const { return file_; }
   const std::map<std::string, StoredTensor>& tensors() const { return tensors_; }
-  // Reads a box of one of its floating-point tensors into rows that lie `out_stride` numbers apart. Safe from
-  // several threads.
-  void read(const StoredTensor& tensor, const Box& box, float* out, int64_t out_stride) const;
+  // Gives up the open file, for a caller that needs no more of the header.
+  InputFile release() && { return std::move(file_); }
 
  private:
   InputFile file_;
   std::map<std::string, StoredTensor> tensors_;
 };
+
+// Reads a box of a file's floating-point tensor into rows that lie `out_stride` numbers apart. Safe from
+// several threads.
+void read_stored_box(const InputFile& file, const StoredTensor& tensor, const Box& box, float* out,
+                     int64_t out_stride);
 
 struct TensorHeading {
   std::string name;

@@ -12,7 +12,8 @@ extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
     for (const auto& [name, tensor] : file.tensors()) {
       if (!keel::find_dtype(tensor.dtype) || tensor.shape.size() != 2 || tensor.bytes == 0) continue;
       std::vector<float> numbers(keel::shape_size(tensor.shape));
-      file.read(tensor, {0, tensor.shape[0], 0, tensor.shape[1]}, numbers.data(), tensor.shape[1]);
+      read_stored_box(file.file(), tensor, {0, tensor.shape[0], 0, tensor.shape[1]}, numbers.data(),
+                      tensor.shape[1]);
     }
   } catch (const keel::InputError&) {
     return 0;

@@ -13,15 +13,16 @@ namespace {
 
 // The files are shared with the checkpoint for as long as that is kept.
 void keep_snapshot(const RunFolder& run, int64_t step, int64_t tokens, const Path& checkpoint,
-                   const Json& files) {
+                   std::vector<RankFiles> ranks) {
   StagedFolder folder(run.snapshot(step));
-  Json weights = Json::array();
-  for (const Json& entry : files) {
-    if (entry.at("state") != kWeightState) continue;
-    const std::string name = weights.emplace_back(entry).at("name");
-    link_or_copy(checkpoint / name, folder.path() / name);
+  for (int64_t rank = 0; rank < std::ssize(ranks); ++rank) {
+    for (FileSet& set : ranks[rank])
+      std::erase_if(set.files, [](const StateFile& file) { return file.state != kWeightState; });
+    std::erase_if(ranks[rank], [](const FileSet& set) { return set.files.empty(); });
+    const std::string name = state_file_name(kWeightState, rank);
+    if (!ranks[rank].empty()) link_or_copy(checkpoint / name, folder.path() / name);
   }
-  write_checkpoint_manifest(folder.path(), step, tokens, weights);
+  write_manifest(folder.path(), step, tokens, ranks);
   folder.commit();
 }
 
@@ -124,7 +125,9 @@ void CheckpointKeeper::start_commit() {
   // On the CPU, writing takes its time from computation.
   if (plan_.device.is_cpu)
     cost_seconds_ += std::ranges::max_element(saved, {}, &SavedFiles::cpu_seconds)->cpu_seconds;
-  committed_ = std::async(std::launch::async, [this, saved = std::move(saved)] { return commit(saved); });
+  std::vector<RankFiles> ranks;
+  for (SavedFiles& rank : saved) ranks.push_back(std::move(rank.files));
+  committed_ = std::async(std::launch::async, &CheckpointKeeper::commit, this, std::move(ranks));
 }
 
 void CheckpointKeeper::end_commit() {
@@ -141,14 +144,11 @@ void CheckpointKeeper::end_commit() {
 }
 
 // The ranks have read their files back, so older checkpoints may go.
-double CheckpointKeeper::commit(const std::vector<SavedFiles>& saved) {
-  Json files = Json::array();
-  for (const SavedFiles& rank : saved)
-    std::ranges::move(Json::parse(rank.manifest_entries), std::back_inserter(files));
+double CheckpointKeeper::commit(std::vector<RankFiles> ranks) {
   journal_.sync();
-  write_checkpoint_manifest(folder_->path(), begun_step_, tokens_, files, skipped_steps_);
+  write_manifest(folder_->path(), begun_step_, tokens_, ranks, skipped_steps_);
   // First, as a run that goes on from the checkpoint never comes by this step again.
-  if (is_snapshot(begun_step_)) keep_snapshot(run_, begun_step_, tokens_, folder_->path(), files);
+  if (is_snapshot(begun_step_)) keep_snapshot(run_, begun_step_, tokens_, folder_->path(), std::move(ranks));
   folder_->commit();
   const double seconds = since_begun_.seconds();
   try {

@@ -58,7 +58,7 @@ class CheckpointKeeper {
   void start_commit();
   void end_commit();
   // In a thread of its own. Returns how long the save has taken.
-  double commit(const std::vector<SavedFiles>& saved);
+  double commit(std::vector<RankFiles> ranks);
 
   const TrainingPlan& plan_;
   WorkerClient& workers_;
