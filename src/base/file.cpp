@@ -89,6 +89,18 @@ AtomicFile::~AtomicFile() {
 
 void AtomicFile::write(std::string_view bytes) { write_all(descriptor_.get(), bytes, path_); }
 
+void AtomicFile::write_at(int64_t offset, std::string_view bytes) const {
+  for (int64_t done = 0; done < std::ssize(bytes);) {
+    const ssize_t count = pwrite(descriptor_.get(), &bytes[done], bytes.size() - done, offset + done);
+    if (count < 0 && errno == EINTR) continue;
+    if (count < 0) fail_system("cannot write {}", path_);
+    done += count;
+  }
+  // Only a hint: commit() reports what the disk refuses.
+  if (bytes.size() >= 1 << 18)
+    sync_file_range(descriptor_.get(), offset, std::ssize(bytes), SYNC_FILE_RANGE_WRITE);
+}
+
 void AtomicFile::commit() {
   if (fsync(descriptor_.get()) != 0 || rename(temporary_.c_str(), path_.c_str()) != 0) {
     fail_system("cannot write {}", path_);

@@ -84,6 +84,9 @@ class AtomicFile {
   ~AtomicFile();
 
   void write(std::string_view bytes);
+  // Safe from several threads. Large writes start for the disk at once, so that commit() has little to wait
+  // for.
+  void write_at(int64_t offset, std::string_view bytes) const;
   void commit();
 
  private:

@@ -66,8 +66,8 @@ void write_folder(const ExportArguments& given) {
   const std::optional<DType> asked = plain_dtype(given);
   const ModelSource source = open_model(given.model, ModelFiles::kWeights);
   const ModelSpec spec = load_model_spec(source.folder);
-  verify_weights(source, spec);
-  ExportOptions options{.dtype = asked.value_or(source_dtype(source, spec))};
+  verify_weights(source, spec, given.threads);
+  ExportOptions options{.dtype = asked.value_or(source_dtype(source, spec)), .threads = given.threads};
   options.card =
       ModelCard{lineage_of(source), CardKind::kModel, std::string(dtype_name(options.dtype))}.text();
   if (given.shard_gb) options.shard_bytes = static_cast<int64_t>(*given.shard_gb * 1e9);
@@ -89,7 +89,7 @@ void write_adapter(const ExportArguments& given) {
            given.model);
   }
   const ModelSpec spec = training_spec(source);
-  verify_weights(source, spec);
+  verify_weights(source, spec, given.threads);
   int64_t bytes = 0;
   for (const Part& part : trained_parts(spec)) bytes += whole(part).size() * dtype_bytes(DType::kFloat32);
   check_room(given.out, bytes, "the adapter");
@@ -130,7 +130,7 @@ Json measure_rounding(const ExportArguments& given, const Path& folder, const Mo
   check_room(given.out, count_parameters(spec) * dtype_bytes(DType::kFloat32), "the copy that --eval scores");
 
   const StagedFolder scratch(given.out);
-  export_model(folder, rounded, {}, scratch.path());
+  export_model(folder, rounded, {.threads = given.threads}, scratch.path());
   const std::vector<SetScore> before = score_sets(given, given.model, sets, seq_len);
   const std::vector<SetScore> after = score_sets(given, scratch.path(), sets, seq_len);
   Json results = Json::array();
@@ -171,7 +171,7 @@ void write_gguf(const ExportArguments& given) {
   const auto [name, source, spec, tokenizer] = check_model(given.model);
   const gguf::File file(source.folder, spec, tokenizer, *type);
   check_room(out, file.bytes(), "the model");
-  verify_weights(source, spec);
+  verify_weights(source, spec, given.threads);
   const std::unique_ptr<WeightSource> weights = open_weights(source, spec);
 
   ModelCard card{lineage_of(source), CardKind::kGguf, std::string(gguf::type_name(*type))};
@@ -186,7 +186,7 @@ void write_gguf(const ExportArguments& given) {
   file.write(*weights,
              {card.title(), card.text(), card.tags(), base.license, base.license_name, base.license_link,
               base.is_random ? std::nullopt : std::optional(base.name), base.commit},
-             out);
+             out, given.threads);
   report(given, card.dtype, static_cast<int64_t>(fs::file_size(out)), more);
 }
 

@@ -61,6 +61,19 @@ def test_export_rounds_to_a_neighbour_however_it_is_sharded(tmp_path, dtype):
     torch.testing.assert_close({k: t for one in shards for k, t in one.items()}, stored, rtol=0, atol=0)
 
 
+@pytest.mark.parametrize("variant", ["llama2", "gpt2"])
+def test_the_count_of_threads_changes_no_byte_of_an_export(tmp_path, variant):
+    # The embedding takes several chunks.
+    source = make_model(tmp_path / "source", variant, vocab_size=50_000)
+    for threads in (1, 5):
+        keel("export", source, "--out", tmp_path / f"{threads}", "--dtype", "bf16", "--threads", threads)
+    one, five = (tmp_path / name / "model.safetensors" for name in "15")
+    assert one.read_bytes() == five.read_bytes()
+    stored = load_file(five)
+    for name, exact in load_file(source / "model.safetensors").items():
+        assert_neighbours(stored[name], exact)
+
+
 def test_a_bare_gpt2_with_old_buffers(tmp_path):
     source = make_model(tmp_path, "gpt2")
     expected = keel_logits(source, IDS)

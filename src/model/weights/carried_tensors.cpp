@@ -4,31 +4,34 @@
 #include <set>
 
 #include "base/error.h"
-#include "base/signals.h"
 #include "base/units.h"
 #include "model/parameter_table.h"
 
 namespace keel {
 
-void CarriedTensor::copy_to(AtomicFile& out) const {
-  constexpr int64_t kBytesAtOnce = 1 << 22;
+std::vector<FileChunk> CarriedTensor::chunks() const {
   const int64_t row_bytes = source.is_quantized() ? source.shape.back() * dtype_bytes(DType::kBfloat16) : 1;
-  std::string bytes;
-  for (int64_t done = 0; done < heading.bytes; done += std::ssize(bytes)) {
-    throw_if_stop_requested();
-    bytes.resize(std::min(round_up(kBytesAtOnce, row_bytes), heading.bytes - done));
-    if (source.is_quantized()) {
-      const Box box{done / row_bytes, std::ssize(bytes) / row_bytes, 0, source.shape.back()};
+  const int64_t at_once = round_up(1 << 21, row_bytes);
+  std::vector<FileChunk> all;
+  for (int64_t first = 0; first < heading.bytes; first += at_once) {
+    const int64_t size = std::min(at_once, heading.bytes - first);
+    const auto make = [=, this] {
+      std::string bytes(size, '\0');
+      if (!source.is_quantized()) {
+        source.numbers.file->file().read(source.numbers.stored.offset + first, bytes.data(), size);
+        return bytes;
+      }
+      const Box box{first / row_bytes, size / row_bytes, 0, source.shape.back()};
       std::vector<float> numbers(box.size());
       source.read(box.columns, box, numbers.data());
       if (!from_float32(DType::kBfloat16, numbers, bytes.data()))
         refuse("{}: {} holds NaN or infinite numbers; use an undamaged copy of the model", source.path(),
                source.name);
-    } else {
-      source.numbers.file->file().read(source.numbers.stored.offset + done, bytes.data(), std::ssize(bytes));
-    }
-    out.write(bytes);
+      return bytes;
+    };
+    all.push_back({size, make});
   }
+  return all;
 }
 
 bool is_carried(const ModelSpec& spec, const std::string& name) {

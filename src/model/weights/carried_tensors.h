@@ -2,6 +2,7 @@
 // say. Quantized ones are widened to bf16, as the export's config.json says nothing of quantization.
 #pragma once
 
+#include "model/weights/chunk_writer.h"
 #include "model/weights/hub_tensor.h"
 
 namespace keel {
@@ -10,7 +11,8 @@ struct CarriedTensor {
   TensorHeading heading;
   HubTensor source;
 
-  void copy_to(AtomicFile& out) const;
+  // Its bytes in an export. This object must outlive them.
+  std::vector<FileChunk> chunks() const;
 };
 
 using CarriedTensors = std::vector<CarriedTensor>;

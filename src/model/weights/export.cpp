@@ -1,11 +1,10 @@
 #include "model/weights/export.h"
 
 #include <algorithm>
+#include <deque>
 
-#include "base/console.h"
 #include "base/error.h"
 #include "base/json.h"
-#include "base/signals.h"
 #include "base/staged_folder.h"
 #include "model/config_edits.h"
 #include "model/hub/needed_files.h"
@@ -74,99 +73,112 @@ void use_stored_names(const ModelSpec& spec, const CarriedTensors& carried,
   }
 }
 
-// Holds a few megabytes at a time, so that a model of any size can be written from a login node.
-class TensorWriter {
+// Cuts a tensor into chunks of a few megabytes, so that a model of any size can be written from a login node.
+// This object must outlive them.
+class TensorChunks {
  public:
-  TensorWriter(const WeightSource& weights, int64_t total) : weights_(weights), total_(total) {}
+  TensorChunks(const ExportedTensor& tensor, const WeightSource& weights)
+      : tensor_(tensor),
+        weights_(weights),
+        dtype_(find_dtype(tensor.heading.dtype).value_or(DType::kFloat32)) {}
 
-  void write_file(std::vector<ExportedTensor> tensors, const Path& path) {
-    // With the widest numbers first, each tensor is aligned for readers that map the file.
-    std::ranges::stable_sort(tensors, std::greater(), [](const ExportedTensor& tensor) {
-      return tensor.heading.bytes / std::max<int64_t>(shape_size(tensor.heading.shape), 1);
-    });
-    std::vector<TensorHeading> headings;
-    for (const ExportedTensor& tensor : tensors) headings.push_back(tensor.heading);
-    AtomicFile file(path);
-    file.write(safetensors_header(headings));
-    for (const ExportedTensor& tensor : tensors) {
-      if (tensor.carried != nullptr) {
-        tensor.carried->copy_to(file);
-      } else {
-        dtype_ = find_dtype(tensor.heading.dtype).value_or(DType::kFloat32);
-        tensor.parts.front().hub.experts > 0 ? write_experts(tensor.parts.front(), tensor.stored, file)
-                                             : write(tensor.parts, file);
-      }
+  std::vector<FileChunk> all() const {
+    if (tensor_.carried != nullptr) return tensor_.carried->chunks();
+    const Part& first = tensor_.parts.front();
+    if (first.hub.experts > 0) return of_experts(first);
+    if (first.hub.transposed) return {turned_whole()};
+    std::vector<FileChunk> chunks;
+    const int64_t turn_rows = first.hub.turn_rows > 0 ? first.hub.turn_rows : INT64_MAX / 2;
+    for (int64_t turn = 0; turn < first.rows; turn += turn_rows) {
+      for (const Part& part : tensor_.parts)
+        add_rows(part, turn, std::min(turn + turn_rows, part.rows), chunks);
     }
-    file.commit();
+    return chunks;
   }
 
  private:
-  void write(const std::vector<Part>& tensor, AtomicFile& file) {
-    const HubPlace& hub = tensor.front().hub;
-    if (hub.transposed) {
-      // A stored row takes a column of every part, so the tensor is turned whole.
-      std::vector<float> turned(shape_size(hub.shape));
-      for (const Part& part : tensor) {
-        transpose(read(part, whole(part)).data(), part.rows, part.columns, &turned[part.hub.first_row],
-                  hub.shape[1]);
-      }
-      append(hub.name, turned, file);
-      return;
-    }
-    const int64_t turn_rows = hub.turn_rows > 0 ? hub.turn_rows : INT64_MAX / 2;
-    for (int64_t turn = 0; turn < tensor.front().rows; turn += turn_rows) {
-      for (const Part& part : tensor) {
-        for (const Box& box : row_blocks(part, turn, std::min(turn + turn_rows, part.rows)))
-          append(hub.name, read(part, box), file);
-      }
-    }
-  }
-
-  void write_experts(const Part& part, const StoredRows& stored, AtomicFile& file) {
-    const HubPlace& place = stored.place;
-    const auto append_turned = [&](const Box& box, int64_t rows) {
-      std::vector<float> turned(box.size());
-      transpose(read(part, box).data(), rows, box.size() / rows, turned.data(), rows);
-      append(place.name, turned, file);
-    };
-    if (place.has_experts_last) {
-      append_turned(whole(part), place.experts);
-    } else if (place.transposed) {
+  std::vector<FileChunk> of_experts(const Part& part) const {
+    const auto& [rows, place] = tensor_.stored;
+    if (place.has_experts_last) return {turned(part, whole(part), place.experts)};
+    std::vector<FileChunk> chunks;
+    if (place.transposed) {
       for (int64_t row = 0; row < part.rows; row += part.head_dim)
-        append_turned({row, part.head_dim, 0, part.columns}, part.head_dim);
+        chunks.push_back(turned(part, {row, part.head_dim, 0, part.columns}, part.head_dim));
     } else {
-      for (const Box& box : row_blocks(part, stored.rows.first, stored.rows.end()))
-        append(place.name, read(part, box), file);
+      add_rows(part, rows.first, rows.end(), chunks);
     }
+    return chunks;
   }
 
-  std::span<const float> read(const Part& part, const Box& box) {
-    numbers_.resize(box.size());
-    weights_.read(part, box, numbers_.data());
-    round_stochastically(dtype_, part, box, numbers_.data());
-    return numbers_;
+  void add_rows(const Part& part, int64_t first_row, int64_t end_row, std::vector<FileChunk>& chunks) const {
+    for (const Box& box : row_blocks(part, first_row, end_row))
+      chunks.push_back(
+          {box.size() * dtype_bytes(dtype_), [this, &part, box] { return encode(read(part, box)); }});
   }
 
-  void append(const std::string& name, std::span<const float> numbers, AtomicFile& file) {
-    throw_if_stop_requested();
-    stored_.resize(numbers.size() * dtype_bytes(dtype_));
-    if (!from_float32(dtype_, numbers, stored_.data())) {
+  // The box, seen as a matrix of so many rows and transposed.
+  FileChunk turned(const Part& part, const Box& box, int64_t rows) const {
+    const auto make = [this, &part, box, rows] {
+      std::vector<float> numbers(box.size());
+      transpose(read(part, box).data(), rows, box.size() / rows, numbers.data(), rows);
+      return encode(numbers);
+    };
+    return {box.size() * dtype_bytes(dtype_), make};
+  }
+
+  // A stored row takes a column of every part.
+  FileChunk turned_whole() const {
+    const auto make = [this] {
+      const std::vector<int64_t>& shape = tensor_.heading.shape;
+      std::vector<float> numbers(shape_size(shape));
+      for (const Part& part : tensor_.parts)
+        transpose(read(part, whole(part)).data(), part.rows, part.columns, &numbers[part.hub.first_row],
+                  shape[1]);
+      return encode(numbers);
+    };
+    return {tensor_.heading.bytes, make};
+  }
+
+  std::vector<float> read(const Part& part, const Box& box) const {
+    std::vector<float> numbers = weights_.read_box(part, box);
+    round_stochastically(dtype_, part, box, numbers.data());
+    return numbers;
+  }
+
+  std::string encode(std::span<const float> numbers) const {
+    std::string stored(numbers.size() * dtype_bytes(dtype_), '\0');
+    if (!from_float32(dtype_, numbers, stored.data())) {
       fail("{} has numbers that {} cannot hold; export as bfloat16 or float32 (export.dtype, or --dtype)",
-           name, dtype_name(dtype_));
+           tensor_.stored.place.name, dtype_name(dtype_));
     }
-    file.write(stored_);
-    written_ += std::ssize(numbers);
-    progress_.update(static_cast<double>(written_) / static_cast<double>(total_), name);
+    return stored;
   }
 
+  const ExportedTensor& tensor_;
   const WeightSource& weights_;
-  DType dtype_ = DType::kFloat32;  // of the tensor that is being written
-  int64_t total_;
-  int64_t written_ = 0;
-  std::vector<float> numbers_;
-  std::string stored_;
-  Progress progress_{"exporting"};
+  DType dtype_;
 };
+
+int64_t total_bytes(const std::vector<ExportedTensor>& tensors) {
+  int64_t bytes = 0;
+  for (const ExportedTensor& tensor : tensors) bytes += tensor.heading.bytes;
+  return bytes;
+}
+
+void write_safetensors(std::vector<ExportedTensor> tensors, const WeightSource& weights, ChunkWriter& writer,
+                       const Path& path) {
+  // With the widest numbers first, each tensor is aligned for readers that map the file.
+  std::ranges::stable_sort(tensors, std::greater(), [](const ExportedTensor& tensor) {
+    return tensor.heading.bytes / std::max<int64_t>(shape_size(tensor.heading.shape), 1);
+  });
+  std::vector<TensorHeading> headings;
+  for (const ExportedTensor& tensor : tensors) headings.push_back(tensor.heading);
+  std::vector<FileChunk> chunks = {ready_chunk(safetensors_header(headings))};
+  std::deque<TensorChunks> makers;
+  for (const ExportedTensor& tensor : tensors)
+    std::ranges::move(makers.emplace_back(tensor, weights).all(), std::back_inserter(chunks));
+  writer.write_file(chunks, path);
+}
 
 void write_weights(const ModelSpec& spec, const WeightSource& weights, const ExportOptions& options,
                    const Path& folder) {
@@ -178,22 +190,18 @@ void write_weights(const ModelSpec& spec, const WeightSource& weights, const Exp
   }
   use_stored_names(spec, options.carried, tensors);
   const auto shards = plan_shards(tensors, options.shard_bytes);
-  TensorWriter writer(weights, count_parameters(spec));
-  int64_t bytes = 0;
+  ChunkWriter writer(total_bytes(tensors), options.threads);
   std::map<std::string, std::string> weight_map;
   for (size_t i = 0; i < shards.size(); ++i) {
     const std::string name = shards.size() == 1
                                  ? std::string(kWeightsFile)
                                  : fmt::format("model-{:05}-of-{:05}.safetensors", i + 1, shards.size());
-    for (const ExportedTensor& tensor : shards[i]) {
-      weight_map[tensor.heading.name] = name;
-      bytes += tensor.heading.bytes;
-    }
-    writer.write_file(shards[i], folder / name);
+    for (const ExportedTensor& tensor : shards[i]) weight_map[tensor.heading.name] = name;
+    write_safetensors(shards[i], weights, writer, folder / name);
   }
   if (shards.size() > 1) {
     write_json_atomic(folder / kWeightsIndexFile,
-                      {{"metadata", {{"total_size", bytes}}},
+                      {{"metadata", {{"total_size", total_bytes(tensors)}}},
                        {"weight_map", Json::object_t(weight_map.begin(), weight_map.end())}});
   }
 }
@@ -213,13 +221,14 @@ void write_new_folder(const Path& out, std::string_view last, const std::functio
 
 void write_tensors(const std::vector<Part>& parts, const WeightSource& weights, DType dtype,
                    const Path& file) {
-  int64_t total = 0;
-  for (const Part& part : parts) total += whole(part).size();
-  TensorWriter(weights, total).write_file(stored_tensors(parts, dtype), file);
+  const std::vector<ExportedTensor> tensors = stored_tensors(parts, dtype);
+  ChunkWriter writer(total_bytes(tensors), 1);
+  write_safetensors(tensors, weights, writer, file);
 }
 
 void write_carried_tensors(const CarriedTensors& tensors, const Path& file) {
-  TensorWriter(*make_weights({}), 0).write_file(stored_tensors({}, DType::kFloat32, tensors), file);
+  ChunkWriter writer(carried_bytes(tensors), available_processors());
+  write_safetensors(stored_tensors({}, DType::kFloat32, tensors), *make_weights({}), writer, file);
 }
 
 void copy_model_files(const Path& model_folder, const Path& out) {

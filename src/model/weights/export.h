@@ -1,6 +1,7 @@
 // Writes a model as a folder that transformers 4 and 5 load alike.
 #pragma once
 
+#include "base/system.h"
 #include "model/weights/carried_tensors.h"
 #include "model/weights/weight_source.h"
 
@@ -12,6 +13,7 @@ struct ExportOptions {
   std::string card;                     // the text of README.md; empty for none
   CarriedTensors carried;
   StoredForm form;
+  int64_t threads = available_processors();
 };
 
 // `model_folder` has the config.json and the tokenizer's files. The folder is built beside `out` and takes
@@ -23,7 +25,8 @@ void export_model(const Path& model_folder, const WeightSource& weights, const E
 // `last` at the end: it may be a mount point, or some shell's working folder.
 void write_new_folder(const Path& out, std::string_view last, const std::function<void(const Path&)>& write);
 
-// Writes parts under their Hugging Face names, as one safetensors file.
+// Writes parts under their Hugging Face names, as one safetensors file. It is for adapters, which are small,
+// so it uses one thread.
 void write_tensors(const std::vector<Part>& parts, const WeightSource& weights, DType dtype,
                    const Path& file);
 

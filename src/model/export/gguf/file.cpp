@@ -6,11 +6,9 @@
 #include <cmath>
 #include <map>
 
-#include "base/console.h"
 #include "base/error.h"
-#include "base/file.h"
-#include "base/signals.h"
 #include "model/export/gguf/vocabulary.h"
+#include "model/weights/chunk_writer.h"
 #include "model/weights/rounding.h"
 
 namespace keel::gguf {
@@ -140,33 +138,28 @@ std::string File::header(const WeightSource& weights, const Card& card) const {
   return bytes + padding_after(std::ssize(bytes));
 }
 
-void File::write(const WeightSource& weights, const Card& card, const Path& out) const {
-  AtomicFile file(out);
-  file.write(header(weights, card));
-  Progress progress("exporting");
-  const auto total = static_cast<double>(bytes());
-  double written = 0;
+void File::write(const WeightSource& weights, const Card& card, const Path& out, int64_t threads) const {
+  std::vector<FileChunk> chunks = {ready_chunk(header(weights, card))};
   for (const Tensor& tensor : architecture_.tensors) {
-    std::string stored;
-    append_values(stored, tensor.constant);
-    file.write(stored);
+    std::string constant;
+    append_values(constant, tensor.constant);
+    chunks.push_back(ready_chunk(constant));
     for (const Rows& rows : tensor.rows) {
       const int64_t columns = rows.part.columns;
       const int64_t at_once =
           round_up(ceil_div(kNumbersAtOnce, columns), ceil_div(rows.shuffle.size(), columns));
       for (int64_t first = 0; first < rows.count; first += at_once) {
-        throw_if_stop_requested();
-        std::vector<float> numbers =
-            read_rows(weights, rows, tensor.type, rows.first + first, std::min(at_once, rows.count - first));
-        stored = encoded(rows, tensor.type, shuffled(std::move(numbers), rows.shuffle));
-        file.write(stored);
-        written += static_cast<double>(stored.size());
-        progress.update(written / total, tensor.name);
+        const int64_t count = std::min(at_once, rows.count - first);
+        const auto make = [&weights, &rows, type = tensor.type, first, count] {
+          return encoded(rows, type,
+                         shuffled(read_rows(weights, rows, type, rows.first + first, count), rows.shuffle));
+        };
+        chunks.push_back({stored_bytes(tensor.type, count * columns), make});
       }
     }
-    file.write(padding_after(tensor_bytes(tensor)));
+    chunks.push_back(ready_chunk(padding_after(tensor_bytes(tensor))));
   }
-  file.commit();
+  ChunkWriter(bytes(), threads).write_file(chunks, out);
 }
 
 std::unique_ptr<WeightSource> File::rounded(const WeightSource& weights) const {

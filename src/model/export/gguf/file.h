@@ -29,8 +29,8 @@ class File {
 
   // The file's size, but for a few kilobytes.
   int64_t bytes() const;
-  // Holds a few megabytes of weights at a time. `out` appears only when it is whole.
-  void write(const WeightSource& weights, const Card& card, const Path& out) const;
+  // Each thread holds a few megabytes of weights at a time. `out` appears only when it is whole.
+  void write(const WeightSource& weights, const Card& card, const Path& out, int64_t threads) const;
   // `weights` as the file stores them. They and this object must outlive the result.
   std::unique_ptr<WeightSource> rounded(const WeightSource& weights) const;
 
