@@ -21,7 +21,9 @@ def play(action: str, folder: Path, numbers: list[int], runs: int = 1, hard: int
     limits = (SOFT_LIMIT, hard or resource.getrlimit(resource.RLIMIT_NOFILE)[1])
     command = [str(word) for word in (BUILD / "bench_checkpoint", action, folder, *numbers)]
     outputs = [
-        subprocess.check_output(command, preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_NOFILE, limits))
+        subprocess.check_output(
+            command, preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_NOFILE, limits)
+        )
         for _ in range(runs)
     ]
     reports = [json.loads(output) for output in outputs]
@@ -44,15 +46,21 @@ def simulate(folder: Path, layout: list[int], other: list[int], runs: int) -> No
     rank = min(ranks, other_ranks) // 3
     # The files that this rank verifies need their true checksums.
     written = play("write", folder, [*layout, *range(rank, ranks, other_ranks)])
-    print(f"{ranks} ranks: {written['pieces']:.0f} pieces, {written['message_bytes'] / 1e6:.0f} MB of messages")
+    print(
+        f"{ranks} ranks: {written['pieces']:.0f} pieces, {written['message_bytes'] / 1e6:.0f} MB of messages"
+    )
     print(f"Writing the manifest: {cost(play('commit', folder, layout, runs))}")
     for file in sorted([*folder.glob("manifest.*"), *folder.glob("checksums.*")]):
         print(f"{file.name}: {file.stat().st_size / 1e6:.2f} MB")
     for one in (layout, other):
         report = play("load", folder, [*one, rank], runs)
-        print(f"A rank of {one} loads: {cost(report)}; {report['manifest_seconds']:.3f} s to read the manifest")
+        print(
+            f"A rank of {one} loads: {cost(report)}; {report['manifest_seconds']:.3f} s to read the manifest"
+        )
     print(f"An export's reads: {cost(play('export', folder, layout, runs))}")
-    print(f"With a hard limit of {SOFT_LIMIT} files: {cost(play('export', folder, layout, runs, SOFT_LIMIT))}")
+    print(
+        f"With a hard limit of {SOFT_LIMIT} files: {cost(play('export', folder, layout, runs, SOFT_LIMIT))}"
+    )
 
 
 def export(folder: Path, threads: list[int], runs: int) -> None:
@@ -69,7 +77,9 @@ def export(folder: Path, threads: list[int], runs: int) -> None:
     megabytes = json.loads(output)["bytes"] / 1e6
     for count, times in seconds.items():
         median = statistics.median(times)
-        print(f"Exporting {megabytes:.0f} MB, --threads {count}: {median:.2f} s, {megabytes / median:.0f} MB/s")
+        print(
+            f"Exporting {megabytes:.0f} MB, --threads {count}: {median:.2f} s, {megabytes / median:.0f} MB/s"
+        )
 
 
 def main() -> None:

@@ -55,7 +55,11 @@ def test_snapshots_outlive_their_checkpoints_and_hold_only_weights(tmp_path, par
     status = parent.status()
     assert (status["checkpoints"], status["snapshots"]) == ([4, 6], [2, 4, 6])
     kept = parent.out / "snapshots" / "step-00000002"
-    assert sorted(file.name for file in kept.iterdir()) == ["checksums.txt", "manifest.json", "weight-00000.safetensors"]
+    assert sorted(file.name for file in kept.iterdir()) == [
+        "checksums.txt",
+        "manifest.json",
+        "weight-00000.safetensors",
+    ]
     keel("export", f"{parent.out}@2", "--out", tmp_path / "exported")
     short = Run(tmp_path / "short", model, SETTINGS | {"train.steps": 2})
     short.train()

@@ -121,7 +121,8 @@ def checkpoint_state(folder, state):
         for name, stacks in group["parts"].items() if state in group["states"] else ():
             for row, rows, column, columns, rank, count, stride in stacks:
                 parts.setdefault(name, []).extend(
-                    ((row + i * rows, rows, column, columns), read(rank + i * stride)[name]) for i in range(count)
+                    ((row + i * rows, rows, column, columns), read(rank + i * stride)[name])
+                    for i in range(count)
                 )
     whole = {}
     for name, pieces in parts.items():

@@ -1,5 +1,6 @@
 #include "engine/train/optimizer_state.h"
 
+#include "base/json.h"
 #include "engine/model/model.h"
 #include "support/helpers.h"
 
