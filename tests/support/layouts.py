@@ -119,7 +119,9 @@ class OneProcess:
 
     def __init__(self, folders):
         self.model = functools.cache(lambda name: smooth_model(folders.mktemp(name), name))
-        self.run = functools.cache(lambda name: self.train(folders.mktemp("one"), name))
+        self.run = functools.cache(
+            lambda name, kernels: self.train(folders.mktemp("one"), name, {"train.kernels": kernels})
+        )
 
     def train(self, folder, name, settings=None):
         run = Run(folder, self.model(name), SETTINGS | (settings or {}))
@@ -127,7 +129,8 @@ class OneProcess:
         return run
 
     def assert_matches(self, run, name):
-        expected = self.run(name)
+        # With the same kernels, as five steps make their rounding a hundred times larger in "qwen3.5".
+        expected = self.run(name, run.settings.get("train.kernels", "auto"))
         assert min(expected.metrics("grad_norm")) > expected.settings["optimizer.clip"]
         assert run.metrics("tokens") == expected.metrics("tokens")
         for key in ("loss", "grad_norm"):
