@@ -63,7 +63,9 @@ def contexts_and_shards():
         for shard in (
             s for s in range(1, d + 1) if d % s == 0 and (x > 1 or 1 < s < d) and t * x * p * d <= 8
         ):
-            for model in itertools.islice(models, 3):
+            for name in itertools.islice(models, 3):
+                # Two ranks cannot share this one's three key-value heads.
+                model = "llama" if name == "granite" and t == 2 else name
                 expert = 2 if model in MIXTURES and d % 2 == 0 else 1
                 schedule = next(schedules) if p == 2 else ""
                 yield (
