@@ -7,7 +7,8 @@ file(GLOB wheel_folders ${TORCH_INCLUDE_DIR}/../../nvidia/*)
 find_program(KEEL_NVCC nvcc HINTS ENV CUDA_HOME ${wheel_folders} PATHS /usr/local/cuda PATH_SUFFIXES bin REQUIRED)
 file(REAL_PATH ${KEEL_NVCC} nvcc)
 cmake_path(GET nvcc PARENT_PATH toolkit)
-set(toolkit_folders ${toolkit}/.. ${toolkit}/../targets/${CMAKE_SYSTEM_PROCESSOR}-linux)
+string(REPLACE aarch64 sbsa platform ${CMAKE_SYSTEM_PROCESSOR})  # NVIDIA's name for Arm servers
+set(toolkit_folders ${toolkit}/.. ${toolkit}/../targets/${platform}-linux)
 
 foreach(header crt/host_config.h cuda_runtime_api.h cublas_v2.h cusparse.h cusolverDn.h nccl.h)
   string(MAKE_C_IDENTIFIER "CUDA_FOLDER_OF_${header}" folder)
