@@ -43,8 +43,13 @@ HWY_BEFORE_NAMESPACE();
 
 namespace keel::simd::HWY_NAMESPACE {
 
+static const char* instructions() {
+  if (HWY_TARGET == HWY_AVX3) return "AVX-512";
+  return HWY_TARGET == HWY_NEON_WITHOUT_AES ? "NEON" : hwy::TargetName(HWY_TARGET);
+}
+
 static Table table() {
-  return {HWY_TARGET == HWY_AVX3 ? "AVX-512" : hwy::TargetName(HWY_TARGET),
+  return {instructions(),
           kLanes,
           multiply,
           multiply_many,
