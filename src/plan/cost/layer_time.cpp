@@ -328,7 +328,9 @@ bool fuses_softmax(const TrainingJob& job, const Strategy& layout) {
 double exposed_seconds(double seconds, double window, double exposed) {
   // A rounded maximum, since neither is spread evenly over the time.
   const double hidden = (1 - exposed) * seconds;
-  const double longer = std::sqrt(std::hypot(hidden * hidden, window * window));
+  const auto fourth_power = [](double x) { return (x * x) * (x * x); };
+  // The last bit of std::hypot differs between machines.
+  const double longer = std::sqrt(std::sqrt(fourth_power(hidden) + fourth_power(window)));
   return exposed * seconds + longer - window;
 }
 
