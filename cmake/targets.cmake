@@ -10,6 +10,11 @@ function(keel_product_options target)
   target_include_directories(${target} PUBLIC ${PROJECT_SOURCE_DIR}/src)
   target_compile_options(${target} PRIVATE -Wall -Wextra -Wno-missing-field-initializers
                                            $<$<BOOL:${KEEL_WERROR}>:-Werror>)
+  # Elsewhere GCC fuses a * b + c, which rounds once, so that a seed would give other weights and a model another GGUF.
+  # The vector kernels differ between instruction sets anyway.
+  if(NOT CMAKE_SYSTEM_PROCESSOR STREQUAL x86_64 AND NOT target STREQUAL keel_simd)
+    target_compile_options(${target} PRIVATE -ffp-contract=off)
+  endif()
 endfunction()
 
 # Compiles a target's sources a dozen at a time. Most of a file's cost is the templates that all of them instantiate,
