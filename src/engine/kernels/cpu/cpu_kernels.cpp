@@ -49,10 +49,11 @@ simd::DeltaRuleRows delta_rule_rows(const DeltaRuleInput& in, const Tensor& out)
           plain(in.beta),      plain(in.log_decay), plain(out)};
 }
 
-// MKL uses its fastest code only on Intel's processors; on others ours is faster.
-bool library_products_are_best() {
+// MKL uses its fastest code only on Intel's processors; on others ours is faster. On Arm, LibTorch takes room
+// for a copy of the weight, which the memory ledger does not count.
+bool own_products_are_best([[maybe_unused]] int64_t lanes) {
 #ifdef __x86_64__
-  return __builtin_cpu_is("intel");
+  return lanes >= 8 && !__builtin_cpu_is("intel");
 #else
   return true;
 #endif
@@ -241,7 +242,7 @@ class CpuKernels : public Kernels {
 
   simd::Table table_ = simd::best_table();
   bool has_bf16_products_ = simd::has_bf16_products();
-  bool own_products_ = table_.lanes >= 8 && !library_products_are_best();
+  bool own_products_ = own_products_are_best(table_.lanes);
 };
 
 }  // namespace
