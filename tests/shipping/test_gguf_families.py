@@ -16,7 +16,8 @@ from support.dialogues import CHATML, MARKERS, made_up, reference_ids
 from support.programs import keel, keel_json, refusal
 from support.reference import distance, load_model
 from support.runs import Run, edit_json
-from support.small_models import FACTORS, ORIGINAL, WRAPPED, by_layer, make_model, scaled
+from support.small_models import make_model
+from support.variants import FACTORS, ORIGINAL, WRAPPED, by_layer, scaled
 
 PLAIN_YARN = scaled("yarn", **ORIGINAL)
 ODD_YARN = scaled("yarn", beta_fast=4.0, beta_slow=2.0, truncate=False, **ORIGINAL)
