@@ -22,6 +22,7 @@ struct DeviceFacts {
   std::string description;  // "cpu, 2 threads, fp32, fused AVX2 kernels"
   std::string name;         // "NVIDIA H100 80GB HBM3"; empty if it is not known
   std::string address;      // on the PCI bus, as in the kernel's log; empty likewise
+  std::string identity;     // tells it from the host's other accelerators; empty for the CPU
   bool is_cpu = true;
   Precision precision = Precision::kFp32;
   bool uses_nccl = false;

@@ -148,6 +148,19 @@ void fit_memory(TrainingPlan& plan, const std::vector<RankFacts>& ranks,
          format_bytes(host.state_bytes), format_bytes(host.available_bytes), cure);
 }
 
+bool has_memory(const TrainingPlan& plan, const std::vector<RankFacts>& ranks,
+                const std::vector<DeviceFacts>& devices) {
+  const int64_t micro_batch = std::max<int64_t>(plan.record.micro_batch, 1);
+  return tightest_need(ledgers(plan, micro_batch, plan.recipe.train->recompute), ranks, devices, 0).fits();
+}
+
+bool halve_micro_batch(TrainingPlan& plan) {
+  if (plan.recipe.train->micro_batch || plan.record.micro_batch == 1) return false;
+  plan.record.micro_batch = ceil_div(plan.record.micro_batch, 2);
+  plan.memory = ledgers(plan, plan.record.micro_batch, plan.recipe.train->recompute);
+  return true;
+}
+
 void fit_disk(TrainingPlan& plan, bool is_here) {
   const CheckpointRecipe& policy = *plan.recipe.checkpoint;
   const int64_t steps = plan.record.steps - plan.first_step();

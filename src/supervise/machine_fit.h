@@ -13,6 +13,11 @@ void settle_micro_batch(TrainingPlan& plan, const std::function<bool(int64_t)>& 
 // where each is; without them memory is not checked.
 void fit_memory(TrainingPlan& plan, const std::vector<RankFacts>& ranks,
                 const std::vector<DeviceFacts>& devices);
+// Whether memory has room for the settled micro-batch, or else for one of a single sequence.
+bool has_memory(const TrainingPlan& plan, const std::vector<RankFacts>& ranks,
+                const std::vector<DeviceFacts>& devices);
+// False if the recipe sets the micro-batch, or it is a single sequence.
+bool halve_micro_batch(TrainingPlan& plan);
 // Refuses too little disk, if the run `is_here`.
 void fit_disk(TrainingPlan& plan, bool is_here = true);
 

@@ -1,9 +1,13 @@
 #include "supervise/supervisor.h"
 
+#include <thread>
+
 #include "base/error.h"
+#include "base/note_once.h"
 #include "base/signals.h"
 #include "base/system.h"
 #include "recipe/tables/parallel.h"
+#include "recipe/tables/recovery.h"
 #include "recipe/tables/train.h"
 #include "run/checkpoint.h"
 #include "supervise/machine_fit.h"
@@ -130,6 +134,8 @@ void Supervisor::train_with_restarts() {
       failures = {{"error", {}, error.what(), Remedy::kStop}};
       classify(failures.front(), "", {});
     }
+    const bool was_training = journal_ && !journal_->status().ranks.empty();
+    if (was_training && journal_->status().step > started_at_) has_trained_ = true;
     if (journal_) journal_->lose_ranks();
     for (Failure& failure : failures) {
       if (workers_ && failure.rank && failure.device.empty() &&
@@ -139,13 +145,41 @@ void Supervisor::train_with_restarts() {
     workers_.reset();
     // Whoever asked for the stop may have signalled the ranks too.
     stop_if_evicted();
+    const bool lacks_memory = failures.front().cause == "out_of_memory";
+    const bool waits = lacks_memory && !was_training && awaits_memory();
+    if (waits) failures.front().remedy = Remedy::kRetry;
+    if (lacks_memory && !waits) remedy_lack_of_memory(failures.front(), was_training);
     if (stop_requested() && failures.front().remedy != Remedy::kStop) {
       throw Stopped(fmt::format(
           "stopped, but the ranks ended before they could save; the same command continues from step {}",
           newest_step(run_)));
     }
+    if (waits) {
+      note_once("waiting for the memory of the last ranks to be freed");
+      std::this_thread::sleep_for(std::chrono::seconds(2));
+      continue;
+    }
     for (const Failure& failure : failures) recovery_.handle(failure, newest_step(run_));
+    if (was_training) since_failure_.emplace();
   }
+}
+
+// A killed process may hold its memory for a while, above all on a GPU.
+bool Supervisor::awaits_memory() const {
+  constexpr double kPatienceSeconds = 60;
+  return since_failure_ && since_failure_->seconds() < kPatienceSeconds;
+}
+
+// What has trained may only be fragmented, so it first gets another try as it is, which changes no bit.
+void Supervisor::remedy_lack_of_memory(Failure& failure, bool was_training) {
+  if (has_trained_) failure.remedy = Remedy::kRetry;
+  if (!was_training || recipe_.recovery->retries == 0) return;
+  const bool has_lacked_before = std::exchange(has_lacked_memory_, true);
+  if ((has_trained_ && !has_lacked_before) || !halve_micro_batch(plan_)) return;
+  failure.remedy = Remedy::kRetry;
+  failure.message += fmt::format("\nThe micro-batch is lowered to {}, so from here the last bits will differ",
+                                 plan_.record.micro_batch);
+  recovery_.forget_failures();
 }
 
 void Supervisor::start_ranks() {
@@ -168,7 +202,9 @@ void Supervisor::start_ranks() {
   }
   const DeviceRequest device = device_request(plan_.recipe, is_gpu_job(recipe_));
   plan_.use_device(workers.open_devices(device, journal_ != nullptr).front());
-  // After a failure the old ranks' memory may not be free yet, so a layout that has fitted stays as it is.
+  if (awaits_memory() && !has_memory(plan_, ranks, workers.devices()))
+    throw RankFailure({.cause = "out_of_memory"});
+  // A layout that has fitted stays as it is, so that a restart changes no bit.
   if (!journal_ || plan_.record.micro_batch == 0) fit_memory(plan_, ranks, workers.devices());
   if (!journal_) fit_disk(plan_);
 
@@ -269,7 +305,8 @@ void Supervisor::begin(const SoundCheckpoint& found, const ModelSource& start) {
   }
   const double peak = peak_flops(plan_.device, plan_.device.precision) * static_cast<double>(ranks.size());
   if (record.parent) details["parent"] = {{"run", record.parent->run}, {"step", record.parent->step}};
-  journal_->begin(std::max(found.step, plan_.first_step()), tokens, starts_over, std::move(ranks),
+  started_at_ = std::max(found.step, plan_.first_step());
+  journal_->begin(started_at_, tokens, starts_over, std::move(ranks),
                   training_flops_per_token(plan_.spec, recipe_.seq_len()), peak);
   details["wall_seconds"] = journal_->status().wall_seconds;
   journal_->add_event("start", details);

@@ -19,6 +19,8 @@ class Supervisor {
 
  private:
   void train_with_restarts();
+  bool awaits_memory() const;
+  void remedy_lack_of_memory(Failure& failure, bool was_training);
   void attempt();
   ModelSource checked_start(int64_t saved_step, bool is_restart);
   void start_ranks();
@@ -39,6 +41,10 @@ class Supervisor {
   std::unique_ptr<Journal> journal_;
   Recovery recovery_;
   bool has_launched_ = false;
+  int64_t started_at_ = 0;    // the step that the last ranks began from
+  bool has_trained_ = false;  // a step, since this program started
+  bool has_lacked_memory_ = false;
+  std::optional<Stopwatch> since_failure_;
   RunContext context_;
   std::unique_ptr<WorkerClient> workers_;
 };

@@ -54,6 +54,24 @@ def signal_job(mark, number):
                 os.kill(pid, number)
 
 
+@pytest.mark.parametrize(
+    ("given", "added"),
+    [
+        ({}, {"PYTORCH_ALLOC_CONF": "expandable_segments:True"}),
+        ({"PYTORCH_ALLOC_CONF": "expandable_segments:False", "CUBLAS_WORKSPACE_CONFIG": ":4096:2:16:8"}, {}),
+        ({"PYTORCH_HIP_ALLOC_CONF": "max_split_size_mb:512", "KEEL_SHARE_GPU": "1"}, {"NCCL_HOSTID": "keel-rank-1"}),
+    ],
+)
+def test_a_worker_starts_with_the_libraries_settings_and_the_user_s_win(tmp_path, model, given, added):
+    run = Run(tmp_path, model, ENDLESS | layout("d2"))
+    with run.start(env=os.environ | given) as process:
+        wait_until(lambda: run.metrics() or process.poll() is not None)
+        found = variables_of(run.status()["ranks"][1]["pid"])
+        keel("stop", run.out)
+    starts = ("PYTORCH_", "CUBLAS_", "NCCL_HOSTID", "KEEL_SHARE_GPU")
+    assert {name: value for name, value in found.items() if name.startswith(starts)} == given | added
+
+
 @pytest.mark.parametrize("launcher", ["mpirun", "ssh", "lsf mpirun", "lsf blaunch", "lsf mpirun in a blank"])
 def test_ranks_get_their_settings_and_outlive_the_signals_of_bkill(tmp_path, model, launcher):
     way = next(word for word in launcher.split() if word != "lsf")

@@ -122,16 +122,52 @@ def test_repeated_failures_with_no_progress_end_the_run(tmp_path, model):
     assert run.events("failure")[0]["category"] == "Dependency"
 
 
-def test_running_out_of_memory_is_not_retried(tmp_path, model):
-    run = Run(tmp_path, model, SETTINGS)
+@pytest.mark.parametrize(
+    ("changes", "micro_batches"),
+    [
+        ({}, [4, 4, 2, 1]),
+        ({"train.micro_batch": 4}, [4, 4]),
+        ({"recovery.retries": 0}, [4]),
+        # A step lasts long enough that none ends.
+        ({"train.global_batch": 10**5, "data.seq_len": 512}, [4, 2, 1]),
+        ({"train.global_batch": 10**5, "data.seq_len": 512, "train.micro_batch": 4}, [4]),
+    ],
+)
+def test_running_out_of_memory_is_retried_while_that_may_help(tmp_path, model, changes, micro_batches):
+    run = Run(tmp_path, model, SETTINGS | {"checkpoint.every": 10**7, "recovery.retries": 1} | changes)
     (tmp_path / "kernel.log").touch()
     with Running(run, env=os.environ | {"KEEL_KERNEL_LOG": str(tmp_path / "kernel.log")}) as running:
-        [pid] = running.pids_of_attempt(1)
-        (tmp_path / "kernel.log").write_text(f"Out of memory: Killed process {pid} (keel-worker)\n")
-        os.kill(pid, signal.SIGKILL)
-        assert running.process.wait() == 1
+        for attempt in range(1, len(micro_batches) + 1):
+            wait_until(lambda attempt=attempt: len(run.events("start")) == attempt)
+            if attempt == 1 and "data.seq_len" not in changes:
+                wait_until(run.metrics)
+            pid = run.status()["ranks"][0]["pid"]
+            with open(tmp_path / "kernel.log", "a") as log:
+                log.write(f"Out of memory: Killed process {pid} (keel-worker)\n")
+            os.kill(pid, signal.SIGKILL)
+        assert running.process.wait(60) == 1
         assert "train.micro_batch" in running.output()
-    assert blame(run) == [("out_of_memory", 0, "stop")]
+    assert [event["micro_batch"] for event in run.events("start")] == micro_batches
+    actions = ["retry"] * (len(micro_batches) - 1) + ["stop"]
+    assert blame(run) == [("out_of_memory", 0, action) for action in actions]
+
+
+@pytest.mark.skipif("KEEL_SANITIZED" in os.environ, reason="a sanitizer reserves terabytes of addresses")
+def test_a_restart_waits_for_memory_to_be_freed(tmp_path, model):
+    run = Run(tmp_path, model, SETTINGS | {"recovery.retries": 1})
+    with Running(run) as running:
+        [pid] = running.pids_of_attempt(1)
+        # The next ranks inherit it. It is enough to start them, and less than the run is planned with.
+        usual = resource.prlimit(running.process.pid, resource.RLIMIT_DATA)
+        resource.prlimit(running.process.pid, resource.RLIMIT_DATA, (290 * 2**20, usual[1]))
+        os.kill(pid, signal.SIGKILL)
+        wait_until(lambda: "waiting for the memory" in running.output(), 30)
+        assert len(run.events("start")) == 1
+        resource.prlimit(running.process.pid, resource.RLIMIT_DATA, usual)
+        running.pids_of_attempt(2)
+        running.stop()
+    assert blame(run) == [("crash", 0, "retry")]
+    assert_as_if_undisturbed(run)
 
 
 def test_a_full_disk_on_one_rank_loses_no_checkpoint_and_hangs_nobody(tmp_path, model):

@@ -14,7 +14,7 @@ bool is_built_with_cuda();
 // The rest is for the current device, in a build with CUDA.
 std::unique_ptr<Kernels> fused_cuda_kernels();
 bool cuda_has_bf16();
-// Fills in the name and the address.
+// Fills in the name, the address and the identity.
 void identify_cuda_device(DeviceFacts& facts);
 // While it is on, an ATen operation that waits for the device is an error.
 void forbid_cuda_waits(bool is_forbidden);

@@ -5,6 +5,7 @@
 #include <ATen/ops/_flash_attention_forward.h>
 #include <ATen/ops/constant_pad_nd.h>
 #include <c10/cuda/CUDAStream.h>
+#include <fmt/ranges.h>
 
 #include "base/error.h"
 #include "base/note_once.h"
@@ -151,6 +152,8 @@ void identify_cuda_device(DeviceFacts& facts) {
   facts.name = device.name;
   facts.address =
       fmt::format("{:04x}:{:02x}:{:02x}", device.pciDomainID, device.pciBusID, device.pciDeviceID);
+  // The instances of a GPU under MIG have one address.
+  facts.identity = fmt::format("UUID {:02x}", fmt::join(std::as_bytes(std::span(device.uuid.bytes)), ""));
 }
 
 void forbid_cuda_waits(bool is_forbidden) {

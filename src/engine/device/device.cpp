@@ -20,8 +20,6 @@ namespace keel {
 namespace {
 
 at::Device take_accelerator(at::DeviceType type, int64_t index) {
-  // Older releases of ATen refuse deterministic products without this, and read it only once.
-  setenv("CUBLAS_WORKSPACE_CONFIG", ":4096:8", 0);
   // Groups work at the same time, which NCCL promises to be safe only if it orders their launches.
   setenv("NCCL_LAUNCH_ORDER_IMPLICIT", "1", 0);
   // Many container images turn TF32 on for all programs.
@@ -30,11 +28,8 @@ at::Device take_accelerator(at::DeviceType type, int64_t index) {
   at::globalContext().setAllowTF32CuBLAS(false);
   at::globalContext().setAllowBF16ReductionCuBLAS(false);
   const c10::impl::VirtualGuardImpl runtime(type);
-  if (index >= runtime.deviceCount()) {
-    refuse("a host has {} {} devices, and more ranks than that; add hosts, or lower a degree in [parallel]",
-           int{runtime.deviceCount()}, c10::DeviceTypeName(type, true));
-  }
-  const at::Device place(type, static_cast<at::DeviceIndex>(index));
+  // A scheduler may show each rank only its own. The supervisor sees to it that no two ranks take the same.
+  const at::Device place(type, static_cast<at::DeviceIndex>(index % runtime.deviceCount()));
   runtime.setDevice(place);
   return place;
 }
@@ -85,6 +80,16 @@ int64_t free_memory_bytes(at::Device place) {
   }
 }
 
+// Where the device's UUID is not known, its number and the lists that it counts in stand for it.
+std::string listed_identity(at::Device place) {
+  std::string identity = place.str();
+  for (const char* list : {"CUDA_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES",
+                           "ZE_AFFINITY_MASK", "ONEAPI_DEVICE_SELECTOR"}) {
+    if (const auto value = environment(list)) identity += fmt::format(" of {}={}", list, *value);
+  }
+  return identity;
+}
+
 }  // namespace
 
 Tensor empty_on_host(at::IntArrayRef sizes, at::ScalarType type, at::Device place) {
@@ -126,6 +131,7 @@ void Device::describe(const DeviceRequest& request) {
   if (is_accelerator(place_)) {
     facts_.devices = static_cast<uint8_t>(at::accelerator::deviceCount());
     facts_.memory_bytes = free_memory_bytes(place_);
+    if (facts_.identity.empty()) facts_.identity = listed_identity(place_);
   }
 
   const bool is_bf16 = compute_type_ != at::kFloat;

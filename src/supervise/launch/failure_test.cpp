@@ -19,7 +19,11 @@ Failure classified(const std::string& message, const std::vector<std::string>& k
 TEST(Classify, TheMessageDecidesBetweenRetryExcludeAndStop) {
   EXPECT_EQ(classified("rank 0 was killed").remedy, Remedy::kRetry);
   EXPECT_EQ(category_of(classified("rank 0 was killed")), "Unknown");
-  EXPECT_EQ(classified("CUDA out of memory. Tried to allocate 2.00 GiB").cause, "out_of_memory");
+  for (const char* message : {"CUDA out of memory. Tried to allocate 2.00 GiB",
+                              "CUDA error: CUBLAS_STATUS_ALLOC_FAILED when calling `cublasCreate(handle)`",
+                              "cuDNN error: CUDNN_STATUS_INTERNAL_ERROR_DEVICE_ALLOCATION_FAILED",
+                              "UR backend returns:39 (UR_RESULT_ERROR_OUT_OF_DEVICE_MEMORY)"})
+    EXPECT_EQ(classified(message).cause, "out_of_memory") << message;
   EXPECT_EQ(classified("cannot write a: Disk quota exceeded").remedy, Remedy::kStop);
   EXPECT_EQ(classified("CUDA error: uncorrectable ECC error encountered").remedy, Remedy::kExclude);
   EXPECT_EQ(category_of(classified("MPI failed: MPI_ERR_PROC_FAILED")), "Network");

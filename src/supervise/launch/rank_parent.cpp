@@ -197,6 +197,7 @@ void run_rank(const std::string& endpoint, int64_t threads, const std::string& h
     if (!given) return;
     adopt_environment(given->as<RankEnvironment>());
   }
+  set_library_defaults(own.rank);
   RankFacts facts{.host = own_host(),
                   .local_rank = own.local_rank,
                   .threads = threads,

@@ -1,11 +1,14 @@
 #include "supervise/launch/rank_variables.h"
 
+#include <fmt/format.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
 #include <algorithm>
+#include <array>
 #include <fstream>
 
+#include "base/system.h"
 #include "scheduler/scheduler.h"
 
 namespace keel {
@@ -30,6 +33,7 @@ bool is_for_all_hosts(std::string_view name, std::string_view value) {
   // A scheduler hands out each host's devices itself, and a UUID names a device of one host.
   if (is_device_list(name) && (enclosing_scheduler() != nullptr || contains_any(value, {"GPU-", "MIG-"})))
     return false;
+  if (name == "KEEL_SHARE_GPU") return true;
   return starts_with_any(name,
                          {"NCCL_",   "RCCL_",  "CCL_",     "OFI_NCCL_", "FI_",   "UCX_", "CUDA_",
                           "CUBLAS",  "CUDNN_", "HIP_",     "HSA_",      "ROCR_", "ZE_",  "SYCL_",
@@ -61,5 +65,17 @@ void adopt_environment(const RankEnvironment& given) {
   for (const auto& [name, value] : given.variables)
     setenv(name.c_str(), value.c_str(), is_device_list(name) ? 0 : 1);
 }
+
+void set_library_defaults(int64_t rank) {
+  // Micro-batches differ in size, which would fragment fixed segments. PyTorch reads only one of these names.
+  constexpr std::array kAllocatorNames = {"PYTORCH_ALLOC_CONF", "PYTORCH_CUDA_ALLOC_CONF",
+                                          "PYTORCH_HIP_ALLOC_CONF"};
+  if (std::ranges::none_of(kAllocatorNames, [](const char* name) { return environment(name).has_value(); }))
+    setenv(kAllocatorNames[0], "expandable_segments:True", 1);
+  // NCCL refuses two ranks on one GPU, unless it takes them to be on different hosts.
+  if (may_share_gpu()) setenv("NCCL_HOSTID", fmt::format("keel-rank-{}", rank).c_str(), 1);
+}
+
+bool may_share_gpu() { return environment("KEEL_SHARE_GPU") == "1"; }
 
 }  // namespace keel

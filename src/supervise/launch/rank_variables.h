@@ -21,5 +21,10 @@ struct RankEnvironment {
 RankEnvironment environment_for_ranks();
 // In a rank, before its worker starts.
 void adopt_environment(const RankEnvironment& given);
+// Likewise, after that. LibTorch reads some of these as it loads, so the worker could not set them itself.
+void set_library_defaults(int64_t rank);
+
+// Whether the user lets several ranks use one GPU, which is only good for checks.
+bool may_share_gpu();
 
 }  // namespace keel

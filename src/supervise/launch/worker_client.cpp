@@ -1,21 +1,41 @@
 #include "supervise/launch/worker_client.h"
 
 #include <algorithm>
+#include <map>
 #include <set>
 
 #include "base/console.h"
 #include "base/error.h"
 #include "base/system.h"
 #include "run/checkpoint.h"
+#include "supervise/launch/rank_variables.h"
 
 namespace keel {
 
+void settle_shared_devices(std::vector<OpenDevice::Answer>& answers, const std::vector<RankFacts>& ranks,
+                           bool may_share) {
+  std::map<std::pair<std::string, std::string>, std::vector<size_t>> users;
+  for (size_t rank = 0; rank < ranks.size(); ++rank) {
+    if (const std::string& identity = answers[rank].facts.identity; !identity.empty())
+      users[{ranks[rank].host, identity}].push_back(rank);
+  }
+  for (const auto& [device, sharers] : users) {
+    for (const size_t rank : sharers) answers[rank].facts.memory_bytes /= std::ssize(sharers);
+    if (sharers.size() == 1 || may_share) continue;
+    answers[sharers[1]].error = fmt::format(
+        "ranks {} and {} on {} would use the same device ({}), as they see only {}; give each rank a device, "
+        "add hosts, or lower a degree in [parallel]",
+        sharers[0], sharers[1], device.first, device.second, answers[sharers[1]].facts.devices);
+  }
+}
+
 const std::vector<DeviceFacts>& WorkerClient::open_devices(DeviceRequest request, bool has_worked) {
-  const std::vector<OpenDevice::Answer> answers = ask_each([&](int64_t rank) {
+  std::vector<OpenDevice::Answer> answers = ask_each([&](int64_t rank) {
     request.threads = facts()[rank].threads;
     request.index = facts()[rank].local_rank;
     return OpenDevice{request, rank, std::ssize(facts())};
   });
+  settle_shared_devices(answers, facts(), may_share_gpu());
   const auto refuses = [](const OpenDevice::Answer& answer) { return answer.error.has_value(); };
   if (const auto first = std::ranges::find_if(answers, refuses); first != answers.end()) {
     std::set<std::string> all_hosts;

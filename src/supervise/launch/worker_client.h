@@ -6,6 +6,11 @@
 
 namespace keel {
 
+// Where ranks have opened the same accelerator, each gets its share of the memory. Unless they `may_share`,
+// one of them also gets an error.
+void settle_shared_devices(std::vector<OpenDevice::Answer>& answers, const std::vector<RankFacts>& ranks,
+                           bool may_share);
+
 class WorkerClient : public Ranks {
  public:
   // A single worker loads its libraries while the caller goes on.

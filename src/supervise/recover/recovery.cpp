@@ -62,10 +62,6 @@ void Recovery::handle(Failure failure, int64_t saved_step) {
   if (failure.remedy == Remedy::kExclude && host.empty()) failure.remedy = Remedy::kRetry;
 
   std::string advice;
-  if (failure.cause == "out_of_memory")
-    advice =
-        "A retry would not help: lower train.micro_batch, set train.recompute, or spread the run further "
-        "with [parallel]";
   if (failure.cause == "disk_full")
     advice = "A retry would not help: make room or lower checkpoint.keep, and run the same command";
   if (failure.remedy != Remedy::kStop && failures_in_a_row_ > recipe_.recovery->retries) {
@@ -77,6 +73,8 @@ void Recovery::handle(Failure failure, int64_t saved_step) {
                        "them; `keel doctor` checks the hosts",
                        failures_in_a_row_);
   }
+  if (failure.cause == "out_of_memory")
+    advice = "Lower train.micro_batch, set train.recompute, or spread the run further with [parallel]";
   constexpr std::array<const char*, 3> kActions = {"retry", "exclude", "stop"};
   report("failure", failure, kActions.at(static_cast<size_t>(failure.remedy)));
   if (failure.remedy == Remedy::kStop) fail("{}{}{}", failure.message, advice.empty() ? "" : "\n", advice);
@@ -84,6 +82,11 @@ void Recovery::handle(Failure failure, int64_t saved_step) {
   warn("{}\nRestarting{}", failure.message, failure.remedy == Remedy::kExclude ? " without " + host : "");
   if (failure.remedy == Remedy::kExclude) hosts_.exclude(host, failure.cause == "lost");
   add_event("restart", {{"time", unix_seconds()}, {"excluded", hosts_.excluded()}});
+}
+
+void Recovery::forget_failures() {
+  failures_in_a_row_ = 0;
+  failed_at_.clear();
 }
 
 void Recovery::report_end(const std::string& reason) {

@@ -21,6 +21,8 @@ class Recovery {
   // Returns if the run is to be restarted, perhaps without a host; otherwise it throws why not. `saved_step`
   // is that of the newest checkpoint.
   void handle(Failure failure, int64_t saved_step);
+  // Their cause is cured, so they count neither against a host nor against the retries.
+  void forget_failures();
   // Tells of an error that ends the run, and that `handle` has not had.
   void report_end(const std::string& reason);
   // Whether a spare can take the place of a straggler's host. If none can, it is only reported.
