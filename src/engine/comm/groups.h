@@ -5,7 +5,7 @@
 #include <set>
 
 #include "engine/comm/group.h"
-#include "layout/mesh.h"
+#include "layout/layer_memory.h"
 
 namespace keel {
 
@@ -24,10 +24,12 @@ class Groups {
   const Group& operator[](const MeshGroup& group) const;
 
   Mesh mesh;
+  int64_t piece_rows = kPieceRows;  // fewer in tests, so that small models take pieces too
   mutable StepTimer timer;
   std::unique_ptr<Connector> connector;
-  // The expert group is never the data group itself, so tokens do not queue behind gradients.
-  Group tensor, data, pipeline, expert;
+  // The data group takes in the context ranks too, as they also have other tokens. The context and expert
+  // groups are never groups of parameters, so tokens do not queue behind gradients.
+  Group tensor, context, data, pipeline, expert;
 
  private:
   Group join(const MeshGroup& group, Wait reason);
