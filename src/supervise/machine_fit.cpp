@@ -97,7 +97,8 @@ Need tightest_need(const std::vector<TensorMemory>& memory, const std::vector<Ra
 
 int64_t default_micro_batch(const TrainingPlan& plan, int64_t sequences) {
   // More tokens than this make the products no faster.
-  const int64_t ample = (plan.device.is_cpu ? 2048 : 8192) * plan.recipe.parallel->context / plan.recipe.seq_len();
+  const int64_t ample =
+      (plan.device.is_cpu ? 2048 : 8192) * plan.recipe.parallel->context / plan.recipe.seq_len();
   // A pipeline needs several micro-batches a rank to keep its bubble small.
   const int64_t stages = plan.recipe.parallel->pipeline;
   const int64_t largest =

@@ -45,6 +45,20 @@ TEST(Checks, NameAWrongKernel) {
               testing::ElementsAre(testing::StartsWith("rotation")));
 }
 
+TEST(Checks, NameAttentionThatIsNotRepeatable) {
+  struct Drifts : Kernels {
+    AttentionOutput scaled_dot_product_attention(const QueryKeyValue& in, const Segments& segments,
+                                                 const AttentionShape& shape) const override {
+      AttentionOutput output = Kernels::scaled_dot_product_attention(in, segments, shape);
+      output.log_sum_exp.add_(1e-6 * ++calls);
+      return output;
+    }
+    mutable int calls = 0;
+  };
+  EXPECT_THAT(failures(check_kernels(Drifts(), at::kBFloat16, false)),
+              testing::ElementsAre(testing::EndsWith("deterministic)")));
+}
+
 TEST(Checks, TheKnownAnswerShowsAnyFlippedBit) {
   Device device({.device = "cpu"});
   for (int bit = 0; bit < 32; ++bit) {

@@ -1,5 +1,6 @@
 #include "engine/check/kernel_checks.h"
 
+#include <ATen/Context.h>
 #include <ATen/ops/cat.h>
 #include <ATen/ops/empty.h>
 
@@ -23,23 +24,6 @@ KernelCase products(int64_t tokens, int64_t inputs, int64_t outputs) {
             kernels.matmul(results[1], upstream, weight, false);
             kernels.matmul(results[2], upstream.t(), x, true);
             return results;
-          }};
-}
-
-KernelCase attention(const AttentionShape& shape, const Segments& segments) {
-  const int64_t tokens = segments.queries.back();
-  const int64_t keys = segments.keys.back();
-  return {"attention",
-          fmt::format("{} heads of {} on {}, window {}, {} queries, {} keys", shape.heads, shape.head_dim,
-                      shape.kv_heads, shape.window, tokens, keys),
-          [=](const Kernels& kernels, CaseInputs& in) {
-            const auto queries = [&] { return in.matrix(tokens, shape.heads * shape.head_dim); };
-            const auto kv = [&] { return in.matrix(keys, shape.kv_heads * shape.head_dim); };
-            const QueryKeyValue given{queries(), kv(), kv()};
-            const QueryKeyValue gradients{queries(), kv(), kv()};
-            const AttentionOutput output = kernels.scaled_dot_product_attention(given, segments, shape);
-            kernels.scaled_dot_product_attention_backward(queries(), given, output, segments, shape, gradients);
-            return Results{output.out, output.log_sum_exp, gradients.query, gradients.key, gradients.value};
           }};
 }
 
@@ -203,19 +187,39 @@ KernelCase adamw(int64_t size) {
           }};
 }
 
+// As in a repeated step, where other kernels may serve. It also counts the numbers that differ a second time.
+KernelCase deterministic(const KernelCase& one) {
+  return {one.kernel, one.shape + ", deterministic", [=](const Kernels& kernels, CaseInputs& in) {
+            const std::shared_ptr<void> restore(
+                nullptr, [before = at::globalContext().deterministicAlgorithms()](void* /*nothing*/) {
+                  at::globalContext().setDeterministicAlgorithms(before, /*warn_only=*/false);
+                });
+            at::globalContext().setDeterministicAlgorithms(true, /*warn_only=*/false);
+            CaseInputs same = in;
+            Results results = one.compute(kernels, in);
+            const Results again = one.compute(kernels, same);
+            for (size_t i = 0; i < again.size(); ++i) results.push_back(results[i].ne(again[i]).sum());
+            return results;
+          }};
+}
+
 void add_thorough_cases(std::vector<KernelCase>& cases) {
   cases.insert(cases.end(), {products(1, 40, 24),
                              products(33, 1, 7),
                              products(5, 9, 1),
                              products(131, 203, 77),
                              products(256, 512, 384),
-                             attention({1, 1, 64, 0, 0.4}, {{0, 1}}),
-                             attention({6, 2, 128, 0, 0.1}, {{0, 300, 301, 390}}),
-                             attention({3, 1, 20, 2, 0.4}, {{0, 1, 200, 205}}),
-                             attention({2, 2, 90, 131, 0.2}, {{0, 70, 360}}),
-                             attention({4, 2, 2, 64, 0.4}, {{0, 129}}),
-attention({4, 2, 64, 0, 0.2}, {{0, 70, 71, 200}, {0, 300, 305, 434}}),
-attention({2, 1, 20, 50, 0.4}, {{0, 100, 130}, {0, 149, 400}}),
+                             attention_case({1, 1, 64, 0, 0.4}, {{0, 1}}),
+                             attention_case({6, 2, 128, 0, 0.1}, {{0, 300, 301, 390}}),
+                             attention_case({3, 1, 20, 2, 0.4}, {{0, 1, 200, 205}}),
+                             attention_case({2, 2, 90, 131, 0.2}, {{0, 70, 360}}),
+                             attention_case({4, 2, 2, 64, 0.4}, {{0, 129}}),
+                             attention_case({4, 2, 64, 0, 0.2}, {{0, 70, 71, 200}, {0, 300, 305, 434}}),
+                             attention_case({2, 1, 20, 50, 0.4}, {{0, 100, 130}, {0, 149, 400}}),
+                             attention_case({6, 2, 128, 0, 0.1}, {{0, 256, 512}, {0, 256, 1024}}),
+                             attention_case({2, 2, 96, 300, 0.1}, {{0, 256}}),
+                             attention_case({2, 1, 256, 0, 0.1}, {{0, 90, 130}}),
+                             deterministic(attention_case({4, 2, 64, 200, 0.2}, {{0, 500, 530}})),
                              convolution(700, 4, {1, 2, 40, 3}),
                              convolution(9, 1, {5}),
                              convolution(16, 5, {3}),
@@ -277,16 +281,33 @@ Tensor CaseInputs::integers(int64_t count, int64_t lowest, int64_t end) {
   return numbers.to(options_.device());
 }
 
+KernelCase attention_case(const AttentionShape& shape, const Segments& segments) {
+  const int64_t tokens = segments.queries.back();
+  const int64_t keys = segments.keys.back();
+  return {"attention",
+          fmt::format("{} heads of {} on {}, window {}, {} queries, {} keys", shape.heads, shape.head_dim,
+                      shape.kv_heads, shape.window, tokens, keys),
+          [=](const Kernels& kernels, CaseInputs& in) {
+            const auto queries = [&] { return in.matrix(tokens, shape.heads * shape.head_dim); };
+            const auto kv = [&] { return in.matrix(keys, shape.kv_heads * shape.head_dim); };
+            const QueryKeyValue given{queries(), kv(), kv()};
+            const QueryKeyValue gradients{queries(), kv(), kv()};
+            const AttentionOutput output = kernels.scaled_dot_product_attention(given, segments, shape);
+            kernels.scaled_dot_product_attention_backward(queries(), given, output, segments, shape,
+                                                          gradients);
+            return Results{output.out, output.log_sum_exp, gradients.query, gradients.key, gradients.value};
+          }};
+}
+
 std::vector<KernelCase> kernel_cases(bool thorough) {
-  std::vector<KernelCase> cases = {products(24, 64, 40),
-                                   attention({2, 1, 64, 9, 0.2}, {{0, 1, 17, 40}, {0, 1, 22, 45}}),
-                                   norm(NormKind::kRms, 9, 64),
-                                   norm(NormKind::kLayer, 9, 64),
-                                   residual(64),
-                                   rotation(64, 64),
-                                   activation(Activation::kSilu, true, 9, 64, 3),
-                                   cross_entropy(328),
-                                   adamw(1000)};
+  std::vector<KernelCase> cases = {
+      products(24, 64, 40), attention_case({2, 1, 64, 9, 0.2}, {{0, 1, 17, 40}, {0, 1, 22, 45}}),
+      // cuDNN takes such lengths, in one call and in merged tiles.
+      attention_case({2, 1, 64, 0, 0.2}, {{0, 256, 512}}),
+      attention_case({2, 1, 64, 0, 0.2}, {{0, 256}, {0, 512}}),
+      deterministic(attention_case({2, 1, 64, 0, 0.2}, {{0, 256}})), norm(NormKind::kRms, 9, 64),
+      norm(NormKind::kLayer, 9, 64), residual(64), rotation(64, 64),
+      activation(Activation::kSilu, true, 9, 64, 3), cross_entropy(328), adamw(1000)};
   if (thorough) add_thorough_cases(cases);
   return cases;
 }

@@ -35,7 +35,8 @@ struct KernelCase {
   std::function<std::vector<Tensor>(const Kernels&, CaseInputs&)> compute;
 };
 
-// Without `thorough`, one small case a kernel.
+KernelCase attention_case(const AttentionShape& shape, const Segments& segments);
+// Without `thorough`, one small case for each way that a kernel may take.
 std::vector<KernelCase> kernel_cases(bool thorough);
 
 Check check_kernel(const KernelCase& one, const Kernels& kernels, const at::TensorOptions& options);

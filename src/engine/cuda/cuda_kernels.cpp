@@ -1,9 +1,11 @@
-// The fused form for NVIDIA's GPUs: Keel's kernels, cuBLAS's products, and ATen's flash attention.
+// The fused form for NVIDIA's GPUs: Keel's kernels, cuBLAS's products, and cuDNN's or flash attention.
+#include <ATen/Context.h>
 #include <ATen/cuda/CUDAContextLight.h>
 #include <ATen/cuda/Exceptions.h>
 #include <ATen/ops/_flash_attention_backward.h>
 #include <ATen/ops/_flash_attention_forward.h>
 #include <ATen/ops/constant_pad_nd.h>
+#include <ATen/ops/empty.h>
 #include <c10/cuda/CUDAStream.h>
 #include <fmt/ranges.h>
 
@@ -14,6 +16,7 @@
 #include "engine/cuda/start.h"
 #include "engine/device/device.h"
 #include "engine/kernels/cuda/team_kernels.h"
+#include "engine/kernels/library/tiled_attention.h"
 
 namespace keel {
 namespace {
@@ -43,14 +46,20 @@ bool suits_flash(const QueryKeyValue& in, const AttentionShape& shape) {
 
 class CudaKernels : public TeamKernels {
  public:
-  std::string name() const override { return "fused CUDA"; }
+  std::string name() const override {
+    const Tensor sample = at::empty({0}, at::TensorOptions(at::kCUDA).dtype(at::kBFloat16));
+    return cudnn_.supports(sample, {.head_dim = 64}) ? "fused CUDA and cuDNN" : "fused CUDA";
+  }
 
   AttentionOutput scaled_dot_product_attention(const QueryKeyValue& in, const Segments& segments,
                                                const AttentionShape& shape) const override {
     if (!suits_flash(in, shape)) return Kernels::scaled_dot_product_attention(in, segments, shape);
+    if (takes_cudnn(in, segments, shape)) return cudnn_.forward(in, segments, shape);
     const Uploaded& uploaded = upload(segments, in.query.device());
     const auto results = at::_flash_attention_forward(
-        by_heads(in.query, shape), by_heads(in.key, shape), by_heads(in.value, shape), uploaded.queries.offsets, uploaded.keys.offsets, uploaded.queries.longest, uploaded.keys.longest, /*dropout_p=*/0, /*is_causal=*/true,
+        by_heads(in.query, shape), by_heads(in.key, shape), by_heads(in.value, shape),
+        uploaded.queries.offsets, uploaded.keys.offsets, uploaded.queries.longest, uploaded.keys.longest,
+        /*dropout_p=*/0, /*is_causal=*/true,
         /*return_debug_mask=*/false, shape.scale, window_left(shape), /*window_size_right=*/0);
     return {std::get<0>(results).narrow(2, 0, shape.head_dim).contiguous().flatten(1), std::get<1>(results)};
   }
@@ -63,13 +72,19 @@ class CudaKernels : public TeamKernels {
       Kernels::scaled_dot_product_attention_backward(out_gradient, in, output, segments, shape, gradients);
       return;
     }
+    // The forward pass stays cuDNN's, so that a repeated step has the same loss.
+    if (takes_cudnn(in, segments, shape) && !at::globalContext().deterministicAlgorithms()) {
+      cudnn_.backward(out_gradient, in, output, segments, shape, gradients);
+      return;
+    }
     const Uploaded& uploaded = upload(segments, in.query.device());
     // Read only with dropout.
     const Tensor generator_state = in.query.new_empty({2}, at::kUInt64);
     const auto [query, key, value] = at::_flash_attention_backward(
         by_heads(out_gradient, shape), by_heads(in.query, shape), by_heads(in.key, shape),
-        by_heads(in.value, shape), by_heads(output.out, shape), output.log_sum_exp, uploaded.queries.offsets, uploaded.keys.offsets, uploaded.queries.longest, uploaded.keys.longest, /*dropout_p=*/0, /*is_causal=*/true,
-        generator_state, generator_state, shape.scale, window_left(shape),
+        by_heads(in.value, shape), by_heads(output.out, shape), output.log_sum_exp, uploaded.queries.offsets,
+        uploaded.keys.offsets, uploaded.queries.longest, uploaded.keys.longest, /*dropout_p=*/0,
+        /*is_causal=*/true, generator_state, generator_state, shape.scale, window_left(shape),
         /*window_size_right=*/0);
     for (const auto& [to, from] : {std::pair(gradients.query, query), std::pair(gradients.key, key),
                                    std::pair(gradients.value, value)}) {
@@ -122,17 +137,23 @@ class CudaKernels : public TeamKernels {
     Side queries, keys;
   };
 
+  bool takes_cudnn(const QueryKeyValue& in, const Segments& segments, const AttentionShape& shape) const {
+    return suits_cudnn(segments, shape) && cudnn_.supports(in.query, shape);
+  }
+
   // One block after another asks for the same.
   const Uploaded& upload(const Segments& segments, at::Device place) const {
     const auto side = [&](std::span<const int64_t> offsets) {
       Side result{copy_to(place, offsets).to(at::kInt)};
-      for (size_t i = 1; i < offsets.size(); ++i) result.longest = std::max(result.longest, offsets[i] - offsets[i - 1]);
+      for (size_t i = 1; i < offsets.size(); ++i)
+        result.longest = std::max(result.longest, offsets[i] - offsets[i - 1]);
       return result;
     };
     if (segments != last_.segments) last_ = {segments, side(segments.queries), side(segments.keys)};
     return last_;
   }
 
+  TiledAttention cudnn_{cudnn_attention()};
   mutable Uploaded last_;
 };
 

@@ -16,6 +16,7 @@
 #include "engine/cuda/cuda.h"
 #include "engine/device/cpu_allocator.h"
 #include "engine/kernels/cpu/simd.h"
+#include "engine/kernels/library/tiled_attention.h"
 
 namespace keel {
 namespace {
@@ -63,11 +64,16 @@ at::ScalarType choose_compute_type(Precision precision, at::Device place) {
   return resolved(precision, has_bf16) == Precision::kBf16 ? at::kBFloat16 : at::kFloat;
 }
 
-std::unique_ptr<Kernels> choose_kernels(const std::string& name, at::Device place) {
+std::unique_ptr<Kernels> choose_kernels(const std::string& name, at::Device place, at::ScalarType type) {
   if (name != "portable" && place.is_cpu()) return fused_cpu_kernels();
   if (name != "portable" && has_cuda_code(place)) return fused_cuda_kernels();
-  if (name == "fused")
-    refuse(R"(fused kernels were asked for, but this build has none for {}; use "portable")", place.str());
+  if (name != "portable" && is_accelerator(place) && type == at::kBFloat16)
+    return library_kernels(place.is_xpu() ? xpu_flash_attention() : rocm_flash_attention());
+  if (name == "fused") {
+    refuse(
+        R"(fused kernels were asked for, but this build has none for {} in this precision; use "portable")",
+        place.str());
+  }
   return std::make_unique<Kernels>();
 }
 
@@ -111,7 +117,7 @@ Device::Device(const DeviceRequest& request)
     : place_(choose_place(request.device, request.index)),
       compute_type_(choose_compute_type(request.precision, place_)),
       is_deterministic_(request.deterministic),
-      kernels_(choose_kernels(request.kernels, place_)) {
+      kernels_(choose_kernels(request.kernels, place_, compute_type_)) {
   install_cpu_allocator();
   at::set_num_threads(static_cast<int>(request.threads));
   // Numbers below 1e-38 mean nothing here, and some processors take a hundred times as long over them.

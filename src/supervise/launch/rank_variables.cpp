@@ -34,10 +34,10 @@ bool is_for_all_hosts(std::string_view name, std::string_view value) {
   if (is_device_list(name) && (enclosing_scheduler() != nullptr || contains_any(value, {"GPU-", "MIG-"})))
     return false;
   if (name == "KEEL_SHARE_GPU") return true;
-  return starts_with_any(name,
-                         {"NCCL_",   "RCCL_",  "CCL_",     "GLOO_", "OFI_NCCL_", "FI_",   "UCX_", "CUDA_",
-                          "CUBLAS",  "CUDNN_", "HIP_",     "HSA_",      "ROCR_", "ZE_",  "SYCL_",
-                          "ONEAPI_", "TORCH_", "PYTORCH_", "ATEN_",     "MKL_",  "OMP_", "LD_LIBRARY_PATH"});
+  return starts_with_any(name, {"NCCL_", "RCCL_", "CCL_",   "GLOO_",          "OFI_NCCL_", "FI_",
+                                "UCX_",  "CUDA_", "CUBLAS", "CUDNN_",         "HIP_",      "HSA_",
+                                "ROCR_", "ZE_",   "SYCL_",  "ONEAPI_",        "TORCH_",    "PYTORCH_",
+                                "ATEN_", "MKL_",  "OMP_",   "LD_LIBRARY_PATH"});
 }
 
 }  // namespace

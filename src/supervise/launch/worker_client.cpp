@@ -69,7 +69,8 @@ void WorkerClient::join(const Layout& parallel) {
   for (const RankFacts& rank : facts()) ++ranks_by_host[rank.host];
   const bool is_strict = environment("KEEL_STRICT_COLLECTIVES") == "1";
   ask_each([&](int64_t rank) {
-    return JoinGroups{parallel, is_strict, own[rank], facts()[rank].local_rank, ranks_by_host[facts()[rank].host]};
+    return JoinGroups{parallel, is_strict, own[rank], facts()[rank].local_rank,
+                      ranks_by_host[facts()[rank].host]};
   });
 }
 
