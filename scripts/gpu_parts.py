@@ -104,7 +104,7 @@ class Work:
 
     def training(self, name: str, config: Keys, settings: Keys) -> list[object]:
         """The command that trains a random model on the demo's text, in the folder `name`."""
-        (self.folder / "config.json").write_text(json.dumps(config | {"initializer_range": 0.1}))
+        (self.folder / "config.json").write_text(json.dumps(config | {"initializer_range": 0.05}))
         shutil.copy(ROOT / "tests" / "fixtures" / "tiny-llama" / "tokenizer.json", self.folder)
         keys: Keys = {"out": str(self.folder / name), "model.from": str(self.folder), "model.init": "random"}
         keys |= {"data.seq_len": 128, "train.steps": 3, "train.global_batch": 4, "train.dropout": 0.1}

@@ -49,7 +49,7 @@ def machine_facts() -> dict[str, str]:
     facts["Driver"] = output_of("nvidia-smi", "--id=0", "--query-gpu=driver_version", "--format=csv,noheader")
     facts["nvcc"] = output_of("nvcc", "--version").rpartition("\n")[2]
     facts["Linux"] = f"{os.uname().release}, {CPUS} CPUs"
-    digest = hashlib.sha256()
+    digest = hashlib.sha256((ROOT / "CMakeLists.txt").read_bytes())
     folders = [ROOT / name for name in ("src", "cmake", "scripts", "bench")]
     for file in sorted(file for folder in folders for file in folder.rglob("*")):
         if file.is_file() and "__pycache__" not in file.parts:
@@ -138,7 +138,7 @@ def main() -> int:
     parser = argparse.ArgumentParser("offline-gpu.sh", description=__doc__)
     parser.add_argument("names", nargs="*", help="build, test, bench, or a part's name or its start (default: all)")
     parser.add_argument("--minutes", type=float, default=math.inf, help="stop after this long")
-    parser.add_argument("--again", action="store_true", help="forget the results of these parts")
+    parser.add_argument("--again", action="store_true", help="repeat these parts, but not the build")
     parser.add_argument("--build", type=Path, help="check this finished build, and make none")
     given = parser.parse_args()
     end = time.monotonic() + 60 * given.minutes

@@ -55,8 +55,10 @@ TEST(Checks, NameAttentionThatIsNotRepeatable) {
     }
     mutable int calls = 0;
   };
-  EXPECT_THAT(failures(check_kernels(Drifts(), at::kBFloat16, false)),
-              testing::ElementsAre(testing::EndsWith("deterministic)")));
+  std::vector<Check> checks;
+  for (const KernelCase& one : kernel_cases(false, true))
+    checks.push_back(check_kernel(one, Drifts(), at::kBFloat16));
+  EXPECT_THAT(failures(checks), testing::ElementsAre(testing::EndsWith("deterministic)")));
 }
 
 TEST(Checks, TheKnownAnswerShowsAnyFlippedBit) {

@@ -299,15 +299,22 @@ KernelCase attention_case(const AttentionShape& shape, const Segments& segments)
           }};
 }
 
-std::vector<KernelCase> kernel_cases(bool thorough) {
-  std::vector<KernelCase> cases = {
-      products(24, 64, 40), attention_case({2, 1, 64, 9, 0.2}, {{0, 1, 17, 40}, {0, 1, 22, 45}}),
-      // cuDNN takes such lengths, in one call and in merged tiles.
-      attention_case({2, 1, 64, 0, 0.2}, {{0, 256, 512}}),
-      attention_case({2, 1, 64, 0, 0.2}, {{0, 256}, {0, 512}}),
-      deterministic(attention_case({2, 1, 64, 0, 0.2}, {{0, 256}})), norm(NormKind::kRms, 9, 64),
-      norm(NormKind::kLayer, 9, 64), residual(64), rotation(64, 64),
-      activation(Activation::kSilu, true, 9, 64, 3), cross_entropy(328), adamw(1000)};
+std::vector<KernelCase> kernel_cases(bool thorough, bool on_accelerator) {
+  std::vector<KernelCase> cases = {products(24, 64, 40),
+                                   attention_case({2, 1, 64, 9, 0.2}, {{0, 1, 17, 40}, {0, 1, 22, 45}}),
+                                   norm(NormKind::kRms, 9, 64),
+                                   norm(NormKind::kLayer, 9, 64),
+                                   residual(64),
+                                   rotation(64, 64),
+                                   activation(Activation::kSilu, true, 9, 64, 3),
+                                   cross_entropy(328),
+                                   adamw(1000)};
+  if (thorough || on_accelerator) {
+    // cuDNN takes such lengths, in one call and in merged tiles.
+    cases.insert(cases.end(), {attention_case({2, 1, 64, 0, 0.2}, {{0, 256, 512}}),
+                               attention_case({2, 1, 64, 0, 0.2}, {{0, 256}, {0, 512}}),
+                               deterministic(attention_case({2, 1, 64, 0, 0.2}, {{0, 256}}))});
+  }
   if (thorough) add_thorough_cases(cases);
   return cases;
 }
@@ -337,7 +344,7 @@ Check check_kernel(const KernelCase& one, const Kernels& kernels, const at::Tens
 
 std::vector<Check> check_kernels(const Kernels& kernels, const at::TensorOptions& options, bool thorough) {
   std::vector<Check> checks;
-  for (const KernelCase& one : kernel_cases(thorough)) {
+  for (const KernelCase& one : kernel_cases(thorough, !options.device().is_cpu())) {
     const auto known = std::ranges::find(checks, one.kernel, &Check::name);
     if (known == checks.end()) {
       checks.push_back(check_kernel(one, kernels, options));

@@ -37,7 +37,7 @@ struct KernelCase {
 
 KernelCase attention_case(const AttentionShape& shape, const Segments& segments);
 // Without `thorough`, one small case for each way that a kernel may take.
-std::vector<KernelCase> kernel_cases(bool thorough);
+std::vector<KernelCase> kernel_cases(bool thorough, bool on_accelerator = false);
 
 Check check_kernel(const KernelCase& one, const Kernels& kernels, const at::TensorOptions& options);
 // A check for each kernel: its first case that fails, or else its last.

@@ -4,10 +4,8 @@
 #include <ATen/cuda/Exceptions.h>
 #include <ATen/ops/_flash_attention_backward.h>
 #include <ATen/ops/_flash_attention_forward.h>
-#include <ATen/ops/constant_pad_nd.h>
 #include <ATen/ops/empty.h>
 #include <c10/cuda/CUDAStream.h>
-#include <fmt/ranges.h>
 
 #include "base/error.h"
 #include "base/note_once.h"
@@ -21,11 +19,8 @@
 namespace keel {
 namespace {
 
-// Flash attention takes [tokens, heads, width], with a width of whole packs. Zeros there change nothing.
-Tensor by_heads(const Tensor& x, const AttentionShape& shape) {
-  const Tensor heads = x.unflatten(1, {-1, shape.head_dim});
-  const int64_t padding = round_up(shape.head_dim, cuda::kWide) - shape.head_dim;
-  return padding == 0 ? heads : at::constant_pad_nd(heads, {0, padding});
+Tensor flash_heads(const Tensor& x, const AttentionShape& shape) {
+  return by_heads(x, shape.head_dim, round_up(shape.head_dim, cuda::kWide));
 }
 
 // It counts the positions before a query's own.
@@ -57,7 +52,7 @@ class CudaKernels : public TeamKernels {
     if (takes_cudnn(in, segments, shape)) return cudnn_.forward(in, segments, shape);
     const Uploaded& uploaded = upload(segments, in.query.device());
     const auto results = at::_flash_attention_forward(
-        by_heads(in.query, shape), by_heads(in.key, shape), by_heads(in.value, shape),
+        flash_heads(in.query, shape), flash_heads(in.key, shape), flash_heads(in.value, shape),
         uploaded.queries.offsets, uploaded.keys.offsets, uploaded.queries.longest, uploaded.keys.longest,
         /*dropout_p=*/0, /*is_causal=*/true,
         /*return_debug_mask=*/false, shape.scale, window_left(shape), /*window_size_right=*/0);
@@ -81,9 +76,10 @@ class CudaKernels : public TeamKernels {
     // Read only with dropout.
     const Tensor generator_state = in.query.new_empty({2}, at::kUInt64);
     const auto [query, key, value] = at::_flash_attention_backward(
-        by_heads(out_gradient, shape), by_heads(in.query, shape), by_heads(in.key, shape),
-        by_heads(in.value, shape), by_heads(output.out, shape), output.log_sum_exp, uploaded.queries.offsets,
-        uploaded.keys.offsets, uploaded.queries.longest, uploaded.keys.longest, /*dropout_p=*/0,
+        flash_heads(out_gradient, shape), flash_heads(in.query, shape), flash_heads(in.key, shape),
+        flash_heads(in.value, shape), flash_heads(output.out, shape), output.log_sum_exp,
+        uploaded.queries.offsets, uploaded.keys.offsets, uploaded.queries.longest, uploaded.keys.longest,
+        /*dropout_p=*/0,
         /*is_causal=*/true, generator_state, generator_state, shape.scale, window_left(shape),
         /*window_size_right=*/0);
     for (const auto& [to, from] : {std::pair(gradients.query, query), std::pair(gradients.key, key),
@@ -177,7 +173,9 @@ void identify_cuda_device(DeviceFacts& facts) {
   facts.address =
       fmt::format("{:04x}:{:02x}:{:02x}", device.pciDomainID, device.pciBusID, device.pciDeviceID);
   // The instances of a GPU under MIG have one address.
-  facts.identity = fmt::format("UUID {:02x}", fmt::join(std::as_bytes(std::span(device.uuid.bytes)), ""));
+  facts.identity = "UUID ";
+  for (const char byte : device.uuid.bytes)
+    facts.identity += fmt::format("{:02x}", static_cast<uint8_t>(byte));
 }
 
 void forbid_cuda_waits(bool is_forbidden) {

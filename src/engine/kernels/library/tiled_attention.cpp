@@ -50,16 +50,9 @@ struct Tiles {
   // A reversed tile is causal once both its sides are turned round.
   Tensor turned(const Tensor& x) const { return mask == TileMask::kReversed ? x.flip(2) : x; }
 
-  // Of [tokens, heads * head_dim], for the kernel, which needs rows that start on 16 bytes.
-  Tensor read(const Tensor& x, const TileSide& side, int64_t head_dim, int64_t width) const {
-    Tensor heads = turned(view(x.unflatten(1, {-1, head_dim}), side));
-    if (width > head_dim) return token_major(at::constant_pad_nd(heads, {0, width - head_dim}));
-    return x.stride(0) % 8 == 0 && x.storage_offset() % 8 == 0 ? heads : heads.clone();
-  }
-
-  QueryKeyValue read(const QueryKeyValue& in, int64_t head_dim, int64_t width) const {
-    return {read(in.query, queries, head_dim, width), read(in.key, keys, head_dim, width),
-            read(in.value, keys, head_dim, width)};
+  Tensor read(const Tensor& x, const TileSide& side) const { return turned(view(x, side)); }
+  QueryKeyValue read(const QueryKeyValue& in) const {
+    return {read(in.query, queries), read(in.key, keys), read(in.value, keys)};
   }
 };
 
@@ -123,6 +116,18 @@ class LibraryKernels : public Kernels {
 
 }  // namespace
 
+Tensor by_heads(const Tensor& x, int64_t head_dim, int64_t width) {
+  Tensor heads = x.unflatten(1, {-1, head_dim});
+  if (width > head_dim) return at::constant_pad_nd(heads, {0, width - head_dim});
+  return x.stride(0) % 8 == 0 && x.storage_offset() % 8 == 0 ? heads
+                                                             : heads.clone(at::MemoryFormat::Contiguous);
+}
+
+QueryKeyValue by_heads(const QueryKeyValue& in, int64_t head_dim, int64_t width) {
+  return {by_heads(in.query, head_dim, width), by_heads(in.key, head_dim, width),
+          by_heads(in.value, head_dim, width)};
+}
+
 // Nothing else in Keel lets ATen choose a kernel, so the choices stay as they are set here.
 bool TiledAttention::supports(const Tensor& query, const AttentionShape& shape) const {
   const std::pair key(query.scalar_type(), shape.head_dim);
@@ -148,12 +153,12 @@ bool TiledAttention::supports(const Tensor& query, const AttentionShape& shape) 
 AttentionOutput TiledAttention::forward(const QueryKeyValue& in, const Segments& segments,
                                         const AttentionShape& shape) const {
   const int64_t tokens = in.query.size(0);
+  const QueryKeyValue heads = by_heads(in, shape.head_dim, kernel_.width(shape.head_dim));
   const std::vector<Tiles> all = cut_into_tiles(segments, shape.window);
   const Tensor log_sum_exp = in.query.new_empty({shape.heads, tokens}, at::kFloat);
   Tensor out = all.size() == 1 ? Tensor() : in.query.new_empty({tokens, shape.heads, shape.head_dim});
   for (const Tiles& tiles : all) {
-    const AttentionOutput raw = kernel_.forward(tiles.read(in, shape.head_dim, kernel_.width(shape.head_dim)),
-                                                tiles.is_causal(), shape.scale);
+    const AttentionOutput raw = kernel_.forward(tiles.read(heads), tiles.is_causal(), shape.scale);
     const Tensor part = tiles.turned(raw.out).narrow(3, 0, shape.head_dim);
     const Tensor part_sum = tiles.turned(raw.log_sum_exp);
     const Tensor sum = tiles.view(log_sum_exp.t(), tiles.queries);
@@ -178,15 +183,17 @@ void TiledAttention::backward(const Tensor& out_gradient, const QueryKeyValue& i
                               const AttentionOutput& output, const Segments& segments,
                               const AttentionShape& shape, const QueryKeyValue& gradients) const {
   const int64_t width = kernel_.width(shape.head_dim);
+  const QueryKeyValue heads = by_heads(in, shape.head_dim, width);
+  const Tensor upstream = by_heads(out_gradient, shape.head_dim, width);
+  const Tensor out = by_heads(output.out, shape.head_dim, width);
   if (segments.keys != segments.queries) {
     gradients.key.zero_();
     gradients.value.zero_();
   }
   for (const Tiles& tiles : cut_into_tiles(segments, shape.window)) {
-    const auto read = [&](const Tensor& x) { return tiles.read(x, tiles.queries, shape.head_dim, width); };
     const QueryKeyValue terms =
-        kernel_.backward(read(out_gradient), tiles.read(in, shape.head_dim, width),
-                         {read(output.out), tiles.turned(tiles.view(output.log_sum_exp.t(), tiles.queries))},
+        kernel_.backward(tiles.read(upstream, tiles.queries), tiles.read(heads),
+                         {tiles.read(out, tiles.queries), tiles.read(output.log_sum_exp.t(), tiles.queries)},
                          tiles.is_causal(), shape.scale);
     const auto write = [&](const Tensor& gradient, const TileSide& side, const Tensor& term) {
       const Tensor to = tiles.view(gradient.unflatten(1, {-1, shape.head_dim}), side);

@@ -7,6 +7,11 @@
 
 namespace keel {
 
+// As [tokens, heads, width], with each head starting on 16 bytes, which all the vendors' kernels need. Heads
+// are padded with zeros, which change nothing.
+Tensor by_heads(const Tensor& x, int64_t head_dim, int64_t width);
+QueryKeyValue by_heads(const QueryKeyValue& in, int64_t head_dim, int64_t width);
+
 class TiledAttention {
  public:
   explicit TiledAttention(const DenseAttention& kernel) : kernel_(kernel) {}
