@@ -68,6 +68,13 @@ def redacted(text: str) -> str:
     return text
 
 
+def excerpt(log: str) -> str:
+    """Its end, after its first errors."""
+    lines = [line[:400] for line in log.splitlines()]
+    errors = [line for line in lines[:-60] if re.search("error|failed|invalid", line, re.IGNORECASE)]
+    return "\n".join(errors[:20] + lines[-60:])
+
+
 class Report:
     """The parts' results. They hold for one machine and one state of the sources."""
 
@@ -89,7 +96,7 @@ class Report:
     def run(self, part: Part, end_of_call: float) -> None:
         start = time.monotonic()
         builds = [one for one in self.parts if one.stage == "build" and one is not part]
-        if start >= end_of_call or any(self.status(one) != "passed" for one in builds):
+        if start + 1 >= end_of_call or any(self.status(one) != "passed" for one in builds):
             return
         # Ninja goes on where it was stopped, so the build needs no limit of its own.
         end = end_of_call if part.stage == "build" else min(start + PART_SECONDS, end_of_call)
@@ -105,7 +112,7 @@ class Report:
         # Time on a GPU is too scarce to stop for one part's surprise.
         except Exception:
             status, detail = "FAILED", traceback.format_exc(limit=-1)
-        log = "\n".join(line[:400] for line in redacted(work.output()).splitlines()[-60:])
+        log = excerpt(redacted(work.output()))
         result = {"status": status, "detail": detail, "seconds": time.monotonic() - start, "data": work.data}
         with self.lock:
             self.results[part.name] = result | {"log": log if status == "FAILED" or part.shows_log else ""}
