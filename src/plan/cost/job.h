@@ -59,7 +59,7 @@ struct TrainingJob {
   NumberFormat format = NumberFormat::kBf16;
   bool flash = true;  // attention never holds its scores
   bool dropout = false;
-  double flops_per_token = 0;  // with attention counted in full
+  double flops_per_token = 0;  // with attention counted without its causal mask
 
   double tokens() const { return static_cast<double>(seq_len) * static_cast<double>(global_batch); }
   // Of an activation or a weight. Under fp8 only the products' inputs are narrower.
@@ -80,6 +80,9 @@ struct Strategy : Layout {
 
   // The ranks that hold the same weights.
   int64_t replicas() const { return data * context; }
+  // Those among them that ZeRO shards a parameter over, or one of an expert.
+  int64_t shards(bool of_experts = false) const;
+  int64_t data_shards() const { return shard > 0 ? shard : data; }
   int64_t micro_batches(const TrainingJob& job) const;
   // Of a micro-batch, on one rank.
   double tokens(const TrainingJob& job) const;
