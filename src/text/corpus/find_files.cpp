@@ -91,8 +91,9 @@ class Finder {
   void note_skipped(const std::string& pattern) const {
     constexpr size_t kMostNames = 5;
     for (const auto& [reason, paths] : skipped_) {
-      auto names = paths | std::views::take(kMostNames) |
-                   std::views::transform([](const Path& path) { return path.filename().string(); });
+      // GCC 12 cannot count an iterator over paths, so the names come first.
+      auto names = paths | std::views::transform([](const Path& path) { return path.filename().string(); }) |
+                   std::views::take(kMostNames);
       note("{}: left out {} {}: {}{}", pattern, paths.size(), reason, fmt::join(names, ", "),
            paths.size() > kMostNames ? ", ..." : "");
     }
