@@ -71,8 +71,14 @@ def measure(shape: str, contender: str, batch: int) -> dict[str, Any]:
 def table(shape: str, rows: dict[str, dict[str, Any]]) -> str:
     """Of the contenders that were measured."""
     some, own = next(iter(rows.values())), rows.get("keel", {})
-    lines = [f"Shape {shape}: {some['batch']} x {SEQ_LEN} tokens a step, in micro-batches of {some['micro_batch']}"]
-    lines += ["", "| | Tokens/s | MFU | Peak GiB of tensors | Keel's speed over it |", "|---|--:|--:|--:|--:|"]
+    lines = [
+        f"Shape {shape}: {some['batch']} x {SEQ_LEN} tokens a step, in micro-batches of {some['micro_batch']}"
+    ]
+    lines += [
+        "",
+        "| | Tokens/s | MFU | Peak GiB of tensors | Keel's speed over it |",
+        "|---|--:|--:|--:|--:|",
+    ]
     for contender, label in CONTENDERS.items():
         if not (row := rows.get(contender)):
             lines.append(f"| {label} | not measured | | | |")
@@ -81,7 +87,9 @@ def table(shape: str, rows: dict[str, dict[str, Any]]) -> str:
         mfu = f"{own['mfu'] / ratio:.1%}" if own.get("mfu") else "-"
         label += f" ({row['device']})" if "device" in row else ""
         rate = row["batch"] * SEQ_LEN / row["step_seconds"]
-        lines.append(f"| {label} | {rate:,.0f} | {mfu} | {row['peak_gib']:.1f} | {f'{ratio:.2f}x' if own else '-'} |")
+        lines.append(
+            f"| {label} | {rate:,.0f} | {mfu} | {row['peak_gib']:.1f} | {f'{ratio:.2f}x' if own else '-'} |"
+        )
     return "\n".join(lines)
 
 
@@ -89,7 +97,9 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--batch", type=int, default=64, help="sequences a step, a multiple of 16")
     parser.add_argument("--rehearse", action="store_true", help="try the script on the CPU, on a tiny shape")
-    parser.add_argument("--one", nargs=2, metavar=("SHAPE", "CONTENDER"), help="print one measurement as JSON")
+    parser.add_argument(
+        "--one", nargs=2, metavar=("SHAPE", "CONTENDER"), help="print one measurement as JSON"
+    )
     given = parser.parse_args()
     if given.one:
         print(json.dumps(measure(given.one[0], given.one[1], given.batch)))

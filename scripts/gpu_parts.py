@@ -5,6 +5,7 @@ import importlib.util
 import json
 import math
 import os
+import re
 import shutil
 import signal
 import subprocess
@@ -87,7 +88,9 @@ class Work:
         words = ["timeout", "--kill-after=5", seconds, *map(str, command)]
         with (
             open(self.folder / "log", "a") as log,
-            subprocess.Popen(words, stdin=subprocess.DEVNULL, stdout=log, stderr=log, env=environment) as process,
+            subprocess.Popen(
+                words, stdin=subprocess.DEVNULL, stdout=log, stderr=log, env=environment
+            ) as process,
         ):
             try:
                 yield process
@@ -108,9 +111,18 @@ class Work:
         shutil.copy(ROOT / "tests" / "fixtures" / "tiny-llama" / "tokenizer.json", self.folder)
         keys: Keys = {"out": str(self.folder / name), "model.from": str(self.folder), "model.init": "random"}
         keys |= {"data.seq_len": 128, "train.steps": 3, "train.global_batch": 4, "train.dropout": 0.1}
-        keys |= {"train.device": self.device, "train.threads": 1, "recovery.retries": 0, "optimizer.eps": 1e-4}
+        keys |= {
+            "train.device": self.device,
+            "train.threads": 1,
+            "recovery.retries": 0,
+            "optimizer.eps": 1e-4,
+        }
         keys |= {"train.collectives": "gloo"} if self.device == "cpu" else {}
-        words = [word for key, value in (keys | settings).items() for word in ("--set", f"{key}={json.dumps(value)}")]
+        words = [
+            word
+            for key, value in (keys | settings).items()
+            for word in ("--set", f"{key}={json.dumps(value)}")
+        ]
         return [self.build / "keel", "train", ROOT / "examples" / "demo" / "recipe.toml", *words]
 
     def events(self, name: str, kind: str) -> list[Keys]:
@@ -169,7 +181,16 @@ def sanitize(tool: str, work: Work) -> str:
     options = ["--report-api-errors", "no"] if tool == "memcheck" else ["--kernel-name", "kns=run_block"]
     test = [work.build / "src" / "engine" / "engine_test", "--gtest_filter=Checks.PassOnAGpu"]
     try:
-        work.run(program, "--tool", tool, "--error-exitcode", 1, *options, *test, PYTORCH_NO_CUDA_MEMORY_CACHING="1")
+        work.run(
+            program,
+            "--tool",
+            tool,
+            "--error-exitcode",
+            1,
+            *options,
+            *test,
+            PYTORCH_NO_CUDA_MEMORY_CACHING="1",
+        )
     except Failed:
         if "Device not supported" in work.output():
             raise Skipped("compute-sanitizer does not support this device") from None
@@ -200,7 +221,12 @@ def train_as_the_cpu(config: Keys, settings: Keys, work: Work) -> str:
 
 def doctor_of_two(work: Work) -> str:
     gloo = ["--collectives", "gloo"] if work.device == "cpu" else []
-    work.run(work.build / "keel", "doctor", "--device", work.device, "--ranks", 2, *gloo, **ONE_GPU)
+    try:
+        work.run(work.build / "keel", "doctor", "--device", work.device, "--ranks", 2, *gloo, **ONE_GPU)
+    except Failed:
+        # Ranks that take turns on one GPU need not be equally fast.
+        if re.findall(r"(?m)^FAILED +(speed of devices|\w+)", work.output()) != ["speed of devices"]:
+            raise
     return "every collective is exact"
 
 
@@ -222,7 +248,10 @@ def kill_and_resume(settings: Keys, work: Work) -> str:
                 time.sleep(0.02)
 
         await_checkpoint(1)
-        os.kill(json.loads((work.folder / "killed" / "status.json").read_text())["ranks"][-1]["pid"], signal.SIGKILL)
+        os.kill(
+            json.loads((work.folder / "killed" / "status.json").read_text())["ranks"][-1]["pid"],
+            signal.SIGKILL,
+        )
         await_checkpoint(2)
         os.killpg(process.pid, signal.SIGKILL)
     last = len(whole_lines(work.folder / "killed" / "metrics.jsonl")) + 3
@@ -233,7 +262,9 @@ def kill_and_resume(settings: Keys, work: Work) -> str:
     if len(starts) != 3 or not 0 < starts[1] < starts[2]:
         raise Failed(f"the run began from the steps {starts}")
     manifest = Path("checkpoints", f"step-{last:08}", "manifest.json")
-    if (work.folder / "killed" / manifest).read_text() != (work.folder / "undisturbed" / manifest).read_text():
+    if (work.folder / "killed" / manifest).read_text() != (
+        work.folder / "undisturbed" / manifest
+    ).read_text():
         raise Failed(f"step {last} differs from an undisturbed run's")
     return f"it resumed from steps {starts[1]} and {starts[2]}, and step {last} is an undisturbed run's, bit for bit"
 
@@ -263,7 +294,7 @@ class Part:
 
 
 def all_parts(has_gpu: bool) -> list[Part]:
-    models = {
+    models: dict[str, tuple[Keys, Keys]] = {
         name: ({"model_type": family} | (GPT2_SHAPE if family == "gpt2" else LLAMA_SHAPE) | keys, {})
         for name, (family, keys) in (VARIANTS | MIXTURES).items()
     } | {"whole-sequences": (LLAMA, WHOLE)}
@@ -277,7 +308,11 @@ def all_parts(has_gpu: bool) -> list[Part]:
         ),
         Part("test", "ranks/doctor", doctor_of_two, shows_log=True),
         *(
-            Part("test", f"ranks/{name}", partial(train_as_the_cpu, MIXTRAL if name == "expert" else LLAMA, keys))
+            Part(
+                "test",
+                f"ranks/{name}",
+                partial(train_as_the_cpu, MIXTRAL if name == "expert" else LLAMA, keys),
+            )
             for name, keys in LAYOUTS.items()
         ),
         Part("test", "resume/one-rank", partial(kill_and_resume, WHOLE | {"data.seq_len": 256})),

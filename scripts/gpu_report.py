@@ -1,7 +1,7 @@
 """Builds, tests and benchmarks Keel on a GPU host with no network, and writes one report.
 
-It needs the bundle of scripts/make_bundle.py, python3 with PyTorch's wheel, nvcc, CMake and Ninja. Each part's
-result is kept, so the same command goes on where it was stopped. The report is $OUT/report.md, or
+It needs the bundle of scripts/make_bundle.py, python3 with PyTorch's wheel, nvcc, CMake and Ninja. Each
+part's result is kept, so the same command goes on where it was stopped. The report is $OUT/report.md, or
 results/report.md. The exit status is 1 if a part has failed, and else 75 if some are left.
 """
 
@@ -28,13 +28,14 @@ from gpu_parts import CPUS, ROOT, Failed, OutOfTime, Part, Skipped, Work, all_pa
 
 PART_SECONDS = 270
 SECRET = re.compile("TOKEN|SECRET|PASSW|KEY|CREDENTIAL|PROXY", re.IGNORECASE)
+# It fails at the first that it cannot tell.
 ASK_PYTORCH = """
-import json, torch
-facts = {"PyTorch": torch.__version__}
-if torch.cuda.is_available():
-    facts |= {"GPU": torch.cuda.get_device_name(), "Architecture": "%d%d" % torch.cuda.get_device_capability()}
-    facts |= {"cuDNN": str(torch.backends.cudnn.version()), "NCCL": ".".join(map(str, torch.cuda.nccl.version()))}
-print(json.dumps(facts))
+import torch
+print("PyTorch", torch.__version__)
+print("GPU", torch.cuda.get_device_name())
+print("Architecture", "%d%d" % torch.cuda.get_device_capability())
+print("NCCL", ".".join(map(str, torch.cuda.nccl.version())))
+print("cuDNN", torch.backends.cudnn.version())
 """
 
 
@@ -45,7 +46,7 @@ def output_of(*command: str) -> str:
 
 
 def machine_facts() -> dict[str, str]:
-    facts: dict[str, str] = json.loads(output_of(sys.executable, "-c", ASK_PYTORCH) or "{}")
+    facts = dict(re.findall(r"(?m)^(\w+) (.+)", output_of(sys.executable, "-c", ASK_PYTORCH)))
     facts["Driver"] = output_of("nvidia-smi", "--id=0", "--query-gpu=driver_version", "--format=csv,noheader")
     facts["nvcc"] = output_of("nvcc", "--version").rpartition("\n")[2]
     facts["Linux"] = f"{os.uname().release}, {CPUS} CPUs"
@@ -63,7 +64,11 @@ def redacted(text: str) -> str:
     secrets = [value for name, value in os.environ.items() if SECRET.search(name) and len(value) >= 6]
     for secret in sorted(secrets, key=len, reverse=True):
         text = text.replace(secret, "[secret]")
-    for name, stand_in in ((str(ROOT), "[keel]"), (str(Path.home()), "[home]"), (socket.gethostname(), "[host]")):
+    for name, stand_in in (
+        (str(ROOT), "[keel]"),
+        (str(Path.home()), "[home]"),
+        (socket.gethostname(), "[host]"),
+    ):
         text = re.sub(rf"(?<!\w){re.escape(name)}(?!\w)", stand_in, text) if len(name) > 1 else text
     return text
 
@@ -122,9 +127,20 @@ class Report:
     def text(self) -> str:
         statuses = [self.status(part) for part in self.parts]
         counts = [f"{statuses.count(one)} {one}" for one in ("passed", "FAILED", "skipped", "not run")]
-        lines = [f"# Keel on {self.facts.get('GPU', 'the CPU, as no GPU was found')}", "", ", ".join(counts), ""]
+        lines = [
+            f"# Keel on {self.facts.get('GPU', 'the CPU, as no GPU was found')}",
+            "",
+            ", ".join(counts),
+            "",
+        ]
         lines += [f"- {name}: {value}" for name, value in self.facts.items()]
-        lines += ["", benchmark_tables(self.results), "", "| Part | Result | Seconds | Detail |", "|---|---|--:|---|"]
+        lines += [
+            "",
+            benchmark_tables(self.results),
+            "",
+            "| Part | Result | Seconds | Detail |",
+            "|---|---|--:|---|",
+        ]
         for part, status in zip(self.parts, statuses, strict=True):
             result = self.results.get(part.name, {"seconds": 0, "detail": ""})
             detail = " ".join(result["detail"].replace("|", "/").split())
@@ -143,7 +159,9 @@ class Report:
 
 def main() -> int:
     parser = argparse.ArgumentParser("offline-gpu.sh", description=__doc__)
-    parser.add_argument("names", nargs="*", help="build, test, bench, or a part's name or its start (default: all)")
+    parser.add_argument(
+        "names", nargs="*", help="build, test, bench, or a part's name or its start (default: all)"
+    )
     parser.add_argument("--minutes", type=float, default=math.inf, help="stop after this long")
     parser.add_argument("--again", action="store_true", help="repeat these parts, but not the build")
     parser.add_argument("--build", type=Path, help="check this finished build, and make none")
@@ -179,7 +197,7 @@ def main() -> int:
                 report.run(part, end)
 
     statuses = [report.status(part) for part in chosen]
-    print(f"{statuses.count('FAILED')} parts failed, and {statuses.count('not run')} are left. See {report.file}")
+    print(f"{statuses.count('FAILED')} failed, and {statuses.count('not run')} are left. See {report.file}")
     return 1 if "FAILED" in statuses else 75 if "not run" in statuses else 0
 
 

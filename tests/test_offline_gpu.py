@@ -19,9 +19,15 @@ class Script:
 
     def run(self, *arguments, status):
         """Returns the parts that it ran."""
-        variables = {"OUT": str(self.folder / "out"), "PYTHONPATH": str(self.folder), "HF_TOKEN": "open-sesame"}
+        variables = {
+            "OUT": str(self.folder / "out"),
+            "PYTHONPATH": str(self.folder),
+            "HF_TOKEN": "open-sesame",
+        }
         command = [ROOT / "scripts" / "offline-gpu.sh", "--build", self.folder, *arguments]
-        result = subprocess.run(command, env=os.environ | variables, capture_output=True, text=True, check=False)
+        result = subprocess.run(
+            command, env=os.environ | variables, capture_output=True, text=True, check=False
+        )
         assert result.returncode == status, result.stdout + result.stderr
         return re.findall(r"(?m)^\w+ +(\S+), \d+ s:", result.stdout)
 

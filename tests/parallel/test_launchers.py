@@ -59,7 +59,10 @@ def signal_job(mark, number):
     [
         ({}, {"PYTORCH_ALLOC_CONF": "expandable_segments:True"}),
         ({"PYTORCH_ALLOC_CONF": "expandable_segments:False", "CUBLAS_WORKSPACE_CONFIG": ":4096:2:16:8"}, {}),
-        ({"PYTORCH_HIP_ALLOC_CONF": "max_split_size_mb:512", "KEEL_SHARE_GPU": "1"}, {"NCCL_HOSTID": "keel-rank-1"}),
+        (
+            {"PYTORCH_HIP_ALLOC_CONF": "max_split_size_mb:512", "KEEL_SHARE_GPU": "1"},
+            {"NCCL_HOSTID": "keel-rank-1"},
+        ),
     ],
 )
 def test_a_worker_starts_with_the_libraries_settings_and_the_user_s_win(tmp_path, model, given, added):

@@ -1,4 +1,4 @@
-"""The keys of config.json for small models of every family. It needs no package, so scripts can use it too."""
+"""The keys of config.json for small models of every family. It needs no package, so scripts use it too."""
 
 # Sizes that fill no vector evenly.
 COMMON = {"vocab_size": 331, "bos_token_id": 0, "eos_token_id": 1}
