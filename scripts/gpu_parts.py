@@ -176,8 +176,8 @@ def sanitize(tool: str, work: Work) -> str:
     program = shutil.which("compute-sanitizer") or shutil.which("/usr/local/cuda/bin/compute-sanitizer")
     if work.device == "cpu" or not program:
         raise Skipped("it needs a GPU and compute-sanitizer")
-    # Without PyTorch's cache, each tensor is an allocation whose bounds are checked. Races are looked for only
-    # in Keel's own kernels.
+    # Without PyTorch's cache, each tensor is an allocation whose bounds are checked. Races are looked for
+    # only in Keel's own kernels.
     options = ["--report-api-errors", "no"] if tool == "memcheck" else ["--kernel-name", "kns=run_block"]
     test = [work.build / "src" / "engine" / "engine_test", "--gtest_filter=Checks.PassOnAGpu"]
     try:
@@ -261,12 +261,10 @@ def kill_and_resume(settings: Keys, work: Work) -> str:
     starts = [event["step"] for event in work.events("killed", "start")]
     if len(starts) != 3 or not 0 < starts[1] < starts[2]:
         raise Failed(f"the run began from the steps {starts}")
-    manifest = Path("checkpoints", f"step-{last:08}", "manifest.json")
-    if (work.folder / "killed" / manifest).read_text() != (
-        work.folder / "undisturbed" / manifest
-    ).read_text():
+    manifest = f"checkpoints/step-{last:08}/manifest.json"
+    if len({(work.folder / name / manifest).read_text() for name in ("killed", "undisturbed")}) != 1:
         raise Failed(f"step {last} differs from an undisturbed run's")
-    return f"it resumed from steps {starts[1]} and {starts[2]}, and step {last} is an undisturbed run's, bit for bit"
+    return f"it resumed from steps {starts[1]} and {starts[2]}, and step {last} equals an undisturbed run's"
 
 
 def benchmark(shape: str, contender: str, work: Work) -> str:

@@ -140,7 +140,8 @@ bool classify(Failure& failure, const std::string& output, const std::vector<std
   // Other ranks' output, and older lines, may name a component, but do not end the run.
   const Signature* printed = find_signature(kMessageSignatures, output);
   // The peers of a dead rank complain of their connections.
-  if (printed != nullptr && printed->component == std::string_view(kNetwork) && failure.cause == "crash") printed = nullptr;
+  if (printed != nullptr && printed->component == std::string_view(kNetwork) && failure.cause == "crash")
+    printed = nullptr;
   if (logged && (is_broken || told == nullptr || told->remedy == Remedy::kRetry)) {
     adopt(failure, *logged);
   } else if (told != nullptr) {

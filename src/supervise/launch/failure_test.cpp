@@ -27,7 +27,8 @@ TEST(Classify, TheMessageDecidesBetweenRetryExcludeAndStop) {
   EXPECT_EQ(classified("cannot write a: Disk quota exceeded").remedy, Remedy::kStop);
   EXPECT_EQ(classified("CUDA error: uncorrectable ECC error encountered").remedy, Remedy::kExclude);
   EXPECT_EQ(category_of(classified("MPI failed: MPI_ERR_PROC_FAILED")), "Network");
-  EXPECT_EQ(classified("NCCL error in: ProcessGroupNCCL.cpp:3690, invalid usage\nncclInvalidUsage: ").remedy, Remedy::kStop);
+  EXPECT_EQ(classified("NCCL error in: ProcessGroupNCCL.cpp:3690, invalid usage\nncclInvalidUsage: ").remedy,
+            Remedy::kStop);
   // An old complaint about the application's memory accesses must not have a full disk retried.
   EXPECT_EQ(classified("No space left on device", {"NVRM: Xid (PCI:0000:cb:00): 31, pid=1"}).remedy,
             Remedy::kStop);
