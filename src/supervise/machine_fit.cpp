@@ -97,7 +97,8 @@ Need tightest_need(const std::vector<TensorMemory>& memory, const std::vector<Ra
 
 int64_t default_micro_batch(const TrainingPlan& plan, int64_t sequences) {
   // More tokens than this make the products no faster.
-  const int64_t ample = (plan.device.is_cpu ? 2048 : 8192) * plan.recipe.parallel->context / plan.recipe.seq_len();
+  const int64_t ample =
+      (plan.device.is_cpu ? 2048 : 8192) * plan.recipe.parallel->context / plan.recipe.seq_len();
   // A pipeline needs several micro-batches a rank to keep its bubble small.
   const int64_t stages = plan.recipe.parallel->pipeline;
   const int64_t largest =
@@ -146,6 +147,19 @@ void fit_memory(TrainingPlan& plan, const std::vector<RankFacts>& ranks,
   refuse("{}: training needs {} of memory on {} ({} before any activations), and {} is available; {}",
          plan.recipe.file.filename(), format_bytes(host.total_bytes), host.place,
          format_bytes(host.state_bytes), format_bytes(host.available_bytes), cure);
+}
+
+bool has_memory(const TrainingPlan& plan, const std::vector<RankFacts>& ranks,
+                const std::vector<DeviceFacts>& devices) {
+  const int64_t micro_batch = std::max<int64_t>(plan.record.micro_batch, 1);
+  return tightest_need(ledgers(plan, micro_batch, plan.recipe.train->recompute), ranks, devices, 0).fits();
+}
+
+bool halve_micro_batch(TrainingPlan& plan) {
+  if (plan.recipe.train->micro_batch || plan.record.micro_batch == 1) return false;
+  plan.record.micro_batch = ceil_div(plan.record.micro_batch, 2);
+  plan.memory = ledgers(plan, plan.record.micro_batch, plan.recipe.train->recompute);
+  return true;
 }
 
 void fit_disk(TrainingPlan& plan, bool is_here) {

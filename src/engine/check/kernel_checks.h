@@ -35,8 +35,9 @@ struct KernelCase {
   std::function<std::vector<Tensor>(const Kernels&, CaseInputs&)> compute;
 };
 
-// Without `thorough`, one small case a kernel.
-std::vector<KernelCase> kernel_cases(bool thorough);
+KernelCase attention_case(const AttentionShape& shape, const Segments& segments);
+// Without `thorough`, one small case for each way that a kernel may take.
+std::vector<KernelCase> kernel_cases(bool thorough, bool on_accelerator = false);
 
 Check check_kernel(const KernelCase& one, const Kernels& kernels, const at::TensorOptions& options);
 // A check for each kernel: its first case that fails, or else its last.

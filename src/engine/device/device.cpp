@@ -16,13 +16,12 @@
 #include "engine/cuda/cuda.h"
 #include "engine/device/cpu_allocator.h"
 #include "engine/kernels/cpu/simd.h"
+#include "engine/kernels/library/tiled_attention.h"
 
 namespace keel {
 namespace {
 
 at::Device take_accelerator(at::DeviceType type, int64_t index) {
-  // Older releases of ATen refuse deterministic products without this, and read it only once.
-  setenv("CUBLAS_WORKSPACE_CONFIG", ":4096:8", 0);
   // Groups work at the same time, which NCCL promises to be safe only if it orders their launches.
   setenv("NCCL_LAUNCH_ORDER_IMPLICIT", "1", 0);
   // Many container images turn TF32 on for all programs.
@@ -31,11 +30,8 @@ at::Device take_accelerator(at::DeviceType type, int64_t index) {
   at::globalContext().setAllowTF32CuBLAS(false);
   at::globalContext().setAllowBF16ReductionCuBLAS(false);
   const c10::impl::VirtualGuardImpl runtime(type);
-  if (index >= runtime.deviceCount()) {
-    refuse("a host has {} {} devices, and more ranks than that; add hosts, or lower a degree in [parallel]",
-           int{runtime.deviceCount()}, c10::DeviceTypeName(type, true));
-  }
-  const at::Device place(type, static_cast<at::DeviceIndex>(index));
+  // A scheduler may show each rank only its own. The supervisor sees to it that no two ranks take the same.
+  const at::Device place(type, static_cast<at::DeviceIndex>(index % runtime.deviceCount()));
   runtime.setDevice(place);
   return place;
 }
@@ -68,11 +64,16 @@ at::ScalarType choose_compute_type(Precision precision, at::Device place) {
   return resolved(precision, has_bf16) == Precision::kBf16 ? at::kBFloat16 : at::kFloat;
 }
 
-std::unique_ptr<Kernels> choose_kernels(const std::string& name, at::Device place) {
+std::unique_ptr<Kernels> choose_kernels(const std::string& name, at::Device place, at::ScalarType type) {
   if (name != "portable" && place.is_cpu()) return fused_cpu_kernels();
   if (name != "portable" && has_cuda_code(place)) return fused_cuda_kernels();
-  if (name == "fused")
-    refuse(R"(fused kernels were asked for, but this build has none for {}; use "portable")", place.str());
+  if (name != "portable" && is_accelerator(place) && type == at::kBFloat16)
+    return library_kernels(place.is_xpu() ? xpu_flash_attention() : rocm_flash_attention());
+  if (name == "fused") {
+    refuse(
+        R"(fused kernels were asked for, but this build has none for {} in this precision; use "portable")",
+        place.str());
+  }
   return std::make_unique<Kernels>();
 }
 
@@ -84,6 +85,16 @@ int64_t free_memory_bytes(at::Device place) {
          error.what_without_backtrace());
     return 0;
   }
+}
+
+// Where the device's UUID is not known, its number and the lists that it counts in stand for it.
+std::string listed_identity(at::Device place) {
+  std::string identity = place.str();
+  for (const char* list : {"CUDA_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES",
+                           "ZE_AFFINITY_MASK", "ONEAPI_DEVICE_SELECTOR"}) {
+    if (const auto value = environment(list)) identity += fmt::format(" of {}={}", list, *value);
+  }
+  return identity;
 }
 
 }  // namespace
@@ -106,7 +117,7 @@ Device::Device(const DeviceRequest& request)
     : place_(choose_place(request.device, request.index)),
       compute_type_(choose_compute_type(request.precision, place_)),
       is_deterministic_(request.deterministic),
-      kernels_(choose_kernels(request.kernels, place_)) {
+      kernels_(choose_kernels(request.kernels, place_, compute_type_)) {
   install_cpu_allocator();
   at::set_num_threads(static_cast<int>(request.threads));
   // Numbers below 1e-38 mean nothing here, and some processors take a hundred times as long over them.
@@ -127,6 +138,7 @@ void Device::describe(const DeviceRequest& request) {
   if (is_accelerator(place_)) {
     facts_.devices = static_cast<uint8_t>(at::accelerator::deviceCount());
     facts_.memory_bytes = free_memory_bytes(place_);
+    if (facts_.identity.empty()) facts_.identity = listed_identity(place_);
   }
 
   const bool is_bf16 = compute_type_ != at::kFloat;

@@ -45,6 +45,9 @@ constexpr auto kMessageSignatures = std::to_array<Signature>({
     {"Disk quota exceeded", "", Remedy::kStop, "disk_full"},
     {"File too large", "", Remedy::kStop, "disk_full"},
     {"out of memory", "", Remedy::kStop, "out_of_memory"},
+    {"_ALLOC_FAILED", "", Remedy::kStop, "out_of_memory"},
+    {"_ALLOCATION_FAILED", "", Remedy::kStop, "out_of_memory"},
+    {"OUT_OF_DEVICE_MEMORY", "", Remedy::kStop, "out_of_memory"},
     {"uncorrectable ECC error", kGpuMemory, Remedy::kExclude},
     {"uncorrectable NVLink error", kGpu, Remedy::kExclude},
     {"no kernel image is available", "Dependency", Remedy::kStop},
@@ -137,7 +140,8 @@ bool classify(Failure& failure, const std::string& output, const std::vector<std
   // Other ranks' output, and older lines, may name a component, but do not end the run.
   const Signature* printed = find_signature(kMessageSignatures, output);
   // The peers of a dead rank complain of their connections.
-  if (printed != nullptr && printed->component == std::string_view(kNetwork) && failure.cause == "crash") printed = nullptr;
+  if (printed != nullptr && printed->component == std::string_view(kNetwork) && failure.cause == "crash")
+    printed = nullptr;
   if (logged && (is_broken || told == nullptr || told->remedy == Remedy::kRetry)) {
     adopt(failure, *logged);
   } else if (told != nullptr) {
