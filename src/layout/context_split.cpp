@@ -48,7 +48,8 @@ ContextSplit::ContextSplit(std::span<const int64_t> offsets, int64_t ranks, int6
     }
     ++long_documents;
   }
-  for (int64_t rank = 0; rank < ranks; ++rank) deal(rows - dealt_[rank], runs_.empty() ? 0 : runs_.back().tokens.end(), rank);
+  for (int64_t rank = 0; rank < ranks; ++rank)
+    deal(rows - dealt_[rank], runs_.empty() ? 0 : runs_.back().tokens.end(), rank);
 }
 
 void ContextSplit::deal(int64_t count, int64_t document_start, int64_t rank) {
@@ -56,7 +57,8 @@ void ContextSplit::deal(int64_t count, int64_t document_start, int64_t rank) {
   if (!runs_.empty() && runs_.back().rank == rank && runs_.back().document_start == document_start) {
     runs_.back().tokens.count += count;
   } else {
-    runs_.push_back({{runs_.empty() ? 0 : runs_.back().tokens.end(), count}, document_start, rank, dealt_[rank]});
+    runs_.push_back(
+        {{runs_.empty() ? 0 : runs_.back().tokens.end(), count}, document_start, rank, dealt_[rank]});
   }
   dealt_[rank] += count;
 }
@@ -103,8 +105,10 @@ ContextSplit::Routes ContextSplit::routes(int64_t rank, int64_t window) const {
     routes.key_offsets.push_back(routes.key_offsets.back() + run->tokens.end() - first_key);
   }
   std::vector<int64_t> starts(dealt_.size());
-  std::exclusive_scan(routes.received_counts.begin(), routes.received_counts.end(), starts.begin(), int64_t{0});
-  for (const auto& [source, rows] : arrivals) append(routes.received_rows, {starts[source] + rows.first, rows.count});
+  std::exclusive_scan(routes.received_counts.begin(), routes.received_counts.end(), starts.begin(),
+                      int64_t{0});
+  for (const auto& [source, rows] : arrivals)
+    append(routes.received_rows, {starts[source] + rows.first, rows.count});
   for (const std::vector<int64_t>& rows : sent) {
     routes.sent_rows.insert(routes.sent_rows.end(), rows.begin(), rows.end());
     routes.sent_counts.push_back(std::ssize(rows));

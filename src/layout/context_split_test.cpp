@@ -49,7 +49,8 @@ TEST(ContextSplit, EachTokenHasOneRowAndGetsTheKeysThatItSees) {
   const auto up_to = [&](int64_t most) { return 1 + static_cast<int64_t>(random() % most); };
   for (int trial = 0; trial < 300; ++trial) {
     std::vector<int64_t> offsets = {0};
-    for (int64_t i = up_to(12); i > 1; --i) offsets.push_back(offsets.back() + up_to(up_to(2) == 1 ? 4 : 200));
+    for (int64_t i = up_to(12); i > 1; --i)
+      offsets.push_back(offsets.back() + up_to(up_to(2) == 1 ? 4 : 200));
     const int64_t ranks = up_to(7);
     const int64_t window = up_to(2) == 1 ? 0 : up_to(60);
     const int64_t rows = round_up(std::max<int64_t>(ceil_div(offsets.back(), ranks), 1), up_to(3));

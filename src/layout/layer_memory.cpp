@@ -80,7 +80,8 @@ class BranchMemory {
     const int64_t gradient = size_.gather(change, scales_gradient());
     change.add(-output());
     const int64_t input = with_weights ? size_.gather(change, branch_.pre_norm.has_value()) : 0;
-    change.touch(size_.of(cost_.backward_kept + cost_.backward_scratch) + portable_scratch() + context_scratch().backward);
+    change.touch(size_.of(cost_.backward_kept + cost_.backward_scratch) + portable_scratch() +
+                 context_scratch().backward);
     change.add(size_.of(cost_.backward_kept) - size_.of(cost_.backward_freed));
     change.touch(size_.full + (with_weights ? weight_scratch() : 0));
     change.add(-input);
@@ -116,7 +117,8 @@ class BranchMemory {
       const int64_t keys = size_.keys(shape.window);
       const int64_t key_bytes = 2 * shape.kv_heads * shape.head_dim * size_.width;
       const int64_t workspace = 2 * shape.heads * round_up(shape.head_dim, 16) * kFloat;
-      return {(size_.tokens + 2 * keys) * key_bytes, 2 * keys * key_bytes + (keys - size_.tokens) * workspace};
+      return {(size_.tokens + 2 * keys) * key_bytes,
+              2 * keys * key_bytes + (keys - size_.tokens) * workspace};
     }
     if (size_.context == 1 || !cost_.delta_rule) return {};
     const DeltaRuleShape& shape = *cost_.delta_rule;
@@ -245,7 +247,14 @@ ActivationMemory activation_memory(const ModelSpec& spec, const LayerKinds& kind
   const int64_t tokens = round_up(ceil_div(workload.tokens, mesh.size(Axis::kContext)), cuts);
   const int64_t width = precision_bytes(workload.precision);
   const int64_t full = tokens * spec.hidden_size * width;
-  const Sizes size{workload, tokens, width, full, full / cuts, cuts > 1 ? full : 0, spec.adapter.has_value(), mesh.size(Axis::kContext)};
+  const Sizes size{workload,
+                   tokens,
+                   width,
+                   full,
+                   full / cuts,
+                   cuts > 1 ? full : 0,
+                   spec.adapter.has_value(),
+                   mesh.size(Axis::kContext)};
 
   ActivationMemory memory{.layers = {embedding_memory(spec, size)}, .message_bytes = size.residual};
   int64_t side_stream = spec.per_layer_width();

@@ -79,9 +79,11 @@ std::string Mesh::describe() const {
   std::string text;
   if (layout_.tensor > 1)
     text += fmt::format(", tensor {}{}", layout_.tensor, layout_.sequence ? " (and sequence)" : "");
-  const std::string zero = fmt::format(
-      " (ZeRO {}{})", layout_.zero, layout_.shard < layout_.data ? fmt::format(", shard {}", layout_.shard) : "");
-  if (layout_.context > 1) text += fmt::format(", context {}{}", layout_.context, layout_.data > 1 ? "" : zero);
+  const std::string zero =
+      fmt::format(" (ZeRO {}{})", layout_.zero,
+                  layout_.shard < layout_.data ? fmt::format(", shard {}", layout_.shard) : "");
+  if (layout_.context > 1)
+    text += fmt::format(", context {}{}", layout_.context, layout_.data > 1 ? "" : zero);
   if (layout_.pipeline > 1) {
     text += fmt::format(", pipeline {} ({}{})", layout_.pipeline, schedule_name(layout_.schedule),
                         layout_.chunks > 1 ? fmt::format(", {} chunks", layout_.chunks) : "");

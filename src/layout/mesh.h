@@ -51,7 +51,7 @@ class Mesh {
   // The ranks of this rank's group, in order. Empty for a rank that is left over at the end of the axis.
   std::vector<int64_t> members(const MeshGroup& group) const;
   // This rank's place among them.
-  int64_t index(const MeshGroup& group) const ;
+  int64_t index(const MeshGroup& group) const;
 
   // The pieces that the pipeline cuts the model into. Stage s belongs to pipeline rank s mod the degree.
   int64_t stages() const { return layout_.pipeline * layout_.chunks; }

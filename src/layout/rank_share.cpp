@@ -54,7 +54,8 @@ LocalParameter localize(const Parameter& parameter, const ModelSpec& spec, const
   local.padded_rows = local.owned_rows * local.shards.size;
   const int64_t saved = ceil_div(local.owned_rows, local.shard_replicas.size);
   const int64_t before = saved * mesh.index(local.shard_replicas);
-  local.saved_rows = {local.first_owned_row + before, std::clamp<int64_t>(local.owned_rows - before, 0, saved)};
+  local.saved_rows = {local.first_owned_row + before,
+                      std::clamp<int64_t>(local.owned_rows - before, 0, saved)};
   return local;
 }
 

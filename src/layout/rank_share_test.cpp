@@ -80,7 +80,8 @@ TEST(RankShare, EveryNumberHasOneOwnerAndNamesAllRanksThatHoldIt) {
 
 TEST(Mesh, ShardsAndTheirReplicasMakeUpAllReplicas) {
   for (const auto& [shard, expert] : {std::pair(0, 1), {1, 3}, {2, 3}, {4, 2}, {2, 4}, {6, 4}, {12, 12}}) {
-    const Layout layout{.tensor = 2, .pipeline = 2, .data = 12, .context = 3, .expert = expert, .shard = shard};
+    const Layout layout{
+        .tensor = 2, .pipeline = 2, .data = 12, .context = 3, .expert = expert, .shard = shard};
     for (int64_t rank = 0; rank < layout.ranks(); ++rank) {
       const Mesh mesh(layout, rank);
       for (const bool of_experts : {false, true}) {

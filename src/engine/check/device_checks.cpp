@@ -167,8 +167,10 @@ Check check_training(const Device& device, int64_t threads) {
 Check check_collectives(const Groups& groups, const Device& device) {
   Check check{"collectives", true,
               "all-reduce, reduce-scatter, all-gather, all-to-all and exchange are exact"};
-  for (const auto& [axis, group] : {std::pair("tensor", &groups.tensor), std::pair("context", &groups.context), std::pair("data", &groups.data), std::pair("expert", &groups.expert),
-                                    std::pair("pipeline", &groups.pipeline)}) {
+  for (const auto& [axis, group] :
+       {std::pair("tensor", &groups.tensor), std::pair("context", &groups.context),
+        std::pair("data", &groups.data), std::pair("expert", &groups.expert),
+        std::pair("pipeline", &groups.pipeline)}) {
     for (const at::ScalarType type : {at::kFloat, at::kBFloat16, at::kDouble}) {
       const std::string wrong = group->size() > 1 ? try_group(*group, device.fp32().dtype(type)) : "";
       if (!wrong.empty())

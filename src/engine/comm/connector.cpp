@@ -20,11 +20,13 @@ class LibraryConnector : public Connector {
     static int calls = 0;
     ++calls;
     if (members.empty()) return nullptr;
-    const Membership membership{members, index, fmt::format("{}-{}", calls, members.front()), request_, book_};
+    const Membership membership{members, index, fmt::format("{}-{}", calls, members.front()), request_,
+                                book_};
     if (collectives_.library == kVendorLibrary) return vendor_backend(membership, place_);
     const bool strict = request_.has_strict_collectives;
-    std::unique_ptr<Backend> host =
-        collectives_.library == "MPI" ? host_backend(members, index, calls, strict) : gloo_backend(membership);
+    std::unique_ptr<Backend> host = collectives_.library == "MPI"
+                                        ? host_backend(members, index, calls, strict)
+                                        : gloo_backend(membership);
     if (!collectives_.is_staged && !strict) return host;
     return staged_backend(std::move(host), std::ssize(members), index, strict);
   }
@@ -40,10 +42,13 @@ class LibraryConnector : public Connector {
 
 Collectives choose_collectives(const std::string& choice, at::Device place) {
   if (choice == "auto" && !place.is_cpu() && !kVendorLibrary.empty()) return {std::string(kVendorLibrary)};
-  return {choice == "gloo" || transport_version() == "none" ? "Gloo" : "MPI", choice == "staged" || !place.is_cpu()};
+  return {choice == "gloo" || transport_version() == "none" ? "Gloo" : "MPI",
+          choice == "staged" || !place.is_cpu()};
 }
 
-std::string built_collectives() { return fmt::format("{}{}Gloo", kVendorLibrary, kVendorLibrary.empty() ? "" : ", "); }
+std::string built_collectives() {
+  return fmt::format("{}{}Gloo", kVendorLibrary, kVendorLibrary.empty() ? "" : ", ");
+}
 
 std::unique_ptr<Connector> make_connector(const Collectives& collectives, const OpenDevice& opened,
                                           const JoinGroups& request, at::Device place, AddressBook& book) {

@@ -54,7 +54,8 @@ void Group::sum_in_order(const std::vector<Tensor>& tensors) const {
     const Tensor sum = share(flat).copy_(terms[0]);
     for (int64_t member = 1; member < size_; ++member) sum.add_(terms[member]);
     all_gather({flat}).wait();
-    for (size_t i = 0; const Tensor& summed : flat.narrow(0, 0, count).split_with_sizes(sizes)) round[i++].copy_(summed);
+    for (size_t i = 0; const Tensor& summed : flat.narrow(0, 0, count).split_with_sizes(sizes))
+      round[i++].copy_(summed);
     round.clear();
     sizes.clear();
   };

@@ -22,8 +22,7 @@ Group Groups::join(const MeshGroup& group, Wait reason) {
 
 const Groups& Groups::add(const std::set<MeshGroup>& groups) {
   for (const MeshGroup& group : groups) {
-    if (group == mesh.whole(Axis::kTensor) || group == mesh.replicas() || added_.contains(group))
-      continue;
+    if (group == mesh.whole(Axis::kTensor) || group == mesh.replicas() || added_.contains(group)) continue;
     const Wait reason = group.axis == Axis::kPipeline ? Wait::kPipeline : Wait::kData;
     added_[group] = join(group, group.axis == Axis::kTensor ? Wait::kTensor : reason);
   }

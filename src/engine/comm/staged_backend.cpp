@@ -58,7 +58,8 @@ class StagedBackend : public Backend {
 
 }  // namespace
 
-std::unique_ptr<Backend> staged_backend(std::unique_ptr<Backend> inner, int64_t size, int64_t index, bool strict) {
+std::unique_ptr<Backend> staged_backend(std::unique_ptr<Backend> inner, int64_t size, int64_t index,
+                                        bool strict) {
   return std::make_unique<StagedBackend>(std::move(inner), size, index, strict);
 }
 

@@ -17,9 +17,13 @@ double now() {
   return start + since_start.seconds();
 }
 
-constexpr std::array<const char*, 7> kWaitNames = {"tensor communication",   "data communication",
-                                                   "pipeline communication", "bubble",
-                                                   "expert communication", "context communication", "experts"};
+constexpr std::array<const char*, 7> kWaitNames = {"tensor communication",
+                                                   "data communication",
+                                                   "pipeline communication",
+                                                   "bubble",
+                                                   "expert communication",
+                                                   "context communication",
+                                                   "experts"};
 
 }  // namespace
 

@@ -6,9 +6,7 @@ namespace keel {
 
 std::string transport_version() { return "none"; }
 
-void open_transport(int64_t /*rank*/, int64_t /*ranks*/) {
-  fail("this Keel was built without MPI");
-}
+void open_transport(int64_t /*rank*/, int64_t /*ranks*/) { fail("this Keel was built without MPI"); }
 
 void transfer(std::span<const Transfer> /*messages*/, int /*tag*/, bool /*unbuffered*/) {
   open_transport(0, 0);

@@ -108,13 +108,11 @@ class Kernels {
   virtual void rope(const Tensor& x, const Tensor& rotation, int64_t head_dim, bool backward) const;
 
   // Causal attention within each segment.
-  virtual AttentionOutput scaled_dot_product_attention(const QueryKeyValue& in,
-                                                       const Segments& segments,
+  virtual AttentionOutput scaled_dot_product_attention(const QueryKeyValue& in, const Segments& segments,
                                                        const AttentionShape& shape) const;
   // Overwrites `gradients`.
   virtual void scaled_dot_product_attention_backward(const Tensor& out_gradient, const QueryKeyValue& in,
-                                                     const AttentionOutput& output,
-                                                     const Segments& segments,
+                                                     const AttentionOutput& output, const Segments& segments,
                                                      const AttentionShape& shape,
                                                      const QueryKeyValue& gradients) const;
 

@@ -46,7 +46,7 @@ class Attention : public Sublayer {
   }
 
   AsyncTensor backward_input(AsyncTensor& gradient, const MicroBatch& batch,
-                        SublayerSaved& saved) const override {
+                             SublayerSaved& saved) const override {
     auto projected = std::any_cast<Projected>(std::exchange(saved.projected, {}));
     auto& kept = std::any_cast<Kept&>(saved.kept);
     Tensor& qkv_gradient = kept.qkv_gradient = projected.qkv.new_empty(projected.qkv.sizes());
@@ -122,7 +122,7 @@ class Attention : public Sublayer {
     const Tensor kv = used_kv(qkv, batch);
     const Tensor kv_gradient = spec_.kv_lender ? kv.new_empty(kv.sizes()) : own_kv(kept.qkv_gradient);
     batch.context.scaled_dot_product_attention_backward(kernels_, gradient, split(qkv, kv), kept.output,
-                                                   shape_, split(kept.qkv_gradient, kv_gradient));
+                                                        shape_, split(kept.qkv_gradient, kv_gradient));
     if (spec_.kv_lender) lent(batch.side_gradient).add_(kv_gradient);
     if (spec_.is_gated) kept.output.out.mul_(gate(qkv));
   }

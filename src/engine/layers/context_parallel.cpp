@@ -45,7 +45,8 @@ const ContextParallel::Routes& ContextParallel::routes(int64_t window) const {
 
 Tensor ContextParallel::fetch(const Tensor& x, const Routes& routes) const {
   const Tensor received = x.new_empty({routes.received_rows.size(0), x.size(1)});
-  group_->all_to_all(received, x.index_select(0, routes.sent_rows), routes.received_counts, routes.sent_counts)
+  group_
+      ->all_to_all(received, x.index_select(0, routes.sent_rows), routes.received_counts, routes.sent_counts)
       .wait();
   return received.index_select(0, routes.received_rows);
 }
@@ -63,17 +64,18 @@ QueryKeyValue ContextParallel::fetch_keys(const QueryKeyValue& in, const Routes&
 
 AttentionOutput ContextParallel::scaled_dot_product_attention(const Kernels& kernels, const QueryKeyValue& in,
                                                               const AttentionShape& shape) const {
-  if (in.key.size(0) > rows_) return kernels.scaled_dot_product_attention(in, {{0, rows_}, {0, in.key.size(0)}}, shape);
+  if (in.key.size(0) > rows_)
+    return kernels.scaled_dot_product_attention(in, {{0, rows_}, {0, in.key.size(0)}}, shape);
   if (is_alone()) return kernels.scaled_dot_product_attention(in, alone_, shape);
   const Routes& own = routes(shape.window);
   return kernels.scaled_dot_product_attention(fetch_keys(in, own), own.segments, shape);
 }
 
-void ContextParallel::scaled_dot_product_attention_backward(const Kernels& kernels, const Tensor& out_gradient,
-                                                            const QueryKeyValue& in, const AttentionOutput& output,
-                                                            const AttentionShape& shape,
-                                                            const QueryKeyValue& gradients) const {
-  if (is_alone()) return kernels.scaled_dot_product_attention_backward(out_gradient, in, output, alone_, shape, gradients);
+void ContextParallel::scaled_dot_product_attention_backward(
+    const Kernels& kernels, const Tensor& out_gradient, const QueryKeyValue& in,
+    const AttentionOutput& output, const AttentionShape& shape, const QueryKeyValue& gradients) const {
+  if (is_alone())
+    return kernels.scaled_dot_product_attention_backward(out_gradient, in, output, alone_, shape, gradients);
   const Routes& own = routes(shape.window);
   Tensor of_keys;
   {
@@ -117,14 +119,15 @@ void ContextParallel::causal_conv1d_backward(const Kernels& kernels, const Tenso
   const auto [key_positions, own_keys] = places_among_keys(own.segments);
   Tensor keys = fetch(x, own);
   Tensor of_keys = keys.new_empty(keys.sizes());
-  kernels.causal_conv1d_backward(keys.new_zeros(keys.sizes()).index_copy_(0, own_keys, gradient), keys, weight,
-                                 key_positions, of_keys);
+  kernels.causal_conv1d_backward(keys.new_zeros(keys.sizes()).index_copy_(0, own_keys, gradient), keys,
+                                 weight, key_positions, of_keys);
   keys.reset();
   x_gradient.copy_(give_back(std::move(of_keys), own));
 }
 
 const ContextParallel::Order& ContextParallel::order() const {
-  if (!order_.rows.defined()) order_ = {device_->upload(split_.rows_of_tokens()), device_->upload(split_.positions())};
+  if (!order_.rows.defined())
+    order_ = {device_->upload(split_.rows_of_tokens()), device_->upload(split_.positions())};
   return order_;
 }
 
@@ -146,7 +149,8 @@ Tensor ContextParallel::to_heads(const Tensor& x, int64_t heads) const {
       flat.view_as(shares[rank]).copy_(shares[rank]);
       ++rank;
     }
-    group_->all_to_all(received.flatten(), sent, std::vector(group_->size(), counts[group_->index()]), counts).wait();
+    group_->all_to_all(received.flatten(), sent, std::vector(group_->size(), counts[group_->index()]), counts)
+        .wait();
   }
   return received.index_select(0, order().rows);
 }
@@ -157,7 +161,9 @@ void ContextParallel::to_rows(Tensor of_heads, const Tensor& x, int64_t heads) c
   for (const Tensor& share : shares) counts.push_back(share.numel());
   of_heads = of_heads.new_empty(of_heads.sizes()).index_copy_(0, order().rows, of_heads);
   const Tensor received = x.new_empty({x.numel()});
-  group_->all_to_all(received, of_heads.flatten(), counts, std::vector(group_->size(), counts[group_->index()])).wait();
+  group_
+      ->all_to_all(received, of_heads.flatten(), counts, std::vector(group_->size(), counts[group_->index()]))
+      .wait();
   for (size_t rank = 0; const Tensor& flat : received.split_with_sizes(counts)) {
     shares[rank].copy_(flat.view_as(shares[rank]));
     ++rank;
@@ -173,12 +179,14 @@ DeltaRuleShape ContextParallel::own_shape(const DeltaRuleShape& shape) const {
   return {heads, heads * (shape.value_heads / shape.key_heads), shape.key_dim, shape.value_dim};
 }
 
-Tensor ContextParallel::gated_delta_rule(const Kernels& kernels, const DeltaRuleInput& in, const Tensor& positions,
-                                         const DeltaRuleShape& shape, const Tensor& state) const {
+Tensor ContextParallel::gated_delta_rule(const Kernels& kernels, const DeltaRuleInput& in,
+                                         const Tensor& positions, const DeltaRuleShape& shape,
+                                         const Tensor& state) const {
   if (is_alone()) return kernels.gated_delta_rule(in, positions, shape, state);
   const DeltaRuleShape own = own_shape(shape);
   DeltaRuleInput all = to_heads(in, shape.key_heads);
-  Tensor of_heads = own.key_heads > 0 ? kernels.gated_delta_rule(all, order().positions, own, {}) : all.qkv.value;
+  Tensor of_heads =
+      own.key_heads > 0 ? kernels.gated_delta_rule(all, order().positions, own, {}) : all.qkv.value;
   all = {};
   Tensor out = in.qkv.value.new_empty(in.qkv.value.sizes());
   to_rows(std::move(of_heads), out, shape.key_heads);
@@ -187,7 +195,8 @@ Tensor ContextParallel::gated_delta_rule(const Kernels& kernels, const DeltaRule
 
 void ContextParallel::gated_delta_rule_backward(const Kernels& kernels, const Tensor& out_gradient,
                                                 const DeltaRuleInput& in, const Tensor& positions,
-                                                const DeltaRuleShape& shape, const DeltaRuleInput& gradients) const {
+                                                const DeltaRuleShape& shape,
+                                                const DeltaRuleInput& gradients) const {
   if (is_alone()) return kernels.gated_delta_rule_backward(out_gradient, in, positions, shape, gradients);
   std::array<Tensor, 5> of_heads;
   {
@@ -198,7 +207,8 @@ void ContextParallel::gated_delta_rule_backward(const Kernels& kernels, const Te
     if (own.key_heads > 0) kernels.gated_delta_rule_backward(gradient, all, order().positions, own, results);
     of_heads = tensors_of(results);
   }
-  for (size_t i = 0; const Tensor& gradient : tensors_of(gradients)) to_rows(std::move(of_heads.at(i++)), gradient, shape.key_heads);
+  for (size_t i = 0; const Tensor& gradient : tensors_of(gradients))
+    to_rows(std::move(of_heads.at(i++)), gradient, shape.key_heads);
 }
 
 }  // namespace keel

@@ -26,12 +26,14 @@ class ContextParallel {
                                                const AttentionShape& shape) const;
   void scaled_dot_product_attention_backward(const Kernels& kernels, const Tensor& out_gradient,
                                              const QueryKeyValue& in, const AttentionOutput& output,
-                                             const AttentionShape& shape, const QueryKeyValue& gradients) const;
+                                             const AttentionShape& shape,
+                                             const QueryKeyValue& gradients) const;
 
   // These fetch the few rows before each run of this rank's.
-  Tensor causal_conv1d(const Kernels& kernels, const Tensor& x, const Tensor& weight, const Tensor& positions) const;
-  void causal_conv1d_backward(const Kernels& kernels, const Tensor& gradient, const Tensor& x, const Weight& weight,
-                              const Tensor& positions, const Tensor& x_gradient) const;
+  Tensor causal_conv1d(const Kernels& kernels, const Tensor& x, const Tensor& weight,
+                       const Tensor& positions) const;
+  void causal_conv1d_backward(const Kernels& kernels, const Tensor& gradient, const Tensor& x,
+                              const Weight& weight, const Tensor& positions, const Tensor& x_gradient) const;
 
   // A state passes through all tokens in order, so in these each rank takes all tokens of some heads.
   Tensor gated_delta_rule(const Kernels& kernels, const DeltaRuleInput& in, const Tensor& positions,

@@ -94,7 +94,7 @@ class Experts : public Sublayer {
   }
 
   AsyncTensor backward_input(AsyncTensor& arriving, const MicroBatch& batch,
-                        SublayerSaved& saved) const override {
+                             SublayerSaved& saved) const override {
     const Tensor& gradient = arriving.whole_buffer();
     const auto& projected = std::any_cast<ExpertsProjected&>(saved.projected);
     auto& kept = saved.kept.emplace<ExpertsKept>();
@@ -102,7 +102,8 @@ class Experts : public Sublayer {
         shared_ ? shared_->backward_input(gradient, batch, projected.shared, kept.shared) : Tensor();
     const Tensor sum = routed_.backward_input(gradient, batch, projected.routed, saved.decided, kept.routed);
     if (shared_) sum.add_(shared);
-    return tensor_.start_reduce(sum.add_(routed_.router().backward_input(kept.routed.logits_gradient, batch)));
+    return tensor_.start_reduce(
+        sum.add_(routed_.router().backward_input(kept.routed.logits_gradient, batch)));
   }
 
   void backward_weight(const Tensor& gradient, AsyncTensor input, const MicroBatch& batch,
@@ -157,11 +158,12 @@ class NormedExperts : public Sublayer {
     sums[1].copy_(routed_.forward(projected.routed, saved.decided));
     tensor_.group().all_reduce({sums}).wait();
     if (tensor_.group().index() > 0) return tensor_.start_reduce(input.new_zeros(input.sizes()));
-    return tensor_.start_reduce(kernels_.norm_forward(sums[0], outputs_[0]).add_(kernels_.norm_forward(sums[1], outputs_[1])));
+    return tensor_.start_reduce(
+        kernels_.norm_forward(sums[0], outputs_[0]).add_(kernels_.norm_forward(sums[1], outputs_[1])));
   }
 
   AsyncTensor backward_input(AsyncTensor& arriving, const MicroBatch& batch,
-                        SublayerSaved& saved) const override {
+                             SublayerSaved& saved) const override {
     const Tensor& gradient = arriving.whole_buffer();
     const auto& projected = std::any_cast<ExpertsProjected&>(saved.projected);
     std::array gradients = {gradient.clone(), gradient.clone()};

@@ -25,24 +25,25 @@ class GatedDeltaNet : public Sublayer {
 
   void project(AsyncTensor& input, const MicroBatch& batch, SublayerSaved& saved) const override {
     const Columns in = split(in_.forward(input, batch));
-    const Tensor mixed = batch.cache == nullptr
-                             ? batch.context.causal_conv1d(kernels_, in.qkv, convolution_.value, batch.positions)
-                             : convolve_with_cache(in.qkv, batch.positions, batch.cache->blocks[block_]);
+    const Tensor mixed =
+        batch.cache == nullptr
+            ? batch.context.causal_conv1d(kernels_, in.qkv, convolution_.value, batch.positions)
+            : convolve_with_cache(in.qkv, batch.positions, batch.cache->blocks[block_]);
     saved.projected = Projected{in, kernels_.activation_forward(mixed, spec_.activation, false)};
   }
 
   AsyncTensor forward(const MicroBatch& batch, SublayerSaved& saved) const override {
     const auto& projected = std::any_cast<Projected&>(saved.projected);
     const Tensor state = batch.cache == nullptr ? Tensor() : batch.cache->blocks[block_].state;
-    const Kept& kept = saved.kept.emplace<Kept>(
-        Kept{batch.context.gated_delta_rule(kernels_, rule_input(projected), batch.positions, shape_, state)});
+    const Kept& kept = saved.kept.emplace<Kept>(Kept{
+        batch.context.gated_delta_rule(kernels_, rule_input(projected), batch.positions, shape_, state)});
     const Tensor gated =
         kernels_.activation_forward(gate_and_norm(projected, kept.output), Activation::kSilu, true);
     return out_.reduced_forward(gated, batch);
   }
 
   AsyncTensor backward_input(AsyncTensor& gradient, const MicroBatch& batch,
-                        SublayerSaved& saved) const override {
+                             SublayerSaved& saved) const override {
     auto& kept = std::any_cast<Kept&>(saved.kept);
     kept.in_gradient = backward_to_projection(
         gradient, batch, std::any_cast<Projected>(std::exchange(saved.projected, {})), kept);
@@ -127,9 +128,11 @@ class GatedDeltaNet : public Sublayer {
       kernels_.norm_backward(by_head(output_gradient), by_head(output), norm_, {});
       rule_backward(output_gradient, batch, projected, result);
     }
-    const Tensor mixed = batch.context.causal_conv1d(kernels_, projected.in.qkv, convolution_.value, batch.positions);
+    const Tensor mixed =
+        batch.context.causal_conv1d(kernels_, projected.in.qkv, convolution_.value, batch.positions);
     kernels_.activation_backward(result.qkv, mixed, spec_.activation, false);
-    batch.context.causal_conv1d_backward(kernels_, mixed, projected.in.qkv, convolution_, batch.positions, result.qkv);
+    batch.context.causal_conv1d_backward(kernels_, mixed, projected.in.qkv, convolution_, batch.positions,
+                                         result.qkv);
     return result.all;
   }
 

@@ -82,7 +82,8 @@ Tensor Head::backward_input(const Tensor& /*gradient*/, const MicroBatch& /*batc
 
 Tensor Head::logits(const Tensor& x) const {
   linear_.refresh();
-  return unscaled_logits(kernels_.norm_forward(x, norm_), {}).slice(1, 0, vocabulary_.count).to(at::kFloat) * scale_;
+  return unscaled_logits(kernels_.norm_forward(x, norm_), {}).slice(1, 0, vocabulary_.count).to(at::kFloat) *
+         scale_;
 }
 
 }  // namespace keel

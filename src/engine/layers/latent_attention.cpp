@@ -73,8 +73,8 @@ class LatentAttention : public Sublayer {
   }
 
   void project(AsyncTensor& input, const MicroBatch& batch, SublayerSaved& saved) const override {
-    Projected& projected =
-        saved.projected.emplace<Projected>(Projected{input.buffer().new_zeros({input.buffer().size(0), 3 * width_})});
+    Projected& projected = saved.projected.emplace<Projected>(
+        Projected{input.buffer().new_zeros({input.buffer().size(0), 3 * width_})});
     const QueryKeyValue heads = split(projected.qkv);
     const auto copy = [](const Tensor& padded, const Tensor& stored) { padded.copy_(stored); };
     if (query_) projected.query_latent = query_->latent(input, batch);
@@ -100,14 +100,16 @@ class LatentAttention : public Sublayer {
   }
 
   AsyncTensor backward_input(AsyncTensor& gradient, const MicroBatch& batch,
-                        SublayerSaved& saved) const override {
+                             SublayerSaved& saved) const override {
     auto projected = std::any_cast<Projected>(std::exchange(saved.projected, {}));
     Kept kept;
     {
       const Tensor qkv_gradient =
           attention_backward(gradient, std::move(projected.qkv), batch, saved, kept.values);
       const QueryKeyValue heads = split(qkv_gradient);
-      const auto empty = [&](int64_t columns) { return qkv_gradient.new_empty({qkv_gradient.size(0), columns}); };
+      const auto empty = [&](int64_t columns) {
+        return qkv_gradient.new_empty({qkv_gradient.size(0), columns});
+      };
       kept.query = {empty(shape_.heads * (spec_.plain_dim + spec_.rope_dim)), empty(spec_.query_rank)};
       kept.kv = {empty(shape_.heads * (spec_.plain_dim + spec_.value_dim)),
                  empty(spec_.kv_rank + spec_.rope_dim)};
@@ -120,8 +122,8 @@ class LatentAttention : public Sublayer {
     kv_.backward_to_latent(kept.kv, std::exchange(projected.kv_latent, {}), batch);
     saved.kept = kept;
     return tensor_.start_reduce(kv_.backward_input(kept.kv, batch)
-        .add_(query_ ? query_->backward_input(kept.query, batch)
-                     : plain_query_->backward_input(kept.query.wide, batch)));
+                                    .add_(query_ ? query_->backward_input(kept.query, batch)
+                                                 : plain_query_->backward_input(kept.query.wide, batch)));
   }
 
   void backward_weight(const Tensor& gradient, AsyncTensor input, const MicroBatch& batch,
@@ -184,8 +186,8 @@ class LatentAttention : public Sublayer {
     const Tensor out_gradient = output.out.new_zeros(output.out.sizes());
     values_of(out_gradient).copy_(of_heads(out_.backward_input(gradient, batch), 0, spec_.value_dim));
     Tensor qkv_gradient = qkv.new_empty(qkv.sizes());
-    batch.context.scaled_dot_product_attention_backward(kernels_, out_gradient, split(std::exchange(qkv, {})), output,
-                                                    shape_, split(qkv_gradient));
+    batch.context.scaled_dot_product_attention_backward(kernels_, out_gradient, split(std::exchange(qkv, {})),
+                                                        output, shape_, split(qkv_gradient));
     kernels_.rope(qkv_gradient.narrow(1, 0, 2 * width_), batch.rope_tables[0], shape_.head_dim, true);
     values = values_of(output.out).contiguous().flatten(1);
     return qkv_gradient;

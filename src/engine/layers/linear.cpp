@@ -16,7 +16,8 @@ Linear::Linear(const LayerContext& context, const std::string& name)
       tokens_(context, name),
       trains_(!context.parameters.local(name + ".weight").frozen || !lora_.empty() || !tokens_.empty()) {}
 
-void Linear::forward(const Tensor& y, Range rows, const Tensor& x, const Tensor& keys, const Tensor& bias) const {
+void Linear::forward(const Tensor& y, Range rows, const Tensor& x, const Tensor& keys,
+                     const Tensor& bias) const {
   const Tensor some = rows_of(y, rows);
   if (bias.defined()) some.copy_(bias);
   device_.matmul(some, rows_of(x, rows), weight_.value.t(), bias.defined());
@@ -29,7 +30,8 @@ Tensor Linear::forward(const Tensor& x, const Tensor& keys, const Tensor& bias) 
   return y;
 }
 
-void Linear::backward_input(const Tensor& x_gradient, Range rows, const Tensor& gradient, const Tensor& keys) const {
+void Linear::backward_input(const Tensor& x_gradient, Range rows, const Tensor& gradient,
+                            const Tensor& keys) const {
   const Tensor some = rows_of(x_gradient, rows);
   device_.matmul(some, rows_of(gradient, rows), weight_.value, false);
   lora_.add_backward_input(some, rows_of(gradient, rows), rows_of(keys, rows));
@@ -49,13 +51,16 @@ void Linear::backward_weight(const Tensor& gradient, const Tensor& x, const Tens
 
 Tensor ColumnParallelLinear::forward(AsyncTensor& x, const MicroBatch& batch) const {
   Tensor y = linear_.empty_output(x.buffer());
-  x.for_each_piece([&](Range rows) { linear_.forward(y, rows, x.buffer(), batch.adapter_keys, bias_.value); });
+  x.for_each_piece(
+      [&](Range rows) { linear_.forward(y, rows, x.buffer(), batch.adapter_keys, bias_.value); });
   return y;
 }
 
-AsyncTensor ColumnParallelLinear::reduced_backward_input(const Tensor& gradient, const MicroBatch& batch) const {
+AsyncTensor ColumnParallelLinear::reduced_backward_input(const Tensor& gradient,
+                                                         const MicroBatch& batch) const {
   const Tensor terms = linear_.empty_input(gradient);
-  return tensor_.start_reduce(terms, [&](Range rows) { linear_.backward_input(terms, rows, gradient, batch.adapter_keys); });
+  return tensor_.start_reduce(
+      terms, [&](Range rows) { linear_.backward_input(terms, rows, gradient, batch.adapter_keys); });
 }
 
 void ColumnParallelLinear::backward_weight(const Tensor& gradient, const Tensor& x,
@@ -67,12 +72,14 @@ void ColumnParallelLinear::backward_weight(const Tensor& gradient, const Tensor&
 
 AsyncTensor RowParallelLinear::reduced_forward(const Tensor& x, const MicroBatch& batch) const {
   const Tensor terms = linear_.empty_output(x);
-  return tensor_.start_reduce(terms, [&](Range rows) { linear_.forward(terms, rows, x, batch.adapter_keys, own_bias()); });
+  return tensor_.start_reduce(
+      terms, [&](Range rows) { linear_.forward(terms, rows, x, batch.adapter_keys, own_bias()); });
 }
 
 Tensor RowParallelLinear::backward_input(AsyncTensor& gradient, const MicroBatch& batch) const {
   Tensor x_gradient = linear_.empty_input(gradient.buffer());
-  gradient.for_each_piece([&](Range rows) { linear_.backward_input(x_gradient, rows, gradient.buffer(), batch.adapter_keys); });
+  gradient.for_each_piece(
+      [&](Range rows) { linear_.backward_input(x_gradient, rows, gradient.buffer(), batch.adapter_keys); });
   return x_gradient;
 }
 

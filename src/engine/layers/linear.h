@@ -19,7 +19,9 @@ class Linear {
   Tensor backward_input(const Tensor& gradient, const Tensor& keys) const;
   // The same in two steps: one makes room for the result, and one fills some of its rows.
   Tensor empty_output(const Tensor& x) const { return x.new_empty({x.size(0), weight_.value.size(0)}); }
-  Tensor empty_input(const Tensor& gradient) const { return gradient.new_empty({gradient.size(0), weight_.value.size(1)}); }
+  Tensor empty_input(const Tensor& gradient) const {
+    return gradient.new_empty({gradient.size(0), weight_.value.size(1)});
+  }
   void forward(const Tensor& y, Range rows, const Tensor& x, const Tensor& keys, const Tensor& bias) const;
   void backward_input(const Tensor& x_gradient, Range rows, const Tensor& gradient, const Tensor& keys) const;
   void backward_weight(const Tensor& gradient, const Tensor& x, const Tensor& keys) const;
@@ -63,7 +65,9 @@ class RowParallelLinear {
   RowParallelLinear(const LayerContext& context, const std::string& name)
       : tensor_(context.groups), linear_(context, name), bias_(context.parameters.weight(name + ".bias")) {}
 
-  Tensor forward(const Tensor& x, const MicroBatch& batch) const { return linear_.forward(x, batch.adapter_keys, own_bias()); }
+  Tensor forward(const Tensor& x, const MicroBatch& batch) const {
+    return linear_.forward(x, batch.adapter_keys, own_bias());
+  }
   Tensor backward_input(const Tensor& gradient, const MicroBatch& batch) const {
     return linear_.backward_input(gradient, batch.adapter_keys);
   }

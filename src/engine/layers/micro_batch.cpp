@@ -59,10 +59,12 @@ HostRows read_rows(const MicroBatchInput& input, const std::vector<int64_t>& tok
     rows.ids.push_back(checked(sequence.input_ids[i], spec));
     rows.positions.push_back(sequence.position_ids[i]);
     rows.sequences.push_back(index);
-    rows.dropout_keys.push_back(static_cast<int64_t>(random_bits(random_bits(run_key, input.first_index + index), i) >> 32));
+    rows.dropout_keys.push_back(
+        static_cast<int64_t>(random_bits(random_bits(run_key, input.first_index + index), i) >> 32));
     rows.lengths.push_back(sequence.position_ids[*document_end - 1 - first] + 1);
   }
-  for (std::vector<int64_t>* numbers : {&rows.ids, &rows.positions, &rows.dropout_keys, &rows.lengths}) numbers->resize(tokens.size());
+  for (std::vector<int64_t>* numbers : {&rows.ids, &rows.positions, &rows.dropout_keys, &rows.lengths})
+    numbers->resize(tokens.size());
   rows.sequences.resize(tokens.size(), std::ssize(input.sequences));
   return rows;
 }
@@ -109,13 +111,16 @@ Tensor DecodingCache::extend(int64_t block, const Tensor& keys_and_values) {
 int64_t MicroBatchInput::rows(const Groups& groups) const {
   int64_t tokens = 0;
   for (const Sequence& sequence : sequences) tokens += sequence.tokens;
-  return round_up(ceil_div(std::max<int64_t>(tokens, 1), groups.context.size()), TensorParallel(groups).cuts());
+  return round_up(ceil_div(std::max<int64_t>(tokens, 1), groups.context.size()),
+                  TensorParallel(groups).cuts());
 }
 
 MicroBatch::MicroBatch(const MicroBatchInput& input, const ModelSpec& spec, const Device& device,
                        const Groups& groups)
     : context(groups.context, device, document_offsets(input), input.rows(groups)),
-      loss_weight(input.loss_weight), dropout_rate(input.dropout_rate), tally(input.tally) {
+      loss_weight(input.loss_weight),
+      dropout_rate(input.dropout_rate),
+      tally(input.tally) {
   const HostRows host = read_rows(input, context.own_tokens(), spec);
   const int64_t rows = std::ssize(host.ids);
   ids = device.upload(host.ids);
@@ -124,7 +129,8 @@ MicroBatch::MicroBatch(const MicroBatchInput& input, const ModelSpec& spec, cons
   if (std::ssize(host.labelled_rows) < rows) labelled_rows = device.upload(host.labelled_rows);
   if (dropout_rate > 0) dropout_keys = TensorParallel(groups).own_rows(device.upload(host.dropout_keys));
   const bool is_training = loss_weight > 0;
-  if (is_training && spec.adapter && spec.adapter->dropout > 0) adapter_keys = device.upload(host.dropout_keys);
+  if (is_training && spec.adapter && spec.adapter->dropout > 0)
+    adapter_keys = device.upload(host.dropout_keys);
   for (const RopeSpec& rope : spec.ropes) rope_tables.push_back(rope_table(rope, *this, host, device));
   if (tally != nullptr) {
     sequence_of_row = device.upload(host.sequences);

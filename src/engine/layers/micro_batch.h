@@ -54,8 +54,7 @@ struct MicroBatchInput {
 
 // This context rank's tokens of it.
 struct MicroBatch {
-  MicroBatch(const MicroBatchInput& input, const ModelSpec& spec, const Device& device,
-             const Groups& groups);
+  MicroBatch(const MicroBatchInput& input, const ModelSpec& spec, const Device& device, const Groups& groups);
 
   // The mask for one place in the model.
   Dropout dropout(int64_t site) const;

@@ -23,14 +23,14 @@ class Mlp : public Sublayer {
   AsyncTensor forward(const MicroBatch& batch, SublayerSaved& saved) const override {
     const auto& gate_up = std::any_cast<Tensor&>(saved.projected);
     return down_.reduced_forward(xielu_.value.defined()
-                             ? kernels_.xielu_forward(gate_up, xielu_coefficients())
-                             : kernels_.activation_forward(gate_up, spec_.activation, spec_.gated),
-                         batch);
+                                     ? kernels_.xielu_forward(gate_up, xielu_coefficients())
+                                     : kernels_.activation_forward(gate_up, spec_.activation, spec_.gated),
+                                 batch);
   }
 
   // Turns the projection into its gradient, and the activation's gradient into the activation.
   AsyncTensor backward_input(AsyncTensor& gradient, const MicroBatch& batch,
-                        SublayerSaved& saved) const override {
+                             SublayerSaved& saved) const override {
     const auto& gate_up = std::any_cast<Tensor&>(saved.projected);
     const Tensor& activated = saved.kept.emplace<Tensor>(down_.backward_input(gradient, batch));
     if (!xielu_.value.defined()) {

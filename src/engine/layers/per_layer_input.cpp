@@ -28,7 +28,7 @@ class PerLayerInput : public Sublayer {
   }
 
   AsyncTensor backward_input(AsyncTensor& gradient, const MicroBatch& batch,
-                        SublayerSaved& saved) const override {
+                             SublayerSaved& saved) const override {
     const auto& both = std::any_cast<Tensor&>(saved.projected);
     const Tensor& activated = saved.kept.emplace<Tensor>(out_.backward_input(gradient, batch));
     kernels_.activation_backward(activated, both, activation_, true);

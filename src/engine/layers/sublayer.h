@@ -24,7 +24,7 @@ class Sublayer {
 
   // `gradient` is the output's, in both.
   virtual AsyncTensor backward_input(AsyncTensor& gradient, const MicroBatch& batch,
-                                SublayerSaved& saved) const = 0;
+                                     SublayerSaved& saved) const = 0;
   // `input` is made again only if `trains_input_projection`, and may still be on its way.
   virtual void backward_weight(const Tensor& gradient, AsyncTensor input, const MicroBatch& batch,
                                const SublayerSaved& saved) const = 0;

@@ -30,7 +30,8 @@ Tensor AsyncTensor::wait() {
 }
 
 std::vector<Range> TensorParallel::pieces(int64_t rows) const {
-  const int64_t count = group().size() == 1 ? 1 : std::min(tensor_pieces(rows, groups_.piece_rows), rows / cuts());
+  const int64_t count =
+      group().size() == 1 ? 1 : std::min(tensor_pieces(rows, groups_.piece_rows), rows / cuts());
   std::vector<Range> ranges;
   for (int64_t i = 0; i < count; ++i) {
     const Range own = even_share(rows / cuts(), count, i);

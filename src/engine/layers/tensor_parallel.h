@@ -56,6 +56,8 @@ class TensorParallel {
 };
 
 // Undefined if `x` is.
-inline Tensor rows_of(const Tensor& x, Range rows) { return x.defined() ? x.narrow(0, rows.first, rows.count) : x; }
+inline Tensor rows_of(const Tensor& x, Range rows) {
+  return x.defined() ? x.narrow(0, rows.first, rows.count) : x;
+}
 
 }  // namespace keel

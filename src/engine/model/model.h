@@ -20,9 +20,7 @@ class Model {
   const Device& device() const { return device_; }
   const Groups& groups() const { return groups_; }
   Parameters& parameters() { return parameters_; }
-  MicroBatch pack(const MicroBatchInput& input) const {
-    return {input, spec_, device_, groups_};
-  }
+  MicroBatch pack(const MicroBatchInput& input) const { return {input, spec_, device_, groups_}; }
 
   // The first stage takes no input, and the last gives the objective's loss. `saved` is null when no
   // backward pass follows.

@@ -194,7 +194,8 @@ void Parameters::finish_gradients(int64_t layer) {
     for (const size_t index : share_.used_by[layer]) {
       const Slot& slot = slots_[index];
       const LocalParameter& parameter = slot.parameter;
-      if (parameter.layer != layer || parameter.frozen || (parameter.zero == kShardsOptimizer) != is_scattered_now)
+      if (parameter.layer != layer || parameter.frozen ||
+          (parameter.zero == kShardsOptimizer) != is_scattered_now)
         continue;
       if (parameter.zero < kShardsGradients) add_unreduced(slot, slot.gradients, wholes);
       if (parameter.shard_replicas.size > 1) finished_.push_back(&slot);
@@ -211,7 +212,8 @@ void Parameters::finish_gradients(int64_t layer) {
 void Parameters::sum_over_replicas() {
   ByGroup shards;
   std::erase_if(finished_, [&](const Slot* slot) {
-    if (std::ranges::any_of(being_reduced_, [&](const auto& held) { return held.first == slot; })) return false;
+    if (std::ranges::any_of(being_reduced_, [&](const auto& held) { return held.first == slot; }))
+      return false;
     shards[slot->parameter.shard_replicas].push_back(slot->updated(slot->gradients));
     return true;
   });

@@ -23,9 +23,11 @@ TEST(Trainer, UnderHybridShardingAFlipInAnyShardChangesWhatItsReplicasCompare) {
       "intermediate_size": 24, "num_hidden_layers": 1, "num_attention_heads": 2, "num_key_value_heads": 2})"),
                        "config.json");
   const Device device({.device = "cpu"});
-  Groups groups(Mesh({.data = 8, .zero = 3, .expert = 2, .shard = 4}), std::make_unique<AbsentPeers>(), at::kCPU);
+  Groups groups(Mesh({.data = 8, .zero = 3, .expert = 2, .shard = 4}), std::make_unique<AbsentPeers>(),
+                at::kCPU);
   Model model(spec, device, groups, *random_weights(1), Recompute::kFull);
-  Trainer trainer(model, {.global_batch = 8, .seq_len = 8, .optimizer = std::make_shared<OptimizerRecipe>()}, {}, 1, 1);
+  Trainer trainer(model, {.global_batch = 8, .seq_len = 8, .optimizer = std::make_shared<OptimizerRecipe>()},
+                  {}, 1, 1);
   for (size_t slot = 0; slot < model.parameters().slots().size(); ++slot) {
     const std::vector<uint64_t> before = trainer.replica_checksums();
     EXPECT_EQ(trainer.replica_checksums(), before);

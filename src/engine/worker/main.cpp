@@ -19,8 +19,8 @@ int print_version() {
   // What LibTorch was built for, whether or not this machine has one.
   const std::optional<c10::DeviceType> accelerator = at::getAccelerator();
   fmt::print("LibTorch: {}\nAccelerator: {}\nMPI: {}\nCollectives: {}\nCPU kernels: {}", TORCH_VERSION,
-             accelerator ? c10::DeviceTypeName(*accelerator, true) : "none", transport_version(), built_collectives(),
-             fused_cpu_kernels()->name());
+             accelerator ? c10::DeviceTypeName(*accelerator, true) : "none", transport_version(),
+             built_collectives(), fused_cpu_kernels()->name());
   return 0;
 }
 

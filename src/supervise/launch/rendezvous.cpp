@@ -130,7 +130,8 @@ std::vector<std::string> reachable_addresses(const std::vector<int>& sockets) {
   const auto address = [](int socket, auto* of_end) -> std::string {
     sockaddr_in end{};
     socklen_t length = sizeof end;
-    if (of_end(socket, reinterpret_cast<sockaddr*>(&end), &length) != 0 || end.sin_family != AF_INET) return {};
+    if (of_end(socket, reinterpret_cast<sockaddr*>(&end), &length) != 0 || end.sin_family != AF_INET)
+      return {};
     return inet_ntoa(end.sin_addr);
   };
   // A rank on this host reaches any of its addresses, so it takes the one that a rank elsewhere has reached.

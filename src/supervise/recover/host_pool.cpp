@@ -127,7 +127,8 @@ Placement HostPool::place() {
       parallel.expert = std::min(parallel.expert, replicas);
       // So do shard groups, and without room for one ZeRO spreads over all that is left.
       if (std::lcm(parallel.expert, parallel.shard) > replicas) parallel.shard = 0;
-      const int64_t left = replicas - replicas % std::lcm(parallel.expert, std::max<int64_t>(parallel.shard, 1));
+      const int64_t left =
+          replicas - replicas % std::lcm(parallel.expert, std::max<int64_t>(parallel.shard, 1));
       warn("too few hosts are left, so parallel.data shrinks from {} to {}; the batches stay the same",
            std::exchange(parallel.data, left), left);
     }

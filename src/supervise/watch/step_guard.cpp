@@ -24,7 +24,7 @@ bool agree(double a, double b, double tolerance) {
 }  // namespace
 
 std::vector<int64_t> outvoted_ranks(const Layout& parallel, const MeshGroup& replicas,
- const std::vector<uint64_t>& checksums) {
+                                    const std::vector<uint64_t>& checksums) {
   std::vector<int64_t> outvoted;
   for (int64_t first = 0; first < std::ssize(checksums); ++first) {
     const Mesh mesh(parallel, first);

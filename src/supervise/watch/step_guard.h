@@ -8,7 +8,8 @@ namespace keel {
 
 // The ranks whose checksum differs from that of most of their data group; all of a group that has no
 // majority.
-std::vector<int64_t> outvoted_ranks(const Layout& parallel, const MeshGroup& replicas, const std::vector<uint64_t>& checksums);
+std::vector<int64_t> outvoted_ranks(const Layout& parallel, const MeshGroup& replicas,
+                                    const std::vector<uint64_t>& checksums);
 
 class StepGuard {
  public:

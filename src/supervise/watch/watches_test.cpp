@@ -102,7 +102,8 @@ TEST(StragglerWatch, ComparesLikeWithLike) {
       ElementsAre(0));
 }
 
-std::vector<int64_t> outvoted(const Layout& layout, const std::vector<uint64_t>& checksums, bool of_experts = false) {
+std::vector<int64_t> outvoted(const Layout& layout, const std::vector<uint64_t>& checksums,
+                              bool of_experts = false) {
   return outvoted_ranks(layout, Mesh(layout).replicas(of_experts), checksums);
 }
 

@@ -40,12 +40,16 @@ class SupervisorStore : public c10d::Store {
   SupervisorStore(std::string prefix, AddressBook& book) : prefix_(std::move(prefix)), book_(book) {}
 
   c10::intrusive_ptr<Store> clone() override { return c10::make_intrusive<SupervisorStore>(prefix_, book_); }
-  void set(const std::string& key, const std::vector<uint8_t>& value) override { book_.publish({prefix_ + key, value}); }
+  void set(const std::string& key, const std::vector<uint8_t>& value) override {
+    book_.publish({prefix_ + key, value});
+  }
   std::vector<uint8_t> get(const std::string& key) override { return book_.look_up(prefix_ + key); }
   void wait(const std::vector<std::string>& keys) override {
     for (const std::string& key : keys) get(key);
   }
-  void wait(const std::vector<std::string>& keys, const std::chrono::milliseconds& /*timeout*/) override { wait(keys); }
+  void wait(const std::vector<std::string>& keys, const std::chrono::milliseconds& /*timeout*/) override {
+    wait(keys);
+  }
   bool check(const std::vector<std::string>& /*keys*/) override { return false; }
   bool deleteKey(const std::string& /*key*/) override { return false; }
   int64_t add(const std::string& key, int64_t /*value*/) override { refuse_counting(key); }
@@ -63,7 +67,8 @@ class SupervisorStore : public c10d::Store {
 class C10dBackend : public Backend {
  public:
   // The library's group is never destroyed: that waits for peers, who may be dead.
-  C10dBackend(c10::intrusive_ptr<c10d::Backend> library, at::Device place) : library_(*library.release()), place_(place) {}
+  C10dBackend(c10::intrusive_ptr<c10d::Backend> library, at::Device place)
+      : library_(*library.release()), place_(place) {}
 
   std::function<void()> start(const GroupCall& call) override {
     // The first call between two ranks connects them, and holds the host until both have come.
@@ -91,7 +96,8 @@ class C10dBackend : public Backend {
         continue;
       }
       std::vector<Tensor> shares;
-      for (const Tensor& whole : wholes) shares.push_back(whole.view({library_.getSize(), -1})[library_.getRank()]);
+      for (const Tensor& whole : wholes)
+        shares.push_back(whole.view({library_.getSize(), -1})[library_.getRank()]);
       works.push_back(call.kind == GroupCall::Kind::kAllGather ? gather_each(library_, wholes, shares)
                                                                : scatter_each(library_, shares, wholes));
     }
@@ -124,7 +130,8 @@ std::unique_ptr<Backend> c10d_backend(c10::intrusive_ptr<c10d::Backend> library,
   if (!place.is_cpu()) library->setBoundDeviceId(place);
   auto backend = std::make_unique<C10dBackend>(std::move(library), place);
   // A library connects in its first call, which all members must make. An exchange may be between two.
-  const GroupCall first{GroupCall::Kind::kAllReduce, {at::zeros({1}, at::TensorOptions(place).dtype(at::kFloat))}};
+  const GroupCall first{GroupCall::Kind::kAllReduce,
+                        {at::zeros({1}, at::TensorOptions(place).dtype(at::kFloat))}};
   backend->start(first)();
   return backend;
 }

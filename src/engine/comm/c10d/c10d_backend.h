@@ -19,7 +19,8 @@ struct Membership {
   AddressBook& book;
 };
 
-// The supervisor finds hangs, and tells which rank is at fault. A library's own limit would only come between.
+// The supervisor finds hangs, and tells which rank is at fault. A library's own limit would only come
+// between.
 inline constexpr std::chrono::hours kLibraryTimeout(7 * 24);
 
 std::unique_ptr<Backend> gloo_backend(const Membership& membership);
@@ -30,7 +31,8 @@ c10::intrusive_ptr<c10d::Store> group_store(const Membership& membership);
 std::unique_ptr<Backend> c10d_backend(c10::intrusive_ptr<c10d::Backend> library, at::Device place);
 
 template <class ProcessGroup, class Options>
-c10::intrusive_ptr<c10d::Backend> make_process_group(const Membership& membership, c10::intrusive_ptr<Options> options) {
+c10::intrusive_ptr<c10d::Backend> make_process_group(const Membership& membership,
+                                                     c10::intrusive_ptr<Options> options) {
   options->timeout = kLibraryTimeout;
   options->group_name = membership.name;
   options->global_ranks_in_group.assign(membership.members.begin(), membership.members.end());

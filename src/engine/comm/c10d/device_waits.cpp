@@ -18,7 +18,8 @@ class DeviceWaits {
     c10::Event before, after;
   };
 
-  explicit DeviceWaits(c10::Device place) : thread_([this, place](const std::stop_token& stop) { watch(stop, place); }) {}
+  explicit DeviceWaits(c10::Device place)
+      : thread_([this, place](const std::stop_token& stop) { watch(stop, place); }) {}
 
   void add(Marks marks) {
     const std::scoped_lock lock(mutex_);

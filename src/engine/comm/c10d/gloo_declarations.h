@@ -1,5 +1,5 @@
-// LibTorch has Gloo built in, but ships none of Gloo's headers, which ProcessGroupGloo.hpp includes. Keel holds
-// only pointers to these types, so the build gives that header this file under each of their names.
+// LibTorch has Gloo built in, but ships none of Gloo's headers, which ProcessGroupGloo.hpp includes. Keel
+// holds only pointers to these types, so the build gives that header this file under each of their names.
 #pragma once
 
 #include <chrono>

@@ -13,7 +13,8 @@ using Xccl = c10d::xccl2::ProcessGroupXCCL;
 namespace keel {
 
 std::unique_ptr<Backend> vendor_backend(const Membership& membership, at::Device place) {
-  // oneCCL would look for MPI and its launcher, and a site's settings may name them. Neither started this rank.
+  // oneCCL would look for MPI and its launcher, and a site's settings may name them. Neither started this
+  // rank.
   setenv("CCL_ATL_TRANSPORT", "ofi", 1);
   setenv("CCL_PROCESS_LAUNCHER", "none", 1);
   setenv("CCL_LOCAL_RANK", std::to_string(membership.request.local_rank).c_str(), 1);

@@ -145,8 +145,8 @@ class HeadTask {
     return matrix.part(first_token_, tokens_, head_ * dim_, dim_);
   }
   Matrix own_keys(const Matrix& matrix) const {
-    return matrix.part(first_key_ + earlier_, tokens_, head_ / (call_.shape.heads / call_.shape.kv_heads) * dim_,
-                       dim_);
+    return matrix.part(first_key_ + earlier_, tokens_,
+                       head_ / (call_.shape.heads / call_.shape.kv_heads) * dim_, dim_);
   }
   Matrix band_of(const Matrix& matrix) const {
     return heads_part(matrix).part(first_query_, queries_, 0, dim_);
@@ -160,7 +160,8 @@ class HeadTask {
   void for_each_block(Visit visit) const {
     constexpr int64_t kHalf = kBandQueries / 2;
     const int64_t end = first_query_ + std::min(queries_, kHalf);
-    for (int64_t key = std::max<int64_t>(first_query_ - window_ + 1, -earlier_); key < end; key += kBlockKeys) {
+    for (int64_t key = std::max<int64_t>(first_query_ - window_ + 1, -earlier_); key < end;
+         key += kBlockKeys) {
       visit(Block{key, std::min(kBlockKeys, end - key), 0});
     }
     if (queries_ > kHalf) visit(Block{end, queries_ - kHalf, kHalf});

@@ -40,8 +40,14 @@ simd::NormCall norm_call(const Tensor& x, const Norm& norm) {
 
 simd::AttentionCall attention_call(const QueryKeyValue& in, const AttentionOutput& output,
                                    const Segments& segments, const AttentionShape& shape) {
-  return {plain(in.query), plain(in.key), plain(in.value), plain(output.out), numbers(output.log_sum_exp),
-          segments.queries, segments.keys, shape};
+  return {plain(in.query),
+          plain(in.key),
+          plain(in.value),
+          plain(output.out),
+          numbers(output.log_sum_exp),
+          segments.queries,
+          segments.keys,
+          shape};
 }
 
 simd::DeltaRuleRows delta_rule_rows(const DeltaRuleInput& in, const Tensor& out) {
@@ -82,7 +88,8 @@ class CpuKernels : public Kernels {
   AttentionOutput scaled_dot_product_attention(const QueryKeyValue& in, const Segments& segments,
                                                const AttentionShape& shape) const override {
     // The fused form puts a query in each lane, and generation has only one.
-    if (in.query.size(0) == 1 && in.key.size(0) > 1) return Kernels::scaled_dot_product_attention(in, segments, shape);
+    if (in.query.size(0) == 1 && in.key.size(0) > 1)
+      return Kernels::scaled_dot_product_attention(in, segments, shape);
     AttentionOutput output = empty_output(in, shape);
     table_.scaled_dot_product_attention(attention_call(in, output, segments, shape));
     return output;

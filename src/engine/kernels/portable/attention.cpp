@@ -74,8 +74,7 @@ AttentionOutput Kernels::empty_output(const QueryKeyValue& in, const AttentionSh
           at::empty({shape.heads, in.query.size(0)}, in.query.options().dtype(at::kFloat))};
 }
 
-AttentionOutput Kernels::scaled_dot_product_attention(const QueryKeyValue& in,
-                                                      const Segments& segments,
+AttentionOutput Kernels::scaled_dot_product_attention(const QueryKeyValue& in, const Segments& segments,
                                                       const AttentionShape& shape) const {
   AttentionOutput result = empty_output(in, shape);
   for (const Band& band : split_into_bands(segments, shape.window)) {
@@ -90,8 +89,7 @@ AttentionOutput Kernels::scaled_dot_product_attention(const QueryKeyValue& in,
 }
 
 void Kernels::scaled_dot_product_attention_backward(const Tensor& out_gradient, const QueryKeyValue& in,
-                                                    const AttentionOutput& output,
-                                                    const Segments& segments,
+                                                    const AttentionOutput& output, const Segments& segments,
                                                     const AttentionShape& shape,
                                                     const QueryKeyValue& gradients) const {
   const Tensor key_sums = at::zeros(in.key.sizes(), in.key.options().dtype(at::kFloat));
