@@ -81,7 +81,7 @@ class BranchMemory {
     change.add(-output());
     const int64_t input = with_weights ? size_.gather(change, branch_.pre_norm.has_value()) : 0;
     change.touch(size_.of(cost_.backward_kept + cost_.backward_scratch) + portable_scratch() +
-                 context_scratch().backward);
+                 context_scratch().backward + replay_scratch());
     change.add(size_.of(cost_.backward_kept) - size_.of(cost_.backward_freed));
     change.touch(size_.full + (with_weights ? weight_scratch() : 0));
     change.add(-input);
@@ -101,6 +101,13 @@ class BranchMemory {
   int64_t output() const { return branch_.post_norm ? size_.residual : 0; }
   int64_t portable_scratch() const {
     return size_.workload.on_accelerator ? of_own_heads(size_.of(cost_.portable_scratch)) : 0;
+  }
+  // When a step is repeated deterministically, flash attention keeps the queries' gradient once for each
+  // multiprocessor.
+  int64_t replay_scratch() const {
+    constexpr int64_t kMultiprocessors = 148;
+    if (!size_.workload.on_accelerator || !cost_.attention) return 0;
+    return size_.of({.floats = (kMultiprocessors + cost_.attention->heads) * cost_.attention->head_dim});
   }
   // A context rank takes all tokens of some of the delta rule's heads, which may be more than its even share.
   int64_t of_own_heads(int64_t bytes) const {

@@ -23,11 +23,6 @@ std::vector<TensorMemory> ledgers(const TrainingPlan& plan, int64_t micro_batch,
   const auto sequences = [&](int64_t index) {
     return even_share(recipe.global_batch(), mesh.size(Axis::kData), index).count;
   };
-  AttentionShape attention;
-  for (const BlockSpec& block : plan.spec.blocks) {
-    const AttentionShape own = block.mixer.cost(plan.spec.hidden_size).attention.value_or(attention);
-    if (own.head_dim > attention.head_dim) attention = own;
-  }
   std::vector<TensorMemory> result;
   for (int64_t rank = 0; rank < mesh.ranks(); ++rank) {
     const Mesh own(*recipe.parallel, rank);
@@ -47,11 +42,6 @@ std::vector<TensorMemory> ledgers(const TrainingPlan& plan, int64_t micro_batch,
                          .has_dropout = recipe.train->dropout > 0,
                          .has_unlabelled_tokens = recipe.data->isolate_documents,
                          .on_accelerator = !plan.device.is_cpu}));
-    // When a step is replayed deterministically, flash attention keeps a gradient for each multiprocessor.
-    constexpr int64_t kMultiprocessors = 148;
-    if (!plan.device.is_cpu)
-      result.back().working +=
-          (kMultiprocessors + attention.heads) * held * recipe.seq_len() * attention.head_dim * 4;
   }
   return result;
 }

@@ -182,6 +182,7 @@ def test_times_add_up_and_the_trace_has_every_pass(tmp_path, model):
         "d4 z1 m2",
         "d4 s2 z3 m1",
         "x2 z3 m1",
+        "d2 z1 m1 gloo",
         "t2 x4 m1 sequence full",
         "m2 bf16",
         "d2 z1 m1 bf16",

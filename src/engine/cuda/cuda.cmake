@@ -1,4 +1,4 @@
-# Adds the CUDA kernels and NCCL to keel_engine. nvcc is called directly, and libraries are also looked for by their
+# Adds the CUDA kernels, and the libraries that they and NCCL need, to keel_engine. nvcc is called directly, and libraries are also looked for by their
 # versioned names, because a toolkit from pip lacks the layout that CMake's CUDA support expects.
 set(KEEL_CUDA_ARCHITECTURES "80;90;100" CACHE STRING "The GPUs to compile for; later ones compile the last at run time")
 

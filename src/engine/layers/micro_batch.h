@@ -31,7 +31,7 @@ struct RoutingTally {
   double balance = 0;  // the weight of one block's balancing loss
   Tensor loss;    // [1], fp64: the sum of those losses, unweighted, with each sequence's once for each label
   Tensor counts;  // [blocks, experts], fp64: the tokens that chose each
-  int64_t micro_batch_tokens = 0;  // of a full one
+  int64_t micro_batch_tokens = 0;  // of a full one, on this context rank
   // The most that this rank's experts got at once, over their even share, if that was more than planned.
   double fullest_load = 0;
   int64_t fullest_block = 0;

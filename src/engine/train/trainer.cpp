@@ -53,7 +53,8 @@ Trainer::Trainer(Model& model, const TrainerSettings& settings, Feeder feeder, i
       actions_(make_schedule(model.groups().mesh, micro_batches_)[model.groups().pipeline.index()]),
       optimizer_(settings_.optimizer, model.parameters(), model.device()) {
   if (const ExpertsSpec* experts = model.spec().experts())
-    balancer_.emplace(model, *experts, settings.expert_balance, micro_batch * settings.seq_len);
+    balancer_.emplace(model, *experts, settings.expert_balance,
+                      ceil_div(micro_batch * settings.seq_len, model.groups().context.size()));
 }
 
 Range Trainer::own_sequences(int64_t step) const {

@@ -73,10 +73,15 @@ class C10dBackend : public Backend {
   std::function<void()> start(const GroupCall& call) override {
     // The first call between two ranks connects them, and holds the host until both have come.
     const Waiting connecting;
-    return [this, works = call.kind == GroupCall::Kind::kExchange ? exchange(call) : collect(call)] {
-      const auto wait = [&] {
-        for (const auto& work : works) work->wait();
-      };
+    const auto works =
+        std::make_shared<Works>(call.kind == GroupCall::Kind::kExchange ? exchange(call) : collect(call));
+    const auto wait = [works] {
+      for (const auto& work : std::exchange(*works, {})) work->wait();
+    };
+    // Gloo scatters from a copy of the whole, which lasts until it is waited for.
+    if (place_.is_cpu() && call.kind == GroupCall::Kind::kReduceScatter)
+      std::exchange(await_last_scatter_, wait)();
+    return [this, wait] {
       const Waiting waiting;
       place_.is_cpu() ? wait() : watch_device_wait(place_, wait);
     };
@@ -118,6 +123,7 @@ class C10dBackend : public Backend {
 
   c10d::Backend& library_;
   at::Device place_;
+  std::function<void()> await_last_scatter_ = [] {};
 };
 
 }  // namespace

@@ -17,6 +17,7 @@ std::unique_ptr<Backend> vendor_backend(const Membership& membership, at::Device
   // waiting a minute for a dump.
   setenv("TORCH_NCCL_ENABLE_MONITORING", "0", 0);
   setenv("TORCH_NCCL_DUMP_ON_TIMEOUT", "0", 0);
+  setenv("TORCH_NCCL_WAIT_TIMEOUT_DUMP_MILSEC", "100", 0);
   // With priority, so that its few blocks are not queued behind a product's many.
   const auto options = Nccl::Options::create(/*is_high_priority_stream=*/true);
   options->config.blocking = 1;
