@@ -27,6 +27,11 @@ DRILLS = {
         ["--faults", "flip,glitch", "--no-compare"],
         {"parallel.data": 3, "parallel.zero": 0, "train.global_batch": 3},
     ),
+    "glitches": (
+        ["--faults", "glitch", "--no-compare", "--duration", "100s", "--every", "0.5s"],
+        {"recovery.verify": "all", "train.global_batch": 1},
+    ),
+    "flaky": (["--faults", "flaky", "--no-compare", "--duration", "20s", "--every", "1s"], {"train.global_batch": 1}),
     "others": (
         ["--faults", "slow,damage"],
         {"parallel.data": 3, "parallel.zero": 0, "train.global_batch": 3},

@@ -40,6 +40,11 @@ void print_drill(const Json& report) {
              format_table(rows), format_count(report.at("step")), format_seconds(report.at("step_seconds")),
              format_seconds(report.at("wall_seconds")), report.at("restarts").dump(),
              100 * report.at("effective_time").get<double>());
+  std::vector<std::vector<std::string>> losses = {{"time spent", ""}};
+  for (const auto& [cause, seconds] : report.at("overhead_seconds").items()) {
+    if (seconds > 0) losses.push_back({cause, format_seconds(seconds)});
+  }
+  fmt::print("\n{}\n\n", format_table(losses));
   if (const Json& identical = report.at("identical"); !identical.is_null()) {
     fmt::print("The weights and the optimizer's state {} those of an undisturbed run\n",
                identical ? "are, bit for bit," : "differ from");
@@ -57,7 +62,7 @@ void add_drill(CommandLine& line) {
            "keel drill swiss.toml --faults kill:3,freeze:1")
       .argument("RECIPE", given->recipe, "The recipe's file; its own run is not touched")
       .argument("--faults", options.faults,
-                "Kinds with weights: kill, freeze, slow, flip, glitch, break, damage (default: meta, Llama "
+                "Kinds with weights: kill, freeze, slow, flip, glitch, flaky, break, damage (default: meta, Llama "
                 "3's mix)")
       .parsed("--duration", read_duration("--duration", options.seconds),
               "How long to train, unless the run ends sooner (default: 15m)")

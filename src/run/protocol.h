@@ -90,7 +90,7 @@ struct LogTo {
 
 // For drills: flips a bit on one rank.
 struct InjectFault {
-  enum class Target : uint8_t { kWeight, kOneProduct, kEveryProduct };
+  enum class Target : uint8_t { kWeight, kOneProduct, kSomeProducts, kEveryProduct };
 
   int64_t rank = 0;
   Target target = Target::kWeight;

@@ -53,6 +53,13 @@ struct DeviceHealth {
   int64_t uncorrected_ecc_errors = -1;
 };
 
+// A step's matrix multiplications that missed their checks.
+struct ProductFaults {
+  bool has_missed = false;  // some were left, so that no rank applies the step
+  int64_t corrected = 0;    // by computing them again at once
+  int64_t repeated = 0;     // to the last bit when they were computed again
+};
+
 struct RankResult {
   RankTimes times;
   int64_t peak_tensor_bytes = 0;  // since the worker started
@@ -61,9 +68,11 @@ struct RankResult {
   double local_squared_norm = 0;
   DeviceHealth health;
   double step_seconds = 0;  // since its last step, check or save ended
+  ProductFaults product_faults;
 };
 
-// A step is applied only if its loss and gradient norm are finite and within these.
+// A step is applied only if its loss and gradient norm are finite and within these, and no product
+// has missed its check.
 struct StepLimits {
   double max_loss = INFINITY;
   double max_grad_norm = INFINITY;

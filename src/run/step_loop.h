@@ -71,6 +71,7 @@ struct Train {
 struct CheckResult {
   Check known_answer;
   std::vector<uint64_t> replica_checksums;  // for each of Mesh::replica_groups
+  bool is_state_intact = true;
   double seconds = 0;
   enum class Then : uint8_t { kTrain, kSaveInBackground, kSaveAndWait } then = Then::kTrain;
 };

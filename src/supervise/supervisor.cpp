@@ -61,6 +61,8 @@ Supervisor::Supervisor(TrainingPlan plan, HostPool& hosts, const TrainOptions& o
                .save_times = SaveTimes::guess(plan_),
                .ends_at = end_of_job(recipe_, since_start),
                .on_straggler = [this](const Failure& failure) { return recovery_.handle_straggler(failure); },
+               .on_wrong_product =
+                   [this](const Failure& failure) { return recovery_.handle_wrong_product(failure); },
                .before_save = [this] { check_data_again(plan_); },
                .pause_hook = options.pause_hook} {}
 

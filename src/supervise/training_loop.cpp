@@ -67,9 +67,9 @@ void TrainingLoop::run(int64_t last_step) {
       const int64_t every = plan_.data.validation.empty() ? 0 : plan_.recipe.eval->every;
       const int64_t until = every > 0 ? std::min(round_up(step() + 1, every), last_step) : last_step;
       train(until, until == last_step);
-      if (straggler_) {
+      if (leaving_) {
         save();
-        throw RankFailure(*straggler_);
+        throw RankFailure(*leaving_);
       }
       validate_if_due();
     }
@@ -116,7 +116,7 @@ void TrainingLoop::train(int64_t last_step, bool saves_last_step) {
     }
   }
   sent_.reset();
-  if (held) record_step(guard_.resolve_spike(std::move(*held), context_.trace.steps_left() > 0));
+  if (held) record_step(guard_.resolve(std::move(*held), context_.trace.steps_left() > 0));
 }
 
 Control TrainingLoop::control() const {
@@ -124,7 +124,7 @@ Control TrainingLoop::control() const {
   return {.recorded_step = step() - step() % (kMaxUnrecordedSteps / 4),
           .committed_step = checkpoints_.committed_step(),
           .wants_save = checkpoints_.is_due_by_time(),
-          .wants_pause = should_stop() || straggler_ || context_.pause_hook.is_due()};
+          .wants_pause = should_stop() || leaving_ || context_.pause_hook.is_due()};
 }
 
 void TrainingLoop::update_ranks() {
@@ -151,17 +151,36 @@ void TrainingLoop::record_step(const StepResult& result) {
                       step() == first_step_ + 1 || step() == last_step_);
   }
   watch_stragglers(result);
+  watch_products(result);
+}
+
+void TrainingLoop::report(Failure failure, int64_t rank, const std::function<bool(const Failure&)>& tell) {
+  if (leaving_) return;
+  failure.host = workers_.facts()[rank].host;
+  failure.device = workers_.devices()[rank].address;
+  failure.message.insert(0, workers_.name(rank) + " ");
+  if (!tell(failure)) return;
+  failure.remedy = Remedy::kExclude;
+  leaving_ = failure;
 }
 
 void TrainingLoop::watch_stragglers(const StepResult& result) {
-  std::optional<Failure> slow = stragglers_.add(result.ranks);
-  if (!slow || !slow->rank || straggler_) return;
-  slow->host = workers_.facts()[*slow->rank].host;
-  slow->device = workers_.devices()[*slow->rank].address;
-  slow->message.insert(0, workers_.name(*slow->rank) + " ");
-  if (!context_.on_straggler(*slow)) return;
-  slow->remedy = Remedy::kExclude;
-  straggler_ = slow;
+  if (const std::optional<Failure> slow = stragglers_.add(result.ranks); slow && slow->rank)
+    report(*slow, *slow->rank, context_.on_straggler);
+}
+
+void TrainingLoop::watch_products(const StepResult& result) {
+  for (int64_t rank = 0; rank < std::ssize(result.ranks); ++rank) {
+    const int64_t wrong = result.ranks[rank].product_faults.corrected;
+    if (wrong == 0) continue;
+    Failure failure{
+        "corruption", rank,
+        fmt::format("computed {} of step {} wrongly, which was put right",
+                    wrong == 1 ? "a matrix multiplication" : fmt::format("{} matrix multiplications", wrong),
+                    step())};
+    classify(failure, "", {});
+    report(failure, rank, context_.on_wrong_product);
+  }
 }
 
 // The ranks may be writing already, but only a checkpoint that passes here is committed.

@@ -17,8 +17,8 @@ struct RunContext {
   std::optional<int64_t> rollback_step;  // whose spike last sent the run back to its checkpoint
   double step_seconds = 0;               // smoothed
   std::optional<double> ends_at;         // the allocation, in seconds since 1970
-  // Is told of a straggler, and says whether to give its host up.
-  std::function<bool(const Failure&)> on_straggler;
+  // These are told of a fault that the run can go on with, and say whether to give its host up.
+  std::function<bool(const Failure&)> on_straggler, on_wrong_product;
   // Throws if the steps since the last checkpoint are not to be kept.
   std::function<void()> before_save;
   PauseHook pause_hook;
@@ -45,6 +45,8 @@ class TrainingLoop {
   void record_step(const StepResult& result);
   void follow_check(const std::vector<CheckResult>& results);
   void watch_stragglers(const StepResult& result);
+  void watch_products(const StepResult& result);
+  void report(Failure failure, int64_t rank, const std::function<bool(const Failure&)>& tell);
   // Returns when the checkpoint of the last step is committed.
   void save();
   std::vector<SetScore> score(const std::string& what);
@@ -59,7 +61,7 @@ class TrainingLoop {
   int64_t last_step_ = 0;
   StepGuard guard_;
   StragglerWatch stragglers_;
-  std::optional<Failure> straggler_;  // whose host is to be given up
+  std::optional<Failure> leaving_;  // whose host is to be given up
   CheckpointKeeper checkpoints_;
   std::optional<Control> sent_;  // set while the ranks are within a Train request
   std::optional<Progress> progress_;

@@ -1,11 +1,14 @@
 """Wrong arithmetic is put down to its rank, and a bad batch is skipped."""
 
 import json
+import subprocess
+from pathlib import Path
 
 import pytest
 
-from support.layouts import layout
-from support.programs import keel, keel_json
+from support.hosts import two_hosts
+from support.layouts import layout, smooth_model
+from support.programs import BUILD, json_lines, keel, keel_json
 from support.runs import Run, poison
 
 ONE_FAULT = ["--duration", "3.5s", "--every", "2.4s"]
@@ -32,10 +35,56 @@ def test_a_flipped_weight_is_outvoted(replicas):
 def test_a_step_that_gives_another_answer_when_replayed_blames_its_rank(tmp_path, model):
     # Every step is the same, and this seed flips the highest bit of an exponent.
     settings = {"train.steps": 10**7, "optimizer.lr": 0.0, "data.seq_len": 8, "checkpoint.every": 4}
-    run = Run(tmp_path, model, layout("d3 z1") | settings, ["berna"])
+    run = Run(tmp_path, model, layout("d3 z1") | settings | {"recovery.verify": "off"}, ["berna"])
     report = drill(run, "glitch", *ONE_FAULT, "--seed", 39)
     [fault] = report["faults"]
     assert (fault["cause"], fault["blamed"], report["identical"]) == ("corruption", fault["rank"], True)
+
+
+@pytest.mark.parametrize("text", ["d1", "d1 bf16", "d1 portable", "t2 p2"])
+def test_a_flip_in_a_share_that_no_other_rank_holds_reaches_no_checkpoint(tmp_path, model, text):
+    run = Run(tmp_path, model, layout(text) | {"train.steps": 10**7, "checkpoint.every": 3})
+    report = drill(run, "flip", *ONE_FAULT)
+    [fault] = report["faults"]
+    assert (fault["cause"], fault["blamed"], report["identical"]) == ("corruption", fault["rank"], True)
+
+
+def events_of(report, kind):
+    events = json_lines((Path(report["run"]) / "events.jsonl").read_text())
+    return [event for event in events if event["kind"] == kind]
+
+
+@pytest.mark.parametrize(("text", "verify"), [("d2 z3", "sample"), ("p2 bf16", "sample"), ("t2", "all")])
+def test_a_flaky_device_is_named_and_the_run_goes_on(tmp_path, model, text, verify):
+    run = Run(tmp_path, model, layout(text) | {"train.steps": 120, "recovery.verify": verify})
+    report = drill(run, "flaky", "--every", "0.01s")
+    [fault] = report["faults"]
+    assert (fault["cause"], fault["blamed"], report["restarts"]) == ("corruption", fault["rank"], 0)
+    assert fault["detection_steps"] <= 50
+    assert {(event["rank"], event["action"]) for event in events_of(report, "failure")} == {(fault["rank"], "continue")}
+    assert events_of(report, "false_alarm") == []
+    assert report["identical"] or verify == "sample"
+
+
+def test_a_flaky_device_gives_way_to_a_spare(tmp_path, model):
+    run = Run(tmp_path, model, {"train.steps": 120, "recovery.verify": "all"})
+    options = two_hosts(tmp_path)
+    command = [BUILD / "keel", "drill", run.recipe, "--faults", "flaky", "--every", "0.01s", "--json"]
+    command = [*options.pop("wrapper"), *command, "--hosts", "10.7.0.2:1,10.7.0.1:1"]
+    report = json.loads(subprocess.run(command, stdout=subprocess.PIPE, check=True, **options).stdout)
+    assert [event["action"] for event in events_of(report, "failure")] == ["continue", "exclude"]
+    assert [event["hosts"] for event in events_of(report, "start")] == [["second"], ["first"]]
+    assert report["identical"]
+
+
+@pytest.mark.parametrize(("name", "text"), [("deepseek", "d2 e2 bf16"), ("gpt2", "t2 z0"), ("qwen3.5", "bf16")])
+def test_checks_change_no_bit_and_raise_no_alarm(tmp_path, name, text):
+    model = smooth_model(tmp_path / "model", name)
+    runs = [Run(tmp_path / mode, model, layout(text) | {"recovery.verify": mode}) for mode in ("off", "all")]
+    for run in runs:
+        run.train()
+        assert run.events("failure") == run.events("false_alarm") == []
+    assert runs[0].final_bytes() == runs[1].final_bytes()
 
 
 def test_a_damaged_checkpoint_is_found_at_the_restart(replicas):

@@ -37,8 +37,12 @@ Sequence made_up_sequence(int64_t index) {
 std::vector<double> train_small_model(const Device& device, const char* config) {
   constexpr int64_t kSteps = 4;
   const auto optimizer = std::make_shared<OptimizerRecipe>(OptimizerRecipe{.lr = 3e-3, .eps = 1e-4});
-  const TrainerSettings settings{
-      .global_batch = 4, .seq_len = 96, .dropout = 0.1, .optimizer = optimizer, .expert_balance = 0.01};
+  const TrainerSettings settings{.global_batch = 4,
+                                 .seq_len = 96,
+                                 .dropout = 0.1,
+                                 .optimizer = optimizer,
+                                 .expert_balance = 0.01,
+                                 .verify = Verify::kAll};
   Groups groups(Mesh(), nullptr, device.place().is_meta() ? at::kCPU : device.place());
   Model model(parse_model_spec(Json::parse(config), "config.json"), device, groups, *random_weights(1),
               Recompute::kSelective);

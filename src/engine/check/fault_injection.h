@@ -14,6 +14,9 @@ struct MatmulFault {
 };
 
 void inject_fault(Device& device, MatmulFault fault);
+// From now on, one product in a hundred has the wrong sign in up to 16 neighbouring numbers, as from a faulty
+// vector unit. That is too little for a spike.
+void make_flaky(Device& device, uint64_t seed);
 
 // Flips a bit, counted as in an fp32 number, of the one at `place` modulo the tensor's size.
 void flip_bit(const Tensor& numbers, uint64_t place, int bit);

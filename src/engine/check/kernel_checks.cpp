@@ -178,12 +178,21 @@ KernelCase cross_entropy(int64_t vocabulary) {
 
 KernelCase adamw(int64_t size) {
   return {"AdamW", fmt::format("{} numbers", size), [=](const Kernels& kernels, CaseInputs& in) {
+            const Tensor rounded = in.matrix(1, size)[0];
             const AdamTensors state{in.fp32({size}).mul_(0.01), in.fp32({size}), in.fp32({size}),
-                                    in.fp32({size}).abs_(), in.matrix(1, size)[0]};
+                                    in.fp32({size}).abs_(),
+                                    rounded.scalar_type() == at::kFloat ? Tensor() : rounded};
             const Tensor squares = kernels.sum_squares(state.gradient);
-            kernels.adamw(state, state.weight.new_full({}, 0.5), {0.9, 0.95, 1e-2, 0.9, 1e-2, 0.3});
-            return Results{squares,       state.weight,  state.gradient + 1,
-                           state.moment1, state.moment2, state.rounded};
+            const auto bits = [&] {
+              return bit_sum(state.weight) + bit_sum(state.moment1) + bit_sum(state.moment2) +
+                     bit_sum(rounded);
+            };
+            const Tensor before = bits();
+            const Tensor added =
+                kernels.adamw(state, state.weight.new_full({}, 0.5), {0.9, 0.95, 1e-2, 0.9, 1e-2, 0.3});
+            const Tensor missed = (bits() - before - added).bitwise_and_(UINT32_MAX);
+            return Results{squares, state.weight, state.gradient + 1, state.moment1, state.moment2,
+                           rounded, missed};
           }};
 }
 
@@ -200,6 +209,15 @@ KernelCase deterministic(const KernelCase& one) {
             const Results again = one.compute(kernels, same);
             for (size_t i = 0; i < again.size(); ++i) results.push_back(results[i].ne(again[i]).sum());
             return results;
+          }};
+}
+
+KernelCase probe(int64_t rows, int64_t columns) {
+  return {"check of products", fmt::format("{} x {}", rows, columns),
+          [=](const Kernels& kernels, CaseInputs& in) {
+            const Tensor x = in.matrix(rows, columns);
+            return Results{kernels.probe_rows(x, in.fp32({columns})),
+                           kernels.probe_rows(x.t(), in.fp32({rows}))};
           }};
 }
 
@@ -248,7 +266,9 @@ void add_thorough_cases(std::vector<KernelCase>& cases) {
                              cross_entropy(50257),
                              cross_entropy(32000),
                              adamw(140'003),
-                             adamw(40'000)});
+                             adamw(40'000),
+                             probe(70, 2100),
+                             probe(1, 9)});
   for (const NormKind kind : {NormKind::kRms, NormKind::kLayer})
     cases.insert(cases.end(), {norm(kind, 400, 3), norm(kind, 400, 203), norm(kind, 300, 4104)});
   for (const Activation curve :
@@ -308,7 +328,8 @@ std::vector<KernelCase> kernel_cases(bool thorough, bool on_accelerator) {
                                    rotation(64, 64),
                                    activation(Activation::kSilu, true, 9, 64, 3),
                                    cross_entropy(328),
-                                   adamw(1000)};
+                                   adamw(1000),
+                                   probe(9, 40)};
   if (thorough || on_accelerator) {
     // cuDNN takes such lengths, in one call and in merged tiles.
     cases.insert(cases.end(), {attention_case({2, 1, 64, 0, 0.2}, {{0, 256, 512}}),

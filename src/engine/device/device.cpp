@@ -156,6 +156,26 @@ void Device::describe(const DeviceRequest& request) {
   if (facts_.collectives.is_staged) text += ", collectives staged through the host";
 }
 
+void Device::matmul(const Tensor& out, const Tensor& a, const Tensor& b, bool accumulate) const {
+  if (!checker_.takes_next()) return matmul_(out, a, b, accumulate);
+  const auto compute = [&] {
+    matmul_(out, a, b, accumulate);
+    return out;
+  };
+  checker_.run(accumulate ? out : Tensor(), compute,
+               [&](const Tensor& result, const MatmulFunction& visit) { visit(result, a, b, accumulate); });
+}
+
+Tensor Device::grouped_matmul(const GroupedMatmul& call) const {
+  const auto compute = [&] {
+    return is_wrapped_ ? call.for_each_group(matmul_) : kernels_->grouped_matmul(call);
+  };
+  if (!checker_.takes_next()) return compute();
+  return checker_.run(call.out, compute, [&](const Tensor& result, const MatmulFunction& visit) {
+    GroupedMatmul{result, call.a, call.b, call.offsets}.for_each_group(visit);
+  });
+}
+
 void Device::force_determinism(bool forced) const {
   // What Keel uses on the CPU is deterministic anyway.
   if (!is_accelerator(place_)) return;

@@ -7,7 +7,7 @@
 #include <string>
 
 #include "engine/device/nvml.h"
-#include "engine/kernels/kernels.h"
+#include "engine/device/product_checker.h"
 #include "run/device_request.h"
 
 namespace keel {
@@ -25,14 +25,11 @@ class Device {
 
   const DeviceFacts& facts() const { return facts_; }
   const Kernels& kernels() const { return *kernels_; }
-  // Kernels::matmul within any wrappers. Layers multiply by their weights through this.
-  void matmul(const Tensor& out, const Tensor& a, const Tensor& b, bool accumulate) const {
-    matmul_(out, a, b, accumulate);
-  }
+  // Kernels::matmul within any wrappers, and perhaps checked. Layers multiply by their weights through this.
+  void matmul(const Tensor& out, const Tensor& a, const Tensor& b, bool accumulate) const;
   // Wrappers see each group by itself.
-  Tensor grouped_matmul(const GroupedMatmul& call) const {
-    return is_wrapped_ ? call.for_each_group(matmul_) : kernels_->grouped_matmul(call);
-  }
+  Tensor grouped_matmul(const GroupedMatmul& call) const;
+  ProductChecker& product_checker() const { return checker_; }
   void wrap_matmul(MatmulWrapper wrapper) {
     is_wrapped_ = true;
     matmul_ = std::bind_front(std::move(wrapper), std::move(matmul_));
@@ -63,6 +60,7 @@ class Device {
   std::unique_ptr<Kernels> kernels_;
   MatmulFunction matmul_ = std::bind_front(&Kernels::matmul, kernels_.get());
   bool is_wrapped_ = false;
+  mutable ProductChecker checker_{*kernels_, place_};
   DeviceFacts facts_;
   std::unique_ptr<NvmlMonitor> monitor_;
 };

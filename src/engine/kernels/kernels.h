@@ -97,6 +97,10 @@ class Kernels {
   virtual void matmul(const Tensor& out, const Tensor& a, const Tensor& b, bool accumulate) const;
   virtual Tensor grouped_matmul(const GroupedMatmul& call) const;
 
+  // For each row of x, which may be transposed: its product with the fp32 vector, and the sum of its squares.
+  // The result is [2, rows], in fp32.
+  virtual Tensor probe_rows(const Tensor& x, const Tensor& vector) const;
+
   virtual Tensor norm_forward(const Tensor& x, const Norm& norm) const;
   // Overwrites `gradient` with that of x, plus `skip` if it is defined, and adds to the norm's own gradients,
   // if any.
@@ -173,12 +177,17 @@ class Kernels {
 
   // Of a flat fp32 tensor, as an fp64 scalar.
   virtual Tensor sum_squares(const Tensor& x) const;
-  // Updates with the gradient times the scalar `gradient_scale`, then zeroes the gradient.
-  virtual void adamw(const AdamTensors& tensors, const Tensor& gradient_scale, const AdamStep& step) const;
+  // Updates with the gradient times the scalar `gradient_scale`, then zeroes the gradient. Returns what it
+  // has added to the bit_sum of the other tensors.
+  virtual Tensor adamw(const AdamTensors& tensors, const Tensor& gradient_scale, const AdamStep& step) const;
 
  protected:
   static AttentionOutput empty_output(const QueryKeyValue& in, const AttentionShape& shape);
 };
+
+// The sum of the numbers' bits in fp32, as an int64 scalar of which the lower 32 bits count. A change of any
+// one number changes those.
+Tensor bit_sum(const Tensor& x);
 
 // The first kind of grouped_matmul as one call of ATen's, which takes `ends`, the offsets but the first, in
 // int32 on the device. It cannot add to a result, and needs rows that start on 16 bytes.

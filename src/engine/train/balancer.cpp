@@ -29,14 +29,17 @@ Tensor Balancer::finish_step() {
   return at::stack({tally_.loss[0] * tally_.balance, loads.max()});
 }
 
-void Balancer::update_biases() const {
+void Balancer::update_biases(const Optimizer& optimizer) const {
   for (const Parameters::Slot& slot : model_.parameters().slots()) {
     const LocalParameter& parameter = slot.parameter;
     if (strength_ == 0 || parameter.frozen || !parameter.name.ends_with(".selection_bias")) continue;
     const Tensor counts = tally_.counts[parameter.layer - 1];
     const Tensor signs = (counts.sum() - counts * counts.size(0)).sign_().to(at::kFloat);
-    for (const LocalPart& part : parameter.owned_parts())
-      slot.numbers(slot.values, part).add_(signs.narrow(0, part.box.first_row, part.box.rows), strength_);
+    for (const LocalPart& part : parameter.owned_parts()) {
+      const Tensor biases = slot.numbers(slot.values, part);
+      optimizer.change(biases,
+                       [&] { biases.add_(signs.narrow(0, part.box.first_row, part.box.rows), strength_); });
+    }
   }
 }
 

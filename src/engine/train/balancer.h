@@ -2,6 +2,7 @@
 #pragma once
 
 #include "engine/model/model.h"
+#include "engine/train/optimizer.h"
 
 namespace keel {
 
@@ -17,7 +18,7 @@ class Balancer {
   Tensor finish_step();
   // After the optimizer's update: lowers the bias of each expert that was fuller than the mean, and raises
   // the others'.
-  void update_biases() const;
+  void update_biases(const Optimizer& optimizer) const;
   // If the step has taken more memory than was planned for its experts, fails with an error that says so.
   void blame_imbalance() const;
 

@@ -12,6 +12,27 @@ Optimizer::Optimizer(std::shared_ptr<const OptimizerRecipe> recipe, const Parame
       kernels_(device.kernels()),
       state_(parameters, device, adamw_states) {}
 
+void Optimizer::restore(const Checkpoint& checkpoint) {
+  state_.restore(checkpoint);
+  expected_bits_ = held_bits();
+}
+
+Tensor Optimizer::held_bits() const {
+  Tensor sum = parameters_.slots().front().values.new_zeros({}, at::kLong);
+  for (size_t i = 0; const Parameters::Slot& slot : parameters_.slots()) {
+    // The rows of trained tokens are written into a frozen matrix that is held whole.
+    if (!slot.parameter.frozen || slot.parameter.zero > 0) sum += bit_sum(slot.updated(slot.values));
+    for (const Tensor& tensor : state_.tensors(i++)) sum += bit_sum(tensor);
+  }
+  return sum;
+}
+
+void Optimizer::change(const Tensor& weights, const std::function<void()>& edit) const {
+  expected_bits_.sub_(bit_sum(weights));
+  edit();
+  expected_bits_.add_(bit_sum(weights));
+}
+
 Tensor Optimizer::sum_squares() const {
   Tensor sum = parameters_.slots().front().gradients.new_zeros({1}, at::kDouble);
   for (const Parameters::Slot& slot : parameters_.slots()) {
@@ -39,10 +60,11 @@ void Optimizer::update(int64_t step, double lr, double scale, double norm) const
     const bool decays = slot.parameter.is_matrix || slot.parameter.parts.front().part.hub.experts > 0;
     settings.decay_factor = decays ? 1 - lr * recipe_->weight_decay : 1;
     const Tensor rounded = slot.values.scalar_type() == at::kFloat ? Tensor() : slot.updated(slot.values);
-    kernels_.adamw({slot.master, slot.updated(slot.gradients), state_.get(kFirstMoment, i),
-                    state_.get(kSecondMoment, i), rounded},
-                   gradient_scale, settings);
+    expected_bits_.add_(kernels_.adamw({slot.master, slot.updated(slot.gradients),
+                                        state_.get(kFirstMoment, i), state_.get(kSecondMoment, i), rounded},
+                                       gradient_scale, settings));
   }
+  expected_bits_.bitwise_and_(UINT32_MAX);
 }
 
 }  // namespace keel

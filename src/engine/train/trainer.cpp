@@ -19,12 +19,8 @@ uint64_t checksum(const std::vector<Tensor>& tensors, const Device& device) {
       hash = hash64({static_cast<const char*>(tensor.data_ptr()), tensor.nbytes()}, hash);
     return hash;
   }
-  // The sum of the numbers' bits changes with any one of them.
   const Tensor sum = device.upload(std::vector<int64_t>{0});
-  for (const Tensor& tensor : tensors) {
-    for (const Tensor& chunk : tensor.view(tensor.element_size() == 2 ? at::kShort : at::kInt).split(1 << 24))
-      sum.add_(chunk.sum());
-  }
+  for (const Tensor& tensor : tensors) sum.add_(bit_sum(tensor));
   return device.read(sum).item<int64_t>();
 }
 
@@ -34,10 +30,11 @@ uint64_t checksum(const std::vector<Tensor>& tensors, const Device& device) {
 struct Trainer::Sums {
   // Over all ranks.
   double loss, squared_norm;
+  double has_passed_checks;  // of products; 1 or 0
   double voters, pause_votes, save_votes, check_votes;
   double labels, tokens;
   // This rank's own.
-  double local_squared_norm;
+  double local_squared_norm, has_passed_local_checks;
   // Over all ranks again, and only with experts.
   double balance_loss, expert_load;
 };
@@ -111,6 +108,7 @@ Trainer::Sums Trainer::compute_gradients(int64_t step, const std::function<StepV
                       settings_.dropout, settings_.seed, own.first + first, tally});
   }
   const Tensor loss_sum = run_micro_batches(inputs);
+  const Tensor missed_checks = model_.device().product_checker().finish();
 
   Parameters& parameters = model_.parameters();
   groups.pipeline.all_reduce({loss_sum}).wait();
@@ -124,12 +122,14 @@ Trainer::Sums Trainer::compute_gradients(int64_t step, const std::function<StepV
     const Tensor local_squares = groups.data.size() > 1 ? parameters.take_unreduced_squares() : squares;
     const StepVotes votes = vote ? vote() : StepVotes();
     const std::array<int64_t, 4> ballot = {votes.ranks, votes.pause, votes.save, votes.check};
-    const Tensor replica_sums = at::cat({squares, device.upload(ballot).to(at::kDouble)});
+    const Tensor replica_sums = at::cat({squares, missed_checks, device.upload(ballot).to(at::kDouble)});
     groups.tensor.all_reduce({replica_sums}).wait();
     groups.pipeline.all_reduce({replica_sums}).wait();
     const Tensor sums = at::cat({loss_sum, replica_sums, device.upload(labels_and_tokens).to(at::kDouble)});
     groups.data.all_reduce({sums}).wait();
-    all = at::cat({sums, local_squares, balancer_ ? balancer_->finish_step() : sums.new_zeros({2})});
+    sums[offsetof(Sums, has_passed_checks) / sizeof(double)].eq_(0);
+    all = at::cat({sums, local_squares, missed_checks.eq_(0),
+                   balancer_ ? balancer_->finish_step() : sums.new_zeros({2})});
   }
   groups.timer.mark();
   Sums sums{};
@@ -138,11 +138,36 @@ Trainer::Sums Trainer::compute_gradients(int64_t step, const std::function<StepV
   return sums;
 }
 
+void Trainer::start_checks(const StepRequest& request) {
+  // So many find a device that spoils one product in a hundred within 50 steps, all but once in 3,000 times.
+  constexpr double kSampled = 16;
+  double share = settings_.verify == Verify::kAll ? 1 : kSampled / static_cast<double>(products_);
+  // A replay is compared as a whole.
+  if (settings_.verify == Verify::kOff || request.is_replay) share = 0;
+  model_.device().product_checker().start(random_bits(request.step, model_.groups().mesh.rank()),
+                                          careful_steps_ > 0 ? 1 : share, careful_steps_ > 0);
+}
+
+ProductFaults Trainer::finish_checks(bool has_missed) {
+  constexpr int64_t kCarefulSteps = 1000;
+  const ProductChecker& checker = model_.device().product_checker();
+  if (checker.calls() > 0) products_ = checker.calls();
+  ProductFaults faults = checker.faults();
+  faults.has_missed = has_missed;
+  if (has_missed || faults.corrected > 0) {
+    careful_steps_ = kCarefulSteps;
+  } else {
+    careful_steps_ = faults.repeated > 0 ? 0 : std::max<int64_t>(careful_steps_ - 1, 0);
+  }
+  return faults;
+}
+
 StepResult Trainer::take_step(const StepRequest& request, const std::function<StepVotes()>& vote) {
   const Device& device = model_.device();
   StepTimer& timer = model_.groups().timer;
   timer.start_step(request.traced);
   device.force_determinism(request.is_replay);
+  start_checks(request);
   const Sums sums = compute_gradients(request.step, vote);
 
   const double labels = std::max(sums.labels, 1.0);
@@ -155,20 +180,21 @@ StepResult Trainer::take_step(const StepRequest& request, const std::function<St
                               std::llround(sums.save_votes), std::llround(sums.check_votes)},
                     .balance_loss = sums.balance_loss / labels,
                     .expert_load = sums.expert_load};
-  result.is_within_limits = std::isfinite(result.loss + result.grad_norm) &&
+  result.is_within_limits = sums.has_passed_checks > 0 && std::isfinite(result.loss + result.grad_norm) &&
                             result.loss <= request.limits.max_loss &&
                             result.grad_norm <= request.limits.max_grad_norm;
   if (result.is_within_limits && !request.is_replay) {
     const StepTimer::Span span(timer, "optimizer");
     if (saver_) saver_->finish_snapshot();
     optimizer_.update(request.step, result.lr, scale, result.grad_norm);
-    if (balancer_) balancer_->update_biases();
+    if (balancer_) balancer_->update_biases(optimizer_);
     model_.parameters().finish_update();
   } else {
     model_.parameters().discard_gradients();
   }
   result.ranks = {
       {timer.finish_step(), device.peak_tensor_bytes(), sums.local_squared_norm, device.health()}};
+  result.ranks[0].product_faults = finish_checks(sums.has_passed_local_checks == 0);
   return result;
 }
 

@@ -6,6 +6,7 @@
 #include "engine/model/pipeline.h"
 #include "engine/train/balancer.h"
 #include "engine/train/optimizer.h"
+#include "recipe/tables/verify.h"
 #include "run/results.h"
 
 namespace keel {
@@ -17,6 +18,7 @@ struct TrainerSettings {
   uint64_t seed = 0;
   std::shared_ptr<const OptimizerRecipe> optimizer;
   double expert_balance = 0;
+  Verify verify = Verify::kOff;
 };
 
 class Trainer {
@@ -32,12 +34,13 @@ class Trainer {
   StepResult take_step(const StepRequest& request, const std::function<StepVotes()>& vote = {});
 
   // Reads the optimizer's state; the model was made with the checkpoint's weights.
-  void restore(const Checkpoint& checkpoint) const { optimizer_.state().restore(checkpoint); }
+  void restore(const Checkpoint& checkpoint) { optimizer_.restore(checkpoint); }
   // Steps may go on meanwhile only if it is `in_background`.
   void start_saving(const Path& folder, bool in_background, Saver::OnWritten on_written);
 
   // For each of Mesh::replica_groups, of all that its members must hold alike. All ranks call it together.
   std::vector<uint64_t> replica_checksums();
+  bool is_state_intact() const { return model_.device().read(optimizer_.is_intact()).item<bool>(); }
   // For drills: flips a bit of some weight that this rank computes with, after Parameters::await_update.
   void flip_weight(uint64_t place, int bit);
 
@@ -47,6 +50,8 @@ class Trainer {
   Range own_sequences(int64_t step) const;
   std::vector<Sequence> take_sequences(int64_t step);
   Tensor run_micro_batches(std::span<const MicroBatchInput> inputs);
+  void start_checks(const StepRequest& request);
+  ProductFaults finish_checks(bool has_missed);
   Sums compute_gradients(int64_t step, const std::function<StepVotes()>& vote);
 
   Model& model_;
@@ -59,6 +64,8 @@ class Trainer {
   Optimizer optimizer_;
   std::optional<Balancer> balancer_;
   std::optional<Saver> saver_;
+  int64_t products_ = 256;     // of the last step; a guess before the first
+  int64_t careful_steps_ = 0;  // in which all products are still to be checked and corrected
   int64_t step_ahead_ = 0;
   std::future<std::vector<Sequence>> ahead_;
 };

@@ -20,6 +20,7 @@
 #include "model/weights/rounding.h"
 #include "recipe/recipe.h"
 #include "recipe/tables/experts.h"
+#include "recipe/tables/recovery.h"
 #include "recipe/tables/train.h"
 #include "run/heartbeat.h"
 #include "run/protocol.h"
@@ -143,9 +144,11 @@ class Worker final : private StepLoop::Rank, private AddressBook {
                          *open_weights(source, spec, checkpoint ? &*checkpoint : nullptr), request.recompute);
       const Batches batches(data_request(recipe), request.data, request.start);
       const TrainerSettings settings{
-          recipe.global_batch(), recipe.seq_len(), recipe.train->dropout,
-          recipe.seed,           recipe.optimizer, recipe.experts->balance.value_or(spec.expert_balance)};
-      const Trainer& trainer = trainer_.emplace(
+          recipe.global_batch(),  recipe.seq_len(),
+          recipe.train->dropout,  recipe.seed,
+          recipe.optimizer,       recipe.experts->balance.value_or(spec.expert_balance),
+          recipe.recovery->verify};
+      Trainer& trainer = trainer_.emplace(
           model, settings, [batches](int64_t index) { return batches.sequence(index); }, batches.steps(),
           request.micro_batch);
       if (checkpoint && request.resumes) trainer.restore(*checkpoint);
@@ -160,6 +163,8 @@ class Worker final : private StepLoop::Rank, private AddressBook {
       if (request.rank != opened_.rank) return;
       if (request.target == InjectFault::Target::kWeight) {
         started(trainer_).flip_weight(request.place, request.bit);
+      } else if (request.target == InjectFault::Target::kSomeProducts) {
+        make_flaky(started(device_), request.place);
       } else {
         inject_fault(started(device_), {request.products_before, request.place, request.bit,
                                         request.target == InjectFault::Target::kEveryProduct});
@@ -214,7 +219,8 @@ class Worker final : private StepLoop::Rank, private AddressBook {
 
   CheckResult check(int64_t step) override {
     return {.known_answer = check_known_answer(started(device_), step),
-            .replica_checksums = started(trainer_).replica_checksums()};
+            .replica_checksums = started(trainer_).replica_checksums(),
+            .is_state_intact = started(trainer_).is_state_intact()};
   }
 
   void start_saving(const Path& folder, bool in_background) override {

@@ -5,6 +5,8 @@
 #include <optional>
 #include <string>
 
+#include "recipe/tables/verify.h"
+
 namespace keel {
 
 struct CheckpointRecipe {
@@ -19,6 +21,7 @@ struct RecoveryRecipe {
   int64_t retries = 5;  // restarts in a row with no new checkpoint between them
   bool shrink = false;  // may lower parallel.data when hosts run out
   bool skip_spikes = true;
+  Verify verify = Verify::kSample;
   std::string hook;                       // a shell command, run in the recipe's folder
   std::string exclude;                    // a file of hosts, relative to the recipe
   std::optional<double> hang_seconds;     // unset, it is learned from the steps

@@ -42,13 +42,17 @@ class FaultInjector {
         random_(seed),
         next_kind_(draw_kind()) {}
 
-  bool is_due() const {
-    return seconds() >= every_seconds_ * (static_cast<double>(injections_.size()) + 0.5);
-  }
+  bool is_due() const { return seconds() >= every_seconds_ * (static_cast<double>(turns_) + 0.5); }
   // The ranks have paused before `step`, and the fault strikes at some moment within it.
   void inject_if_due(WorkerClient& workers, int64_t step, double step_seconds) {
     if (!since_start_) since_start_.emplace();
     if (!is_due()) return;
+    // A flaky device stays so, and one is enough.
+    if (next_kind_ == "flaky" && std::ranges::count(injections_, next_kind_, &Injection::kind) > 0) {
+      next_kind_ = draw_kind();
+      ++turns_;
+      return;
+    }
     const auto rank = static_cast<int64_t>(random_() % workers.facts().size());
     const double now = unix_seconds();
     if (!inject(workers, next_kind_, rank,
@@ -56,6 +60,7 @@ class FaultInjector {
       return;
     note("drill: {} on {}", next_kind_, workers.name(rank));
     injections_.push_back({std::exchange(next_kind_, draw_kind()), rank, step, now});
+    ++turns_;
   }
 
   const std::vector<Injection>& injections() const { return injections_; }
@@ -92,6 +97,7 @@ class FaultInjector {
     if (kind == "kill" || kind == "freeze") signal({{delay_seconds, kind == "kill" ? SIGKILL : SIGSTOP}});
     if (kind == "flip") flip(InjectFault::Target::kWeight);
     if (kind == "glitch") flip(InjectFault::Target::kOneProduct);
+    if (kind == "flaky") flip(InjectFault::Target::kSomeProducts);
     if (kind == "break") flip(InjectFault::Target::kEveryProduct);
     if (kind == "slow") {
       // It runs for a fifth of the time, through most of the interval.
@@ -132,6 +138,7 @@ class FaultInjector {
   std::string next_kind_;
   std::optional<Stopwatch> since_start_;
   std::vector<Injection> injections_;
+  int64_t turns_ = 0;
 };
 
 std::vector<Json> read_lines(const Path& file) {
@@ -149,7 +156,7 @@ double median_step_seconds(const RunFolder& run) {
 
 // What the run made of a fault, from its events up to the next one.
 Json follow(const Injection& fault, const Injection& next, const std::vector<Json>& events,
-            double step_seconds) {
+            double step_seconds, int64_t flaky_rank) {
   Json outcome = {
       {"kind", fault.kind},
       {"rank", fault.rank},
@@ -158,17 +165,22 @@ Json follow(const Injection& fault, const Injection& next, const std::vector<Jso
       {"cause", nullptr},
       {"blamed", nullptr},
       {"detection_seconds", nullptr},
+      {"detection_steps", nullptr},
       {"lost_seconds",
        std::max(next.time - fault.time - static_cast<double>(next.step - fault.step) * step_seconds, 0.0)}};
   for (const Json& event : events) {
     const double time = event.at("time");
     const Json& kind = event.at("kind");
     if (time < fault.time || time >= next.time) continue;
+    // An earlier flaky device may still be reported.
+    const bool is_product = kind == "failure" && event.at("action") == "continue";
+    if (is_product && event.at("rank") != fault.rank && event.at("rank") == flaky_rank) continue;
     const bool is_first = (kind == "failure" || kind == "straggler") && outcome["cause"].is_null();
     if (is_first)
       outcome.update({{"cause", event.at("cause")},
                       {"blamed", event.at("rank")},
-                      {"detection_seconds", time - fault.time}});
+                      {"detection_seconds", time - fault.time},
+                      {"detection_steps", event.at("step").get<int64_t>() + 1 - fault.step}});
     if (fault.kind == "damage" ? kind == "damage" : is_first) outcome["detected"] = true;
   }
   return outcome;
@@ -189,7 +201,8 @@ FaultMix parse_fault_mix(const std::string& text) {
   // checkpoint, the rest as a kill.
   if (text == "meta")
     return {{"kill", 338}, {"freeze", 66}, {"slow", 6}, {"flip", 3}, {"glitch", 3}, {"damage", 3}};
-  const std::vector<std::string> kinds = {"kill", "freeze", "slow", "flip", "glitch", "break", "damage"};
+  const std::vector<std::string> kinds = {"kill",   "freeze", "slow",  "flip",
+                                          "glitch", "flaky",  "break", "damage"};
   FaultMix mix;
   for (const std::string_view entry : split_words(text, ",")) {
     const size_t colon = entry.find(':');
@@ -244,9 +257,11 @@ Json run_drill(const Recipe& recipe, const DrillOptions& options) {
   const std::vector<Json> events = read_lines(run.events());
   const double step_seconds = median_step_seconds(run);
   int64_t undetected = 0;
+  int64_t flaky_rank = -1;
   for (size_t i = 0; i + 1 < faults.size(); ++i) {
     const Json& outcome =
-        report["faults"].emplace_back(follow(faults[i], faults[i + 1], events, step_seconds));
+        report["faults"].emplace_back(follow(faults[i], faults[i + 1], events, step_seconds, flaky_rank));
+    if (faults[i].kind == "flaky") flaky_rank = faults[i].rank;
     if (!is_handled(outcome)) report["ok"] = false;
     if (!outcome.at("detected")) ++undetected;
   }
@@ -265,7 +280,9 @@ Json run_drill(const Recipe& recipe, const DrillOptions& options) {
   const bool is_identical = Checkpoint(run.checkpoint(step)).checksum() ==
                             Checkpoint(RunFolder(drilled.out).checkpoint(step)).checksum();
   report["identical"] = is_identical;
-  if (!is_identical && undetected == 0) report["ok"] = false;
+  // Until a sample finds it, a flaky device spoils products unseen.
+  const bool may_differ = undetected > 0 || (flaky_rank >= 0 && recipe.recovery->verify != Verify::kAll);
+  if (!is_identical && !may_differ) report["ok"] = false;
   return report;
 }
 

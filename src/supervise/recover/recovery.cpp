@@ -1,5 +1,7 @@
 #include "supervise/recover/recovery.h"
 
+#include <bit>
+
 #include "base/console.h"
 #include "base/error.h"
 #include "base/subprocess.h"
@@ -95,9 +97,26 @@ void Recovery::report_end(const std::string& reason) {
   report("failure", failure, "stop");
 }
 
+bool Recovery::can_replace(const Failure& failure) const {
+  return recipe_.recovery->retries > 0 && hosts_.can_spare(hosts_.name_of(failure.host, failure.rank));
+}
+
+bool Recovery::handle_wrong_product(const Failure& failure) {
+  const std::string device =
+      failure.device.empty() ? std::to_string(failure.rank.value_or(0)) : failure.device;
+  const uint64_t steps = ++wrong_steps_[failure.host + " " + device];
+  if (steps > 1 && can_replace(failure)) return true;
+  // A device that stays may do it in every step.
+  if (!std::has_single_bit(steps)) return false;
+  warn("{}{}", failure.message,
+       steps > 1 ? fmt::format("; it has done so in {} steps, and no spare host can take its place", steps)
+                 : "");
+  report("failure", failure, "continue");
+  return false;
+}
+
 bool Recovery::handle_straggler(const Failure& failure) {
-  if (recipe_.recovery->retries > 0 && hosts_.can_spare(hosts_.name_of(failure.host, failure.rank)))
-    return true;
+  if (can_replace(failure)) return true;
   warn("{}; the run goes on, as no spare host can take its place", failure.message);
   report("straggler", failure, "continue");
   return false;

@@ -27,8 +27,11 @@ class Recovery {
   void report_end(const std::string& reason);
   // Whether a spare can take the place of a straggler's host. If none can, it is only reported.
   bool handle_straggler(const Failure& failure);
+  // The same for a device that has computed wrongly, once it has done so in two steps.
+  bool handle_wrong_product(const Failure& failure);
 
  private:
+  bool can_replace(const Failure& failure) const;
   void report(const std::string& kind, const Failure& failure, const std::string& action);
   void add_event(const std::string& kind, Json details);
 
@@ -39,7 +42,8 @@ class Recovery {
 
   int64_t saved_step_ = -1;
   int64_t failures_in_a_row_ = 0;
-  std::map<std::string, double> failed_at_;  // by host
+  std::map<std::string, double> failed_at_;      // by host
+  std::map<std::string, uint64_t> wrong_steps_;  // by device
   std::list<std::future<void>> hooks_;
 };
 

@@ -53,26 +53,54 @@ StepResult StepGuard::merge(std::vector<StepResult> results) {
   return merged;
 }
 
-StepResult StepGuard::resolve_spike(StepResult held, bool traced) {
+StepLimits StepGuard::limits() const {
+  return plan_.recipe.recovery->skip_spikes ? journal_.spike_window().limits() : StepLimits();
+}
+
+StepResult StepGuard::take_step(const StepRequest& request) {
+  const Stopwatch stepping;
+  StepResult result = merge(workers_.ask(request));
+  const double seconds = stepping.seconds();
+  for (RankResult& rank : result.ranks) rank.step_seconds = seconds;
+  return redo_missed(std::move(result), request);
+}
+
+StepResult StepGuard::redo_missed(StepResult held, const StepRequest& request) {
+  if (std::ranges::none_of(held.ranks, [](const RankResult& rank) { return rank.product_faults.has_missed; }))
+    return held;
+  journal_.add_overhead(&Overheads::checking, held.ranks.front().step_seconds);
+  StepResult again = take_step(request);
+  bool has_repeated = false;
+  for (size_t rank = 0; rank < held.ranks.size(); ++rank) {
+    const ProductFaults& first = held.ranks[rank].product_faults;
+    ProductFaults& faults = again.ranks[rank].product_faults;
+    faults.corrected += first.corrected + (first.has_missed && faults.repeated == 0 ? 1 : 0);
+    has_repeated |= faults.repeated > 0;
+  }
+  if (!has_repeated) return again;
+  require_sound(workers_.ask(CheckRank{request.step}));
+  warn("a product of step {} is beyond the bound on rounding, but repeats exactly on a sound device",
+       request.step);
+  journal_.add_event("false_alarm", {{"step", request.step}});
+  return again;
+}
+
+StepResult StepGuard::resolve(StepResult held, bool traced) {
   const int64_t step = journal_.status().step + 1;
+  held = redo_missed(std::move(held), {step, limits(), /*is_replay=*/false, traced});
+  if (held.is_within_limits) return held;
   if (should_skip(step, held)) {
     warn("step {} is skipped: its batch gives {}, twice over; `keel batches --from {}` shows it", step,
          describe(held), step);
     return held;
   }
-  const Stopwatch stepping;
-  StepResult result = merge(workers_.ask(StepRequest{.step = step, .traced = traced}));
-  const double seconds = stepping.seconds();
-  for (RankResult& rank : result.ranks) rank.step_seconds = seconds;
-  return result;
+  return take_step({.step = step, .traced = traced});
 }
 
 bool StepGuard::should_skip(int64_t step, const StepResult& first) {
   const Journal::Overhead checking(journal_, &Overheads::checking);
-  const StepLimits limits =
-      plan_.recipe.recovery->skip_spikes ? journal_.spike_window().limits() : StepLimits();
   const auto replay = [&](int64_t which) {
-    return merge(workers_.ask(StepRequest{which, limits, /*is_replay=*/true}));
+    return merge(workers_.ask(StepRequest{which, limits(), /*is_replay=*/true}));
   };
   compare_answers(step, first, replay(step));
   require_sound(workers_.ask(CheckRank{step - 1}));
@@ -136,6 +164,14 @@ void StepGuard::require_sound(const std::vector<CheckResult>& results) {
   std::vector<std::vector<Check>> checks;
   for (const CheckResult& result : results) checks.push_back({result.known_answer});
   workers_.require_passed(checks);
+  if (const auto changed = std::ranges::find(results, false, &CheckResult::is_state_intact);
+      changed != results.end()) {
+    const int64_t rank = changed - results.begin();
+    workers_.blame(
+        {"corruption", rank,
+         fmt::format("the weights or the optimizer's state of {} have changed in memory by themselves",
+                     workers_.name(rank))});
+  }
   std::vector<int64_t> outvoted;
   for (size_t i = 0; const MeshGroup& replicas : Mesh(*plan_.recipe.parallel).replica_groups()) {
     std::vector<uint64_t> checksums;

@@ -22,11 +22,17 @@ class StepGuard {
   StepResult merge(std::vector<StepResult> results);
   // Examines the step that the ranks have held back, and returns the result to record. The step is applied
   // after all, skipped if it is not finite, or thrown as a RankFailure.
-  StepResult resolve_spike(StepResult held, bool traced);
-  // Blames a device that has missed the known answer, or a replica that differs.
+  StepResult resolve(StepResult held, bool traced);
+  // Blames a device that has missed the known answer, a rank whose share has changed by itself, or a replica
+  // that differs.
   void require_sound(const std::vector<CheckResult>& results);
 
  private:
+  StepLimits limits() const;
+  StepResult take_step(const StepRequest& request);
+  // If a product of the step has missed its check, has the ranks take it again, now with all of that rank's
+  // products checked. The result counts that product as corrected.
+  StepResult redo_missed(StepResult held, const StepRequest& request);
   bool should_skip(int64_t step, const StepResult& first);
   void compare_answers(int64_t step, const StepResult& first, const StepResult& second);
 

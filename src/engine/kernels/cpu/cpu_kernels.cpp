@@ -210,11 +210,22 @@ class CpuKernels : public Kernels {
     return at::scalar_tensor(table_.sum_squares(numbers(x), x.numel()), at::kDouble);
   }
 
-  void adamw(const AdamTensors& tensors, const Tensor& gradient_scale, const AdamStep& step) const override {
-    table_.adamw({numbers(tensors.weight), numbers(tensors.gradient), numbers(tensors.moment1),
-                  numbers(tensors.moment2), plain(tensors.rounded), tensors.weight.numel(),
-                  gradient_scale.item<float>()},
-                 step);
+  Tensor probe_rows(const Tensor& x, const Tensor& vector) const override {
+    const bool is_transposed = x.stride(1) != 1;
+    Tensor out = vector.new_empty({2, x.size(0)});
+    table_.probe_rows(plain(is_transposed ? x.t() : x), is_transposed, numbers(vector), numbers(out),
+                      numbers(out) + x.size(0));
+    return out;
+  }
+
+  Tensor adamw(const AdamTensors& tensors, const Tensor& gradient_scale,
+               const AdamStep& step) const override {
+    const int64_t added =
+        table_.adamw({numbers(tensors.weight), numbers(tensors.gradient), numbers(tensors.moment1),
+                      numbers(tensors.moment2), plain(tensors.rounded), tensors.weight.numel(),
+                      gradient_scale.item<float>()},
+                     step);
+    return at::scalar_tensor(added, at::kLong);
   }
 
  protected:

@@ -71,7 +71,8 @@ static Table table() {
           log_sum_exp,
           cross_entropy_backward,
           sum_squares,
-          adamw};
+          adamw,
+          probe_rows};
 }
 
 }  // namespace keel::simd::HWY_NAMESPACE

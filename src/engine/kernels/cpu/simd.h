@@ -124,7 +124,9 @@ struct Table {
   void (*cross_entropy_backward)(const Matrix& logits, const float* log_sum_exp, const int64_t* labels,
                                  float scale, float weight, bool is_tanh);
   double (*sum_squares)(const float* x, int64_t size);
-  void (*adamw)(const AdamCall& call, const AdamStep& step);
+  uint32_t (*adamw)(const AdamCall& call, const AdamStep& step);
+  // With `of_columns`, x is the transpose of the matrix that is meant.
+  void (*probe_rows)(const Matrix& x, bool of_columns, const float* vector, float* products, float* squares);
 };
 
 // For the best instruction set that this processor has.

@@ -1,4 +1,4 @@
-// Part of simd.cpp: the loss and the optimizer.
+// Part of simd.cpp: the loss, the optimizer, and the check of products.
 
 namespace keel::simd::HWY_NAMESPACE {
 
@@ -59,8 +59,18 @@ inline double sum_squares(const float* x, int64_t size) {
   return std::accumulate(sums.begin(), sums.end(), 0.0);
 }
 
-inline void adamw(const AdamCall& call, const AdamStep& step) {
-  run_tasks(ceil_div(call.size, kFlatTaskSize), [&](int64_t task) HWY_ATTR {
+// Of a row of bf16 numbers, or 0 if there is none.
+inline uint32_t bit_sum(const Matrix& row) {
+  const hn::ScalableTag<uint16_t> tag;
+  const auto* bits = static_cast<const uint16_t*>(row.data);
+  auto sums = hn::Zero(tag);
+  for (int64_t i = 0; i < row.columns; i += 2 * kLanes) sums += hn::LoadN(tag, bits + i, row.columns - i);
+  return uint32_t{hn::ReduceSum(tag, sums)} << 16;
+}
+
+inline uint32_t adamw(const AdamCall& call, const AdamStep& step) {
+  std::vector<uint32_t> added_bits(ceil_div(call.size, kFlatTaskSize));
+  run_tasks(std::ssize(added_bits), [&](int64_t task) HWY_ATTR {
     const auto constant = [](double number) HWY_ATTR { return all(static_cast<float>(number)); };
     const Vector gradient_scale = all(call.gradient_scale);
     const Vector beta1 = constant(step.beta1);
@@ -78,17 +88,69 @@ inline void adamw(const AdamCall& call, const AdamStep& step) {
     float* gradients = call.gradient + first;
     float* moments1 = call.moment1 + first;
     float* moments2 = call.moment2 + first;
+    auto added = hn::Zero(kBits);
     for_each_vector(size, [&](auto at) HWY_ATTR {
+      // Lanes past the end are 0 before, and may be anything after.
+      const auto replace = [&](float* array, Vector before, Vector after) HWY_ATTR {
+        at.write(array, after);
+        added += hn::BitCast(kBits, at.count == kLanes ? after : at.read(array)) - hn::BitCast(kBits, before);
+      };
       const Vector gradient = at.read(gradients) * gradient_scale;
-      const Vector moment1 = hn::MulAdd(at.read(moments1), beta1, gradient * gain1);
-      const Vector moment2 = hn::MulAdd(at.read(moments2), beta2, gradient * gradient * gain2);
+      const Vector weight = at.read(weights);
+      const Vector earlier1 = at.read(moments1);
+      const Vector earlier2 = at.read(moments2);
+      const Vector moment1 = hn::MulAdd(earlier1, beta1, gradient * gain1);
+      const Vector moment2 = hn::MulAdd(earlier2, beta2, gradient * gradient * gain2);
       const Vector direction = moment1 / hn::MulAdd(hn::Sqrt(moment2), correction, eps);
-      at.write(weights, hn::NegMulAdd(step_size, direction, at.read(weights) * decay_factor));
-      at.write(moments1, moment1);
-      at.write(moments2, moment2);
+      replace(weights, weight, hn::NegMulAdd(step_size, direction, weight * decay_factor));
+      replace(moments1, earlier1, moment1);
+      replace(moments2, earlier2, moment2);
       at.write(gradients, all(0));
     });
-    if (call.rounded.data != nullptr) write_row(call.rounded.part(0, 1, first, size), 0, weights);
+    added_bits[task] = hn::ReduceSum(kBits, added);
+    if (call.rounded.data == nullptr) return;
+    const Matrix rounded = call.rounded.part(0, 1, first, size);
+    added_bits[task] -= bit_sum(rounded);
+    write_row(rounded, 0, weights);
+    added_bits[task] += bit_sum(rounded);
+  });
+  return std::reduce(added_bits.begin(), added_bits.end());
+}
+
+inline void probe_rows(const Matrix& x, bool of_columns, const float* vector, float* products,
+                       float* squares) {
+  if (!of_columns) {
+    for_each_row(x, [&](int64_t row, auto spare) HWY_ATTR {
+      const float* numbers = read_row(x, row, spare(0));
+      Vector product = all(0);
+      Vector square = all(0);
+      for_each_vector(x.columns, [&](auto at) HWY_ATTR {
+        const Vector some = at.read(numbers);
+        product = hn::MulAdd(some, at.read(vector), product);
+        square = hn::MulAdd(some, some, square);
+      });
+      products[row] = hn::ReduceSum(kFloats, product);
+      squares[row] = hn::ReduceSum(kFloats, square);
+    });
+    return;
+  }
+  constexpr int64_t kColumns = 1024;
+  run_tasks(ceil_div(x.columns, kColumns), [&](int64_t task) HWY_ATTR {
+    const Matrix part = x.part(0, x.rows, task * kColumns, std::min(kColumns, x.columns - task * kColumns));
+    float* product = products + task * kColumns;
+    float* square = squares + task * kColumns;
+    std::fill_n(product, part.columns, 0.0F);
+    std::fill_n(square, part.columns, 0.0F);
+    float* spare = thread_scratch(kColumns);
+    for (int64_t row = 0; row < part.rows; ++row) {
+      const float* numbers = read_row(part, row, spare);
+      const Vector factor = all(vector[row]);
+      for_each_vector(part.columns, [&](auto at) HWY_ATTR {
+        const Vector some = at.read(numbers);
+        at.write(product, hn::MulAdd(some, factor, at.read(product)));
+        at.write(square, hn::MulAdd(some, some, at.read(square)));
+      });
+    }
   });
 }
 

@@ -251,17 +251,20 @@ Tensor TeamKernels::sum_squares(const Tensor& x) const {
   return sums.sum(at::kDouble);
 }
 
-void TeamKernels::adamw(const AdamTensors& tensors, const Tensor& gradient_scale,
-                        const AdamStep& step) const {
+Tensor TeamKernels::adamw(const AdamTensors& tensors, const Tensor& gradient_scale,
+                          const AdamStep& step) const {
   const int64_t size = tensors.weight.numel();
   Arguments in(tensors.rounded.defined() ? tensors.rounded : tensors.weight, cuda::kSegment);
   in.need_whole_packs(size);
-  in.launch(*this, ceil_div(size, cuda::kSegment),
-            cuda::AdamW{in.matrix(tensors.weight, at::kFloat), in.matrix(tensors.gradient, at::kFloat),
-                        in.matrix(tensors.moment1, at::kFloat), in.matrix(tensors.moment2, at::kFloat),
-                        in.matrix(tensors.rounded), size, in.numbers<float>(gradient_scale),
-                        single(1 - step.beta1), single(step.beta2), single(1 - step.beta2), single(step.eps),
-                        single(step.decay_factor), single(step.step_size), single(step.root_correction)});
+  const Tensor added = tensors.weight.new_empty({ceil_div(size, cuda::kSegment), 4});
+  in.launch(
+      *this, added.size(0),
+      cuda::AdamW{in.matrix(tensors.weight, at::kFloat), in.matrix(tensors.gradient, at::kFloat),
+                  in.matrix(tensors.moment1, at::kFloat), in.matrix(tensors.moment2, at::kFloat),
+                  in.matrix(tensors.rounded), size, in.numbers<float>(gradient_scale), single(1 - step.beta1),
+                  single(step.beta2), single(1 - step.beta2), single(step.eps), single(step.decay_factor),
+                  single(step.step_size), single(step.root_correction), in.numbers<float>(added)});
+  return added.sum(at::kLong);
 }
 
 }  // namespace keel

@@ -29,7 +29,7 @@ class TeamKernels : public Kernels {
   void cross_entropy_backward(const Tensor& logits, const Tensor& log_sum_exp, const Tensor& labels,
                               double scale, double weight, bool is_tanh) const override;
   Tensor sum_squares(const Tensor& x) const override;
-  void adamw(const AdamTensors& tensors, const Tensor& gradient_scale, const AdamStep& step) const override;
+  Tensor adamw(const AdamTensors& tensors, const Tensor& gradient_scale, const AdamStep& step) const override;
 
  protected:
   void matmul(const Tensor& out, const Tensor& a, const Tensor& b, bool accumulate) const override;

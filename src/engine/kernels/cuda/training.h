@@ -81,6 +81,12 @@ struct SumSquares {
   }
 };
 
+KEEL_DEVICE uint32_t bits_of(float x) {
+  uint32_t bits = 0;
+  memcpy(&bits, &x, sizeof bits);
+  return bits;
+}
+
 // Clips, updates, rounds the weight to T and zeroes the gradient, in one pass.
 struct AdamW {
   Matrix weight, gradient, moment1, moment2, rounded;
@@ -88,21 +94,27 @@ struct AdamW {
   const float* gradient_scale;
   float rest1, beta2, rest2;  // a rest is 1 - beta
   float eps, decay_factor, step_size, root_correction;
+  float* added_bits;  // for each team, as four numbers of a byte's weight each, whose sums are exact
 
   template <class T, int W, class Team>
   KEEL_DEVICE void run(const Team& team) const {
     const int64_t row = team.index();
     const float scale = *gradient_scale;
+    uint32_t added = 0;
     for_packs<W>(team, stretch_length(size, row), [&](int column) {
       const Pack<W> given = load<float, W>(gradient, row, column);
       Pack<W> w = load<float, W>(weight, row, column);
       Pack<W> m = load<float, W>(moment1, row, column);
       Pack<W> v = load<float, W>(moment2, row, column);
+      const Pack<W> earlier = load<T, W>(rounded, row, column);
       for (int i = 0; i < W; ++i) {
+        added -= bits_of(w.at[i]) + bits_of(m.at[i]) + bits_of(v.at[i]) + bits_of(earlier.at[i]);
         const float g = given.at[i] * scale;
         m.at[i] += (g - m.at[i]) * rest1;
         v.at[i] = v.at[i] * beta2 + g * g * rest2;
         w.at[i] = w.at[i] * decay_factor - step_size * m.at[i] / (sqrtf(v.at[i]) / root_correction + eps);
+        added += bits_of(w.at[i]) + bits_of(m.at[i]) + bits_of(v.at[i]);
+        if (rounded.data != nullptr) added += bits_of(to_float(narrow<T>(w.at[i])));
       }
       store<float, W>(weight, row, column, w);
       store<float, W>(moment1, row, column, m);
@@ -110,6 +122,10 @@ struct AdamW {
       store<float, W>(gradient, row, column, {});
       store<T, W>(rounded, row, column, w);
     });
+    for (int byte = 0; byte < 4; ++byte) {
+      const float sum = team.sum(static_cast<float>(added >> 8 * byte & 0xFF));
+      if (team.thread() == 0) added_bits[4 * row + byte] = sum * static_cast<float>(1 << 8 * byte);
+    }
   }
 };
 

@@ -8,6 +8,8 @@
 #include <ATen/ops/silu_backward.h>
 #include <ATen/ops/stack.h>
 
+#include <ATen/ops/stack.h>
+
 #include "engine/kernels/kernels.h"
 
 namespace keel {
@@ -67,6 +69,11 @@ void Kernels::matmul(const Tensor& out, const Tensor& a, const Tensor& b, bool a
   } else {
     out.copy_(a.mm(b));
   }
+}
+
+Tensor Kernels::probe_rows(const Tensor& x, const Tensor& vector) const {
+  const Tensor numbers = x.to(at::kFloat);
+  return at::stack({numbers.mv(vector), numbers.norm(2, {1}).square_()});
 }
 
 Tensor Kernels::norm_forward(const Tensor& x, const Norm& norm) const {
@@ -168,7 +175,21 @@ Tensor Kernels::sum_squares(const Tensor& x) const {
   return sum;
 }
 
-void Kernels::adamw(const AdamTensors& tensors, const Tensor& gradient_scale, const AdamStep& step) const {
+Tensor bit_sum(const Tensor& x) {
+  const bool is_bf16 = x.element_size() == 2;
+  const Tensor sum = x.new_zeros({}, at::kLong);
+  // ATen converts all of a chunk before it adds.
+  for (const Tensor& chunk : x.view(is_bf16 ? at::kShort : at::kInt).split(1 << 16 << (x.is_cpu() ? 0 : 8)))
+    sum.add_(chunk.sum());
+  return sum.mul_(is_bf16 ? 1 << 16 : 1).bitwise_and_(UINT32_MAX);
+}
+
+Tensor Kernels::adamw(const AdamTensors& tensors, const Tensor& gradient_scale, const AdamStep& step) const {
+  const auto state_bits = [&] {
+    const Tensor sum = bit_sum(tensors.weight) + bit_sum(tensors.moment1) + bit_sum(tensors.moment2);
+    return tensors.rounded.defined() ? sum + bit_sum(tensors.rounded) : sum;
+  };
+  const Tensor before = state_bits();
   const Tensor& gradient = tensors.gradient.mul_(gradient_scale);
   tensors.moment1.lerp_(gradient, 1 - step.beta1);
   tensors.moment2.mul_(step.beta2).addcmul_(gradient, gradient, 1 - step.beta2);
@@ -177,6 +198,7 @@ void Kernels::adamw(const AdamTensors& tensors, const Tensor& gradient_scale, co
   tensors.weight.mul_(step.decay_factor).addcdiv_(tensors.moment1, divisor, -step.step_size);
   gradient.zero_();
   if (tensors.rounded.defined()) tensors.rounded.copy_(tensors.weight);
+  return state_bits() - before;
 }
 
 }  // namespace keel
