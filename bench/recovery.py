@@ -6,6 +6,7 @@ import os
 import subprocess
 import tempfile
 from pathlib import Path
+from typing import Any
 
 from workload import BUILD, SMOLLM2_135M, processor_name, write_workload
 
@@ -18,7 +19,7 @@ SMALL_LLAMA = SMOLLM2_135M | {
     "num_key_value_heads": 2,
 }
 # The others have three whole replicas, so that they can vote.
-DRILLS = {
+DRILLS: dict[str, tuple[list[str], dict[str, Any]]] = {
     "kills": (
         ["--faults", "kill:3,freeze:1"],
         {"parallel.data": 2, "train.global_batch": 4 * len(os.sched_getaffinity(0))},
@@ -31,7 +32,10 @@ DRILLS = {
         ["--faults", "glitch", "--no-compare", "--duration", "100s", "--every", "0.5s"],
         {"recovery.verify": "all", "train.global_batch": 1},
     ),
-    "flaky": (["--faults", "flaky", "--no-compare", "--duration", "20s", "--every", "1s"], {"train.global_batch": 1}),
+    "flaky": (
+        ["--faults", "flaky", "--no-compare", "--duration", "20s", "--every", "1s"],
+        {"train.global_batch": 1},
+    ),
     "others": (
         ["--faults", "slow,damage"],
         {"parallel.data": 3, "parallel.zero": 0, "train.global_batch": 3},

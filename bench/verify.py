@@ -14,7 +14,7 @@ MODES = ["off", "sample", "all"]
 def step_seconds(folder: Path, precision: str, mode: str) -> float:
     settings = {"train.steps": 6, "train.global_batch": 4, "train.threads": 1, "checkpoint.every": 6}
     steps = run_keel(folder, settings | {"train.precision": precision, "recovery.verify": mode}).steps
-    return statistics.mean(step["step_seconds"] for step in steps)
+    return statistics.fmean(step["step_seconds"] for step in steps)
 
 
 def main() -> None:
@@ -25,7 +25,9 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as name:
         write_workload(Path(name), SMALL_LLAMA)
         for precision in ("fp32", "bf16"):
-            rounds = [{mode: step_seconds(Path(name), precision, mode) for mode in MODES} for _ in range(count)]
+            rounds = [
+                {mode: step_seconds(Path(name), precision, mode) for mode in MODES} for _ in range(count)
+            ]
             added = [statistics.median(turn[mode] / turn["off"] - 1 for turn in rounds) for mode in MODES[1:]]
             seconds = statistics.median(turn["off"] for turn in rounds)
             print(f"| {precision} | {seconds:.2f} s | {added[0]:+.1%} | {added[1]:+.1%} |", flush=True)

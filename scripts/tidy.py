@@ -83,8 +83,9 @@ class Tidy:
         """Those that have not passed yet, together where the build compiles them together."""
         found: dict[Path, list[Path]] = {}
         for source in sources:
-            if source.parent == self.root / "src" / "engine" / "cuda" and source not in self.commands:
-                print(f"{source.name} is not analysed until ./run build cuda has been run")
+            is_vendors = source.parent == self.root / "src/engine/cuda" or source.name.startswith("vendor_")
+            if is_vendors and source not in self.commands:
+                print(f"{source.name} is not analysed, as no build here has its accelerator's headers")
             elif not self.marker(source).exists():
                 found.setdefault(self.units.get(source, source), []).append(source)
         return list(found.values())

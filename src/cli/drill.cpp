@@ -61,9 +61,10 @@ void add_drill(CommandLine& line) {
   line.add("drill", "Train with faults injected, and report how the run fared",
            "keel drill swiss.toml --faults kill:3,freeze:1")
       .argument("RECIPE", given->recipe, "The recipe's file; its own run is not touched")
-      .argument("--faults", options.faults,
-                "Kinds with weights: kill, freeze, slow, flip, glitch, flaky, break, damage (default: meta, Llama "
-                "3's mix)")
+      .argument(
+          "--faults", options.faults,
+          "Kinds with weights: kill, freeze, slow, flip, glitch, flaky, break, damage (default: meta, Llama "
+          "3's mix)")
       .parsed("--duration", read_duration("--duration", options.seconds),
               "How long to train, unless the run ends sooner (default: 15m)")
       .parsed("--every", read_duration("--every", options.every_seconds),

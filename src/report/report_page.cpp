@@ -192,7 +192,8 @@ void add_incidents(HtmlPage& page, Runs runs) {
     Rows own;
     for (const RunEvent& event : run.events) {
       const bool is_failure = event.kind == "failure" || event.kind == "killed";
-      if (!is_failure && event.kind != "straggler" && event.kind != "skip" && event.kind != "damage" && event.kind != "wrong product")
+      if (!is_failure && event.kind != "straggler" && event.kind != "skip" && event.kind != "damage" &&
+          event.kind != "wrong product")
         continue;
       own.push_back({run.name, format_time(event.time), format_count(event.step),
                      is_failure ? event.cause : event.kind, event.host,

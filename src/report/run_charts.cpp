@@ -107,7 +107,8 @@ void add_to_timeline(const RunHistory& run, size_t row, TimelineChart& timeline)
     if (kind == "failure" || kind == "killed" || kind == "stop" || kind == "finish")
       close(event.time, event.step);
     if (kind == "failure" || kind == "killed") mark(kFailure, event.cause);
-    if (kind == "straggler" || kind == "skip" || kind == "damage" || kind == "wrong product") mark(kWarning, kind);
+    if (kind == "straggler" || kind == "skip" || kind == "damage" || kind == "wrong product")
+      mark(kWarning, kind);
     if (kind == "checkpoint") mark(kCheckpoint, "saved");
   }
   close(run.state == "running" || run.state == "queued" ? unix_seconds() : run.events.back().time, run.step);

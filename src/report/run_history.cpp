@@ -117,8 +117,9 @@ void read_events(const RunFolder& run, RunHistory& history) {
   read_json_lines(run.events(), [&](const Json& line) {
     if (!(std::abs(number(line, "time")) < 1e11) || !(std::abs(number(line, "step")) < 1e18)) return;
     const bool goes_on = text(line, "kind") == "failure" && text(line, "action") == "continue";
-    const RunEvent event{line["time"], goes_on ? "wrong product" : text(line, "kind"), line["step"],
-                         text(line, "cause"), text(line, "host"), text(line, "message")};
+    const RunEvent event{line["time"],       goes_on ? "wrong product" : text(line, "kind"),
+                         line["step"],       text(line, "cause"),
+                         text(line, "host"), text(line, "message")};
     const std::string& kind = event.kind;
     if (has_ranks && (kind == "start" || kind == "submit")) note_kill(0, 0);
     if (kind == "failure" || kind == "stop" || kind == "finish" || kind == "submit" || kind == "requeue")

@@ -61,7 +61,9 @@ def test_a_flaky_device_is_named_and_the_run_goes_on(tmp_path, model, text, veri
     [fault] = report["faults"]
     assert (fault["cause"], fault["blamed"], report["restarts"]) == ("corruption", fault["rank"], 0)
     assert fault["detection_steps"] <= 50
-    assert {(event["rank"], event["action"]) for event in events_of(report, "failure")} == {(fault["rank"], "continue")}
+    assert {(event["rank"], event["action"]) for event in events_of(report, "failure")} == {
+        (fault["rank"], "continue")
+    }
     assert events_of(report, "false_alarm") == []
     assert report["identical"] or verify == "sample"
 
@@ -77,7 +79,9 @@ def test_a_flaky_device_gives_way_to_a_spare(tmp_path, model):
     assert report["identical"]
 
 
-@pytest.mark.parametrize(("name", "text"), [("deepseek", "d2 e2 bf16"), ("gpt2", "t2 z0"), ("qwen3.5", "bf16")])
+@pytest.mark.parametrize(
+    ("name", "text"), [("deepseek", "d2 e2 bf16"), ("gpt2", "t2 z0"), ("qwen3.5", "bf16")]
+)
 def test_checks_change_no_bit_and_raise_no_alarm(tmp_path, name, text):
     model = smooth_model(tmp_path / "model", name)
     runs = [Run(tmp_path / mode, model, layout(text) | {"recovery.verify": mode}) for mode in ("off", "all")]

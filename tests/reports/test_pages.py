@@ -40,6 +40,13 @@ def figure(page, title):
     return page.locator("figure").filter(has=page.get_by_text(title, exact=True)).first
 
 
+def hover(shape):
+    """Scrolling closes the tip, and the page hears of it only with the next frame."""
+    shape.scroll_into_view_if_needed()
+    shape.evaluate("() => new Promise((done) => requestAnimationFrame(() => requestAnimationFrame(done)))")
+    shape.hover(force=True)
+
+
 def save(page, title, kind):
     with page.expect_download() as download:
         figure(page, title).get_by_role("button", name=kind).click()
@@ -198,7 +205,7 @@ def test_failures_and_kills_are_on_the_timeline_and_undone_scores_are_not_drawn(
     ]
     assert "keel train was killed" in page.get_by_text("run has failed").inner_text()
     assert ["2027-01-15 08:00:20 UTC", "7", "hang", "gpu07", AWKWARD.split("\n")[0]] in table_rows(page)
-    figure(page, "Checkpoints and failures").locator("circle").first.hover()
+    hover(figure(page, "Checkpoints and failures").locator("circle").first)
     assert "hang on gpu07 at step 7" in page.locator(".tip:visible").inner_text()
 
 
@@ -214,7 +221,7 @@ def test_runs_are_overlaid_by_tokens_and_their_names_stay_text(written_run, brow
     ]
     assert ["train.global_batch", "2", "4"] in table_rows(page) and ["seed", "0"] in table_rows(page)
 
-    figure(page, "Training loss").locator("circle").nth(1).hover(force=True)
+    hover(figure(page, "Training loss").locator("circle").nth(1))
     assert page.locator(".tip:visible > div").all_text_contents() == [
         f"{name} tokens: 32 · loss (nats a token): 2",
         "b/run tokens: 32 · loss (nats a token): 4",
@@ -292,7 +299,7 @@ def test_the_planners_page(tmp_path, browser):
     assert sum(float(row[2]) for row in rows if row[1].startswith("1. ")) == pytest.approx(
         best["step_seconds"], 1e-3
     )
-    figure(page, "Where the time of a step goes").locator("rect").first.hover()
+    hover(figure(page, "Where the time of a step goes").locator("rect").first)
     assert (
         f"1. tensor {best['tensor']}, pipeline {best['pipeline']}"
         in page.locator(".tip:visible").inner_text()
@@ -311,7 +318,7 @@ def test_the_simulators_page(tmp_path, browser):
         ("easy", "2"),
     }
     assert {row[1] for row in saved_rows(page, "Shares under fcfs")[1:]} == {"'@a", "<b>"}
-    figure(page, "Worst wait by size").locator("rect").first.hover()
+    hover(figure(page, "Worst wait by size").locator("rect").first)
     assert "hours: 2" in page.locator(".tip:visible").inner_text()
     assert_saves_as_svg(page, "Shares under fcfs", "% of contested GPU time", "<b>")
     assert_legible(page)

@@ -36,5 +36,5 @@ endif()
 target_sources(keel_engine PRIVATE comm/c10d/vendor_${vendor}.cpp)
 keel_compile_alone(comm/connector.cpp comm/c10d/c10d_backend.cpp comm/c10d/vendor_*.cpp)
 set_property(SOURCE comm/c10d/c10d_backend.cpp comm/c10d/gloo.cpp comm/c10d/vendor_${vendor}.cpp PROPERTY COMPILE_OPTIONS
-             -isystem${TORCH_INCLUDE_DIR}/torch/csrc/api/include -I${CMAKE_CURRENT_BINARY_DIR}/gloo_headers)
+             -isystem ${TORCH_INCLUDE_DIR}/torch/csrc/api/include -I${CMAKE_CURRENT_BINARY_DIR}/gloo_headers)
 set_property(SOURCE comm/c10d/vendor_${vendor}.cpp PROPERTY SKIP_PRECOMPILE_HEADERS ON)

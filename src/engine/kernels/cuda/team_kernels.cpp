@@ -256,14 +256,14 @@ Tensor TeamKernels::adamw(const AdamTensors& tensors, const Tensor& gradient_sca
   const int64_t size = tensors.weight.numel();
   Arguments in(tensors.rounded.defined() ? tensors.rounded : tensors.weight, cuda::kSegment);
   in.need_whole_packs(size);
-  const Tensor added = tensors.weight.new_empty({ceil_div(size, cuda::kSegment), 4});
+  const Tensor added = tensors.weight.new_empty({ceil_div(size, cuda::kSegment)}, at::kInt);
   in.launch(
       *this, added.size(0),
       cuda::AdamW{in.matrix(tensors.weight, at::kFloat), in.matrix(tensors.gradient, at::kFloat),
                   in.matrix(tensors.moment1, at::kFloat), in.matrix(tensors.moment2, at::kFloat),
                   in.matrix(tensors.rounded), size, in.numbers<float>(gradient_scale), single(1 - step.beta1),
                   single(step.beta2), single(1 - step.beta2), single(step.eps), single(step.decay_factor),
-                  single(step.step_size), single(step.root_correction), in.numbers<float>(added)});
+                  single(step.step_size), single(step.root_correction), in.numbers<int32_t>(added)});
   return added.sum(at::kLong);
 }
 

@@ -94,7 +94,7 @@ struct AdamW {
   const float* gradient_scale;
   float rest1, beta2, rest2;  // a rest is 1 - beta
   float eps, decay_factor, step_size, root_correction;
-  float* added_bits;  // for each team, as four numbers of a byte's weight each, whose sums are exact
+  int32_t* added_bits;  // one a team
 
   template <class T, int W, class Team>
   KEEL_DEVICE void run(const Team& team) const {
@@ -122,10 +122,11 @@ struct AdamW {
       store<float, W>(gradient, row, column, {});
       store<T, W>(rounded, row, column, w);
     });
-    for (int byte = 0; byte < 4; ++byte) {
-      const float sum = team.sum(static_cast<float>(added >> 8 * byte & 0xFF));
-      if (team.thread() == 0) added_bits[4 * row + byte] = sum * static_cast<float>(1 << 8 * byte);
-    }
+    // A team adds floats, in which the sums of bytes are exact.
+    uint32_t total = 0;
+    for (int shift = 0; shift < 32; shift += 8)
+      total += static_cast<uint32_t>(team.sum(static_cast<float>(added >> shift & 0xFF))) << shift;
+    if (team.thread() == 0) added_bits[row] = static_cast<int32_t>(total);
   }
 };
 

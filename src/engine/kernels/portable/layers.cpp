@@ -8,8 +8,6 @@
 #include <ATen/ops/silu_backward.h>
 #include <ATen/ops/stack.h>
 
-#include <ATen/ops/stack.h>
-
 #include "engine/kernels/kernels.h"
 
 namespace keel {
