@@ -12,6 +12,11 @@ import pytest
 from support.programs import ROOT
 
 CACHE = Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache")) / "keel"
+# CUDA's headers include some of its compiler's.
+COMPILER_HEADERS = {
+    "2.10": ["nvidia-cuda-nvcc-cu12==12.8.*", "nvidia-cuda-cccl-cu12==12.8.*"],
+    "2.16": ["nvidia-cuda-crt", "nvidia-cuda-cccl"],
+}
 CUDA_SOURCES = ["comm/c10d/vendor_nccl.cpp", "cuda/cuda_kernels.cpp"]
 
 
@@ -21,16 +26,14 @@ def run(*command, **options):
     return result.stdout
 
 
-@pytest.fixture(scope="module", params=["2.10", "2.16"])
+@pytest.fixture(scope="module", params=COMPILER_HEADERS)
 def release(request):
     """The folder of its wheels, and a build against it without MPI."""
     wheels, build = CACHE / f"torch-{request.param}", ROOT / f"build-torch-{request.param}"
     if not wheels.exists():
         staged = wheels.with_name(wheels.name + ".new")
-        # CUDA's headers include one of its compiler's.
-        compiler = "nvidia-cuda-nvcc-cu12==12.8.*" if request.param == "2.10" else "nvidia-cuda-crt"
         pip = [sys.executable, "-m", "pip", "install", "--upgrade", "--no-compile", "--target", staged]
-        run(*pip, f"torch=={request.param}.*", compiler)
+        run(*pip, f"torch=={request.param}.*", *COMPILER_HEADERS[request.param])
         staged.rename(wheels)
     options = [f"-DTORCH_INCLUDE_DIR={wheels}/torch/include", "-DKEEL_MPI=OFF"]
     run("cmake", "--preset", "default", "-B", build, *options, cwd=ROOT)

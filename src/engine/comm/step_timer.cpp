@@ -17,6 +17,16 @@ double now() {
   return start + since_start.seconds();
 }
 
+// With it an event keeps its time. PyTorch 2.16 deprecates the second name.
+template <class Flag = c10::EventFlag>
+constexpr Flag timing_flag() {
+  if constexpr (requires { Flag::TIMING; }) {
+    return Flag::TIMING;
+  } else {
+    return Flag::BACKEND_DEFAULT;
+  }
+}
+
 constexpr std::array<const char*, 7> kWaitNames = {"tensor communication",
                                                    "data communication",
                                                    "pipeline communication",
@@ -53,9 +63,7 @@ size_t StepTimer::open(std::string name, std::optional<Wait> wait) {
 size_t StepTimer::mark() {
   const size_t index = host_marks_.size();
   if (!place_.is_cpu()) {
-    // With this flag an event keeps its time.
-    if (index == device_marks_.size())
-      device_marks_.emplace_back(place_.type(), c10::EventFlag::BACKEND_DEFAULT);
+    if (index == device_marks_.size()) device_marks_.emplace_back(place_.type(), timing_flag());
     device_marks_[index].record(c10::impl::VirtualGuardImpl(place_.type()).getStream(place_));
   }
   host_marks_.push_back(now());

@@ -1,6 +1,9 @@
 // NCCL, or in LibTorch for ROCm, RCCL under the same names.
 #define USE_C10D_NCCL
-#if __has_include(<torch/csrc/distributed/c10d/ProcessGroupNCCL.hpp>)
+#include <torch/headeronly/version.h>
+
+// The header alone would not tell, as it may be that of another LibTorch among the other libraries.
+#if TORCH_VERSION_MINOR < 16 && __has_include(<torch/csrc/distributed/c10d/ProcessGroupNCCL.hpp>)
 #include <torch/csrc/distributed/c10d/ProcessGroupNCCL.hpp>
 using Nccl = c10d::ProcessGroupNCCL;
 #else
