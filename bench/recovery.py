@@ -29,7 +29,7 @@ DRILLS: dict[str, tuple[list[str], dict[str, Any]]] = {
         {"parallel.data": 3, "parallel.zero": 0, "train.global_batch": 3},
     ),
     "glitches": (
-        ["--faults", "glitch", "--no-compare", "--duration", "100s", "--every", "0.5s"],
+        ["--faults", "glitch", "--no-compare", "--duration", "60s", "--every", "0.5s"],
         {"recovery.verify": "all", "train.global_batch": 1},
     ),
     "flaky": (

@@ -68,6 +68,13 @@ def test_a_flaky_device_is_named_and_the_run_goes_on(tmp_path, model, text, veri
     assert report["identical"] or verify == "sample"
 
 
+def test_a_flaky_device_that_misses_the_known_answer_once_does_not_end_the_run(tmp_path, model):
+    """Each checkpoint asks for it, so about four of these are spoiled."""
+    run = Run(tmp_path, model, {"train.steps": 400, "train.global_batch": 1, "checkpoint.every": 1})
+    report = drill(run, "flaky", "--every", "0.01s", "--no-compare")
+    assert (report["step"], report["restarts"]) == (400, 0)
+
+
 def test_a_flaky_device_gives_way_to_a_spare(tmp_path, model):
     run = Run(tmp_path, model, {"train.steps": 120, "recovery.verify": "all"})
     options = two_hosts(tmp_path)

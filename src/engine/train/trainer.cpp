@@ -12,6 +12,8 @@
 namespace keel {
 namespace {
 
+constexpr int64_t kCarefulSteps = 1000;
+
 uint64_t checksum(const std::vector<Tensor>& tensors, const Device& device) {
   uint64_t hash = 0;
   if (device.is_cpu()) {
@@ -148,12 +150,17 @@ void Trainer::start_checks(const StepRequest& request) {
                                           careful_steps_ > 0 ? 1 : share, careful_steps_ > 0);
 }
 
+void Trainer::note_wrong_product() {
+  ++unreported_corrections_;
+  careful_steps_ = kCarefulSteps;
+}
+
 ProductFaults Trainer::finish_checks(bool has_missed) {
-  constexpr int64_t kCarefulSteps = 1000;
   const ProductChecker& checker = model_.device().product_checker();
   if (checker.calls() > 0) products_ = checker.calls();
   ProductFaults faults = checker.faults();
   faults.has_missed = has_missed;
+  faults.corrected += std::exchange(unreported_corrections_, 0);
   if (has_missed || faults.corrected > 0) {
     careful_steps_ = kCarefulSteps;
   } else {

@@ -41,6 +41,9 @@ class Trainer {
   // For each of Mesh::replica_groups, of all that its members must hold alike. All ranks call it together.
   std::vector<uint64_t> replica_checksums();
   bool is_state_intact() const { return model_.device().read(optimizer_.is_intact()).item<bool>(); }
+  bool checks_products() const { return settings_.verify != Verify::kOff; }
+  // Of one outside a step, which was computed again. The next step reports it.
+  void note_wrong_product();
   // For drills: flips a bit of some weight that this rank computes with, after Parameters::await_update.
   void flip_weight(uint64_t place, int bit);
 
@@ -66,6 +69,7 @@ class Trainer {
   std::optional<Saver> saver_;
   int64_t products_ = 256;     // of the last step; a guess before the first
   int64_t careful_steps_ = 0;  // in which all products are still to be checked and corrected
+  int64_t unreported_corrections_ = 0;
   int64_t step_ahead_ = 0;
   std::future<std::vector<Sequence>> ahead_;
 };

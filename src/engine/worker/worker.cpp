@@ -218,7 +218,13 @@ class Worker final : private StepLoop::Rank, private AddressBook {
   }
 
   CheckResult check(int64_t step) override {
-    return {.known_answer = check_known_answer(started(device_), step),
+    Check known_answer = check_known_answer(started(device_), step);
+    // A device that is wrong only now and then can go on under checks of all its products.
+    for (int again = 0; again < 2 && !known_answer.ok && started(trainer_).checks_products(); ++again) {
+      known_answer = check_known_answer(started(device_), step);
+      started(trainer_).note_wrong_product();
+    }
+    return {.known_answer = known_answer,
             .replica_checksums = started(trainer_).replica_checksums(),
             .is_state_intact = started(trainer_).is_state_intact()};
   }

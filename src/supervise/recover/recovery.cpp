@@ -27,13 +27,14 @@ void Recovery::add_event(const std::string& kind, Json details) {
   }
 }
 
-void Recovery::report(const std::string& kind, const Failure& failure, const std::string& action) {
+void Recovery::report(const std::string& kind, const Failure& failure, const std::string& action,
+                      bool calls_hook) {
   constexpr double kHookSeconds = 60;
   Json details = {{"time", unix_seconds()}};
   details.update(to_json(failure));
   details["action"] = action;
   add_event(kind, details);
-  if (recipe_.recovery->hook.empty()) return;
+  if (!calls_hook || recipe_.recovery->hook.empty()) return;
 
   details.update({{"kind", kind},
                   {"run", recipe_.out.native()},
@@ -106,12 +107,13 @@ bool Recovery::handle_wrong_product(const Failure& failure) {
       failure.device.empty() ? std::to_string(failure.rank.value_or(0)) : failure.device;
   const uint64_t steps = ++wrong_steps_[failure.host + " " + device];
   if (steps > 1 && can_replace(failure)) return true;
-  // A device that stays may do it in every step.
-  if (!std::has_single_bit(steps)) return false;
+  // A device that stays may do it in every step, so people are told ever more seldom.
+  const bool is_told = std::has_single_bit(steps);
+  report("failure", failure, "continue", is_told);
+  if (!is_told) return false;
   warn("{}{}", failure.message,
        steps > 1 ? fmt::format("; it has done so in {} steps, and no spare host can take its place", steps)
                  : "");
-  report("failure", failure, "continue");
   return false;
 }
 

@@ -32,7 +32,8 @@ class Recovery {
 
  private:
   bool can_replace(const Failure& failure) const;
-  void report(const std::string& kind, const Failure& failure, const std::string& action);
+  void report(const std::string& kind, const Failure& failure, const std::string& action,
+              bool calls_hook = true);
   void add_event(const std::string& kind, Json details);
 
   const Recipe& recipe_;
