@@ -42,6 +42,7 @@ TokenId checked(TokenId id, const ModelSpec& spec) {
 HostRows read_rows(const MicroBatchInput& input, const std::vector<int64_t>& tokens, const ModelSpec& spec) {
   const uint64_t run_key = hash64("dropout", input.seed);
   const std::vector<int64_t> offsets = document_offsets(input);
+  const bool has_masks = input.dropout_rate > 0 || (spec.adapter && spec.adapter->dropout > 0);
   HostRows rows;
   auto document_end = offsets.begin();
   int64_t index = 0;
@@ -59,8 +60,10 @@ HostRows read_rows(const MicroBatchInput& input, const std::vector<int64_t>& tok
     rows.ids.push_back(checked(sequence.input_ids[i], spec));
     rows.positions.push_back(sequence.position_ids[i]);
     rows.sequences.push_back(index);
-    rows.dropout_keys.push_back(
-        static_cast<int64_t>(random_bits(random_bits(run_key, input.first_index + index), i) >> 32));
+    if (has_masks) {
+      rows.dropout_keys.push_back(
+          static_cast<int64_t>(random_bits(random_bits(run_key, input.first_index + index), i) >> 32));
+    }
     rows.lengths.push_back(sequence.position_ids[*document_end - 1 - first] + 1);
   }
   for (std::vector<int64_t>* numbers : {&rows.ids, &rows.positions, &rows.dropout_keys, &rows.lengths})
