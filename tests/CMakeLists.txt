@@ -41,6 +41,10 @@ foreach(file ${files})
            WORKING_DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR})
   set_tests_properties(${name} PROPERTIES LABELS "${labels}" SKIP_RETURN_CODE 77 TIMEOUT 3000
                                           ENVIRONMENT "${environment}")
+  if(long IN_LIST labels)
+    # They start first, so that none runs alone at the end.
+    set_tests_properties(${name} PROPERTIES COST 1000 TIMEOUT 9000)
+  endif()
 endforeach()
 # On a busy machine Slurm starts jobs late, and so in another order.
 set_tests_properties(long/simulate_slurm PROPERTIES RUN_SERIAL ON)
