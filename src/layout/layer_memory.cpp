@@ -29,7 +29,7 @@ struct Sizes {
     return window == 0 ? all : std::min(all, tokens + 2 * kShortDocumentsInShare * context * window);
   }
   int64_t of(Footprint footprint) const { return tokens * footprint.bytes(width); }
-  // A CPU with instructions for bf16 makes a product whole before it adds it to fp32 gradients.
+  // On a CPU with AMX or Arm's bf16, LibTorch makes a product whole before it is added to fp32 gradients.
   int64_t weight_gradient(int64_t weights) const {
     return width == kFloat || workload.on_accelerator || is_frozen ? 0 : weights * width;
   }

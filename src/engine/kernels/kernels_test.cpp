@@ -35,6 +35,9 @@ using Results = std::vector<Tensor>;
 std::vector<int64_t> instruction_sets() {
   std::vector<int64_t> sets = {HWY_AVX3, HWY_AVX2, HWY_SSE2, HWY_NEON_WITHOUT_AES};
   std::erase_if(sets, [](int64_t set) { return (hwy::SupportedTargets() & set) == 0; });
+  // With vdpbf16ps.
+  if ((hwy::SupportedTargets() & (HWY_AVX3_ZEN4 | HWY_AVX3_SPR)) != 0)
+    sets.push_back(HWY_AVX3 | HWY_AVX3_ZEN4);
   return sets;
 }
 
@@ -108,7 +111,8 @@ TEST_P(Fused, Products) {
 TEST_P(Fused, ProductsRoundToBf16OnlyOnce) {
   // Small whole numbers have exact sums in fp32, in any order. The last two results are held in several
   // parts.
-  for (const auto& [rows, columns, depth] : {std::tuple(103, 75, 1300), {2100, 9, 600}, {7, 3100, 600}}) {
+  for (const auto& [rows, columns, depth] :
+       {std::tuple(103, 75, 1300), {103, 139, 255}, {200, 640, 96}, {2100, 9, 600}, {7, 3100, 600}}) {
     const auto whole = [](int64_t height, int64_t width, at::ScalarType type) {
       return at::randint(-30, 90, {height, width}, type);
     };

@@ -262,10 +262,11 @@ class CpuKernels : public Kernels {
  protected:
   void matmul(const Tensor& out, const Tensor& a, const Tensor& b, bool accumulate) const override {
     // The instructions for bf16 win as soon as the arithmetic takes longer than reading the weight.
-    if (is_streamed(a, b, a.scalar_type() == at::kBFloat16 && has_bf16_products_ ? 8 : simd::kFewRows)) {
+    const bool is_bf16 = a.scalar_type() == at::kBFloat16;
+    if (is_streamed(a, b, is_bf16 && has_bf16_products_ ? 8 : simd::kFewRows)) {
       table_.multiply_few_rows(plain(out), plain(a), plain(b.t()), accumulate);
     } else if (out.numel() == 0 || a.numel() == 0 ||
-               (a.scalar_type() == at::kBFloat16 ? has_bf16_products_ : !own_products_)) {
+               (is_bf16 ? has_bf16_products_ && !table_.multiplies_bf16 : !own_products_)) {
       Kernels::matmul(out, a, b, accumulate);
     } else {
       table_.multiply(multiply_call(out, a, b, accumulate));

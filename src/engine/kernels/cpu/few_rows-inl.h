@@ -71,7 +71,7 @@ void multiply_streamed(const Product& tile, int64_t vectors, const char*& ahead,
     if (vectors < kVectors) return multiply_streamed<kVectors - 1>(tile, vectors, ahead, step);
   }
   const char* at = ahead;
-  multiply_tile<kTileRows, kVectors>(tile, [&] {
+  multiply_tile<1, kTileRows, kVectors>(tile, [&] {
     __builtin_prefetch(at + step / 2, 0, 2);
     __builtin_prefetch(at += step, 0, 2);
   });
@@ -85,7 +85,7 @@ inline void multiply_few_rows(const Matrix& out, const Matrix& x, const Matrix& 
   }
   constexpr int64_t kGroupRows = 48;
   const int64_t depth = x.columns;
-  const int64_t block_depth = depth_of_blocks(depth);
+  const int64_t block_depth = terms_of_pass<1>(depth);
   const int64_t lanes = round_up(x.rows, kLanes);
   const int64_t width = round_up(x.rows, kTileColumns);
   for_each_group(weight, kGroupRows, [&]() HWY_ATTR {
@@ -94,7 +94,8 @@ inline void multiply_few_rows(const Matrix& out, const Matrix& x, const Matrix& 
     float* spare = sums + width * kGroupRows;
     std::fill_n(spare, lanes * kGroupRows, 0.0F);
     for (int64_t k = 0; k < depth; k += block_depth)
-      pack_right({x.part(0, x.rows, k, std::min(block_depth, depth - k)), false}, panels + k * width, spare);
+      pack_right<1>({x.part(0, x.rows, k, std::min(block_depth, depth - k)), false}, panels + k * width,
+                    spare);
     return [&, panels, sums, spare](Range rows, int64_t next) HWY_ATTR {
       const Matrix to = out.part(0, x.rows, rows.first, rows.count);
       if (accumulate) {

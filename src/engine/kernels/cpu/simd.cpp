@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <array>
 #include <atomic>
+#include <bit>
 #include <cmath>
 #include <cstring>
 #include <numbers>
@@ -51,9 +52,14 @@ static const char* instructions() {
 }
 
 static Table table() {
+  // Sapphire Rapids has vdpbf16ps too, but LibTorch's products use its far faster AMX.
+  constexpr int64_t kMostTerms = HWY_TARGET == HWY_AVX3 ? 2 : 1;
+  const bool takes_pairs =
+      kMostTerms == 2 && (hwy::SupportedTargets() & (HWY_AVX3_ZEN4 | HWY_AVX3_SPR)) == HWY_AVX3_ZEN4;
   return {instructions(),
           kLanes,
-          multiply,
+          takes_pairs,
+          takes_pairs ? multiply<kMostTerms> : multiply<1>,
           multiply_few_rows,
           multiply_many,
           norm_forward,

@@ -115,6 +115,7 @@ struct AdamCall {
 struct Table {
   const char* instructions;
   int64_t lanes;
+  bool multiplies_bf16;  // `multiply` has instructions for bf16 factors, and need not widen them
   void (*multiply)(const MultiplyCall& call);
   void (*multiply_few_rows)(const Matrix& out, const Matrix& x, const Matrix& weight, bool accumulate);
   void (*multiply_many)(std::span<const MultiplyCall> calls);

@@ -7,7 +7,8 @@ inline constexpr int64_t kTileRows = 6;
 inline constexpr int64_t kTileVectors = kLanes == 16 || HWY_ARCH_ARM_A64 ? 4 : 2;
 inline constexpr int64_t kTileColumns = kTileVectors * kLanes;
 
-// An fp32 factor of a product: element (i, j) is data[i * row_step + j * column_step].
+// Tiles read their factors as words of 32 bits. A word holds kTerms terms of a sum: one fp32 number, or for
+// AVX-512's vdpbf16ps a pair of bf16 numbers. Word (i, j) is data[i * row_step + j * column_step].
 struct Factor {
   const float* data;
   int64_t row_step;
@@ -65,10 +66,16 @@ class Prefetcher {
 };
 
 // GCC would pass the sums from register to register in an unrolled loop, and spill some, which costs 7%.
+template <int64_t kTerms>
 HWY_INLINE void add_product(Vector a, Vector b, Vector& sum) {
 #if HWY_TARGET == HWY_AVX2 || HWY_TARGET == HWY_AVX3
-  asm("vfmadd231ps %2, %1, %0" : "+v"(sum.raw) : "v"(a.raw), "v"(b.raw));
+  if constexpr (kTerms == 2) {
+    asm("vdpbf16ps %2, %1, %0" : "+v"(sum.raw) : "v"(a.raw), "v"(b.raw));
+  } else {
+    asm("vfmadd231ps %2, %1, %0" : "+v"(sum.raw) : "v"(a.raw), "v"(b.raw));
+  }
 #else
+  static_assert(kTerms == 1);
   sum = hn::MulAdd(a, b, sum);
 #endif
 }
@@ -76,7 +83,7 @@ HWY_INLINE void add_product(Vector a, Vector b, Vector& sum) {
 inline constexpr int64_t kUnrolledSteps = 4;
 
 // Calls prefetch() before each kUnrolledSteps rows of b.
-template <int64_t kRows, int64_t kVectors, class Prefetch>
+template <int64_t kTerms, int64_t kRows, int64_t kVectors, class Prefetch>
 HWY_INLINE void multiply_tile(const Product& product, Prefetch&& prefetch) {
   Vector sums[kRows][kVectors];  // NOLINT(modernize-avoid-c-arrays): stays in registers
 #pragma GCC unroll 32
@@ -86,8 +93,8 @@ HWY_INLINE void multiply_tile(const Product& product, Prefetch&& prefetch) {
   const auto step = [&]() HWY_ATTR __attribute__((always_inline)) {
 #pragma GCC unroll 32
     for (int64_t i = 0; i < kRows * kVectors; ++i) {
-      add_product(all(a[i / kVectors * product.a.row_step]), load(b + i % kVectors * kLanes),
-                  sums[i / kVectors][i % kVectors]);
+      add_product<kTerms>(all(a[i / kVectors * product.a.row_step]), load(b + i % kVectors * kLanes),
+                          sums[i / kVectors][i % kVectors]);
     }
     a += product.a.column_step;
     b += product.b_stride;
@@ -113,23 +120,25 @@ HWY_INLINE void multiply_tile(const Product& product, Prefetch&& prefetch) {
 }
 
 // So many tiles, one below the other.
-template <int64_t kRows, int64_t kVectors>
+template <int64_t kTerms, int64_t kRows, int64_t kVectors>
 void multiply_tiles(Product tile, int64_t count, std::span<Prefetcher> prefetchers) {
   for (; count > 0; --count, tile.a = tile.a.from(kRows, 0), tile.out += kRows * tile.out_stride) {
     for (Prefetcher& prefetcher : prefetchers) prefetcher.advance();
-    multiply_tile<kRows, kVectors>(tile, [] {});
+    multiply_tile<kTerms, kRows, kVectors>(tile, [] {});
   }
 }
 
-template <int64_t... kIndex>
+template <int64_t kTerms, int64_t... kIndex>
 constexpr auto list_tiles(std::integer_sequence<int64_t, kIndex...> /*indices*/) {
-  return std::array{multiply_tiles<kIndex / kTileVectors + 1, kIndex % kTileVectors + 1>...};
+  return std::array{multiply_tiles<kTerms, kIndex / kTileVectors + 1, kIndex % kTileVectors + 1>...};
 }
 
 // For factors that are in cache. The prefetchers advance once for each tile.
-inline void multiply_small(const Product& product, int64_t rows, int64_t vectors,
-                           std::span<Prefetcher> prefetchers = {}) {
-  static constexpr auto kTiles = list_tiles(std::make_integer_sequence<int64_t, kTileRows * kTileVectors>());
+template <int64_t kTerms = 1>
+void multiply_small(const Product& product, int64_t rows, int64_t vectors,
+                    std::span<Prefetcher> prefetchers = {}) {
+  static constexpr auto kTiles =
+      list_tiles<kTerms>(std::make_integer_sequence<int64_t, kTileRows * kTileVectors>());
   const int64_t last_rows = rows % kTileRows;
   for (int64_t vector = 0; vector < vectors; vector += kTileVectors) {
     const auto* of_width = &kTiles[std::min(kTileVectors, vectors - vector) - 1];
