@@ -1,6 +1,5 @@
 """The template engine against Jinja as transformers sets it up, and its own limits and refusals."""
 
-import os
 import re
 from random import Random
 
@@ -9,7 +8,7 @@ import pytest
 from support import template_cases as cases
 from support.templates import assert_same, probe
 
-SEED = int(os.environ.get("KEEL_TEST_SEED", "1"))
+SEED = 1
 
 
 def with_variables(templates):

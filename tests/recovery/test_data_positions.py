@@ -128,7 +128,7 @@ def test_a_branch_whose_epochs_are_over_is_refused(child):
     assert "include its parent's" in refusal("train", child(settings={"train.epochs": 0.01}).recipe)
 
 
-def test_a_run_that_starts_from_a_run_reads_on(child, parent, epoch, read):
+def test_a_run_that_starts_from_a_run_reads_on(child, epoch, read):
     later = child("../parent/run", {"train.epochs": None, "train.steps": 5})
     found = fed(later, TWO)
     assert sum(map(len, found.values())) == 20

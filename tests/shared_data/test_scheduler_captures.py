@@ -23,11 +23,11 @@ def commands(tmp_path):
     return Commands(tmp_path / "commands")
 
 
-def serve(commands, scheduler, skipped=0, ready=bool):
+def serve(commands, scheduler, skipped=0):
     with Exporter(
         commands.folder, f"--{scheduler}", "--show-names", env=commands.env | {"TZ": "UTC"}
     ) as exporter:
-        page = exporter.until(lambda page: not page.sum("keel_source_stale") and ready(page))
+        page = exporter.fresh()
     assert page.sum("keel_source_skipped_records") == skipped
     assert page.sum("keel_source_failures_total") == 0
     return page

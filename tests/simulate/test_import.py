@@ -130,14 +130,14 @@ def section(kind, *lines):
 
 
 @pytest.fixture
-def first_served(replay, write, tmp_path):
+def first_served(replay, write):
     """How many devices each user gets at once, of 60, when each of them asks for all."""
 
-    def first_served(text, users="abcd", **columns):
+    def first_served(text, **columns):
         policy = keel("simulate", "--import", write("lsb.all", text)).stdout
-        jobs = [{"gpus": 1, "run": 600, "user": user} | columns for user in users for _ in range(60)]
+        jobs = [{"gpus": 1, "run": 600, "user": user} | columns for user in "abcd" for _ in range(60)]
         first = [row["user"] for row in replay(jobs, policy, "--devices", 60)["rows"] if row["start"] == "0"]
-        return [first.count(user) for user in users]
+        return [first.count(user) for user in "abcd"]
 
     return first_served
 

@@ -218,7 +218,7 @@ def test_a_number_with_two_meanings_is_read_only_as_told(read, write):
     assert "--decimal-mark" in refusal("simulate", write("t", "submit;run;gpus\n0;3.600;1\n"), "--devices", 8)
 
 
-def test_a_saved_trace_runs_no_formula_and_is_read_back_the_same(read, write, tmp_path):
+def test_a_saved_trace_runs_no_formula_and_is_read_back_the_same(read, tmp_path):
     assert read("id,submit,run,gpus,team\n1,0,9,1,@lab\n")[0]["1"]["group"] == "'@lab"
     [result] = keel_json("simulate", tmp_path / "saved.csv", "--devices", 8)
     assert [team["team"] for team in result["by_team"]] == ["@lab"]

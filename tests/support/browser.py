@@ -4,13 +4,12 @@ A test module gets the fixtures with `from support.browser import browser, chrom
 """
 
 import shutil
-from pathlib import Path
 from urllib.parse import urlsplit
 
 import pytest
 
 # Chromium's own traffic, such as its updates, is no page's request; so it is left no name to look up.
-FLAGS = ["--disable-gpu", "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1, EXCLUDE localhost"]
+FLAGS = ["--disable-gpu", "--host-resolver-rules=MAP * ~NOTFOUND"]
 
 
 class Browser:
@@ -21,14 +20,11 @@ class Browser:
         self.contexts = []
         self.problems = []
 
-    def open(self, target, width=1100, height=800, dark=False, **options):
-        """Playwright's page for a file, or for the address of a server that the test has started.
-
-        The page may ask that server for more, and nothing else. `options` are those of `new_context`.
-        """
-        url = target.resolve().as_uri() if isinstance(target, Path) else target
+    def open(self, file, dark=False):
+        """Playwright's page for a file, which may ask for nothing else."""
+        url = file.resolve().as_uri()
         context = self.chromium.new_context(
-            viewport={"width": width, "height": height}, color_scheme="dark" if dark else "light", **options
+            viewport={"width": 1100, "height": 800}, color_scheme="dark" if dark else "light"
         )
         self.contexts.append(context)
         context.route("**/*", lambda route: self._route(route, url))
@@ -41,16 +37,15 @@ class Browser:
         return page
 
     def _route(self, route, url):
-        asked, own = urlsplit(route.request.url), urlsplit(url)
-        if asked[:2] == own[:2] and (own.scheme != "file" or asked.path == own.path):
+        if urlsplit(route.request.url)[:3] == urlsplit(url)[:3]:
             route.continue_()
         else:
             self.problems.append(f"request: {route.request.url}")
             route.abort()
 
     def _hear(self, message):
-        # What a page's security policy blocks is reported here. A server's refusal is for the test to judge.
-        if message.type == "error" and "responded with a status" not in message.text:
+        # What a page's security policy blocks is reported here.
+        if message.type == "error":
             self.problems.append(f"console: {message.text}")
 
     def _dismiss(self, dialog):

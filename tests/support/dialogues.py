@@ -27,10 +27,10 @@ def dialogue(*turns, system=None):
     return {"messages": [{"role": "system", "content": system}] * (system is not None) + messages}
 
 
-def made_up(count, seed=0):
+def made_up(count):
     """Dialogues of one to three exchanges in made-up words."""
-    texts = iter(documents(6 * count, seed, longest=6))
-    rng = random.Random(seed)
+    texts = iter(documents(6 * count, longest=6))
+    rng = random.Random(0)
     return [dialogue(*itertools.islice(texts, 2 * rng.randint(1, 3))) for _ in range(count)]
 
 

@@ -225,11 +225,9 @@ def as_transformers_names(parts, names):
     return tensors
 
 
-def first_gradients(run, changes=None):
+def first_gradients(run):
     """With no momentum and no clipping, the first moment after one step is the gradient."""
-    run.train(
-        changes={"train.steps": 1, "optimizer.betas": [0.0, 0.95], "optimizer.clip": 0} | (changes or {})
-    )
+    run.train(changes={"train.steps": 1, "optimizer.betas": [0.0, 0.95], "optimizer.clip": 0})
     return checkpoint_state(run.checkpoint(1), "moment1")
 
 
