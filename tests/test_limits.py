@@ -2,7 +2,6 @@
 
 import json
 import os
-import resource
 import shutil
 import struct
 
@@ -11,8 +10,9 @@ import pyarrow.parquet as pq
 import pytest
 
 from support.data_rules import write_corpus
-from support.programs import BUILD, ROOT, json_lines, keel, keel_json, open_files
+from support.programs import BUILD, ROOT, json_lines, keel, keel_json, limit_memory, open_files
 from support.runs import Run, edit_json
+from support.template_cases import repeated
 
 MIB = 2**20
 RECORD_BYTES = 200 * MIB
@@ -23,15 +23,8 @@ PAIR = {"prompt": "a", "chosen": "b", "rejected": "c"}
 ROOM = 16 * MIB - len(json.dumps({"messages": EXCHANGE, "more": ""}))
 
 
-def cap(mib):
-    """Limits a child's address space, except under a sanitizer, which reserves terabytes."""
-    if os.environ.get("KEEL_SANITIZED"):
-        return None
-    return lambda: resource.setrlimit(resource.RLIMIT_AS, (mib * MIB, mib * MIB))
-
-
 def capped(*arguments, mib=256, status=2):
-    return keel(*arguments, "--threads", 1, status=status, preexec_fn=cap(mib))
+    return keel(*arguments, "--threads", 1, status=status, preexec_fn=lambda: limit_memory(mib))
 
 
 def refused(*arguments, **options):
@@ -236,13 +229,6 @@ def test_the_files_of_models_to_merge(tmp_path, model):
     assert (tmp_path / "out" / "model.safetensors").exists()
 
 
-def again(times, start, step):
-    return (
-        f"{{% set ns = namespace(x={start}) %}}{{% for i in range({times}) %}}"
-        f"{{% set ns.x = {step} %}}{{% endfor %}}"
-    )
-
-
 def recursion(depth):
     return f"{{% macro f(n) %}}{{{{ f(n - 1) if n > 1 }}}}{{% endmacro %}}{{{{ f({depth}) }}}}"
 
@@ -271,9 +257,9 @@ def test_a_template(tmp_path, chat, words):
 
 
 TEMPLATE_WORK = {
-    "more than 2000 levels": again(2001, 1, "[ns.x]") + "{{ ns.x|tojson }}",
+    "more than 2000 levels": repeated(2001, 1, "[ns.x]") + "{{ ns.x|tojson }}",
     "50000000 steps": "{% set r = range(7072) %}{% for a in r %}{% for b in r %}{% endfor %}{% endfor %}",
-    "512 MiB of memory": again(513, 1, f"'a' * {MIB}"),
+    "512 MiB of memory": repeated(513, 1, f"'a' * {MIB}"),
 }
 
 
@@ -377,4 +363,7 @@ def test_a_card_is_passed_over(tmp_path, model):
 )
 def test_a_trace(tmp_path, name, start, words):
     trace = write_long_record(tmp_path / name, start, 20_000)
-    assert words in keel("simulate", trace, "--devices", 8, status=2, preexec_fn=cap(1024)).stderr
+    assert (
+        words
+        in keel("simulate", trace, "--devices", 8, status=2, preexec_fn=lambda: limit_memory(1024)).stderr
+    )

@@ -10,14 +10,10 @@ import sentencepiece
 from tokenizers import Tokenizer, models, pre_tokenizers, processors, trainers
 
 from support import tokenizer_checks as checks
+from support.data_rules import write_corpus
 from support.programs import json_lines, keel, refusal
 
 TEXTS = ["Grüezi mitenand, wie geht es?", "", "Il fait beau à Genève.\n", " ", "Buna saira 2024 😀"]
-
-
-def write_corpus(path, texts):
-    path.write_text("".join(json.dumps({"text": text}) + "\n" for text in texts))
-    return path
 
 
 def tokenize(*arguments):

@@ -13,26 +13,15 @@ from tokenizers import pre_tokenizers as pre
 from support import tokenizer_checks as checks
 from support.data_rules import write_corpus
 from support.programs import ROOT, json_lines, keel
-from support.tokenizer_checks import GPT2, LLAMA3, QWEN, QWEN35, byte_level, isolate
+from support.tokenizer_checks import GPT2, LLAMA3, O200K, QWEN, QWEN35, TEKKEN, byte_level, isolate
 
 BYTE_TOKENS = [f"<0x{byte:02X}>" for byte in range(256)]
 BEHAVIORS = ["removed", "isolated", "merged_with_previous", "merged_with_next", "contiguous"]
 TRAINING_TEXTS = [text[:200] for text in checks.random_texts(0, 500)]
 
-UPPER, LOWER = r"[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]", r"[\p{Ll}\p{Lm}\p{Lo}\p{M}]"
-NEMO = (
-    rf"[^\r\n\p{{L}}\p{{N}}]?{UPPER}*{LOWER}+|[^\r\n\p{{L}}\p{{N}}]?{UPPER}+{LOWER}*|\p{{N}}"
-    r"| ?[^\s\p{L}\p{N}]+[\r\n/]*|\s*[\r\n]+|\s+(?!\S)|\s+"
-)
-CONTRACTION = r"(?i:'s|'t|'re|'ve|'m|'ll|'d)?"
-O200K = (
-    NEMO.replace(f"{LOWER}+|", f"{LOWER}+{CONTRACTION}|")
-    .replace(f"{LOWER}*|", f"{LOWER}*{CONTRACTION}|")
-    .replace(r"|\p{N}|", r"|\p{N}{1,3}|")
-)
 # What Oniguruma and PCRE2 would read differently, and matches that are empty.
 PATTERNS = [
-    NEMO,
+    TEKKEN,
     r" ?[^(\s|[.,!?…。，、।۔،])]+",
     r"[\p{Han}]+|[\p{L}\p{M}&&[^\p{Han}]]+",
     r"[^\S\n]+|[\W\d]",
@@ -115,7 +104,7 @@ FAMILIES = {
     "llama3": llama3,
     "phi4": lambda: train(None, byte_level(pre.Split(Regex(LLAMA3), "removed", invert=True)), cut=False),
     "qwen3.5": lambda: train(norm.NFC(), byte_level(isolate(QWEN35)), cut=False),
-    "tekken": lambda: train(None, byte_level(isolate(NEMO)), cut=False, ignore_merges=True),
+    "tekken": lambda: train(None, byte_level(isolate(TEKKEN)), cut=False, ignore_merges=True),
     "o200k": lambda: train(None, byte_level(pre.Split(Regex(O200K), "removed", invert=True)), cut=False),
     "neox": lambda: train(norm.NFC(), pre.ByteLevel(add_prefix_space=False), cut=False),
     "gemma": gemma,

@@ -6,6 +6,7 @@ from random import Random
 import pytest
 
 from support import template_cases as cases
+from support.template_cases import repeated
 from support.templates import assert_same, probe
 
 SEED = 1
@@ -54,13 +55,6 @@ def test_a_long_dialogue_can_be_gathered_in_a_namespace():
         "{% set ns.all = ns.all + [m] %}{% endfor %}{{ ns.text|length }} {{ ns.all|length }}"
     )
     assert probe([(template, {"messages": ["x" * 99] * 20_000})])[0]["text"] == "2000000 20000"
-
-
-def repeated(times, start, step):
-    return (
-        f"{{% set ns = namespace(x={start}) %}}{{% for i in range({times}) %}}"
-        f"{{% set ns.x = {step} %}}{{% endfor %}}"
-    )
 
 
 REFUSALS = {

@@ -6,16 +6,15 @@ import shlex
 import shutil
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 
 from support import programs
-from support.programs import ROOT, keel
+from support.programs import CACHE, ROOT, keel
 from support.runs import Run
 
 ARM = ROOT / "build-arm"
-DEBIAN = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "keel" / "arm" / "debian"
+DEBIAN = CACHE / "arm" / "debian"
 # The second has what Grace has: SVE2 with 128 bits, and bf16 products.
 CPUS = {"neon": "neoverse-n1", "sve2": "max,sve128=on,sme=off,pauth=off"}
 # An emulated program cannot start itself again, and a limit on its memory is ignored.

@@ -2,15 +2,13 @@
 
 import os
 import shutil
-import subprocess
-from pathlib import Path
 
 import pytest
 
 from support.data_rules import documents
 from support.hub_user import MODEL, contents
 from support.mock_hub import MockHub
-from support.programs import ROOT, keel
+from support.programs import CACHE, ROOT, keel, run
 from support.reference import assert_tensors_agree, changes_of, load_model, text_parameters
 from support.runs import Run
 
@@ -19,15 +17,8 @@ from support.runs import Run
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "keel"
 PACKAGING = CACHE / "packaging"
 SYSTEM_PATH = "/usr/bin:/bin"
-
-
-def run(*command, **options):
-    result = subprocess.run(list(map(str, command)), capture_output=True, text=True, check=False, **options)
-    assert result.returncode == 0, result.stdout[-6000:] + result.stderr[-6000:]
-    return result.stdout
 
 
 def with_run(clone, prefix):

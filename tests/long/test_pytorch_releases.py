@@ -3,27 +3,18 @@
 import json
 import os
 import shlex
-import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 
-from support.programs import ROOT
+from support.programs import CACHE, ROOT, run
 
-CACHE = Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache")) / "keel"
 # CUDA's headers include some of its compiler's.
 COMPILER_HEADERS = {
     "2.10": ["nvidia-cuda-nvcc-cu12==12.8.*", "nvidia-cuda-cccl-cu12==12.8.*"],
     "2.16": ["nvidia-cuda-crt", "nvidia-cuda-cccl"],
 }
 CUDA_SOURCES = ["comm/c10d/vendor_nccl.cpp", "cuda/cuda_kernels.cpp"]
-
-
-def run(*command, **options):
-    result = subprocess.run(list(map(str, command)), capture_output=True, text=True, check=False, **options)
-    assert result.returncode == 0, result.stdout[-4000:] + result.stderr[-4000:]
-    return result.stdout
 
 
 @pytest.fixture(scope="module", params=COMPILER_HEADERS)

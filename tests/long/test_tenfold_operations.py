@@ -3,8 +3,6 @@
 import collections
 import csv
 import json
-import os
-import resource
 import shutil
 import statistics
 
@@ -13,7 +11,7 @@ import pytest
 from support import kubernetes_objects
 from support.exporter import Commands, Exporter
 from support.kubernetes import ControlPlane
-from support.programs import ROOT, keel, keel_json, refusal
+from support.programs import ROOT, keel, keel_json, limit_memory, refusal
 from support.runs import Run, edit_json
 
 MIB = 2**20
@@ -21,14 +19,8 @@ STORED_RUN = ROOT / "tests" / "fixtures" / "run-whole-v1" / "run"
 SMALL_PLAN = ["plan", "llama3.2-1b", "--cluster", "h100", "--seq-len", 4096]
 
 
-def cap(mib, pid=0):
-    """Limits a process's address space, except under a sanitizer, which reserves terabytes."""
-    if not os.environ.get("KEEL_SANITIZED"):
-        resource.prlimit(pid, resource.RLIMIT_AS, (mib * MIB, mib * MIB))
-
-
 def within(mib):
-    return {"preexec_fn": lambda: cap(mib)}
+    return {"preexec_fn": lambda: limit_memory(mib)}
 
 
 def write_lines(path, lines):
@@ -119,7 +111,7 @@ def test_a_record_without_end_costs_the_exporter_only_that_poll(tmp_path):
     # Each thread's arena would reserve 64 MiB of addresses.
     with Exporter(tmp_path, "--kubernetes", env=commands.env | {"MALLOC_ARENA_MAX": "1"}) as exporter:
         exporter.fresh()
-        cap(512, exporter.process.pid)
+        limit_memory(512, exporter.process.pid)
         commands.before("kubectl", """[ "$2" = pods ] && printf '{"items": [{"a": "' && exec yes""")
         page = exporter.until(lambda page: page.sum("keel_source_failures_total", source="jobs") > 0)
         assert "a JSON record has over 32.0 MiB" in exporter.log.read_text()

@@ -13,6 +13,7 @@ import pytest
 from support.hosts import two_hosts
 from support.layouts import layout
 from support.programs import BUILD, keel
+from support.running import parent_of
 from support.runs import Run, is_alive, wait_until
 
 ENDLESS = {"train.steps": 10**7, "checkpoint.every": 10**7}
@@ -126,7 +127,7 @@ def test_a_lone_rank_whose_parent_freezes_is_replaced(tmp_path, model):
         try:
             wait_until(lambda: len(run.metrics()) > 20)
             worker = run.status()["ranks"][0]["pid"]
-            parent = int(Path(f"/proc/{worker}/stat").read_text().rpartition(")")[2].split()[1])
+            parent = parent_of(worker)
             os.kill(parent, signal.SIGSTOP)
             wait_until(lambda: len(run.events("start")) == 2)
         finally:

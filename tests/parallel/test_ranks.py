@@ -11,6 +11,7 @@ from support.data_rules import snapshot
 from support.hosts import two_hosts
 from support.layouts import layout
 from support.programs import keel
+from support.running import parent_of
 from support.runs import Run, edit_json, is_alive, wait_until
 
 
@@ -64,7 +65,7 @@ def test_sigterm_to_every_process_still_saves(endless):
     for pid in pids:
         while pid != process.pid:
             family.add(pid)
-            pid = int(Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[1])
+            pid = parent_of(pid)
     # The supervisor hears of it last, as on a slow step.
     for pid in family - {process.pid}:
         os.kill(pid, signal.SIGTERM)

@@ -1,21 +1,18 @@
 """The planner on ten times its usual input, and past its limits with little memory."""
 
-import os
-import resource
 import signal
 import subprocess
 
 import pytest
 
-from support.programs import BUILD, keel, keel_json, refusal
+from support.programs import BUILD, keel, keel_json, limit_memory, refusal
 from support.runs import Run, wait_until
 
 HEADER = "layers,hidden,seq_len,accelerator,global_batch,framework\n"
 
 
 def cap_memory():
-    if not os.environ.get("KEEL_SANITIZED"):
-        resource.setrlimit(resource.RLIMIT_AS, (2**30, 2**30))
+    limit_memory(1024)
 
 
 def request(devices, batch):

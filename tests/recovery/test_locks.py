@@ -10,6 +10,7 @@ import pytest
 
 from support.data_rules import documents, write_corpus
 from support.file_systems import mounted
+from support.hub_user import contents
 from support.programs import BUILD, json_lines, keel
 from support.runs import Run, wait_until
 
@@ -46,10 +47,6 @@ def dead_client(lock):
     with open(lock, "w") as file:
         fcntl.lockf(file, fcntl.LOCK_EX)
         yield
-
-
-def content(folder):
-    return {path.relative_to(folder): path.read_bytes() for path in folder.rglob("*") if path.is_file()}
 
 
 def large_corpus(folder):
@@ -95,7 +92,7 @@ def test_hosts_that_share_a_cache_make_each_entry_once(tmp_path, model, kind):
             first.send_signal(signal.SIGCONT)
             finish(first)
             finish(second)
-    assert content(tmp_path / "shared") == content(tmp_path / "alone")
+    assert contents(tmp_path / "shared") == contents(tmp_path / "alone")
 
 
 def test_what_a_dead_host_left_in_a_cache_is_taken_over_and_removed(tmp_path, model):
@@ -110,7 +107,7 @@ def test_what_a_dead_host_left_in_a_cache_is_taken_over_and_removed(tmp_path, mo
     with open(lease.with_suffix(".lock"), "w") as lock:
         fcntl.lockf(lock, fcntl.LOCK_EX)
         keel(*command)
-    assert content(tmp_path / "shared") == content(tmp_path / "alone")
+    assert contents(tmp_path / "shared") == contents(tmp_path / "alone")
 
 
 def test_two_hosts_do_not_prepare_into_one_folder(tmp_path, model):
@@ -125,7 +122,7 @@ def test_two_hosts_do_not_prepare_into_one_folder(tmp_path, model):
         assert "another keel prepare is writing there" in finish(second, 2)
         first.send_signal(signal.SIGCONT)
         finish(first)
-    assert content(out) == content(tmp_path / "alone")
+    assert contents(out) == contents(tmp_path / "alone")
 
 
 def test_a_batch_of_answers_has_one_writer(tmp_path, model):

@@ -125,32 +125,15 @@ def test_bundled_shapes_plan_as_the_real_configs_do(folder, name):
     assert keel_json("plan", SHARED / "models" / folder, *options) == keel_json("plan", name, *options)
 
 
-def test_runs_with_experts_on_bundled_devices():
-    with open(MORE_RUNS) as file:
-        pairs = zip(csv.DictReader(file), keel_json("plan", "--runs", MORE_RUNS), strict=True)
-        found = [
-            abs(
-                line["step_seconds"]
-                * float(row["tokens_per_second"])
-                / int(row["global_batch"])
-                / int(row["seq_len"])
-                - 1
-            )
-            for row, line in pairs
-            if row["config"] and "300" not in row["accelerator"]
-        ]
-    assert len(found) == 30
-    assert statistics.median(found) < 0.12
-
-
 @pytest.mark.parametrize(
     ("keep", "count", "most"),
     [
         (lambda row: row["config"], 51, 0.2),
+        (lambda row: row["config"] and "300" not in row["accelerator"], 30, 0.12),
         (lambda row: row["accelerator"] == "GB300", 22, 0.12),
         (lambda row: row["accelerator"] == "Max1550-tile", 14, 0.1),
     ],
-    ids=["experts", "GB300", "Max 1550"],
+    ids=["experts", "experts on bundled devices", "GB300", "Max 1550"],
 )
 def test_the_median_error_on_newer_machines_and_models(keep, count, most):
     with open(MORE_RUNS) as file:

@@ -16,18 +16,10 @@ from support.dialogues import CHATML, MARKERS, give_template, made_up
 from support.llama_cpp import Loaded, add_weights, export
 from support.programs import keel, keel_json, refusal
 from support.runs import edit_json
+from support.tokenizer_checks import O200K, TEKKEN
 
 Type = gguf.GGMLQuantizationType
 EMBEDDING = "model.embed_tokens.weight"
-TEKKEN = (
-    r"[^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]*[\p{Ll}\p{Lm}\p{Lo}\p{M}]+"
-    r"|[^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]+[\p{Ll}\p{Lm}\p{Lo}\p{M}]*"
-    r"|\p{N}| ?[^\s\p{L}\p{N}]+[\r\n/]*|\s*[\r\n]+|\s+(?!\S)|\s+"
-)
-CONTRACTION = r"(?i:'s|'t|'re|'ve|'m|'ll|'d)?"
-O200K = TEKKEN.replace(r"{M}]+|", r"{M}]+" + CONTRACTION + "|").replace(
-    r"{M}]*|\p{N}|", r"{M}]*" + CONTRACTION + r"|\p{N}{1,3}|"
-)
 
 
 @pytest.fixture

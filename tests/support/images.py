@@ -8,8 +8,8 @@ from pathlib import Path
 
 import pytest
 
-from support.kubernetes import CACHE, TOOLS
-from support.programs import BUILD
+from support.kubernetes import TOOLS
+from support.programs import BUILD, CACHE
 
 LIBRARIES = CACHE / "env"
 

@@ -15,7 +15,8 @@ from pathlib import Path
 
 import pytest
 
-CACHE = Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache")) / "keel"
+from support.programs import CACHE
+
 TOOLS = CACHE / "kubernetes" / "bin"
 NAMESPACE = "team"
 UNSHARE = ["unshare", "--net", "--uts", "--ipc", "--mount", "--pid", "--fork", "--kill-child", "--mount-proc"]

@@ -9,6 +9,7 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parents[2]
 BUILD = Path(os.environ.get("KEEL_BUILD", ROOT / "build"))
 SHARED = ROOT.parent / "shared" / "data"
+CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "keel"
 
 
 def keel(*arguments, status=0, env=None, **options):
@@ -23,6 +24,19 @@ def keel(*arguments, status=0, env=None, **options):
     )
     assert result.returncode == status, result.stderr
     return result
+
+
+def run(*command, **options):
+    """Runs another program, which must succeed, and returns its output."""
+    result = subprocess.run(list(map(str, command)), capture_output=True, text=True, check=False, **options)
+    assert result.returncode == 0, result.stdout[-6000:] + result.stderr[-6000:]
+    return result.stdout
+
+
+def limit_memory(mib, pid=0):
+    """Limits a process's address space, except under a sanitizer, which reserves terabytes."""
+    if not os.environ.get("KEEL_SANITIZED"):
+        resource.prlimit(pid, resource.RLIMIT_AS, (mib * 2**20, mib * 2**20))
 
 
 def open_files(soft, hard):

@@ -35,6 +35,13 @@ VARIABLES = {
 }
 
 
+def repeated(times, start, step):
+    return (
+        f"{{% set ns = namespace(x={start}) %}}{{% for i in range({times}) %}}"
+        f"{{% set ns.x = {step} %}}{{% endfor %}}"
+    )
+
+
 def listed(name):
     """The templates of a fixture. It has one a line, with ⏎ for a line end within one."""
     text = (ROOT / "tests" / "fixtures" / "templates" / f"{name}.txt").read_text("utf-8")
