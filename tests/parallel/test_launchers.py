@@ -22,6 +22,7 @@ REMOTE_SHELL = """#!/bin/sh
 while [ "${1#-}" != "$1" ]; do shift; done
 shift
 echo "$*" >> "$(dirname "$0")/command-lines"
+echo "$KEEL_RANK_SECRET" >> "$(dirname "$0")/secrets"
 [ "$(basename "$0")" = blaunch ] || unset KEEL_RANK_SECRET
 setpriv --pdeathsig KILL nsenter --target "$SECOND" --net --uts env --ignore-environment --default-signal \\
   HOME="$HOME" PATH="$PATH" KEEL_RANK_SECRET="$KEEL_RANK_SECRET" OF_THIS_JOB="$OF_THIS_JOB" \\
@@ -104,7 +105,8 @@ def test_ranks_get_their_settings_and_outlive_the_signals_of_bkill(tmp_path, mod
         assert not OWN.keys() & found.keys()
         assert found["HIP_VISIBLE_DEVICES"] == "7"
         assert found.get("ZE_AFFINITY_MASK") == (None if "lsf" in launcher else "2,3")
-        assert found["KEEL_RANK_SECRET"] not in (tmp_path / "command-lines").read_text() or way == "ssh"
+        secrets = {found["KEEL_RANK_SECRET"], *(tmp_path / "secrets").read_text().split()} - {""}
+        assert secrets and not any(one in (tmp_path / "command-lines").read_text() for one in secrets)
 
         # The supervisor is held, so that all signals come before the save.
         supervisor = int((run.out / ".lease").read_text().split()[1])

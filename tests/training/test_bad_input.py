@@ -85,7 +85,9 @@ def test_a_bad_model(tmp_path, model, case):
     assert_refused(Run(tmp_path, model), words)
 
 
-@pytest.mark.parametrize(("text", "words"), [("", "text"), ('{"text": "a"}\n{"text": "b\n', "text.jsonl:2")])
+@pytest.mark.parametrize(
+    ("text", "words"), [("", "the corpus is empty"), ('{"text": "a"}\n{"text": "b\n', "text.jsonl:2")]
+)
 def test_a_bad_corpus(tmp_path, model, text, words):
     run = Run(tmp_path, model)
     run.corpus.write_text(text)
