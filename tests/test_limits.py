@@ -363,7 +363,5 @@ def test_a_card_is_passed_over(tmp_path, model):
 )
 def test_a_trace(tmp_path, name, start, words):
     trace = write_long_record(tmp_path / name, start, 20_000)
-    assert (
-        words
-        in keel("simulate", trace, "--devices", 8, status=2, preexec_fn=lambda: limit_memory(1024)).stderr
-    )
+    result = keel("simulate", trace, "--devices", 8, status=2, preexec_fn=lambda: limit_memory(1024))
+    assert words in result.stderr
