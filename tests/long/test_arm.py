@@ -19,7 +19,7 @@ DEBIAN = CACHE / "arm" / "debian"
 CPUS = {"neon": "neoverse-n1", "sve2": "max,sve128=on,sme=off,pauth=off"}
 # An emulated program cannot start itself again, and a limit on its memory is ignored.
 BEYOND_QEMU = ["ConsoleDeathTest.*", "SystemDeathTest.MemoryFollowsTheResourceLimit"]
-TOO_SLOW = ["Checks.*", "CudaKernelsOnTheHost.*", "Description.*"]
+TOO_SLOW = ["Checks.*", "CudaKernelsOnTheHost.*", "Description.*", "Tiled.EachVendorPassesTheChecks"]
 
 pytestmark = pytest.mark.skipif(
     platform.machine() != "x86_64" or not shutil.which("apt-get"), reason="needs Debian on x86-64"

@@ -273,12 +273,15 @@ class HeadTask {
     const float* end = scores + keys * kBandQueries;
     std::array<float, kHalfBand> earlier_peaks;  // NOLINT(cppcoreguidelines-pro-type-member-init)
     std::copy_n(peaks, kHalfBand, earlier_peaks.data());
-    Half peak{};
-    for_each_lane([&](int64_t i, int64_t lane) HWY_ATTR { peak[i] = load(peaks + lane); });
+    // NOLINTNEXTLINE(cppcoreguidelines-pro-type-member-init): braces would not zero NEON's vectors anyway
+    Half peak, total;
+    for_each_lane([&](int64_t i, int64_t lane) HWY_ATTR {
+      peak[i] = load(peaks + lane);
+      total[i] = all(0);
+    });
     for (const float* at = scores; at < end; at += kBandQueries)
       for_each_lane([&](int64_t i, int64_t lane) HWY_ATTR { peak[i] = hn::Max(peak[i], load(at + lane)); });
     for_each_lane([&](int64_t i, int64_t lane) HWY_ATTR { store(peak[i], peaks + lane); });
-    Half total{};
     for (float* at = scores; at < end; at += kBandQueries) {
       Half weight = exp_of_difference(at, peaks);
       for_each_lane([&](int64_t i, int64_t lane) HWY_ATTR {
