@@ -20,7 +20,6 @@ struct Sizes {
   int64_t full;      // [tokens, hidden]
   int64_t residual;  // this rank's rows of that
   int64_t gathered;  // `full` under sequence parallelism, else 0
-  bool is_frozen;
   int64_t context;
 
   // The most keys that a context rank fetches. Its two chunks of a long document each bring their own.
@@ -29,10 +28,6 @@ struct Sizes {
     return window == 0 ? all : std::min(all, tokens + 2 * kShortDocumentsInShare * context * window);
   }
   int64_t of(Footprint footprint) const { return tokens * footprint.bytes(width); }
-  // On a CPU with AMX or Arm's bf16, LibTorch makes a product whole before it is added to fp32 gradients.
-  int64_t weight_gradient(int64_t weights) const {
-    return width == kFloat || workload.on_accelerator || is_frozen ? 0 : weights * width;
-  }
   // All tokens of the residual stream, or with `is_copy` of something made from it. Returns what it leaves.
   int64_t gather(MemoryChange& change, bool is_copy) const {
     const int64_t copy = is_copy ? residual : 0;
@@ -83,7 +78,7 @@ class BranchMemory {
     change.touch(size_.of(cost_.backward_kept + cost_.backward_scratch) + portable_scratch() +
                  context_scratch().backward + replay_scratch());
     change.add(size_.of(cost_.backward_kept) - size_.of(cost_.backward_freed));
-    change.touch(size_.full + (with_weights ? weight_scratch() : 0));
+    change.touch(size_.full + (with_weights ? size_.of(cost_.weight_scratch) : 0));
     change.add(-input);
     size_.reduce(change);
     return gradient + size_.of(cost_.decided) + projected() + size_.of(cost_.kept) +
@@ -92,7 +87,7 @@ class BranchMemory {
 
   void backward_weight(MemoryChange& change) const {
     const int64_t input = size_.gather(change, branch_.pre_norm.has_value());
-    change.touch(weight_scratch());
+    change.touch(size_.of(cost_.weight_scratch));
     change.add(-input);
   }
 
@@ -135,13 +130,6 @@ class BranchMemory {
   }
   bool scales_gradient() const {
     return size_.workload.has_dropout || branch_.scale != 1 || branch_.post_norm;
-  }
-  int64_t weight_scratch() const {
-    int64_t weights = 0;
-    for (const auto* matmuls : {&cost_.input_projections, &cost_.output_projections}) {
-      for (const Matmul& matmul : *matmuls) weights = std::max(weights, matmul.inputs * matmul.outputs);
-    }
-    return size_.weight_gradient(weights) + size_.of(cost_.weight_scratch);
   }
 
   const BranchSpec& branch_;
@@ -209,8 +197,7 @@ LayerMemory head_memory(const ModelSpec& spec, const Mesh& mesh, const Sizes& si
   MemoryChange& forward = layer.forward;
   size.gather(forward, true);
   if (size.workload.has_unlabelled_tokens) forward.touch(size.full);
-  forward.touch(chunk * logits * size.width + std::max(chunk * spec.hidden_size * size.width,
-                                                       size.weight_gradient(logits * spec.hidden_size)));
+  forward.touch(chunk * (logits + spec.hidden_size) * size.width);
   forward.add(-size.full);
   size.reduce(forward);
   forward.add(-size.residual);
@@ -254,29 +241,20 @@ ActivationMemory activation_memory(const ModelSpec& spec, const LayerKinds& kind
   const int64_t tokens = round_up(ceil_div(workload.tokens, mesh.size(Axis::kContext)), cuts);
   const int64_t width = precision_bytes(workload.precision);
   const int64_t full = tokens * spec.hidden_size * width;
-  const auto sizes_of = [&](int kind) {
-    return Sizes{workload,
-                 tokens,
-                 width,
-                 full,
-                 full / cuts,
-                 cuts > 1 ? full : 0,
-                 kinds.trained_shares[kind] == 0,
-                 mesh.size(Axis::kContext)};
-  };
-  const Sizes size = sizes_of(0);
+  const Sizes size{
+      workload, tokens, width, full, full / cuts, cuts > 1 ? full : 0, mesh.size(Axis::kContext)};
 
   ActivationMemory memory{.layers = {embedding_memory(spec, size)}, .message_bytes = size.residual};
   int64_t side_stream = spec.per_layer_width();
   std::set<int64_t> windows;
   for (int kind = 1; kind < kinds.head(); ++kind) {
     const BlockSpec& block = spec.blocks[kinds.first_layers[kind] - 1];
-    memory.layers.push_back(block_memory(block, spec.hidden_size, tensor_rank(mesh), sizes_of(kind)));
+    memory.layers.push_back(block_memory(block, spec.hidden_size, tensor_rank(mesh), size));
     const SublayerCost mixer = block.mixer.cost(spec.hidden_size, tensor_rank(mesh));
     side_stream += kinds.counts[kind] * mixer.side_stream;
     if (size.context > 1) windows.insert(mixer.attention ? mixer.attention->window : 0);
   }
-  memory.layers.push_back(head_memory(spec, mesh, sizes_of(kinds.head())));
+  memory.layers.push_back(head_memory(spec, mesh, size));
   const int64_t lists = (spec.experts() != nullptr ? 4 : 3) + (workload.has_dropout ? 1 : 0) +
                         (workload.has_unlabelled_tokens ? 1 : 0);
   // The side stream has a gradient, and in a pipeline one of the two may be in a message as well.

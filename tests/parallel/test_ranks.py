@@ -210,8 +210,7 @@ def test_the_memory_ledger_is_near_each_ranks_peak(tmp_path, model, text):
             else {}
         ),
     )
-    if "emulated" in run.train().stderr:
-        pytest.skip("emulating bf16 takes a few megabytes more, which this small a model would show")
+    run.train()
     peaks = run.status()["peak_tensor_bytes"]
     # Which context rank fetches the most keys depends on the documents, so each is planned as the fullest.
     expected = [max(peaks)] * len(peaks) if "x" in text else peaks

@@ -127,6 +127,21 @@ TEST_P(Fused, ProductsRoundToBf16OnlyOnce) {
   }
 }
 
+TEST(LibraryProducts, ALargeBf16OneReachesAllRowsOfAnFp32Result) {
+  // Only the choice of the library follows from these bits, so any processor can run it.
+  hwy::SetSupportedTargetsForTest(hwy::SupportedTargets() | HWY_AVX3_SPR);
+  const std::unique_ptr<Kernels> kernels = fused_cpu_kernels();
+  hwy::SetSupportedTargetsForTest(0);
+  // Sums of so few and so small whole numbers are exact in bf16.
+  const Tensor a = at::randint(-7, 8, {2, 3101}, at::kBFloat16).t();
+  const Tensor b = at::randint(-7, 8, {2, 2100}, at::kBFloat16);
+  const Tensor exact = a.to(at::kFloat).mm(b.to(at::kFloat));
+  const Tensor out = at::empty(exact.sizes()).fill_(NAN);
+  kernels->matmul(out, a, b, false);
+  kernels->matmul(out, a, b, true);
+  EXPECT_TRUE(out.equal(exact * 2));
+}
+
 TEST_P(Fused, AttentionCutAmongThreadsHasTheSameBits) {
   for (const int64_t window : {0, 300}) {
     const AttentionShape shape{2, 1, 24, window, 0.3};
@@ -164,8 +179,8 @@ TEST(Sweeps, AnIdleThreadTakesOverFromAStalledOneAndKeepsEachBandInOrder) {
 }
 
 TEST_P(Fused, ProductsHaveTheSameBitsWhoeverTakesWhichRows) {
-  const Tensor a = at::randn({1001, 700});
-  const Tensor b = at::randn({700, 210});
+  const Tensor a = at::randn({1001, 700}).to(type());
+  const Tensor b = at::randn({700, 210}).to(type());
   const auto product = [&](int threads) {
     Tensor out = at::empty({1001, 210});
     at::set_num_threads(threads);

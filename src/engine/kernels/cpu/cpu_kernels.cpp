@@ -1,8 +1,11 @@
 // Hands tensors to the SIMD kernels.
 #include <ATen/ops/empty.h>
+#include <ATen/ops/from_blob.h>
 #include <ATen/ops/scalar_tensor.h>
 
+#include "base/units.h"
 #include "engine/kernels/cpu/simd.h"
+#include "engine/kernels/cpu/tasks.h"
 #include "engine/kernels/kernels.h"
 
 namespace keel {
@@ -74,6 +77,21 @@ constexpr int64_t kStreamedExpertRows = 16;
 // Whether it is a few rows times a transposed weight.
 bool is_streamed(const Tensor& a, const Tensor& b, int64_t most_rows) {
   return a.size(0) > 0 && a.size(0) <= most_rows && a.stride(1) == 1 && b.stride(0) == 1;
+}
+
+// LibTorch gives a bf16 product only as bf16. Some rows at a time, it needs 12 MB and no tensor of the
+// result's size.
+void multiply_into_fp32(const Tensor& out, const Tensor& a, const Tensor& b, bool accumulate) {
+  constexpr int64_t kMostNumbers = 6 << 20;
+  const int64_t height = ceil_div(out.size(0), ceil_div(out.numel(), kMostNumbers));
+  thread_local Scratch scratch;
+  float* room = scratch.at_least(ceil_div(height * out.size(1), 2));
+  for (int64_t row = 0; row < out.size(0); row += height) {
+    const Tensor to = out.slice(0, row, row + height);
+    const Tensor product =
+        at::from_blob(room, to.sizes(), a.options()).addmm_(a.slice(0, row, row + height), b, 0);
+    accumulate ? to.add_(product) : to.copy_(product);
+  }
 }
 
 class CpuKernels : public Kernels {
@@ -265,11 +283,14 @@ class CpuKernels : public Kernels {
     const bool is_bf16 = a.scalar_type() == at::kBFloat16;
     if (is_streamed(a, b, is_bf16 && has_bf16_products_ ? 8 : simd::kFewRows)) {
       table_.multiply_few_rows(plain(out), plain(a), plain(b.t()), accumulate);
-    } else if (out.numel() == 0 || a.numel() == 0 ||
-               (is_bf16 ? has_bf16_products_ && !table_.multiplies_bf16 : !own_products_)) {
+    } else if (out.numel() == 0 || a.numel() == 0) {
+      Kernels::matmul(out, a, b, accumulate);
+    } else if (is_bf16 ? table_.multiplies_bf16 || !has_bf16_products_ : own_products_) {
+      table_.multiply(multiply_call(out, a, b, accumulate));
+    } else if (out.scalar_type() == a.scalar_type()) {
       Kernels::matmul(out, a, b, accumulate);
     } else {
-      table_.multiply(multiply_call(out, a, b, accumulate));
+      multiply_into_fp32(out, a, b, accumulate);
     }
   }
 

@@ -170,7 +170,7 @@ void multiply_into(const MultiplyCall& call, const Matrix& sums) {
 // Takes fp32 factors a term at a time, whatever kTerms is.
 template <int64_t kTerms>
 void multiply(const MultiplyCall& call) {
-  if (kTerms > 1 && !call.a.stored.is_bf16) return multiply<1>(call);
+  if (kTerms > 1 && !(call.a.stored.is_bf16 && call.b.stored.is_bf16)) return multiply<1>(call);
   const Matrix& out = call.out;
   if (!out.is_bf16 || count_passes<kTerms>(call) == 1) return multiply_into<kTerms>(call, out);
   // The sums of a bf16 result are held for one part at a time, in at most 12 MB.
