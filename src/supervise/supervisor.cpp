@@ -103,6 +103,8 @@ void Supervisor::close_journal(const std::string& state, const std::string& reas
   release_hosts();
   if (!lock_) return;
   try {
+    // Nothing has changed yet, so a finished run that was to go on is still finished.
+    if (!journal_ && read_run_status(run_).state == "finished") return;
     if (!journal_) open_journal(false);
     journal_->end(state, reason);
     // The ranks may have begun a checkpoint that was never heard of.

@@ -10,9 +10,9 @@ import pytest
 
 from support.data_rules import batches, documents, snapshot, write_corpus
 from support.layouts import layout
-from support.programs import ROOT
+from support.programs import BUILD, ROOT
 from support.running import Running, assert_as_if_undisturbed
-from support.runs import Run, flatten
+from support.runs import Run, flatten, wait_until
 
 MODEL = ROOT / "tests" / "fixtures" / "tiny-llama"
 SECOND = {"data.source.1.name": "rm", "data.source.1.files": "rm.jsonl"}
@@ -134,6 +134,23 @@ def test_a_failure_after_going_on_leaves_no_trace(tmp_path, is_supervisor):
     assert [event.get("lengthened_from") for event in run.events("start")] == [None, 3, None]
     assert [folder.name for folder in run.out.glob("final*")] == ["final-step-3"]
     assert_as_if_undisturbed(run)
+
+
+def test_a_run_stays_finished_if_going_on_is_stopped_before_its_ranks_are_up(tmp_path):
+    run = Run(tmp_path, MODEL, {"train.steps": 2})
+    run.train()
+    shutil.copy(BUILD / "keel", tmp_path)
+    worker = tmp_path / "keel-worker"
+    worker.write_text('#!/bin/sh\ntouch "$0.started"\nexec sleep 600\n')
+    worker.chmod(0o755)
+    process = run.start(
+        "--set", "train.steps=4", wrapper=["sh", "-c", 'shift; exec "$0" "$@"', tmp_path / "keel"]
+    )
+    wait_until((tmp_path / "keel-worker.started").exists)
+    process.terminate()
+    assert process.wait() == 75
+    assert [run.status()[key] for key in ("state", "step", "steps")] == ["finished", 2, 2]
+    assert "finished already" in run.train().stdout
 
 
 def test_the_earlier_exports_are_kept_and_nothing_is_stale(tmp_path):
