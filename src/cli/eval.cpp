@@ -127,6 +127,7 @@ void run(const EvalArguments& given) {
   Evaluation request = given.request;
   request.models.insert(request.models.begin(), given.model);
   request.tasks = given.tasks.options(request.corpus, request.seq_len);
+  if (request.corpus.fields.empty()) request.corpus.fields = CorpusOptions().fields;
   if (request.files.empty()) {
     if (request.tasks.empty()) refuse("FILE is required; name a corpus to score, or a task with --task");
     if (request.corpus.dialogues)
@@ -164,6 +165,8 @@ void add_eval(CommandLine& line) {
       .argument("--eos", request.eos, "The token or id that ends a document (default: the model's EOS)");
   given->tasks.declare(command);
   add_device_flags(command, request.device).json(given->json);
+  // A task has no default field, and must know whether `--field text` was given.
+  request.corpus.fields.clear();
   add_corpus_flags(command, request.corpus, /*with_split_by=*/true);
   command.special_tokens(request.corpus.special_tokens).run([given] { run(*given); });
 }

@@ -124,6 +124,7 @@ std::vector<Record> read_records(const Path& file, const std::vector<std::string
   options.dialogues = !is_plain;
   if (is_plain) {
     options.document = "line";
+    if (options.fields.empty()) options.fields = {"text"};
   } else {
     options.fields = columns;
   }

@@ -73,6 +73,26 @@ def test_arc_in_both_of_its_layouts(tmp_path, model):
     )
 
 
+def test_numbers_that_may_be_texts_or_indices_are_not_guessed(tmp_path, model):
+    table = [{"text": "Bun", "stars": 3}, {"text": "Nausch", "stars": 1}]
+    task = ["--task", write_table(tmp_path / "stars.csv", table), "--field", "text", "--gold", "stars"]
+
+    def golds(*flags):
+        return [row["gold"] for row in asked(evaluate(tmp_path, model, *task, "--labels", *flags)[1])]
+
+    assert "For the text, pass --gold-as text" in refusal("eval", model, *task, "--labels", "1,2,3,4,5")
+    assert golds("1,2,3,4,5", "--gold-as", "text") == [2, 0]
+    assert golds("1,2,3,4,5", "--gold-as", "index") == [3, 1]
+    # Both readings agree, or one record rules the texts out.
+    assert golds("0,1,2,3") == golds("1,2,4,8") == [3, 1]
+
+
+def test_a_field_named_text_can_be_the_query(tmp_path, model):
+    table = [{"question": "Tge?", "text": "Bun", "label": "gea"}]
+    flags = ["--task", write_table(tmp_path / "quiz.csv", table), "--field", "text", "--labels", "na,gea"]
+    assert [row["query"] for row in asked(evaluate(tmp_path, model, *flags)[1])] == ["Bun"]
+
+
 def test_flags_map_another_layout(tmp_path, model):
     table = [
         {"Frage": "Tge?", "x": "ber", "y": "na", "z": "gri", "Lösung": 3, "richtig": "true"},

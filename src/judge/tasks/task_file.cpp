@@ -75,6 +75,7 @@ class TaskFile {
         if (all[i].find_gold("number")) gold_of(records_[i], all[i], kind);
       }
     }
+    if (!layout_.gold_as() && kind == "index" && layout_.gold() != "gold") check_golds_are_not_texts(all);
     for_each_sound([&](size_t i) {
       add(records_[i], {.choices = all[i].texts, .gold = gold_of(records_[i], all[i], kind)});
     });
@@ -162,6 +163,21 @@ class TaskFile {
     choices.gold =
         record.required_text(layout_.gold(), "Name the right choice's with " + option_name(options_, "gold"));
     return choices;
+  }
+
+  // Such as ratings from 1 to 5, if no question has the 5.
+  void check_golds_are_not_texts(std::span<const Choices> all) const {
+    const auto is_only_index = [](const Choices& one) {
+      return one.find_gold("index") && !one.find_gold("text");
+    };
+    const auto differs = std::ranges::find_if(
+        all, [](const Choices& one) { return one.find_gold("index") != one.find_gold("text"); });
+    if (differs == all.end() || std::ranges::any_of(all, is_only_index)) return;
+    refuse(
+        "{}: {} is {}, and all such numbers in the file are also texts of choices. For the text, {}; for the "
+        "index from 0, {}",
+        records_[differs - all.begin()].place, quote(layout_.gold()), quote(differs->gold),
+        how_to_set(options_.reading, "gold_as", "text"), how_to_set(options_.reading, "gold_as", "index"));
   }
 
   size_t gold_of(const Record& record, const Choices& choices, const std::string& kind) const {

@@ -85,7 +85,7 @@ FieldPattern chosen_query(const TaskOptions& options) {
   const CorpusOptions& reading = options.reading;
   const std::string setting = option_name(options, "pattern");
   const std::string field = option_name(options, "field");
-  const bool has_fields = reading.fields != CorpusOptions().fields;
+  const bool has_fields = !reading.fields.empty();
   if (has_fields && options.pattern)
     refuse("{} and {} both choose the query; keep one of them", field, setting);
   if (has_fields) return FieldPattern::of_fields(reading.fields, reading.join, field);

@@ -20,7 +20,7 @@ inline std::vector<std::string> gold_kinds() { return {"index", "number", "lette
 struct TaskOptions {
   std::string file;  // or a folder or a glob, each of whose files is a task
   std::optional<std::string> name;
-  CorpusOptions reading;  // its fields, unless they are the default, make the query
+  CorpusOptions reading = {.fields = {}};  // its fields, if any, make the query
 
   std::optional<std::string> pattern;
   std::optional<std::string> instruction;
