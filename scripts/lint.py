@@ -12,7 +12,7 @@ from includes import included_files, wrong_includes
 from tidy import Tidy
 
 ROOT = Path(__file__).resolve().parents[1]
-SOURCE_FOLDERS = ("src", "tests", "bench", "scripts", "examples")
+SOURCE_FOLDERS = ("src", "tests", "bench", "scripts", "examples", "monitoring")
 CPP_SUFFIXES = (".cpp", ".h", ".cu", ".cuh")
 
 

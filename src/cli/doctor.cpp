@@ -56,7 +56,8 @@ void add_doctor(CommandLine& line) {
       .argument("--kernels", given->device.kernels,
                 "Which kernels to check (default: fused where the device has them)")
       .choices({"auto", "fused", "portable"})
-      .argument("--collectives", given->device.collectives, "Use \"staged\" to pass them through host memory")
+      .argument("--collectives", given->device.collectives,
+                "\"staged\" passes them through host memory, and \"gloo\" takes Gloo's on the CPU")
       .choices({"auto", "staged", "gloo"})
       .argument("--hosts", given->hosts, "A host file or a list (default: the job's hosts, or this machine)")
       .argument("--ranks", given->ranks, "On each host (default: one an accelerator, or two on the CPU)")

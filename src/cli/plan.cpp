@@ -41,8 +41,7 @@ struct PlanArguments {
 PlanRequest read_request(const PlanArguments& given, std::span<const MeasuredRun> runs) {
   if (runs.empty() && (!given.model || !given.cluster || !given.seq_len || !given.global_batch)) {
     refuse(
-        "keel plan needs MODEL, --cluster, --devices, --seq-len and --global-batch, or else --calibrate RUN "
-        "or "
+        "keel plan needs MODEL, --cluster, --seq-len and --global-batch, or else --calibrate RUN or "
         "--runs FILE; --list names the bundled models and clusters");
   }
   PlanRequest request = runs.empty() ? PlanRequest{.devices = 1} : runs[0].request;

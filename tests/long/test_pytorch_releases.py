@@ -48,9 +48,7 @@ def symbols(option, *files):
 def test_the_cuda_code_compiles_and_its_libraries_have_what_it_calls(release, source, tmp_path):
     wheels, build = release
     commands = json.loads((build / "compile_commands.json").read_text())
-    [words] = [
-        shlex.split(one["command"]) for one in commands if one["file"].endswith("c10d/vendor_none.cpp")
-    ]
+    [words] = [shlex.split(one["command"]) for one in commands if "c10d" in Path(one["file"]).name]
     headers = [f"-isystem{folder}" for folder in wheels.glob("nvidia/*/include")]
     flags = words[: words.index("-o")]
     run(*flags, *headers, "-c", ROOT / "src" / "engine" / source, "-o", tmp_path / "one.o", cwd=build)

@@ -87,11 +87,13 @@ def parent_of(pid):
 
 
 def buffers(keeper):
-    return [
-        file
-        for file in Path(f"/proc/{keeper}/fd").iterdir()
-        if int(file.name) > 2 and "memfd" in os.readlink(file)
-    ]
+    found = []
+    for file in Path(f"/proc/{keeper}/fd").iterdir():
+        # Its connections come and go.
+        with contextlib.suppress(FileNotFoundError):
+            if int(file.name) > 2 and "memfd" in os.readlink(file):
+                found.append(file)
+    return found
 
 
 def origins(run):
