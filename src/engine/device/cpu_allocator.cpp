@@ -23,7 +23,9 @@ void Arena::add_free(char* start, int64_t bytes) {
 }
 
 void* Arena::take(int64_t bytes) {
-  bytes = round_up(std::max<int64_t>(bytes, 1), 64);
+  // Arrays that lie a large power of two apart evict each other from the first-level cache of AMD's CPUs,
+  // line by line. That makes AdamW ten times as slow, so a few spare lines follow each large block.
+  bytes = round_up(std::max<int64_t>(bytes, 1), 64) + (bytes >= 1 << 20 ? 17 * 64 : 0);
   if (free_.lower_bound({bytes, nullptr}) == free_.end()) {
     // Pages that are never touched cost nothing.
     const int64_t size = std::max(bytes, mapping_bytes_);
@@ -119,7 +121,7 @@ class ArenaAllocator : public c10::Allocator {
   }
 
   std::mutex mutex_;
-  Arena arena_{int64_t{512} << 20};
+  Arena arena_{int64_t{502} << 20};  // not a power of two; see Arena::take
 };
 
 }  // namespace

@@ -34,5 +34,12 @@ TEST(Arena, BlocksNeverOverlapAndAreJoinedWhenFree) {
   EXPECT_EQ(arena.mapped_bytes(), mapped);
 }
 
+TEST(Arena, LargeNeighboursStartInDifferentSetsOfTheCache) {
+  Arena arena(int64_t{1} << 26);
+  std::set<uintptr_t> offsets;
+  for (int i = 0; i < 8; ++i) offsets.insert(reinterpret_cast<uintptr_t>(arena.take(1 << 22)) % 4096);
+  EXPECT_EQ(offsets.size(), 8);
+}
+
 }  // namespace
 }  // namespace keel
