@@ -90,10 +90,10 @@ inline uint32_t adamw(const AdamCall& call, const AdamStep& step) {
     float* moments2 = call.moment2 + first;
     auto added = hn::Zero(kBits);
     for_each_vector(size, [&](auto at) HWY_ATTR {
-      // Lanes past the end are 0 before, and may be anything after.
+      // Gives what that adds to the bits. Lanes past the end are 0 before, and may be anything after.
       const auto replace = [&](float* array, Vector before, Vector after) HWY_ATTR {
         at.write(array, after);
-        added += hn::BitCast(kBits, at.count == kLanes ? after : at.read(array)) - hn::BitCast(kBits, before);
+        return hn::BitCast(kBits, at.count == kLanes ? after : at.read(array)) - hn::BitCast(kBits, before);
       };
       const Vector gradient = at.read(gradients) * gradient_scale;
       const Vector weight = at.read(weights);
@@ -102,9 +102,9 @@ inline uint32_t adamw(const AdamCall& call, const AdamStep& step) {
       const Vector moment1 = hn::MulAdd(earlier1, beta1, gradient * gain1);
       const Vector moment2 = hn::MulAdd(earlier2, beta2, gradient * gradient * gain2);
       const Vector direction = moment1 / hn::MulAdd(hn::Sqrt(moment2), correction, eps);
-      replace(weights, weight, hn::NegMulAdd(step_size, direction, weight * decay_factor));
-      replace(moments1, earlier1, moment1);
-      replace(moments2, earlier2, moment2);
+      // `added` may be spilled, and then each addition to it waits for the one before to reach memory.
+      added += replace(weights, weight, hn::NegMulAdd(step_size, direction, weight * decay_factor)) +
+               replace(moments1, earlier1, moment1) + replace(moments2, earlier2, moment2);
       at.write(gradients, all(0));
     });
     added_bits[task] = hn::ReduceSum(kBits, added);
