@@ -112,7 +112,7 @@ TEST_P(Fused, ProductsRoundToBf16OnlyOnce) {
   // Small whole numbers have exact sums in fp32, in any order. The last two results are held in several
   // parts.
   for (const auto& [rows, columns, depth] :
-       {std::tuple(103, 75, 1300), {103, 139, 255}, {200, 640, 96}, {2100, 9, 600}, {7, 3100, 600}}) {
+       {std::tuple(103, 75, 1300), {103, 139, 255}, {200, 640, 96}, {2100, 9, 800}, {7, 3100, 800}}) {
     const auto whole = [](int64_t height, int64_t width, at::ScalarType type) {
       return at::randint(-30, 90, {height, width}, type);
     };

@@ -6,8 +6,8 @@ namespace keel::simd::HWY_NAMESPACE {
 // The size of a block, in words. With AVX-512 it fits the second-level cache. Narrower vectors are fed well
 // enough from the third, and gain more from fewer passes. The depth fixes the order of the sums, so no
 // cache's size may set it.
-inline constexpr int64_t kMaxBlockDepth = kLanes == 16 ? 288 : 576;
-inline constexpr int64_t kMaxBlockPanels = 576 / kTileColumns;
+inline constexpr int64_t kMaxBlockDepth = kLanes == 16 ? 288 : 768;
+inline constexpr int64_t kMaxBlockPanels = (kLanes == 16 ? 576 : 768) / kTileColumns;
 // How many rows of the left factor are fetched and packed at once: whole strips, and whole cache lines.
 inline constexpr int64_t kBandRows = 96;
 
