@@ -52,37 +52,39 @@ static const char* instructions() {
 }
 
 static Table table() {
+  Table chosen{instructions(),
+               kLanes,
+               false,
+               multiply<1>,
+               multiply_few_rows,
+               multiply_many,
+               norm_forward,
+               norm_backward,
+               rope,
+               scaled_dot_product_attention,
+               scaled_dot_product_attention_backward,
+               paged_attention,
+               causal_conv1d,
+               causal_conv1d_backward,
+               gated_delta_rule,
+               gated_delta_rule_backward,
+               xielu,
+               activation_forward,
+               activation_backward,
+               expert_activation,
+               sum_rows,
+               dropout_add,
+               log_sum_exp,
+               cross_entropy_backward,
+               sum_squares,
+               adamw,
+               probe_rows};
+#if HWY_TARGET == HWY_AVX3
   // Sapphire Rapids has vdpbf16ps too, but LibTorch's products use its far faster AMX.
-  constexpr int64_t kMostTerms = HWY_TARGET == HWY_AVX3 ? 2 : 1;
-  const bool takes_pairs =
-      kMostTerms == 2 && (hwy::SupportedTargets() & (HWY_AVX3_ZEN4 | HWY_AVX3_SPR)) == HWY_AVX3_ZEN4;
-  return {instructions(),
-          kLanes,
-          takes_pairs,
-          takes_pairs ? multiply<kMostTerms> : multiply<1>,
-          multiply_few_rows,
-          multiply_many,
-          norm_forward,
-          norm_backward,
-          rope,
-          scaled_dot_product_attention,
-          scaled_dot_product_attention_backward,
-          paged_attention,
-          causal_conv1d,
-          causal_conv1d_backward,
-          gated_delta_rule,
-          gated_delta_rule_backward,
-          xielu,
-          activation_forward,
-          activation_backward,
-          expert_activation,
-          sum_rows,
-          dropout_add,
-          log_sum_exp,
-          cross_entropy_backward,
-          sum_squares,
-          adamw,
-          probe_rows};
+  chosen.multiplies_bf16 = (hwy::SupportedTargets() & (HWY_AVX3_ZEN4 | HWY_AVX3_SPR)) == HWY_AVX3_ZEN4;
+  if (chosen.multiplies_bf16) chosen.multiply = multiply<2>;
+#endif
+  return chosen;
 }
 
 }  // namespace keel::simd::HWY_NAMESPACE
