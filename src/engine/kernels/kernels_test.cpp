@@ -179,8 +179,9 @@ TEST(Sweeps, AnIdleThreadTakesOverFromAStalledOneAndKeepsEachBandInOrder) {
 }
 
 TEST_P(Fused, ProductsHaveTheSameBitsWhoeverTakesWhichRows) {
-  const Tensor a = at::randn({1001, 700}).to(type());
-  const Tensor b = at::randn({700, 210}).to(type());
+  // Deep enough for several passes in every instruction set.
+  const Tensor a = at::randn({1001, 900}).to(type());
+  const Tensor b = at::randn({900, 210}).to(type());
   const auto product = [&](int threads) {
     Tensor out = at::empty({1001, 210});
     at::set_num_threads(threads);
