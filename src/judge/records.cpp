@@ -124,7 +124,7 @@ std::vector<Record> read_records(const Path& file, const std::vector<std::string
   options.dialogues = !is_plain;
   if (is_plain) {
     options.document = "line";
-    if (options.fields.empty()) options.fields = {"text"};
+    if (options.fields.empty()) options.fields = CorpusOptions().fields;
   } else {
     options.fields = columns;
   }

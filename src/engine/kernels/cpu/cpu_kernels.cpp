@@ -84,8 +84,7 @@ bool is_streamed(const Tensor& a, const Tensor& b, int64_t most_rows) {
 void multiply_into_fp32(const Tensor& out, const Tensor& a, const Tensor& b, bool accumulate) {
   constexpr int64_t kMostNumbers = 6 << 20;
   const int64_t height = ceil_div(out.size(0), ceil_div(out.numel(), kMostNumbers));
-  thread_local Scratch scratch;
-  float* room = scratch.at_least(ceil_div(height * out.size(1), 2));
+  float* room = thread_scratch(ceil_div(height * out.size(1), 2));
   for (int64_t row = 0; row < out.size(0); row += height) {
     const Tensor to = out.slice(0, row, row + height);
     const Tensor product =
