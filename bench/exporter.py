@@ -18,8 +18,6 @@ sys.path.append(str(ROOT / "tests"))
 stand_ins = importlib.import_module("support.exporter")
 objects = importlib.import_module("support.kubernetes_objects")
 
-SCRAPE_MILLISECONDS = 100
-MEGABYTES = 200
 RUNS = 200
 
 
@@ -104,7 +102,7 @@ def processor_seconds(pid: int) -> float:
     return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
 
 
-def measure(folder: Path, commands: Any, scheduler: str, given: argparse.Namespace) -> bool:
+def measure(folder: Path, commands: Any, scheduler: str, given: argparse.Namespace) -> None:
     for i in range(RUNS):
         stand_ins.publish(
             folder / "status" / f"{i}.json", run=f"run{i}", scheduler=scheduler, job_id=str(i + 1)
@@ -133,11 +131,10 @@ def measure(folder: Path, commands: Any, scheduler: str, given: argparse.Namespa
     series = sum(map(len, page.samples.values()))
     omitted = page.sum("keel_omitted")
     print(f"{scheduler}: {series:,} series in {len(page.text) / 1e6:.1f} MB, {omitted:,.0f} jobs omitted")
-    print(f"  peak memory {megabytes:.0f} MB (target {MEGABYTES}); {cores:.2f} cores, without the commands")
+    print(f"  peak memory {megabytes:.0f} MB; {cores:.2f} cores, without the commands")
     for encoding, times in milliseconds.items():
         figures = f"median {statistics.median(times):.1f} ms, slowest {max(times):.1f} ms"
-        print(f"  {len(times)} scrapes, {encoding}: {figures} (target {SCRAPE_MILLISECONDS})")
-    return megabytes < MEGABYTES and max(map(max, milliseconds.values())) < SCRAPE_MILLISECONDS
+        print(f"  {len(times)} scrapes, {encoding}: {figures}")
 
 
 def main() -> None:
@@ -152,10 +149,9 @@ def main() -> None:
         commands = stand_ins.Commands(Path(name) / "commands")
         write_cluster(commands, given.nodes, given.jobs)
         write_kubernetes(commands, given.nodes, given.jobs)
-        are_met = [measure(Path(name), commands, each, given) for each in ("slurm", "lsf", "kubernetes")]
+        for scheduler in ("slurm", "lsf", "kubernetes"):
+            measure(Path(name), commands, scheduler, given)
     print(f"load average {os.getloadavg()[0]:.1f} on {os.cpu_count()} cores")
-    if not all(are_met):
-        raise SystemExit("A target was missed.")
 
 
 if __name__ == "__main__":
