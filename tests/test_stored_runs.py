@@ -78,12 +78,23 @@ def test_a_lora_run_is_bound_to_all_of_its_base_from_its_next_start(tmp_path):
     assert "weights_checksum" in json.loads((fixtures / "lora-v1" / "run" / "lora.json").read_text())["base"]
 
 
-def test_a_run_with_experts_goes_on_as_it_would_have(tmp_path):
-    """Its fixture has the losses of the same run without a stop, and no model but the run's own files."""
-    stored = shutil.copytree(ROOT / "tests" / "fixtures" / "experts-v2", tmp_path / "stored")
+def assert_it_goes_on_as_it_would_have(stored, tolerance=1e-5):
+    """The fixture has the losses of the same run without a stop."""
     keel("train", stored / "recipe.toml")
     losses = [line["loss"] for line in recorded(stored, "run/metrics.jsonl")]
-    assert losses == pytest.approx(json.loads((stored / "losses.json").read_text()), rel=1e-5)
+    assert losses == pytest.approx(json.loads((stored / "losses.json").read_text()), rel=tolerance)
+
+
+def test_a_branch_starts_from_its_own_copy_of_a_deleted_parent(tmp_path):
+    stored = shutil.copytree(ROOT / "tests" / "fixtures" / "branch-v2", tmp_path / "stored")
+    assert_it_goes_on_as_it_would_have(stored)
+    assert not (stored / "run" / "start").exists()
+
+
+def test_a_run_with_experts_goes_on_as_it_would_have(tmp_path):
+    """Its fixture has no model but the run's own files."""
+    stored = shutil.copytree(ROOT / "tests" / "fixtures" / "experts-v2", tmp_path / "stored")
+    assert_it_goes_on_as_it_would_have(stored)
     assert b"mlp.experts.gate_up_proj" in (stored / "run" / "final" / "model.safetensors").read_bytes()
 
 
@@ -91,14 +102,10 @@ def test_a_lengthened_run_with_stages_goes_on_as_it_would_have(tmp_path):
     stored = shutil.copytree(ROOT / "tests" / "fixtures" / "stages-v2", tmp_path / "stored")
     assert len(json.loads((stored / "run" / "run.json").read_text())["start"]["later"]) > 1
     assert batches(stored / "recipe.toml") == recorded(stored, "batches.jsonl")
-    keel("train", stored / "recipe.toml")
-    losses = [line["loss"] for line in recorded(stored, "run/metrics.jsonl")]
-    assert losses == pytest.approx(json.loads((stored / "losses.json").read_text()), rel=1e-5)
+    assert_it_goes_on_as_it_would_have(stored)
 
 
 def test_a_run_on_pairs_with_frozen_tensors_goes_on_as_it_would_have(tmp_path):
     """Without its model, it could not score the pairs again."""
     stored = shutil.copytree(ROOT / "tests" / "fixtures" / "preference-v1", tmp_path / "stored")
-    keel("train", stored / "recipe.toml")
-    losses = [line["loss"] for line in recorded(stored, "run/metrics.jsonl")]
-    assert losses == pytest.approx(json.loads((stored / "losses.json").read_text()), rel=1e-4)
+    assert_it_goes_on_as_it_would_have(stored, 1e-4)
