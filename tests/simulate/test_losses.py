@@ -164,6 +164,16 @@ def test_spares_are_used_up_and_then_the_job_loses_its_copies(replay, write):
     assert lost[1] == pytest.approx(1500 * three["failed_runs"] + 73 * three["recovered_runs"], rel=0.1)
 
 
+@pytest.mark.parametrize("spares", [0, 1])
+def test_a_job_that_recovers_in_place_without_progress_is_given_up(replay, write, spares):
+    """It fails every few seconds, so it never reaches its first copy."""
+    flags = [*failing_cluster(write, 3, host_share=0, repair_hours=1), "--mtbf-hours", 0.02]
+    policy = f"[checkpoint]\ncopy_every = 600\nevery = 3600\nspares = {spares}"
+    result = replay([{"gpus": 16, "run": 1e5}], policy, *flags)
+    assert (result["failed_runs"], result["dropped_jobs"]) == (1, 1)
+    assert 100 <= result["recovered_runs"] <= result["node_failures"]
+
+
 def test_a_preempted_job_loses_its_copies(replay):
     policy = "[checkpoint]\nevery = 1000\nsave = 0\ncopy_every = 10\n[[queue]]\nname = 'low'\n"
     policy += "preemptible = true\n[[queue]]\nname = 'high'\npriority = 1\npreemptive = true"

@@ -199,7 +199,7 @@ void JobController::fail_node(const Faults::Fault& fault) {
                pending_[job].fruitless_failures < kMostFruitlessFailures;
       });
   for (const int32_t number : numbers) {
-    if (stays || runs_[number].spares > 0) {
+    if (fault.leaves_host ? stays : runs_[number].spares > 0) {
       recover(number, fault, failed.node);
     } else {
       requeue(number, /*by_failure=*/true);
