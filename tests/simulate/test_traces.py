@@ -228,6 +228,15 @@ def test_columns_can_be_mapped_and_what_is_unclear_is_named(read, write):
     text = "when,length,cards\n5000,2,3\n"
     mapping = ["--column", "submit=when:ms", "--column", "run=length:h", "--column", "gpus=cards"]
     assert [read(text, *mapping)[0]["1"][key] for key in ("submit", "run", "gpus")] == ["5", "7200", "3"]
+    for header, unit, seconds in [
+        ("length_min", "", "120"),
+        ("Length (hours)", "", "7200"),
+        ("TimelimitRaw", "", "120"),
+        ("length_min", ":s", "2"),
+        ("lengths", "", "2"),
+    ]:
+        jobs, _ = read(f"submit,{header},gpus\n0,2,3\n", "--column", f"run={header}{unit}")
+        assert jobs["1"]["run"] == seconds
     for text, expected in [
         ("submit,run,cpus\n1,2,3\n", "--count slots"),
         ("submit,gpus\n1,2\n", "--column run=HEADER"),

@@ -52,6 +52,16 @@ std::optional<double> unit_seconds(std::string_view unit) {
   return found == units.end() ? std::nullopt : std::optional(found->second);
 }
 
+// A unit is set apart, as in "run_ms", so that "runs" is no run time.
+std::string last_word(std::string_view header) {
+  const size_t apart = header.find_last_of(" _-([");
+  return apart == std::string_view::npos ? "" : bare_header(header.substr(apart));
+}
+
+double seconds_in_header(std::string_view header) {
+  return bare_header(header) == "timelimitraw" ? 60 : unit_seconds(last_word(header)).value_or(1);
+}
+
 bool is_any_of(std::string_view word, std::initializer_list<std::string_view> words) {
   return std::ranges::count(words, word) > 0;
 }
@@ -92,25 +102,23 @@ Columns::Columns(std::vector<std::string> headers, std::string_view delimiter, c
               (holds("jobid") && (holds("alloctres") || holds("elapsed")));
   for (int field = 0; field < kFields; ++field)
     recognise(static_cast<Field>(field), kFieldNames[field].headers);
-  if (has(kLimit) && bare_[sources_[kLimit].column] == "timelimitraw") sources_[kLimit].unit_seconds = 60;
   // Shanghai AI Lab's traces, Helios and Acme, give the wait this name.
   if (holds("queue") && holds("gpunum") && holds("nodenum") && !holds("partition")) sources_[kQueue] = {};
   for (const std::string& mapping : options.columns) map(mapping);
 }
 
+Columns::Source Columns::source_at(Field field, size_t column) const {
+  return {static_cast<int>(column), is_time(field) ? seconds_in_header(headers_[column]) : 1};
+}
+
 void Columns::recognise(Field field, std::string_view names) {
-  const bool is_time = field >= kSubmit && field <= kLimit;
   for (const std::string_view name : split_words(names)) {
     for (size_t column = 0; column < bare_.size(); ++column) {
       if (!bare_[column].starts_with(name)) continue;
       const std::string_view rest = std::string_view(bare_[column]).substr(name.size());
-      const std::optional<double> unit = unit_seconds(rest);
-      // A unit is set apart, as in "run_ms", so that "runs" is no run time.
-      const size_t apart = headers_[column].find_last_of(" _-([");
-      const bool has_unit = is_time && unit && apart != std::string::npos &&
-                            bare_header(headers_[column].substr(apart)) == rest;
+      const bool has_unit = is_time(field) && unit_seconds(rest) && last_word(headers_[column]) == rest;
       if (!rest.empty() && !has_unit) continue;
-      sources_[field] = {static_cast<int>(column), *unit};
+      sources_[field] = source_at(field, column);
       return;
     }
   }
@@ -125,18 +133,20 @@ void Columns::map(const std::string& mapping) {
     refuse("--column {}: is not FIELD=HEADER, where FIELD is {}", quote(mapping), list_choices(fields));
   }
   std::string header = mapping.substr(equals + 1);
-  Source source;
-  if (const size_t colon = header.rfind(':'); colon != std::string::npos) {
-    if (const auto unit = unit_seconds(header.substr(colon + 1))) {
-      source.unit_seconds = *unit;
-      header.resize(colon);
-    }
-  }
+  const size_t colon = header.rfind(':');
+  const auto unit = colon == std::string::npos ? std::nullopt : unit_seconds(header.substr(colon + 1));
+  if (unit) header.resize(colon);
   auto column = std::ranges::find(headers_, header) - headers_.begin();
   if (column == std::ssize(headers_)) column = std::ranges::find(bare_, bare_header(header)) - bare_.begin();
-  if (!header.empty() && column < std::ssize(headers_)) source.column = static_cast<int>(column);
-  if (!header.empty() && source.column < 0) unmatched_ = header;
-  sources_[field - kFieldNames.begin()] = source;
+  const auto mapped = static_cast<Field>(field - kFieldNames.begin());
+  Source& source = sources_[mapped] = {};
+  if (header.empty()) return;
+  if (column == std::ssize(headers_)) {
+    unmatched_ = header;
+    return;
+  }
+  source = source_at(mapped, column);
+  if (unit) source.unit_seconds = *unit;
 }
 
 size_t Columns::found() const {

@@ -58,6 +58,8 @@ class Columns {
   };
   class Row;
 
+  static bool is_time(Field field) { return field >= kSubmit && field <= kLimit; }
+  Source source_at(Field field, size_t column) const;
   void recognise(Field field, std::string_view names);
   void map(const std::string& mapping);
   bool has(Field field) const { return sources_[field].column >= 0; }
