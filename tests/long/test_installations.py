@@ -47,7 +47,9 @@ def as_conda_package(clone, prefix):
     recipe = ["--recipe", "packaging/conda", "--channel", "conda-forge", "--output-dir", channel]
     run("rattler-build", "build", *recipe, cwd=clone, env=env)
     channels = ["--override-channels", "-c", channel, "-c", "conda-forge"]
-    run("micromamba", "create", "--yes", "--prefix", prefix, *channels, "keel", env=env)
+    # A micromamba that is part of an environment otherwise trusts only that environment's certificates.
+    trusted = ["--cacert-path", env["SSL_CERT_FILE"]] if "SSL_CERT_FILE" in env else []
+    run("micromamba", "create", "--yes", "--prefix", prefix, *channels, *trusted, "keel", env=env)
 
 
 @pytest.fixture(params=[with_run, as_conda_package])
