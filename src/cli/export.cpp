@@ -29,6 +29,7 @@ struct ExportArguments {
   std::optional<double> shard_gb;
   std::vector<std::string> eval;
   std::optional<int64_t> seq_len;
+  std::string special_tokens;
   int64_t threads = 0;
   bool json = false;
 };
@@ -97,12 +98,13 @@ std::vector<SetScore> score_sets(const ExportArguments& given, const std::string
 }
 
 // A run's validation folder may have both text and dialogues, and --format has another meaning here.
-DocumentSet prepare_eval_file(const Path& file, const Path& folder, int64_t threads) try {
-  return prepare_file(file, folder, threads, std::nullopt, {.dialogues = holds_dialogues(file)});
+DocumentSet prepare_eval_file(const ExportArguments& given, const Path& file, const Path& folder) try {
+  return prepare_file(file, folder, given.threads, std::nullopt,
+                      {.special_tokens = given.special_tokens, .dialogues = holds_dialogues(file)});
 } catch (const InputError& error) {
   refuse(
-      "{}\n--eval takes no flags for reading: give it sound records with a \"text\" field, or dialogues, as "
-      "in a run's validation folder",
+      "{}\n--eval takes no flag for reading but --special-tokens: give it sound records with a \"text\" "
+      "field, or dialogues, as in a run's validation folder",
       error.what());
 }
 
@@ -113,7 +115,7 @@ Json measure_rounding(const ExportArguments& given, const Path& folder, const Mo
   check_length(spec, seq_len, "--seq-len");
   std::vector<DocumentSet> sets;
   for (const Path& file : find_corpus_files(given.eval, "."))
-    sets.push_back(prepare_eval_file(file, folder, given.threads));
+    sets.push_back(prepare_eval_file(given, file, folder));
   check_output_room(given.out, count_parameters(spec) * dtype_bytes(DType::kFloat32),
                     "the copy that --eval scores");
 
@@ -184,6 +186,8 @@ void write(const ExportArguments& given) {
   if (format != "gguf" && !given.eval.empty())
     refuse("--eval is for --format gguf; score a folder with `keel eval`");
   if (given.seq_len && given.eval.empty()) refuse("--seq-len is for --eval; add that, or leave it out");
+  if (!given.special_tokens.empty() && given.eval.empty())
+    refuse("--special-tokens is for --eval; add that, or leave it out");
   if (format != "hf" && given.shard_gb) refuse("--shard-gb is for --format hf; {} is one file", format);
   if (format == "gguf") return write_gguf(given);
   if (format == "peft") return write_adapter(given);
@@ -211,6 +215,7 @@ void add_export(CommandLine& line) {
       .argument("--seq-len", given->seq_len,
                 "Inputs a window for --eval (default: the model's context, at most 2048)")
       .range(1, 1 << 24)
+      .special_tokens(given->special_tokens)
       .threads(given->threads)
       .json(given->json)
       .run([given] { write(*given); });

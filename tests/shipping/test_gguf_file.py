@@ -121,7 +121,20 @@ def test_eval_takes_text_and_dialogues_as_a_runs_validation_folder_has_them(tmp_
         assert (found["name"], found["tokens"]) == (line["name"], line["tokens"])
         assert found["perplexity_before"] == pytest.approx(line["perplexity"], rel=1e-6)
     write_corpus(text, [{"body": "a"}])
-    assert "--eval takes no flags" in refusal("export", model, "--out", tmp_path / "b.gguf", "--eval", text)
+    assert "--eval takes no flag" in refusal("export", model, "--out", tmp_path / "b.gguf", "--eval", text)
+
+
+def test_eval_reads_a_special_tokens_string_as_it_is_told(tmp_path, model):
+    give_template(model, CHATML, MARKERS)
+    text = write_corpus(tmp_path / "text.jsonl", ["a <|im_end|> b"])
+    assert "--special-tokens" in refusal("export", model, "--out", tmp_path / "a.gguf", "--eval", text)
+    counts = []
+    for value in ("tokens", "text"):
+        flag = ["--special-tokens", value]
+        [result] = keel_json("export", model, "--out", tmp_path / f"{value}.gguf", "--eval", text, *flag)
+        counts.append(result["eval"][0]["tokens"])
+        assert counts[-1] == keel_json("eval", model, text, *flag)[0]["tokens"]
+    assert counts[0] < counts[1]
 
 
 def with_tokenizer(folder, tokenizer):
