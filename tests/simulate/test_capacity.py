@@ -44,6 +44,14 @@ def test_it_names_the_fewest_devices_that_starve_no_job(write):
     assert fewest("2,4,8", "1h") == "more than were tried"
 
 
+@pytest.mark.parametrize(("limit", "fewest"), [('"25%"', "256"), ("16", "64")])
+def test_a_size_is_too_small_if_its_limits_refuse_a_job_that_a_larger_one_runs(write, limit, fewest):
+    trace = write("t.csv", "submit,run,gpus\n0,600,8\n10,600,48\n")
+    policy = write("p.toml", f"[[limit]]\nper = 'user'\ndevices = {limit}")
+    text = keel("simulate", trace, "--policy", policy, "--sweep", "devices=64,128,256").stdout
+    assert re.search(r"The fewest devices.*\n.*\n\S+ +(.*)", text)[1] == fewest
+
+
 @pytest.mark.parametrize(("seeds", "t"), [(3, 4.3027), (15, 2.1448)])
 def test_intervals_are_students(seeds, t):
     results = keel_json(*JOBS, "--devices", 128, "--sweep", f"seed=1..{seeds}")

@@ -174,6 +174,13 @@ def test_a_job_that_recovers_in_place_without_progress_is_given_up(replay, write
     assert 100 <= result["recovered_runs"] <= result["node_failures"]
 
 
+def test_copies_do_not_keep_a_job_going_that_never_reaches_a_checkpoint(replay, write):
+    flags = [*failing_cluster(write, 2, host_share=0.5), "--mtbf-hours", 16]
+    result = replay([{"gpus": 16, "run": 1e7}], "[checkpoint]\ncopy_every = 60\nevery = 'never'", *flags)
+    assert (result["failed_runs"], result["dropped_jobs"]) == (100, 1)
+    assert result["recovered_runs"] > 0
+
+
 def test_a_preempted_job_loses_its_copies(replay):
     policy = "[checkpoint]\nevery = 1000\nsave = 0\ncopy_every = 10\n[[queue]]\nname = 'low'\n"
     policy += "preemptible = true\n[[queue]]\nname = 'high'\npriority = 1\npreemptive = true"

@@ -226,3 +226,29 @@ def test_failures_at_a_rate_lose_what_young_and_daly_expect(replay, write):
     for cause in ("failures", "checkpoints"):
         lost_each = int(result["rows"][0][f"lost_to_{cause}"]) / result["node_failures"]
         assert lost_each == pytest.approx((2 * 60 * mtbf) ** 0.5 / 2, rel=0.1)
+
+
+def test_jobs_that_close_each_others_loans_are_reported_and_add_no_idle_years(replay):
+    policy = "".join(
+        f"[[guarantee]]\nname = '{team}'\ngroups = '{team}'\ndevices = 32\nlend_up_to = 'any'\n"
+        for team in "ab"
+    )
+    jobs = [{"gpus": 64, "run": 600, "group": "a"}]
+    jobs += [{"submit": 10, "gpus": 48, "run": 600, "group": team} for team in "ab"]
+    result = replay(jobs, policy, "--cluster", "h100", "--devices", 64)
+    assert result["starts"] == [0, None, None]
+    assert "waiting for ever on an empty cluster: 2" in "".join(result["notes"])
+    assert result["down_gpu_hours"] <= 64 * result["span_seconds"] / 3600
+    assert [one["short_gpu_hours"] for one in result["guarantees"]] == pytest.approx(
+        [0, 32 * 590 / 3600], abs=0.01
+    )
+
+
+def test_a_job_that_needs_a_loan_only_because_of_its_limit_holds_nobody_up(replay):
+    policy = (
+        "backfill.kind = 'none'\n[[guarantee]]\nname = 'g'\ngroups = 'a'\ndevices = 2\nlend_up_to = 'any'\n"
+    )
+    policy += "[[reservation]]\nname = 'r'\ndevices = 2\nstart = '08:00'\nduration = '1h'"
+    jobs = [(0, 600, 8, "a"), (5, "2d", 6, "b"), (10, 600, 4, "a"), (20, 600, 1, "b")]
+    jobs = [dict(zip(("submit", "limit", "gpus", "group"), job, strict=True), run=600) for job in jobs]
+    assert replay(jobs, policy, "--devices", 8)["starts"] == [0, 1200, 600, 600]

@@ -110,6 +110,7 @@ Summary summarize(const Workload& workload, const Site& site, const Outcome& out
     const TraceJob& job = workload.jobs[number];
     const JobResult& result = outcome.jobs[number];
     summary.dropped += result.kept < wanted_seconds(job) ? 1 : 0;
+    summary.held_back += result.fate == Fate::kOverLimit || result.fate == Fate::kNeverStarted ? 1 : 0;
     if (is_rejected(result.fate)) {
       if (result.fate == Fate::kTooLarge || result.fate == Fate::kLacksGpuType ||
           result.fate == Fate::kNoRoomAllowed)

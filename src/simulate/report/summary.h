@@ -47,6 +47,7 @@ struct Summary {
   // Not run to their end: refused, unfinished, or cut short by a limit that is not their own.
   int64_t dropped = 0;
   int64_t too_large = 0;  // those of them that more devices would let in
+  int64_t held_back = 0;  // over a limit or never started, which more devices may or may not cure
   Time span = 0;
   double utilization = 0;  // the share of the device time that went into work that was kept
   double allocation = 0;   // and the share that jobs held

@@ -82,11 +82,17 @@ Table capacity_table(const Study& study) {
       return study.trials[variant->trials[0]].site;
     };
     std::ranges::stable_sort(variants, {}, [&](const Variant* variant) { return site(variant).devices; });
+    const auto held_back = [&](const Variant* variant) {
+      int64_t jobs = 0;
+      for (const size_t trial : variant->trials) jobs += study.trials[trial].summary.held_back;
+      return jobs;
+    };
     const auto enough = std::ranges::find_if(variants, [&](const Variant* variant) {
-      return std::ranges::all_of(variant->trials, [&](size_t trial) {
-        const Summary& summary = study.trials[trial].summary;
-        return summary.waits.starved == 0 && summary.too_large == 0;
-      });
+      return held_back(variant) <= held_back(variants.back()) &&
+             std::ranges::all_of(variant->trials, [&](size_t trial) {
+               const Summary& summary = study.trials[trial].summary;
+               return summary.waits.starved == 0 && summary.too_large == 0;
+             });
     });
     std::string devices = "more than were tried";
     if (enough != variants.end()) {

@@ -131,16 +131,16 @@ Time JobController::keep_saved_work(const JobRun& run, Loss cause) {
 void JobController::requeue(int32_t number, bool by_failure) {
   close_run(number);
   const JobRun& run = runs_[number];
-  int32_t& fruitless = pending_[run.job].fruitless_failures;
-  fruitless = keep_saved_work(run, by_failure ? Loss::kFailures : Loss::kPreemption) > 0
-                  ? 0
-                  : fruitless + (by_failure ? 1 : 0);
+  Pending& pending = pending_[run.job];
+  const bool has_saved = keep_saved_work(run, by_failure ? Loss::kFailures : Loss::kPreemption) > 0;
+  for (int32_t* count : {&pending.fruitless_failures, &pending.fruitless_runs})
+    *count = has_saved ? 0 : *count + (by_failure ? 1 : 0);
   JobResult& result = state_.outcome.jobs[run.job];
   ++(by_failure ? result.failures : result.preemptions);
   add_episode(run.job,
               {.from = run.start, .detail = by_failure ? "until a node failed" : "until it was preempted"});
   // With the time to restart, its limit may no longer pass between reservations, or for a loan.
-  if (fruitless >= kMostFruitlessFailures ||
+  if (std::max(pending.fruitless_failures, pending.fruitless_runs) >= kMostFruitlessFailures ||
       !state_.zones.ever_admits(plans_.request_of(run.job, Reach::kAllLoans), state_.now)) {
     settle(run.job, Fate::kGaveUp);
   } else {
@@ -209,6 +209,12 @@ void JobController::fail_node(const Faults::Fault& fault) {
 }
 
 void JobController::abandon_waiting() {
+  if (unsettled_ > 0) {
+    state_.outcome.remarks.push_back(
+        fmt::format("jobs that the policy leaves waiting for ever on an empty cluster: {}. Their waits count "
+                    "only until the last job ends; --why gives a job's reason",
+                    format_count(unsettled_)));
+  }
   for (int32_t job = 0; unsettled_ > 0; ++job) {
     if (state_.outcome.jobs[job].fate != Fate::kWaiting) continue;
     close_wait(job);

@@ -40,8 +40,9 @@ class JobController {
 
  private:
   struct Pending {
-    Time since = -1;  // -1: it is not waiting
-    int32_t fruitless_failures = 0;
+    Time since = -1;                 // -1: it is not waiting
+    int32_t fruitless_failures = 0;  // in a row, that left neither a checkpoint nor a newer copy in memory
+    int32_t fruitless_runs = 0;      // in a row, that failed and left no checkpoint
   };
 
   void close_wait(int32_t job);

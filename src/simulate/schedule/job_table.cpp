@@ -104,8 +104,8 @@ struct JobTableBuilder {
     const int32_t queue = route == routes.begin() ? queue_numbers[job.queue] : std::prev(route)->second;
     const QueueRule& rule = table.queues[queue];
     if (rule.max_limit > 0 && job.limit > rule.max_limit) return Fate::kOverQueueLimit;
-    const int32_t bucket_number = bucket(job, association(job, queue));
-    Bucket& bucket = table.buckets[bucket_number];
+    int32_t bucket_number = bucket_of(job, association(job, queue), /*fits_without_loans=*/true);
+    const Bucket& bucket = table.buckets[bucket_number];
     if (!table.is_within_limits(bucket)) return Fate::kOverLimit;
 
     Time limit = job.limit > 0 ? job.limit : rule.default_limit > 0 ? rule.default_limit : rule.max_limit;
@@ -123,16 +123,20 @@ struct JobTableBuilder {
           "lengthen checkpoint.every or shorten checkpoint.save",
           policy.name, bucket.checkpoints.save, bucket.checkpoints.interval, workload.id(job));
     }
-    const Request request = {bucket.shape, std::max(limit, with_saves),
-                             table.associations[bucket.association].access, Reach::kAllLoans};
+    Request request = {bucket.shape, std::max(limit, with_saves),
+                       table.associations[bucket.association].access, Reach::kAllLoans};
     if (!zones.ever_admits(request, job.submit)) return Fate::kNoRoomAllowed;
     unlimited += is_unlimited ? 1 : 0;
     defaulted += job.limit == 0 && !is_unlimited ? 1 : 0;
     cut += run < job.run ? 1 : 0;
     extended += with_saves > limit && !is_unlimited ? 1 : 0;
-    table.entries[number] = {bucket_number, static_cast<int32_t>(bucket.jobs.size()),
-                             static_cast<int32_t>(run), static_cast<int32_t>(limit)};
-    bucket.jobs.push_back(number);
+    request.reach = Reach::kWithoutLoans;
+    if (!policy.guarantees.empty() && !zones.ever_admits(request, job.submit))
+      bucket_number = bucket_of(job, bucket.association, /*fits_without_loans=*/false);
+    std::vector<int32_t>& jobs = table.buckets[bucket_number].jobs;
+    table.entries[number] = {bucket_number, static_cast<int32_t>(jobs.size()), static_cast<int32_t>(run),
+                             static_cast<int32_t>(limit)};
+    jobs.push_back(number);
     return Fate::kWaiting;
   }
 
@@ -231,25 +235,25 @@ struct JobTableBuilder {
     return plan;
   }
 
-  int32_t bucket(const TraceJob& job, int32_t association_number) {
+  int32_t bucket_of(const TraceJob& job, int32_t association_number, bool fits_without_loans) {
     const Association& association = table.associations[association_number];
     JobShape shape = shape_of(job, site);
     const int32_t spares = spares_of(shape, table.queues[association.queue], devices_of_type[job.gpu_type]);
     shape.nodes += spares;
     shape.devices += spares * shape.width;
     const int32_t slots = counts_slots ? job.slots : 0;
-    const Key key = {association_number, shape.devices, shape.width, slots, spares};
+    const Key key = {association_number,        shape.devices, shape.width, slots, spares,
+                     fits_without_loans ? 1 : 0};
     const auto [found, is_new] = buckets.try_emplace(key, table.buckets.size());
     if (!is_new) return found->second;
     Bucket bucket = {.association = association_number,
                      .shape = shape,
                      .spares = spares,
                      .slots = slots,
-                     .checkpoints = checkpoints(association, shape, spares)};
+                     .checkpoints = checkpoints(association, shape, spares),
+                     .fits_without_loans = fits_without_loans};
     bucket.kind =
         kinds.try_emplace({shape, association.access, association.queue}, kinds.size()).first->second;
-    bucket.fits_without_loans =
-        zones.ever_admits({shape, 1, association.access, Reach::kWithoutLoans}, job.submit);
     // Slurm's size factor is the mean of a job's share of the nodes and of the CPUs.
     const double of_devices = static_cast<double>(shape.devices) / site.devices;
     const double of_nodes =

@@ -1,6 +1,8 @@
 // The clock: arrivals, ends and failures, with a pass of the scheduler after each moment that has any.
 #include "simulate/schedule/simulate.h"
 
+#include <optional>
+#include <tuple>
 #include <utility>
 
 #include "base/signals.h"
@@ -60,14 +62,23 @@ class Simulation {
   }
 
   Outcome run() {
+    Outcome& outcome = state_.outcome;
+    auto totals = std::tie(outcome.fragmented_device_seconds, outcome.down_device_seconds,
+                           outcome.node_failures, outcome.guarantees);
+    // Waiting for jobs that then never start is no part of the replay.
+    std::optional<std::tuple<double, double, int64_t, std::vector<GuaranteeResult>>> before_idle;
     while (controller_.has_unsettled()) {
       throw_if_stop_requested();
       const Time next = std::min({next_arrival(), runs_.next_end().first, faults_.next().time, pass_.next});
       // Repairs and reservations go on for ever, even if they never leave room for the last jobs.
       const bool is_idle = runs_.jobs() == 0 && next_arrival() == kNever;
+      if (!is_idle) before_idle.reset();
+      if (is_idle && !before_idle) before_idle = totals;
       if (next == kNever ||
-          (is_idle && next > std::max(controller_.last_start(), jobs_.back().submit) + kLongestRun))
+          (is_idle && next > std::max(controller_.last_start(), jobs_.back().submit) + kLongestRun)) {
+        if (before_idle) totals = *before_idle;
         break;
+      }
       advance_to(next);
       const int32_t first_arrival = arrived_;
       handle_events();
@@ -75,9 +86,9 @@ class Simulation {
       answer_questions(first_arrival);
     }
     state_.now = jobs_.back().submit;
-    for (const Attempt& attempt : state_.outcome.attempts) state_.now = std::max(state_.now, attempt.end);
+    for (const Attempt& attempt : outcome.attempts) state_.now = std::max(state_.now, attempt.end);
     controller_.abandon_waiting();
-    return std::move(state_.outcome);
+    return std::move(outcome);
   }
 
  private:
