@@ -122,6 +122,11 @@ std::string asked_dialogue(const Prompt& prompt, const std::optional<std::string
 Comparison gather_answers(const ComparisonRequest& request) {
   if (request.matching.field && request.matching.in_order)
     refuse("--match-by and --in-order both tie answers to prompts; pass one of them");
+  if (request.matching.in_order && request.choice.reading.skip_bad_records) {
+    refuse(
+        "--skip-bad-records would shift the answers that --in-order counts; repair the records, or use "
+        "--match-by");
+  }
   const PromptFinder finder(request.choice);
   Systems systems = read_systems(request, finder);
   std::vector<std::string> file_languages;

@@ -5,6 +5,7 @@
 #include "base/error.h"
 #include "text/corpus/corpus_reader.h"
 #include "text/dialogue/dialogue.h"
+#include "text/dialogue/fields.h"
 
 namespace keel {
 namespace {
@@ -36,7 +37,13 @@ Prompt dialogue_prompt(const Record& record, const std::string& field) {
   return {record, text + "assistant:", dialogue};
 }
 
-std::string system_of(const Record& record) { return record.label({"system", "system_prompt"}); }
+std::string system_of(const Record& record) try {
+  const std::optional<std::string> field = record.first_of({"system", "system_prompt"});
+  if (!field || !record.find(*field)->is_structured()) return field ? record.label({*field}) : "";
+  return std::string(trimmed(text_of(*record.find(*field), quote(*field))));
+} catch (const BadRecord& error) {
+  refuse("{}: {}", record.place, error.what());
+}
 
 Prompt field_prompt(const Record& record, const std::string& field) {
   if (const Json* value = record.find(field);

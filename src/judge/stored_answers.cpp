@@ -72,10 +72,13 @@ std::optional<std::string> answer_in(const Record& record, const std::optional<s
   return record.text(found[0]);
 }
 
-std::string words_of(const Prompt& prompt) { return folded(prompt.text); }
+// What tells equal prompts apart, in rising order of trust: two files may be numbered differently.
+enum Detail : uint8_t { kId = 1, kLanguage = 2, kSystem = 4 };
 
-std::string id_and_words(const Prompt& prompt) {
-  return folded_id(id_of(prompt.record)) + '\n' + words_of(prompt);
+std::string words_with(int details, const Prompt& prompt) {
+  return fmt::format("{}\n{}\n{}\n{}", (details & kSystem) != 0 ? folded(prompt.system) : "",
+                     (details & kLanguage) != 0 ? folded_name(language_of(prompt.record)) : "",
+                     (details & kId) != 0 ? folded_id(id_of(prompt.record)) : "", folded(prompt.text));
 }
 
 // Gives prompts that have no answer yet the first free one with their key.
@@ -168,14 +171,8 @@ Matches match_answers(const std::vector<Prompt>& prompts, const std::vector<Stor
     }
     matches = std::exchange(free, {});
   } else if (by_prompt) {
-    // An id only tells equal prompts apart: two files may be numbered differently.
-    match_on(
-        [](const Prompt& prompt) {
-          return folded_name(language_of(prompt.record)) + '\n' + id_and_words(prompt);
-        },
-        prompts, free, matches);
-    match_on(id_and_words, prompts, free, matches);
-    match_on(words_of, prompts, free, matches);
+    for (int details = kSystem | kLanguage | kId; details >= 0; --details)
+      match_on([&](const Prompt& prompt) { return words_with(details, prompt); }, prompts, free, matches);
   } else {
     match_on(identity(prompts, answers, match_by), prompts, free, matches);
   }

@@ -57,6 +57,23 @@ def test_bare_answers_are_matched_in_order_on_request(tmp_path):
     assert "pass --in-order" in refusal(*command, cwd=tmp_path)
     (tmp_path / "a.txt").write_text("\na2\n")
     assert "has 1 answers for 2 prompts" in refusal(*command, "--in-order", cwd=tmp_path)
+    assert "would shift the answers" in refusal(*command, "--in-order", "--skip-bad-records", cwd=tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("field", "values"),
+    [
+        ("system", ["In French", "In German"]),
+        ("system", [[{"type": "text", "text": text}] for text in ("In French", "In German")]),
+        ("language", ["de", "fr"]),
+    ],
+)
+def test_equal_prompts_are_told_apart_although_the_files_are_numbered_differently(tmp_path, field, values):
+    a, b = (
+        [{"id": i, "prompt": "Hi", field: values[k], "answer": f"{name}{k}"} for i, k in enumerate(order)]
+        for name, order in (("a", (0, 1)), ("b", (1, 0)))
+    )
+    assert sorted(Comparison(tmp_path, a, b).pairs()) == [("Hi", "a0", "b0"), ("Hi", "a1", "b1")]
 
 
 def test_answers_are_matched_by_prompt_and_the_rest_is_reported(tmp_path):
