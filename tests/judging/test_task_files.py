@@ -87,6 +87,13 @@ def test_numbers_that_may_be_texts_or_indices_are_not_guessed(tmp_path, model):
     assert golds("0,1,2,3") == golds("1,2,4,8") == [3, 1]
 
 
+def test_a_stated_kind_of_gold_overrules_the_choices_labels(tmp_path, model):
+    record = {"query": "Tge?", "choices": {"text": ["na", "gea", "1"], "label": ["1", "2", "3"]}, "gold": 1}
+    task = ["--task", write_corpus(tmp_path / "quiz.jsonl", [record])]
+    for kind, gold in {"letter": 0, "number": 0, "index": 1, "text": 2}.items():
+        assert evaluate(tmp_path, model, *task, "--gold-as", kind)[1][0]["gold"] == gold
+
+
 def test_a_field_named_text_can_be_the_query(tmp_path, model):
     table = [{"question": "Tge?", "text": "Bun", "label": "gea"}]
     flags = ["--task", write_table(tmp_path / "quiz.csv", table), "--field", "text", "--labels", "na,gea"]
@@ -163,6 +170,11 @@ def test_references_pair_by_id_or_by_line(tmp_path, model):
     assert "--pattern" in refusal("eval", model, "--task", english, "--references", german)
 
     source, target = tmp_path / "en.txt", tmp_path / "de.txt"
+    target.write_text("null\neins\nzwei\n")
+    flags = ["--task", english, "--field", "title", "--references", target, "--max-tokens", 1]
+    rows = evaluate(tmp_path, model, *flags)[1]
+    assert [row["references"] for row in rows] == [["null"], ["eins"], ["zwei"]]
+
     flags = ["--task", source, "--references", target, "--pattern", "{text} =", "--max-tokens", 1]
     source.write_text("one\n\ntwo\nthree\n")
     target.write_text("eins\r\n\r\nzwei\r\n[3]")

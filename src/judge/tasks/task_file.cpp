@@ -84,13 +84,15 @@ class TaskFile {
   void read_free_questions(const std::optional<Path>& references) {
     std::vector<Record> others;
     std::vector<const Record*> pairs;
+    const bool has_plain_references = references && is_plain_text(*references, options_.reading);
+    const std::string field = has_plain_references ? "text" : layout_.answer();
     if (references) {
       CorpusOptions whole = options_.reading;
+      whole.fields.clear();
       whole.filter.clear();
       whole.split_by.clear();
       others = read_records(*references, TaskLayout::columns(options_), whole);
-      const bool by_line =
-          whole.skip_bad_records || (is_plain_text(file_, whole) && is_plain_text(*references, whole));
+      const bool by_line = whole.skip_bad_records || (is_plain_text(file_, whole) && has_plain_references);
       pairs = pair_records(records_, others, *references, by_line);
     }
     for_each_sound([&](size_t i) {
@@ -99,7 +101,6 @@ class TaskFile {
         refuse("{}: its id {} is not in {}. Add the reference", records_[i].place,
                quote(records_[i].label({"id"})), references.value_or(""));
       }
-      const std::string& field = layout_.answer();
       const std::string cure = "Name the reference's with " + option_name(options_, "answer");
       // A text in brackets may be the answer itself, so only a real list counts as several.
       const Json* value = holder->find(field);
@@ -147,6 +148,8 @@ class TaskFile {
   Choices choices_of(const Record& record) const {
     Choices choices = layout_.choices().empty() ? Choices{options_.labels}
                                                 : read_choices(record, layout_.choices(), choices_cure());
+    // A choice's own label, as in ARC, counts as its letter.
+    if (options_.gold_as.value_or("letter") != "letter") choices.labels.clear();
     if (choices.texts.size() < 2) {
       refuse(R"({}: has {}, and a question needs two or more. Write them as a list, such as ["yes", "no"])",
              record.place,
