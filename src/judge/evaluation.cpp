@@ -21,6 +21,7 @@
 #include "judge/tasks/encoded_task.h"
 #include "supervise/launch/model_checks.h"
 #include "text/corpus/corpus_reader.h"
+#include "text/dialogue/dialogue.h"
 #include "text/dialogue/dialogue_encoder.h"
 
 namespace keel {
@@ -92,16 +93,21 @@ uint64_t hash_without_eos(std::span<const TokenId> ids) {
 std::vector<ScoredText> prepare_texts(const std::vector<Path>& files, const CheckedModel& model,
                                       const Evaluation& request) {
   const bool is_split = !request.corpus.split_by.empty();
-  const bool needs_origins =
-      is_split || request.per_document || (request.corpus.dialogues && request.models.size() > 1);
-  CorpusOptions whole = request.corpus;
-  whole.split_by.clear();
   const std::vector<std::string> names = corpus_names(files);
   std::vector<ScoredText> texts;
   for (const Path& file : files) {
+    CorpusOptions options = request.corpus;
+    if (!options.dialogues && holds_dialogues(file, options)) {
+      note("{}: holds dialogues, so only the assistant's turns are scored", file);
+      options.dialogues = true;
+    }
+    const bool needs_origins =
+        is_split || request.per_document || (options.dialogues && request.models.size() > 1);
+    CorpusOptions whole = options;
+    whole.split_by.clear();
     ScoredText& text = texts.emplace_back();
     text.set = prepare_file(file, model.source.folder, request.device.threads, request.eos, whole);
-    Origins origins = needs_origins ? find_origins(file, model, request.corpus) : Origins();
+    Origins origins = needs_origins ? find_origins(file, model, options) : Origins();
     text.set.name = names[texts.size() - 1];
     for (const Path& shard : text.set.shards) {
       const Shard tokens = Shard::open(shard);

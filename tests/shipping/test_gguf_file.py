@@ -117,6 +117,7 @@ def test_eval_takes_text_and_dialogues_as_a_runs_validation_folder_has_them(tmp_
     text = write_corpus(tmp_path / "held" / "text.jsonl", ["### Human: a### Assistant: b", *documents(5)])
     [result] = keel_json("export", model, "--out", tmp_path / "MODEL.GGUF", "--eval", tmp_path / "held")
     expected = keel_json("eval", model, chat, "--format", "chat") + keel_json("eval", model, text)
+    assert keel_json("eval", model, tmp_path / "held") == expected
     for found, line in zip(result["eval"], expected, strict=True):
         assert (found["name"], found["tokens"]) == (line["name"], line["tokens"])
         assert found["perplexity_before"] == pytest.approx(line["perplexity"], rel=1e-6)

@@ -228,10 +228,11 @@ bool is_dialogue(const Json& record) {
          (has_field(record, "text") && is_labelled_text(record["text"]));
 }
 
-bool holds_dialogues(const Path& file) {
+bool holds_dialogues(const Path& file, CorpusOptions options) {
+  if (options.format != "auto" || options.fields != CorpusOptions().fields) return false;
   if (const std::string format = format_of_name(file); format.empty() || format == "text") return false;
-  const std::unique_ptr<CorpusReader> reader =
-      open_corpus(file, {.skip_bad_records = true, .dialogues = true});
+  options.skip_bad_records = options.dialogues = true;
+  const std::unique_ptr<CorpusReader> reader = open_corpus(file, options);
   const std::unique_ptr<CorpusChunk> chunk = reader->next();
   if (!chunk) return false;
   std::optional<bool> found;

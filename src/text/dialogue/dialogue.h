@@ -12,14 +12,15 @@
 
 #include "base/json_fwd.h"
 #include "base/path.h"
+#include "text/corpus/corpus_options.h"
 
 namespace keel {
 
 // Whether `record` is in one of the layouts: messages, ShareGPT, Alpaca, completion or "### Human:" text.
 bool is_dialogue(const Json& record);
-// Whether the first record is one and has no "text" field, where the user has no way to say what a file
-// holds.
-bool holds_dialogues(const Path& file);
+// Whether the first record is one and has no "text" field, for files of several kinds, as in a run's
+// validation folder. Never if `options` name a format or a field.
+bool holds_dialogues(const Path& file, CorpusOptions options = {});
 // Such as `"id", "body"`, for a message.
 std::string list_keys(const Json& record);
 // The field that most likely holds what is asked, for a message.
