@@ -97,8 +97,11 @@ VocabResult add_tokens(const ModelSource& source, TokenCounting counting, int64_
 }  // namespace
 
 VocabResult run_vocab(const VocabRequest& request) {
-  if (request.corpus.dialogues)
-    refuse("--format chat: keel vocab reads text; name the fields that hold it with --field");
+  if (request.corpus.dialogues) {
+    refuse(
+        "--format chat: keel vocab reads text; leave it out, and name the fields that hold text, as in "
+        "--field messages.0.content --field messages.1.content");
+  }
   if (request.add) check_output_folder(request.output.out);
   FileGroup corpus = one_group(find_corpus_files(request.files, "."));
   corpus.options = request.corpus;

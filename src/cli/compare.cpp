@@ -97,7 +97,7 @@ void write_pairs(const std::vector<Json>& pairs, const Path& file) {
 void score(const CompareArguments& given) {
   if (given.key || given.request.split_by || !given.request.prompts.empty())
     refuse("--score takes only the judges' files; --key, --prompts and --split-by are for making the page");
-  const Comparison comparison = parse_key(read_text(*given.score, kMostJudgingBytes, "auto"), *given.score);
+  const Comparison comparison = parse_key(read_text(*given.score, kMostJudgingBytes, {}), *given.score);
   std::vector<Judge> judges;
   for (const std::string& file : given.request.systems)
     judges.push_back(parse_judge(read_text(file, kMostVotesBytes, given.request.choice.reading.encoding),

@@ -86,7 +86,7 @@ void write_adapter(const ExportArguments& given) {
 }
 
 std::vector<SetScore> score_sets(const ExportArguments& given, const std::string& model,
-                                 const std::vector<DocumentSet>& sets, int64_t seq_len) {
+                                 const std::vector<DocumentSet>& sets, int64_t seq_len) try {
   RunnerRequest device;
   device.threads = given.threads;
   ModelRunner runner(device);
@@ -95,6 +95,9 @@ std::vector<SetScore> score_sets(const ExportArguments& given, const std::string
   for (const DocumentSet& set : sets)
     scores.push_back(worker.score(set, seq_len, kScoringBatchTokens, stop_requested));
   return scores;
+} catch (const InputError& error) {
+  refuse("{}\n--eval scores on one device, and takes no flags for that; leave it out to export all the same",
+         error.what());
 }
 
 // A run's validation folder may have both text and dialogues, and --format has another meaning here.

@@ -75,7 +75,8 @@ Sample files_at_hand(const Recipe& recipe, std::span<const SourceRecipe> sources
   Sample sample{.options = {.encoding = sources.front().corpus.encoding,
                             .skip_bad_records = true,
                             .dialogues = true,
-                            .pairs = sources.front().corpus.pairs}};
+                            .pairs = sources.front().corpus.pairs,
+                            .source = sources.front().corpus.source}};
   std::vector<Path>& files = sample.files;
   for (const SourceRecipe& source : sources) {
     try {

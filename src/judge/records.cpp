@@ -104,9 +104,9 @@ std::string Record::list_fields() const {
   return list.empty() ? "none" : list;
 }
 
-std::string read_text(const Path& file, int64_t most_bytes, const std::string& encoding) {
-  TextStream stream(file, encoding, /*is_plain_text=*/false);
-  stream.refuse_undecoded(kPassEncoding);
+std::string read_text(const Path& file, int64_t most_bytes, const std::optional<std::string>& encoding) {
+  TextStream stream(file, encoding.value_or("auto"), /*is_plain_text=*/false);
+  stream.refuse_undecoded(encoding ? kPassEncoding : "");
   stream.fill(most_bytes + 1);
   if (std::ssize(stream.text()) > most_bytes)
     refuse("{}: holds more than {}; check that it is the right file", file, format_bytes(most_bytes));

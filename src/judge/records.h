@@ -37,8 +37,9 @@ struct Record {
   std::string list_fields() const;
 };
 
-// A file, compressed or not, as UTF-8. `encoding` is the value of --encoding. Refuses a larger one.
-std::string read_text(const Path& file, int64_t most_bytes, const std::string& encoding);
+// A file, compressed or not, as UTF-8. `encoding` is the value of --encoding, if that applies. Refuses a
+// larger one.
+std::string read_text(const Path& file, int64_t most_bytes, const std::optional<std::string>& encoding);
 
 bool is_plain_text(const Path& file, const CorpusOptions& options);
 

@@ -223,7 +223,7 @@ std::vector<Host> place_ranks(const std::vector<Host>& hosts, const Mesh& mesh, 
     left -= taken;
   }
   if (left > 0) {
-    refuse("--hosts has room for {} of the layout's {} ranks{}; add hosts, or lower a degree in [parallel]",
+    refuse("--hosts has room for {} of the layout's {} ranks{}; add hosts, or lower a parallel degree",
            (groups - left) * group, mesh.ranks(),
            group > 1 && group == mesh.size(Axis::kTensor)
                ? fmt::format(", as each tensor group of {} stays on one host", group)

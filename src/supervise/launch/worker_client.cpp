@@ -24,7 +24,7 @@ void settle_shared_devices(std::vector<OpenDevice::Answer>& answers, const std::
     if (sharers.size() == 1 || may_share) continue;
     answers[sharers[1]].error = fmt::format(
         "ranks {} and {} on {} would use the same device ({}), as they see only {}; give each rank a device, "
-        "add hosts, or lower a degree in [parallel]",
+        "add hosts, or lower a parallel degree",
         sharers[0], sharers[1], device.first, device.second, answers[sharers[1]].facts.devices);
   }
 }
@@ -59,7 +59,7 @@ const std::vector<DeviceFacts>& WorkerClient::open_devices(DeviceRequest request
     const int64_t lacking = devices_.front().is_cpu ? 0 : std::ssize(devices_) - 1;
     blame({"error", lacking,
            name(lacking) +
-               " has no accelerator, unlike other ranks; set train.device, or use hosts of one kind",
+               " has no accelerator, unlike other ranks; choose the device, or use hosts of one kind",
            Remedy::kExclude});
   }
   return devices_;

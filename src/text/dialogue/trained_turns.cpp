@@ -136,8 +136,10 @@ void refuse_unused_answers(const Json& record, bool is_named, const std::string&
   if (!is_named || !is_answered) refuse_preference_pair(record, prompt_field);
   if (const auto answer = first_filled(record, {"completion", "response", "output", "answer"});
       answer && !is_answered) {
-    reject("ends with no answer, and has one in {0}. Name both fields, as in field = [{1}, {0}]",
-           quote(*answer), quote(prompt_field));
+    reject(
+        "ends with no answer, and has one in {0}. Name both fields, as in field = [{1}, {0}], or "
+        "with --field twice",
+        quote(*answer), quote(prompt_field));
   }
 }
 
@@ -240,9 +242,9 @@ void refuse_preference_pair(const Json& record, const std::string& prompt_field)
   const auto pair = first_filled(record, {"rejected", "chosen", "rejected_response", "rejected_messages",
                                           "chosen_response", "non_preferred_output", "preferred_output"});
   if (pair) {
-    reject(R"(is a preference pair, as it has {}. For DPO, give its source format = "preference". )"
+    reject(R"(is a preference pair, as it has {}. For DPO, set format = "preference" in a recipe. )"
            R"(To train on the better answers alone, name the fields of the )"
-           R"(prompt and of that answer, as in field = [{}, "chosen"])",
+           R"(prompt and of that answer, as in field = [{}, "chosen"], or with --field twice)",
            quote(*pair), quote(prompt_field));
   }
 }
