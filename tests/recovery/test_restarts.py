@@ -3,14 +3,17 @@
 import json
 import os
 import resource
+import shutil
 import signal
 import time
+from pathlib import Path
 
 import pytest
 
 from support.data_rules import snapshot
 from support.hosts import two_hosts
 from support.layouts import layout
+from support.programs import BUILD
 from support.running import Running, assert_as_if_undisturbed, blame
 from support.runs import Run, edit_json, is_alive, wait_until
 
@@ -194,3 +197,21 @@ def test_a_checkpoint_that_became_whole_in_the_failed_step_is_recorded(tmp_path,
         os.kill(pid, signal.SIGKILL)
         wait_until(lambda: len(run.events("start")) == 2)
     assert run.events("start")[1]["step"] in [event["step"] for event in run.events("checkpoint")]
+
+
+def test_a_worker_survives_the_file_that_a_killed_one_with_its_id_left_empty(tmp_path, model):
+    """LLVM's OpenMP creates the file, and only then gives it a size."""
+    shutil.copy(BUILD / "keel", tmp_path)
+    worker = tmp_path / "keel-worker"
+    worker.write_text(
+        '#!/bin/sh\nfile=/dev/shm/__KMP_REGISTERED_LIB_$$_$(id -u)\n: >"$file"\necho "$file" >>"$0.files"\n'
+        f'exec "{BUILD}/keel-worker" "$@"\n'
+    )
+    worker.chmod(0o755)
+    process = Run(tmp_path, model).start(wrapper=["sh", "-c", 'shift; exec "$0" "$@"', tmp_path / "keel"])
+    errors = process.communicate()[1]
+    files = [Path(name) for name in (tmp_path / "keel-worker.files").read_text().split()]
+    left = [file for file in files if file.exists()]
+    for file in left:
+        file.unlink()
+    assert (process.returncode, len(files), left) == (0, 1, []), errors

@@ -4,8 +4,6 @@
 #include <ATen/Parallel.h>
 #include <ATen/ops/empty.h>
 #include <c10/core/impl/VirtualGuardImpl.h>
-#include <sys/mman.h>
-#include <unistd.h>
 
 #include <ATen/DeviceAccelerator.h>
 #include <c10/core/Event.h>
@@ -15,6 +13,7 @@
 #include "engine/comm/connector.h"
 #include "engine/cuda/cuda.h"
 #include "engine/device/cpu_allocator.h"
+#include "engine/device/openmp.h"
 #include "engine/kernels/cpu/simd.h"
 #include "engine/kernels/library/tiled_attention.h"
 
@@ -123,9 +122,7 @@ Device::Device(const DeviceRequest& request)
   // Numbers below 1e-38 mean nothing here, and some processors take a hundred times as long over them.
   at::parallel_for(0, request.threads, 1,
                    [](int64_t /*first*/, int64_t /*end*/) { at::Context::setFlushDenormal(true); });
-  // LLVM's OpenMP has made this to detect a second copy of itself, and would leave it behind when the worker
-  // is killed.
-  shm_unlink(fmt::format("/__KMP_REGISTERED_LIB_{}_{}", getpid(), getuid()).c_str());
+  remove_openmp_registration();
   force_determinism(false);
   describe(request);
   if (!facts_.address.empty()) monitor_ = NvmlMonitor::open(facts_.address);

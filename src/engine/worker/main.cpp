@@ -8,6 +8,7 @@
 #include "base/error.h"
 #include "engine/comm/connector.h"
 #include "engine/comm/transport.h"
+#include "engine/device/openmp.h"
 #include "engine/kernels/kernels.h"
 #include "engine/worker/worker.h"
 #include "run/heartbeat.h"
@@ -52,6 +53,7 @@ int serve() {
 
 int main(int argc, char** argv) {
   try {
+    keel::remove_openmp_registration();
     if (argc == 2 && argv[1] == std::string_view("--version")) return keel::print_version();
     return keel::serve();
   } catch (const std::exception& error) {
