@@ -136,7 +136,7 @@ Tensor run_pipeline(Model& model, std::span<const Action> actions, std::span<con
       InFlight& flight = flights.at({micro_batch, stage});
       input = buffers.unpack(std::move(input), flight.batch.side_gradient);
       const Tensor output = model.backward(stage, std::move(input), flight.batch, flight.saved, halves);
-      if (output.defined() && model.runs_backward(stage - 1))
+      if (output.defined() && stage > 0 && model.runs_backward(stage - 1))
         buffers.send({micro_batch, stage - 1, true}, output, flight.batch.side_gradient);
       if (halves.weights) flights.erase({micro_batch, stage});
     }
