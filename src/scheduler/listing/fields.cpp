@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <mutex>
 #include <set>
 
 #include "base/hash.h"
@@ -51,6 +52,14 @@ std::optional<double> parse_duration(std::string_view text, double unit_seconds)
     text.remove_prefix(std::min(text.size(), digits.size() + 1));
   }
   return seconds;
+}
+
+double local_seconds(std::tm time) {
+  // glibc locks the time zone too, but the thread sanitizer cannot see that.
+  static std::mutex zone;
+  const std::scoped_lock lock(zone);
+  time.tm_isdst = -1;
+  return static_cast<double>(std::mktime(&time));
 }
 
 std::vector<int> indices_in(std::string_view text) {

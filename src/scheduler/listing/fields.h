@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <ctime>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -24,6 +25,8 @@ std::optional<int64_t> whole_number_in(std::string_view text);
 int64_t count_in(std::string_view text);
 // [DAYS-][HOURS:]MINUTES:SECONDS, DAYS-HOURS[:MINUTES], "1h30m", or a number of `unit_seconds`.
 std::optional<double> parse_duration(std::string_view text, double unit_seconds = 1);
+// A time in the local zone, as seconds since 1970.
+double local_seconds(std::tm time);
 // "0-2,5" as GPU indices; empty if it is anything else.
 std::vector<int> indices_in(std::string_view text);
 

@@ -21,8 +21,7 @@ constexpr double kFurthestSeconds = kYearSeconds - 30 * kDaySeconds;
 
 double in_year(std::tm time, int64_t year) {
   time.tm_year = static_cast<int>(year - 1900);
-  time.tm_isdst = -1;
-  return static_cast<double>(std::mktime(&time));
+  return local_seconds(time);
 }
 
 double last_until(const std::tm& time, double latest) {

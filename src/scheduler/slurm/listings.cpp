@@ -42,9 +42,9 @@ std::string text_in(std::string_view value) { return value == "(null)" ? "" : la
 
 double time_in(std::string_view text) {
   if (const std::optional<int64_t> seconds = whole_number_in(text)) return static_cast<double>(*seconds);
-  std::tm time{.tm_isdst = -1};
+  std::tm time{};
   if (strptime(std::string(text).c_str(), "%Y-%m-%dT%H:%M:%S", &time) == nullptr) return 0;
-  return static_cast<double>(std::mktime(&time));
+  return local_seconds(time);
 }
 
 // "1-9:2,20%4"
