@@ -122,7 +122,8 @@ def test_eval_takes_text_and_dialogues_as_a_runs_validation_folder_has_them(tmp_
         assert (found["name"], found["tokens"]) == (line["name"], line["tokens"])
         assert found["perplexity_before"] == pytest.approx(line["perplexity"], rel=1e-6)
     write_corpus(text, [{"body": "a"}])
-    assert "--eval takes no flag" in refusal("export", model, "--out", tmp_path / "b.gguf", "--eval", text)
+    said = refusal("export", model, "--out", tmp_path / "b.gguf", "--eval", text)
+    assert "--eval takes no flag for reading but --special-tokens" in said
 
 
 def test_eval_reads_a_special_tokens_string_as_it_is_told(tmp_path, model):
