@@ -154,7 +154,10 @@ def test_how_jobs_end(site, tmp_path):
                 lambda n=name: "deletionTimestamp" in site.get("-n", "ends", "pod", pods[n])["metadata"]
             )
         exporter.after_change("jobs", "hours")
-        site.kubectl("-n", "ends", "delete", "pod", "--force", *(pods[name] for name in stopping))
+        # The Jobs have not yet heard that their pods are gone.
+        with site.without_controllers():
+            site.kubectl("-n", "ends", "delete", "pod", "--force", *(pods[name] for name in stopping))
+            exporter.after_change("jobs", "hours")
         page = exporter.until(lambda page: page.sum("keel_jobs_ended_total", team="ends") >= len(pools))
     assert page.by("keel_jobs_ended_total", "queue", "outcome", team="ends") == {
         (name, name.replace("-", "_")): 1 for name in pools

@@ -1,8 +1,12 @@
 """A control plane with a scheduler, and nodes, pods and Kueue's objects whose status a test writes."""
 
+import contextlib
 import json
+import os
+import signal
 import time
 import uuid
+from pathlib import Path
 
 from support.kubernetes import ControlPlane, kubeconfig, resource
 from support.programs import ROOT
@@ -83,6 +87,19 @@ class Site(ControlPlane):
         config["users"][0]["user"]["token"] = token
         (self.folder / "exporter.json").write_text(json.dumps(config))
         self.exporter_variables = self.variables | {"KUBECONFIG": str(self.folder / "exporter.json")}
+
+    @contextlib.contextmanager
+    def without_controllers(self):
+        def children(pid):
+            return Path(f"/proc/{pid}/task/{pid}/children").read_text().split()
+
+        [shell] = children(self._init.pid)
+        [manager] = (pid for pid in children(shell) if "controller" in Path(f"/proc/{pid}/comm").read_text())
+        os.kill(int(manager), signal.SIGSTOP)
+        try:
+            yield
+        finally:
+            os.kill(int(manager), signal.SIGCONT)
 
     def add_team(self, name):
         self.kubectl("create", "namespace", name)

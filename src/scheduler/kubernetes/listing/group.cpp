@@ -6,7 +6,8 @@ namespace keel::k8s {
 
 bool Group::settle() {
   const std::string_view failure = last_failure.second;
-  const bool is_waiting = is_held_back || unplaced_pods > 0 || ended_pods == 0;
+  // A Job whose pods have just gone is ended without an outcome, until it gives one or makes new pods.
+  const bool is_waiting = is_held_back || unplaced_pods > 0 || (ended_pods == 0 && !has_had_pods);
   Size size = wanted;
   if (verdict.empty() && !job.nodes.empty()) {
     job.state = "running";

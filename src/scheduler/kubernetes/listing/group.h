@@ -21,6 +21,7 @@ struct Group {
   bool is_declared = false;   // by a Job or a Workload, which will say how it ended
   bool is_held_back = false;  // from having pods, for the job's `reason`
   bool has_workload = false;
+  bool has_had_pods = false;   // by its Job's status, which lags behind them
   bool may_hide_pods = false;  // behind controllers that are not listed
   double admitted_at = 0;      // of a Workload that no object owns
   std::string_view verdict;

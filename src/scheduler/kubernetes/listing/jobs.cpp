@@ -156,6 +156,9 @@ class Grouper {
     if (const auto limit = integer_of(spec["activeDeadlineSeconds"]);
         limit && started_at > 0 && group.verdict.empty())
       job.end_at = started_at + static_cast<double>(*limit);
+    group.has_had_pods = integer_of(status["active"]) > 0 || integer_of(status["terminating"]) > 0 ||
+                         condition_of(status, "FailureTarget").holds() ||
+                         condition_of(status, "SuccessCriteriaMet").holds();
     // Only the Job's own verdict tells a timeout from a failure.
     group.verdict = {};
     if (const Condition complete = condition_of(status, "Complete"); complete.holds()) {
