@@ -13,6 +13,10 @@ find_package(hwy REQUIRED)
 add_library(keel_simd STATIC kernels/cpu/simd.cpp kernels/cpu/tasks.cpp)
 keel_product_options(keel_simd)
 target_compile_options(keel_simd PRIVATE $<$<CONFIG:Debug>:-Og>)
+if(CMAKE_CXX_FLAGS_RELEASE MATCHES -fsanitize)
+  # Otherwise the products' sums stay on the stack, where each use of one is checked.
+  target_compile_options(keel_simd PRIVATE -O2 -fno-sanitize-address-use-after-scope)
+endif()
 target_link_libraries(keel_simd PUBLIC hwy::hwy keel_model PRIVATE keel_aten OpenMP::OpenMP_CXX)
 
 if(KEEL_MPI)
